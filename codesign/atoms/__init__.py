@@ -1,0 +1,7 @@
+"""The kinds of atom. A new kind is a folder here and an entry in `KINDS`."""
+
+from codesign.atoms.systolic import Systolic
+from codesign.atoms.vector import Vector
+from codesign.machine.atom import Atom
+
+KINDS: dict[str, type[Atom]] = {kind.KIND: kind for kind in (Systolic, Vector)}

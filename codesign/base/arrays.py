@@ -1,0 +1,64 @@
+"""`.npy` and `.npz` files: never unpickled, and the same arrays give the same bytes."""
+
+import io
+import math
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from codesign.base.errors import InputError
+from codesign.base.files import MAX_FILE_BYTES, read_bytes
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+def read_arrays(path: Path) -> Array | dict[str, Array]:
+    """One array from a `.npy` file, or arrays by name from a `.npz` file."""
+    content = read_bytes(path)
+    try:
+        if not content.startswith(b"PK"):
+            return _read_array(io.BytesIO(content), len(content))
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_FILE_BYTES:
+                raise ValueError(f"it unpacks to over the limit of {MAX_FILE_BYTES:,} bytes")
+            return {
+                entry.filename.removesuffix(".npy"): _read_array(
+                    archive.open(entry), entry.file_size
+                )
+                for entry in archive.infolist()
+            }
+    except Exception as error:  # NumPy, zipfile and zlib each raise their own on damaged bytes
+        raise InputError(f"{path}: not a readable .npy or .npz file: {error}") from error
+
+
+def _read_array(stream: IO[bytes], size: int) -> Array:
+    npy = np.lib.format
+    major, _ = npy.read_magic(stream)
+    read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, not numbers")
+    if math.prod(shape) * dtype.itemsize > size:
+        raise ValueError(f"it is cut off: too short for {dtype} of shape {shape}")
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)
+
+
+def npy_bytes(array: Array) -> bytes:
+    stream = io.BytesIO()
+    np.save(stream, np.asarray(array, order="C"), allow_pickle=False)
+    return stream.getvalue()
+
+
+def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            entry = zipfile.ZipInfo(f"{name}.npy")  # undated, unlike numpy.savez's
+            entry.create_system = 3
+            archive.writestr(entry, npy_bytes(array))
+    return stream.getvalue()

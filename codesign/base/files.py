@@ -1,0 +1,153 @@
+"""Reading users' files within limits, and writing ours without losing earlier ones."""
+
+import codecs
+import hashlib
+import json
+import os
+import secrets
+import stat
+import tomllib
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from codesign.base.errors import InputError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 2**31
+MAX_JSON_BYTES = 2**28
+MAX_TOML_BYTES = 2**20
+MAX_NESTING = 64
+
+
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path}: not a file")
+        if status.st_size > limit:
+            raise InputError(f"{path}: {status.st_size:,} bytes is over the limit of {limit:,}")
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+    if not content:
+        raise InputError(f"{path}: the file is empty")
+    return content
+
+
+def read_text(path: Path, limit: int) -> str:
+    """The text, whichever ordinary encoding and line ending it was saved in."""
+    content = read_bytes(path, limit)
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encodings = ["utf-32"]
+    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            return content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        except UnicodeDecodeError:
+            continue
+    raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252")
+
+
+def read_json(path: Path) -> Any:
+    def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        table = dict(pairs)
+        if len(table) < len(pairs):
+            [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise ValueError(f"the key {key!r} appears twice in one object")
+        return table
+
+    def refuse_constant(word: str) -> None:
+        raise ValueError(f"{word} is not a JSON number")
+
+    text = read_text(path, MAX_JSON_BYTES)
+    try:
+        data = json.loads(text, object_pairs_hook=unique_keys, parse_constant=refuse_constant)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"{path}: {place}: not valid JSON: {error.msg}") from error
+    except ValueError as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from error
+    except RecursionError:
+        raise _too_deep(path) from None
+    _check_nesting(data, path)
+    return data
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        data = tomllib.loads(read_text(path, MAX_TOML_BYTES))
+    except ValueError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from error
+    except RecursionError:
+        raise _too_deep(path) from None
+    _check_nesting(data, path)
+    return data
+
+
+def _too_deep(path: Path) -> InputError:
+    return InputError(f"{path}: nested deeper than the limit of {MAX_NESTING} levels")
+
+
+def _check_nesting(data: Any, path: Path) -> None:
+    level = [data]
+    for _ in range(MAX_NESTING + 1):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+        ]
+        if not level:
+            return
+    raise _too_deep(path)
+
+
+def json_bytes(data: Any) -> bytes:
+    return (json.dumps(data, indent=1, allow_nan=False) + "\n").encode()
+
+
+def digest(*parts: bytes | str) -> str:
+    """A hash of the parts that also depends on where each ends."""
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+    return total.hexdigest()
+
+
+def write_files(files: Mapping[Path, bytes]) -> list[Path]:
+    """Write every file under a spare name, then rename them in order.
+
+    A full disk or an interrupt therefore leaves each earlier file whole. Callers list an
+    index after the files that it names.
+    """
+    staged: dict[Path, Path] = {}
+    path = Path()
+    try:
+        for path, content in files.items():
+            if path.exists() and not path.is_file():
+                raise InputError(f"{path}: cannot write it: something else has that name")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            staged[path] = path.with_name(f".{secrets.token_hex(8)}.part")
+            staged[path].write_bytes(content)
+        for path, spare in staged.items():
+            spare.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from error
+    finally:
+        for spare in staged.values():
+            spare.unlink(missing_ok=True)
+    return list(files)
+
+
+def inside(folder: Path, name: str, where: str) -> Path:
+    """The file that a stored document names, which may not lie outside `folder`."""
+    relative = Path(name)
+    if relative.is_absolute() or ".." in relative.parts or "\0" in name:
+        raise InputError(f"{where}: {name!r} must name a file within {folder}")
+    return folder / relative

@@ -1,0 +1,49 @@
+"""Notices and progress, on the `codesign` logger and so on standard error."""
+
+import logging
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+QUIET_SECONDS = 2.0
+REPEAT_SECONDS = 15.0
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up on each use, because notebooks and tests replace it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+_log = logging.getLogger("codesign")
+_log.addHandler(_StandardError())
+_log.setLevel(logging.INFO)
+_log.propagate = False
+
+
+def notice(message: str) -> None:
+    _log.warning("notice: %s", message)
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[None]:
+    """Say what is going on, but only once it has taken long enough for a user to wonder."""
+    finished = threading.Event()
+    began = time.monotonic()
+
+    def report() -> None:
+        pause = QUIET_SECONDS
+        while not finished.wait(pause):
+            _log.info("%s ... %.0f s", doing, time.monotonic() - began)
+            pause = REPEAT_SECONDS
+
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        reporter.join()

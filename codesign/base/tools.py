@@ -1,0 +1,80 @@
+"""Running outside programs, and keeping what they build."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from codesign.base.errors import ToolError
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("CODESIGN_CACHE") or user_cache_path("codesign")).absolute()
+
+
+def cached(kind: str, key: str, make: Callable[[Path], None]) -> Path:
+    """The cache's folder for `key`, filled by `make` on first use.
+
+    The folder appears whole or not at all, so commands can share the cache or be killed.
+    """
+    final = cache_folder() / kind / key[:32]
+    if final.is_dir():
+        return final
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(prefix="draft-", dir=final.parent))
+    except OSError as error:
+        raise ToolError(
+            f"cannot write to the cache {final.parent}: {error.strerror}; "
+            "set CODESIGN_CACHE to a writable folder"
+        ) from error
+    try:
+        make(draft)
+        try:
+            draft.rename(final)
+        except OSError:
+            if not final.is_dir():  # otherwise another command got there first
+                raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return final
+
+
+class ToolFailed(ToolError):
+    """A program ran and reported a failure."""
+
+    def __init__(self, program: str, output: str) -> None:
+        self.program = program
+        lines = [line for line in output.splitlines() if line.strip()]
+        errors = [line for line in lines if "error" in line.lower()]
+        excerpt = "\n".join(f"  {line[:200]}" for line in errors[:5] or lines[-5:])
+        with tempfile.NamedTemporaryFile("w", prefix="codesign-", suffix=".log", delete=False) as log:
+            log.write(output)
+        super().__init__(f"{program} failed; its log is {log.name}\n{excerpt}")
+
+
+def run_tool(
+    command: Sequence[str | Path], *, cwd: Path | None = None, env: Mapping[str, str] | None = None
+) -> str:
+    """Run a program, with no shell, and return all that it printed."""
+    program = Path(command[0]).name
+    try:
+        done = subprocess.run(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise ToolError(f"cannot run {program}: {error.strerror}") from error
+    if done.returncode:
+        raise ToolFailed(program, done.stdout)
+    return done.stdout

@@ -1,0 +1,39 @@
+"""Upper limits on the front's columns: the user's, and the device's."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+
+from codesign.base.errors import InputError, unknown
+from codesign.fpga.target import Target
+
+HARDWARE_COLUMNS = ("area", "macs", "luts", "ffs", "dsps", "brams", "sram_bytes")
+LATENCY_COLUMNS = ("latency_cycles", "latency_us")
+# The fastest mapping may break a limit on these where a slower one would not.
+TRADED_COLUMNS = ("accel_cycles", "host_cycles", "host_macs", "dram_bytes")
+
+
+class Budget:
+    def __init__(self, asked: Mapping[str, float], target: Target) -> None:
+        columns = (*HARDWARE_COLUMNS, *LATENCY_COLUMNS, *TRADED_COLUMNS)
+        if not isinstance(asked, Mapping):
+            raise InputError(f"max must map columns to limits, as {{'dsps': 200}} does, not {asked!r}")
+        for column, limit in asked.items():
+            if column not in columns:
+                raise InputError(f"max: {unknown('column to limit', column, columns)}")
+            if isinstance(limit, bool) or not isinstance(limit, Real) or not limit >= 0:
+                raise InputError(f"max: {column} must be a number, 0 or more, not {limit!r}")
+        self.asked = {column: float(limit) for column, limit in asked.items()}
+        self.limits = {
+            column: min(self.asked.get(column, math.inf), target.capacity.get(column, math.inf))
+            for column in columns
+            if column in self.asked or column in target.capacity
+        }
+        self.traded = [column for column in TRADED_COLUMNS if column in self.limits]
+
+    def allows(self, columns: Mapping[str, float]) -> bool:
+        """Whether the columns that are given are within their limits."""
+        return all(columns.get(column, 0) <= limit for column, limit in self.limits.items())
+
+    def __str__(self) -> str:
+        return ", ".join(f"{column}={limit:.12g}" for column, limit in self.asked.items())

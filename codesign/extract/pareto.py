@@ -1,0 +1,165 @@
+"""From the costs of all hardware sets to the designs on the front."""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError
+from codesign.base.progress import notice
+from codesign.extract.budget import Budget
+from codesign.extract.costs import NEVER, Costs
+from codesign.extract.figures import figures
+from codesign.extract.lower import lower
+from codesign.extract.search import Decision, Search
+from codesign.extract.space import Space
+from codesign.extract.values import Value, ValueGraph
+from codesign.schedule.plan import HOST, Plan, placement_tags
+from codesign.schedule.program import ImageTooLarge
+
+# Under a limit on a traded column, search again with each of these prices on it, in cycles.
+_PENALTIES = (2.0**-6, 2.0**-3, 1.0, 2.0**3, 2.0**6, 2.0**20)
+
+
+@dataclass
+class Point:
+    plan: Plan
+    figures: dict[str, float]
+    estimate: float  # its latency under the search cost
+    on_front: bool = False
+
+
+class Extraction(NamedTuple):
+    points: list[Point]  # by rising area
+    proved: bool
+    offloadable: bool  # some atom of the library can run some operation
+
+
+class _Best(NamedTuple):
+    """Each set's least latency within the budget, and the position of the costs that gave it."""
+
+    latency: Array
+    pricing: Array
+
+
+class Extractor:
+    def __init__(self, graph: ValueGraph, space: Space, budget: Budget) -> None:
+        self._graph, self._space, self._budget = graph, space, budget
+        self._floors = space.floors()
+        self._pricings: list[Costs] = []
+        self._proved = True
+        self._offloadable = False
+
+    def extract(self, *, every_atom: bool = False) -> Extraction:
+        affordable = np.ones(self._space.size, bool)
+        for column, floor in self._floors.items():
+            affordable &= floor <= self._budget.limits.get(column, np.inf)
+        best = self._search(np.flatnonzero(affordable))
+        software = self._software()
+        allowed = self._budget.allows(software.figures)
+        chosen = self._undominated(best.latency, software.estimate if allowed else NEVER)
+        if every_atom:
+            chosen += self._each_alone(best.latency)
+        reached = [software, *self._points(sorted(set(chosen)), best)]
+        points = [point for point in reached if self._budget.allows(point.figures)]
+        if not points:
+            raise InputError(self._shortfall(reached))
+
+        points.sort(key=lambda point: (point.figures["area"], point.figures["latency_cycles"]))
+        fastest = np.inf
+        for point in points:
+            point.on_front = point.figures["latency_cycles"] < fastest
+            fastest = min(fastest, point.figures["latency_cycles"])
+        listed = [p for p in points if p.on_front or (every_atom and _atom_count(p) == 1)]
+        return Extraction(listed, self._proved, self._offloadable or not affordable.all())
+
+    def _search(self, sets: Array) -> _Best:
+        budget, size = self._budget, self._space.size
+        best = _Best(np.full(size, NEVER), np.zeros(size, int))
+        limits = np.array([budget.limits[column] for column in budget.traded]).reshape(-1, 1)
+        for penalty in (0.0, *_PENALTIES):
+            costs = Costs(self._graph.kernels, self._space, dict.fromkeys(budget.traded, penalty))
+            search = Search(self._graph, costs, sets)
+            latency = (cost := search.costs())[0]
+            within = np.all(cost[1:] <= limits, axis=0)
+            better = within & (latency < best.latency[sets])
+            best.latency[sets[better]], best.pricing[sets[better]] = latency[better], len(self._pricings)
+            self._pricings.append(costs)
+            self._offloadable |= bool(np.any(latency < NEVER))
+            self._proved &= search.exact
+            if not penalty and np.all(within | (latency >= NEVER)):
+                break
+            self._proved = False  # prices find good mappings within a limit, but not all of them
+        return best
+
+    def _software(self) -> Point:
+        search = Search(self._graph, self._pricings[0], np.zeros(1, int), offload=False)
+        plan = Plan(lower(self._graph, search.decisions()[0]), None)
+        return Point(plan, figures(plan, self._space.target), float(search.costs()[0, 0]))
+
+    def _undominated(self, latency: Array, slowest: float) -> list[int]:
+        """The sets that are faster than every smaller one.
+
+        They are visited by a lower bound on their area, so most are beaten before their true area
+        is ever worked out.
+        """
+        candidates = np.flatnonzero(latency < slowest)
+        bounds = self._floors["area"][candidates]
+        queue = list(zip(bounds.tolist(), [False] * len(bounds), latency[candidates].tolist(), candidates.tolist(), strict=True))
+        heapq.heapify(queue)
+        chosen = []
+        while queue:
+            _, exact, cycles, index = heapq.heappop(queue)
+            if cycles >= slowest:
+                continue
+            if exact:
+                chosen.append(index)
+                slowest = cycles
+            elif self._budget.allows(columns := self._space.columns(index)):
+                heapq.heappush(queue, (columns["area"], True, cycles, index))
+        return chosen
+
+    def _each_alone(self, latency: Array) -> Iterable[int]:
+        """For each atom alone, the scratchpads on which it is fastest; of equals, the smallest."""
+        columns = self._space.columns
+        for sets in self._space.alone():
+            usable = [i for i in sets.tolist() if latency[i] < NEVER and self._budget.allows(columns(i))]
+            if usable:
+                yield min(usable, key=lambda index: (latency[index], columns(index)["area"]))
+
+    def _points(self, chosen: list[int], best: _Best) -> Iterable[Point]:
+        for position, costs in enumerate(self._pricings):
+            sets = [index for index in chosen if best.pricing[index] == position]
+            found = Search(self._graph, costs, np.array(sets)).decisions() if sets else []
+            for index, decisions in zip(sets, found, strict=True):
+                plan = self._plan(index, costs, decisions)
+                try:
+                    yield Point(plan, figures(plan, self._space.target), best.latency[index])
+                except ImageTooLarge as error:
+                    notice(f"{error}; {plan.hardware} is left out")
+
+    def _plan(self, index: int, costs: Costs, decisions: dict[Value, Decision]) -> Plan:
+        def tags_of(decision: Decision) -> dict[str, Any]:
+            if decision.context is None or decision.option.call is None:
+                return placement_tags(HOST)
+            kind, tiling = costs.placement(decision.option.call, decision.context, index)
+            return placement_tags(f"{self._space.kinds[kind][0].KIND}0", tiling)
+
+        return Plan(lower(self._graph, decisions, tags_of), self._space.hardware(index))
+
+    def _shortfall(self, reached: list[Point]) -> str:
+        """Hardware limits hold for all of `reached`, so name how near the others came."""
+        nearest = ", ".join(
+            f"{column}={min(point.figures[column] for point in reached):.12g}"
+            for column, limit in self._budget.asked.items()
+            if any(point.figures[column] > limit for point in reached)
+        )
+        name, target = self._graph.source.workload.name, self._space.target.name
+        return f"{name}: no design on {target} meets {self._budget}; the least found is {nearest}"
+
+
+def _atom_count(point: Point) -> int:
+    return len(point.plan.hardware.atoms) if point.plan.hardware else 0

@@ -1,0 +1,1 @@
+"""Machine models and the structural cost of FPGA building blocks."""

@@ -1,0 +1,118 @@
+"""The machine model: device, clock, memory bus and host."""
+
+import os
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from codesign.base.errors import InputError, unknown
+from codesign.base.files import PathLike, read_toml
+from codesign.base.table import Table, check_format
+from codesign.fpga.resources import Resources
+
+FORMAT = 1
+DEFAULT = "xc7"
+FAMILIES = ("xc7",)
+RESOURCES = ("luts", "ffs", "dsps", "brams")
+MAX_BUS_LATENCY = 1000
+
+_FOLDER = Path(__file__).with_name("targets")
+
+
+@dataclass(frozen=True)
+class Bus:
+    bytes: int
+    latency: int
+    address_bits: int
+
+    @classmethod
+    def parse(cls, table: Table) -> "Bus":
+        width = table.power_of_two("bytes", 4, 128)
+        latency = table.integer("latency", 4, MAX_BUS_LATENCY)
+        return cls(width, latency, table.integer("address_bits", 16, 64))
+
+
+@dataclass(frozen=True)
+class Host:
+    mac_cycles: float
+    element_cycles: float
+    start_cycles: float
+
+
+@dataclass(frozen=True)
+class AreaWeights:
+    lut: float
+    ff: float
+    dsp: float
+    bram: float
+
+    def __call__(self, used: Resources) -> int:
+        luts, ffs = self.lut * used.luts, self.ff * used.ffs
+        return round(luts + ffs + self.dsp * used.dsps + self.bram * used.brams)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    clock_mhz: float
+    family: str
+    capacity: dict[str, float]
+    bus: Bus
+    host: Host
+    area: AreaWeights
+
+    @classmethod
+    def parse(cls, data: Any, where: str, name: str = DEFAULT) -> "Target":
+        check_format(data, where, FORMAT)
+        defaults = _defaults()
+        top = Table(data, where, defaults)
+
+        def section(key: str, *optional: str) -> Table:
+            given = top.table(key, [*defaults[key], *optional], {})
+            given.data = defaults[key] | given.data
+            return given
+
+        def numbers(key: str, **least: float) -> dict[str, float]:
+            table = section(key)
+            return {field: table.number(field, least.get(field, 0), 10**6) for field in table.data}
+
+        device = section("device", *RESOURCES)
+        if (family := device.text("family")) not in FAMILIES:
+            raise InputError(f"{device.where}: {unknown('family', family, FAMILIES)}")
+        return cls(
+            name=top.text("name", name),
+            clock_mhz=top.number("clock_mhz", 0.001, 10_000, defaults["clock_mhz"]),
+            family=family,
+            capacity={key: device.number(key, 0, 10**9) for key in RESOURCES if key in device.data},
+            bus=Bus.parse(section("bus")),
+            host=Host(**numbers("host")),
+            area=AreaWeights(**numbers("area", lut=0.001)),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "name": self.name,
+            "clock_mhz": self.clock_mhz,
+            "device": {"family": self.family, **self.capacity},
+            "bus": asdict(self.bus),
+            "host": asdict(self.host),
+            "area": asdict(self.area),
+        }
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    return read_toml(_FOLDER / f"{DEFAULT}.toml")
+
+
+def load_target(source: PathLike) -> Target:
+    """A built-in target by name, or a TOML file."""
+    built_in = {path.stem: path for path in _FOLDER.glob("*.toml")}
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"target must be a name or a file name, not {type(source).__name__}")
+    path = built_in.get(str(source), Path(source))
+    if not path.suffix and not path.exists():
+        raise InputError(f"{unknown('target', str(source), built_in)}, or a .toml file")
+    return Target.parse(read_toml(path), str(path), path.stem)

@@ -1,0 +1,1 @@
+"""Readers that turn model files and built-in examples into workloads."""

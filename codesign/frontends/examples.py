@@ -1,0 +1,57 @@
+"""Built-in workloads, with seeded weights. Users name them as `example:NAME`."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from codesign.base.errors import InputError, unknown
+from codesign.ir.builder import Graph, Symbol
+from codesign.ir.workload import Workload
+
+
+def _weights(graph: Graph, rows: int, cols: int, seed: int) -> Symbol:
+    # RandomState's stream is frozen, so an example is the same under every NumPy.
+    return graph.constant(np.random.RandomState(seed).randint(-127, 128, (rows, cols)), "int8")
+
+
+def _dense(graph: Graph, x: Symbol, cols: int, seed: int) -> Symbol:
+    depth = x.shape[-1]
+    bias = graph.constant(np.random.RandomState(seed).randint(-2000, 2000, cols), "int32")
+    sums = graph.bias(x @ _weights(graph, depth, cols, seed), bias)
+    return graph.requantize(sums, 1 / (80 * depth**0.5))
+
+
+def _vecmat32(graph: Graph) -> None:
+    """A 1x32 by 32x32 product."""
+    graph.output("y", graph.input("x", (1, 32)) @ _weights(graph, 32, 32, seed=0))
+
+
+def _mlp(graph: Graph) -> None:
+    """A perceptron of three layers, on a batch of 16."""
+    x = graph.input("x", (16, 196))
+    for seed, cols in enumerate((96, 48)):
+        x = graph.relu(_dense(graph, x, cols, seed))
+    graph.output("y", _dense(graph, x, 10, seed=2))
+
+
+def _residual(graph: Graph) -> None:
+    """Two branches of one input, summed before they are requantised."""
+    x = graph.input("x", (32, 64))
+    hidden = graph.relu(_dense(graph, x, 128, seed=0))
+    total = hidden @ _weights(graph, 128, 64, seed=1) + x @ _weights(graph, 64, 64, seed=2)
+    graph.output("y", graph.relu(graph.requantize(total, 1 / 1000)))
+
+
+EXAMPLES: dict[str, Callable[[Graph], None]] = {
+    "mlp": _mlp,
+    "residual": _residual,
+    "vecmat32": _vecmat32,
+}
+
+
+def example(name: str) -> Workload:
+    if name not in EXAMPLES:
+        raise InputError(f"example:{name}: {unknown('example', name, EXAMPLES)}")
+    graph = Graph(f"example:{name}")
+    EXAMPLES[name](graph)
+    return graph.workload()

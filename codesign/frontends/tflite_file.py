@@ -1,0 +1,164 @@
+"""A TFLite flatbuffer as plain records, with every reference and size checked."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tflite
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError
+from codesign.base.files import read_bytes
+from codesign.ir.schemas import MAX_NODES, MAX_RANK
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {code: name for name, code in vars(enumeration).items() if name.isupper()}
+
+
+_OPERATORS = _names(tflite.BuiltinOperator)
+_TYPES = _names(tflite.TensorType)
+_ACTIVATIONS = _names(tflite.ActivationFunctionType)
+_NUMERIC = {"int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"}
+
+# For each operator whose options we read: their table, and its fields.
+_OPTIONS = {
+    "FULLY_CONNECTED": (
+        tflite.FullyConnectedOptions,
+        ("FusedActivationFunction", "WeightsFormat"),
+    ),
+    "ADD": (tflite.AddOptions, ("FusedActivationFunction",)),
+}
+
+
+@dataclass(frozen=True)
+class ModelTensor:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    data: Array | None
+    scales: Array  # float32; empty if the tensor is not quantised
+    zero_points: Array
+
+
+@dataclass(frozen=True)
+class ModelOperator:
+    name: str
+    inputs: tuple[int, ...]  # -1 stands for an optional input that is absent
+    outputs: tuple[int, ...]
+    options: dict[str, Any]
+
+    @property
+    def activation(self) -> str:
+        code = self.options.get("FusedActivationFunction", 0)
+        return _ACTIVATIONS.get(code, f"number {code}")
+
+
+@dataclass(frozen=True)
+class Model:
+    tensors: list[ModelTensor]
+    operators: list[ModelOperator]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+def read_model(path: Path) -> Model:
+    content = read_bytes(path)
+    if content[4:8] != b"TFL3":
+        raise InputError(f"{path}: not a TFLite model: bytes 4 to 7 are not 'TFL3'")
+    reader = _Reader(content)
+    try:
+        return reader.model()
+    except InputError as error:
+        raise InputError(f"{path}: {reader.place}: {error}") from error
+    except Exception as error:  # the flatbuffer accessors check nothing and can raise anything
+        raise InputError(
+            f"{path}: {reader.place}: the file is cut off or damaged; "
+            f"it points outside its {len(content):,} bytes"
+        ) from error
+
+
+class _Reader:
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+        self.place = "the header"
+
+    def model(self) -> Model:
+        root = tflite.Model.GetRootAs(self.content, 0)
+        if not root.SubgraphsLength():
+            raise InputError("the model has no graph")
+        graph = root.Subgraphs(0)
+        self.count = graph.TensorsLength()
+        if self.count + graph.OperatorsLength() > MAX_NODES:
+            raise InputError(f"over the limit of {MAX_NODES:,} tensors and operators")
+        inputs, outputs = self._indices(graph.InputsAsNumpy()), self._indices(graph.OutputsAsNumpy())
+        tensors, operators = [], []
+        for index in range(self.count):
+            self.place = f"tensor {index}"
+            tensors.append(self._tensor(root, graph.Tensors(index)))
+        for index in range(graph.OperatorsLength()):
+            self.place = f"operator {index}"
+            operators.append(self._operator(root, graph.Operators(index)))
+        return Model(tensors, operators, inputs, outputs)
+
+    def _indices(self, vector: Any, least: int = 0) -> tuple[int, ...]:
+        indices = tuple(map(int, _vector(vector)))
+        for index in indices:
+            if not least <= index < self.count:
+                raise InputError(f"it names tensor {index}, but there are {self.count}")
+        return indices
+
+    def _tensor(self, root: Any, tensor: Any) -> ModelTensor:
+        if tensor.ShapeLength() > MAX_RANK:
+            raise InputError(f"{tensor.ShapeLength()} axes is over the limit of {MAX_RANK}")
+        shape = tuple(map(int, _vector(tensor.ShapeAsNumpy())))
+        dtype = _TYPES.get(tensor.Type(), "unknown").lower()
+        if tensor.Sparsity() is not None:
+            dtype = f"sparse {dtype}"
+        raw = self._buffer(root, tensor.Buffer())
+        data = None
+        if raw and dtype in _NUMERIC:
+            wanted = math.prod(shape) * np.dtype(dtype).itemsize
+            if len(raw) != wanted:
+                raise InputError(f"{dtype} of shape {shape} needs {wanted} bytes, not {len(raw)}")
+            data = np.frombuffer(raw, dtype).reshape(shape)
+        quantisation = tensor.Quantization()
+        return ModelTensor(
+            (tensor.Name() or b"").decode(errors="replace"),
+            shape,
+            dtype,
+            data,
+            _vector(quantisation and quantisation.ScaleAsNumpy()),
+            _vector(quantisation and quantisation.ZeroPointAsNumpy()),
+        )
+
+    def _buffer(self, root: Any, index: int) -> memoryview:
+        if index >= root.BuffersLength():
+            raise InputError(f"it names buffer {index}, but there are {root.BuffersLength()}")
+        buffer = root.Buffers(index)
+        if buffer.Offset() > 1:  # large models keep their data after the flatbuffer
+            return np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset()).data
+        return _vector(buffer.DataAsNumpy()).data
+
+    def _operator(self, root: Any, operator: Any) -> ModelOperator:
+        if operator.OpcodeIndex() >= root.OperatorCodesLength():
+            raise InputError("its operator code is not in the model's list")
+        code = root.OperatorCodes(operator.OpcodeIndex())
+        name = _OPERATORS.get(code.BuiltinCode(), f"builtin number {code.BuiltinCode()}")
+        if name == "CUSTOM":
+            name = f"CUSTOM {(code.CustomCode() or b'').decode(errors='replace')!r}"
+        options = {}
+        if name in _OPTIONS and (table := operator.BuiltinOptions()):
+            kind, fields = _OPTIONS[name]
+            reader = kind()
+            reader.Init(table.Bytes, table.Pos)
+            options = {field: getattr(reader, field)() for field in fields}
+        inputs = self._indices(operator.InputsAsNumpy(), least=-1)
+        return ModelOperator(name, inputs, self._indices(operator.OutputsAsNumpy()), options)
+
+
+def _vector(vector: Any) -> Array:
+    """The accessors give 0 for a vector that is absent."""
+    return vector if isinstance(vector, np.ndarray) else np.zeros(0, np.float32)

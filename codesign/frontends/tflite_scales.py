@@ -1,0 +1,35 @@
+"""The fixed-point forms under which our kernels give LiteRT's reference results."""
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.ir.fixed_point import MULTIPLIER_BITS, rescale, scale_parts
+
+# Further from its zero point than this, every 8-bit result saturates.
+_REACH = 256
+
+
+def nearest(scales: Array) -> tuple[Array, Array]:
+    """Multipliers and shifts in the shape of `scales`, as LiteRT's integer kernels make them."""
+    parts = np.array([scale_parts(float(scale)) for scale in scales.flat], np.int32)
+    return parts[:, 0].reshape(scales.shape), parts[:, 1].reshape(scales.shape)
+
+
+def matching_float64(scales: Array) -> tuple[Array, Array]:
+    """Multipliers and shifts that round each sum to the 8-bit result that `scales` would.
+
+    LiteRT's fully connected kernel multiplies by a float64. The nearest 31-bit multiplier can
+    fall on the wrong side of a tie (3 x 1/6), and then its neighbour is the one that agrees.
+    """
+    multiplier, shift = (part.reshape(-1, 1) for part in nearest(scales))
+    real = scales.reshape(-1, 1)
+    steps = np.floor((np.arange(_REACH) + 0.5) / np.maximum(real, 2.0**-40))
+    sums = np.clip(np.hstack([steps - 1, steps, steps + 1]), 0, 2**31 - 1)
+    wanted = np.minimum(np.floor(sums * real + 0.5), _REACH)
+    candidates = np.clip(multiplier + np.array([0, 1, -1]), 0, 2**MULTIPLIER_BITS - 1)
+    misses = [
+        (np.minimum(rescale(sums, candidate[:, None], shift, "away"), _REACH) != wanted).sum(axis=1)
+        for candidate in candidates.T
+    ]
+    best = candidates[np.arange(len(real)), np.argmin(misses, axis=0)]
+    return best.astype(np.int32).reshape(scales.shape), shift.reshape(scales.shape)

@@ -1,0 +1,1 @@
+"""The loom graph, its validation, and the NumPy meaning of each kernel."""

@@ -1,0 +1,163 @@
+"""`cd.Graph`: a workload written in Python."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from codesign.base.errors import InputError, unknown
+from codesign.ir.draft import Draft
+from codesign.ir.dtypes import DTYPES, Spec
+from codesign.ir.fixed_point import scale_parts
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
+from codesign.ir.kernels.base import Kernel, check_integers, require
+from codesign.ir.kernels.layout import Reshape, Transpose
+from codesign.ir.schemas import MAX_RANK
+from codesign.ir.workload import Workload
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A tensor of a `Graph`. `@` and `+` stand for `matmul` and `add`."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    _graph: "Graph" = field(repr=False)
+    _id: str = field(repr=False)
+
+    def __matmul__(self, other: "Symbol") -> "Symbol":
+        return self._graph.matmul(self, other)
+
+    def __add__(self, other: "Symbol") -> "Symbol":
+        return self._graph.add(self, other)
+
+
+class Graph:
+    """Builds a workload. Each method checks its operands at once, and returns the result."""
+
+    def __init__(self, name: str = "graph") -> None:
+        self._name = name
+        self._draft = Draft()
+        self._operations = 0
+
+    def input(self, name: str, shape: Sequence[int], dtype: npt.DTypeLike = "int8") -> Symbol:
+        self._check_port(name, "input")
+        return self._symbol(self._draft.input(name, _spec(_whole_numbers("shape", shape), dtype)))
+
+    def constant(self, values: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Symbol:
+        """A copy of `values`, converted to `dtype` if that is given and loses no integer."""
+        array = np.array(values)
+        spec = _spec(array.shape, array.dtype if dtype is None else dtype)
+        require(array.dtype.kind in "iuf", f"a constant must hold numbers, not {array.dtype}")
+        converted = array.astype(spec.dtype)
+        exact = converted.dtype.kind == "f" or np.array_equal(converted, array)
+        require(exact, f"the constant has values that {spec.dtype} cannot hold")
+        return self._symbol(self._draft.constant(converted))
+
+    def matmul(
+        self, x: Symbol, w: Symbol, *, x_zero_point: int = 0, w_zero_point: int = 0
+    ) -> Symbol:
+        """`x[..., K]` times `w[K, N]`. Integers give int32, which wraps."""
+        return self._apply(Matmul(_plain(x_zero_point), _plain(w_zero_point)), x, w)
+
+    def bias(self, x: Symbol, bias: Symbol) -> Symbol:
+        return self._apply(Bias(), x, bias)
+
+    def add(self, x: Symbol, y: Symbol) -> Symbol:
+        return self._apply(Add(), x, y)
+
+    def relu(self, x: Symbol) -> Symbol:
+        return self._apply(Relu(), x)
+
+    def clamp(self, x: Symbol, low: float | None = None, high: float | None = None) -> Symbol:
+        return self._apply(Clamp(_plain(low), _plain(high)), x)
+
+    def requantize(
+        self,
+        x: Symbol,
+        scale: npt.ArrayLike,
+        *,
+        dtype: npt.DTypeLike = "int8",
+        zero_point: int = 0,
+        x_zero_point: int = 0,
+        rounding: str = "away",
+    ) -> Symbol:
+        """`round((x - x_zero_point) * scale) + zero_point`, saturated to `dtype`.
+
+        `scale` is one number, or one for each position of the last axis.
+        """
+        kernel = Requantize(_spec((), dtype).dtype, rounding, *map(_plain, (zero_point, x_zero_point)))
+        scales = np.asarray(scale)
+        require(scales.dtype.kind in "iuf", f"scale must hold numbers, not {scale!r}")
+        fits = scales.shape in ((), self._own(x).shape[-1:])
+        require(fits, f"scale must be one number, or one for each of {x.shape[-1:]} channels")
+        parts = np.array([scale_parts(float(value)) for value in scales.flat], np.int32)
+        multiplier, shift = (self.constant(part.reshape(scales.shape)) for part in parts.T)
+        return self._apply(kernel, x, multiplier, shift)
+
+    def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
+        """As in NumPy: one size may be -1."""
+        sizes = _whole_numbers("shape", shape)
+        if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0:
+            missing = math.prod(self._own(x).shape) // known
+            sizes = tuple(max(missing, 1) if size == -1 else size for size in sizes)
+        return self._apply(Reshape(_spec(sizes, self._own(x).dtype).shape), x)
+
+    def transpose(self, x: Symbol, axes: Sequence[int] | None = None) -> Symbol:
+        """As in NumPy: the axes are reversed unless an order is given."""
+        order = range(len(self._own(x).shape))[::-1] if axes is None else axes
+        return self._apply(Transpose(_whole_numbers("axes", order)), x)
+
+    def output(self, name: str, x: Symbol) -> None:
+        self._check_port(name, "output")
+        self._draft.output(name, self._own(x)._id)
+
+    def workload(self) -> Workload:
+        """The graph so far."""
+        require(bool(self._draft.ports["output"]), f"{self._name}: call output() on a result first")
+        return self._draft.finish(self._name)
+
+    def _check_port(self, name: str, direction: str) -> None:
+        require(isinstance(name, str) and bool(name), f"an {direction}'s name must be text")
+        require(name not in self._draft.ports[direction], f"there is an {direction} {name!r} already")
+
+    def _own(self, x: Symbol) -> Symbol:
+        require(isinstance(x, Symbol), f"expected a tensor, not {type(x).__name__}; use constant()")
+        require(x._graph is self, "the tensor belongs to another graph")
+        return x
+
+    def _symbol(self, tensor: str) -> Symbol:
+        spec = self._draft.specs[tensor]
+        return Symbol(spec.shape, spec.dtype, self, tensor)
+
+    def _apply(self, kernel: Kernel, *operands: Symbol) -> Symbol:
+        label = f"{kernel.NAME.removeprefix('cd:')}_{self._operations}"
+        [result] = self._draft.apply(kernel, [self._own(x)._id for x in operands], label)
+        self._operations += 1
+        return self._symbol(result)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _whole_numbers(name: str, values: Sequence[int]) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise InputError(f"{name} must be a list of whole numbers, not {values!r}") from None
+
+
+def _spec(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Spec:
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = str(dtype)
+    require(name in DTYPES, unknown("dtype", name, DTYPES))
+    check_integers("shape", shape, 1)
+    require(len(shape) <= MAX_RANK, f"{len(shape)} axes is over the limit of {MAX_RANK}")
+    return Spec(shape, name)

@@ -1,0 +1,47 @@
+"""Element types, and the shape and type of a tensor."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+INTEGERS = ("int8", "uint8", "int16", "int32")
+DTYPES = (*INTEGERS, "float32")
+
+MAX_ELEMENTS = 2**40
+
+
+def item_bytes(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
+def limits(dtype: str) -> tuple[int, int]:
+    """The least and the greatest value of an integer type."""
+    info = np.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
+@dataclass(frozen=True)
+class Spec:
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * item_bytes(self.dtype)
+
+    @property
+    def cols(self) -> int:
+        """The width of the tensor seen as a matrix: its last axis."""
+        return self.shape[-1] if self.shape else 1
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape[:-1])
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"

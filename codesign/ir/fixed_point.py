@@ -1,0 +1,44 @@
+"""Real scales as `multiplier / 2**shift`, and the ways of rounding a scaled integer."""
+
+import math
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError
+
+MULTIPLIER_BITS = 31
+MIN_SHIFT, MAX_SHIFT = 1, 62
+
+# "away": to nearest, ties away from zero.  "even": to nearest, ties to even.
+# "double": first to 31 fewer bits with ties upward, then the rest with ties away from zero.
+ROUNDINGS = ("away", "even", "double")
+
+IDENTITY = (1 << 30, 30)
+
+
+def scale_parts(scale: float) -> tuple[int, int]:
+    """The nearest `(multiplier, shift)`. A scale too small for the shift becomes zero."""
+    if not 0 <= scale < 2**29:
+        raise InputError(f"a scale must be at least 0 and below 2**29, not {scale}")
+    fraction, exponent = math.frexp(scale)
+    multiplier = math.floor(fraction * 2**MULTIPLIER_BITS + 0.5)
+    if multiplier == 2**MULTIPLIER_BITS:
+        multiplier, exponent = multiplier // 2, exponent + 1
+    shift = MULTIPLIER_BITS - exponent
+    return (multiplier, shift) if shift <= MAX_SHIFT else (0, MULTIPLIER_BITS)
+
+
+def rescale(values: Array, multiplier: Array, shift: Array, rounding: str) -> Array:
+    """`values * multiplier / 2**shift`, rounded, as int64."""
+    product = values.astype(np.int64) * multiplier.astype(np.int64)
+    shift = shift.astype(np.int64)
+    if rounding == "double":
+        first = np.minimum(shift, MULTIPLIER_BITS)
+        product = (product + (np.int64(1) << (first - 1))) >> first
+        shift = shift - first
+    quotient, remainder = np.divmod(np.abs(product), np.int64(1) << shift)
+    excess = 2 * remainder - (np.int64(1) << shift)
+    tie_goes_up = quotient % 2 == 1 if rounding == "even" else True
+    rounded: Array = np.sign(product) * (quotient + ((excess > 0) | (excess == 0) & tie_goes_up))
+    return rounded

@@ -1,0 +1,13 @@
+"""The built-in kernels. Each one's `evaluate` is the definition that every backend must match."""
+
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
+from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.layout import Concat, Pad, Reshape, Slice, Split, Transpose
+
+KERNELS: dict[str, type[Kernel]] = {
+    kernel.NAME: kernel
+    for kernel in (
+        *(Matmul, Bias, Add, Relu, Clamp, Requantize),
+        *(Reshape, Transpose, Slice, Concat, Pad, Split),
+    )
+}

@@ -1,0 +1,177 @@
+"""Kernels that compute. Integer sums wrap; only `Requantize` and `Clamp` saturate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError, unknown
+from codesign.ir.dtypes import INTEGERS, Spec, limits
+from codesign.ir.fixed_point import ROUNDINGS, rescale
+from codesign.ir.geometry import Projection
+from codesign.ir.kernels.base import Kernel, broadcasting, check_value, require
+
+
+@dataclass(frozen=True)
+class Matmul(Kernel):
+    """`(x - x_zero_point) @ (w - w_zero_point)`, in int32 for integers of any type."""
+
+    NAME = "cd:matmul"
+    OPERANDS = ("x", "w")
+
+    x_zero_point: int = 0
+    w_zero_point: int = 0
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        x, w = operands
+        fits = bool(x.shape) and len(w.shape) == 2 and x.cols == w.shape[0]
+        require(fits, f"cannot multiply {x} by {w}: expected shapes [..., K] and [K, N]")
+        integer = x.dtype in INTEGERS
+        require(integer == (w.dtype in INTEGERS), f"cannot multiply {x} by {w}: mixed types")
+        check_value("x_zero_point", self.x_zero_point, x.dtype)
+        check_value("w_zero_point", self.w_zero_point, w.dtype)
+        require(integer or self == Matmul(), "a product of floats has no zero points")
+        return [Spec((*x.shape[:-1], w.cols), "int32" if integer else x.dtype)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x, w = operands
+        if x.dtype.kind == "f":
+            return [x @ w]
+        # Sums of narrow products are exact in float64, where NumPy multiplies far faster.
+        exact = np.float64 if max(x.itemsize, w.itemsize) == 1 else np.int64
+        product = (x.astype(exact) - self.x_zero_point) @ (w.astype(exact) - self.w_zero_point)
+        return [product.astype(np.int64).astype(np.int32)]
+
+    def projections(self, *operands: Spec) -> list[Projection]:
+        x, w = operands
+        rank = len(x.shape)
+        return [
+            Projection.following([*range(rank - 1), None], x.shape, rank),
+            Projection.following([None, rank - 1], w.shape, rank),
+        ]
+
+    def macs(self, *operands: Spec) -> int:
+        x, w = operands
+        return x.rows * w.size
+
+    def elements(self, *operands: Spec) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class Elementwise(Kernel):
+    """A kernel whose result at a point depends on its operands at that point alone."""
+
+    def projections(self, *operands: Spec) -> list[Projection]:
+        return broadcasting(operands, self.infer(*operands)[0].shape)
+
+
+@dataclass(frozen=True)
+class Add(Elementwise):
+    """`x + y`, broadcast as in NumPy."""
+
+    NAME = "cd:add"
+    OPERANDS = ("x", "y")
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        x, y = operands
+        require(x.dtype == y.dtype, f"cannot add {x} and {y}: the types differ")
+        try:
+            return [Spec(np.broadcast_shapes(x.shape, y.shape), x.dtype)]
+        except ValueError:
+            raise InputError(f"cannot add {x} and {y}: the shapes do not broadcast") from None
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [np.add(*operands)]
+
+
+@dataclass(frozen=True)
+class Bias(Elementwise):
+    """`x + bias`, with one value for each position of the last axis."""
+
+    NAME = "cd:bias"
+    OPERANDS = ("x", "bias")
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        x, bias = operands
+        wanted = Spec(x.shape[-1:], x.dtype)
+        require(bias == wanted, f"the bias of {x} must be {wanted}, not {bias}")
+        return [x]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [np.add(*operands)]
+
+
+@dataclass(frozen=True)
+class Clamp(Elementwise):
+    """`x` held within `low` and `high`, either of which may be absent."""
+
+    NAME = "cd:clamp"
+
+    low: float | None = None
+    high: float | None = None
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        [x] = operands
+        for name, bound in self.params().items():
+            check_value(name, bound, x.dtype)
+        ordered = self.low is None or self.high is None or self.low <= self.high
+        require(ordered, f"low ({self.low}) is above high ({self.high})")
+        return [x]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        [x] = operands
+        if self.low is not None:
+            x = np.maximum(x, self.low)
+        return [x if self.high is None else np.minimum(x, self.high)]
+
+
+@dataclass(frozen=True)
+class Relu(Elementwise):
+    """`max(x, 0)`."""
+
+    NAME = "cd:relu"
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        return list(operands)
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [np.maximum(operands[0], 0)]
+
+
+@dataclass(frozen=True)
+class Requantize(Elementwise):
+    """`round((x - x_zero_point) * multiplier / 2**shift) + zero_point`, saturated to `dtype`.
+
+    `multiplier` and `shift` are constants: one pair in all, or one for each position of the
+    last axis.
+    """
+
+    NAME = "cd:requantize"
+    OPERANDS = ("x", "multiplier", "shift")
+
+    dtype: str
+    rounding: str
+    zero_point: int = 0
+    x_zero_point: int = 0
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        x, multiplier, shift = operands
+        require(x.dtype in INTEGERS, f"cannot requantise {x}: it is not of an integer type")
+        require(self.dtype in INTEGERS, unknown("integer dtype", self.dtype, INTEGERS))
+        require(self.rounding in ROUNDINGS, unknown("rounding", self.rounding, ROUNDINGS))
+        check_value("zero_point", self.zero_point, self.dtype)
+        check_value("x_zero_point", self.x_zero_point, x.dtype)
+        require(x.dtype != "int32" or not self.x_zero_point, "an int32 operand has no zero point")
+        allowed = (Spec((), "int32"), Spec(x.shape[-1:], "int32"))
+        require(
+            multiplier == shift and shift in allowed,
+            f"multiplier and shift must both be {allowed[0]} or {allowed[1]}, "
+            f"not {multiplier} and {shift}",
+        )
+        return [Spec(x.shape, self.dtype)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x, multiplier, shift = operands
+        scaled = rescale(x.astype(np.int64) - self.x_zero_point, multiplier, shift, self.rounding)
+        return [np.clip(scaled + self.zero_point, *limits(self.dtype)).astype(self.dtype)]

@@ -1,0 +1,92 @@
+"""What every kernel provides."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, ClassVar, Self
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError
+from codesign.base.table import Table, brief
+from codesign.ir.dtypes import INTEGERS, Spec, limits
+from codesign.ir.geometry import Projection
+
+
+@dataclass(frozen=True)
+class Kernel(ABC):
+    """A kernel with its parameters, which are the dataclass's fields."""
+
+    NAME: ClassVar[str]
+    OPERANDS: ClassVar[tuple[str, ...]] = ("x",)
+    VARIADIC: ClassVar[bool] = False  # one name stands for any number of operands
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any]) -> Self:
+        table = Table(params, f"{cls.NAME} params", [field.name for field in fields(cls)])
+        for field in fields(cls):
+            if field.default is MISSING:
+                table.value(field.name)
+        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in params.items()})
+
+    def params(self) -> dict[str, Any]:
+        return {
+            field.name: list(value) if isinstance(value, tuple) else value
+            for field in fields(self)
+            if (value := getattr(self, field.name)) != field.default
+        }
+
+    @abstractmethod
+    def infer(self, *operands: Spec) -> list[Spec]:
+        """The results' shapes and types; raises `InputError` if operands or parameters are bad."""
+
+    @abstractmethod
+    def evaluate(self, *operands: Array) -> list[Array]: ...
+
+    def projections(self, *operands: Spec) -> list[Projection] | None:
+        """What one point of the result reads from each operand, where that is affine."""
+        return None
+
+    def macs(self, *operands: Spec) -> int:
+        return 0
+
+    def elements(self, *operands: Spec) -> int:
+        """The elements that a scalar host handles one by one, apart from `macs`."""
+        return sum(result.size for result in self.infer(*operands))
+
+    def is_view(self, *operands: Spec) -> bool:
+        """Whether the result is the first operand's bytes, unchanged."""
+        return False
+
+
+def require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise InputError(otherwise)
+
+
+def check_value(name: str, value: Any, dtype: str) -> None:
+    """A parameter must be a value that an element of `dtype` can hold."""
+    if dtype in INTEGERS:
+        low, high = limits(dtype)
+        holds = type(value) is int and low <= value <= high
+    else:
+        holds = type(value) in (int, float) and abs(value) < 3.4e38 and not math.isnan(value)
+    require(holds, f"{name} must be a value of {dtype}, not {brief(value)}")
+
+
+def check_integers(name: str, values: Any, least: int, count: int | None = None) -> None:
+    holds = isinstance(values, tuple) and all(type(v) is int and v >= least for v in values)
+    require(holds, f"{name} must be a list of whole numbers from {least}, not {brief(values)}")
+    require(count in (None, len(values)), f"{name} must have {count} entries, not {len(values)}")
+
+
+def broadcasting(operands: Sequence[Spec], shape: tuple[int, ...]) -> list[Projection]:
+    """Right-aligned projections, in which an axis of size 1 is not followed."""
+    projections = []
+    for operand in operands:
+        first = len(shape) - len(operand.shape)
+        axes = [
+            axis if size == shape[axis] else None for axis, size in enumerate(operand.shape, first)
+        ]
+        projections.append(Projection.following(axes, operand.shape, len(shape)))
+    return projections

@@ -1,0 +1,111 @@
+"""Several kernels as one operation, and the kernel that an operation names."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError, unknown
+from codesign.base.table import Table
+from codesign.ir.dtypes import Spec
+from codesign.ir.geometry import Projection
+from codesign.ir.kernels import KERNELS
+from codesign.ir.kernels.arithmetic import Elementwise, Matmul
+from codesign.ir.kernels.base import Kernel, broadcasting, require
+from codesign.ir.kernels.layout import Split
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Fused(Kernel):
+    """A product or an elementwise kernel, then elementwise ones, then perhaps a split.
+
+    Each later stage takes the running result, and then its other operands in their order.
+    """
+
+    NAME = "cd:fused"
+    OPERANDS = ("operands",)
+    VARIADIC = True
+
+    stages: tuple[Kernel, ...]
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any]) -> Self:
+        stages = []
+        for data in Table(params, f"{cls.NAME} params", ["stages"]).items("stages"):
+            stage = Table(data, f"{cls.NAME} stage", ["kernel", "params"])
+            name = stage.text("kernel")
+            require(name in KERNELS, unknown("kernel", name, KERNELS))
+            stages.append(KERNELS[name].from_params(stage.value("params", {})))
+        return cls(tuple(stages))
+
+    def params(self) -> dict[str, Any]:
+        return {"stages": [{"kernel": s.NAME, "params": s.params()} for s in self.stages]}
+
+    def _specs(self, operands: Sequence[Spec]) -> Iterator[tuple[Kernel, list[Spec]]]:
+        running: list[Spec] = []
+        for stage, own in share_operands(self, operands):
+            yield stage, running + own
+            running = stage.infer(*running, *own)
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        require(len(self.stages) > 1, "there must be two stages or more")
+        body = self.stages[1:-1] if isinstance(self.stages[-1], Split) else self.stages[1:]
+        require(
+            isinstance(self.stages[0], Matmul | Elementwise)
+            and all(isinstance(stage, Elementwise) for stage in body),
+            f"cannot fuse {', '.join(stage.NAME for stage in self.stages)}",
+        )
+        wanted = 1 + sum(len(stage.OPERANDS) - 1 for stage in self.stages)
+        require(len(operands) == wanted, f"expected {wanted} operands, not {len(operands)}")
+        results = [stage.infer(*specs) for stage, specs in self._specs(operands)]
+        shapes = {result[0].shape for result in results[: len(body) + 1]}
+        require(len(shapes) == 1, "a later stage may not broadcast the running result")
+        return results[-1]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        running: list[Array] = []
+        for stage, own in share_operands(self, operands):
+            running = stage.evaluate(*running, *own)
+        return running
+
+    def projections(self, *operands: Spec) -> list[Projection] | None:
+        count = len(self.stages[0].OPERANDS)
+        first = self.stages[0].projections(*operands[:count])
+        if first is None or isinstance(self.stages[-1], Split):
+            return None
+        return first + broadcasting(operands[count:], self.infer(*operands)[0].shape)
+
+    def macs(self, *operands: Spec) -> int:
+        return sum(stage.macs(*specs) for stage, specs in self._specs(operands))
+
+    def elements(self, *operands: Spec) -> int:
+        # A fused split only chooses where each element is written.
+        staged = self._specs(operands)
+        return sum(s.elements(*specs) for s, specs in staged if not isinstance(s, Split))
+
+
+def stages_of(kernel: Kernel) -> tuple[Kernel, ...]:
+    return kernel.stages if isinstance(kernel, Fused) else (kernel,)
+
+
+def fuse(stages: Sequence[Kernel]) -> Kernel:
+    return stages[0] if len(stages) == 1 else Fused(tuple(stages))
+
+
+def share_operands(kernel: Kernel, operands: Sequence[T]) -> Iterator[tuple[Kernel, list[T]]]:
+    """Each stage of any kernel, with those of the operands that are its own."""
+    taken = 0
+    for position, stage in enumerate(stages_of(kernel)):
+        count = len(operands) if stage.VARIADIC else len(stage.OPERANDS) - (position > 0)
+        yield stage, list(operands[taken : taken + count])
+        taken += count
+
+
+def find_kernel(name: str, params: Mapping[str, Any]) -> Kernel | None:
+    """The kernel of this name, or None for a foreign one, which has no meaning here."""
+    kind = Fused if name == Fused.NAME else KERNELS.get(name)
+    if kind is None and name.startswith("cd:"):
+        raise InputError(unknown("kernel", name, KERNELS))
+    return None if kind is None else kind.from_params(params)

@@ -1,0 +1,150 @@
+"""Kernels that move elements and change none."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.ir.dtypes import Spec
+from codesign.ir.geometry import Projection, Range
+from codesign.ir.kernels.base import Kernel, check_integers, check_value, require
+
+
+@dataclass(frozen=True)
+class Reshape(Kernel):
+    NAME = "cd:reshape"
+
+    shape: tuple[int, ...]
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        [x] = operands
+        check_integers("shape", self.shape, 1)
+        result = Spec(self.shape, x.dtype)
+        require(result.size == x.size, f"cannot reshape {x} to {result}")
+        return [result]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [operands[0].reshape(self.shape)]
+
+    def is_view(self, *operands: Spec) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Transpose(Kernel):
+    """Axis `i` of the result is axis `axes[i]` of `x`."""
+
+    NAME = "cd:transpose"
+
+    axes: tuple[int, ...]
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        [x] = operands
+        check_integers("axes", self.axes, 0)
+        permutes = sorted(self.axes) == list(range(len(x.shape)))
+        require(permutes, f"{list(self.axes)} is not an order of the axes of {x}")
+        return [Spec(tuple(x.shape[axis] for axis in self.axes), x.dtype)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [operands[0].transpose(self.axes)]
+
+    def projections(self, *operands: Spec) -> list[Projection]:
+        rank = len(self.axes)
+        followed = [self.axes.index(axis) for axis in range(rank)]
+        return [Projection.following(followed, operands[0].shape, rank)]
+
+    def is_view(self, *operands: Spec) -> bool:
+        moved = [axis for axis in self.axes if operands[0].shape[axis] > 1]
+        return moved == sorted(moved)
+
+
+@dataclass(frozen=True)
+class Slice(Kernel):
+    """The box from `start` to `end`, counted from the operand's first element."""
+
+    NAME = "cd:slice"
+
+    start: tuple[int, ...]
+    end: tuple[int, ...]
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        [x] = operands
+        check_integers("start", self.start, 0, len(x.shape))
+        check_integers("end", self.end, 1, len(x.shape))
+        box = Range(self.start, self.end)
+        inside = Range.of(x.shape).contains(box) and all(size > 0 for size in box.shape)
+        require(inside, f"{box} is empty or not within {x}")
+        return [Spec(box.shape, x.dtype)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [operands[0][tuple(map(slice, self.start, self.end))]]
+
+
+@dataclass(frozen=True)
+class Pad(Kernel):
+    """`x` with `value` put `before` and `after` it on each axis."""
+
+    NAME = "cd:pad"
+
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    value: float = 0
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        [x] = operands
+        check_integers("before", self.before, 0, len(x.shape))
+        check_integers("after", self.after, 0, len(x.shape))
+        check_value("value", self.value, x.dtype)
+        require(bool(x.shape), "cannot pad a scalar")
+        return [Spec(tuple(map(sum, zip(self.before, x.shape, self.after, strict=True))), x.dtype)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        widths = list(zip(self.before, self.after, strict=True))
+        return [np.pad(operands[0], widths, constant_values=self.value)]
+
+
+@dataclass(frozen=True)
+class Concat(Kernel):
+    NAME = "cd:concat"
+    OPERANDS = ("tensors",)
+    VARIADIC = True
+
+    axis: int
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        first = operands[0]
+        known = type(self.axis) is int and 0 <= self.axis < len(first.shape)
+        require(known, f"{first} has no axis {self.axis!r}")
+        total = 0
+        for other in operands:
+            alike = len(other.shape) == len(first.shape) and (
+                self._resized(other, 0) == self._resized(first, 0)
+            )
+            require(alike, f"cannot join {first} and {other} along axis {self.axis}")
+            total += other.shape[self.axis]
+        return [self._resized(first, total)]
+
+    def _resized(self, spec: Spec, size: int) -> Spec:
+        return Spec((*spec.shape[: self.axis], size, *spec.shape[self.axis + 1 :]), spec.dtype)
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [np.concatenate(operands, self.axis)]
+
+
+@dataclass(frozen=True)
+class Split(Kernel):
+    """The last axis cut into several results. It ends a product that merges several others."""
+
+    NAME = "cd:split"
+
+    sizes: tuple[int, ...]
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        [x] = operands
+        check_integers("sizes", self.sizes, 1)
+        require(bool(x.shape) and sum(self.sizes) == x.cols, f"cannot split {x} as {self.sizes}")
+        return [Spec((*x.shape[:-1], size), x.dtype) for size in self.sizes]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return np.split(operands[0], list(accumulate(self.sizes[:-1])), axis=-1)

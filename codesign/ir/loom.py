@@ -1,0 +1,204 @@
+"""The nodes of a loom graph, and their JSON form."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+from codesign.ir.geometry import Range
+
+_TAPESTRY = "http://tensortapestry.org/schemas/loom/2024-01/"
+_NODES = f"{_TAPESTRY}node_types.jsd#/nodes/"
+
+SIGNATURE = f"{_TAPESTRY}tag_types.jsd#/tags/IPFSignature"
+INDEX = f"{_TAPESTRY}tag_types.jsd#/tags/IPFIndex"
+SEQUENCE_POINT = f"{_TAPESTRY}tag_types.jsd#/tags/IOSequencePoint"
+
+# Our own tags. The number is their format version.
+_OURS = "urn:codesign:loom:1:"
+CONSTANT = f"{_OURS}Constant"
+PORT = f"{_OURS}Port"
+PLACEMENT = f"{_OURS}Placement"
+TILING = f"{_OURS}Tiling"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A box of one tensor, in that tensor's own coordinates."""
+
+    tensor: str
+    range: Range
+
+
+Selections: TypeAlias = Mapping[str, tuple[Selection, ...]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    TYPE: ClassVar[str]
+
+    id: str
+    label: str = ""
+    tags: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.label or self.id
+
+    def body(self) -> dict[str, Any]:
+        return {}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "type": self.TYPE,
+            **_filled(label=self.label),
+            "body": self.body(),
+            **_filled(tags=dict(sorted(self.tags.items()))),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tensor(Node):
+    TYPE = f"{_NODES}Tensor"
+
+    dtype: str
+    range: Range
+
+    def body(self) -> dict[str, Any]:
+        return {"dtype": self.dtype, "range": self.range.to_json()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selecting(Node):
+    """A node that reads and writes selections of tensors."""
+
+    inputs: Selections = field(default_factory=dict)
+    outputs: Selections = field(default_factory=dict)
+
+    def sides(self) -> dict[str, Selections]:
+        return {"inputs": self.inputs, "outputs": self.outputs}
+
+    def reads(self) -> list[Selection]:
+        return [selection for group in self.inputs.values() for selection in group]
+
+    def writes(self) -> list[Selection]:
+        return [selection for group in self.outputs.values() for selection in group]
+
+    def body(self) -> dict[str, Any]:
+        return _filled(
+            **{side: _selections_json(selections) for side, selections in self.sides().items()}
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation(Selecting):
+    TYPE = f"{_NODES}Operation"
+
+    kernel: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+
+    def body(self) -> dict[str, Any]:
+        params = dict(sorted(self.params.items()))
+        return {"kernel": self.kernel, **_filled(params=params), **super().body()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Application(Selecting):
+    """One shard of an operation."""
+
+    TYPE = f"{_NODES}Application"
+
+    operation: str
+
+    def body(self) -> dict[str, Any]:
+        return {"operationId": self.operation, **super().body()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Note(Node):
+    TYPE = f"{_NODES}Note"
+
+    message: str
+
+    def body(self) -> dict[str, Any]:
+        return {"message": self.message}
+
+
+N = TypeVar("N", bound=Node)
+
+
+@dataclass(frozen=True)
+class LoomGraph:
+    id: str | None
+    nodes: Mapping[str, Node]
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return self._all(Tensor)
+
+    @cached_property
+    def operations(self) -> dict[str, Operation]:
+        return self._all(Operation)
+
+    @cached_property
+    def applications(self) -> dict[str, Application]:
+        return self._all(Application)
+
+    def _all(self, kind: type[N]) -> dict[str, N]:
+        return {key: node for key, node in sorted(self.nodes.items()) if isinstance(node, kind)}
+
+    @classmethod
+    def from_json(cls, document: Any) -> "LoomGraph":
+        """The graph of a document that has passed the type and schema stages."""
+        nodes = map(_node_from_json, document["nodes"])
+        return cls(document.get("id"), {node.id: node for node in nodes})
+
+    def to_json(self) -> dict[str, Any]:
+        nodes = sorted(self.nodes.values(), key=lambda node: _written_order(node.id))
+        return {**_filled(id=self.id), "nodes": [node.to_json() for node in nodes]}
+
+
+def numbered_id(number: int) -> str:
+    """Ids that repeat from run to run, and sort in the order that they were made."""
+    return f"00000000-0000-4000-8000-{number:012x}"
+
+
+def _written_order(node_id: str) -> tuple[int, int]:
+    raw = uuid.UUID(node_id).bytes
+    return int.from_bytes(raw[:8], signed=True), int.from_bytes(raw[8:], signed=True)
+
+
+def _filled(**fields: Any) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _selections_json(selections: Selections) -> dict[str, Any]:
+    return {
+        name: [{"tensorId": member.tensor, "range": member.range.to_json()} for member in group]
+        for name, group in sorted(selections.items())
+    }
+
+
+def _selections_from_json(data: Mapping[str, Any]) -> Selections:
+    return {
+        name: tuple(
+            Selection(member["tensorId"].lower(), Range.from_json(member["range"]))
+            for member in group
+        )
+        for name, group in data.items()
+    }
+
+
+def _node_from_json(data: Any) -> Node:
+    body = data["body"]
+    common = {"id": data["id"].lower(), "label": data.get("label", ""), "tags": data.get("tags", {})}
+    if data["type"] == Tensor.TYPE:
+        return Tensor(dtype=body["dtype"], range=Range.from_json(body["range"]), **common)
+    if data["type"] == Note.TYPE:
+        return Note(message=body["message"], **common)
+    common |= {side: _selections_from_json(body.get(side, {})) for side in ("inputs", "outputs")}
+    if data["type"] == Application.TYPE:
+        return Application(operation=body["operationId"].lower(), **common)
+    return Operation(kernel=body["kernel"], params=body.get("params", {}), **common)

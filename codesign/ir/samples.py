@@ -1,0 +1,94 @@
+"""Users' input arrays as a checked list of samples, and results in the matching form."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError
+from codesign.ir.dtypes import INTEGERS, Spec, limits
+
+Inputs: TypeAlias = Array | Mapping[str, Array] | None
+Outputs: TypeAlias = Array | dict[str, Array]
+
+MAX_RANDOM_BYTES = 2**31
+
+
+class BadSamples(InputError):
+    """The arrays do not fit the workload's inputs."""
+
+
+def random_array(rng: np.random.Generator, spec: Spec) -> Array:
+    if spec.dtype in INTEGERS:
+        return rng.integers(*limits(spec.dtype), spec.shape, np.dtype(spec.dtype), endpoint=True)
+    return rng.standard_normal(spec.shape).astype(spec.dtype)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """`stacked` has a leading sample axis; `batched` says whether the user's arrays had one."""
+
+    stacked: dict[str, Array]
+    count: int
+    batched: bool
+
+    @classmethod
+    def of(cls, inputs: Inputs, specs: Mapping[str, Spec]) -> "Samples":
+        arrays = _by_name(inputs, specs)
+        counts = {name: _count(name, arrays[name], spec) for name, spec in specs.items()}
+        if len(set(counts.values())) > 1:
+            found = ", ".join(f"{name} has {count or 'no axis'}" for name, count in counts.items())
+            raise BadSamples(f"the inputs differ in their number of samples: {found}")
+        count = next(iter(counts.values()), None)
+        stacked = {
+            name: np.ascontiguousarray(arrays[name], spec.dtype).reshape(-1, *spec.shape)
+            for name, spec in specs.items()
+        }
+        return cls(stacked, count or 1, count is not None)
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        for index in range(self.count):
+            yield {name: array[index, ...] for name, array in self.stacked.items()}
+
+    def gather(self, results: Sequence[Mapping[str, Array]]) -> Outputs:
+        """One result a sample, as `shaped` gives them."""
+        return self.shaped({name: np.stack([r[name] for r in results]) for name in results[0]})
+
+    def shaped(self, stacked: Mapping[str, Array]) -> Outputs:
+        """One array for one output, else arrays by name; with a sample axis if inputs had one."""
+        arrays = {name: a if self.batched else a[0, ...] for name, a in stacked.items()}
+        return next(iter(arrays.values())) if len(arrays) == 1 else arrays
+
+
+def _by_name(inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Array]:
+    wanted = ", ".join(map(repr, specs))
+    if inputs is None:
+        if sum(spec.bytes for spec in specs.values()) > MAX_RANDOM_BYTES:
+            raise BadSamples(f"random inputs would be over {MAX_RANDOM_BYTES:,} bytes")
+        rng = np.random.default_rng(0)
+        return {name: random_array(rng, spec) for name, spec in specs.items()}
+    if not isinstance(inputs, Mapping):
+        if len(specs) != 1:
+            raise BadSamples(f"the workload takes {len(specs)} inputs; give them by name: {wanted}")
+        inputs = dict.fromkeys(specs, inputs)
+    if set(inputs) != set(specs):
+        raise BadSamples(f"the workload takes {wanted}, not {', '.join(map(repr, inputs))}")
+    return {name: np.asarray(array) for name, array in inputs.items()}
+
+
+def _count(name: str, array: Array, spec: Spec) -> int | None:
+    """The length of the sample axis, or None if there is none."""
+    if array.dtype.name != spec.dtype:
+        raise BadSamples(f"the input {name!r} must be {spec.dtype}, not {array.dtype.name}")
+    if array.shape == spec.shape:
+        return None
+    if array.shape[1:] != spec.shape:
+        raise BadSamples(
+            f"the input {name!r} must have the shape {spec.shape}, "
+            f"or one more leading axis of samples, not {array.shape}"
+        )
+    if not len(array):
+        raise BadSamples(f"the input {name!r} has no samples")
+    return len(array)

@@ -1,0 +1,1 @@
+"""What an accelerator is made of: atoms, memories and instructions, without gateware."""

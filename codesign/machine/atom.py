@@ -1,0 +1,138 @@
+"""What an atom provides. Nothing outside its own module knows more of it than this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from codesign.base.table import Table
+from codesign.fpga.resources import Resources
+from codesign.machine.isa import BIAS_BYTES, SCALE_BYTES, Fields, Layout, Widths
+from codesign.machine.job import Block, Job, Staging
+from codesign.rewrites.rule import Facts, Rule
+
+UNBOUNDED = 2**62
+MAX_LANES = 32
+
+
+class Datapath(NamedTuple):
+    """The tile that one call covers: any rows up to `most_m`, by exactly `k` by `n`."""
+
+    most_m: int
+    k: int
+    n: int
+
+
+@dataclass(frozen=True)
+class Atom(ABC):
+    """A compute engine. Its parameters are the dataclass's fields, all whole numbers.
+
+    `cycles` and `holds` must also work elementwise on arrays, of arguments and of parameters:
+    the search costs a whole library at once, through `stacked`.
+    """
+
+    KIND: ClassVar[str]
+    FAMILY: ClassVar[str]  # of the jobs that it runs
+    TYPES: ClassVar[tuple[str, ...]]  # of the operands that it reads
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, table: Table) -> Self:
+        """The atom with the table's parameters, checked, and defaults for the others."""
+
+    @classmethod
+    @abstractmethod
+    def default_sweep(cls) -> list[Self]: ...
+
+    @classmethod
+    @abstractmethod
+    def rules(cls) -> list[Rule]:
+        """The rewrites that put work on this kind of atom."""
+
+    @property
+    @abstractmethod
+    def datapath(self) -> Datapath: ...
+
+    @property
+    def macs(self) -> int:
+        """The products a cycle that it gives to matrix products."""
+        return 0
+
+    @property
+    @abstractmethod
+    def reads(self) -> Mapping[str, int]:
+        """The bytes a cycle that it reads, by scratchpad."""
+
+    @property
+    @abstractmethod
+    def writes(self) -> int:
+        """The bytes a cycle that it writes to the activations."""
+
+    @abstractmethod
+    def layout(self, widths: Widths) -> Layout: ...
+
+    @abstractmethod
+    def instruction(self, job: Job, block: Block, staging: Staging) -> Fields: ...
+
+    @abstractmethod
+    def cycles(self, job: Job, m: Any, k: Any, n: Any, finish: Any) -> Any:
+        """From start to done, exactly, for a block of these sizes.
+
+        `finish` is false if later blocks add to its sums.
+        """
+
+    def holds(self, m: Any, n: Any) -> Any:
+        """Whether it can keep `m` by `n` partial sums from one instruction to the next."""
+        return False
+
+    @abstractmethod
+    def resources(self, widths: Widths) -> Resources: ...
+
+    @abstractmethod
+    def gateware(self, widths: Widths) -> Any:
+        """A `codesign.rtl.ports.Engine`."""
+
+    def facts(self) -> Facts:
+        """What its rules need to know of this atom."""
+        return {
+            "datapath": [(self.KIND, self.site, self.FAMILY, *self.datapath)],
+            "operand-type": [(self.KIND, dtype) for dtype in self.TYPES],
+        }
+
+    def accepts(self, job: Job) -> bool:
+        operands = (*job.activations, job.weights) if job.weights else job.activations
+        return job.family == self.FAMILY and all(o.dtype in self.TYPES for o in operands)
+
+    @property
+    def site(self) -> str:
+        """The e-graph's name for the datapath, which atoms that differ otherwise share."""
+        return f"{self.KIND}:{'x'.join(map(str, self.datapath))}"
+
+    @classmethod
+    def parameters(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
+
+    @classmethod
+    def stacked(cls, atoms: Sequence[Self]) -> Self:
+        """One atom whose parameters are columns, with a row for each of `atoms`."""
+        columns: dict[str, Any] = {
+            name: np.array([[getattr(atom, name)] for atom in atoms]) for name in cls.parameters()
+        }
+        return cls(**columns)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.KIND, **asdict(self)}
+
+    def shown(self) -> dict[str, int]:
+        """The parameters that the front's `atoms` column gives."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return f"{self.KIND}({','.join(f'{name}={size}' for name, size in self.shown().items())})"
+
+
+def table_reads(lanes: int) -> dict[str, int]:
+    """What an epilogue of so many lanes reads."""
+    return {"biases": BIAS_BYTES * lanes, "scales": SCALE_BYTES * lanes}

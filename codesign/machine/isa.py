@@ -1,0 +1,139 @@
+"""The instruction tables and the register map.
+
+Each engine has its own queue and its own instruction layout. One table of field widths
+gives both the encoder here and the decoder in the gateware.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum, IntFlag
+from typing import TypeAlias
+
+from codesign.ir.fixed_point import ROUNDINGS
+from codesign.machine.job import Job, Staging
+
+# Field widths in bits, from the least significant end. A negative width is a signed field.
+Layout: TypeAlias = Mapping[str, int]
+Fields: TypeAlias = dict[str, int]
+
+LOAD, STORE, FIRST_ATOM = 0, 1, 2  # engine numbers
+
+BIAS_BYTES = 4
+SCALE_BYTES = 8  # the multiplier in the low word, the shift in the high one
+
+QUEUE_INSTRUCTIONS = 16  # at least this many fit in each engine's queue
+TOKEN_BITS = 8
+
+# Pipeline depths that the gateware builds and the timing model counts.
+READ_LATENCY = 3  # from a scratchpad address to its data
+QUEUE_LATENCY = 2  # from a push to the head of an empty queue
+REQUANTIZE_LATENCY = 7
+EPILOGUE_LATENCY = READ_LATENCY + 1 + REQUANTIZE_LATENCY  # from a step to its write
+
+
+class Register(IntEnum):
+    """Byte offsets on the control port."""
+
+    CONTROL = 0x00
+    STATUS = 0x04
+    BASE_LOW = 0x08
+    BASE_HIGH = 0x0C
+    ENTRY = 0x10
+    ENTRY_BYTES = 0x14
+    CYCLES = 0x18
+
+
+class Status(IntFlag):
+    BUSY = 1
+    DONE = 2
+    BUS_ERROR = 4
+
+
+@dataclass(frozen=True)
+class Widths:
+    """The bits of a byte address in each memory; for activations, within one bank."""
+
+    activations: int
+    weights: int
+    biases: int
+    scales: int
+    external: int
+
+
+def header_layout(engines: int) -> Layout:
+    """An instruction takes a token from each engine in `wait` before it starts, and gives one to
+    each in `signal` when it is done. `halt` then raises the interrupt."""
+    return {"wait": engines, "signal": engines, "halt": 1}
+
+
+def transfer_layout(widths: Widths, local_bits: int) -> Layout:
+    """`rows` runs of `length` bytes, between external memory and a scratchpad or a queue."""
+    return {
+        "memory": 4,
+        "bank": 1,
+        "local": local_bits,
+        "local_stride": local_bits,
+        "offset": widths.external,
+        "stride": widths.external,
+        "length": local_bits + 1,
+        "rows": local_bits + 1,
+    }
+
+
+def epilogue_layout(widths: Widths) -> Layout:
+    """The `m` by `n` result, and what is done to each of its values on the way out."""
+    return {
+        "m": widths.activations + 1,
+        "n": widths.activations + 1,
+        "has_bias": 1,
+        "bias": widths.biases,
+        "per_channel": 1,
+        "scale": widths.scales,
+        "rounding": 2,
+        "zero_point": -32,
+        "low": -32,
+        "high": -32,
+        "wide": 1,
+        "out_bank": 1,
+        "out": widths.activations,
+        "out_stride": widths.activations + 1,
+    }
+
+
+def epilogue_fields(job: Job, m: int, n: int, staging: Staging) -> Fields:
+    epilogue = job.epilogue
+    return {
+        "m": m,
+        "n": n,
+        "has_bias": epilogue.bias is not None,
+        "bias": staging.bias,
+        "per_channel": epilogue.per_channel,
+        "scale": staging.scale,
+        "rounding": ROUNDINGS.index(epilogue.rounding),
+        "zero_point": epilogue.zero_point,
+        "low": epilogue.low,
+        "high": epilogue.high,
+        "wide": job.result_bytes == 4,
+        "out_bank": staging.result.bank,
+        "out": staging.result.address,
+        "out_stride": staging.result.stride,
+    }
+
+
+def layout_bits(layout: Layout) -> int:
+    return sum(map(abs, layout.values()))
+
+
+def encode(layout: Layout, fields: Mapping[str, int]) -> int:
+    """The instruction's bits. Fields that are not given are zero."""
+    if stray := fields.keys() - layout.keys():
+        raise ValueError(f"the instruction has no fields {sorted(stray)}")
+    word = position = 0
+    for name, width in layout.items():
+        bits, value = abs(width), int(fields.get(name, 0))
+        least = -(1 << (bits - 1)) if width < 0 else 0
+        if not least <= value < least + (1 << bits):
+            raise ValueError(f"{name}={value} does not fit its {bits} bits")
+        word |= (value % (1 << bits)) << position
+        position += bits
+    return word

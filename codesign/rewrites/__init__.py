@@ -1,0 +1,1 @@
+"""The egglog language, its named rules, and saturation."""

@@ -1,0 +1,31 @@
+"""Building blocks for the rewrites from software to hardware that each atom brings."""
+
+from codesign.rewrites.rule import Rule
+
+
+def invoke_rule(kind: str) -> Rule:
+    """A tile with exactly the shape of the atom's datapath is one call of it."""
+    return Rule(
+        name=f"{kind}-invoke",
+        pattern=f'(= it (Exact family m k n)) (datapath "{kind}" site family most-m k n)',
+        guard="(<= m most-m)",
+        result="(Invoke site m)",
+    )
+
+
+def staging_rule(kind: str, *, family: str, head: str, pattern: str, guard: str = "") -> Rule:
+    """A kernel runs block by block through the scratchpads, `tm` by `tk` by `tn` at a time.
+
+    `pattern` and `guard` may use those, the extents `m`, `k` and `n`, the variables of `head`,
+    and the byte limits `most-activations` and `most-weights`.
+    """
+    # The other order differs only if both loops repeat.
+    distinct = '(guard (or (bool-= rows-first 1) (and (bool-< tm m) (bool-< tn n))))'
+    return Rule(
+        name=f"{kind}-stage",
+        pattern=f"""(stageable it core chain "{family}" m k n {head}) {pattern}
+            (block-of "m" m tm) (block-of "k" k tk) (block-of "n" n tn)
+            (block-bytes most-activations most-weights) (loop-order order rows-first)""",
+        guard=f"(<= (* tm tn) most-activations) {distinct} {guard}",
+        result="(Staged order tm tk tn core chain)",
+    )

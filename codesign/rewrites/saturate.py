@@ -1,0 +1,115 @@
+"""Running the rules in egglog, and reading the e-graph back as plain data."""
+
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from codesign.rewrites.rule import Facts, Rule
+from codesign.rewrites.software import RULES
+from codesign.rewrites.source import Source
+
+NODE_LIMIT = 500_000
+ITERATION_LIMIT = 100
+
+# The rules that load the workload take this long. No limit may stop them.
+_LOADING_ITERATIONS = 2
+_TERM_SORTS = {"Value", "Operands", "Kernel", "Chain", "Core", "Tile"}
+
+
+class ClassId(NamedTuple):
+    sort: str
+    number: int
+
+
+class ENode(NamedTuple):
+    """A constructor with its arguments: numbers, words and `ClassId`s."""
+
+    op: str
+    args: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class EGraph:
+    """Class numbers are arbitrary: nothing that is chosen or written may depend on them."""
+
+    source: Source
+    classes: dict[ClassId, list[ENode]]
+    stop_reason: str  # "saturated", "node_limit" or "iteration_limit"
+    matches: dict[str, int]  # by rule name
+
+    @property
+    def enodes(self) -> int:
+        return sum(map(len, self.classes.values()))
+
+    def nodes(self, eclass: ClassId, op: str) -> list[tuple[Any, ...]]:
+        """The arguments of each of the class's nodes with that constructor."""
+        return [node.args for node in self.classes[eclass] if node.op == op]
+
+
+def saturate(
+    source: Source,
+    hardware_rules: Sequence[Rule] = (),
+    hardware_facts: Facts | None = None,
+    node_limit: int = NODE_LIMIT,
+) -> EGraph:
+    from egglog import bindings
+
+    engine = bindings.EGraph()
+
+    def run(program: str) -> list[Any]:
+        return engine.run_program(*engine.parse_program(program))
+
+    rules = [*RULES, *hardware_rules]
+    run(Path(__file__).with_name("language.egg").read_text())
+    # One statement a fact would take quadratic time and memory.
+    with tempfile.TemporaryDirectory() as folder:
+        for relation, rows in {**source.facts, **(hardware_facts or {})}.items():
+            if text := "".join("\t".join(map(str, row)) + "\n" for row in sorted(set(rows))):
+                (path := Path(folder, f"{relation}.tsv")).write_text(text)
+                quoted = path.as_posix().replace("\\", "\\\\").replace('"', '\\"')
+                run(f'(input {relation} "{quoted}")')
+    run(f"(run {_LOADING_ITERATIONS})")
+    run("\n".join(rule.egglog() for rule in rules))
+
+    matches: Counter[str] = Counter()
+    stop_reason = "iteration_limit"
+    for _ in range(ITERATION_LIMIT):
+        [outcome] = run("(run 1)")
+        matches.update(outcome.report.num_matches_per_rule)
+        if not outcome.report.updated:
+            stop_reason = "saturated"
+            break
+        if engine.value_to_i64(engine.eval_expr(_size_query())[1]) > node_limit:
+            stop_reason = "node_limit"
+            break
+    return EGraph(source, _read(engine), stop_reason, {r.name: matches[r.name] for r in rules})
+
+
+def _size_query() -> Any:
+    from egglog import bindings
+
+    return bindings.Call(bindings.RustSpan(__name__, 0, 0), "get-size!", [])
+
+
+def _read(engine: Any) -> dict[ClassId, list[ENode]]:
+    ids: dict[tuple[str, Any], ClassId] = {}
+
+    def convert(sort: str, value: Any) -> Any:
+        if sort == "i64":
+            return engine.value_to_i64(value)
+        if sort == "String":
+            return engine.value_to_string(value)
+        # Values of different sorts can compare equal.
+        return ids.setdefault((sort, value), ClassId(sort, len(ids)))
+
+    classes = defaultdict(list)
+    for name, function in sorted(engine.freeze().functions.items()):
+        if (sort := function.output_sort) in _TERM_SORTS:
+            sorts = function.input_sorts
+            for row in function.rows:
+                arguments = tuple(map(convert, sorts, row.inputs))
+                classes[convert(sort, row.output)].append(ENode(name, arguments))
+    return dict(classes)

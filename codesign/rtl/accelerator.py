@@ -1,0 +1,112 @@
+"""The whole accelerator: engines, their sequencers, scratchpads, and the AXI shell."""
+
+from amaranth.hdl import Cat, Module
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from codesign.base.numbers import ceil_log2
+from codesign.machine.hardware import Hardware
+from codesign.machine.isa import FIRST_ATOM, LOAD, STORE
+from codesign.rtl.control import Control
+from codesign.rtl.dma import Loader, Storer
+from codesign.rtl.ports import Component, Hdl, axi_lite_master, axi_master
+from codesign.rtl.scratchpad import Scratchpad
+from codesign.rtl.sequencer import Sequencer
+
+_INCREMENTING = 0b01
+_BUFFERABLE_MODIFIABLE = 0b0011
+
+
+class Accelerator(Component):
+    """An AXI4 master `m_axi`, AXI4-Lite registers `s_axi`, and `irq`, in the `sync` domain."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+        memory = axi_master(hardware.bus.address_bits, hardware.bus.bytes)
+        super().__init__({"m_axi": Out(memory), "s_axi": In(axi_lite_master()), "irq": Out(1)})
+
+    def elaborate(self, platform: Hdl) -> Hdl:
+        m = Module()
+        hardware = self._hardware
+        m.submodules.control = control = Control()
+        wiring.connect(m, wiring.flipped(self.s_axi), control.bus)
+        m.d.comb += self.irq.eq(control.irq)
+
+        engines = {"load": Loader(hardware), "store": Storer(hardware)}
+        engines |= {unit: hardware.atom(unit).gateware(hardware.widths) for unit in hardware.units}
+        for name, engine in engines.items():
+            m.submodules[name] = engine
+        self._sequence(m, control, engines)
+        self._join_scratchpads(m, list(engines.values()))
+        self._join_bus(m, control, engines["load"], engines["store"])
+        return m
+
+    def _sequence(self, m: Hdl, control: Hdl, engines: dict[str, Hdl]) -> None:
+        hardware, loader = self._hardware, engines["load"]
+        sequencers = [Sequencer(hardware, number) for number in range(hardware.engines)]
+        retired = [
+            (engine.done, sequencer.header.signal)
+            for engine, sequencer in zip(engines.values(), sequencers, strict=True)
+        ]
+        retired[LOAD] = loader.landed, loader.landed_signal
+        for number, (name, engine) in enumerate(engines.items()):
+            m.submodules[f"{name}_sequencer"] = sequencer = sequencers[number]
+            m.d.comb += [
+                engine.instruction.eq(sequencer.instruction),
+                engine.start.eq(sequencer.start),
+                sequencer.done.eq(engine.done),
+                sequencer.push.eq(loader.write.en & (loader.memory == hardware.queue_number(number))),
+                sequencer.word.eq(loader.write.data),
+                sequencer.granted.eq(Cat(done & signal[number] for done, signal in retired)),
+            ]
+
+        # A start is a load of the loader's first instructions, which go on to fetch all others.
+        boot = sequencers[LOAD].boot_instruction
+        m.d.comb += [
+            sequencers[LOAD].boot.eq(control.go),
+            boot.memory.eq(hardware.queue_number(LOAD)),
+            boot.offset.eq(control.entry),
+            boot.length.eq(control.entry_bytes),
+            boot.rows.eq(1),
+            loader.signal.eq(sequencers[LOAD].header.signal),
+            control.halt.eq(engines["store"].done & sequencers[STORE].header.halt),
+        ]
+
+    def _join_scratchpads(self, m: Hdl, engines: list[Hdl]) -> None:
+        loader, atoms = engines[LOAD], engines[FIRST_ATOM:]
+        for number, (name, memory) in enumerate(self._hardware.memories.items()):
+            m.submodules[name] = scratchpad = Scratchpad(memory)
+            readers = [getattr(engine, name) for engine in engines if name in engine.signature.members]
+            for reader, port in zip(readers, scratchpad.readers, strict=True):
+                wiring.connect(m, reader, port)
+            filled, *others = scratchpad.writers
+            for atom, port in zip(atoms, others, strict=False):
+                wiring.connect(m, atom.results, port)
+            m.d.comb += filled.en.eq(loader.write.en & (loader.memory == number))
+            for member in ("bank", "addr", "data", "mask"):
+                m.d.comb += getattr(filled, member).eq(getattr(loader.write, member))
+
+    def _join_bus(self, m: Hdl, control: Hdl, loader: Hdl, storer: Hdl) -> None:
+        bus = self.m_axi
+        for channel, mover in (("ar", loader), ("aw", storer)):
+            driven = {
+                "valid": mover.burst_valid,
+                "addr": mover.burst_addr,
+                "len": mover.burst_len,
+                "size": ceil_log2(self._hardware.bus.bytes),
+                "burst": _INCREMENTING,
+                "cache": _BUFFERABLE_MODIFIABLE,
+            }
+            m.d.comb += [getattr(bus, channel + name).eq(value) for name, value in driven.items()]
+            m.d.comb += mover.burst_ready.eq(getattr(bus, f"{channel}ready"))
+            m.d.comb += mover.base.eq(control.base)
+        m.d.comb += [
+            loader.rvalid.eq(bus.rvalid),
+            loader.rdata.eq(bus.rdata),
+            bus.rready.eq(loader.rready),
+            *(getattr(bus, n).eq(getattr(storer, n)) for n in ("wvalid", "wdata", "wstrb", "wlast")),
+            storer.wready.eq(bus.wready),
+            storer.bvalid.eq(bus.bvalid),
+            bus.bready.eq(1),
+            control.bus_error.eq(bus.rvalid & bus.rresp[1] | bus.bvalid & bus.bresp[1]),
+        ]

@@ -1,0 +1,230 @@
+"""The load and store engines, which move rows of bytes over the AXI4 master."""
+
+from amaranth.hdl import C, Cat, Module, Mux, Signal
+from amaranth.lib import data
+from amaranth.lib.wiring import In, Out
+
+from codesign.base.numbers import ceil_log2
+from codesign.machine.hardware import Hardware
+from codesign.machine.isa import LOAD, READ_LATENCY
+from codesign.rtl.parts import Queue, delay, first_lanes, smaller, wire
+from codesign.rtl.ports import Component, Engine, Hdl, read_port, struct, write_port
+
+MOST_BEATS = 256
+PAGE_BYTES = 4096  # no AXI burst may cross a multiple of this
+WRITES_IN_FLIGHT = 16
+_RESPONSE_BITS = 12
+
+
+class BeatWalker(Component):
+    """Walks a transfer one bus word a cycle, from two cycles after `start`.
+
+    A row takes every word that it touches. `mask` marks its bytes in that word, and `local` is
+    where the word's first byte belongs. Bursts end with the row or on an aligned boundary.
+    """
+
+    def __init__(self, hardware: Hardware) -> None:
+        self._bus = bus = hardware.bus
+        super().__init__(
+            {
+                "instruction": In(struct(hardware.layouts[LOAD])),
+                "base": In(bus.address_bits),
+                "start": In(1),
+                "valid": Out(1),
+                "ready": In(1),
+                "address": Out(bus.address_bits),
+                "local": Out(hardware.local_bits),
+                "mask": Out(bus.bytes),
+                "opens_burst": Out(1),
+                "closes_burst": Out(1),
+                "burst_length": Out(8),  # less one, as AXI has it
+                "last": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Hdl) -> Hdl:
+        m = Module()
+        job, width = self.instruction, self._bus.bytes
+        low = ceil_log2(width)
+        burst_bits = ceil_log2(min(MOST_BEATS, PAGE_BYTES // width))
+
+        def register(bits: int, name: str) -> Hdl:
+            return Signal(bits, name=name, reset_less=True)
+
+        next_address = register(len(self.address), "next_address")
+        next_local = register(len(self.local), "next_local")
+        rows_left = register(len(job.rows), "rows_left")
+        word = register(len(self.address) - low, "word")
+        skip, final_byte = register(low, "skip"), register(low, "final_byte")
+        beats_after = register(len(job.length) - low, "beats_after")
+
+        row_ends = wire(m, beats_after == 0, "row_ends")
+        to_boundary = ~word[:burst_bits]
+        ends = Mux(row_ends, first_lanes(final_byte + 1, width), 2**width - 1)
+        m.d.comb += [
+            self.address.eq(Cat(C(0, low), word)),
+            self.mask.eq(~first_lanes(skip, width) & ends),
+            self.closes_burst.eq(row_ends | (to_boundary == 0)),
+            self.burst_length.eq(smaller(beats_after, to_boundary)),
+            self.last.eq(row_ends & (rows_left == 0)),
+        ]
+
+        step, started = self.valid & self.ready, delay(m, self.start, name="started", reset=True)
+        with m.If(self.start):
+            m.d.sync += [
+                next_address.eq(self.base + job.offset),
+                next_local.eq(job.local),
+                rows_left.eq(job.rows),
+            ]
+        with m.Elif(step & self.last):
+            m.d.sync += self.valid.eq(0)
+        with m.Elif(started | step & row_ends):
+            m.d.sync += [
+                self.valid.eq(1),
+                self.opens_burst.eq(1),
+                Cat(skip, word).eq(next_address),
+                Cat(final_byte, beats_after).eq(next_address[:low] + job.length - 1),
+                self.local.eq(next_local - next_address[:low]),
+                next_address.eq(next_address + job.stride),
+                next_local.eq(next_local + job.local_stride),
+                rows_left.eq(rows_left - 1),
+            ]
+        with m.Elif(step):
+            m.d.sync += [
+                self.opens_burst.eq(self.closes_burst),
+                word.eq(word + 1),
+                skip.eq(0),
+                beats_after.eq(beats_after - 1),
+                self.local.eq(self.local + width),
+            ]
+        return m
+
+
+class _Mover(Engine):
+    """What loads and stores share: the walker, and one AXI address channel fed by it."""
+
+    def __init__(self, hardware: Hardware, ports: dict[str, Hdl]) -> None:
+        self._hardware = hardware
+        bits = hardware.bus.address_bits
+        burst = {"valid": Out(1), "ready": In(1), "addr": Out(bits), "len": Out(8)}
+        ports |= {f"burst_{name}": member for name, member in burst.items()}
+        super().__init__(hardware.layouts[LOAD], {"base": In(bits), **ports})
+
+    def _walk(self, m: Hdl, has_room: Hdl) -> tuple[Hdl, Hdl]:
+        """The walker, and the signal that says that it gives a beat in this cycle."""
+        m.submodules.walker = walker = BeatWalker(self._hardware)
+        channel_free = ~self.burst_valid | self.burst_ready
+        m.d.comb += [
+            walker.instruction.eq(self.instruction),
+            walker.base.eq(self.base),
+            walker.start.eq(self.start),
+            walker.ready.eq(has_room & (channel_free | ~walker.opens_burst)),
+        ]
+        step = wire(m, walker.valid & walker.ready, "step")
+        with m.If(channel_free):
+            m.d.sync += [
+                self.burst_valid.eq(step & walker.opens_burst),
+                self.burst_addr.eq(walker.address),
+                self.burst_len.eq(walker.burst_length),
+            ]
+        return walker, step
+
+
+class Loader(_Mover):
+    """Reads external memory into the scratchpad or queue that `memory` numbers.
+
+    It asks for one word a cycle, and is `done` with an instruction once it has asked for all;
+    so transfers follow each other with the bus's latency hidden. `landed` pulses with the last
+    write, when `landed_signal` holds what `signal` did during that instruction.
+    """
+
+    def __init__(self, hardware: Hardware) -> None:
+        width = hardware.bus.bytes
+        super().__init__(
+            hardware,
+            {
+                "rvalid": In(1),
+                "rready": Out(1),
+                "rdata": In(8 * width),
+                "memory": Out(hardware.layouts[LOAD]["memory"]),
+                "write": Out(write_port(hardware.local_bits, width)),
+                "signal": In(hardware.engines),
+                "landed": Out(1),
+                "landed_signal": Out(hardware.engines),
+            },
+        )
+
+    def elaborate(self, platform: Hdl) -> Hdl:
+        m = Module()
+        destinations = {
+            "memory": self.memory,
+            "bank": self.write.bank,
+            "local": self.write.addr,
+            "mask": self.write.mask,
+            "signal": self.landed_signal,
+        }
+        beat = data.StructLayout({k: len(v) for k, v in destinations.items()} | {"last": 1})
+        m.submodules.awaited = awaited = Queue(beat, self._hardware.reads_in_flight)
+        walker, step = self._walk(m, ~awaited.full)
+        m.d.comb += [
+            self.done.eq(step & walker.last),
+            awaited.push.eq(step),
+            awaited.tail.memory.eq(self.instruction.memory),
+            awaited.tail.bank.eq(self.instruction.bank),
+            awaited.tail.local.eq(walker.local),
+            awaited.tail.mask.eq(walker.mask),
+            awaited.tail.signal.eq(self.signal),
+            awaited.tail.last.eq(walker.last),
+            self.rready.eq(awaited.valid),
+            awaited.pop.eq(self.rvalid & awaited.valid),
+            self.write.data.eq(delay(m, self.rdata, name="data")),
+            *(port.eq(delay(m, awaited.head[name])) for name, port in destinations.items()),
+        ]
+        m.d.sync += [self.write.en.eq(awaited.pop), self.landed.eq(awaited.pop & awaited.head.last)]
+        return m
+
+
+class Storer(_Mover):
+    """Writes activations to external memory. It is `done` when every burst has its response."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        width = hardware.bus.bytes
+        super().__init__(
+            hardware,
+            {
+                "activations": Out(read_port(hardware.widths.activations, width)),
+                "wvalid": Out(1),
+                "wready": In(1),
+                "wdata": Out(8 * width),
+                "wstrb": Out(width),
+                "wlast": Out(1),
+                "bvalid": In(1),
+            },
+        )
+
+    def elaborate(self, platform: Hdl) -> Hdl:
+        m = Module()
+        beat = Cat(self.wdata, self.wstrb, self.wlast)
+        m.submodules.beats = beats = Queue(len(beat), WRITES_IN_FLIGHT)
+        unsent = Signal(range(WRITES_IN_FLIGHT + 1))
+        unanswered = Signal(_RESPONSE_BITS)
+        walker, step = self._walk(m, ~unsent[-1] & ~unanswered[-1])
+        marks = delay(m, Cat(walker.mask, walker.closes_burst), READ_LATENCY, "marks")
+        walked = Signal()
+        m.d.comb += [
+            self.activations.en.eq(step),
+            self.activations.bank.eq(self.instruction.bank),
+            self.activations.addr.eq(walker.local),
+            beats.push.eq(delay(m, step, READ_LATENCY, reset=True)),
+            beats.tail.eq(Cat(self.activations.data, marks)),
+            beats.pop.eq(beats.valid & self.wready),
+            beat.eq(beats.head),
+            self.wvalid.eq(beats.valid),
+            self.done.eq(walked & (unanswered == 0)),
+        ]
+        m.d.sync += [
+            unsent.eq(unsent + step - beats.pop),
+            unanswered.eq(unanswered + (step & walker.opens_burst) - self.bvalid),
+            walked.eq(step & walker.last | walked & ~self.done),
+        ]
+        return m

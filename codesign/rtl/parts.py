@@ -1,0 +1,110 @@
+"""Small pieces that every block uses."""
+
+from collections.abc import Iterable
+from functools import reduce
+from operator import or_
+
+from amaranth.hdl import C, Cat, Module, Mux, Signal, Value
+from amaranth.lib import memory
+from amaranth.lib.wiring import In, Out
+
+from codesign.fpga.resources import is_block_ram
+from codesign.rtl.ports import Component, Hdl
+
+
+def delay(m: Hdl, value: Hdl, cycles: int = 1, name: str = "held", *, reset: bool = False) -> Hdl:
+    """`value`, so many cycles later. Only control needs a reset; data without one packs into
+    shift-register LUTs and DSP blocks."""
+    for _ in range(cycles):
+        later = Signal(value.shape(), name=name, reset_less=not reset)
+        m.d.sync += later.eq(value)
+        value = later
+    return value
+
+
+def wire(m: Hdl, value: Hdl, name: str) -> Hdl:
+    """A name for `value`, so that it is built once however often it is used."""
+    named = Signal(value.shape(), name=name)
+    m.d.comb += named.eq(value)
+    return named
+
+
+def one_of(choices: Iterable[tuple[Hdl, Hdl]]) -> Hdl:
+    """The value whose condition holds, where at most one does."""
+    choices = list(choices)
+    if len(choices) == 1:
+        return choices[0][1]
+    return reduce(or_, (Mux(chosen, Value.cast(value), 0) for chosen, value in choices))
+
+
+def smaller(a: Hdl, b: Hdl) -> Hdl:
+    return Mux(a < b, a, b)
+
+
+def first_lanes(count: Hdl, lanes: int) -> Hdl:
+    """A mask of the lanes below `count`."""
+    return Cat(count > lane for lane in range(lanes))
+
+
+def widen(value: Hdl, is_unsigned: Hdl) -> Hdl:
+    """A byte as the signed number that it stands for."""
+    return Cat(value, value[-1] & ~is_unsigned).as_signed()
+
+
+def rotate(m: Hdl, value: Hdl, steps: Hdl, unit: int) -> Hdl:
+    """`value` rotated right by `steps * unit` bits; left if `unit` is negative."""
+    for power, chosen in enumerate(steps):
+        value = wire(m, Mux(chosen, value.rotate_right(unit << power), value), "rotated")
+    return value
+
+
+def select(value: Hdl, index: Hdl, width: int) -> Hdl:
+    """The word at `index`, through a tree of multiplexers. An index past the end gives any."""
+    words = [value[start : start + width] for start in range(0, len(value), width)]
+    for bit in index:
+        pairs = (words[start : start + 2] for start in range(0, len(words), 2))
+        words = [Mux(bit, *pair[::-1]) if len(pair) == 2 else pair[0] for pair in pairs]
+    return words[0]
+
+
+def widened_to(value: Hdl, bits: int) -> Hdl:
+    return Cat(value, C(0, bits - len(value)))
+
+
+def ram(width: int, depth: int) -> Hdl:
+    """A synchronous memory. We choose its kind, so that the area model knows it."""
+    style = "block" if is_block_ram(depth) else "distributed"
+    return memory.Memory(shape=width, depth=depth, init=[], attrs={"ram_style": style})
+
+
+class Queue(Component):
+    """First in, first out. A push into an empty queue is `valid` two cycles later.
+
+    `depth` is a power of two. Pushing when `full`, or popping when not `valid`, is undefined.
+    """
+
+    def __init__(self, shape: Hdl, depth: int) -> None:
+        self._depth = depth
+        inputs = {"push": In(1), "tail": In(shape), "pop": In(1)}
+        super().__init__(inputs | {"valid": Out(1), "head": Out(shape), "full": Out(1)})
+
+    def elaborate(self, platform: Hdl) -> Hdl:
+        m = Module()
+        m.submodules.store = store = ram(len(Value.cast(self.tail)), self._depth)
+        write, read = store.write_port(), store.read_port()
+        written, fetched = Signal(range(2 * self._depth)), Signal(range(2 * self._depth))
+        m.d.comb += [
+            write.en.eq(self.push),
+            write.addr.eq(written),
+            write.data.eq(self.tail),
+            read.en.eq((written != fetched) & (~self.valid | self.pop)),
+            read.addr.eq(fetched),
+            self.head.eq(read.data),
+            self.full.eq((written ^ fetched) == self._depth),
+        ]
+        m.d.sync += [
+            written.eq(written + self.push),
+            fetched.eq(fetched + read.en),
+            self.valid.eq(read.en | self.valid & ~self.pop),
+        ]
+        return m

@@ -1,0 +1,95 @@
+"""On-chip memory that is read and written at any byte address."""
+
+from amaranth.hdl import Cat, Module, Mux
+from amaranth.lib.wiring import In
+
+from codesign.base.numbers import ceil_log2
+from codesign.machine.hardware import Memory
+from codesign.rtl.parts import delay, first_lanes, one_of, ram, rotate, widened_to, wire
+from codesign.rtl.ports import Component, Hdl, read_port, write_port
+
+
+class Scratchpad(Component):
+    """Ports `read0`, `write0` and so on, one for each of the memory's readers and writers.
+
+    Nothing arbitrates: two reads or two writes of one bank in one cycle are undefined, and the
+    program's tokens keep them apart. Addresses wrap within a bank.
+    """
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._offset_bits = ceil_log2(memory.word)
+        bits = ceil_log2(memory.bank_bytes)
+        super().__init__(
+            {f"read{i}": In(read_port(bits, width)) for i, width in enumerate(memory.readers)}
+            | {f"write{i}": In(write_port(bits, width)) for i, width in enumerate(memory.writers)}
+        )
+        self.readers = [getattr(self, f"read{i}") for i in range(len(memory.readers))]
+        self.writers = [getattr(self, f"write{i}") for i in range(len(memory.writers))]
+
+    def elaborate(self, platform: Hdl) -> Hdl:
+        m = Module()
+        banks = [self._bank(m, bank) for bank in range(self._memory.banks)]
+        for port in self.readers:
+            word = banks[0] if len(banks) == 1 else Mux(delay(m, port.bank, 2), *banks[::-1])
+            offset = delay(m, port.addr[: self._offset_bits], 2, "offset")
+            grain = ceil_log2(len(port.data) // 8) if self._memory.aligned else 0
+            rotated = rotate(m, word, offset[grain:], 8 << grain)
+            m.d.comb += port.data.eq(delay(m, rotated[: len(port.data)], name="data"))
+        return m
+
+    def _bank(self, m: Hdl, bank: int) -> Hdl:
+        """The addressed bytes, each still in the lane that stores it, two cycles after a read."""
+        memory, low = self._memory, self._offset_bits
+
+        def uses(port: Hdl) -> Hdl:
+            return port.en if memory.banks == 1 else port.en & (port.bank == bank)
+
+        address = wire(m, one_of((uses(port), port.addr) for port in self.readers), "read_at")
+        written_at, data, mask = self._write_request(m, [(uses(p), p) for p in self.writers])
+
+        # An unaligned access spans two neighbouring words, so even and odd ones lie apart.
+        halves = 1 if memory.aligned else 2
+        words = []
+        for half in range(halves):
+            store = ram(8 * memory.word, memory.bank_bytes // memory.word // halves)
+            m.submodules[f"bank{bank}_half{half}"] = store
+            write, read = store.write_port(granularity=8), store.read_port()
+            lanes = mask if memory.aligned else mask & self._lanes_in(half, written_at)
+            m.d.comb += [
+                write.addr.eq(self._row(written_at[low:], half)),
+                write.data.eq(data),
+                write.en.eq(lanes),
+                read.addr.eq(self._row(address[low:], half)),
+            ]
+            words.append(read.data)
+        if memory.aligned:
+            return delay(m, words[0], name="word")
+        odd = delay(m, self._lanes_in(1, address), name="odd")
+        lanes = (Mux(odd[i], *(w.word_select(i, 8) for w in words[::-1])) for i in range(len(odd)))
+        return delay(m, Cat(lanes), name="word")
+
+    def _write_request(self, m: Hdl, ports: list[tuple[Hdl, Hdl]]) -> tuple[Hdl, Hdl, Hdl]:
+        """The address, and the data and mask turned to the lanes that store them; registered."""
+        word = self._memory.word
+        address = wire(m, one_of((chosen, port.addr) for chosen, port in ports), "write_at")
+        data = widened_to(one_of((chosen, port.data) for chosen, port in ports), 8 * word)
+        masks = [*((chosen, port.mask) for chosen, port in ports), (0, 0)]
+        mask = widened_to(one_of(masks), word)
+        grain = ceil_log2(self._memory.writers[0]) if self._memory.aligned else 0
+        steps = address[grain : self._offset_bits]
+        return (
+            delay(m, address, name="written_at"),
+            delay(m, rotate(m, data, steps, -8 << grain), name="write_data"),
+            delay(m, rotate(m, mask, steps, -1 << grain), name="write_mask", reset=True),
+        )
+
+    def _row(self, word: Hdl, half: int) -> Hdl:
+        if self._memory.aligned:
+            return word
+        return word[1:] if half else word[1:] + word[0]
+
+    def _lanes_in(self, half: int, address: Hdl) -> Hdl:
+        """The lanes that the even or the odd word gives to an access at `address`."""
+        wrapped = first_lanes(address[: self._offset_bits], self._memory.word)
+        return Mux(address[self._offset_bits] == half, ~wrapped, wrapped)

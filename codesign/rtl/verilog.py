@@ -1,0 +1,60 @@
+"""Components as portable Verilog: the same bytes on every machine."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from amaranth.back import verilog
+from amaranth.hdl import ClockDomain, Module, Signal, Value
+from amaranth.hdl._ir import PortDirection
+from amaranth.lib.wiring import Out
+
+from codesign.rtl.ports import Hdl
+
+_ZEROED_MEMORY = re.compile(
+    r"^  initial begin\n(?:    (\S+ ?)\[(\d+)\] = (\d+'[hd]0+);\n)+  end\n", re.MULTILINE
+)
+_ALWAYS_TRIGGER = re.compile(r"^  reg (\\\$auto\$verilog_backend\S+) += 0;$", re.MULTILINE)
+
+
+def to_verilog(component: Hdl, name: str) -> str:
+    """A module with the ports `aclk` and `aresetn`, and the component's own as `m_axi_araddr`."""
+    top = Module()
+    top.domains.sync = domain = ClockDomain()
+    top.submodules.core = component
+    clock, reset = Signal(name="aclk"), Signal(name="aresetn")
+    top.d.comb += [domain.clk.eq(clock), domain.rst.eq(~reset)]
+    ports = {"aclk": (clock, PortDirection.Input), "aresetn": (reset, PortDirection.Input)}
+    for path, member, value in component.signature.flatten(component):
+        direction = PortDirection.Output if member.flow == Out else PortDirection.Input
+        ports["_".join(path)] = Value.cast(value), direction
+    with _bundled_yosys():
+        text = verilog.convert(top, name, ports=ports, emit_src=False, strip_internal_attrs=True)
+    text = text[text.index("*/") + 2 :]  # Yosys's banner names the machine that built it
+    # Under Icarus an initialised declaration wakes no `always @*`, so its outputs would stay X.
+    text = _ALWAYS_TRIGGER.sub(r"  reg \1 ;\n  initial \1 = 0;", text)
+    return _ZEROED_MEMORY.sub(_zeroing_loop, text)
+
+
+def _zeroing_loop(found: re.Match[str]) -> str:
+    """One loop in place of a line for each word."""
+    memory, last, zero = found.groups()
+    index = "i_" + re.sub(r"\W", "_", memory.strip())
+    return (
+        f"  integer {index};\n"
+        f"  initial for ({index} = 0; {index} <= {last}; {index} = {index} + 1)\n"
+        f"    {memory}[{index}] = {zero};\n"
+    )
+
+
+@contextmanager
+def _bundled_yosys() -> Iterator[None]:
+    """Amaranth would prefer whatever Yosys is on PATH, whose output differs."""
+    chosen = "AMARANTH_USE_YOSYS" in os.environ
+    os.environ.setdefault("AMARANTH_USE_YOSYS", "builtin")
+    try:
+        yield
+    finally:
+        if not chosen:
+            del os.environ["AMARANTH_USE_YOSYS"]

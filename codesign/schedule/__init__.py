@@ -1,0 +1,1 @@
+"""The software half: loop trees, buffers, accelerator programs and their timing."""

@@ -1,0 +1,158 @@
+"""The schedule as a loop tree. isl makes each step's loops and the bounds of its blocks."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+from codesign.ir.kernels.fused import stages_of
+from codesign.machine.job import Block, Tiling
+from codesign.schedule.plan import HOST, AtomStep, Plan, Step
+
+# A number, a loop's variable, or a function's name with its arguments.
+Expr: TypeAlias = int | str | tuple[Any, ...]
+
+# What isl bounds a block with: each function's meaning, and its spelling in C.
+_FUNCTIONS: dict[str, tuple[Callable[..., int], str]] = {
+    "add": (operator.add, "{} + {}"),
+    "min": (min, "min({}, {})"),
+    "eq": (operator.eq, "{} == {}"),
+    "le": (operator.le, "{} <= {}"),
+    "ge": (operator.ge, "{} >= {}"),
+    "select": (lambda holds, then, otherwise: then if holds else otherwise, "({} ? {} : {})"),
+}
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """The step's kernel on one block: the start and the end along each axis."""
+
+    bounds: Mapping[str, tuple[Expr, Expr]]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A loop over the starts of the blocks along the axis that it is named for."""
+
+    axis: str
+    values: range
+    body: "Loop | Leaf"
+
+
+def evaluate(expression: Expr, variables: Mapping[str, int]) -> int:
+    if isinstance(expression, tuple):
+        function, *arguments = expression
+        return _FUNCTIONS[function][0](*(evaluate(argument, variables) for argument in arguments))
+    return variables[expression] if isinstance(expression, str) else expression
+
+
+def spell(expression: Expr) -> str:
+    if not isinstance(expression, tuple):
+        return str(expression)
+    function, *arguments = map(spell, expression)
+    return _FUNCTIONS[function][1].format(*arguments)
+
+
+def extents(step: Step) -> tuple[int, int, int]:
+    """Rows, depth of the reduction, and columns, with the results as matrices side by side."""
+    m, n = step.result_specs[0].rows, sum(spec.cols for spec in step.result_specs)
+    return m, max(1, step.kernel.macs(*step.specs) // (m * n)), n
+
+
+def nest(step: Step) -> Loop | Leaf:
+    sizes = extents(step)
+    return _nest(sizes, step.tiling if isinstance(step, AtomStep) else Tiling("mnk", *sizes))
+
+
+def blocks(step: Step) -> Iterator[Block]:
+    """Walk the step's loops."""
+
+    def walk(node: Loop | Leaf, variables: dict[str, int]) -> Iterator[Block]:
+        if isinstance(node, Leaf):
+            bounds = (node.bounds[axis] for axis in "mkn")
+            yield Block(*(range(evaluate(a, variables), evaluate(b, variables)) for a, b in bounds))
+        else:
+            for value in node.values:
+                yield from walk(node.body, variables | {node.axis: value})
+
+    return walk(nest(step), {})
+
+
+@cache
+def _nest(sizes: tuple[int, int, int], tiling: Tiling) -> Loop | Leaf:
+    import islpy
+
+    isl: Any = islpy
+    context = isl.Context()
+    context.set_ast_build_detect_min_max(1)
+    extent, size = dict(zip("mkn", sizes, strict=True)), tiling._asdict()
+    starts = " and ".join(f"0 <= {a} < {extent[a]} and {a} mod {size[a]} = 0" for a in "mkn")
+    space = f"[{', '.join(tiling.order)}]"
+    schedule = isl.UnionMap(f"{{ block{space} -> {space} : {starts} }}", context)
+    bounds: dict[str, tuple[Expr, Expr]] = {}
+
+    def at_block(node: Any, build: Any) -> Any:
+        # Loops of one trip vanish, so ask what each bound is in terms of the loops that are left.
+        inverse = isl.PwMultiAff.from_map(isl.Map.from_union_map(build.get_schedule()).reverse())
+
+        def bound(text: str) -> Expr:
+            function = isl.PwAff(f"{{ block{space} -> [({text})] }}", context)
+            return _expression(build.expr_from_pw_aff(function.pullback_pw_multi_aff(inverse)))
+
+        bounds.update({a: (bound(a), bound(f"min({a} + {size[a]}, {extent[a]})")) for a in "mkn"})
+        return node
+
+    names = isl.IdList.alloc(context, len(tiling.order))
+    for axis in tiling.order:
+        names = names.add(isl.Id(axis, context=context))
+    build = isl.AstBuild.alloc(context).set_iterators(names)
+    build, _callback_alive = build.set_at_each_domain(at_block)
+    root = build.node_from_schedule_map(schedule)
+
+    def convert(node: Any) -> Loop | Leaf:
+        if node.get_type() == isl.ast_node_type.user:
+            return Leaf(bounds)
+        first, step = (evaluate(_expression(e), {}) for e in (node.for_get_init(), node.for_get_inc()))
+        last = evaluate(_expression(node.for_get_cond().get_op_arg(1)), {})
+        axis = node.for_get_iterator().get_id().get_name()
+        return Loop(axis, range(first, last + 1, step), convert(node.for_get_body()))
+
+    return convert(root)
+
+
+def _expression(expression: Any) -> Expr:
+    kind = expression.get_type().name
+    if kind == "int":
+        return int(expression.get_val().to_python())
+    if kind == "id":
+        return str(expression.get_id().get_name())
+    arguments = (expression.get_op_arg(i) for i in range(expression.get_op_n_arg()))
+    return (expression.get_op_type().name, *map(_expression, arguments))
+
+
+def schedule_text(plan: Plan) -> str:
+    """The whole tree, with the steps of each accelerator start indented under it."""
+    lines = []
+    for phase in plan.phases():
+        if isinstance(phase, Step):
+            lines += _step_lines(phase, HOST, "")
+        else:
+            lines.append("start accelerator:")
+            lines += [line for step in phase for line in _step_lines(step, step.unit, "  ")]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _step_lines(step: Step, unit: str, indent: str) -> Iterator[str]:
+    name = step.name if step.name.isprintable() else ascii(step.name)
+    yield f"{indent}# {name}: {step.specs[0]} -> {', '.join(map(str, step.result_specs))}"
+    node = nest(step)
+    while isinstance(node, Loop):
+        start, step_size = node.values.start, node.values.step
+        stop = extents(step)["mkn".index(node.axis)]
+        yield f"{indent}for {node.axis} in range({start}, {stop}, {step_size}):"
+        node, indent = node.body, f"{indent}  "
+    kernel = "+".join(stage.NAME.removeprefix("cd:") for stage in stages_of(step.kernel))
+    axes = "mkn" if step.kernel.macs(*step.specs) else "mn"
+    box = ", ".join(f"{a}: {' .. '.join(map(spell, node.bounds[a]))}" for a in axes)
+    yield f"{indent}{unit}.{kernel}[{box}]"

@@ -1,0 +1,72 @@
+"""The exact cycles of a program, under the target's memory model.
+
+Each engine is a fixed pipeline and nothing arbitrates, so an instruction's times follow from
+those of a few earlier ones. Cycle 0 is the one in which the start is written.
+"""
+
+import math
+from typing import NamedTuple
+
+from codesign.base.numbers import ceil_div
+from codesign.machine.hardware import Hardware
+from codesign.machine.isa import LOAD, QUEUE_LATENCY, READ_LATENCY, STORE, Fields
+from codesign.schedule.hazards import Instruction
+from codesign.schedule.sequence import Sequence
+
+ISSUE_LATENCY = 2  # from the last thing that an instruction needs to its start
+WALK_LATENCY = 2  # from a transfer's start to its first beat
+BOOT_START = 3
+
+
+class Timing(NamedTuple):
+    cycles: int
+    bus_bytes: int
+
+
+def load_latency(bus_latency: int) -> int:
+    """From a load's beat to its write: the address register, the bus, the data register."""
+    return bus_latency + 2
+
+
+def store_latency(bus_latency: int) -> int:
+    """From a store's last beat to its end, which follows the response."""
+    return READ_LATENCY + QUEUE_LATENCY + bus_latency + 1
+
+
+def beats(fields: Fields, word: int) -> int:
+    """The bus words that a transfer touches. Alignment repeats, so long ones take no longer."""
+    stride = fields.get("stride", 0)
+    period = word // math.gcd(stride, word)
+    return sum(
+        ceil_div((fields["offset"] + row * stride) % word + fields["length"], word)
+        * ceil_div(fields["rows"] - row, period)
+        for row in range(min(period, fields["rows"]))
+    )
+
+
+def time_sequence(sequence: Sequence, hardware: Hardware) -> Timing:
+    bus = hardware.bus
+    started: dict[Instruction, int] = {}
+    retired: dict[Instruction, int] = {}
+    free = [0] * hardware.engines
+    moved = 0
+    for instruction in sequence.instructions:
+        engine, start = instruction.engine, BOOT_START
+        if fetch := instruction.fetched_by:
+            words = hardware.words[engine]
+            last_word = started[fetch] + WALK_LATENCY + (instruction.queue_slot + 1) * words - 1
+            queued = last_word + load_latency(bus.latency) + QUEUE_LATENCY
+            tokens = (retired[earlier] for earlier in instruction.waits)
+            start = max(queued, free[engine] + words, *tokens) + ISSUE_LATENCY
+        started[instruction] = start
+
+        if engine in (LOAD, STORE):
+            count = beats(instruction.fields, bus.bytes)
+            moved += count * bus.bytes
+            last_beat = start + WALK_LATENCY + count - 1
+            latency = load_latency if engine == LOAD else store_latency
+            retired[instruction] = last_beat + latency(bus.latency)
+            free[engine] = last_beat if engine == LOAD else retired[instruction]
+        else:
+            retired[instruction] = free[engine] = start + instruction.cycles
+    return Timing(retired[sequence.instructions[-1]] + 1, moved)

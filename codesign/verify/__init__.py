@@ -1,0 +1,1 @@
+"""The harness that runs a design on its Verilog."""

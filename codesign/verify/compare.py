@@ -1,0 +1,150 @@
+"""Checking a design's simulated values and cycles against the reference and the prediction."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError
+from codesign.ir.samples import Outputs, Samples
+from codesign.ir.workload import Workload
+from codesign.schedule.loops import blocks
+from codesign.schedule.plan import Plan
+from codesign.schedule.program import Program, Stored, compile_program
+from codesign.verify.driver import BASE, Session, Trace, cycle_limit
+from codesign.verify.harness import BUILT_IN, Harness, choose_simulator
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`mismatches` counts wrong output elements. The cycles are those of the first sample."""
+
+    passed: bool
+    simulator: str
+    samples: int
+    mismatches: int
+    predicted_cycles: int
+    simulated_cycles: int
+    failure: str | None  # what went wrong first
+    outputs: Outputs = field(repr=False)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "outputs"}
+
+
+def verify(
+    workload: Workload,
+    plan: Plan,
+    samples: Samples,
+    *,
+    simulator: str = "auto",
+    rtl: Path | None = None,
+    waves: Path | None = None,
+) -> Verification:
+    if plan.hardware is None:
+        return _verify_software(workload, plan, samples, bool(rtl or waves))
+    chosen = choose_simulator(simulator, needs_verilog=rtl is not None)
+    harness = Harness(plan.hardware, chosen, rtl)
+    program = compile_program(plan, blocks)
+    traces = _simulate(harness, plan, program, program.outputs, list(samples), waves)
+
+    mismatches, failure = 0, None
+    for number, (sample, trace) in enumerate(zip(samples, traces, strict=False)):
+        wanted = workload.named_outputs(workload.trace(sample))
+        wrong = sum(_differences(trace.tensors[name], wanted[name]).sum() for name in wanted)
+        mismatches += int(wrong)
+        if failure:
+            continue
+        if start := trace.hung_in:
+            failure = (
+                f"sample {number} hung: no interrupt within {cycle_limit(start):,} cycles of the "
+                f"start that begins with {start.names[0]}, which should take {start.cycles:,}"
+            )
+        elif wrong:
+            cause = _first_wrong_step(harness, plan, sample) or _first_wrong(trace.tensors, wanted)
+            failure = f"sample {number}: {cause}"
+        elif trace.cycles != program.cycles:
+            failure = f"sample {number} took {trace.cycles:,} cycles, not {program.cycles:,}"
+    return Verification(
+        passed=failure is None,
+        simulator=chosen.NAME if chosen else BUILT_IN,
+        samples=len(traces),
+        mismatches=mismatches,
+        predicted_cycles=program.cycles,
+        simulated_cycles=traces[0].cycles,
+        failure=failure,
+        outputs=samples.gather([trace.tensors for trace in traces]),
+    )
+
+
+def _verify_software(workload: Workload, plan: Plan, samples: Samples, wants_rtl: bool) -> Verification:
+    """With no hardware, what is left to check is the rewritten graph."""
+    if wants_rtl:
+        raise InputError("this design is all software: it has no RTL to check or to trace")
+    got = [plan.mapping.named_outputs(plan.mapping.trace(sample)) for sample in samples]
+    mismatches, failure = 0, None
+    for number, (sample, outputs) in enumerate(zip(samples, got, strict=True)):
+        wanted = workload.named_outputs(workload.trace(sample))
+        mismatches += sum(int(_differences(outputs[name], wanted[name]).sum()) for name in wanted)
+        if mismatches and not failure:
+            failure = f"sample {number}: {_first_wrong(outputs, wanted)}"
+    return Verification(not failure, "none", len(got), mismatches, 0, 0, failure, samples.gather(got))
+
+
+def _simulate(
+    harness: Harness,
+    plan: Plan,
+    program: Program,
+    watched: dict[str, Stored],
+    samples: list[dict[str, Array]],
+    waves: Path | None = None,
+) -> list[Trace]:
+    bus = harness.hardware.bus
+    if BASE + program.image.size > 2**bus.address_bits:
+        raise InputError(f"{plan.mapping.name}: the testbench cannot place its memory image")
+    results = {tensor for step in plan.steps for tensor in step.results}
+    computed = [
+        Stored(program.image.tensor(tensor), plan.mapping.spec(tensor))
+        for tensor in sorted(results)
+        if program.image.has(tensor)
+    ]
+    session = Session(bus.bytes, program.phases, program.inputs, watched, computed, samples)
+    return harness.run(bytes(program.image.contents()), session, waves)
+
+
+def _first_wrong_step(harness: Harness, plan: Plan, sample: dict[str, Array]) -> str | None:
+    """Run the same hardware again with every result stored, since most never leave the chip."""
+    program = compile_program(plan, blocks, keep_on_chip=False)
+    names = {tensor: step.name for step in plan.steps for tensor in step.results}
+    watched = {t: Stored(program.image.tensor(t), plan.mapping.spec(t)) for t in names}
+    [trace] = _simulate(harness, plan, program, watched, [sample])
+    wanted = plan.mapping.trace(sample)
+    for tensor, name in names.items():
+        if element := _wrong_element(trace.tensors[tensor], wanted[tensor]):
+            return f"the first wrong operation is {name}: {element}"
+    return None
+
+
+def _first_wrong(got: Mapping[str, Array], wanted: Mapping[str, Array]) -> str:
+    found = ((name, _wrong_element(got[name], wanted[name])) for name in wanted)
+    return next(f"the output {name!r} is wrong: {element}" for name, element in found if element)
+
+
+def _differences(got: Array, wanted: Array) -> Array:
+    """Bit by bit, so that a NaN equals itself."""
+    bits = f"u{wanted.itemsize}"
+    return np.asarray(got.view(bits) != wanted.view(bits))
+
+
+def _wrong_element(got: Array, wanted: Array) -> str | None:
+    wrong = np.flatnonzero(_differences(got, wanted))
+    if not wrong.size:
+        return None
+    index = [int(i) for i in np.unravel_index(wrong[0], wanted.shape)]
+    return f"element {index} is {got[*index]}, not {wanted[*index]} ({wrong.size:,} of {wanted.size:,} differ)"

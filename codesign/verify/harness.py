@@ -1,0 +1,104 @@
+"""Running a program on a simulated accelerator."""
+
+import pickle
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from codesign.base.errors import InputError, ToolError, unknown
+from codesign.base.files import read_text
+from codesign.base.numbers import next_power_of_two
+from codesign.base.progress import notice, progress
+from codesign.base.tools import ToolFailed
+from codesign.machine.hardware import Hardware
+from codesign.rtl.generate import accelerator_verilog
+from codesign.verify import testbench
+from codesign.verify.driver import BASE, Session, Trace
+from codesign.verify.simulators import SIMULATORS, WAVES_FILE, Simulator, Verilator, libpython
+
+BUILT_IN = "amaranth"
+CHOICES = ("auto", *SIMULATORS, BUILT_IN)
+
+MAX_RTL_BYTES = 2**29
+# One size serves all small workloads, so they share a build.
+_LEAST_RAM_BYTES = 2**20
+
+
+def choose_simulator(name: str, *, needs_verilog: bool) -> Simulator | None:
+    """The simulator of that name, or for "auto" the fastest at hand. None is Amaranth's own."""
+    if name not in CHOICES:
+        raise InputError(unknown("simulator", name, CHOICES))
+    if name == BUILT_IN:
+        if needs_verilog:
+            raise InputError("Amaranth's simulator reads no Verilog, so it cannot check an RTL file")
+        return None
+    wanted = [SIMULATORS[name]] if name in SIMULATORS else list(SIMULATORS.values())
+    if libpython():
+        found = next(filter(None, (kind.find() for kind in wanted)), None)
+        remedy = wanted[0].INSTALL
+    else:
+        found, remedy = None, "cocotb needs a Python that was built with a shared libpython"
+    if found is None and (needs_verilog or name != "auto"):
+        raise ToolError(f"cannot simulate with {' or '.join(k.NAME for k in wanted)}: {remedy}")
+    if name == "auto" and not isinstance(found, Verilator):
+        fallback = found.NAME if found else f"{BUILT_IN}, which runs the design but not its Verilog,"
+        notice(f"simulating with {fallback} at a hundredth of Verilator's speed or less; {remedy}")
+    return found
+
+
+@dataclass(frozen=True)
+class Harness:
+    """`rtl` is a file to simulate in place of the generated Verilog."""
+
+    hardware: Hardware
+    simulator: Simulator | None
+    rtl: Path | None = None
+
+    def run(self, image: bytes, session: Session, waves: Path | None = None) -> list[Trace]:
+        image = bytes(BASE) + image
+        with tempfile.TemporaryDirectory(prefix="codesign-") as name:
+            folder = Path(name)
+            if self.simulator:
+                traces = self._run_cocotb(self.simulator, image, session, folder, bool(waves))
+            else:
+                from codesign.verify.amaranth_bench import simulate
+
+                with progress(f"simulating with {BUILT_IN}"):
+                    dump = folder / WAVES_FILE if waves else None
+                    traces = simulate(self.hardware, image, session, dump)
+            if waves:
+                _keep(folder / WAVES_FILE, waves)
+        return traces
+
+    def _run_cocotb(
+        self, simulator: Simulator, image: bytes, session: Session, folder: Path, waves: bool
+    ) -> list[Trace]:
+        bus = self.hardware.bus
+        size = min(max(_LEAST_RAM_BYTES, next_power_of_two(len(image))), 2**bus.address_bits)
+        design = read_text(self.rtl, MAX_RTL_BYTES) if self.rtl else accelerator_verilog(self.hardware)
+        sources = {
+            "exposed.vlt": testbench.EXPOSED,
+            "accelerator.v": design,
+            "testbench.v": testbench.testbench(bus, size // bus.bytes),
+        }
+        try:
+            build = simulator.build(sources, testbench.TOP, waves=waves)
+        except ToolFailed as error:
+            if self.rtl and error.program == simulator.program.name:
+                raise InputError(f"{self.rtl}: not a module `accelerator` that compiles: {error}") from error
+            raise
+        (folder / testbench.IMAGE_FILE).write_text(testbench.image_text(image, bus.bytes))
+        (folder / "session.pickle").write_bytes(pickle.dumps(session))
+        with progress(f"simulating with {simulator.NAME}"):
+            simulator.run(build, testbench.TOP, "codesign.verify.cocotb_bench", folder, waves=waves)
+        traces: list[Trace] = pickle.loads((folder / "traces.pickle").read_bytes())
+        return traces
+
+
+def _keep(dump: Path, waves: Path) -> None:
+    try:
+        waves.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(dump, waves)
+    except OSError as error:
+        raise InputError(f"{waves}: cannot write it: {error.strerror}") from error
