@@ -1,0 +1,55 @@
+"""A hardware-software codesign explorer. The names here are the whole public interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from codesign.base.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from codesign.api.design import Design, load_design
+    from codesign.api.explore import explore
+    from codesign.api.front import Front, load_front
+    from codesign.base.errors import CodesignError, InputError, ToolError
+    from codesign.frontends.load import load
+    from codesign.ir.builder import Graph
+    from codesign.ir.workload import Workload
+
+__all__ = [
+    "CodesignError",
+    "Design",
+    "Front",
+    "Graph",
+    "InputError",
+    "ToolError",
+    "Workload",
+    "__version__",
+    "explore",
+    "load",
+    "load_design",
+    "load_front",
+]
+
+# Each is imported on first use, so that `codesigner --help` loads no NumPy.
+_HOMES = {
+    "CodesignError": "base.errors",
+    "Design": "api.design",
+    "Front": "api.front",
+    "Graph": "ir.builder",
+    "InputError": "base.errors",
+    "ToolError": "base.errors",
+    "Workload": "ir.workload",
+    "explore": "api.explore",
+    "load": "frontends.load",
+    "load_design": "api.design",
+    "load_front": "api.front",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'codesign' has no attribute {name!r}")
+    return getattr(import_module(f"codesign.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -58,6 +58,8 @@ def _sweep(data: Any, where: str, keys: list[str], defaults: dict[str, Any]) -> 
                 raise InputError(f"{place}: {key} is an empty list")
         count += math.prod(map(len, lists.values()))
         if count > MAX_VARIANTS:
-            raise InputError(f"{place}: {count:,} combinations is over the limit of {MAX_VARIANTS:,}")
+            raise InputError(
+                f"{place}: {count:,} combinations is over the limit of {MAX_VARIANTS:,}"
+            )
         for chosen in product(*lists.values()):
             yield Table(dict(zip(lists, chosen, strict=True)), place, keys)

@@ -120,6 +120,18 @@ def digest(*parts: bytes | str) -> str:
     return total.hexdigest()
 
 
+def check_writable(path: Path) -> None:
+    """Refuse a destination early, before the work that would fill it."""
+    try:
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: cannot write it: something else has that name")
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from error
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"{path}: cannot write it: {folder} is not a writable folder")
+
+
 def write_files(files: Mapping[Path, bytes]) -> list[Path]:
     """Write every file under a spare name, then rename them in order.
 
@@ -130,8 +142,7 @@ def write_files(files: Mapping[Path, bytes]) -> list[Path]:
     path = Path()
     try:
         for path, content in files.items():
-            if path.exists() and not path.is_file():
-                raise InputError(f"{path}: cannot write it: something else has that name")
+            check_writable(path)
             path.parent.mkdir(parents=True, exist_ok=True)
             staged[path] = path.with_name(f".{secrets.token_hex(8)}.part")
             staged[path].write_bytes(content)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,9 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from codesign.base.errors import ToolError
+
+# Where `make setup` puts conda-forge's Verilator, with its own compiler, make and perl.
+BUNDLED_TOOLS = Path(sys.prefix, "verilator", "bin")
 
 
 def cache_folder() -> Path:
@@ -52,7 +56,9 @@ class ToolFailed(ToolError):
         lines = [line for line in output.splitlines() if line.strip()]
         errors = [line for line in lines if "error" in line.lower()]
         excerpt = "\n".join(f"  {line[:200]}" for line in errors[:5] or lines[-5:])
-        with tempfile.NamedTemporaryFile("w", prefix="codesign-", suffix=".log", delete=False) as log:
+        with tempfile.NamedTemporaryFile(
+            "w", prefix="codesign-", suffix=".log", delete=False
+        ) as log:
             log.write(output)
         super().__init__(f"{program} failed; its log is {log.name}\n{excerpt}")
 

@@ -17,7 +17,9 @@ class Budget:
     def __init__(self, asked: Mapping[str, float], target: Target) -> None:
         columns = (*HARDWARE_COLUMNS, *LATENCY_COLUMNS, *TRADED_COLUMNS)
         if not isinstance(asked, Mapping):
-            raise InputError(f"max must map columns to limits, as {{'dsps': 200}} does, not {asked!r}")
+            raise InputError(
+                f"max must map columns to limits, as {{'dsps': 200}} does, not {asked!r}"
+            )
         for column, limit in asked.items():
             if column not in columns:
                 raise InputError(f"max: {unknown('column to limit', column, columns)}")

@@ -45,7 +45,9 @@ class Costs:
     def score(self, cost: Array) -> Array:
         if len(cost) == 1:
             return np.asarray(cost[0])
-        return np.asarray(sum(weight * row for weight, row in zip(self._weights, cost, strict=True)))
+        return np.asarray(
+            sum(weight * row for weight, row in zip(self._weights, cost, strict=True))
+        )
 
     def _vector(self, **columns: Array | float) -> Array:
         return np.stack(np.broadcast_arrays(*(columns.get(name, 0.0) for name in self.columns)))
@@ -86,14 +88,18 @@ class Costs:
         """All places within a start at once: the search asks for each, and they share much."""
         job, space = self.job(call), self._space
         assert job is not None and call.core is not None
-        contexts = [context._replace(opens=a, closes=b) for a in (False, True) for b in (False, True)]
+        contexts = [
+            context._replace(opens=a, closes=b) for a in (False, True) for b in (False, True)
+        ]
         self._tables |= {(call.key, each): [] for each in contexts}
         sites = self._kernels.sites(call.core)
         for kind, atoms in enumerate(space.kinds):
             able = np.array([atom.accepts(job) and atom.site in sites for atom in atoms])
             if not able.any():
                 continue
-            estimate = Estimator(job, call.tilings, atoms, space.library.scratchpads, space.target.bus)
+            estimate = Estimator(
+                job, call.tilings, atoms, space.library.scratchpads, space.target.bus
+            )
             barred = np.where(estimate.feasible & able[:, None, None], 0, NEVER)
             for each in contexts:
                 cycles, traffic = estimate(each)

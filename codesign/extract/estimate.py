@@ -17,7 +17,7 @@ from codesign.machine import isa
 from codesign.machine.atom import Atom
 from codesign.machine.hardware import BANKS, Scratchpads
 from codesign.machine.job import Job, Tiling
-from codesign.schedule.fit import SLOTS, needs
+from codesign.schedule.fit import SLOTS, fits
 from codesign.schedule.timing import ISSUE_LATENCY, WALK_LATENCY, load_latency, store_latency
 
 # Typical sizes of an instruction. The true ones vary a little with the scratchpads.
@@ -57,20 +57,21 @@ class Estimator:
         orders, *sizes = map(np.array, zip(*tilings, strict=True))
         self._m, self._k, self._n = m, k, n = sizes
         self._rows_first = orders == "mnk"
-        self._counts = tuple(ceil_div(e, size) for e, size in zip((job.m, job.k, job.n), sizes, strict=True))
+        self._counts = tuple(
+            ceil_div(e, size) for e, size in zip((job.m, job.k, job.n), sizes, strict=True)
+        )
         self._blocks = np.prod(self._counts, axis=0, dtype=float)
-        columns = np.array([[s.activations, s.weights, s.channels] for s in scratchpads]).T[..., None]
+        columns = np.array([[s.activations, s.weights, s.channels] for s in scratchpads]).T[
+            ..., None
+        ]
         self._scratchpads = Scratchpads(*columns)
 
         atom = type(atoms[0]).stacked(atoms)
-        fits = [need.needed <= need.available for need in needs(job, m, k, n, self._scratchpads)]
-        holds = np.broadcast_to((k == job.k) | atom.holds(m, n), (len(atoms), len(tilings)))
-        self.feasible: Array = np.all(np.broadcast_arrays(*fits), axis=0) & holds[:, None]
+        self.feasible: Array = fits(job, m, k, n, atom, self._scratchpads)
 
         self._atom_words = ceil_div(_ATOM_BYTES, bus.bytes)
         self._transfer_words = ceil_div(_TRANSFER_BYTES, bus.bytes)
-        work, last_work = self._work(atom)
-        self._all_work, self._last_work = work[:, None], last_work[:, None]
+        self._all_work, self._last_work = self._work(atom)
         self._constants = self._constant_traffic()
 
     def _work(self, atom: Atom) -> tuple[Array, Array]:
@@ -116,12 +117,14 @@ class Estimator:
         if job.epilogue.bias is not None:
             traffic.append(table(isa.BIAS_BYTES))
         if job.weights:
-            traffic.append(packed(np.where(ks > 1, ms, passes), ks * ns, job.k * job.n, self._k * self._n))
+            traffic.append(
+                packed(np.where(ks > 1, ms, passes), ks * ns, job.k * job.n, self._k * self._n)
+            )
         return traffic
 
     def _operand_traffic(self, context: Context) -> list[_Traffic]:
         job, (ms, ks, ns) = self._job, self._counts
-        cols, width, passes = self._n, job.n, 1.0
+        cols, width, passes = self._n, job.n, np.ones(1)
         if job.weights:
             cols, width = self._k, job.k
             passes = np.where((ks > 1) | ~self._rows_first & (ms > 1), ns, 1.0)
@@ -129,7 +132,9 @@ class Estimator:
         for operand, loaded in zip(job.activations, context.loaded, strict=True):
             size = item_bytes(operand.dtype)
             moves = loaded | context.opens | self._too_large(job.m * width * size)
-            traffic.append(_Traffic(*(moves * x for x in self._tensor_traffic(cols, width, size, passes))))
+            traffic.append(
+                _Traffic(*(moves * x for x in self._tensor_traffic(cols, width, size, passes)))
+            )
         return traffic
 
     def _too_large(self, size: int) -> Any:
@@ -145,7 +150,9 @@ class Estimator:
         operands = self._operand_traffic(context)
         loads = _Traffic(*map(sum, zip(*self._constants, *operands, strict=True)))
         leaves = context.stored | context.closes | self._too_large(job.m * job.n * job.result_bytes)
-        stores = _Traffic(*(leaves * x for x in self._tensor_traffic(self._n, job.n, job.result_bytes, 1.0)))
+        stores = _Traffic(
+            *(leaves * x for x in self._tensor_traffic(self._n, job.n, job.result_bytes, 1.0))
+        )
         instructions = loads.transfers + stores.transfers + self._blocks
         fetched = words * (instructions - self._blocks) + self._atom_words * self._blocks
         fetched = fetched + words * instructions / _CHUNK
@@ -165,12 +172,16 @@ class Estimator:
         slots: Any = SLOTS
         if job.weights:
             ring = np.minimum(self._scratchpads.weights // (self._k * self._n), _CHUNK)
-            slots = np.where(sum(o.transfers for o in operands) < self._blocks / 2, np.maximum(ring, 1), SLOTS)
+            slots = np.where(
+                sum(o.transfers for o in operands) < self._blocks / 2, np.maximum(ring, 1), SLOTS
+            )
         reloads = np.minimum(self._blocks, loads.transfers)
         recycling = (self._all_work + loading + reloads * round_trip) / slots
         draining = (self._all_work + storing) / SLOTS
 
         working = before + np.maximum(self._all_work, np.maximum(recycling, draining))
-        moving = np.maximum(loading + context.opens * round_trip, before + storing - after) + last_work
+        moving = (
+            np.maximum(loading + context.opens * round_trip, before + storing - after) + last_work
+        )
         cycles = np.maximum(working, moving) + (boot + after)
         return cycles, (loads.beats + stores.beats + fetched) * self._bus.bytes

@@ -23,7 +23,9 @@ def lower(
     workload = graph.source.workload
     labels = _needed(graph, decisions)
     draft = Draft()
-    inputs = {key: draft.input(name, workload.spec(key)) for name, key in workload.input_ids.items()}
+    inputs = {
+        key: draft.input(name, workload.spec(key)) for name, key in workload.input_ids.items()
+    }
     results: dict[Value, dict[int, str]] = {}  # tensors by their first column
     for value in filter(labels.__contains__, graph.order):
         decision = decisions.get(value, Decision(value.options[0]))
@@ -36,7 +38,10 @@ def lower(
             results[value] = _apply(draft, option, results, labels[value], tags)
         else:
             assert value.origin is not None
-            results[value] = {0: inputs.get(value.origin.tensor) or _constant(draft, workload, value.origin.tensor)}
+            results[value] = {
+                0: inputs.get(value.origin.tensor)
+                or _constant(draft, workload, value.origin.tensor)
+            }
     for name, spec in workload.outputs.items():
         draft.output(name, draft.shaped(results[graph.outputs[name]][0], spec.shape))
     return draft.finish(workload.name)

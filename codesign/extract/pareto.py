@@ -1,8 +1,10 @@
 """From the costs of all hardware sets to the designs on the front."""
 
 import heapq
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +31,6 @@ class Point:
     plan: Plan
     figures: dict[str, float]
     estimate: float  # its latency under the search cost
-    on_front: bool = False
 
 
 class Extraction(NamedTuple):
@@ -60,7 +61,7 @@ class Extractor:
         best = self._search(np.flatnonzero(affordable))
         software = self._software()
         allowed = self._budget.allows(software.figures)
-        chosen = self._undominated(best.latency, software.estimate if allowed else NEVER)
+        chosen = self._front_sets(best.latency, software.estimate if allowed else NEVER)
         if every_atom:
             chosen += self._each_alone(best.latency)
         reached = [software, *self._points(sorted(set(chosen)), best)]
@@ -69,11 +70,12 @@ class Extractor:
             raise InputError(self._shortfall(reached))
 
         points.sort(key=lambda point: (point.figures["area"], point.figures["latency_cycles"]))
-        fastest = np.inf
-        for point in points:
-            point.on_front = point.figures["latency_cycles"] < fastest
-            fastest = min(fastest, point.figures["latency_cycles"])
-        listed = [p for p in points if p.on_front or (every_atom and _atom_count(p) == 1)]
+        on_front = undominated([point.figures for point in points])
+        listed = [
+            point
+            for point, on in zip(points, on_front, strict=True)
+            if on or (every_atom and _atom_count(point) == 1)
+        ]
         return Extraction(listed, self._proved, self._offloadable or not affordable.all())
 
     def _search(self, sets: Array) -> _Best:
@@ -86,7 +88,10 @@ class Extractor:
             latency = (cost := search.costs())[0]
             within = np.all(cost[1:] <= limits, axis=0)
             better = within & (latency < best.latency[sets])
-            best.latency[sets[better]], best.pricing[sets[better]] = latency[better], len(self._pricings)
+            best.latency[sets[better]], best.pricing[sets[better]] = (
+                latency[better],
+                len(self._pricings),
+            )
             self._pricings.append(costs)
             self._offloadable |= bool(np.any(latency < NEVER))
             self._proved &= search.exact
@@ -100,7 +105,7 @@ class Extractor:
         plan = Plan(lower(self._graph, search.decisions()[0]), None)
         return Point(plan, figures(plan, self._space.target), float(search.costs()[0, 0]))
 
-    def _undominated(self, latency: Array, slowest: float) -> list[int]:
+    def _front_sets(self, latency: Array, slowest: float) -> list[int]:
         """The sets that are faster than every smaller one.
 
         They are visited by a lower bound on their area, so most are beaten before their true area
@@ -108,7 +113,15 @@ class Extractor:
         """
         candidates = np.flatnonzero(latency < slowest)
         bounds = self._floors["area"][candidates]
-        queue = list(zip(bounds.tolist(), [False] * len(bounds), latency[candidates].tolist(), candidates.tolist(), strict=True))
+        queue = list(
+            zip(
+                bounds.tolist(),
+                [False] * len(bounds),
+                latency[candidates].tolist(),
+                candidates.tolist(),
+                strict=True,
+            )
+        )
         heapq.heapify(queue)
         chosen = []
         while queue:
@@ -126,7 +139,9 @@ class Extractor:
         """For each atom alone, the scratchpads on which it is fastest; of equals, the smallest."""
         columns = self._space.columns
         for sets in self._space.alone():
-            usable = [i for i in sets.tolist() if latency[i] < NEVER and self._budget.allows(columns(i))]
+            usable = [
+                i for i in sets.tolist() if latency[i] < NEVER and self._budget.allows(columns(i))
+            ]
             if usable:
                 yield min(usable, key=lambda index: (latency[index], columns(index)["area"]))
 
@@ -159,6 +174,13 @@ class Extractor:
         )
         name, target = self._graph.source.workload.name, self._space.target.name
         return f"{name}: no design on {target} meets {self._budget}; the least found is {nearest}"
+
+
+def undominated(rows: Sequence[Mapping[str, Any]]) -> list[bool]:
+    """Which rows, given by rising area and then latency, are faster than all before them."""
+    latencies = [row["latency_cycles"] for row in rows]
+    before = accumulate(latencies, min, initial=math.inf)
+    return [latency < fastest for latency, fastest in zip(latencies, before, strict=False)]
 
 
 def _atom_count(point: Point) -> int:

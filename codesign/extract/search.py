@@ -41,7 +41,9 @@ class _Move(NamedTuple):
 class Search:
     """Each set must use its accelerator; with `offload` false, none may."""
 
-    def __init__(self, graph: ValueGraph, costs: Costs, sets: Array, *, offload: bool = True) -> None:
+    def __init__(
+        self, graph: ValueGraph, costs: Costs, sets: Array, *, offload: bool = True
+    ) -> None:
         self._graph, self._costs, self._sets, self._offload = graph, costs, sets, offload
         self._outputs = set(graph.outputs.values())
         self._goal = _State(frozenset(), running=False, offloaded=offload)
@@ -65,7 +67,9 @@ class Search:
                     decided[value] = decision
         return found
 
-    def _run(self, history: list[tuple[Value, dict[_State, tuple[list[_Move], Array]]]] | None) -> Array:
+    def _run(
+        self, history: list[tuple[Value, dict[_State, tuple[list[_Move], Array]]]] | None
+    ) -> Array:
         score = self._costs.score
         nothing = np.zeros((len(self._costs.columns), len(self._sets)))
         tie_break = _TIE_BREAK * np.eye(len(nothing), 1)
@@ -79,7 +83,10 @@ class Search:
                     cost = so_far if decision is None else so_far + step + tie_break
                     if target not in best:
                         best[target] = cost
-                        arrivals[target] = [], np.zeros(len(self._sets) * (history is not None), int)
+                        arrivals[target] = (
+                            [],
+                            np.zeros(len(self._sets) * (history is not None), int),
+                        )
                     else:
                         better = score(cost) < score(best[target])
                         best[target] = np.where(better, cost, best[target])
@@ -100,7 +107,9 @@ class Search:
         kept = sorted(states, key=lambda state: len(state.owed))[:MAX_STATES]
         return {state: states[state] for state in kept}
 
-    def _moves(self, value: Value, state: _State) -> Iterator[tuple[_State, Decision | None, Array | float]]:
+    def _moves(
+        self, value: Value, state: _State
+    ) -> Iterator[tuple[_State, Decision | None, Array | float]]:
         if value not in state.owed:
             yield state, None, 0.0
             return
@@ -120,7 +129,11 @@ class Search:
                     context = Context(opens, not state.running, loaded, stored)
                     if (key := (call.key, context)) not in self._step_costs:
                         self._step_costs[key] = self._costs.on_atoms(call, context, self._sets)
-                    yield _State(owed, not opens, True), Decision(option, context), self._step_costs[key]
+                    yield (
+                        _State(owed, not opens, True),
+                        Decision(option, context),
+                        self._step_costs[key],
+                    )
 
 
 def _costly(value: Value) -> bool:

@@ -70,7 +70,9 @@ class Space:
 def hardware_columns(hardware: Hardware | None, target: Target) -> dict[str, float]:
     """The columns of the front that do not depend on the mapping."""
     if hardware is None:
-        return dict.fromkeys(("area", "luts", "ffs", "dsps", "macs", "sram_bytes"), 0) | {"brams": 0.0}
+        return dict.fromkeys(("area", "luts", "ffs", "dsps", "macs", "sram_bytes"), 0) | {
+            "brams": 0.0
+        }
     used = hardware_resources(hardware)
     return {
         "area": max(1, target.area(used)),

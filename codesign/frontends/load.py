@@ -23,4 +23,6 @@ def load(source: PathLike) -> Workload:
         from codesign.frontends.tflite import read_tflite
 
         return read_tflite(path)
-    raise InputError(f"{path}: a workload must be a .tflite file, a loom .json file or example:NAME")
+    raise InputError(
+        f"{path}: a workload must be a .tflite file, a loom .json file or example:NAME"
+    )

@@ -119,7 +119,9 @@ class _Translator:
 
     def _requantize(self, x: str, kernel: Requantize, parts: tuple[Array, Array]) -> str:
         multiplier = self.draft.constant(parts[0], f"{self.label}_multiplier")
-        return self._apply(kernel, x, multiplier, self.draft.constant(parts[1], f"{self.label}_shift"))
+        return self._apply(
+            kernel, x, multiplier, self.draft.constant(parts[1], f"{self.label}_shift")
+        )
 
     def _rescale(self, x: str, scale: float, dtype: str, zero: int = 0, x_zero: int = 0) -> str:
         kernel = Requantize(dtype, "double", zero, x_zero)

@@ -90,7 +90,9 @@ class Graph:
 
         `scale` is one number, or one for each position of the last axis.
         """
-        kernel = Requantize(_spec((), dtype).dtype, rounding, *map(_plain, (zero_point, x_zero_point)))
+        kernel = Requantize(
+            _spec((), dtype).dtype, rounding, *map(_plain, (zero_point, x_zero_point))
+        )
         scales = np.asarray(scale)
         require(scales.dtype.kind in "iuf", f"scale must hold numbers, not {scale!r}")
         fits = scales.shape in ((), self._own(x).shape[-1:])
@@ -123,7 +125,9 @@ class Graph:
 
     def _check_port(self, name: str, direction: str) -> None:
         require(isinstance(name, str) and bool(name), f"an {direction}'s name must be text")
-        require(name not in self._draft.ports[direction], f"there is an {direction} {name!r} already")
+        require(
+            name not in self._draft.ports[direction], f"there is an {direction} {name!r} already"
+        )
 
     def _own(self, x: Symbol) -> Symbol:
         require(isinstance(x, Symbol), f"expected a tensor, not {type(x).__name__}; use constant()")

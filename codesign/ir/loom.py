@@ -193,7 +193,11 @@ def _selections_from_json(data: Mapping[str, Any]) -> Selections:
 
 def _node_from_json(data: Any) -> Node:
     body = data["body"]
-    common = {"id": data["id"].lower(), "label": data.get("label", ""), "tags": data.get("tags", {})}
+    common = {
+        "id": data["id"].lower(),
+        "label": data.get("label", ""),
+        "tags": data.get("tags", {}),
+    }
     if data["type"] == Tensor.TYPE:
         return Tensor(dtype=body["dtype"], range=Range.from_json(body["range"]), **common)
     if data["type"] == Note.TYPE:

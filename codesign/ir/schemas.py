@@ -75,6 +75,8 @@ TAGS = {
 
 def check_envelope(document: Any, where: str) -> None:
     """Refuse what is not a loom document at all."""
+    if isinstance(document, dict) and "mappings" in document:
+        raise InputError(f"{where}: this is a design, not a workload")
     graph = Table(document, f"{where}: loom graph", ["id", "nodes"])
     nodes = graph.items("nodes")
     if len(nodes) > MAX_NODES:
@@ -99,7 +101,9 @@ def _check_id(table: Table) -> None:
 def type_issues(document: Any) -> Iterator[Issue]:
     for node_id, count in Counter(node["id"].lower() for node in document["nodes"]).items():
         if count > 1:
-            yield Issue(f"{count} nodes share the id {node_id}", [Context("Id", node_path(node_id))])
+            yield Issue(
+                f"{count} nodes share the id {node_id}", [Context("Id", node_path(node_id))]
+            )
     for node in document["nodes"]:
         place = [Context("Node", node_path(node["id"]))]
         if node["type"] not in BODIES:
@@ -132,7 +136,7 @@ def _violations(uri: str, value: Any, path: str, about: dict[str, str]) -> Itera
     try:
         _validator(uri)(value)
     except JsonSchemaValueException as error:
-        inner = error.name.removeprefix("data")
+        inner = str(error.name).removeprefix("data")
         params = {
             "path": f"${inner}",
             "schemaPath": uri,

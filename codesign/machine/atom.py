@@ -116,9 +116,9 @@ class Atom(ABC):
 
     @classmethod
     def stacked(cls, atoms: Sequence[Self]) -> Self:
-        """One atom whose parameters are columns, with a row for each of `atoms`."""
+        """One atom whose parameters are arrays of three axes, with `atoms` along the first."""
         columns: dict[str, Any] = {
-            name: np.array([[getattr(atom, name)] for atom in atoms]) for name in cls.parameters()
+            name: np.array([[[getattr(atom, name)]] for atom in atoms]) for name in cls.parameters()
         }
         return cls(**columns)
 

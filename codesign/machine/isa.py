@@ -23,6 +23,7 @@ SCALE_BYTES = 8  # the multiplier in the low word, the shift in the high one
 
 QUEUE_INSTRUCTIONS = 16  # at least this many fit in each engine's queue
 TOKEN_BITS = 8
+WRITES_IN_FLIGHT = 16  # beats that the storer has read and the bus has not taken
 
 # Pipeline depths that the gateware builds and the timing model counts.
 READ_LATENCY = 3  # from a scratchpad address to its data

@@ -20,7 +20,7 @@ def staging_rule(kind: str, *, family: str, head: str, pattern: str, guard: str 
     and the byte limits `most-activations` and `most-weights`.
     """
     # The other order differs only if both loops repeat.
-    distinct = '(guard (or (bool-= rows-first 1) (and (bool-< tm m) (bool-< tn n))))'
+    distinct = "(guard (or (bool-= rows-first 1) (and (bool-< tm m) (bool-< tn n))))"
     return Rule(
         name=f"{kind}-stage",
         pattern=f"""(stageable it core chain "{family}" m k n {head}) {pattern}

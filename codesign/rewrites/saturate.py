@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from codesign.rewrites.rule import Facts, Rule
-from codesign.rewrites.software import RULES
 from codesign.rewrites.source import Source
 
 NODE_LIMIT = 500_000
@@ -51,7 +50,7 @@ class EGraph:
 
 def saturate(
     source: Source,
-    hardware_rules: Sequence[Rule] = (),
+    rules: Sequence[Rule],
     hardware_facts: Facts | None = None,
     node_limit: int = NODE_LIMIT,
 ) -> EGraph:
@@ -62,7 +61,6 @@ def saturate(
     def run(program: str) -> list[Any]:
         return engine.run_program(*engine.parse_program(program))
 
-    rules = [*RULES, *hardware_rules]
     run(Path(__file__).with_name("language.egg").read_text())
     # One statement a fact would take quadratic time and memory.
     with tempfile.TemporaryDirectory() as folder:

@@ -87,7 +87,9 @@ class Source:
         for stage, own in share_operands(call.kernel, reads):
             operands, specs = zip(*results, *own, strict=True)
             kernels = _slices(stage, specs[0]) if isinstance(stage, Split) else [stage]
-            results = [(self._apply(k, operands, specs, label), k.infer(*specs)[0]) for k in kernels]
+            results = [
+                (self._apply(k, operands, specs, label), k.infer(*specs)[0]) for k in kernels
+            ]
         for write, (number, _) in zip(call.results, results, strict=True):
             self.numbers[write.tensor] = number
 

@@ -55,7 +55,9 @@ class Accelerator(Component):
                 engine.instruction.eq(sequencer.instruction),
                 engine.start.eq(sequencer.start),
                 sequencer.done.eq(engine.done),
-                sequencer.push.eq(loader.write.en & (loader.memory == hardware.queue_number(number))),
+                sequencer.push.eq(
+                    loader.write.en & (loader.memory == hardware.queue_number(number))
+                ),
                 sequencer.word.eq(loader.write.data),
                 sequencer.granted.eq(Cat(done & signal[number] for done, signal in retired)),
             ]
@@ -76,7 +78,9 @@ class Accelerator(Component):
         loader, atoms = engines[LOAD], engines[FIRST_ATOM:]
         for number, (name, memory) in enumerate(self._hardware.memories.items()):
             m.submodules[name] = scratchpad = Scratchpad(memory)
-            readers = [getattr(engine, name) for engine in engines if name in engine.signature.members]
+            readers = [
+                getattr(engine, name) for engine in engines if name in engine.signature.members
+            ]
             for reader, port in zip(readers, scratchpad.readers, strict=True):
                 wiring.connect(m, reader, port)
             filled, *others = scratchpad.writers
@@ -104,7 +108,10 @@ class Accelerator(Component):
             loader.rvalid.eq(bus.rvalid),
             loader.rdata.eq(bus.rdata),
             bus.rready.eq(loader.rready),
-            *(getattr(bus, n).eq(getattr(storer, n)) for n in ("wvalid", "wdata", "wstrb", "wlast")),
+            *(
+                getattr(bus, n).eq(getattr(storer, n))
+                for n in ("wvalid", "wdata", "wstrb", "wlast")
+            ),
             storer.wready.eq(bus.wready),
             storer.bvalid.eq(bus.bvalid),
             bus.bready.eq(1),

@@ -64,7 +64,10 @@ class Control(Component):
         with m.Elif(written(Register.STATUS) & (bus.wdata & Status.DONE.value).any()):
             m.d.sync += self.irq.eq(0)
 
-        readable = settings | {Register.STATUS: Cat(busy, self.irq, failed), Register.CYCLES: cycles}
+        readable = settings | {
+            Register.STATUS: Cat(busy, self.irq, failed),
+            Register.CYCLES: cycles,
+        }
         m.d.comb += bus.arready.eq(~bus.rvalid)
         m.d.sync += bus.rvalid.eq(bus.arvalid & ~bus.rvalid | bus.rvalid & ~bus.rready)
         with m.If(~bus.rvalid), m.Switch(bus.araddr[2:]):

@@ -6,13 +6,12 @@ from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2
 from codesign.machine.hardware import Hardware
-from codesign.machine.isa import LOAD, READ_LATENCY
+from codesign.machine.isa import LOAD, READ_LATENCY, WRITES_IN_FLIGHT
 from codesign.rtl.parts import Queue, delay, first_lanes, smaller, wire
 from codesign.rtl.ports import Component, Engine, Hdl, read_port, struct, write_port
 
 MOST_BEATS = 256
 PAGE_BYTES = 4096  # no AXI burst may cross a multiple of this
-WRITES_IN_FLIGHT = 16
 _RESPONSE_BITS = 12
 
 

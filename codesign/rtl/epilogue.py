@@ -37,7 +37,7 @@ class Epilogue(Component):
         )
 
     def serve(self, m: Hdl, engine: Hdl) -> None:
-        """Take the instruction and the start from `engine`, and drive its table and result ports."""
+        """Follow the instruction of `engine`, and drive its table and result ports."""
         m.d.comb += self.start.eq(engine.start)
         m.d.comb += [self.instruction[name].eq(engine.instruction[name]) for name in self._layout]
         for name in ("biases", "scales", "results"):
@@ -51,7 +51,9 @@ class Epilogue(Component):
             self.biases.en.eq(self.step),
             self.biases.addr.eq(job.bias + _times(channel, isa.BIAS_BYTES)),
             self.scales.en.eq(self.step),
-            self.scales.addr.eq(job.scale + Mux(job.per_channel, _times(channel, isa.SCALE_BYTES), 0)),
+            self.scales.addr.eq(
+                job.scale + Mux(job.per_channel, _times(channel, isa.SCALE_BYTES), 0)
+            ),
         ]
 
         results = [self._lane(m, lane) for lane in range(lanes)]

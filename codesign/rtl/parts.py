@@ -52,8 +52,12 @@ def widen(value: Hdl, is_unsigned: Hdl) -> Hdl:
 
 
 def rotate(m: Hdl, value: Hdl, steps: Hdl, unit: int) -> Hdl:
-    """`value` rotated right by `steps * unit` bits; left if `unit` is negative."""
-    for power, chosen in enumerate(steps):
+    """`value` rotated right by `steps * unit` bits; left if `unit` is negative.
+
+    The order of the stages leaves synthesis least to keep when only the low bits are used after a
+    right turn, or are set before a left one.
+    """
+    for power, chosen in sorted(enumerate(steps), key=lambda stage: -unit * stage[0]):
         value = wire(m, Mux(chosen, value.rotate_right(unit << power), value), "rotated")
     return value
 

@@ -51,14 +51,16 @@ def scratchpad_ports(widths: Widths, reads: Mapping[str, int], writes: int) -> d
 
 
 class Engine(Component):
-    """Runs one instruction at a time. `instruction` is steady from `start` to `done`, two pulses."""
+    """Runs one instruction at a time, which is steady from the `start` pulse to the `done` one."""
 
     def __init__(self, layout: Layout, ports: Mapping[str, Hdl]) -> None:
-        super().__init__({"instruction": In(struct(layout)), "start": In(1), "done": Out(1), **ports})
+        super().__init__(
+            {"instruction": In(struct(layout)), "start": In(1), "done": Out(1), **ports}
+        )
 
 
 def _channels(**channels: tuple[Hdl, dict[str, int]]) -> dict[str, Hdl]:
-    members = {}
+    members: dict[str, Hdl] = {}
     for prefix, (flow, payload) in channels.items():
         members |= {prefix + name: flow(width) for name, width in payload.items()}
         members |= {f"{prefix}valid": flow(1), f"{prefix}ready": flow.flip()(1)}

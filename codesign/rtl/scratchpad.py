@@ -1,6 +1,6 @@
 """On-chip memory that is read and written at any byte address."""
 
-from amaranth.hdl import Cat, Module, Mux
+from amaranth.hdl import C, Cat, Module, Mux
 from amaranth.lib.wiring import In
 
 from codesign.base.numbers import ceil_log2
@@ -13,7 +13,7 @@ class Scratchpad(Component):
     """Ports `read0`, `write0` and so on, one for each of the memory's readers and writers.
 
     Nothing arbitrates: two reads or two writes of one bank in one cycle are undefined, and the
-    program's tokens keep them apart. Addresses wrap within a bank.
+    program's tokens keep them apart. Addresses wrap within a bank. An aligned memory ignores `mask`.
     """
 
     def __init__(self, memory: Memory) -> None:
@@ -54,7 +54,7 @@ class Scratchpad(Component):
         for half in range(halves):
             store = ram(8 * memory.word, memory.bank_bytes // memory.word // halves)
             m.submodules[f"bank{bank}_half{half}"] = store
-            write, read = store.write_port(granularity=8), store.read_port()
+            write, read = store.write_port(granularity=len(data) // len(mask)), store.read_port()
             lanes = mask if memory.aligned else mask & self._lanes_in(half, written_at)
             m.d.comb += [
                 write.addr.eq(self._row(written_at[low:], half)),
@@ -74,14 +74,17 @@ class Scratchpad(Component):
         word = self._memory.word
         address = wire(m, one_of((chosen, port.addr) for chosen, port in ports), "write_at")
         data = widened_to(one_of((chosen, port.data) for chosen, port in ports), 8 * word)
-        masks = [*((chosen, port.mask) for chosen, port in ports), (0, 0)]
-        mask = widened_to(one_of(masks), word)
-        grain = ceil_log2(self._memory.writers[0]) if self._memory.aligned else 0
+        # A table is only ever loaded in whole bus words, which makes for fewer, wider RAMs.
+        aligned = self._memory.aligned
+        masks = [(chosen, C(1) if aligned else port.mask) for chosen, port in ports]
+        grain = ceil_log2(self._memory.writers[0]) if aligned else 0
+        mask = widened_to(one_of([*masks, (0, 0)]), word >> grain)
         steps = address[grain : self._offset_bits]
+        data = data[: 8 << grain].replicate(len(mask)) if aligned else rotate(m, data, steps, -8)
         return (
             delay(m, address, name="written_at"),
-            delay(m, rotate(m, data, steps, -8 << grain), name="write_data"),
-            delay(m, rotate(m, mask, steps, -1 << grain), name="write_mask", reset=True),
+            delay(m, data, name="write_data"),
+            delay(m, rotate(m, mask, steps, -1), name="write_mask", reset=True),
         )
 
     def _row(self, word: Hdl, half: int) -> Hdl:

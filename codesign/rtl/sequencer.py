@@ -54,7 +54,9 @@ class Sequencer(Component):
         launch = wire(m, (count == words) & ~running & ~blocked, "launch")
         m.d.sync += [self.start.eq(launch), running.eq(launch | running & ~self.done)]
         for other, counter in tokens.items():
-            m.d.sync += counter.eq(counter + self.granted[other] - (launch & self.header.wait[other]))
+            m.d.sync += counter.eq(
+                counter + self.granted[other] - (launch & self.header.wait[other])
+            )
 
         with m.If(self.boot):
             booted = self.boot_instruction.as_value() << len(self.header.as_value())

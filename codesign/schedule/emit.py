@@ -101,7 +101,9 @@ class Emitter:
     def _constant(self, memory: str, offset: int, size: int) -> Buffer:
         def load() -> Buffer:
             shape = self._hardware.memories[memory]
-            buffer = self._banks[memory, 0].claim_next(round_up(size, shape.word if shape.aligned else 1))
+            buffer = self._banks[memory, 0].claim_next(
+                round_up(size, shape.word if shape.aligned else 1)
+            )
             self._move(isa.LOAD, buffer, Buffer(), offset, size)
             return buffer
 
@@ -122,7 +124,9 @@ class Emitter:
         tensor, cols = self._step.operands[operand.position], self._step.job.n
         size = len(block.k) * len(block.n)
         if tensor in self._fixed:
-            return self._constant("weights", self._image.weights(tensor, cols, block.k, block.n), size)
+            return self._constant(
+                "weights", self._image.weights(tensor, cols, block.k, block.n), size
+            )
 
         def load() -> Buffer:
             buffer = self._banks["weights", 0].claim_next(size)

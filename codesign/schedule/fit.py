@@ -1,11 +1,14 @@
 """The scratchpad room that a tiling needs. Block sizes may be arrays, for the search."""
 
+from functools import reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from codesign.base.numbers import ceil_div
 from codesign.ir.dtypes import item_bytes
+from codesign.machine.atom import Atom
 from codesign.machine.hardware import BANKS, Scratchpads
 from codesign.machine.job import Job, Operand
 
@@ -49,3 +52,8 @@ def needs(job: Job, m: Any, k: Any, n: Any, scratchpads: Scratchpads) -> list[Ne
     if job.epilogue.bias is not None or job.epilogue.per_channel:
         found.append(Need("channels of bias and scale", SLOTS * n, scratchpads.channels))
     return found
+
+
+def fits(job: Job, m: Any, k: Any, n: Any, atom: Atom, scratchpads: Scratchpads) -> Any:
+    room = (need.needed <= need.available for need in needs(job, m, k, n, scratchpads))
+    return reduce(and_, room, (k == job.k) | atom.holds(m, n))

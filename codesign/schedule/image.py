@@ -21,7 +21,7 @@ class Image:
     """Offsets are from the base address, and each starts a bus word."""
 
     def __init__(self, mapping: Workload, word: int) -> None:
-        self._mapping, self._word = mapping, word
+        self._mapping, self.word = mapping, word
         self.size = 0
         self._offsets: dict[Hashable, int] = {}
         self._contents: dict[int, Callable[[], bytes]] = {}
@@ -31,7 +31,7 @@ class Image:
             self._offsets[key] = self.size
             if content:
                 self._contents[self.size] = content
-            self.size += round_up(size, self._word)
+            self.size += round_up(size, self.word)
         return self._offsets[key]
 
     def has(self, tensor: str) -> bool:

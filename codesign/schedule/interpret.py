@@ -21,7 +21,11 @@ def interpret(plan: Plan, sample: Mapping[str, Array]) -> dict[str, Array]:
             values[tensor].reshape(spec.shape)
             for tensor, spec in zip(step.operands, step.specs, strict=True)
         ]
-        results = _tiled(step, operands) if isinstance(step, AtomStep) else step.kernel.evaluate(*operands)
+        results = (
+            _tiled(step, operands)
+            if isinstance(step, AtomStep)
+            else step.kernel.evaluate(*operands)
+        )
         values.update(zip(step.results, results, strict=True))
     shapes = {name: spec.shape for name, spec in plan.mapping.outputs.items()}
     return {name: values[key].reshape(shapes[name]) for name, key in plan.outputs.items()}
@@ -29,7 +33,9 @@ def interpret(plan: Plan, sample: Mapping[str, Array]) -> dict[str, Array]:
 
 def _tiled(step: AtomStep, operands: list[Array]) -> list[Array]:
     job = step.job
-    stages = [s for s in share_operands(step.kernel, range(len(operands))) if not isinstance(s[0], Split)]
+    stages = [
+        s for s in share_operands(step.kernel, range(len(operands))) if not isinstance(s[0], Split)
+    ]
     matrices = {operand.position for operand in job.activations}
     result = np.zeros((job.m, job.n), job.epilogue.dtype)
     sums = np.zeros(0, np.int32)
@@ -45,7 +51,9 @@ def _tiled(step: AtomStep, operands: list[Array]) -> list[Array]:
                     break
                 continue
             parts = [
-                operands[i].reshape(job.m, job.n)[m, n] if i in matrices else _columns(operands[i], n)
+                operands[i].reshape(job.m, job.n)[m, n]
+                if i in matrices
+                else _columns(operands[i], n)
                 for i in own
             ]
             running = stage.evaluate(*running, *parts)

@@ -113,7 +113,9 @@ def _nest(sizes: tuple[int, int, int], tiling: Tiling) -> Loop | Leaf:
     def convert(node: Any) -> Loop | Leaf:
         if node.get_type() == isl.ast_node_type.user:
             return Leaf(bounds)
-        first, step = (evaluate(_expression(e), {}) for e in (node.for_get_init(), node.for_get_inc()))
+        first, step = (
+            evaluate(_expression(e), {}) for e in (node.for_get_init(), node.for_get_inc())
+        )
         last = evaluate(_expression(node.for_get_cond().get_op_arg(1)), {})
         axis = node.for_get_iterator().get_id().get_name()
         return Loop(axis, range(first, last + 1, step), convert(node.for_get_body()))
@@ -133,7 +135,7 @@ def _expression(expression: Any) -> Expr:
 
 def schedule_text(plan: Plan) -> str:
     """The whole tree, with the steps of each accelerator start indented under it."""
-    lines = []
+    lines: list[str] = []
     for phase in plan.phases():
         if isinstance(phase, Step):
             lines += _step_lines(phase, HOST, "")

@@ -68,7 +68,9 @@ class Plan:
         phases: list[Step | list[AtomStep]] = []
         for on_atoms, group in groupby(self.steps, lambda step: isinstance(step, AtomStep)):
             steps = list(group)
-            phases += [[step for step in steps if isinstance(step, AtomStep)]] if on_atoms else steps
+            phases += (
+                [[step for step in steps if isinstance(step, AtomStep)]] if on_atoms else steps
+            )
         return phases
 
     def _owner(self, tensor: str) -> str:
@@ -108,6 +110,8 @@ class Plan:
         m, k, n = (min(int(tag["sizes"][axis]), getattr(job, axis)) for axis in "mkn")
         blocks = f"blocks of m={m}, k={k}, n={n}"
         for what, needed, available in needs(job, m, k, n, hardware.scratchpads):
-            require(needed <= available, f"{blocks} need {needed:,} {what}; the most is {available:,}")
+            require(
+                needed <= available, f"{blocks} need {needed:,} {what}; the most is {available:,}"
+            )
         require(k == job.k or atom.holds(m, n), f"{atom} cannot hold the partial sums of {blocks}")
         return job, Tiling(tag["order"], m, k, n)

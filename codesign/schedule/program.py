@@ -84,19 +84,28 @@ def compile_program(
     def ports(ids: dict[str, str], specs: dict[str, Spec]) -> dict[str, Stored]:
         return dict(zip(ids, stored(ids.values(), specs.values()), strict=True))
 
-    program = Program(image, ports(plan.inputs, mapping.inputs), ports(plan.outputs, mapping.outputs), [])
+    program = Program(
+        image, ports(plan.inputs, mapping.inputs), ports(plan.outputs, mapping.outputs), []
+    )
     phases = plan.phases()
     exported = _exported(plan, phases)
     for phase in phases:
         if isinstance(phase, Step):
-            operands, results = stored(phase.operands, phase.specs), stored(phase.results, phase.result_specs)
+            operands, results = (
+                stored(phase.operands, phase.specs),
+                stored(phase.results, phase.result_specs),
+            )
             program.phases.append(HostCall(phase.name, phase.kernel, operands, results))
             continue
         assert hardware is not None
-        work = Emitter(phase, hardware, image, mapping.fixed, exported, keep_on_chip).emit(blocks_of)
+        work = Emitter(phase, hardware, image, mapping.fixed, exported, keep_on_chip).emit(
+            blocks_of
+        )
         run = sequence(work, hardware, image)
         names = tuple(step.name for step in phase)
-        program.phases.append(Start(names, run.entry, run.entry_bytes, *time_sequence(run, hardware)))
+        program.phases.append(
+            Start(names, run.entry, run.entry_bytes, *time_sequence(run, hardware))
+        )
     # The entry register has 32 bits, whatever the bus has.
     if hardware and image.size > (most := 2 ** min(hardware.bus.address_bits, 32)):
         raise ImageTooLarge(

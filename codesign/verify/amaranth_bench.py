@@ -52,7 +52,9 @@ class _AmaranthBench:
 
 def simulate(hardware: Hardware, image: bytes, session: Session, waves: Path | None) -> list[Trace]:
     m, word = Module(), hardware.bus.bytes
-    contents = [int.from_bytes(image[at : at + word], "little") for at in range(0, len(image), word)]
+    contents = [
+        int.from_bytes(image[at : at + word], "little") for at in range(0, len(image), word)
+    ]
     m.submodules.dut = dut = Accelerator(hardware)
     m.submodules.model = model = MemoryModel(hardware.bus)
     m.submodules.ram = ram = Memory(shape=8 * word, depth=len(contents), init=contents)

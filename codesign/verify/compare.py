@@ -83,7 +83,9 @@ def verify(
     )
 
 
-def _verify_software(workload: Workload, plan: Plan, samples: Samples, wants_rtl: bool) -> Verification:
+def _verify_software(
+    workload: Workload, plan: Plan, samples: Samples, wants_rtl: bool
+) -> Verification:
     """With no hardware, what is left to check is the rewritten graph."""
     if wants_rtl:
         raise InputError("this design is all software: it has no RTL to check or to trace")
@@ -94,7 +96,9 @@ def _verify_software(workload: Workload, plan: Plan, samples: Samples, wants_rtl
         mismatches += sum(int(_differences(outputs[name], wanted[name]).sum()) for name in wanted)
         if mismatches and not failure:
             failure = f"sample {number}: {_first_wrong(outputs, wanted)}"
-    return Verification(not failure, "none", len(got), mismatches, 0, 0, failure, samples.gather(got))
+    return Verification(
+        not failure, "none", len(got), mismatches, 0, 0, failure, samples.gather(got)
+    )
 
 
 def _simulate(
@@ -147,4 +151,5 @@ def _wrong_element(got: Array, wanted: Array) -> str | None:
     if not wrong.size:
         return None
     index = [int(i) for i in np.unravel_index(wrong[0], wanted.shape)]
-    return f"element {index} is {got[*index]}, not {wanted[*index]} ({wrong.size:,} of {wanted.size:,} differ)"
+    share = f"{wrong.size:,} of {wanted.size:,} differ"
+    return f"element {index} is {got[*index]}, not {wanted[*index]} ({share})"

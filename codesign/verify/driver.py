@@ -84,7 +84,9 @@ async def drive(bench: Bench, session: Session) -> list[Trace]:
             await write(stored.offset, sample[name].tobytes())
         for phase in session.phases:
             if isinstance(phase, HostCall):
-                results = phase.kernel.evaluate(*[await read(operand) for operand in phase.operands])
+                results = phase.kernel.evaluate(
+                    *[await read(operand) for operand in phase.operands]
+                )
                 for stored, result in zip(phase.results, results, strict=True):
                     await write(stored.offset, result.tobytes())
                 continue

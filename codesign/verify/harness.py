@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codesign.base.errors import InputError, ToolError, unknown
-from codesign.base.files import read_text
+from codesign.base.files import check_writable, read_text
 from codesign.base.numbers import next_power_of_two
 from codesign.base.progress import notice, progress
 from codesign.base.tools import ToolFailed
@@ -31,7 +31,9 @@ def choose_simulator(name: str, *, needs_verilog: bool) -> Simulator | None:
         raise InputError(unknown("simulator", name, CHOICES))
     if name == BUILT_IN:
         if needs_verilog:
-            raise InputError("Amaranth's simulator reads no Verilog, so it cannot check an RTL file")
+            raise InputError(
+                "Amaranth's simulator reads no Verilog, so it cannot check an RTL file"
+            )
         return None
     wanted = [SIMULATORS[name]] if name in SIMULATORS else list(SIMULATORS.values())
     if libpython():
@@ -42,7 +44,9 @@ def choose_simulator(name: str, *, needs_verilog: bool) -> Simulator | None:
     if found is None and (needs_verilog or name != "auto"):
         raise ToolError(f"cannot simulate with {' or '.join(k.NAME for k in wanted)}: {remedy}")
     if name == "auto" and not isinstance(found, Verilator):
-        fallback = found.NAME if found else f"{BUILT_IN}, which runs the design but not its Verilog,"
+        fallback = (
+            found.NAME if found else f"{BUILT_IN}, which runs the design but not its Verilog,"
+        )
         notice(f"simulating with {fallback} at a hundredth of Verilator's speed or less; {remedy}")
     return found
 
@@ -56,6 +60,10 @@ class Harness:
     rtl: Path | None = None
 
     def run(self, image: bytes, session: Session, waves: Path | None = None) -> list[Trace]:
+        if waves:
+            if waves.suffix != ".vcd":
+                raise InputError(f"{waves}: a trace's file name must end in .vcd")
+            check_writable(waves)
         image = bytes(BASE) + image
         with tempfile.TemporaryDirectory(prefix="codesign-") as name:
             folder = Path(name)
@@ -76,7 +84,9 @@ class Harness:
     ) -> list[Trace]:
         bus = self.hardware.bus
         size = min(max(_LEAST_RAM_BYTES, next_power_of_two(len(image))), 2**bus.address_bits)
-        design = read_text(self.rtl, MAX_RTL_BYTES) if self.rtl else accelerator_verilog(self.hardware)
+        design = (
+            read_text(self.rtl, MAX_RTL_BYTES) if self.rtl else accelerator_verilog(self.hardware)
+        )
         sources = {
             "exposed.vlt": testbench.EXPOSED,
             "accelerator.v": design,
@@ -86,7 +96,9 @@ class Harness:
             build = simulator.build(sources, testbench.TOP, waves=waves)
         except ToolFailed as error:
             if self.rtl and error.program == simulator.program.name:
-                raise InputError(f"{self.rtl}: not a module `accelerator` that compiles: {error}") from error
+                raise InputError(
+                    f"{self.rtl}: not a module `accelerator` that compiles: {error}"
+                ) from error
             raise
         (folder / testbench.IMAGE_FILE).write_text(testbench.image_text(image, bus.bytes))
         (folder / "session.pickle").write_bytes(pickle.dumps(session))

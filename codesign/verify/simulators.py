@@ -15,13 +15,10 @@ from xml.etree import ElementTree
 from codesign.base.errors import ToolError
 from codesign.base.files import digest
 from codesign.base.progress import progress
-from codesign.base.tools import ToolFailed, cache_folder, cached, run_tool
+from codesign.base.tools import BUNDLED_TOOLS, ToolFailed, cache_folder, cached, run_tool
 
 OLDEST_VERILATOR = (5, 36)  # that cocotb compiles with
 WAVES_FILE = "dump.vcd"
-
-# Where `make setup` puts conda-forge's Verilator, with its own compiler, make and perl.
-BUNDLED_TOOLS = Path(sys.prefix, "verilator", "bin")
 
 
 def libpython() -> str | None:
@@ -89,7 +86,7 @@ class Simulator(ABC):
 
 class Verilator(Simulator):
     NAME = "verilator"
-    INSTALL = "install Verilator 5.036 or later, for example with `conda install -c conda-forge verilator`"
+    INSTALL = "install Verilator 5.036 or later, as with `conda install -c conda-forge verilator`"
 
     @classmethod
     def find(cls) -> Self | None:
@@ -110,7 +107,17 @@ class Verilator(Simulator):
         # Its makefiles cannot work under a path with a space, so they see only relative ones.
         shutil.copy(config.share_dir / "lib" / "verilator" / "verilator.cpp", folder)
         libs = config.libs_dir
-        options = ["--cc", "--exe", "--vpi", "--prefix", "Vtop", "-o", "simulation", "-Mdir", "work"]
+        options = [
+            "--cc",
+            "--exe",
+            "--vpi",
+            "--prefix",
+            "Vtop",
+            "-o",
+            "simulation",
+            "-Mdir",
+            "work",
+        ]
         options += ["--top-module", top, "--timescale", "1ns/1ps", "--x-assign", "fast"]
         options += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--output-split", "40000"]
         options += ["-LDFLAGS", f"'-Wl,-rpath,{libs}' '-L{libs}' -lcocotbvpi_verilator"]
@@ -142,7 +149,7 @@ class Verilator(Simulator):
 
 class Icarus(Simulator):
     NAME = "icarus"
-    INSTALL = "install Icarus Verilog, for example with `apt install iverilog`"
+    INSTALL = "install Icarus Verilog, as with `apt install iverilog`"
 
     @classmethod
     def find(cls) -> Self | None:

@@ -20,7 +20,9 @@ MAX_SIDE = 128
 
 
 def _default_lanes(cols: int) -> int:
-    return max(lanes for lanes in (1, 2, 4, 8, 16) if cols % lanes == 0 and lanes <= max(1, cols // 4))
+    return max(
+        lanes for lanes in (1, 2, 4, 8, 16) if cols % lanes == 0 and lanes <= max(1, cols // 4)
+    )
 
 
 def _default_depth(rows: int) -> int:

@@ -55,11 +55,15 @@ class SystolicEngine(Engine):
 
         inside = delay(m, (down >= 0) & (down < job.bottom_edge), 2, "inside")
         in_run = lanes_before(delay(m, loops.bytes_left), "run_end")
-        in_line = lanes_before(job.right_edge - across, "line_end") & ~lanes_before(-across, "margin")
+        in_line = lanes_before(job.right_edge - across, "line_end") & ~lanes_before(
+            -across, "margin"
+        )
         real = delay(m, Mux(inside, in_run & in_line, 0), READ_LATENCY - 1, "real")
         for row in range(rows):
             value = widen(port.data.word_select(row, 8), job.x_unsigned) - job.x_zero_point
-            m.d.comb += array.x[row].eq(delay(m, Mux(real[row], value, 0)[: OPERAND.width], name="x"))
+            m.d.comb += array.x[row].eq(
+                delay(m, Mux(real[row], value, 0)[: OPERAND.width], name="x")
+            )
 
     def _feed_weights(self, m: Hdl, loops: Hdl, array: Hdl) -> None:
         job, port = self.instruction, self.weights
@@ -111,5 +115,7 @@ class SystolicEngine(Engine):
                 finished.pop.eq(finished.valid & epilogue.ends_row),
                 epilogue.step.eq(finished.valid),
             ]
-            values = select(finished.head, epilogue.column[ceil_log2(atom.lanes) :], 32 * atom.lanes)
+            values = select(
+                finished.head, epilogue.column[ceil_log2(atom.lanes) :], 32 * atom.lanes
+            )
         m.d.comb += epilogue.values.eq(delay(m, values, READ_LATENCY, "values"))

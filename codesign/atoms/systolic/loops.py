@@ -43,7 +43,10 @@ class Loops(Component):
         step = Signal(max(len(job.batch), rows.bit_length()), reset_less=True)
         cols_left, strip = like(job.n, "cols_left"), like(job.w, "strip")
         pixels_after, batch = like(job.m, "pixels_after"), like(job.batch, "batch")
-        taps_across, taps_down = like(job.taps_across, "across_left"), like(job.taps_down, "down_left")
+        taps_across, taps_down = (
+            like(job.taps_across, "across_left"),
+            like(job.taps_down, "down_left"),
+        )
         tap_start, tile_across = like(job.left, "tap_start"), like(job.left, "tile_across")
         tap_down = like(job.top, "tap_down")
 
@@ -54,7 +57,9 @@ class Loops(Component):
         ends_strip, last_strip = pixels_after == 0, cols_left <= cols
         m.d.comb += [
             self.last_tile.eq(ends_tap & (taps_across == 1) & (taps_down == 1)),
-            self.active.eq(running & ~((step == 0) & self.last_tile & self._draining(m, cols_left))),
+            self.active.eq(
+                running & ~((step == 0) & self.last_tile & self._draining(m, cols_left))
+            ),
             self.starts_tile.eq(self.active & (step == 0)),
             self.pixel.eq(self.active & (step < batch)),
             self.final_pixel.eq(
@@ -70,7 +75,9 @@ class Loops(Component):
         with m.Elif(self.active):
             m.d.sync += step.eq(following)
 
-        next_strip = wire(m, Mux(self.start, job.w, Mux(ends_strip, strip + cols, strip)), "next_strip")
+        next_strip = wire(
+            m, Mux(self.start, job.w, Mux(ends_strip, strip + cols, strip)), "next_strip"
+        )
         with m.If(self.start | next_batch):
             pixels = wire(m, Mux(top, job.m, pixels_after), "pixels")
             m.d.sync += [

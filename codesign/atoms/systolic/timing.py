@@ -21,7 +21,16 @@ def array_latency(rows: Any, cols: Any) -> Any:
 
 
 def cycles(
-    rows: Any, cols: Any, lanes: Any, *, m: Any, batch: Any, taps: Any, run: Any, n: Any, finish: Any
+    rows: Any,
+    cols: Any,
+    lanes: Any,
+    *,
+    m: Any,
+    batch: Any,
+    taps: Any,
+    run: Any,
+    n: Any,
+    finish: Any,
 ) -> Any:
     """The loops run over strips of `cols` columns, batches of pixels, and then weight tiles.
 

@@ -9,8 +9,14 @@ from codesign.base.table import Table
 from codesign.fpga.resources import Resources
 from codesign.machine.area import epilogue_resources
 from codesign.machine.atom import MAX_LANES, UNBOUNDED, Atom, Datapath, table_reads
-from codesign.machine.isa import EPILOGUE_LATENCY, Fields, Layout, Widths
-from codesign.machine.isa import epilogue_fields, epilogue_layout
+from codesign.machine.isa import (
+    EPILOGUE_LATENCY,
+    Fields,
+    Layout,
+    Widths,
+    epilogue_fields,
+    epilogue_layout,
+)
 from codesign.machine.job import HARDWARE_TYPES, Block, Job, Staging
 from codesign.rewrites.hardware import invoke_rule, staging_rule
 from codesign.rewrites.rule import Rule

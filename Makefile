@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+VERILATOR := verilator=5.052
+TEST := $(BIN)/pytest -n auto --dist worksteal
+
+.PHONY: setup demo test test-all lint lock reports
+
+setup: .venv/.ready
+
+.venv/.ready: pyproject.toml requirements.lock scripts/install_verilator.py
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "codesign needs Python 3.11 or later: try make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements.lock
+	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/python scripts/install_verilator.py $(VERILATOR)
+	touch $@
+
+demo: setup
+	$(BIN)/python scripts/demo.py build/demo
+
+test: setup
+	$(TEST) -m "not slow"
+
+test-all: setup
+	$(TEST)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs uv.
+lock:
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
+
+# Needs the MLPerf Tiny models; docs/figures.md says where they come from.
+MODELS ?= ../shared/data/tflite
+reports: setup
+	$(BIN)/python reports/benchmark.py $(MODELS)
+	$(BIN)/python reports/area_check.py

@@ -1,0 +1,152 @@
+"""One point of a front: hardware, and a mapping of the workload onto it."""
+
+import json
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from codesign.api.run import run_plan
+from codesign.api.stored_workload import StoredWorkload
+from codesign.atoms import KINDS
+from codesign.base.errors import InputError
+from codesign.base.files import PathLike, digest, read_json, write_files
+from codesign.base.progress import notice
+from codesign.base.table import Table, check_format
+from codesign.base.version import GENERATOR
+from codesign.extract.figures import figures
+from codesign.fpga.target import Target
+from codesign.ir.samples import Inputs, Outputs, Samples
+from codesign.ir.storage import graph_document
+from codesign.ir.validate import parse_graph
+from codesign.ir.workload import Workload
+from codesign.machine.hardware import Hardware
+from codesign.schedule.loops import schedule_text
+from codesign.schedule.plan import Plan
+
+if TYPE_CHECKING:
+    from codesign.verify.compare import Verification
+
+FORMAT = 1
+FOLDER = "designs"
+
+
+class Design:
+    """A front gives one, and so does `cd.load_design`."""
+
+    def __init__(
+        self,
+        source: StoredWorkload,
+        plan: Plan,
+        target: Target,
+        known_figures: dict[str, float] | None = None,
+    ) -> None:
+        self._source, self._plan, self._target = source, plan, target
+        self._figures = known_figures
+
+    @cached_property
+    def id(self) -> str:
+        """Its name on the front, which follows from its content."""
+        content = {key: value for key, value in self._document().items() if key != "generator"}
+        return f"d{digest(json.dumps(content, sort_keys=True))[:10]}"
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """Its row of the front's table, without `on_front`."""
+        self._figures = self._figures or figures(self._plan, self._target)
+        return {"design": self.id, **self._figures, "atoms": str(self._plan.hardware or "software")}
+
+    @property
+    def schedule(self) -> str:
+        """Its loop tree, as text."""
+        return schedule_text(self._plan)
+
+    def verify(
+        self,
+        inputs: Inputs = None,
+        *,
+        rtl: PathLike | None = None,
+        waves: PathLike | None = None,
+        simulator: str = "auto",
+    ) -> "Verification":
+        """Simulate the Verilog, or the file `rtl`, and compare every output bit and the cycles."""
+        from codesign.verify.compare import verify
+
+        workload = self._source.workload
+        samples = Samples.of(inputs, workload.inputs)
+        files = {"rtl": Path(rtl) if rtl else None, "waves": Path(waves) if waves else None}
+        return verify(workload, self._plan, samples, simulator=simulator, **files)
+
+    def build(self, folder: PathLike) -> list[Path]:
+        """Write the Verilog, the program, the memory image and the schedule."""
+        from codesign.api.bundle import bundle
+
+        if not self._plan.hardware:
+            notice(f"{self.id} is all software, so it has no Verilog")
+        contents = bundle(self._plan, self.id)
+        return write_files({Path(folder, name): content for name, content in contents.items()})
+
+    def run(self, inputs: Inputs = None, backend: str = "auto") -> Outputs:
+        """Run the schedule in software: "numpy", "cuda", "cuda-emulated" or "auto"."""
+        return run_plan(self._plan, inputs, backend).outputs
+
+    def component(self) -> Any:
+        """The accelerator as a new Amaranth component, with `m_axi`, `s_axi` and `irq`."""
+        from codesign.rtl.accelerator import Accelerator
+
+        if not self._plan.hardware:
+            raise InputError(f"{self.id} is all software, so it has no component")
+        return Accelerator(self._plan.hardware)
+
+    def __repr__(self) -> str:
+        row = self.figures
+        size = f"area {row['area']:,}, {row['latency_cycles']:,} cycles"
+        return f"<Design {self.id}: {row['atoms']}, {size}>"
+
+    def _document(self) -> dict[str, Any]:
+        hardware, source = self._plan.hardware, self._source
+        graph = graph_document(self._plan.mapping, source.data_file)
+        return {
+            "format": FORMAT,
+            "generator": GENERATOR,
+            "target": self._target.to_json(),
+            "hardware": hardware.to_json() if hardware else None,
+            "mappings": [{"workload": source.name, "graph": graph}],
+        }
+
+
+def is_design(document: Any) -> bool:
+    return isinstance(document, dict) and "mappings" in document
+
+
+def load_design(path: PathLike) -> Design:
+    """Read a file from a front's `designs` folder."""
+    design, stale = read_design(Path(path))
+    if stale:
+        notice(f"{path} is from another generator; its cycles and area are worked out anew")
+    return design
+
+
+def read_design(
+    path: Path, read_source: Callable[[Path, str, str], StoredWorkload] = StoredWorkload.read
+) -> tuple[Design, bool]:
+    """The design, and whether another generator wrote it."""
+    where = str(path)
+    if path.suffix != ".json" or not is_design(document := read_json(path)):
+        raise InputError(f"{path}: not a design; `explore` writes those, into DIR/{FOLDER}")
+    check_format(document, where, FORMAT)
+    top = Table(document, where, ["format", "generator", "target", "hardware", "mappings"])
+    target = Target.parse(top.value("target"), f"{where}: target")
+    hardware = None
+    if top.value("hardware") is not None:
+        hardware = Hardware.parse(top.table("hardware", ["atoms", "scratchpad"]), KINDS, target.bus)
+    if len(top.items("mappings")) != 1:
+        raise top.wrong("mappings", "a list of one mapping")
+    entry = Table(top.items("mappings")[0], f"{where}: mappings[0]", ["workload", "graph"])
+
+    source = read_source(path.resolve().parent.parent, entry.text("workload"), where)
+    mapping = Workload(where, parse_graph(entry.value("graph"), where), source.workload.data)
+    if (mapping.inputs, mapping.outputs) != (source.workload.inputs, source.workload.outputs):
+        raise InputError(f"{where}: its inputs and outputs are not those of its workload")
+    design = Design(source, Plan(mapping, hardware), target)
+    return design, top.integer("generator", 1, 10**6) != GENERATOR

@@ -1,0 +1,165 @@
+"""Each command, as a thin layer over the library."""
+
+import time
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from codesign.api.design import FOLDER, is_design, load_design
+from codesign.api.explore import explore as explore_workload
+from codesign.api.run import run_plan, software_plan
+from codesign.base.arrays import npy_bytes, npz_bytes, read_arrays
+from codesign.base.errors import InputError
+from codesign.base.files import check_writable, read_json, write_files
+from codesign.frontends.load import load
+from codesign.ir.dtypes import Spec
+from codesign.ir.issues import InvalidGraph, report
+from codesign.ir.samples import BadSamples, Inputs, Outputs, Samples
+from codesign.ir.workload import Workload
+
+
+class Outcome(NamedTuple):
+    data: dict[str, Any]  # for --json
+    text: str
+    passed: bool = True
+
+
+def explore(arguments: Namespace) -> Outcome:
+    began, folder = time.perf_counter(), Path(arguments.output)
+    check_writable(folder / "front.csv")
+    limits = dict(sorted(arguments.max, reverse=True))  # of two on one column, the lower holds
+    front = explore_workload(
+        arguments.workload,
+        target=arguments.target,
+        atoms=arguments.atoms,
+        max=limits,
+        all=arguments.all,
+    )
+    front.save(folder)
+    summary = front.summary
+    summary["seconds"] = round(time.perf_counter() - began, 3)
+    fastest = folder / FOLDER / f"{front.fastest().id}.json"
+    text = (
+        f"{front}\n\n"
+        f"{summary['hardware_sets']:,} hardware sets and {summary['enodes']:,} e-nodes "
+        f"({summary['stop_reason'].replace('_', ' ')}) in {summary['seconds']:.1f} s; "
+        f"the front is {'proved' if summary['front_proved'] else 'not proved'}.\n"
+        f"Front:   {folder / 'front.csv'} and {folder / 'front.png'}\n"
+        f"Fastest: {fastest}"
+    )
+    return Outcome(summary | {"fastest": str(fastest)}, text)
+
+
+def build(arguments: Namespace) -> Outcome:
+    check_writable(Path(arguments.output, "program.json"))
+    return _written(load_design(arguments.design).build(arguments.output))
+
+
+def convert(arguments: Namespace) -> Outcome:
+    return _written(load(arguments.workload).save(arguments.output))
+
+
+def _written(files: list[Path]) -> Outcome:
+    return Outcome({"files": list(map(str, files))}, "\n".join(map(str, files)))
+
+
+def verify(arguments: Namespace) -> Outcome:
+    design = load_design(arguments.design)
+    inputs = _read_inputs(arguments, design._plan.mapping)
+    options = {name: getattr(arguments, name) for name in ("rtl", "waves", "simulator")}
+    result = design.verify(inputs, **options)
+    _write_outputs(arguments, design._plan.mapping, result.outputs)
+    text = (
+        f"{'PASSED' if result.passed else 'FAILED'}: {design.figures['atoms']}, "
+        f"simulator {result.simulator}\n"
+        f"  {_counted(result.samples, 'sample')}, {_counted(result.mismatches, 'wrong element')}\n"
+        f"  {result.simulated_cycles:,} cycles simulated, {result.predicted_cycles:,} predicted"
+    )
+    text += f"\n  {result.failure}" if result.failure else ""
+    text += f"\n  trace: {arguments.waves}" if arguments.waves else ""
+    return Outcome(result.to_json(), text, result.passed)
+
+
+def run(arguments: Namespace) -> Outcome:
+    path = Path(arguments.source)
+    if path.suffix == ".json" and is_design(read_json(path)):
+        plan = load_design(path)._plan
+    else:
+        plan = software_plan(load(arguments.source))
+    done = run_plan(plan, _read_inputs(arguments, plan.mapping), arguments.backend)
+    _write_outputs(arguments, plan.mapping, done.outputs)
+    samples = _counted(done.samples, "sample")
+    text = f"{samples} on {done.backend}: {done.seconds * 1e3:.3g} ms a sample"
+    return Outcome(
+        {"backend": done.backend, "samples": done.samples, "seconds": done.seconds}, text
+    )
+
+
+def check(arguments: Namespace) -> Outcome:
+    try:
+        workload = load(arguments.workload)
+    except InvalidGraph as error:
+        issues = [issue.to_json() for issue in error.issues]
+        data = {"valid": False, "issues": issues, "macs": None, "inputs": [], "outputs": []}
+        return Outcome(data, f"{arguments.workload}: {report(error.issues).rstrip()}", passed=False)
+
+    def listed(ports: Mapping[str, Spec]) -> list[dict[str, Any]]:
+        return [{"name": n, "shape": list(s.shape), "dtype": s.dtype} for n, s in ports.items()]
+
+    operations = len(workload.graph.operations)
+    lines = [
+        f"{arguments.workload}: {report([])}",
+        f"  {_counted(operations, 'operation')}, {_counted(workload.macs, 'multiply-accumulate')}",
+        *(f"  input  {name!r}: {spec}" for name, spec in workload.inputs.items()),
+        *(f"  output {name!r}: {spec}" for name, spec in workload.outputs.items()),
+    ]
+    data = {"valid": True, "issues": [], "macs": workload.macs}
+    ports = {"inputs": listed(workload.inputs), "outputs": listed(workload.outputs)}
+    return Outcome(data | ports, "\n".join(lines))
+
+
+def doctor(arguments: Namespace) -> Outcome:
+    from codesign.api.doctor import survey
+    from codesign.base.tools import cache_folder
+
+    tools = survey()
+    lines = [
+        f"{'found' if tool.found else 'missing':8}{tool.name:14}{tool.use}\n{'':22}{tool.detail}"
+        for tool in tools
+    ]
+    data = {"tools": [tool._asdict() for tool in tools], "cache": str(cache_folder())}
+    return Outcome(data, "\n".join([*lines, f"Builds are cached in {cache_folder()}"]))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _read_inputs(arguments: Namespace, workload: Workload) -> Inputs:
+    """Also checks where the outputs will go, so that a slip there costs no simulation."""
+    if arguments.outputs is not None:
+        allowed = (".npz",) if len(workload.outputs) > 1 else (".npy", ".npz")
+        if Path(arguments.outputs).suffix not in allowed:
+            held = _counted(len(workload.outputs), "output")
+            raise InputError(
+                f"{arguments.outputs}: a file for {held} must end in {' or '.join(allowed)}"
+            )
+        check_writable(Path(arguments.outputs))
+    if arguments.inputs is None:
+        return None
+    inputs = read_arrays(Path(arguments.inputs))
+    try:
+        Samples.of(inputs, workload.inputs)
+    except BadSamples as error:
+        raise InputError(f"{arguments.inputs}: {error}") from error
+    return inputs
+
+
+def _write_outputs(arguments: Namespace, workload: Workload, outputs: Outputs) -> None:
+    if arguments.outputs is not None:
+        path = Path(arguments.outputs)
+        named = outputs if isinstance(outputs, dict) else dict.fromkeys(workload.outputs, outputs)
+        write_files(
+            {path: npz_bytes(named) if path.suffix == ".npz" else npy_bytes(*named.values())}
+        )

@@ -1,0 +1,146 @@
+"""The command line's grammar, and its exit codes. It imports nothing heavy until a command runs."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from codesign.base.errors import CodesignError, ToolError
+from codesign.base.version import VERSION
+
+FAILED, BAD_INPUT, MISSING_TOOL, INTERRUPTED = 1, 2, 3, 130
+
+_WORKLOAD = "a .tflite model, a loom .json graph, or example:NAME (mlp, residual, vecmat32)"
+_DESIGN = "a file that explore wrote into DIR/designs"
+
+
+def _limit(text: str) -> tuple[str, float]:
+    column, _, value = text.partition("=")
+    try:
+        return column.strip(), float(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected COLUMN=NUMBER, as in macs=256, not {text!r}"
+        ) from None
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="codesigner",
+        description="Explore the ways to split a tensor workload between hardware and software.",
+        epilog="Exit codes: 0 done, 1 a check failed, 2 bad input, 3 a tool or device is missing.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"codesign {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, does: str, **positional: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=does, description=f"{does[0].upper()}{does[1:]}.", allow_abbrev=False
+        )
+        for argument, meaning in positional.items():
+            sub.add_argument(argument, metavar=argument.upper(), help=meaning)
+        sub.add_argument("--json", action="store_true", help="print one JSON object")
+        return sub
+
+    def destination(sub: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
+        sub.add_argument("-o", dest="output", metavar=metavar, required=True, help=meaning)
+
+    def samples(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument(
+            "--inputs",
+            metavar="F",
+            help=".npy for one tensor, or .npz by name; one extra leading axis holds several "
+            "samples (default: a seeded random one)",
+        )
+        sub.add_argument("--outputs", metavar="F", help="save the results as .npy or .npz")
+
+    explore = command("explore", "find the front of area against latency", workload=_WORKLOAD)
+    destination(explore, "DIR", "the folder for front.csv, front.png and the designs")
+    explore.add_argument("--atoms", metavar="FILE", help="a TOML library of atoms to sweep")
+    explore.add_argument(
+        "--target",
+        metavar="NAME|FILE",
+        default="xc7",
+        help="xc7 (default), xc7z020, xc7a35t, or a TOML file",
+    )
+    explore.add_argument(
+        "--max",
+        metavar="COLUMN=VALUE",
+        type=_limit,
+        action="append",
+        default=[],
+        help="a budget on a column of front.csv, such as macs=256; repeatable",
+    )
+    explore.add_argument(
+        "--all", action="store_true", help="also list each atom alone, dominated or not"
+    )
+
+    build = command(
+        "build", "write a design's Verilog, program, memory and schedule", design=_DESIGN
+    )
+    destination(build, "DIR", "the folder to write into")
+
+    verify = command(
+        "verify", "check a design's values and cycles in RTL simulation", design=_DESIGN
+    )
+    samples(verify)
+    verify.add_argument(
+        "--rtl", metavar="FILE", help="check this Verilog in place of the generated"
+    )
+    verify.add_argument(
+        "--waves",
+        metavar="F.vcd",
+        nargs="?",
+        const="waves.vcd",
+        help="write a trace (default: waves.vcd)",
+    )
+    verify.add_argument(
+        "--simulator",
+        metavar="S",
+        default="auto",
+        help="verilator, icarus, amaranth or auto (default)",
+    )
+
+    run = command(
+        "run", "run a design or a workload in software", source=f"{_DESIGN}, or {_WORKLOAD}"
+    )
+    samples(run)
+    run.add_argument(
+        "--backend",
+        metavar="B",
+        default="auto",
+        help="numpy, cuda, cuda-emulated or auto (default)",
+    )
+
+    command("check", "validate and summarise a workload", workload=_WORKLOAD)
+    convert = command("convert", "write a workload as a loom graph", workload=_WORKLOAD)
+    destination(convert, "F.json", "the graph; its constants go in F.data.npz")
+    command("doctor", "list the tools found, and how to get the missing ones")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        from codesign.cli import commands
+
+        outcome: commands.Outcome = getattr(commands, arguments.command)(arguments)
+        text = json.dumps(outcome.data, indent=1) if arguments.json else outcome.text
+        print(
+            text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding),
+            flush=True,
+        )
+    except CodesignError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return MISSING_TOOL if isinstance(error, ToolError) else BAD_INPUT
+    except MemoryError:
+        print("error: the workload's tensors do not fit in this machine's memory", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0 if outcome.passed else FAILED

@@ -1,0 +1,48 @@
+"""A hardware library as rules and facts for the e-graph."""
+
+from itertools import pairwise
+
+from codesign.machine.hardware import BANKS, Library
+from codesign.machine.job import ORDERS
+from codesign.rewrites.rule import Facts, Rule
+from codesign.rewrites.software import RULES
+from codesign.schedule.fit import SLOTS
+
+# A shorter slice of a reduction would spend more on its instruction than on its work.
+_SHORTEST_REDUCTION = 16
+
+
+def library_rules(library: Library) -> list[Rule]:
+    """The rewrites within software, and those that the library's atoms bring."""
+    return [*RULES, *(rule for kind in library.kinds for rule in kind.rules())]
+
+
+def library_facts(library: Library) -> Facts:
+    """What the atoms say of themselves, and the splits, pads and blocks that they call for."""
+    facts: dict[str, set[tuple[int | str, ...]]] = {"cut": set(), "pad-to": set()}
+    for atom in library.atoms:
+        for relation, rows in atom.facts().items():
+            facts.setdefault(relation, set()).update(rows)
+    for family in {atom.FAMILY for atom in library.atoms}:
+        datapaths = [atom.datapath for atom in library.atoms if family == atom.FAMILY]
+        for axis, all_sizes in zip("mkn", zip(*datapaths, strict=True), strict=True):
+            sizes = sorted(set(all_sizes))
+            facts["cut"] |= {(family, axis, size) for size in sizes}
+            if axis != "m":
+                steps = pairwise([1, *sizes])
+                facts["pad-to"] |= {(family, axis, low, high - 1, high) for low, high in steps}
+
+    bank = max(sizes.activations for sizes in library.scratchpads) // BANKS
+    weights = max(sizes.weights for sizes in library.scratchpads) // SLOTS
+    doublings = range(max(bank, weights).bit_length())
+    facts["block"] = {
+        (axis, unit << power)
+        for atom in library.atoms
+        for axis, side in (("m", 1), ("k", atom.datapath.k), ("n", atom.datapath.n))
+        for unit in (1, side)
+        for power in doublings
+        if axis != "k" or unit << power >= min(_SHORTEST_REDUCTION, weights // atom.datapath.n)
+    }
+    facts["block-bytes"] = {(bank, weights)}
+    facts["loop-order"] = {(order, int(order[0] == "m")) for order in ORDERS}
+    return facts

@@ -1,0 +1,143 @@
+"""CUDA C from the loop tree: a kernel for each step.
+
+The tree's loops over rows and columns become the grid's x axis, and samples its y axis. The
+threads of a block, and the z axis, share the elements of a leaf. No user's text enters the source.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from codesign.base.numbers import ceil_div
+from codesign.gpu.elements import C_TYPES, Argument, array_argument, element
+from codesign.ir.dtypes import Spec
+from codesign.ir.kernels.arithmetic import Matmul
+from codesign.ir.kernels.fused import share_operands
+from codesign.ir.kernels.layout import Split
+from codesign.schedule.loops import Leaf, Loop, blocks, nest, spell
+from codesign.schedule.plan import Plan, Step
+
+THREADS = 128
+MAX_GRID = 65_535  # along y and z
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The kernel takes a pointer for each of `tensors`. Only fixed ones have no sample axis."""
+
+    name: str
+    tensors: tuple[str, ...]
+    leaves: int
+    shares: int
+
+    def grid(self, samples: int) -> tuple[int, int, int]:
+        return self.leaves, samples, self.shares
+
+
+@dataclass(frozen=True)
+class CudaProgram:
+    source: str
+    launches: list[Launch]
+
+
+def generate(plan: Plan) -> CudaProgram:
+    source, launches = Path(__file__).with_name("prelude.cuh").read_text(), []
+    for number, step in enumerate(plan.steps):
+        loops, leaf = _unnest(nest(step))
+        parallel = [loop for loop in loops if loop.axis != "k"]
+        first = next(blocks(step))
+        shares = min(ceil_div(len(first.m) * len(first.n), THREADS), MAX_GRID)
+        leaves = math.prod(len(loop.values) for loop in parallel)
+        launches.append(Launch(f"step{number}", step.operands + step.results, leaves, shares))
+        body = [*_sample_offsets(plan, step), *_bind(parallel), *_leaf(step, loops, leaf)]
+        source += f'\nextern "C" __global__ void step{number}({_parameters(step)}) {{\n'
+        source += "".join(f"  {line}\n" for line in body) + "}\n"
+    return CudaProgram(source, launches)
+
+
+def _unnest(node: Loop | Leaf) -> tuple[list[Loop], Leaf]:
+    loops = []
+    while isinstance(node, Loop):
+        loops.append(node)
+        node = node.body
+    return loops, node
+
+
+def _parameters(step: Step) -> str:
+    reads = (f"const {C_TYPES[spec.dtype]}* in{i}" for i, spec in enumerate(step.specs))
+    writes = (f"{C_TYPES[spec.dtype]}* out{i}" for i, spec in enumerate(step.result_specs))
+    return ", ".join([*reads, *writes])
+
+
+def _sample_offsets(plan: Plan, step: Step) -> Iterator[str]:
+    for i, (tensor, spec) in enumerate(zip(step.operands, step.specs, strict=True)):
+        if tensor not in plan.mapping.fixed:
+            yield f"in{i} += blockIdx.y * {spec.size}LL;"
+    for i, spec in enumerate(step.result_specs):
+        yield f"out{i} += blockIdx.y * {spec.size}LL;"
+
+
+def _bind(parallel: list[Loop]) -> Iterator[str]:
+    for depth, loop in enumerate(parallel):
+        inner = math.prod(len(other.values) for other in parallel[depth + 1 :])
+        trip = f"blockIdx.x / {inner} % {len(loop.values)}"
+        yield f"const wide {loop.axis} = {loop.values.start} + {trip} * {loop.values.step}LL;"
+
+
+def _leaf(step: Step, loops: list[Loop], leaf: Leaf) -> Iterator[str]:
+    (top, bottom), (left, right) = (map(spell, leaf.bounds[axis]) for axis in "mn")
+    yield f"const wide width = {right} - ({left}), count = ({bottom} - ({top})) * width;"
+    yield "for (wide i = (wide)blockIdx.z * blockDim.x + threadIdx.x; i < count;"
+    yield "     i += (wide)gridDim.z * blockDim.x) {"
+    yield f"  const wide row = {top} + i / width, col = {left} + i % width;"
+    yield from (f"  {line}" for line in _element(step, loops, leaf))
+    yield "}"
+
+
+def _element(step: Step, loops: list[Loop], leaf: Leaf) -> Iterator[str]:
+    shape = step.result_specs[0].shape
+    point = [
+        f"row / {math.prod(shape[axis + 1 : -1])} % {size}" for axis, size in enumerate(shape[:-1])
+    ]
+    point = ["row", "col"] if len(shape) == 2 else [*point, "col"][: len(shape)]
+    arguments = [array_argument(f"in{i}", spec) for i, spec in enumerate(step.specs)]
+    running: list[Argument] = []
+    for number, (stage, own) in enumerate(share_operands(step.kernel, arguments)):
+        if isinstance(stage, Split):
+            break
+        operands = running + own
+        [spec] = stage.infer(*(operand.spec for operand in operands))
+        if isinstance(stage, Matmul):
+            yield from _reduction(stage, operands, point, loops, leaf)
+        value = "sum" if isinstance(stage, Matmul) else element(stage, point, *operands)
+        yield f"const {C_TYPES[spec.dtype]} value{number} = {value};"
+        running = [_variable(f"value{number}", spec)]
+
+    first = 0
+    for i, spec in enumerate(step.result_specs):
+        own_columns = f"if ({first} <= col && col < {first + spec.cols}) " * (len(step.results) > 1)
+        yield f"{own_columns}out{i}[row * {spec.cols} + col - {first}] = {running[0].at(point)};"
+        first += spec.cols
+
+
+def _variable(name: str, spec: Spec) -> Argument:
+    return Argument(spec, lambda _: name)
+
+
+def _reduction(
+    product: Matmul, operands: list[Argument], point: list[str], loops: list[Loop], leaf: Leaf
+) -> Iterator[str]:
+    x, w = operands[0].at([*point[:-1], "j"]), operands[1].at(["j", "col"])
+    if operands[0].spec.dtype == "float32":
+        yield "float sum = 0;"
+    else:
+        yield "unsigned sum = 0;"
+        x, w = (
+            f"((unsigned){x} - ({product.x_zero_point}))",
+            f"((unsigned){w} - ({product.w_zero_point}))",
+        )
+    for values in (loop.values for loop in loops if loop.axis == "k"):
+        yield f"for (wide k = {values.start}; k < {values.stop}; k += {values.step})"
+    start, end = map(spell, leaf.bounds["k"])
+    yield f"for (wide j = {start}; j < {end}; ++j) sum += {x} * {w};"

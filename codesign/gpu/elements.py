@@ -1,0 +1,118 @@
+"""What each kernel does to one element, in C."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codesign.ir.dtypes import Spec, limits
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
+from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.layout import Concat, Pad, Slice, Transpose
+
+C_TYPES = {
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "int16": "short",
+    "int32": "int",
+    "float32": "float",
+}
+
+
+class Argument(NamedTuple):
+    """An operand. `at` spells its element at a point, given as a C expression for each axis."""
+
+    spec: Spec
+    at: Callable[[Sequence[str]], str]
+
+    def broadcast(self, point: Sequence[str]) -> str:
+        own = point[len(point) - len(self.spec.shape) :]
+        return self.at(
+            [i if size > 1 else "0" for i, size in zip(own, self.spec.shape, strict=True)]
+        )
+
+
+def array_argument(name: str, spec: Spec) -> Argument:
+    def at(point: Sequence[str]) -> str:
+        terms = [
+            f"({index}) * {math.prod(spec.shape[axis + 1 :])}LL"
+            for axis, index in enumerate(point)
+            if index != "0"
+        ]
+        return f"{name}[{' + '.join(terms) or 0}]"
+
+    return Argument(spec, at)
+
+
+def literal(value: Any, dtype: str) -> str:
+    return (
+        f"{float(np.float32(value))!r}f"
+        if dtype == "float32"
+        else f"({C_TYPES[dtype]}){int(value)}LL"
+    )
+
+
+@singledispatch
+def element(kernel: Kernel, point: Sequence[str], *operands: Argument) -> str:
+    """The result's element at `point`."""
+    raise TypeError(f"{kernel.NAME} has no form for one element")
+
+
+@element.register
+def _sum(kernel: Add | Bias, point: Sequence[str], x: Argument, y: Argument) -> str:
+    if x.spec.dtype == "float32":
+        return f"{x.broadcast(point)} + {y.broadcast(point)}"
+    return f"(unsigned){x.broadcast(point)} + (unsigned){y.broadcast(point)}"
+
+
+@element.register
+def _clamp(kernel: Clamp | Relu, point: Sequence[str], x: Argument) -> str:
+    value = x.at(point)
+    for name, bound in (kernel.params() if isinstance(kernel, Clamp) else {"low": 0}).items():
+        value = (
+            f"{'at_least' if name == 'low' else 'at_most'}({value}, {literal(bound, x.spec.dtype)})"
+        )
+    return value
+
+
+@element.register
+def _requantize(
+    kernel: Requantize, point: Sequence[str], x: Argument, multiplier: Argument, shift: Argument
+) -> str:
+    scale = f"{multiplier.broadcast(point)}, {shift.broadcast(point)}, {kernel.rounding.upper()}"
+    value = f"rescale({x.at(point)} - ({kernel.x_zero_point}), {scale}) + ({kernel.zero_point}LL)"
+    low, high = limits(kernel.dtype)
+    return f"at_most(at_least({value}, {low}LL), {high}LL)"
+
+
+@element.register
+def _transpose(kernel: Transpose, point: Sequence[str], x: Argument) -> str:
+    return x.at([point[kernel.axes.index(axis)] for axis in range(len(point))])
+
+
+@element.register
+def _slice(kernel: Slice, point: Sequence[str], x: Argument) -> str:
+    return x.at([f"{index} + {start}" for index, start in zip(point, kernel.start, strict=True)])
+
+
+@element.register
+def _pad(kernel: Pad, point: Sequence[str], x: Argument) -> str:
+    moved = [f"{index} - {before}" for index, before in zip(point, kernel.before, strict=True)]
+    inside = (f"0 <= {i} && {i} < {size}" for i, size in zip(moved, x.spec.shape, strict=True))
+    return f"{' && '.join(inside)} ? {x.at(moved)} : {literal(kernel.value, x.spec.dtype)}"
+
+
+@element.register
+def _concat(kernel: Concat, point: Sequence[str], *pieces: Argument) -> str:
+    choices, first = "", 0
+    for piece in pieces:
+        within = piece.at(
+            [f"{i} - {first}" if axis == kernel.axis else i for axis, i in enumerate(point)]
+        )
+        first += piece.spec.shape[kernel.axis]
+        choices += (
+            within if piece is pieces[-1] else f"{point[kernel.axis]} < {first} ? {within} : "
+        )
+    return choices

@@ -1,0 +1,80 @@
+"""The front as a picture."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+
+from codesign.report.table import Row, spread
+
+_MOST_LABELS = 8
+_FRONT, _MUTED = "#1f5fa8", "#777777"
+
+
+class _FrontFigure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Shown in a notebook whether or not pyplot has been set up."""
+        return png_bytes(self)
+
+
+def plot_front(rows: Sequence[Row], title: str) -> Figure:
+    figure = _FrontFigure(figsize=(10, 5.2), dpi=110)
+    figure.subplots_adjust(left=0.08, right=0.62, top=0.91, bottom=0.11)
+    axes = figure.add_subplot(xscale="log", yscale="log")
+    front = [row for row in rows if row["on_front"] and row["area"]]
+    others = [row for row in rows if not row["on_front"]]
+    if others:
+        axes.scatter(*_points(others), s=12, color="#bbbbbb", label="dominated")
+    if front:
+        axes.step(*_points(front), "o-", where="post", color=_FRONT, markersize=4, label="front")
+    else:
+        axes.set_xlim(1e3, 1e5)
+    # A logarithmic axis has no place for an area of 0.
+    for latency in (max(row["latency_cycles"], 1) for row in rows if not row["area"]):
+        axes.axhline(
+            latency, color=_MUTED, linestyle="--", linewidth=1, label="all software (area 0)"
+        )
+    latencies = _points(rows)[1]
+    axes.set_ylim(min(latencies) / 1.4, max(latencies) * 1.4)
+    _label(figure, axes, spread(front, _MOST_LABELS))
+
+    for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
+        steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
+        axis.set_major_locator(LogLocator(subs=steps, numticks=20))
+        axis.set_major_formatter(EngFormatter(sep=""))
+        axis.set_minor_formatter(NullFormatter())
+    axes.set_xlabel("area (LUT equivalents, modelled)")
+    axes.set_ylabel("latency (cycles a sample)")
+    axes.set_title(title if len(title) < 90 else f"...{title[-86:]}", loc="left", parse_math=False)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="lower left", bbox_to_anchor=(0.635, 0.09), frameon=False, fontsize=9)
+    return figure
+
+
+def _points(rows: Sequence[Row]) -> tuple[list[float], list[float]]:
+    return [row["area"] for row in rows], [max(row["latency_cycles"], 1) for row in rows]
+
+
+def _label(figure: Figure, axes: Any, rows: Sequence[Row]) -> None:
+    """Numbers at the points, and the names beside the plot, where they cannot collide."""
+    for number, (row, *point) in enumerate(zip(rows, *_points(rows), strict=True), 1):
+        axes.annotate(str(number), point, (5, 5), textcoords="offset points", weight="bold")
+        top = 0.9 - 0.08 * (number - 1)
+        figure.text(0.645, top, str(number), va="top", fontsize=9, weight="bold")
+        detail = (
+            f"{row['design']}: {row['latency_cycles']:,} cycles, {row['sram_bytes'] / 1024:g} KiB"
+        )
+        figure.text(0.665, top, row["atoms"], va="top", fontsize=8.5)
+        figure.text(0.665, top - 0.032, detail, va="top", fontsize=8, color=_MUTED)
+
+
+def png_bytes(figure: Figure) -> bytes:
+    stream = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a file's name may be in any script
+        figure.savefig(stream, format="png", metadata={"Software": None})
+    return stream.getvalue()

@@ -1,0 +1,34 @@
+import cocotb
+import numpy as np
+
+from codesign.atoms.systolic.array import OPERAND, Array
+from codesign.atoms.systolic.timing import array_latency
+from sim.bench import cycle, launch, pack, start
+
+ROWS, COLS = 5, 10
+
+
+@cocotb.test()
+async def tiles_follow_with_no_gap(dut):
+    rng, steps = np.random.default_rng(0), []
+    for _ in range(150):
+        m, k = rng.integers(1, 8), rng.integers(1, ROWS + 1)
+        x, w = rng.integers(-255, 256, (m, k)), rng.integers(-255, 256, (k, COLS))
+        for step in range(max(m, k)):
+            inputs = {
+                "first": step == 0,
+                "x": pack(x[step % m], OPERAND.width),
+                "w": pack(w[step] if step < k else rng.integers(256, size=COLS), OPERAND.width),
+            }
+            steps.append((inputs, x[step] @ w if step < m else None))
+
+    await start(dut, "first", "x", "w")
+    for now, (inputs, _) in enumerate(steps):
+        await cycle(dut, **inputs)
+        due = now + 1 - array_latency(ROWS, COLS)
+        if due >= 0 and steps[due][1] is not None:
+            assert dut.sums.value.to_unsigned() == pack(steps[due][1], len(dut.sums) // COLS)
+
+
+def test_array(simulator, tmp_path):
+    launch(simulator, Array(ROWS, COLS), "sim.test_array", tmp_path)

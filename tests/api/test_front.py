@@ -1,0 +1,141 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from amaranth.lib.wiring import Component
+
+import codesign as cd
+from codesign.ir import loom
+from tests.support.designs import assert_same
+
+SAMPLES = Path(__file__).parent.parent / "samples"
+COLUMNS = """design area latency_cycles latency_us accel_cycles host_cycles host_macs macs
+utilization luts ffs dsps brams sram_bytes dram_bytes atoms on_front"""
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.fixture(scope="module")
+def front():
+    return cd.explore(cd.load("example:residual"), max={"macs": 64})
+
+
+@pytest.fixture(scope="module")
+def saved(front, tmp_path_factory):
+    front.save(folder := tmp_path_factory.mktemp("front"))
+    return folder
+
+
+def test_the_table_is_a_strict_front_from_area_zero(front, saved):
+    table = front.table
+    assert list(table) == COLUMNS.split() and table.area[0] == 0 and table.on_front.all()
+    assert (np.diff(table.area) > 0).all() and (np.diff(table.latency_cycles) < 0).all()
+    assert (table.latency_cycles == table.accel_cycles + table.host_cycles).all()
+    assert table.utilization.between(0, 1).all()
+    pd.testing.assert_frame_equal(pd.read_csv(saved / "front.csv"), table)
+    assert (front.smallest().id, front.fastest().id) == (
+        table.design.iloc[0],
+        table.design.iloc[-1],
+    )
+    assert front[table.design[1]].figures["area"] == table.area[1]
+    with pytest.raises(cd.CodesignError, match="unknown design"):
+        front["d0"]
+
+
+def test_a_moved_folder_loads_and_saves_the_same_bytes(front, saved, tmp_path):
+    shutil.copytree(saved, tmp_path / "moved")
+    loaded = cd.load_front(tmp_path / "moved")
+    pd.testing.assert_frame_equal(loaded.table, front.table)
+    loaded.save(tmp_path / "again")
+    assert contents(tmp_path / "again") == contents(saved)
+
+
+def test_a_second_front_in_a_folder_leaves_the_first_designs_usable(front, saved, tmp_path):
+    shutil.copytree(saved, folder := tmp_path / "both")
+    cd.explore("example:vecmat32").save(folder)
+    earlier = cd.load_design(folder / "designs" / f"{front.fastest().id}.json")
+    assert_same(earlier.run(backend="numpy"), cd.load("example:residual").evaluate())
+    assert front.fastest().id not in set(cd.load_front(folder).table.design)
+
+
+def test_all_lists_each_atom_alone_even_where_it_loses(tmp_path):
+    (atoms := tmp_path / "atoms.toml").write_text("[[systolic]]\nrows = [16, 32]\ncols = [16, 32]")
+    table = cd.explore("example:vecmat32", atoms=atoms, all=True).table
+    assert table.atoms.nunique() == 5 and not table.on_front.all()
+    assert table.accel_cycles[1:].all()
+
+
+def test_the_component_has_typed_ports(front):
+    component = front.fastest().component()
+    assert isinstance(component, Component)
+    assert list(component.signature.members) == ["m_axi", "s_axi", "irq"]
+    with pytest.raises(cd.InputError, match="all software"):
+        front.smallest().component()
+
+
+def test_the_software_design_verifies_and_builds_without_verilog(front, tmp_path):
+    assert front.smallest().verify().passed
+    names = [path.name for path in front.smallest().build(tmp_path)]
+    assert names == ["memory.bin", "schedule.txt", "program.json"]
+
+
+def _placed(document):
+    return next(
+        n for n in document["mappings"][0]["graph"]["nodes"] if loom.TILING in n.get("tags", {})
+    )
+
+
+def _huge_blocks(document):
+    document["hardware"]["scratchpad"]["weights"] = 512
+    _placed(document)["tags"][loom.TILING]["sizes"] = {"m": 1, "k": 999, "n": 999}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda d: d.update(format=2), "format 2 is newer"),
+        (lambda d: d.update(hardware=None), "unknown unit 'systolic0'"),
+        (lambda d: d["hardware"]["atoms"][0].update(rows=0), r"atoms\[0\]: rows must be"),
+        (lambda d: d["hardware"]["atoms"][0].update(kind="tpu"), "unknown atom kind"),
+        (lambda d: d["mappings"][0].update(workload="../w"), "is missing"),
+        (lambda d: _placed(d)["tags"].pop(loom.TILING), "needs a tiling"),
+        (_huge_blocks, "need [0-9,]+ bytes for weights; the most is 512"),
+    ],
+)
+def test_an_edited_design_is_refused_with_the_reason(front, saved, tmp_path, spoil, message):
+    shutil.copytree(saved, tmp_path, dirs_exist_ok=True)
+    document = json.loads((tmp_path / "designs" / f"{front.fastest().id}.json").read_text())
+    spoil(document)
+    (path := tmp_path / "designs" / "edited.json").write_text(json.dumps(document))
+    with pytest.raises(cd.InputError, match=rf"edited\.json: .*{message}"):
+        cd.load_design(path)
+
+
+def test_a_design_from_another_generator_is_costed_anew(front, saved, monkeypatch, capsys):
+    wanted = front.fastest().figures
+    monkeypatch.setattr("codesign.api.design.GENERATOR", 99)
+    assert cd.load_design(saved / "designs" / f"{wanted['design']}.json").figures == wanted
+    assert "another generator" in capsys.readouterr().err
+
+
+def test_files_of_format_1_still_open():
+    """Users hold files like these. Never regenerate them."""
+    folder = SAMPLES / "format1"
+    stored, wanted = (
+        pd.read_csv(folder / "front" / "front.csv"),
+        dict(np.load(folder / "outputs.npz")),
+    )
+    inputs = np.load(folder / "inputs.npy")
+    front = cd.load_front(folder / "front")
+    assert set(front.table.design) == set(stored.design)
+    for design in front:
+        assert_same(design.run(inputs, "numpy"), wanted)
+    again = cd.explore(
+        folder / "graph.json", atoms=folder / "atoms.toml", target=folder / "target.toml"
+    )
+    assert_same(again.fastest().run(inputs, "numpy"), wanted)

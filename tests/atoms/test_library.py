@@ -1,0 +1,46 @@
+import pytest
+
+import codesign as cd
+from codesign.atoms import Systolic
+from codesign.atoms.library import default_library, read_library
+
+
+def test_lists_are_swept_and_the_rest_take_defaults(tmp_path):
+    path = tmp_path / "atoms.toml"
+    path.write_text(
+        "[[systolic]]\nrows = [32, 16]\n[[systolic]]\nrows = 16\n[scratchpad]\nweights = 4096"
+    )
+    library = read_library(path)
+    assert list(map(str, library.atoms)) == [
+        "systolic(rows=16,cols=16)",
+        "systolic(rows=32,cols=16)",
+    ]
+    assert {sizes.weights for sizes in library.scratchpads} == {4096}
+
+
+def test_the_default_library_runs_from_one_multiplier_to_64_by_64():
+    shapes = {(atom.rows, atom.cols) for atom in default_library().kinds[Systolic]}
+    assert {(1, 1), (1, 64), (64, 1), (8, 32), (64, 64)} <= shapes
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[[systolik]]", "did you mean 'systolic'"),
+        ("[[systolic]]\nrow = 4", r"\[\[systolic\]\]: unknown key 'row' .did you mean 'rows'"),
+        ("[[systolic]]\n[[systolic]]\nrows = 0", "number 2: rows must be a whole number from 1"),
+        ("[[systolic]]\nrows = [4, true]", "not True"),
+        ("[[systolic]]\nrows = []", "rows is an empty list"),
+        ("[[systolic]]\ncols = 6\nlanes = 4", "cannot share 6 cols evenly among 4 lanes"),
+        (
+            f"[[systolic]]\nrows = {list(range(1, 99))}\ncols = {list(range(1, 99))}",
+            "over the limit",
+        ),
+        ("[[vector]]\n[scratchpad]\nweights = 1000", "weights must be a power of two"),
+        ("[scratchpad]", "names no atom"),
+    ],
+)
+def test_a_bad_file_is_refused_by_place(tmp_path, text, message):
+    (path := tmp_path / "atoms.toml").write_text(text)
+    with pytest.raises(cd.InputError, match=rf"atoms\.toml: .*{message}"):
+        read_library(path)

@@ -1,0 +1,189 @@
+from itertools import product
+
+import numpy as np
+import pytest
+
+import codesign as cd
+from codesign.atoms import Systolic, Vector
+from codesign.extract.budget import Budget
+from codesign.extract.estimate import Context, Estimator
+from codesign.extract.figures import figures
+from codesign.extract.library_facts import library_facts, library_rules
+from codesign.extract.lower import lower
+from codesign.extract.pareto import Extractor
+from codesign.extract.search import Decision
+from codesign.extract.space import Space, hardware_columns
+from codesign.extract.values import ValueGraph
+from codesign.machine.hardware import Hardware, Library, Scratchpads
+from codesign.machine.job import describe
+from codesign.rewrites.saturate import saturate
+from codesign.rewrites.source import Source
+from codesign.schedule.fit import fits
+from codesign.schedule.plan import Plan, placement_tags
+from codesign.schedule.program import host_cycles
+from tests.support.designs import XC7, constant
+
+ARRAYS = (Systolic(1, 2, 1, 8), Systolic(8, 1, 1, 8), Systolic(4, 8, 2, 8))
+LIBRARY = Library((*ARRAYS, Vector(4)), (Scratchpads(1024, 512, 64), Scratchpads(8192, 2048, 64)))
+EVERY_SET = [
+    Hardware(array + vector, sizes, XC7.bus)
+    for array in [(), *((array,) for array in ARRAYS)]
+    for vector in [(), (Vector(4),)]
+    for sizes in LIBRARY.scratchpads
+    if array + vector
+]
+
+
+def value_graph(workload):
+    return ValueGraph(saturate(Source(workload), library_rules(LIBRARY), library_facts(LIBRARY)))
+
+
+def small_workload(kind, rng):
+    graph = cd.Graph()
+    m, k, n = (int(size) for size in rng.integers(1, 30, 3))
+    x = graph.input("x", (m, k))
+    y = x @ constant(graph, rng, (k, n))
+    if kind == "layers":
+        y = graph.requantize(y, 0.01) @ constant(graph, rng, (n, 9))
+    elif kind == "branches":
+        y = graph.relu(y + x @ constant(graph, rng, (k, n)))
+    elif kind == "shared":
+        graph.output("raw", y)
+        y = graph.transpose(graph.requantize(y, 0.01))
+    graph.output("y", y)
+    return graph.workload()
+
+
+def extractions(graph):
+    """Every way to choose an option for each value that is needed, first to last."""
+
+    def choose(position, needed):
+        if position < 0:
+            yield []
+        elif (value := graph.order[position]) not in needed or value.fixed or value.given:
+            yield from choose(position - 1, needed)
+        else:
+            for option in value.options:
+                for earlier in choose(position - 1, needed | set(option.children)):
+                    yield [*earlier, (value, option)]
+
+    for chosen in choose(len(graph.order) - 1, set(graph.outputs.values())):
+        yield [(v, o) for v, o in chosen if o.call and not o.call.kernel.is_view(*o.call.specs)]
+
+
+def brute_force_latency(graph, hardware):
+    """Try every extraction, with each step on the host, starting the accelerator or continuing."""
+    known = {}
+
+    def on_atoms(call, context):
+        job = describe(call.kernel, call.specs)
+        if (call.key, context) not in known:
+            cycles = [
+                Estimator(job, [tiling], [atom], [hardware.scratchpads], XC7.bus)(context)[0].item()
+                for atom in hardware.atoms
+                for tiling in call.tilings
+                if atom.accepts(job) and fits(job, *tiling[1:], atom, hardware.scratchpads)
+            ]
+            known[call.key, context] = min(cycles, default=np.inf)
+        return known[call.key, context] + context.opens * XC7.host.start_cycles
+
+    best = np.inf
+    for steps in extractions(graph):
+        choices = [
+            ("host", "open", "go on") if o.call.tilings and hardware else ("host",)
+            for _, o in steps
+        ]
+        for places in product(*choices):
+            if ("host", "go on") in zip(("host", *places), places, strict=False):
+                continue
+            total = 0
+            for (value, option), place, following in zip(
+                steps, places, (*places[1:], ""), strict=True
+            ):
+                call = option.call
+                if place == "host":
+                    total += host_cycles(call.kernel, call.specs, XC7.host)
+                    continue
+                read = (
+                    option.operands[o.position][0]
+                    for o in describe(call.kernel, call.specs).activations
+                )
+                loaded = tuple(operand.fixed or operand.given for operand in read)
+                stored = value in graph.outputs.values() or bool(option.widths)
+                total += on_atoms(
+                    call, Context(place == "open", following != "go on", loaded, stored)
+                )
+            best = min(best, total)
+    return best
+
+
+def pareto(points):
+    return sorted(
+        {p for p in points if not any(q != p and q[0] <= p[0] and q[1] <= p[1] for q in points)}
+    )
+
+
+@pytest.mark.parametrize("limits", [{}, {"macs": 8}, {"sram_bytes": 4000}], ids=str)
+@pytest.mark.parametrize("kind", ["layers", "branches", "shared"])
+def test_the_search_finds_the_front_that_brute_force_does(kind, limits, monkeypatch):
+    graph = value_graph(small_workload(kind, np.random.default_rng(len(str(limits)))))
+    allowed = [
+        hardware
+        for hardware in (None, *EVERY_SET)
+        if all(hardware_columns(hardware, XC7)[name] <= most for name, most in limits.items())
+    ]
+    wanted = pareto(
+        [(hardware_columns(h, XC7)["area"], brute_force_latency(graph, h)) for h in allowed]
+    )
+    monkeypatch.setattr("codesign.extract.pareto.undominated", lambda rows: [True] * len(rows))
+    found = Extractor(graph, Space(LIBRARY, XC7), Budget(limits, XC7)).extract()
+    assert found.proved and len(wanted) > 1
+    got = [(point.figures["area"], point.estimate) for point in found.points]
+    np.testing.assert_allclose(got, wanted, atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_front_is_close_to_that_of_every_design_timed_exactly(seed):
+    graph = value_graph(small_workload("product", np.random.default_rng(seed)))
+    [value] = graph.outputs.values()
+    [option] = [option for option in value.options if option.call.tilings]
+    job, exact = describe(option.call.kernel, option.call.specs), []
+    for hardware in (h for h in EVERY_SET if h.atoms in zip(ARRAYS, strict=True)):
+        for tiling in option.call.tilings:
+            if fits(job, *tiling[1:], hardware.atoms[0], hardware.scratchpads):
+                tags = placement_tags("systolic0", tiling)
+                mapping = lower(graph, {value: Decision(option)}, lambda _, tags=tags: tags)
+                row = figures(Plan(mapping, hardware), XC7)
+                exact.append((row["area"], row["latency_cycles"]))
+    found = [
+        p.figures for p in Extractor(graph, Space(LIBRARY, XC7), Budget({}, XC7)).extract().points
+    ]
+    for area, latency in pareto(exact):
+        assert min(row["latency_cycles"] for row in found if row["area"] <= area) <= 1.05 * latency
+
+
+def test_hardware_is_paid_for_once(tmp_path):
+    atoms = tmp_path / "atoms.toml"
+    atoms.write_text("[[systolic]]\nrows = 8\n[scratchpad]\nactivations = 8192\nweights = 8192")
+    one, three = (cd.explore(f"example:{name}", atoms=atoms).table for name in ("vecmat32", "mlp"))
+    assert list(one.area) == list(three.area) and len(one) == 2
+
+
+def test_a_budget_constrains_the_search_and_not_only_the_table():
+    free, limited = (cd.explore("example:mlp", max=limits).table for limits in ({}, {"brams": 0}))
+    assert limited.brams.max() == 0
+    assert limited.latency_cycles.min() < free[free.brams == 0].latency_cycles.min()
+
+
+def test_a_limit_on_host_work_gives_up_speed_for_it():
+    graph = cd.Graph()
+    graph.output("y", graph.input("x", (1, 3)) @ graph.input("w", (3, 2)))
+    assert cd.explore(graph).table.atoms.tolist() == ["software"]
+    front = cd.explore(graph, max={"host_macs": 0})
+    assert front.table.host_macs.max() == 0 and front.table.accel_cycles.min() > 0
+
+
+def test_a_budget_that_nothing_meets_says_how_near_the_search_came():
+    fastest = cd.explore("example:vecmat32").fastest().figures["latency_cycles"]
+    with pytest.raises(cd.InputError, match=f"meets latency_cycles=9; .* latency_cycles={fastest}"):
+        cd.explore("example:vecmat32", max={"latency_cycles": 9})

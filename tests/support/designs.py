@@ -1,0 +1,154 @@
+"""Seeded random workloads, hardware and mappings."""
+
+from dataclasses import replace
+
+import numpy as np
+
+import codesign as cd
+from codesign.atoms import Systolic, Vector
+from codesign.extract.library_facts import library_facts, library_rules
+from codesign.extract.lower import lower
+from codesign.extract.search import Decision
+from codesign.extract.values import ValueGraph
+from codesign.fpga.target import Bus, load_target
+from codesign.ir.dtypes import Spec
+from codesign.ir.samples import Samples, random_array
+from codesign.machine.hardware import Hardware, Library, Scratchpads
+from codesign.machine.job import ORDERS, Tiling, describe
+from codesign.rewrites.saturate import saturate
+from codesign.rewrites.source import Source
+from codesign.schedule.fit import fits
+from codesign.schedule.plan import HOST, Plan, placement_tags
+
+XC7 = load_target("xc7")
+SMALL = Hardware((Systolic(4, 4, 2, 8), Vector(2)), Scratchpads(1024, 512, 64), XC7.bus)
+
+
+def pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def constant(graph, rng, shape, dtype="int8"):
+    return graph.constant(random_array(rng, Spec(shape, dtype)))
+
+
+def zero_point(rng, dtype):
+    return int(random_array(rng, Spec((), dtype))) if rng.random() < 0.6 else 0
+
+
+def _requantized(graph, rng, x, spread):
+    """Powers of two make ties, which random scales never do."""
+    shape = x.shape[-1:] if rng.random() < 0.5 else ()
+    scale = 2.0 ** np.round(np.log2(rng.uniform(20, 100, shape) / spread))
+    scale *= rng.uniform(1, 2, shape) if rng.random() < 0.6 else 1
+    dtype = pick(rng, ["int8", "int8", "uint8"])
+    return graph.requantize(
+        x,
+        scale,
+        dtype=dtype,
+        zero_point=zero_point(rng, dtype),
+        x_zero_point=zero_point(rng, x.dtype) if x.dtype != "int32" else 0,
+        rounding=pick(rng, ["away", "even", "double"]),
+    )
+
+
+def _product(graph, rng, x, cols, name):
+    shape, dtype = (x.shape[-1], cols), pick(rng, ["int8", "int8", "uint8"])
+    w = (
+        graph.input(name, shape, dtype)
+        if rng.random() < 0.2
+        else constant(graph, rng, shape, dtype)
+    )
+    zeros = {"x_zero_point": zero_point(rng, x.dtype), "w_zero_point": zero_point(rng, dtype)}
+    return graph.matmul(x, w, **zeros)
+
+
+def random_workload(rng, size=40):
+    """A few layers of awkward sizes, with branches, sums, and operations only a host can do."""
+    graph = cd.Graph("random")
+
+    def extent():
+        return int(pick(rng, [1, rng.integers(1, 9), rng.integers(1, size), rng.integers(1, size)]))
+
+    batch = pick(rng, [(), (extent(),), (extent(),), (2, extent())])
+    x = graph.input("x", (*batch, extent()), pick(rng, ["int8", "uint8"]))
+    for layer in range(rng.integers(1, 4)):
+        cols, spread = extent(), 8000 * x.shape[-1] ** 0.5
+        y = _product(graph, rng, x, cols, f"w{layer}")
+        if rng.random() < 0.3:
+            y = y + _product(graph, rng, x, cols, f"v{layer}")
+        if rng.random() < 0.3:
+            pair = (constant(graph, rng, (x.shape[-1], extent())) for _ in range(2))
+            for side, w in enumerate(pair):
+                graph.output(f"side{layer}_{side}", x @ w)
+        if rng.random() < 0.7:
+            y = graph.bias(y, graph.constant(rng.integers(-3000, 3000, cols), "int32"))
+        if rng.random() < 0.2:
+            graph.output(f"sums{layer}", y)
+        x = _requantized(graph, rng, y, spread)
+        extra = pick(rng, ["none", "relu", "clamp", "wrap", "rescale", "transpose", "flatten"])
+        if extra == "relu":
+            x = graph.relu(x)
+        elif extra == "clamp":
+            x = graph.clamp(x, 3, 100)
+        elif extra == "wrap":
+            x = graph.relu(x + constant(graph, rng, pick(rng, [x.shape, (cols,)]), x.dtype))
+        elif extra == "rescale":
+            x = _requantized(graph, rng, x, 100)
+        elif extra == "transpose":
+            x = graph.transpose(x)
+        elif extra == "flatten" and np.prod(x.shape) < 4 * size:
+            x = graph.reshape(x, (1, -1))
+    graph.output("y", x)
+    return graph.workload()
+
+
+def random_hardware(rng):
+    cols = pick(rng, [1, 2, 3, 4, 6, 8, 12])
+    lanes = pick(rng, [lanes for lanes in (1, 2, 4) if cols % lanes == 0])
+    array = Systolic(pick(rng, [1, 2, 3, 5, 8]), cols, lanes, pick(rng, [4, 8, 32]))
+    sizes = Scratchpads(pick(rng, [1024, 4096]), pick(rng, [512, 2048]), pick(rng, [64, 128]))
+    bus = Bus(pick(rng, [4, 8, 16, 32]), pick(rng, [4, 7, 12, 32, 60]), pick(rng, [24, 32, 40]))
+    return Hardware((array, Vector(pick(rng, [1, 2, 4]))), sizes, bus)
+
+
+def target_of(hardware):
+    return replace(XC7, bus=hardware.bus)
+
+
+def egraph_of(workload, hardware=SMALL, **limits):
+    library = Library(hardware.atoms, (hardware.scratchpads,))
+    return saturate(Source(workload), library_rules(library), library_facts(library), **limits)
+
+
+def random_plan(rng, workload, hardware):
+    """Any extraction, on any unit that can take it, in blocks of any size that fits."""
+    graph = ValueGraph(egraph_of(workload, hardware))
+    decisions = {value: Decision(pick(rng, value.options)) for value in graph.order}
+
+    def tags_of(decision):
+        call = decision.option.call
+        job = describe(call.kernel, call.specs) if call.tilings else None
+        units = [unit for unit in hardware.units if job and hardware.atom(unit).accepts(job)]
+        for _ in range(200 if units and rng.random() < 0.9 else 0):
+            unit = pick(rng, units)
+            m, k, n = (int(pick(rng, [e, rng.integers(1, e + 1)])) for e in (job.m, job.k, job.n))
+            if fits(job, m, k, n, hardware.atom(unit), hardware.scratchpads):
+                return placement_tags(unit, Tiling(pick(rng, ORDERS), m, k, n))
+        return placement_tags(HOST)
+
+    return Plan(lower(graph, decisions, tags_of), hardware)
+
+
+def random_samples(rng, workload, count=2):
+    specs = {name: Spec((count, *s.shape), s.dtype) for name, s in workload.inputs.items()}
+    return Samples.of({name: random_array(rng, s) for name, s in specs.items()}, workload.inputs)
+
+
+def assert_same(got, wanted):
+    if isinstance(wanted, dict):
+        assert list(got) == list(wanted)
+        for name in wanted:
+            assert_same(got[name], wanted[name])
+    else:
+        np.testing.assert_array_equal(got, wanted, strict=True)
