@@ -1,8 +1,8 @@
 import cocotb
 import numpy as np
+from codesign.atoms.systolic.timing import array_latency
 
 from codesign.atoms.systolic.array import OPERAND, Array
-from codesign.atoms.systolic.timing import array_latency
 from sim.bench import cycle, launch, pack, start
 
 ROWS, COLS = 5, 10

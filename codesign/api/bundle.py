@@ -49,7 +49,7 @@ def _phase(phase: HostCall | Start) -> dict[str, Any]:
             "operations": list(phase.names),
             "entry": phase.entry,
             "entry_bytes": phase.entry_bytes,
-            "cycles": phase.cycles,
+            "cycles": phase.timing.cycles,
         }
     return {
         "on": "host",

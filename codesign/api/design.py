@@ -1,6 +1,5 @@
 """One point of a front: hardware, and a mapping of the workload onto it."""
 
-import json
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,7 @@ from codesign.api.run import run_plan
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms import KINDS
 from codesign.base.errors import InputError
-from codesign.base.files import PathLike, digest, read_json, write_files
+from codesign.base.files import PathLike, digest, json_bytes, read_json, write_files
 from codesign.base.progress import notice
 from codesign.base.table import Table, check_format
 from codesign.base.version import GENERATOR
@@ -47,8 +46,9 @@ class Design:
     @cached_property
     def id(self) -> str:
         """Its name on the front, which follows from its content."""
-        content = {key: value for key, value in self._document().items() if key != "generator"}
-        return f"d{digest(json.dumps(content, sort_keys=True))[:10]}"
+        # The first lines hold only versions, which are no part of what the design is.
+        content = self._file.split(b'"target"', 1)[1]
+        return f"d{digest(content)[:10]}"
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -103,16 +103,18 @@ class Design:
         size = f"area {row['area']:,}, {row['latency_cycles']:,} cycles"
         return f"<Design {self.id}: {row['atoms']}, {size}>"
 
-    def _document(self) -> dict[str, Any]:
+    @cached_property
+    def _file(self) -> bytes:
         hardware, source = self._plan.hardware, self._source
         graph = graph_document(self._plan.mapping, source.data_file)
-        return {
+        document = {
             "format": FORMAT,
             "generator": GENERATOR,
             "target": self._target.to_json(),
             "hardware": hardware.to_json() if hardware else None,
             "mappings": [{"workload": source.name, "graph": graph}],
         }
+        return json_bytes(document)
 
 
 def is_design(document: Any) -> bool:

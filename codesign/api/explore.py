@@ -1,44 +1,61 @@
 """From a workload to its front."""
 
-from collections.abc import Mapping
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from codesign.api.design import Design
+from codesign.api.design import Design, load_design
 from codesign.api.front import Front
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.library import default_library, read_library
+from codesign.base.errors import InputError
 from codesign.base.files import PathLike
 from codesign.base.progress import notice, progress
 from codesign.extract.budget import Budget
-from codesign.extract.pareto import Extractor
-from codesign.extract.space import Space
 from codesign.extract.library_facts import library_facts, library_rules
+from codesign.extract.pareto import Extractor
+from codesign.extract.space import Space, count_sets
 from codesign.extract.values import ValueGraph
-from codesign.fpga.target import DEFAULT, load_target
+from codesign.fpga.target import DEFAULT, Target, load_target
 from codesign.frontends.load import load
 from codesign.ir.builder import Graph
 from codesign.ir.workload import Workload
+from codesign.machine.hardware import Library
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """The search makes millions of objects and few cycles; looking for them would double its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_uncollected()
 def explore(
     workload: Workload | Graph | PathLike,
     *,
-    target: PathLike = DEFAULT,
+    target: PathLike | None = None,
     atoms: PathLike | None = None,
+    hardware: Design | PathLike | None = None,
     max: Mapping[str, float] | None = None,
     all: bool = False,
 ) -> Front:
     """The Pareto front of area against latency.
 
-    `target` is a built-in name or a TOML file, and `atoms` a library file. `max` limits columns
-    of the table. `all` also lists each atom alone, dominated or not.
+    `target` is a built-in name or a TOML file: xc7 unless given. `atoms` is a library file, or else
+    `hardware` is a design whose accelerator and target are used unchanged. `max` limits columns of
+    the table. `all` also lists each atom alone, dominated or not.
     """
-    machine = load_target(target)
+    library, machine = _machine(target, atoms, hardware)
     budget = Budget({} if max is None else max, machine)
-    library = default_library() if atoms is None else read_library(Path(atoms))
-    space = Space(library, machine)
     if isinstance(workload, Graph):
         workload = workload.workload()
     elif not isinstance(workload, Workload):
@@ -46,8 +63,12 @@ def explore(
 
     with progress("rewriting"):
         egraph = saturate(Source(workload), library_rules(library), library_facts(library))
-    with progress(f"costing {space.size:,} hardware sets"):
-        found = Extractor(ValueGraph(egraph), space, budget).extract(every_atom=all)
+        graph = ValueGraph(egraph)
+    sets = count_sets(library)
+    with progress(f"costing {sets:,} hardware sets"):
+        if atoms is None and hardware is None:
+            library = _useful(library, graph)
+        found = Extractor(graph, Space(library, machine), budget).extract(every_atom=all)
     saturated = egraph.stop_reason == "saturated"
     if not saturated:
         limit = egraph.stop_reason.replace("_", " ")
@@ -61,9 +82,36 @@ def explore(
     source = StoredWorkload(workload)
     designs = [Design(source, point.plan, machine, point.figures) for point in found.points]
     summary = {
-        "hardware_sets": space.size + 1,
+        "hardware_sets": sets + 1,
         "enodes": egraph.enodes,
         "stop_reason": egraph.stop_reason,
         "front_proved": found.proved and saturated,
     }
     return Front(f"{Path(workload.name).name} on {machine.name}", designs, summary)
+
+
+def _machine(
+    target: PathLike | None, atoms: PathLike | None, hardware: Design | PathLike | None
+) -> tuple[Library, Target]:
+    if hardware is None:
+        library = default_library() if atoms is None else read_library(Path(atoms))
+        return library, load_target(DEFAULT if target is None else target)
+    if atoms is not None:
+        raise InputError("give either a library of atoms or a design's hardware, not both")
+    owner = hardware if isinstance(hardware, Design) else load_design(hardware)
+    if (built := owner._plan.hardware) is None:
+        raise InputError(f"{hardware}: this design is all software, so it has no hardware to use")
+    machine = owner._target if target is None else load_target(target)
+    if machine.bus != built.bus:
+        raise InputError(
+            f"{hardware}: it is built for {built.bus}, but {machine.name} has {machine.bus}"
+        )
+    return Library(built.atoms, (built.scratchpads,), fixed=True), machine
+
+
+def _useful(library: Library, graph: ValueGraph) -> Library:
+    """Without the atoms that can only add area to a design for this workload."""
+    calls = (option.call for value in graph.order for option in value.options)
+    jobs = list({call.job for call in calls if call and call.job})
+    useful = tuple(atom for atom in library.atoms if not atom.is_wasted_on(jobs))
+    return Library(useful, library.scratchpads)

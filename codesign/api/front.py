@@ -66,10 +66,7 @@ class Front:
         index = {"format": FORMAT, "title": self._title, "designs": list(self._designs)}
         return write_files(
             self.smallest()._source.files(root)
-            | {
-                root / FOLDER / f"{design.id}.json": json_bytes(design._document())
-                for design in self
-            }
+            | {root / FOLDER / f"{design.id}.json": design._file for design in self}
             | {root / "front.png": png_bytes(self.plot())}
             | {root / INDEX_FILE: json_bytes(index | {"summary": self._summary})}
             | {root / "front.csv": csv_bytes(self._rows)}

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.base.errors import InputError, ToolError, unknown
+from codesign.base.errors import ToolError, check_choice
 from codesign.base.progress import progress
-from codesign.extract.lower import lower
+from codesign.extract.lower import Lowering
 from codesign.extract.values import ValueGraph
 from codesign.gpu.devices import Emulator, Gpu, find_gpu
 from codesign.gpu.runner import Runner
@@ -34,12 +34,11 @@ class Run(NamedTuple):
 
 def software_plan(workload: Workload) -> Plan:
     """The workload as it is written, all on the host."""
-    return Plan(lower(ValueGraph(saturate(Source(workload), rules=())), {}), None)
+    return Plan(Lowering(ValueGraph(saturate(Source(workload), rules=())))({}), None)
 
 
 def run_plan(plan: Plan, inputs: Inputs, backend: str) -> Run:
-    if backend not in BACKENDS:
-        raise InputError(unknown("backend", backend, BACKENDS))
+    check_choice("backend", backend, BACKENDS)
     samples = Samples.of(inputs, plan.mapping.inputs)
     backend = _best_backend() if backend == "auto" else backend
     run_batch, batch = _prepare(plan, backend)

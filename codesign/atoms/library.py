@@ -17,8 +17,11 @@ from codesign.machine.hardware import Library, Scratchpads
 FORMAT = 1
 MAX_VARIANTS = 2000
 
-_SIZES = [2**11, 2**13, 2**15, 2**17, 2**19]
-_SCRATCHPADS = {"activations": _SIZES, "weights": _SIZES, "channels": 256}
+_SCRATCHPADS = {
+    "activations": [kib * 1024 for kib in (8, 32, 64, 128, 512)],
+    "weights": [kib * 1024 for kib in (4, 16, 32, 128, 512)],
+    "channels": 256,
+}
 
 
 def default_library() -> Library:

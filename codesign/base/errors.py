@@ -1,6 +1,6 @@
 """The errors that users see."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -22,3 +22,8 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     nearest = get_close_matches(str(name), choices, n=1)
     hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
     return f"unknown {what} {name!r}{hint}; expected one of: {', '.join(choices)}"
+
+
+def check_choice(what: str, name: object, known: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in known:
+        raise InputError(unknown(what, name, known))

@@ -109,7 +109,24 @@ def _check_nesting(data: Any, path: Path) -> None:
 
 
 def json_bytes(data: Any) -> bytes:
-    return (json.dumps(data, indent=1, allow_nan=False) + "\n").encode()
+    """Indented, but with each of a graph's nodes on one line: those files are long."""
+
+    def spell(value: Any, indent: str, key: str = "") -> str:
+        inner = f"{indent} "
+        if isinstance(value, dict) and value:
+            parts = [f"{json.dumps(k)}: {spell(v, inner, k)}" for k, v in value.items()]
+            return _bracketed("{}", parts, indent)
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            parts = [json.dumps(item) if key == "nodes" else spell(item, inner) for item in value]
+            return _bracketed("[]", parts, indent)
+        return json.dumps(value)
+
+    return f"{spell(data, '')}\n".encode()
+
+
+def _bracketed(brackets: str, parts: list[str], indent: str) -> str:
+    lines = ",".join(f"\n{indent} {part}" for part in parts)
+    return f"{brackets[0]}{lines}\n{indent}{brackets[1]}"
 
 
 def digest(*parts: bytes | str) -> str:

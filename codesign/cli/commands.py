@@ -33,6 +33,7 @@ def explore(arguments: Namespace) -> Outcome:
         arguments.workload,
         target=arguments.target,
         atoms=arguments.atoms,
+        hardware=arguments.hardware,
         max=limits,
         all=arguments.all,
     )

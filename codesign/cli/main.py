@@ -11,7 +11,9 @@ from codesign.base.version import VERSION
 
 FAILED, BAD_INPUT, MISSING_TOOL, INTERRUPTED = 1, 2, 3, 130
 
-_WORKLOAD = "a .tflite model, a loom .json graph, or example:NAME (mlp, residual, vecmat32)"
+_WORKLOAD = (
+    "a .tflite model, a loom .json graph, or example:NAME (convnet, mlp, residual, vecmat32)"
+)
 _DESIGN = "a file that explore wrote into DIR/designs"
 
 
@@ -62,8 +64,12 @@ def _parser() -> argparse.ArgumentParser:
     explore.add_argument(
         "--target",
         metavar="NAME|FILE",
-        default="xc7",
         help="xc7 (default), xc7z020, xc7a35t, or a TOML file",
+    )
+    explore.add_argument(
+        "--hardware",
+        metavar="DESIGN",
+        help="map the workload onto that design's accelerator, unchanged",
     )
     explore.add_argument(
         "--max",
@@ -113,6 +119,11 @@ def _parser() -> argparse.ArgumentParser:
         default="auto",
         help="numpy, cuda, cuda-emulated or auto (default)",
     )
+
+    explain = command(
+        "explain", "say where each operation runs, and what bounds it", design=_DESIGN
+    )
+    explain.add_argument("-o", dest="output", metavar="F.csv", help="also write the table as CSV")
 
     command("check", "validate and summarise a workload", workload=_WORKLOAD)
     convert = command("convert", "write a workload as a loom graph", workload=_WORKLOAD)

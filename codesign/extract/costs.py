@@ -1,6 +1,7 @@
 """What each kernel class costs on the host, and at best on each hardware set."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,22 +10,25 @@ from codesign.base.arrays import Array
 from codesign.extract.estimate import Context, Estimator
 from codesign.extract.space import Space
 from codesign.extract.terms import KernelClass, Kernels
-from codesign.machine.job import Job, Tiling, describe
+from codesign.machine.atom import Atom
+from codesign.machine.job import Job
+from codesign.machine.tiling import Tiling
 from codesign.schedule.program import host_cycles
 
 # The latency of what cannot be done. It is finite so that a weight of zero still works on it.
 NEVER = 1e30
+# Added for each operation, so that of extractions that take equally long the shortest wins.
+_TIE_BREAK = 2.0**-12
 
 
 class Placement(NamedTuple):
-    kind: int  # a position in `Space.kinds`
+    slot: int
     tiling: Tiling
 
 
 class _Table(NamedTuple):
-    """For one kind, by atom and scratchpads: the best tiling's position, and its cost."""
+    """For one slot, by atom and scratchpads: the best tiling's position, and its cost."""
 
-    kind: int
     best: Array
     cost: Array
 
@@ -40,7 +44,8 @@ class Costs:
         self._kernels, self._space = kernels, space
         self.columns = ["latency_cycles", *penalties]
         self._weights = [1.0, *penalties.values()]
-        self._tables: dict[tuple[str, Context], list[_Table]] = {}
+        self._tables: dict[tuple[str, Context], dict[int, _Table]] = {}
+        self.of_nothing = self._vector(latency_cycles=np.full(1, _TIE_BREAK))
 
     def score(self, cost: Array) -> Array:
         if len(cost) == 1:
@@ -50,68 +55,91 @@ class Costs:
         )
 
     def _vector(self, **columns: Array | float) -> Array:
-        return np.stack(np.broadcast_arrays(*(columns.get(name, 0.0) for name in self.columns)))
+        rows = np.broadcast_arrays(*(columns.get(name, 0.0) for name in self.columns))
+        return np.stack(rows) if len(rows) > 1 else np.asarray(rows[0])[None]
 
     def on_host(self, call: KernelClass) -> Array:
         cycles = host_cycles(call.kernel, call.specs, self._space.target.host)
-        macs = call.kernel.macs(*call.specs)
-        return self._vector(latency_cycles=cycles, host_cycles=cycles, host_macs=macs)[:, None]
+        cost = self._vector(
+            latency_cycles=cycles, host_cycles=cycles, host_macs=call.kernel.macs(*call.specs)
+        )
+        return np.asarray(cost[:, None] + self.of_nothing)
 
-    def job(self, call: KernelClass) -> Job | None:
-        """The call as a job, if the e-graph puts it on hardware."""
-        return describe(call.kernel, call.specs) if call.tilings else None
+    def cells(self, sets: Array) -> list[Array]:
+        """For each slot, where each of `sets` is in its flattened tables."""
+        space = self._space
+        return [
+            picks[sets] * len(space.library.scratchpads) + space.scratchpads[sets]
+            for picks in space.picks
+        ]
 
-    def on_atoms(self, call: KernelClass, context: Context, sets: Array) -> Array:
-        """The cost on each of `sets`, with the best of its atoms."""
-        best = self._vector(latency_cycles=np.full(len(sets), NEVER))
-        for table in self._tables_of(call, context):
-            cost = table.cost[:, self._space.picks[table.kind][sets], self._space.scratchpads[sets]]
-            best = np.where(self.score(cost) < self.score(best), cost, best)
+    def on_atoms(self, call: KernelClass, context: Context, cells: list[Array]) -> Array | None:
+        """The cost on each set, with the best of its atoms; None if no atom takes the call."""
+        best = None
+        for slot, table in self._tables_of(call, context).items():
+            cost = table.cost.reshape(len(self.columns), -1).take(cells[slot], axis=1)
+            best = (
+                cost if best is None else np.where(self.score(cost) < self.score(best), cost, best)
+            )
         return best
 
     def placement(self, call: KernelClass, context: Context, index: int) -> Placement:
         """The atom and tiling that give `on_atoms` its cost for one set."""
+        tables, space = self._tables_of(call, context), self._space
+        at = {slot: (space.picks[slot][index], space.scratchpads[index]) for slot in tables}
+        slot = min(tables, key=lambda slot: float(self.score(tables[slot].cost[:, *at[slot]])))
+        return Placement(slot, call.tilings[tables[slot].best[at[slot]]])
 
-        def at(table: _Table) -> tuple[int, int]:
-            return self._space.picks[table.kind][index], self._space.scratchpads[index]
-
-        tables = self._tables_of(call, context)
-        table = min(tables, key=lambda table: float(self.score(table.cost[:, *at(table)])))
-        return Placement(table.kind, call.tilings[table.best[at(table)]])
-
-    def _tables_of(self, call: KernelClass, context: Context) -> list[_Table]:
+    def _tables_of(self, call: KernelClass, context: Context) -> dict[int, _Table]:
         if (call.key, context) not in self._tables:
             self._tabulate(call, context)
         return self._tables[call.key, context]
 
+    def _able(self, atom: Atom, call: KernelClass, job: Job, context: Context) -> bool:
+        assert call.core is not None
+        if call.family != atom.FAMILY or not atom.accepts(job):
+            return False
+        weights = context.constant_weights or atom.takes_any_weights(job)
+        return weights and atom.site in self._kernels.sites(call.core)
+
     def _tabulate(self, call: KernelClass, context: Context) -> None:
         """All places within a start at once: the search asks for each, and they share much."""
-        job, space = self.job(call), self._space
-        assert job is not None and call.core is not None
+        job, space = call.job, self._space
+        assert job is not None
+        scratchpads = space.library.scratchpads
         contexts = [
-            context._replace(opens=a, closes=b) for a in (False, True) for b in (False, True)
+            context._replace(opens=a, closes=b) for a, b in product((False, True), repeat=2)
         ]
-        self._tables |= {(call.key, each): [] for each in contexts}
-        sites = self._kernels.sites(call.core)
-        for kind, atoms in enumerate(space.kinds):
-            able = np.array([atom.accepts(job) and atom.site in sites for atom in atoms])
-            if not able.any():
+        self._tables |= {(call.key, each): {} for each in contexts}
+        for (slot, atoms), kind in product(enumerate(space.slots), space.library.kinds):
+            rows = [
+                i
+                for i, atom in enumerate(atoms)
+                if type(atom) is kind and self._able(atom, call, job, context)
+            ]
+            if not rows:
                 continue
             estimate = Estimator(
-                job, call.tilings, atoms, space.library.scratchpads, space.target.bus
+                job, call.tilings, [atoms[i] for i in rows], scratchpads, space.target.bus
             )
-            barred = np.where(estimate.feasible & able[:, None, None], 0, NEVER)
+            barred = ~estimate.feasible * np.float32(2 * NEVER)
             for each in contexts:
                 cycles, traffic = estimate(each)
                 start = each.opens * space.target.host.start_cycles
                 cost = self._vector(
-                    latency_cycles=cycles + (barred + start),
+                    latency_cycles=cycles + barred,
                     accel_cycles=cycles,
                     host_cycles=start,
                     dram_bytes=traffic,
                 )
                 best = self.score(cost).argmin(axis=-1)
-                cost = np.take_along_axis(cost, best[None, ..., None], axis=-1)[..., 0]
-                absent = self._vector(latency_cycles=np.full_like(cost[0, :1], NEVER))
-                table = _Table(kind, best, np.concatenate([cost, absent], axis=1))
-                self._tables[call.key, each].append(table)
+                shape = len(atoms) + 1, len(scratchpads)
+                nowhere = _Table(
+                    np.zeros(shape, int), self._vector(latency_cycles=np.full(shape, NEVER))
+                )
+                table = self._tables[call.key, each].setdefault(slot, nowhere)
+                table.best[rows] = best
+                table.cost[:, rows] = np.take_along_axis(cost, best[None, ..., None], axis=-1)[
+                    ..., 0
+                ]
+                table.cost[0, rows] += start + _TIE_BREAK

@@ -3,6 +3,7 @@
 It knows each instruction's cycles exactly, but only estimates how loads, work and stores overlap.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
@@ -16,22 +17,28 @@ from codesign.ir.dtypes import item_bytes
 from codesign.machine import isa
 from codesign.machine.atom import Atom
 from codesign.machine.hardware import BANKS, Scratchpads
-from codesign.machine.job import Job, Tiling
+from codesign.machine.job import Job, Operand
+from codesign.machine.tiling import Tiling
 from codesign.schedule.fit import SLOTS, fits
 from codesign.schedule.timing import ISSUE_LATENCY, WALK_LATENCY, load_latency, store_latency
+
+OFF_CHIP = 2**62
 
 # Typical sizes of an instruction. The true ones vary a little with the scratchpads.
 _TRANSFER_BYTES, _ATOM_BYTES = 22, 54
 _CHUNK = isa.QUEUE_INSTRUCTIONS // 2
+# The share of a job's first constants and last block that its neighbours are taken not to hide.
+_EXPOSED = 1 / 8
 
 
 class Context(NamedTuple):
-    """What surrounds a job."""
+    """What surrounds a job. A room is the bank that a tensor needs to stay on chip, or `OFF_CHIP`."""
 
     opens: bool  # it is the first of an accelerator start
     closes: bool  # or the last
-    loaded: tuple[bool, ...]  # for each activation operand: no earlier step can leave it on chip
-    stored: bool  # its result cannot stay on chip alone
+    operand_rooms: tuple[int, ...]
+    result_room: int
+    constant_weights: bool
 
 
 class _Traffic(NamedTuple):
@@ -41,9 +48,17 @@ class _Traffic(NamedTuple):
     beats: Any  # of all of them
     first: Any  # the beats of a full one
 
+    def only(self, where: Any) -> "_Traffic":
+        return _Traffic(*(where * part for part in self))
+
+
+def _real(values: Any) -> Array:
+    """Seven digits are plenty for an estimate, and the search is bound by memory."""
+    return np.asarray(values, np.float32)
+
 
 class Estimator:
-    """Arrays have the axes (atom, scratchpads, tiling), as far as they depend on them."""
+    """For atoms of one kind. Arrays have the axes (atom, scratchpads, tiling), as far as they vary."""
 
     def __init__(
         self,
@@ -54,134 +69,139 @@ class Estimator:
         bus: Bus,
     ) -> None:
         self._job, self._bus = job, bus
-        orders, *sizes = map(np.array, zip(*tilings, strict=True))
-        self._m, self._k, self._n = m, k, n = sizes
-        self._rows_first = orders == "mnk"
-        self._counts = tuple(
-            ceil_div(e, size) for e, size in zip((job.m, job.k, job.n), sizes, strict=True)
+        columns: list[Any] = [np.array(column) for column in zip(*tilings, strict=True)]
+        self._tiling = tiling = Tiling(*columns)
+        self._rows_first = tiling.order == "mnk"
+        self._counts = (
+            ceil_div(job.m, tiling.m),
+            ceil_div(job.k, tiling.k),
+            ceil_div(job.n, tiling.n),
         )
-        self._blocks = np.prod(self._counts, axis=0, dtype=float)
-        columns = np.array([[s.activations, s.weights, s.channels] for s in scratchpads]).T[
-            ..., None
-        ]
-        self._scratchpads = Scratchpads(*columns)
-
-        atom = type(atoms[0]).stacked(atoms)
-        self.feasible: Array = fits(job, m, k, n, atom, self._scratchpads)
+        self._blocks = _real(np.prod(self._counts, axis=0, dtype=float))
+        sizes = np.array([[s.activations, s.weights, s.channels] for s in scratchpads])
+        self._scratchpads = Scratchpads(*sizes.T[..., None])
+        self._atom = type(atoms[0]).stacked(atoms)
+        self.feasible: Array = fits(job, tiling, self._atom, self._scratchpads)
 
         self._atom_words = ceil_div(_ATOM_BYTES, bus.bytes)
         self._transfer_words = ceil_div(_TRANSFER_BYTES, bus.bytes)
-        self._all_work, self._last_work = self._work(atom)
+        self._all_work, self._last_work = self._work()
         self._constants = self._constant_traffic()
+        self._operands = [self._operand_traffic(operand) for operand in job.activations]
+        self._results = self._operand_traffic(Operand(0, job.epilogue.dtype, 0, "mn"))
 
-    def _work(self, atom: Atom) -> tuple[Array, Array]:
+    def _work(self) -> tuple[Array, Array]:
         """The atom's cycles on all blocks, and on the last."""
         job, total, cycles = self._job, 0.0, 0
-        axes = zip((job.m, job.k, job.n), (self._m, self._k, self._n), self._counts, strict=True)
-        kinds = [
-            [(size, count - 1.0, False), (extent - (count - 1) * size, np.ones(1), True)]
-            for extent, size, count in axes
-        ]
+        axes = zip((job.m, job.k, job.n), self._tiling.sizes, self._counts, strict=True)
+        kinds = []
+        for axis, (extent, size, count) in zip("mkn", axes, strict=True):
+            last = extent - (count - 1) * size
+            alike = axis != "k" and np.array_equal(last, size)
+            kinds.append(
+                [(size, count, True)] if alike else [(size, count - 1, False), (last, 1, True)]
+            )
         for (m, ms, _), (k, ks, finish), (n, ns, _) in product(*kinds):
-            if (count := ms * ks * ns).any():
-                cycles = atom.cycles(job, m, k, n, finish) + self._atom_words + ISSUE_LATENCY
+            if np.any(count := 1.0 * ms * ks * ns):
+                cycles = self._atom.cycles(job, m, k, n, self._tiling.taps, finish)
                 total = total + count * cycles
-        return np.asarray(total), np.asarray(cycles)
+        issue = self._atom_words + ISSUE_LATENCY
+        return _real(total + issue * self._blocks), _real(cycles + issue)
 
-    def _box(self, rows: Any, cols: Any, width: int, size: int) -> Any:
-        """The mean beats of a block of a row-major tensor."""
-        word = self._bus.bytes
+    def _operand_traffic(self, operand: Operand) -> _Traffic:
+        job, word, size = self._job, self._bus.bytes, item_bytes(operand.dtype)
+        (ms, ks, ns), (height, width) = self._counts, job.extent(operand)
+        rows, cols, count = job.largest_box(operand, *self._tiling.sizes)
         whole = (cols == width) | (rows == 1)
         length = np.where(whole, rows * cols, cols) * size
-        stride = np.where(whole & (self._job.m == 1), word, width * size * np.where(whole, rows, 1))
-        misalignment = word - np.gcd(np.gcd(length, stride), word)
-        return np.where(whole, 1, rows) * (length + misalignment) / word
+        stride = np.where(count == 1, word, length if height == 1 else width * size)
+        misalignment = word - np.gcd(np.gcd(length, stride), word)  # on average
+        beats = np.where(whole, 1, rows) * (length + misalignment) / word
 
-    def _tensor_traffic(self, cols: Any, width: int, size: int, passes: Any) -> _Traffic:
-        beats = self._box(self._m, cols, width, size)
-        transfers = passes * self._counts[0] * ceil_div(width, cols)
-        return _Traffic(transfers, passes * beats * (self._job.m / self._m) * (width / cols), beats)
+        reloaded = ~self._rows_first & (ms > 1) | (ks > 1) & (operand.view == "mk")
+        transfers = count * np.where(reloaded & (operand.view in ("mk", "image")), ns, 1.0)
+        filled = (
+            np.minimum(height * width / (count * rows * cols), 1) if operand.view != "image" else 1
+        )
+        return _Traffic(*map(_real, (transfers, transfers * beats * filled, beats)))
 
-    def _constant_traffic(self) -> list[_Traffic]:
-        job, (ms, ks, ns), word = self._job, self._counts, self._bus.bytes
+    def _constant_traffic(self) -> _Traffic:
+        job, (m, k, n), (ms, ks, ns) = self._job, self._tiling.sizes, self._counts
         passes = np.where(self._rows_first & (ns > 1), ms, 1.0)
 
-        def packed(passes: Any, pieces: Any, total: int, size: Any) -> _Traffic:
-            beats = ceil_div(size, word)
-            return _Traffic(passes * pieces, passes * beats * (total / size), beats)
+        def packed(transfers: Any, size: Any, filled: Any) -> _Traffic:
+            beats = ceil_div(size, self._bus.bytes)
+            return _Traffic(*map(_real, (transfers, transfers * beats * filled, beats)))
 
         def table(entry: int) -> _Traffic:
-            return packed(passes, ns, job.n * entry, self._n * entry)
+            return packed(passes * ns, n * self._atom.repeats(job, m, n) * entry, job.n / (ns * n))
 
-        traffic = [table(isa.SCALE_BYTES) if job.epilogue.per_channel else _Traffic(1, 1, 1)]
+        traffic = [table(isa.SCALE_BYTES) if job.epilogue.per_channel else _Traffic(1, 2, 2)]
         if job.epilogue.bias is not None:
             traffic.append(table(isa.BIAS_BYTES))
+        self._ring: Any = SLOTS
         if job.weights:
-            traffic.append(
-                packed(np.where(ks > 1, ms, passes), ks * ns, job.k * job.n, self._k * self._n)
+            rows, cols = self._atom.weight_shape(job, m, k, n)
+            filled = job.k * job.n / (ks * k * ns * n)
+            traffic.append(packed(np.where(ks > 1, ms, passes) * ks * ns, rows * cols, filled))
+            self._ring = np.clip(
+                self._atom.weight_memory(self._scratchpads.weights) // (rows * cols), 1, _CHUNK
             )
-        return traffic
+        total = _Traffic(*(_real(sum(parts)) for parts in zip(*traffic, strict=True)))
+        return total._replace(first=total.first + len(traffic) * self._gap)
 
-    def _operand_traffic(self, context: Context) -> list[_Traffic]:
-        job, (ms, ks, ns) = self._job, self._counts
-        cols, width, passes = self._n, job.n, np.ones(1)
-        if job.weights:
-            cols, width = self._k, job.k
-            passes = np.where((ks > 1) | ~self._rows_first & (ms > 1), ns, 1.0)
-        traffic = []
-        for operand, loaded in zip(job.activations, context.loaded, strict=True):
-            size = item_bytes(operand.dtype)
-            moves = loaded | context.opens | self._too_large(job.m * width * size)
-            traffic.append(
-                _Traffic(*(moves * x for x in self._tensor_traffic(cols, width, size, passes)))
-            )
-        return traffic
+    @property
+    def _gap(self) -> int:
+        """Between the beats of two transfers."""
+        return int(self._transfer_words + ISSUE_LATENCY + WALK_LATENCY - 1)
 
-    def _too_large(self, size: int) -> Any:
-        return size > self._scratchpads.activations // BANKS
+    def _moves(self, size: int, room: int, forced: bool) -> Any:
+        return forced | (max(size, room) > self._scratchpads.activations // BANKS)
 
     def __call__(self, context: Context) -> tuple[Array, Array]:
         """Cycles, and bytes over the bus."""
-        job, latency = self._job, self._bus.latency
-        words = self._transfer_words
-        gap = words + ISSUE_LATENCY + WALK_LATENCY - 1  # between the beats of two transfers
-        round_trip = gap + load_latency(latency)
+        job, latency, gap, words = self._job, self._bus.latency, self._gap, self._transfer_words
+        round_trip, store_trip = gap + load_latency(latency), gap + store_latency(latency)
+        operands = [
+            traffic.only(
+                self._moves(
+                    math.prod(job.extent(each)) * item_bytes(each.dtype), room, context.opens
+                )
+            )
+            for each, room, traffic in zip(
+                job.activations, context.operand_rooms, self._operands, strict=True
+            )
+        ]
+        streamed, constants = _Traffic(*map(sum, zip(*operands, strict=True))), self._constants
+        leaves = self._moves(job.m * job.n * job.result_bytes, context.result_room, context.closes)
+        stores = self._results.only(leaves)
 
-        operands = self._operand_traffic(context)
-        loads = _Traffic(*map(sum, zip(*self._constants, *operands, strict=True)))
-        leaves = context.stored | context.closes | self._too_large(job.m * job.n * job.result_bytes)
-        stores = _Traffic(
-            *(leaves * x for x in self._tensor_traffic(self._n, job.n, job.result_bytes, 1.0))
-        )
-        instructions = loads.transfers + stores.transfers + self._blocks
-        fetched = words * (instructions - self._blocks) + self._atom_words * self._blocks
-        fetched = fetched + words * instructions / _CHUNK
-        loading = loads.beats + fetched + gap * (loads.transfers + instructions / _CHUNK)
-        storing = stores.beats + (gap + store_latency(latency)) * stores.transfers
+        loads = constants.transfers + streamed.transfers
+        fetches = (loads + stores.transfers + self._blocks) / _CHUNK
+        program = words * (loads + stores.transfers + fetches) + self._atom_words * self._blocks
+        loading = (streamed.beats + program + gap * (loads + fetches)) + constants.beats
+        storing = stores.beats + store_trip * stores.transfers
 
         # What cannot hide behind this job's own work, or a neighbour's.
-        first_operands = sum(o.first + (o.first > 0) * gap for o in operands)
-        first_constants = sum(constant.first + gap for constant in self._constants)
-        boot = round_trip + 2 * _CHUNK * words + _CHUNK * self._atom_words if context.opens else 0
-        before = first_operands + ((first_operands > 0) | context.opens) * round_trip
-        before = before + first_constants * (1 if context.opens else 1 / 8)
-        after = leaves * (stores.first + gap + store_latency(latency))
-        last_work = self._last_work * (1 if context.closes else 1 / 8)
+        boot = round_trip + _CHUNK * (2 * words + self._atom_words) if context.opens else 0
+        before = boot + streamed.first + (streamed.first > 0) * _real(round_trip + gap * len(operands))
+        before = before + constants.first * (1 if context.opens else _EXPOSED)
+        after = leaves * (stores.first + store_trip)
+        ends = before + after
+        # A residual shares its bank's ports with the stores, and with its own loads.
+        blocked = _real(0)
+        if job.epilogue.residual:
+            blocked = storing - after + operands[-1].beats + round_trip * operands[-1].transfers
 
         # A slot is free again only when its block is done, so few slots make a loop of the two.
-        slots: Any = SLOTS
-        if job.weights:
-            ring = np.minimum(self._scratchpads.weights // (self._k * self._n), _CHUNK)
-            slots = np.where(
-                sum(o.transfers for o in operands) < self._blocks / 2, np.maximum(ring, 1), SLOTS
-            )
-        reloads = np.minimum(self._blocks, loads.transfers)
-        recycling = (self._all_work + loading + reloads * round_trip) / slots
-        draining = (self._all_work + storing) / SLOTS
-
-        working = before + np.maximum(self._all_work, np.maximum(recycling, draining))
-        moving = (
-            np.maximum(loading + context.opens * round_trip, before + storing - after) + last_work
+        slots = np.where(streamed.transfers < self._blocks / 2, _real(self._ring), _real(SLOTS))
+        refilling = (loading + np.minimum(self._blocks, loads) * round_trip) / slots
+        cycles = self._all_work / slots + (refilling + ends)
+        np.maximum(cycles, self._all_work + (ends + blocked), out=cycles)
+        moving = np.maximum(loading + boot + context.opens * round_trip + after, before + storing)
+        np.maximum(
+            cycles, self._last_work * (1 if context.closes else _EXPOSED) + moving, out=cycles
         )
-        cycles = np.maximum(working, moving) + (boot + after)
-        return cycles, (loads.beats + stores.beats + fetched) * self._bus.bytes
+        if np.any(draining := (storing / SLOTS + ends) * (storing > 0)):
+            np.maximum(cycles, self._all_work / SLOTS + draining, out=cycles)
+        return cycles, (constants.beats + streamed.beats + stores.beats + program) * self._bus.bytes

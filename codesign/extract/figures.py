@@ -26,5 +26,5 @@ def figures(plan: Plan, target: Target) -> dict[str, float]:
         "macs": hardware["macs"],
         "utilization": round(offloaded / max(1, hardware["macs"] * program.cycles), 4),
         **{column: hardware[column] for column in ("luts", "ffs", "dsps", "brams", "sram_bytes")},
-        "dram_bytes": sum(start.bus_bytes for start in program.starts),
+        "dram_bytes": sum(start.timing.bus_bytes for start in program.starts),
     }

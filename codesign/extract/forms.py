@@ -13,7 +13,7 @@ from codesign.extract.terms import extents
 from codesign.ir.draft import Draft
 from codesign.ir.kernels import layout
 from codesign.ir.kernels.arithmetic import Add, Matmul
-from codesign.machine.job import Tiling
+from codesign.machine.tiling import Tiling
 from codesign.rewrites.saturate import ClassId, EGraph
 from codesign.schedule.plan import placement_tags
 

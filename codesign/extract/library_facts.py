@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from codesign.machine.hardware import BANKS, Library
-from codesign.machine.job import ORDERS
+from codesign.machine.tiling import ORDERS
 from codesign.rewrites.rule import Facts, Rule
 from codesign.rewrites.software import RULES
 from codesign.schedule.fit import SLOTS

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import accumulate
-from typing import Any
+from typing import TypeAlias
 
 from codesign.extract.search import Decision
 from codesign.extract.values import Option, Value, ValueGraph
@@ -11,40 +11,63 @@ from codesign.ir.draft import Draft
 from codesign.ir.kernels.fused import fuse, stages_of
 from codesign.ir.kernels.layout import Concat, Split
 from codesign.ir.workload import Workload
+from codesign.machine.tiling import Tiling
 from codesign.schedule.plan import HOST, placement_tags
 
+Place: TypeAlias = Callable[[Decision], tuple[str, Tiling | None]]
 
-def lower(
-    graph: ValueGraph,
-    decisions: Mapping[Value, Decision],
-    tags_of: Callable[[Decision], dict[str, Any]] = lambda _: placement_tags(HOST),
-) -> Workload:
-    """A value with no decision takes its first option. `tags_of` places each decided call."""
-    workload = graph.source.workload
-    labels = _needed(graph, decisions)
-    draft = Draft()
+
+class Lowering:
+    """The designs of a front differ mostly in their tags, so each graph is built only once."""
+
+    def __init__(self, graph: ValueGraph) -> None:
+        self._graph = graph
+        self._built: dict[frozenset[Option], tuple[Workload, dict[Value, str]]] = {}
+
+    def __call__(
+        self, decisions: Mapping[Value, Decision], place: Place = lambda _: (HOST, None)
+    ) -> Workload:
+        """A value with no decision takes its first option. `place` gives a call its unit and tiling."""
+        key = frozenset(decision.option for decision in decisions.values())
+        if key not in self._built:
+            self._built[key] = _build(self._graph, decisions)
+        mapping, operations = self._built[key]
+        chosen = {operation: _decision(decisions, value) for value, operation in operations.items()}
+        tags = {
+            op: placement_tags(*place(each), each.option.rewrites) for op, each in chosen.items()
+        }
+        return mapping.retagged(tags)
+
+
+def _decision(decisions: Mapping[Value, Decision], value: Value) -> Decision:
+    return decisions.get(value) or Decision(value.options[0])
+
+
+def _build(
+    graph: ValueGraph, decisions: Mapping[Value, Decision]
+) -> tuple[Workload, dict[Value, str]]:
+    """The graph, and the id of the operation of each value that takes time."""
+    workload, labels, draft = graph.source.workload, _needed(graph, decisions), Draft()
     inputs = {
         key: draft.input(name, workload.spec(key)) for name, key in workload.input_ids.items()
     }
     results: dict[Value, dict[int, str]] = {}  # tensors by their first column
+    operations = {}
     for value in filter(labels.__contains__, graph.order):
-        decision = decisions.get(value, Decision(value.options[0]))
-        option = decision.option
+        option = _decision(decisions, value).option
         if option.part is not None:
             results[value] = {0: results[option.children[0]][option.part]}
         elif option.call:
-            free = value.fixed or option.call.kernel.is_view(*option.call.specs)
-            tags = {} if free else tags_of(decision)
-            results[value] = _apply(draft, option, results, labels[value], tags)
+            results[value] = _apply(draft, option, results, labels[value])
+            if not value.fixed and not option.call.is_view:
+                operations[value] = next(reversed(draft.nodes))
         else:
             assert value.origin is not None
-            results[value] = {
-                0: inputs.get(value.origin.tensor)
-                or _constant(draft, workload, value.origin.tensor)
-            }
+            given = value.origin.tensor
+            results[value] = {0: inputs.get(given) or _constant(draft, workload, given)}
     for name, spec in workload.outputs.items():
         draft.output(name, draft.shaped(results[graph.outputs[name]][0], spec.shape))
-    return draft.finish(workload.name)
+    return draft.finish(workload.name), operations
 
 
 def _needed(graph: ValueGraph, decisions: Mapping[Value, Decision]) -> dict[Value, str]:
@@ -53,7 +76,7 @@ def _needed(graph: ValueGraph, decisions: Mapping[Value, Decision]) -> dict[Valu
     for value in filter(labels.__contains__, reversed(graph.order)):
         if value.origin:
             labels[value] = value.origin.label
-        for child in decisions.get(value, Decision(value.options[0])).option.children:
+        for child in _decision(decisions, value).option.children:
             labels[child] = labels[value]
     return labels
 
@@ -68,7 +91,6 @@ def _apply(
     option: Option,
     results: Mapping[Value, Mapping[int, str]],
     label: str,
-    tags: dict[str, Any],
 ) -> dict[int, str]:
     assert option.call is not None
     operands = []
@@ -85,4 +107,4 @@ def _apply(
     if option.widths:
         kernel = fuse([*stages_of(kernel), Split(option.widths)])
     firsts = accumulate(option.widths, initial=0)
-    return dict(zip(firsts, draft.apply(kernel, operands, label, tags), strict=False))
+    return dict(zip(firsts, draft.apply(kernel, operands, label), strict=False))

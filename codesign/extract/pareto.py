@@ -15,11 +15,12 @@ from codesign.base.progress import notice
 from codesign.extract.budget import Budget
 from codesign.extract.costs import NEVER, Costs
 from codesign.extract.figures import figures
-from codesign.extract.lower import lower
+from codesign.extract.lower import Lowering
 from codesign.extract.search import Decision, Search
 from codesign.extract.space import Space
 from codesign.extract.values import Value, ValueGraph
-from codesign.schedule.plan import HOST, Plan, placement_tags
+from codesign.machine.tiling import Tiling
+from codesign.schedule.plan import HOST, Plan
 from codesign.schedule.program import ImageTooLarge
 
 # Under a limit on a traded column, search again with each of these prices on it, in cycles.
@@ -49,6 +50,7 @@ class _Best(NamedTuple):
 class Extractor:
     def __init__(self, graph: ValueGraph, space: Space, budget: Budget) -> None:
         self._graph, self._space, self._budget = graph, space, budget
+        self._lower = Lowering(graph)
         self._floors = space.floors()
         self._pricings: list[Costs] = []
         self._proved = True
@@ -61,7 +63,9 @@ class Extractor:
         best = self._search(np.flatnonzero(affordable))
         software = self._software()
         allowed = self._budget.allows(software.figures)
-        chosen = self._front_sets(best.latency, software.estimate if allowed else NEVER)
+        chosen = self._front_sets(
+            best.latency, software.estimate if allowed and not self._space.library.fixed else NEVER
+        )
         if every_atom:
             chosen += self._each_alone(best.latency)
         reached = [software, *self._points(sorted(set(chosen)), best)]
@@ -74,7 +78,7 @@ class Extractor:
         listed = [
             point
             for point, on in zip(points, on_front, strict=True)
-            if on or (every_atom and _atom_count(point) == 1)
+            if on or (every_atom and _atom_count(point) == 1) or self._space.library.fixed
         ]
         return Extraction(listed, self._proved, self._offloadable or not affordable.all())
 
@@ -102,7 +106,7 @@ class Extractor:
 
     def _software(self) -> Point:
         search = Search(self._graph, self._pricings[0], np.zeros(1, int), offload=False)
-        plan = Plan(lower(self._graph, search.decisions()[0]), None)
+        plan = Plan(self._lower(search.decisions()[0]), None)
         return Point(plan, figures(plan, self._space.target), float(search.costs()[0, 0]))
 
     def _front_sets(self, latency: Array, slowest: float) -> list[int]:
@@ -111,28 +115,25 @@ class Extractor:
         They are visited by a lower bound on their area, so most are beaten before their true area
         is ever worked out.
         """
+        floor, chosen = self._floors["area"], []
         candidates = np.flatnonzero(latency < slowest)
-        bounds = self._floors["area"][candidates]
-        queue = list(
-            zip(
-                bounds.tolist(),
-                [False] * len(bounds),
-                latency[candidates].tolist(),
-                candidates.tolist(),
-                strict=True,
-            )
-        )
-        heapq.heapify(queue)
-        chosen = []
-        while queue:
-            _, exact, cycles, index = heapq.heappop(queue)
-            if cycles >= slowest:
-                continue
-            if exact:
-                chosen.append(index)
-                slowest = cycles
-            elif self._budget.allows(columns := self._space.columns(index)):
-                heapq.heappush(queue, (columns["area"], True, cycles, index))
+        candidates = candidates[np.argsort(floor[candidates], kind="stable")]
+        known: list[tuple[float, float, int]] = []  # a heap, by true area
+
+        def settle(below: float) -> None:
+            nonlocal slowest
+            while known and known[0][0] < below:
+                _, cycles, index = heapq.heappop(known)
+                if cycles < slowest:
+                    chosen.append(index)
+                    slowest = cycles
+
+        for batch in np.array_split(candidates, len(candidates) // 256 + 1):
+            for index in batch[latency[batch] < slowest].tolist():
+                settle(floor[index])
+                if latency[index] < slowest and self._budget.allows(row := self._space.columns(index)):
+                    heapq.heappush(known, (row["area"], latency[index], index))
+        settle(math.inf)
         return chosen
 
     def _each_alone(self, latency: Array) -> Iterable[int]:
@@ -157,13 +158,16 @@ class Extractor:
                     notice(f"{error}; {plan.hardware} is left out")
 
     def _plan(self, index: int, costs: Costs, decisions: dict[Value, Decision]) -> Plan:
-        def tags_of(decision: Decision) -> dict[str, Any]:
-            if decision.context is None or decision.option.call is None:
-                return placement_tags(HOST)
-            kind, tiling = costs.placement(decision.option.call, decision.context, index)
-            return placement_tags(f"{self._space.kinds[kind][0].KIND}0", tiling)
+        hardware = self._space.hardware(index)
+        units = dict(zip(self._space.atoms(index), hardware.units, strict=True))
 
-        return Plan(lower(self._graph, decisions, tags_of), self._space.hardware(index))
+        def place(decision: Decision) -> tuple[str, Tiling | None]:
+            if decision.context is None or decision.option.call is None:
+                return HOST, None
+            slot, tiling = costs.placement(decision.option.call, decision.context, index)
+            return units[slot], tiling
+
+        return Plan(self._lower(decisions, place), hardware)
 
     def _shortfall(self, reached: list[Point]) -> str:
         """Hardware limits hold for all of `reached`, so name how near the others came."""

@@ -13,13 +13,11 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.extract.costs import NEVER, Costs
-from codesign.extract.estimate import Context
+from codesign.extract.estimate import OFF_CHIP, Context
 from codesign.extract.values import Option, Value, ValueGraph
+from codesign.machine.job import Job
 
 MAX_STATES = 512
-
-# Of extractions that take equally long, the one with the fewest operations wins.
-_TIE_BREAK = 2.0**-12
 
 
 class Decision(NamedTuple):
@@ -47,6 +45,7 @@ class Search:
         self._graph, self._costs, self._sets, self._offload = graph, costs, sets, offload
         self._outputs = set(graph.outputs.values())
         self._goal = _State(frozenset(), running=False, offloaded=offload)
+        self._cells = costs.cells(sets) if offload else []
         self.exact = True
 
     def costs(self) -> Array:
@@ -72,21 +71,22 @@ class Search:
     ) -> Array:
         score = self._costs.score
         nothing = np.zeros((len(self._costs.columns), len(self._sets)))
-        tie_break = _TIE_BREAK * np.eye(len(nothing), 1)
         states = {_State(_owed(self._outputs), False, False): nothing}
         for value in filter(_costly, reversed(self._graph.order)):
             best: dict[_State, Array] = {}
             arrivals: dict[_State, tuple[list[_Move], Array]] = {}
-            self._step_costs: dict[tuple[str, Context], Array] = {}
+            self._step_costs: dict[tuple[str, Context], Array | None] = {}
             for state, so_far in states.items():
                 for target, decision, step in self._moves(value, state):
-                    cost = so_far if decision is None else so_far + step + tie_break
+                    cost = so_far if decision is None else so_far + step
                     if target not in best:
                         best[target] = cost
                         arrivals[target] = (
                             [],
                             np.zeros(len(self._sets) * (history is not None), int),
                         )
+                    elif history is None and len(cost) == 1:
+                        best[target] = np.minimum(cost, best[target])
                     else:
                         better = score(cost) < score(best[target])
                         best[target] = np.where(better, cost, best[target])
@@ -116,24 +116,29 @@ class Search:
         for option in value.options:
             owed = state.owed - {value} | _owed(option.children)
             call = option.call
-            if call is None or call.kernel.is_view(*call.specs):
-                yield state._replace(owed=owed), Decision(option), 0.0
+            if call is None or call.is_view:
+                yield state._replace(owed=owed), Decision(option), self._costs.of_nothing
                 continue
             if not state.running:
                 yield state._replace(owed=owed), Decision(option), self._costs.on_host(call)
-            if self._offload and (job := self._costs.job(call)):
-                operands = (option.operands[operand.position][0] for operand in job.activations)
-                loaded = tuple(not _costly(operand) for operand in operands)
-                stored = value in self._outputs or bool(option.widths)
+            if self._offload and (job := call.job):
                 for opens in (False, True):
-                    context = Context(opens, not state.running, loaded, stored)
-                    if (key := (call.key, context)) not in self._step_costs:
-                        self._step_costs[key] = self._costs.on_atoms(call, context, self._sets)
-                    yield (
-                        _State(owed, not opens, True),
-                        Decision(option, context),
-                        self._step_costs[key],
+                    context = self._context(value, option, job)._replace(
+                        opens=opens, closes=not state.running
                     )
+                    if (key := (call.key, context)) not in self._step_costs:
+                        self._step_costs[key] = self._costs.on_atoms(call, context, self._cells)
+                    if (cost := self._step_costs[key]) is not None:
+                        yield _State(owed, not opens, True), Decision(option, context), cost
+
+    def _context(self, value: Value, option: Option, job: Job) -> Context:
+        read = [option.operands[operand.position][0] for operand in job.activations]
+        # One tensor cannot lie in both banks, as it would have to as its own residual.
+        doubled = job.epilogue.residual and read[0] is read[-1]
+        rooms = tuple(each.room if _costly(each) and not doubled else OFF_CHIP for each in read)
+        leaves = value in self._outputs or option.widths
+        constant = not job.weights or all(w.fixed for w in option.operands[job.weights.position])
+        return Context(False, False, rooms, OFF_CHIP if leaves else value.room, constant)
 
 
 def _costly(value: Value) -> bool:

@@ -1,85 +1,116 @@
 """Every hardware set that a library allows, as columns of numbers."""
 
 import math
+from collections.abc import Callable
 from functools import cache
+from itertools import product
 
 import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
-from codesign.fpga.target import Target
-from codesign.machine.area import hardware_resources
-from codesign.machine.hardware import Hardware, Library
+from codesign.fpga.resources import Resources
+from codesign.fpga.target import RESOURCES, Target
+from codesign.machine.area import hardware_resources, least_shared_resources, own_resources
+from codesign.machine.atom import Atom
+from codesign.machine.hardware import Hardware, Library, own_memories
 
-MAX_SETS = 500_000
+MAX_SETS = 1_000_000
+
+
+def count_sets(library: Library) -> int:
+    if library.fixed:
+        return 1
+    return (math.prod(len(slot) + 1 for slot in library.slots) - 1) * len(library.scratchpads)
 
 
 class Space:
-    """A set has at most one atom of each kind, at least one in all, and one choice of scratchpads.
+    """A set has at most one atom of each slot, at least one in all, and one choice of scratchpads.
 
-    `picks[i]` gives each set's atom of kind `i`, where one past the last means none.
+    `picks[i]` gives each set's atom of slot `i`, where one past the last means none.
     """
 
     def __init__(self, library: Library, target: Target) -> None:
-        self.library, self.target = library, target
-        self.kinds = list(library.kinds.values())
-        shape = (*(len(atoms) + 1 for atoms in self.kinds), len(library.scratchpads))
-        if (count := math.prod(shape) - shape[-1]) > MAX_SETS:
+        self.library, self.target, self.slots = library, target, library.slots
+        self.size = count_sets(library)
+        if self.size > MAX_SETS:
             raise InputError(
-                f"the atom library makes {count:,} hardware sets, over the limit of {MAX_SETS:,}"
+                f"the atom library makes {self.size:,} hardware sets, over the limit of {MAX_SETS:,}"
             )
-        self.size = count
-        *self.picks, self.scratchpads = np.unravel_index(np.arange(count), shape)
-        self.columns = cache(self._columns)
+        shape = (*(len(atoms) + 1 for atoms in self.slots), len(library.scratchpads))
+        *self.picks, self.scratchpads = np.unravel_index(np.arange(self.size), shape)
+        self.columns: Callable[[int], dict[str, float]] = cache(self._columns)
+
+    def atoms(self, index: int) -> dict[int, Atom]:
+        """A set's atoms, by slot."""
+        picked = enumerate(zip(self.slots, self.picks, strict=True))
+        return {
+            slot: atoms[picks[index]]
+            for slot, (atoms, picks) in picked
+            if picks[index] < len(atoms)
+        }
 
     def hardware(self, index: int) -> Hardware:
-        picked = zip(self.kinds, self.picks, strict=True)
-        atoms = tuple(atom for kind, picks in picked for atom in kind[picks[index] :][:1])
-        return Hardware(atoms, self.library.scratchpads[self.scratchpads[index]], self.target.bus)
+        sizes = self.library.scratchpads[self.scratchpads[index]]
+        return Hardware(tuple(self.atoms(index).values()), sizes, self.target.bus)
 
     def _columns(self, index: int) -> dict[str, float]:
         return hardware_columns(self.hardware(index), self.target)
 
     def floors(self) -> dict[str, Array]:
-        """Lower bounds on each set's hardware columns: what its atoms take, without the shell."""
-        all_widths = [Hardware((), s, self.target.bus).widths for s in self.library.scratchpads]
-        names = ("area", "luts", "ffs", "dsps", "brams", "macs")
-        total = np.zeros((self.size, len(names)))
-        for atoms, picks in zip(self.kinds, self.picks, strict=True):
-            table = np.zeros((len(atoms) + 1, len(all_widths), len(names)))
-            for row, atom in enumerate(atoms):
-                for column, widths in enumerate(all_widths):
-                    own = atom.resources(widths)
-                    area = self.target.area(own)
-                    table[row, column] = area, own.luts, own.ffs, own.dsps, own.brams, atom.macs
+        """Lower bounds on each set's hardware columns: what its atoms bring, and the least shell."""
+        target, bus, all_sizes = self.target, self.target.bus, self.library.scratchpads
+
+        def row(used: Resources, macs: int, sram_bytes: int) -> list[float]:
+            # Rounding may take up to 1 off a sum that it does not take off its parts.
+            return [
+                target.area(used) - 1,
+                used.luts - 1,
+                used.ffs - 1,
+                used.dsps,
+                used.brams,
+                macs,
+                sram_bytes,
+            ]
+
+        shells = [
+            np.min(
+                [row(used, 0, sizes.activations) for used in least_shared_resources(sizes, bus)],
+                axis=0,
+            )
+            for sizes in all_sizes
+        ]
+        total = np.array(shells)[self.scratchpads]
+        for atoms, picks in zip(self.slots, self.picks, strict=True):
+            table = np.zeros((len(atoms) + 1, len(all_sizes), total.shape[1]))
+            for (i, atom), (j, sizes) in product(enumerate(atoms), enumerate(all_sizes)):
+                sram_bytes = sum(
+                    memory.bank_bytes for memory in own_memories(atom, sizes, bus.bytes)
+                )
+                table[i, j] = row(own_resources(atom, sizes, bus), atom.macs, sram_bytes)
             total += table[picks, self.scratchpads]
-        sram = np.array([sizes.activations for sizes in self.library.scratchpads])
-        return dict(zip(names, total.T, strict=True)) | {"sram_bytes": sram[self.scratchpads]}
+        return dict(zip(("area", *RESOURCES, "macs", "sram_bytes"), total.T, strict=True))
 
     def alone(self) -> list[Array]:
         """For each atom, the sets that have it and no other."""
-        absent = [picks == len(atoms) for atoms, picks in zip(self.kinds, self.picks, strict=True)]
-        single = np.sum(absent, axis=0) == len(self.kinds) - 1
+        absent = [picks == len(atoms) for atoms, picks in zip(self.slots, self.picks, strict=True)]
+        single = np.flatnonzero(np.sum(absent, axis=0) == len(self.slots) - 1)
         return [
-            np.flatnonzero(single & (picks == row))
-            for atoms, picks in zip(self.kinds, self.picks, strict=True)
+            single[picks[single] == row]
+            for atoms, picks in zip(self.slots, self.picks, strict=True)
             for row in range(len(atoms))
         ]
 
 
 def hardware_columns(hardware: Hardware | None, target: Target) -> dict[str, float]:
     """The columns of the front that do not depend on the mapping."""
-    if hardware is None:
-        return dict.fromkeys(("area", "luts", "ffs", "dsps", "macs", "sram_bytes"), 0) | {
-            "brams": 0.0
-        }
-    used = hardware_resources(hardware)
+    used = hardware_resources(hardware) if hardware else Resources()
     return {
-        "area": max(1, target.area(used)),
+        "area": max(1, target.area(used)) if hardware else 0,
         "luts": round(used.luts),
         "ffs": round(used.ffs),
         "dsps": round(used.dsps),
         "brams": float(used.brams),
-        "macs": hardware.macs,
-        "sram_bytes": hardware.sram_bytes,
+        "macs": hardware.macs if hardware else 0,
+        "sram_bytes": hardware.sram_bytes if hardware else 0,
     }

@@ -1,36 +1,41 @@
 """The e-graph's kernel classes in the IR's terms, and which atoms can cover them."""
 
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import pairwise, product
-from typing import NamedTuple, TypeAlias
 
 from codesign.ir.dtypes import Spec
-from codesign.ir.kernels.arithmetic import Matmul, Requantize
+from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import fuse
 from codesign.ir.kernels.layout import Transpose
-from codesign.machine.hardware import BANKS, Library
-from codesign.machine.job import ORDERS, Tiling
-from codesign.rewrites.rule import Facts, Rule
+from codesign.machine.describe import describe
+from codesign.machine.job import Job
+from codesign.machine.tiling import Tiling
 from codesign.rewrites.saturate import ClassId, EGraph
-from codesign.rewrites.software import RULES
-from codesign.schedule.fit import SLOTS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KernelClass:
-    """A kernel on matrices, and the tilings under which the e-graph puts it on hardware."""
+    """A kernel, and the tilings under which the e-graph puts it on hardware."""
 
     kernel: Kernel
     specs: tuple[Spec, ...]
+    family: str = ""
     core: ClassId | None = None
     tilings: tuple[Tiling, ...] = ()
 
     @cached_property
+    def is_view(self) -> bool:
+        return self.kernel.is_view(*self.specs)
+
+    @cached_property
+    def job(self) -> Job | None:
+        """The kernel as a job, if the e-graph puts it on hardware."""
+        return describe(self.kernel, self.specs) if self.tilings else None
+
+    @cached_property
     def key(self) -> str:
-        return repr((self.kernel, self.specs))
+        return repr((self.kernel, self.specs, self.family))
 
 
 def extents(egraph: EGraph, box: ClassId) -> dict[str, int]:
@@ -52,9 +57,10 @@ class Kernels:
         stages, specs = self._chain(chain, extents(egraph, core))
         # Large blocks first, because a tie in cost goes to the first.
         tilings = sorted(
-            (Tiling(*node[:4]) for node in egraph.nodes(eclass, "Staged")), reverse=True
+            (Tiling(*node[:5]) for node in egraph.nodes(eclass, "Staged")), reverse=True
         )
-        return KernelClass(fuse(stages), tuple(specs), core, tuple(tilings))
+        [(family, *_)] = egraph.nodes(core, "Box")
+        return KernelClass(fuse(stages), tuple(specs), family, core, tuple(tilings))
 
     def _chain(self, chain: ClassId, size: dict[str, int]) -> tuple[list[Kernel], list[Spec]]:
         def spec(axes: str, dtype: str) -> Spec:
@@ -65,11 +71,16 @@ class Kernels:
             return [Matmul(args[1], args[3])], [spec("mk", args[0]), spec("kn", args[2])]
         if op == "Read":
             return [], [spec("mn", args[0])]
+        statements = self._egraph.source.statements
+        if op == "Window":
+            window = statements.windows[args[0]]
+            return [window.kernel], list(window.specs)
         stages, specs = self._chain(args[0], size)
-        stage = self._egraph.source.stages[args[1]]
+        stage = statements.stages[args[1]]
         running = fuse(stages).infer(*specs)[0] if stages else specs[0]
-        dtype = "int32" if isinstance(stage.kernel, Requantize) else running.dtype
-        return [*stages, stage.kernel], specs + [spec(axes, dtype) for axes in stage.extras]
+        named = {"mn": running.shape, "n": running.shape[-1:]}
+        extras = [Spec(named[s] if isinstance(s, str) else s, dtype) for s, dtype in stage.extras]
+        return [*stages, stage.kernel], specs + extras
 
     def _sites(self, eclass: ClassId) -> frozenset[str]:
         """The datapaths that can each do the whole box alone, by splitting and padding."""

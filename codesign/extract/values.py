@@ -1,12 +1,15 @@
 """The e-graph's value classes as a graph of choices, in an order that depends only on content."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
 from codesign.base.files import digest
 from codesign.extract.terms import KernelClass, Kernels
-from codesign.ir.kernels.base import Kernel
+from codesign.ir.dtypes import BYTES
+from codesign.ir.kernels.fused import stages_of
+from codesign.ir.kernels.quantized import ScaledAdd
 from codesign.rewrites.saturate import ClassId, EGraph, ENode
 from codesign.rewrites.source import Origin
 
@@ -23,6 +26,7 @@ class Option(NamedTuple):
     operands: tuple[tuple["Value", ...], ...] = ()
     widths: tuple[int, ...] = ()
     part: int | None = None
+    rewrites: tuple[str, ...] = ()
 
     @property
     def children(self) -> list["Value"]:
@@ -40,6 +44,7 @@ class Value:
     origin: Origin | None  # None for a value that only a rewrite has
     fixed: bool
     options: list[Option] = field(default_factory=list)
+    room: int = 0  # the bank that it needs to stay on chip, where that is more than its size
 
     @property
     def given(self) -> bool:
@@ -67,24 +72,39 @@ class ValueGraph:
             if number in classes:  # tensors that are computed alike have become one class
                 value = self._values.setdefault(classes[number], value)
             self._numbered.append(value)
-        for value in dict.fromkeys(self._numbered):
-            value.options = self._original_options(value)
         for eclass, value in list(self._values.items()):
-            value.options = value.options or self._options(eclass)
+            value.options = self._options(eclass)
+        for value in dict.fromkeys(self._numbered):
+            value.options = value.options or [self._original(value)]
+        self._share_room()
         self.outputs = {
             name: self._numbered[source.numbers[tensor]]
             for name, tensor in source.workload.output_ids.items()
         }
         self.order = _postorder(list(self.outputs.values()))
 
-    def _original_options(self, value: Value) -> list[Option]:
+    def _original(self, value: Value) -> Option:
         origin = value.origin
         assert origin is not None
-        if origin.rewritable:
-            return []
-        kernel: Kernel | None = origin.kernel
         operands = tuple((self._numbered[number],) for number in origin.operands)
-        return [Option(self._opaque(kernel, origin.specs) if kernel else None, operands)]
+        return Option(
+            self._opaque(origin.kernel, origin.specs) if origin.kernel else None, operands
+        )
+
+    def _share_room(self) -> None:
+        """A tensor that waits for a later reader shares a bank with those that are made meanwhile."""
+        origins, values = self.source.origins, self._numbered
+        readers = defaultdict(list)
+        for number, origin in enumerate(origins):
+            for operand in set(origin.operands):
+                readers[operand].append(number)
+        for number, reading in readers.items():
+            if len(reading) > 1 and origins[number].kernel and not origins[number].fixed:
+                for other in range(reading[0], reading[-1]):
+                    both = origins[number].spec.bytes + origins[other].spec.bytes
+                    values[other].room = max(values[other].room, both)
+                    if origins[other].spec.dtype in BYTES:  # wider ones are fused away
+                        values[number].room = max(values[number].room, both)
 
     def _value(self, eclass: ClassId) -> Value:
         if eclass not in self._values:
@@ -101,7 +121,18 @@ class ValueGraph:
         if node.op == "Part":
             return Option(None, ((self._value(node.args[2]),),), part=node.args[0])
         kernel, operands = node.args
-        return Option(self.kernels.read(kernel), *self._operands(operands))
+        call, (values, widths) = self.kernels.read(kernel), self._operands(operands)
+        # Only swapping makes a transposition that the e-graph holds.
+        made_by = self._made_by(call.core, operands) if call.core else ["swap-operands"]
+        later = stages_of(call.kernel)[1:]
+        made_by += ["fuse-epilogue"] * any(not isinstance(stage, ScaledAdd) for stage in later)
+        made_by += ["fuse-residual"] * any(isinstance(stage, ScaledAdd) for stage in later)
+        return Option(call, values, widths, rewrites=(*made_by, *["merge-pair"] * bool(widths)))
+
+    def _made_by(self, core: ClassId, operands: ClassId) -> list[str]:
+        while joined := self._egraph.nodes(operands, "Join"):
+            operands = joined[0][0]
+        return sorted(self._egraph.derived.get((core, operands), ()))
 
     def _operands(self, eclass: ClassId) -> tuple[tuple[tuple[Value, ...], ...], tuple[int, ...]]:
         [(op, args)] = self._egraph.classes[eclass]

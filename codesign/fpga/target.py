@@ -37,6 +37,7 @@ class Bus:
 class Host:
     mac_cycles: float
     element_cycles: float
+    exp_cycles: float
     start_cycles: float
 
 

@@ -42,7 +42,24 @@ def _residual(graph: Graph) -> None:
     graph.output("y", graph.relu(graph.requantize(total, 1 / 1000)))
 
 
+def _convnet(graph: Graph) -> None:
+    """A convolution, pooling, a depthwise-separable layer, and a classifier."""
+
+    def layer(x: Symbol, taps: int, filters: int, seed: int, groups: int = 1) -> Symbol:
+        shape = (taps, taps, x.shape[-1] // groups, filters)
+        depth = taps * taps * shape[2]
+        w = graph.reshape(_weights(graph, depth, filters, seed), shape)
+        sums = graph.conv(x, w, padding=(taps // 2,) * 4, groups=groups)
+        return graph.relu(graph.requantize(sums, 1 / (60 * depth**0.5)))
+
+    x = graph.pool(layer(graph.input("x", (1, 24, 24, 3)), 3, 16, seed=0), "max", (2, 2))
+    x = layer(layer(x, 3, 16, seed=1, groups=16), 1, 32, seed=2)
+    x = graph.reshape(graph.pool(x, "average", (12, 12)), (1, 32))
+    graph.output("y", _dense(graph, x, 10, seed=3))
+
+
 EXAMPLES: dict[str, Callable[[Graph], None]] = {
+    "convnet": _convnet,
     "mlp": _mlp,
     "residual": _residual,
     "vecmat32": _vecmat32,

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from codesign.base.errors import InputError, unknown
+from codesign.base.errors import InputError, check_choice
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import DTYPES, Spec
 from codesign.ir.fixed_point import scale_parts
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel, check_integers, require
 from codesign.ir.kernels.layout import Reshape, Transpose
+from codesign.ir.kernels.windows import Conv, Pool
 from codesign.ir.schemas import MAX_RANK
 from codesign.ir.workload import Workload
 
@@ -63,6 +64,50 @@ class Graph:
     ) -> Symbol:
         """`x[..., K]` times `w[K, N]`. Integers give int32, which wraps."""
         return self._apply(Matmul(_plain(x_zero_point), _plain(w_zero_point)), x, w)
+
+    def conv(
+        self,
+        x: Symbol,
+        w: Symbol,
+        *,
+        strides: Sequence[int] = (1, 1),
+        dilations: Sequence[int] = (1, 1),
+        padding: Sequence[int] = (0, 0, 0, 0),
+        groups: int = 1,
+        x_zero_point: int = 0,
+        w_zero_point: int = 0,
+    ) -> Symbol:
+        """`x[batch, height, width, channels]` with `w[height, width, channels / groups, filters]`.
+
+        `padding` is (top, bottom, left, right). Integers give int32.
+        """
+        kernel = Conv(
+            strides=_whole_numbers("strides", strides),
+            dilations=_whole_numbers("dilations", dilations),
+            padding=_whole_numbers("padding", padding),
+            groups=_plain(groups),
+            x_zero_point=_plain(x_zero_point),
+            w_zero_point=_plain(w_zero_point),
+        )
+        return self._apply(kernel, x, w)
+
+    def pool(
+        self,
+        x: Symbol,
+        mode: str,
+        size: Sequence[int],
+        *,
+        strides: Sequence[int] | None = None,
+        padding: Sequence[int] = (0, 0, 0, 0),
+    ) -> Symbol:
+        """The "max", "average" or "sum" of each window. The strides are its size unless given."""
+        kernel = Pool(
+            mode=mode,
+            size=_whole_numbers("size", size),
+            strides=_whole_numbers("strides", size if strides is None else strides),
+            padding=_whole_numbers("padding", padding),
+        )
+        return self._apply(kernel, x)
 
     def bias(self, x: Symbol, bias: Symbol) -> Symbol:
         return self._apply(Bias(), x, bias)
@@ -161,7 +206,7 @@ def _spec(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Spec:
         name = np.dtype(dtype).name
     except TypeError:
         name = str(dtype)
-    require(name in DTYPES, unknown("dtype", name, DTYPES))
+    check_choice("dtype", name, DTYPES)
     check_integers("shape", shape, 1)
     require(len(shape) <= MAX_RANK, f"{len(shape)} axes is over the limit of {MAX_RANK}")
     return Spec(shape, name)

@@ -2,15 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-INTEGERS = ("int8", "uint8", "int16", "int32")
+BYTES = ("int8", "uint8")
+INTEGERS = (*BYTES, "int16", "int32")
 DTYPES = (*INTEGERS, "float32")
 
 MAX_ELEMENTS = 2**40
 
 
+@cache
 def item_bytes(dtype: str) -> int:
     return np.dtype(dtype).itemsize
 

@@ -1,6 +1,7 @@
 """Real scales as `multiplier / 2**shift`, and the ways of rounding a scaled integer."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,16 @@ def scale_parts(scale: float) -> tuple[int, int]:
         multiplier, exponent = multiplier // 2, exponent + 1
     shift = MULTIPLIER_BITS - exponent
     return (multiplier, shift) if shift <= MAX_SHIFT else (0, MULTIPLIER_BITS)
+
+
+def high_product(a: Any, b: Any) -> Any:
+    """The product of two numbers with 31 bits below the point, ties upward."""
+    return (a * b + 2**30) >> 31
+
+
+def shift_away(value: Any, bits: Any) -> Any:
+    """`value / 2**bits` for at least one bit, ties away from zero."""
+    return (value + (1 << (bits - 1)) - (value < 0)) >> bits
 
 
 def rescale(values: Array, multiplier: Array, shift: Array, rounding: str) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 
@@ -38,7 +39,7 @@ class Range:
     def rank(self) -> int:
         return len(self.start)
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(high - low for low, high in zip(self.start, self.end, strict=True))
 

@@ -1,6 +1,5 @@
 """The nodes of a loom graph, and their JSON form."""
 
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -49,7 +48,9 @@ class Node:
     def body(self) -> dict[str, Any]:
         return {}
 
-    def to_json(self) -> dict[str, Any]:
+    @cached_property
+    def json(self) -> Mapping[str, Any]:
+        """Kept, because the mappings of a front share most of their nodes."""
         return {
             "id": self.id,
             "type": self.TYPE,
@@ -157,7 +158,7 @@ class LoomGraph:
 
     def to_json(self) -> dict[str, Any]:
         nodes = sorted(self.nodes.values(), key=lambda node: _written_order(node.id))
-        return {**_filled(id=self.id), "nodes": [node.to_json() for node in nodes]}
+        return {**_filled(id=self.id), "nodes": [node.json for node in nodes]}
 
 
 def numbered_id(number: int) -> str:
@@ -166,7 +167,7 @@ def numbered_id(number: int) -> str:
 
 
 def _written_order(node_id: str) -> tuple[int, int]:
-    raw = uuid.UUID(node_id).bytes
+    raw = bytes.fromhex(node_id.replace("-", ""))
     return int.from_bytes(raw[:8], signed=True), int.from_bytes(raw[8:], signed=True)
 
 

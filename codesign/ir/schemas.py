@@ -68,7 +68,7 @@ TAGS = {
     loom.PORT: _record(
         {"direction": {"enum": ["input", "output"]}, "name": _TEXT, "position": _count(0)}
     ),
-    loom.PLACEMENT: _record({"unit": _TEXT}),
+    loom.PLACEMENT: _record({"unit": _TEXT}, rewrites={"type": "array", "items": _TEXT}),
     loom.TILING: _record({"order": _TEXT, "sizes": _by_name(_count(1))}),
 }
 

@@ -28,9 +28,10 @@ def read_workload(path: Path) -> Workload:
 def graph_document(workload: Workload, data_file: str) -> dict[str, Any]:
     """The graph as JSON, with each Constant tag naming `data_file`."""
     document = workload.graph.to_json()
-    for node in document["nodes"]:
+    for position, node in enumerate(document["nodes"]):
         if tag := node.get("tags", {}).get(loom.CONSTANT):
-            node["tags"][loom.CONSTANT] = {"file": data_file, "key": tag["key"]}
+            tags = node["tags"] | {loom.CONSTANT: tag | {"file": data_file}}
+            document["nodes"][position] = node | {"tags": tags}
     return document
 
 

@@ -87,7 +87,7 @@ def _selections(graph: LoomGraph) -> Iterator[Issue]:
 
 def _cycles(graph: LoomGraph) -> Iterator[Issue]:
     for cycle in cycles(graph):
-        nodes = (graph.nodes[member].to_json() for member in cycle)
+        nodes = (graph.nodes[member].json for member in cycle)
         members = [{k: node[k] for k in ("id", "type", "label") if k in node} for node in nodes]
         place = Context("Cycle", node_path(cycle[0]), members)
         yield Issue("An operation depends on its own result", [place], "ReferenceCycle")

@@ -1,10 +1,12 @@
 """A valid loom graph with its constant data: what is explored, and what a mapping is."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,13 +20,13 @@ from codesign.ir.issues import Context, InvalidGraph, Issue, node_path
 from codesign.ir.kernels.arithmetic import Requantize
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.fused import find_kernel, share_operands
+from codesign.ir.kernels.softmax import FixedSoftmax
 from codesign.ir.loom import LoomGraph, Node, Operation, Selection
 from codesign.ir.order import topological
 from codesign.ir.samples import Inputs, Outputs, Samples
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """An operation whose kernel has a meaning, with its operands in the kernel's order."""
 
     operation: Operation
@@ -46,6 +48,7 @@ class Workload:
         self.fixed: set[str] = set()  # constants, and what is computed from them alone
         self._calls: list[Call] = []
         self._foreign: list[Operation] = []
+        self._empty = [tensor.name for tensor in graph.tensors.values() if not tensor.range.size]
         self._issues: list[Issue] = []
         self._written = {s.tensor for op in graph.operations.values() for s in op.writes()}
         for tensor in graph.tensors.values():
@@ -72,7 +75,7 @@ class Workload:
 
     @property
     def macs(self) -> int:
-        """The multiply-accumulates of its matrix products."""
+        """The multiply-accumulates of its matrix products and convolutions, padding included."""
         return sum(call.kernel.macs(*call.specs) for call in self._calls)
 
     def evaluate(self, inputs: Inputs = None) -> Outputs:
@@ -90,11 +93,23 @@ class Workload:
         count = len(self.graph.operations)
         return f"<Workload {self.name}: {count} operations, {self.macs:,} multiply-accumulates>"
 
+    def retagged(self, tags: Mapping[str, Mapping[str, Any]]) -> "Workload":
+        """A copy in which some operations, by id, have more tags. Their meaning is unchanged."""
+        old = self.graph.operations
+        new = {key: replace(old[key], tags={**old[key].tags, **more}) for key, more in tags.items()}
+        twin = copy.copy(self)
+        twin.graph = LoomGraph(self.graph.id, {**self.graph.nodes, **new})
+        twin._calls = [
+            call._replace(operation=new.get(call.operation.id, call.operation))
+            for call in self._calls
+        ]
+        return twin
+
     def spec(self, tensor_id: str) -> Spec:
         tensor = self.graph.tensors[tensor_id]
         return Spec(tensor.range.shape, tensor.dtype)
 
-    @cached_property
+    @property
     def calls(self) -> list[Call]:
         """Every operation, in an order that can run. Raises if the graph cannot be run."""
         if self._foreign:
@@ -102,9 +117,8 @@ class Workload:
             raise InputError(f"{self.name}: no meaning is known for the kernels {', '.join(names)}")
         if not self.output_ids:
             raise InputError(f"{self.name}: the graph computes nothing")
-        for tensor in self.graph.tensors.values():
-            if not tensor.range.size:
-                raise InputError(f"{self.name}: the tensor {tensor.name} has no elements")
+        if self._empty:
+            raise InputError(f"{self.name}: the tensor {self._empty[0]} has no elements")
         return self._calls
 
     def trace(self, sample: Mapping[str, Array]) -> dict[str, Array]:
@@ -189,10 +203,12 @@ class Workload:
             if isinstance(stage, Requantize):
                 self._check_within(own[-2].tensor, 0, 2**MULTIPLIER_BITS - 1)
                 self._check_within(own[-1].tensor, MIN_SHIFT, MAX_SHIFT)
+            if isinstance(stage, FixedSoftmax):
+                self._check_within(own[-1].tensor, 0, 2**31 - 1)
 
     def _check_within(self, key: str, low: int, high: int) -> None:
         name = self.graph.tensors[key].name
-        require(key in self.fixed, f"the scale {name} must be a constant")
+        require(key in self.fixed, f"{name} must be a constant")
         values = self.constants[key] if key in self.constants else self.folded[key]
         within = np.all((low <= values) & (values <= high))
         require(bool(within), f"the values of {name} must be from {low} to {high}")

@@ -3,14 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from codesign.base.arrays import Array
 from codesign.base.table import Table
 from codesign.fpga.resources import Resources
 from codesign.machine.isa import BIAS_BYTES, SCALE_BYTES, Fields, Layout, Widths
-from codesign.machine.job import Block, Job, Staging
+from codesign.machine.job import Job
+from codesign.machine.tiling import Block, Staging
 from codesign.rewrites.rule import Facts, Rule
 
 UNBOUNDED = 2**62
@@ -29,12 +32,12 @@ class Datapath(NamedTuple):
 class Atom(ABC):
     """A compute engine. Its parameters are the dataclass's fields, all whole numbers.
 
-    `cycles` and `holds` must also work elementwise on arrays, of arguments and of parameters:
-    the search costs a whole library at once, through `stacked`.
+    `cycles`, `holds`, `weight_shape` and `repeats` must also work elementwise on arrays, of
+    arguments and of parameters: the search costs a whole library at once, through `stacked`.
     """
 
     KIND: ClassVar[str]
-    FAMILY: ClassVar[str]  # of the jobs that it runs
+    FAMILY: ClassVar[str]  # of the boxes that it runs; a searched design has one atom of each
     TYPES: ClassVar[tuple[str, ...]]  # of the operands that it reads
 
     @classmethod
@@ -63,29 +66,54 @@ class Atom(ABC):
     @property
     @abstractmethod
     def reads(self) -> Mapping[str, int]:
-        """The bytes a cycle that it reads, by scratchpad."""
+        """The bytes a cycle that it reads, by port. All but the activations are its own memories."""
+
+    @cached_property
+    def lanes_out(self) -> Any:
+        """The results a cycle that its epilogue takes."""
+        return self.reads["scales"] // SCALE_BYTES
 
     @property
-    @abstractmethod
     def writes(self) -> int:
-        """The bytes a cycle that it writes to the activations."""
+        """The bytes a cycle that it writes to the activations: a result may be int32."""
+        return int(4 * self.lanes_out)
 
     @abstractmethod
     def layout(self, widths: Widths) -> Layout: ...
 
     @abstractmethod
-    def instruction(self, job: Job, block: Block, staging: Staging) -> Fields: ...
+    def instruction(self, job: Job, block: Block, staging: Staging, taps: int) -> Fields: ...
 
     @abstractmethod
-    def cycles(self, job: Job, m: Any, k: Any, n: Any, finish: Any) -> Any:
+    def cycles(self, job: Job, m: Any, k: Any, n: Any, taps: Any, finish: Any) -> Any:
         """From start to done, exactly, for a block of these sizes.
 
-        `finish` is false if later blocks add to its sums.
+        `taps` is the tiling's. `finish` is false if later blocks add to its sums.
         """
 
     def holds(self, m: Any, n: Any) -> Any:
         """Whether it can keep `m` by `n` partial sums from one instruction to the next."""
         return False
+
+    def weight_memory(self, offered: Any) -> Any:
+        """The bytes of weights that it is built with, where the scratchpads offer so many."""
+        return offered
+
+    def weight_shape(self, job: Job, m: Any, k: Any, n: Any) -> tuple[Any, Any]:
+        """The rows and columns of what `pack` gives for a block."""
+        return k, n
+
+    def pack(self, job: Job, block: Block, weights: Array) -> Array:
+        """A block's `k` by `n` weights, as the matrix that the datapath reads."""
+        return weights
+
+    def takes_any_weights(self, job: Job) -> bool:
+        """Whether `pack` changes nothing, so that the weights need not be constant."""
+        return True
+
+    def repeats(self, job: Job, m: Any, n: Any) -> Any:
+        """How often a block's biases and scales must be repeated, side by side."""
+        return 1
 
     @abstractmethod
     def resources(self, widths: Widths) -> Resources: ...
@@ -103,7 +131,11 @@ class Atom(ABC):
 
     def accepts(self, job: Job) -> bool:
         operands = (*job.activations, job.weights) if job.weights else job.activations
-        return job.family == self.FAMILY and all(o.dtype in self.TYPES for o in operands)
+        return all(operand.dtype in self.TYPES for operand in operands)
+
+    def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
+        """Whether a search for these jobs can leave it out of a library that has it by default."""
+        return not any(map(self.accepts, jobs))
 
     @property
     def site(self) -> str:
@@ -125,14 +157,16 @@ class Atom(ABC):
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.KIND, **asdict(self)}
 
-    def shown(self) -> dict[str, int]:
-        """The parameters that the front's `atoms` column gives."""
-        return asdict(self)
+    def usual(self) -> dict[str, int]:
+        """The defaults that the front's `atoms` column leaves out."""
+        return {}
 
     def __str__(self) -> str:
-        return f"{self.KIND}({','.join(f'{name}={size}' for name, size in self.shown().items())})"
+        usual = self.usual()
+        shown = (f"{name}={size}" for name, size in asdict(self).items() if size != usual.get(name))
+        return f"{self.KIND}({','.join(shown)})"
 
 
-def table_reads(lanes: int) -> dict[str, int]:
-    """What an epilogue of so many lanes reads."""
-    return {"biases": BIAS_BYTES * lanes, "scales": SCALE_BYTES * lanes}
+def epilogue_reads(lanes: int, residual: Any = False) -> dict[str, int]:
+    tables = {"biases": BIAS_BYTES * lanes, "scales": SCALE_BYTES * lanes}
+    return tables | {"residuals": lanes} if np.any(residual) else tables

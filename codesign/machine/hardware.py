@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from codesign.base.errors import InputError, unknown
@@ -15,11 +15,12 @@ from codesign.machine.isa import Layout, Widths
 
 BANKS = 2
 MAX_ATOMS = 6
+MAX_WORD = 128  # no port is wider, in bytes
 
 
 @dataclass(frozen=True, order=True)
 class Scratchpads:
-    """Bytes of activations and of weights, and the channels of the bias and scale tables."""
+    """Bytes of the shared activations; and of each atom's weights, and channels of its tables."""
 
     activations: int
     weights: int
@@ -38,16 +39,60 @@ class Scratchpads:
 class Memory:
     """Each bank has one read port and one write port, which engines take in turn, by tokens."""
 
-    name: str
+    role: str  # "activations", "weights", "biases" or "scales"
     banks: int
     bank_bytes: int
     readers: tuple[int, ...]  # the bytes a cycle of each engine that reads it
     writers: tuple[int, ...]
-    aligned: bool  # every access starts at a multiple of its own width
+
+    @property
+    def aligned(self) -> bool:
+        """Whether every access starts at a multiple of its own width."""
+        return self.role in ("biases", "scales")
 
     @property
     def word(self) -> int:
         return next_power_of_two(max(*self.readers, *self.writers))
+
+
+def queue_words(instruction_words: int) -> int:
+    return next_power_of_two(isa.QUEUE_INSTRUCTIONS * instruction_words)
+
+
+def reads_in_flight(bus: Bus) -> int:
+    """The beats that the loader can await: enough never to pause at the bus's latency."""
+    return next_power_of_two(bus.latency + 4)
+
+
+@cache
+def own_memories(atom: Atom, sizes: Scratchpads, bus_bytes: int) -> tuple[Memory, ...]:
+    """An atom shares only the activations, so that it can work while another does."""
+    capacity = {
+        "weights": int(atom.weight_memory(sizes.weights)),
+        "biases": sizes.channels * isa.BIAS_BYTES,
+        "scales": sizes.channels * isa.SCALE_BYTES,
+    }
+    return tuple(
+        Memory(role, 1, size, (atom.reads[role],), (bus_bytes,))
+        for role, size in capacity.items()
+        if role in atom.reads
+    )
+
+
+@cache
+def widths_for(atom: Atom | None, sizes: Scratchpads, bus: Bus) -> Widths:
+    return Widths(
+        activations=ceil_log2(sizes.activations // BANKS),
+        weights=ceil_log2(int(atom.weight_memory(sizes.weights)) if atom else sizes.weights),
+        biases=ceil_log2(sizes.channels * isa.BIAS_BYTES),
+        scales=ceil_log2(sizes.channels * isa.SCALE_BYTES),
+        external=bus.address_bits,
+    )
+
+
+@cache
+def instruction_bits(atom: Atom, widths: Widths) -> int:
+    return isa.layout_bits(atom.layout(widths))
 
 
 @dataclass(frozen=True)
@@ -92,20 +137,17 @@ class Hardware:
 
     @cached_property
     def memories(self) -> dict[str, Memory]:
-        """The scratchpads that some atom reads. A load names one by its position here."""
+        """By name: `activations`, or such as `vector0_biases`. A load gives a position here."""
         sizes, bus = self.scratchpads, self.bus.bytes
-
-        def readers(name: str) -> tuple[int, ...]:
-            return tuple(atom.reads[name] for atom in self.atoms if name in atom.reads)
-
-        activations = (bus, *readers("activations")), (bus, *(atom.writes for atom in self.atoms))
-        memories = [
-            Memory("activations", BANKS, sizes.activations // BANKS, *activations, aligned=False),
-            Memory("weights", 1, sizes.weights, readers("weights"), (bus,), aligned=False),
-            Memory("biases", 1, sizes.channels * isa.BIAS_BYTES, readers("biases"), (bus,), True),
-            Memory("scales", 1, sizes.channels * isa.SCALE_BYTES, readers("scales"), (bus,), True),
-        ]
-        return {memory.name: memory for memory in memories if memory.readers}
+        ports = (item for atom in self.atoms for item in atom.reads.items())
+        readers = (bus, *(width for port, width in ports if isa.memory_of(port) == "activations"))
+        writers = (bus, *(atom.writes for atom in self.atoms))
+        shared = Memory("activations", BANKS, sizes.activations // BANKS, readers, writers)
+        return {shared.role: shared} | {
+            f"{unit}_{memory.role}": memory
+            for unit in self.units
+            for memory in own_memories(self.atom(unit), sizes, bus)
+        }
 
     @property
     def sram_bytes(self) -> int:
@@ -115,16 +157,8 @@ class Hardware:
     def macs(self) -> int:
         return sum(atom.macs for atom in self.atoms)
 
-    @cached_property
-    def widths(self) -> Widths:
-        sizes = self.scratchpads
-        return Widths(
-            activations=ceil_log2(sizes.activations // BANKS),
-            weights=ceil_log2(sizes.weights),
-            biases=ceil_log2(sizes.channels * isa.BIAS_BYTES),
-            scales=ceil_log2(sizes.channels * isa.SCALE_BYTES),
-            external=self.bus.address_bits,
-        )
+    def widths(self, atom: Atom | None = None) -> Widths:
+        return widths_for(atom, self.scratchpads, self.bus)
 
     @cached_property
     def local_bits(self) -> int:
@@ -135,26 +169,23 @@ class Hardware:
     @cached_property
     def layouts(self) -> list[Layout]:
         """Each engine's instruction, without its header."""
-        transfer = isa.transfer_layout(self.widths, self.local_bits)
-        return [transfer, transfer, *(atom.layout(self.widths) for atom in self.atoms)]
+        transfer = isa.transfer_layout(self.widths(), self.local_bits)
+        return [transfer, transfer, *(atom.layout(self.widths(atom)) for atom in self.atoms)]
 
     @cached_property
     def words(self) -> list[int]:
         """The bus words in each engine's instruction."""
         header = isa.layout_bits(isa.header_layout(self.engines))
-        return [ceil_div(header + isa.layout_bits(own), 8 * self.bus.bytes) for own in self.layouts]
+        transfer = isa.layout_bits(isa.transfer_layout(self.widths(), self.local_bits))
+        own = (instruction_bits(atom, self.widths(atom)) for atom in self.atoms)
+        return [ceil_div(header + bits, 8 * self.bus.bytes) for bits in (transfer, transfer, *own)]
 
     def queue_words(self, engine: int) -> int:
-        return next_power_of_two(isa.QUEUE_INSTRUCTIONS * self.words[engine])
+        return queue_words(self.words[engine])
 
     def queue_number(self, engine: int) -> int:
         """What a load puts in `memory` to fill that engine's queue."""
         return len(self.memories) + engine
-
-    @property
-    def reads_in_flight(self) -> int:
-        """The beats that the loader can await: enough never to pause at the bus's latency."""
-        return next_power_of_two(self.bus.latency + 4)
 
     def __str__(self) -> str:
         return "+".join(map(str, self.atoms))
@@ -162,12 +193,23 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Library:
-    """What a search may build from: at most one atom of each kind, with any of the scratchpads."""
+    """What a search may build from: at most one atom of each family, with any of the scratchpads.
+
+    A `fixed` library is one accelerator, which has all of the atoms.
+    """
 
     atoms: tuple[Atom, ...]
     scratchpads: tuple[Scratchpads, ...]
+    fixed: bool = False
+
+    @property
+    def kinds(self) -> list[type[Atom]]:
+        return list(dict.fromkeys(map(type, self.atoms)))
 
     @cached_property
-    def kinds(self) -> dict[type[Atom], list[Atom]]:
-        kinds = dict.fromkeys(map(type, self.atoms))
-        return {kind: [atom for atom in self.atoms if type(atom) is kind] for kind in kinds}
+    def slots(self) -> list[list[Atom]]:
+        """The atoms that compete for each place in a design."""
+        if self.fixed:
+            return [[atom] for atom in self.atoms]
+        families = dict.fromkeys(atom.FAMILY for atom in self.atoms)
+        return [[atom for atom in self.atoms if family == atom.FAMILY] for family in families]

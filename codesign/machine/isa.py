@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 from typing import TypeAlias
 
-from codesign.ir.fixed_point import ROUNDINGS
-from codesign.machine.job import Job, Staging
+from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
+from codesign.ir.kernels.quantized import ScaledAdd
+from codesign.machine.job import Job
+from codesign.machine.tiling import Place, Staging
 
 # Field widths in bits, from the least significant end. A negative width is a signed field.
 Layout: TypeAlias = Mapping[str, int]
@@ -23,6 +25,7 @@ SCALE_BYTES = 8  # the multiplier in the low word, the shift in the high one
 
 QUEUE_INSTRUCTIONS = 16  # at least this many fit in each engine's queue
 TOKEN_BITS = 8
+MAX_TAPS = 255  # along one axis of a window
 WRITES_IN_FLIGHT = 16  # beats that the storer has read and the bus has not taken
 
 # Pipeline depths that the gateware builds and the timing model counts.
@@ -30,6 +33,7 @@ READ_LATENCY = 3  # from a scratchpad address to its data
 QUEUE_LATENCY = 2  # from a push to the head of an empty queue
 REQUANTIZE_LATENCY = 7
 EPILOGUE_LATENCY = READ_LATENCY + 1 + REQUANTIZE_LATENCY  # from a step to its write
+RESIDUAL_LATENCY = 2 * (1 + REQUANTIZE_LATENCY)  # what a residual sum adds to that
 
 
 class Register(IntEnum):
@@ -60,6 +64,14 @@ class Widths:
     scales: int
     external: int
 
+    def of(self, port: str) -> int:
+        return int(getattr(self, memory_of(port)))
+
+
+def memory_of(port: str) -> str:
+    """An atom's read ports are named after their memories, but for its second to the activations."""
+    return "activations" if port == "residuals" else port
+
 
 def header_layout(engines: int) -> Layout:
     """An instruction takes a token from each engine in `wait` before it starts, and gives one to
@@ -70,7 +82,7 @@ def header_layout(engines: int) -> Layout:
 def transfer_layout(widths: Widths, local_bits: int) -> Layout:
     """`rows` runs of `length` bytes, between external memory and a scratchpad or a queue."""
     return {
-        "memory": 4,
+        "memory": 5,
         "bank": 1,
         "local": local_bits,
         "local_stride": local_bits,
@@ -118,6 +130,57 @@ def epilogue_fields(job: Job, m: int, n: int, staging: Staging) -> Fields:
         "out_bank": staging.result.bank,
         "out": staging.result.address,
         "out_stride": staging.result.stride,
+    }
+
+
+def second_operand_layout(widths: Widths) -> Layout:
+    """An `m` by `n` operand `y`, and the scales of a scaled sum of `x` and `y`."""
+    return {
+        "y_bank": 1,
+        "y": widths.activations,
+        "y_stride": widths.activations + 1,
+        "y_zero_point": -9,
+        **{f"{side}_multiplier": MULTIPLIER_BITS for side in "xy"},
+        **{f"{side}_shift": 6 for side in "xy"},
+    }
+
+
+def second_operand_fields(job: Job, at: Place, scaled: ScaledAdd | None) -> Fields:
+    fields = {"y_bank": at.bank, "y": at.address, "y_stride": at.stride}
+    fields["y_zero_point"] = job.activations[-1].zero_point
+    if scaled:
+        fields["x_multiplier"], fields["x_shift"] = scaled.x_scale
+        fields["y_multiplier"], fields["y_shift"] = scaled.y_scale
+    return fields
+
+
+def residual_layout(widths: Widths) -> Layout:
+    """A scaled sum of the epilogue's 8-bit result, which is its `x`, and `y`."""
+    return {
+        **second_operand_layout(widths),
+        "has_residual": 1,
+        "y_unsigned": 1,
+        "own_zero_point": -9,
+        "sum_multiplier": MULTIPLIER_BITS,
+        "sum_shift": 6,
+        "sum_zero_point": -9,
+        "sum_low": -9,
+        "sum_high": -9,
+    }
+
+
+def residual_fields(job: Job, staging: Staging) -> Fields:
+    if (residual := job.epilogue.residual) is None:
+        return {}
+    return second_operand_fields(job, staging.activations[-1], residual) | {
+        "has_residual": 1,
+        "y_unsigned": job.epilogue.dtype == "uint8",
+        "own_zero_point": residual.x_zero_point,
+        "sum_multiplier": residual.scale[0],
+        "sum_shift": residual.scale[1],
+        "sum_zero_point": residual.zero_point,
+        "sum_low": residual.low,
+        "sum_high": residual.high,
     }
 
 

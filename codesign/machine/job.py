@@ -1,31 +1,97 @@
-"""A kernel as the accelerator sees it, and the blocks that it is cut into."""
+"""A kernel as the accelerator sees it: `m` by `n` results, each from `k` products or one window."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from itertools import product
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from codesign.ir.dtypes import Spec, item_bytes, limits
-from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
-from codesign.ir.kernels.base import Kernel
-from codesign.ir.kernels.fused import share_operands
-from codesign.ir.kernels.layout import Split
+import numpy as np
+
+from codesign.base.numbers import ceil_div
+from codesign.ir.dtypes import item_bytes, limits
+from codesign.ir.fixed_point import IDENTITY
+from codesign.ir.kernels.quantized import TABLE_ENTRIES, ScaledAdd
+from codesign.machine.tiling import Block
 
 HARDWARE_TYPES = ("int8", "uint8", "int32")
-ORDERS = ("mnk", "nmk")
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     position: int  # among the kernel's operands
     dtype: str
-    zero_point: int = 0
+    zero_point: int
+    view: str  # the axes that it has, "mk", "kn" or "mn"; or "image", or "table"
+
+
+class Reach(NamedTuple):
+    """The inputs that some outputs read along one axis, and where the first window starts in them.
+
+    It starts below zero in the padding.
+    """
+
+    inputs: range
+    first: int
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis of an image, in pixels."""
+
+    size: int
+    outputs: int
+    taps: int
+    stride: int
+    dilation: int
+    padding: int  # before the image
+
+    def span(self, outputs: Any) -> Any:
+        """What so many neighbouring outputs read, padding included."""
+        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    def reach(self, first_output: int, outputs: int) -> Reach:
+        origin = first_output * self.stride - self.padding
+        start = min(max(origin, 0), self.size - 1)
+        stop = max(min(origin + self.span(outputs), self.size), start + 1)
+        return Reach(range(start, stop), origin - start)
+
+
+class Window(NamedTuple):
+    """Its job's rows are the output pixels, image by image and line by line.
+
+    A block is whole lines of one image, or an equal part of one line.
+    """
+
+    down: Slide
+    across: Slide
+    channels: int
+    groups: int
+
+    def shape_of(self, m: Any) -> tuple[Any, Any]:
+        """The output lines in a block of `m` pixels, and its pixels to a line."""
+        return ceil_div(m, self.across.outputs), np.minimum(m, self.across.outputs)
+
+    def reaches(self, m: range) -> tuple[int, Reach, Reach]:
+        """The block's image, and what it reads of that, down and across."""
+        width = self.across.outputs
+        line, pixel = divmod(m.start, width)
+        image, line = divmod(line, self.down.outputs)
+        lines, pixels = ceil_div(len(m), width), min(len(m), width)
+        return image, self.down.reach(line, lines), self.across.reach(pixel, pixels)
+
+
+class Box(NamedTuple):
+    """Part of a tensor that is seen as a matrix with `width` elements to a row."""
+
+    rows: range
+    cols: range
+    width: int
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """Bias, scale, zero point and clamp, on int32 values. The result keeps the low bytes."""
+    """Bias, scale, zero point and clamp, on int32 values. The result keeps the low bytes.
+
+    Without a `scale` operand, `own_scales` is indexed by the taps that fell in the padding.
+    `residual` then adds the job's last activation operand.
+    """
 
     dtype: str
     bias: int | None = None  # an operand's position
@@ -35,12 +101,16 @@ class Epilogue:
     zero_point: int = 0
     low: int = limits("int32")[0]
     high: int = limits("int32")[1]
+    own_scales: tuple[tuple[int, ...], ...] = (IDENTITY,)
+    residual: ScaledAdd | None = None
 
 
 @dataclass(frozen=True)
 class Job:
-    """An `m` by `k` by `n` product, or with no `weights` the sum of `m` by `n` operands."""
+    """`operation` is "product", or how operands or taps combine: "sum", "max", "multiply",
+    "lookup", or "scaled" for the sum in `scaled`."""
 
+    operation: str
     m: int
     k: int
     n: int
@@ -48,112 +118,51 @@ class Job:
     weights: Operand | None
     epilogue: Epilogue
     result_cols: tuple[int, ...]  # a merged product has several results, side by side
-
-    @property
-    def family(self) -> str:
-        return "product" if self.weights else "elements"
+    window: Window | None = None
+    scaled: ScaledAdd | None = None
 
     @property
     def macs(self) -> int:
         return self.m * self.k * self.n if self.weights else 0
 
-    @property
+    @cached_property
     def result_bytes(self) -> int:
         """The size of one element of the result."""
         return item_bytes(self.epilogue.dtype)
 
+    @property
+    def groups(self) -> int:
+        return self.window.groups if self.window else 1
 
-@lru_cache(maxsize=4096)
-def describe(kernel: Kernel, specs: tuple[Spec, ...]) -> Job | None:
-    """The kernel as a job, or None if it does not have the form that the datapaths share."""
-    results = kernel.infer(*specs)
-    if any(spec.dtype not in HARDWARE_TYPES for spec in (*specs, *results)):
-        return None
-    stages = list(share_operands(kernel, range(len(specs))))
-    if isinstance(stages[-1][0], Split) and len(stages) > 1:
-        stages.pop()
-    x, head = specs[0], stages[0][0]
-    activations, weights, k, running = [Operand(0, x.dtype)], None, 1, x.dtype
-    if isinstance(head, Matmul):
-        activations = [Operand(0, x.dtype, head.x_zero_point)]
-        weights, k, running = Operand(1, specs[1].dtype, head.w_zero_point), x.cols, "int32"
-    elif isinstance(head, Add) and x == specs[1]:
-        activations.append(Operand(1, x.dtype))
-    elif isinstance(head, Requantize):
-        activations = [Operand(0, x.dtype, head.x_zero_point)]
-    # A narrow sum wraps only when it is stored, so no stage may follow it.
-    if isinstance(head, Add | Bias) and running != "int32" and len(stages) > 1:
-        return None
-    in_datapath = weights is not None or len(activations) == 2
-    epilogue = _epilogue(stages[in_datapath:], specs, running)
-    if epilogue is None:
-        return None
-    cols = tuple(result.cols for result in results)
-    return Job(results[0].rows, k, sum(cols), tuple(activations), weights, epilogue, cols)
+    def extent(self, operand: Operand) -> tuple[int, int]:
+        """The rows and columns of an activation operand. An image's rows are its lines."""
+        if operand.view == "image" and (window := self.window):
+            images = self.m // (window.down.outputs * window.across.outputs)
+            return images * window.down.size, window.across.size * window.channels
+        if operand.view == "table":
+            return 1, TABLE_ENTRIES
+        return self.m, self.k if operand.view == "mk" else self.n
 
+    def box(self, operand: Operand, block: Block) -> Box:
+        """What the block reads of an activation operand, halo included."""
+        rows, width = self.extent(operand)
+        if operand.view == "image" and (window := self.window):
+            image, (lines, _), (pixels, _) = window.reaches(block.m)
+            first, depth = image * window.down.size, window.channels
+            cols = range(pixels.start * depth, pixels.stop * depth)
+            return Box(range(first + lines.start, first + lines.stop), cols, width)
+        if operand.view == "table":
+            return Box(range(rows), range(width), width)
+        return Box(block.m, block.k if operand.view == "mk" else block.n, width)
 
-def _epilogue(
-    stages: Sequence[tuple[Kernel, list[int]]], specs: tuple[Spec, ...], dtype: str
-) -> Epilogue | None:
-    epilogue, reached = Epilogue(dtype), 0
-    for stage, positions in stages:
-        if isinstance(stage, Bias) and reached < 1:
-            epilogue, reached = replace(epilogue, bias=positions[-1]), 1
-        elif isinstance(stage, Requantize) and reached < 2:
-            scale, reached = positions[-2], 2
-            per_channel = bool(specs[scale].shape)
-            form = stage.rounding, stage.zero_point, *limits(stage.dtype)
-            epilogue = Epilogue(stage.dtype, epilogue.bias, scale, per_channel, *form)
-        elif isinstance(stage, Clamp | Relu) and reached < 3:
-            clamp, reached = stage if isinstance(stage, Clamp) else Clamp(low=0), 3
-            bounds = {name: int(bound) for name, bound in clamp.params().items()}
-            low, high = bounds.get("low", epilogue.low), bounds.get("high", epilogue.high)
-            epilogue = replace(epilogue, low=low, high=high)
-        else:
-            return None
-    return epilogue
-
-
-class Block(NamedTuple):
-    """The part of a job that one instruction does."""
-
-    m: range
-    k: range
-    n: range
-
-
-class Tiling(NamedTuple):
-    """The loop order, outermost first, and the size of a block along each axis."""
-
-    order: str
-    m: int
-    k: int
-    n: int
-
-    def blocks(self, m: int, k: int, n: int) -> Iterator[Block]:
-        cuts = {"m": _cut(m, self.m), "k": _cut(k, self.k), "n": _cut(n, self.n)}
-        rows_first = self.order[0] == "m"
-        for outer, inner, depth in product(*(cuts[axis] for axis in self.order)):
-            yield Block(outer, depth, inner) if rows_first else Block(inner, depth, outer)
-
-
-def _cut(extent: int, size: int) -> list[range]:
-    return [range(start, min(start + size, extent)) for start in range(0, extent, size)]
-
-
-class Place(NamedTuple):
-    """Where a matrix lies in a scratchpad: the bytes to its first row, and between rows."""
-
-    bank: int
-    address: int
-    stride: int
-
-
-class Staging(NamedTuple):
-    """Where a block's operands and result lie while its instruction runs."""
-
-    activations: tuple[Place, ...]
-    weights: Place | None
-    bias: int
-    scale: int
-    result: Place
+    def largest_box(self, operand: Operand, m: Any, k: Any, n: Any) -> tuple[Any, Any, Any]:
+        """The most rows and columns that `box` gives under a tiling, and how many boxes it gives."""
+        if operand.view == "image" and (window := self.window):
+            lines, pixels = window.shape_of(m)
+            rows = np.minimum(window.down.span(lines), window.down.size)
+            cols = np.minimum(window.across.span(pixels), window.across.size) * window.channels
+            return rows, cols, ceil_div(self.m, m)
+        if operand.view == "table":
+            return 1, TABLE_ENTRIES, 1
+        cols = k if operand.view == "mk" else n
+        return m, cols, ceil_div(self.m, m) * ceil_div(self.extent(operand)[1], cols)

@@ -13,19 +13,19 @@ def invoke_rule(kind: str) -> Rule:
     )
 
 
-def staging_rule(kind: str, *, family: str, head: str, pattern: str, guard: str = "") -> Rule:
+def staging_rule(kind: str, *, family: str, pattern: str = "", guard: str = "") -> Rule:
     """A kernel runs block by block through the scratchpads, `tm` by `tk` by `tn` at a time.
 
-    `pattern` and `guard` may use those, the extents `m`, `k` and `n`, the variables of `head`,
-    and the byte limits `most-activations` and `most-weights`.
+    `pattern` and `guard` may use those, the extents `m`, `k` and `n`, and the byte limits
+    `most-activations` and `most-weights`.
     """
     # The other order differs only if both loops repeat.
     distinct = "(guard (or (bool-= rows-first 1) (and (bool-< tm m) (bool-< tn n))))"
     return Rule(
         name=f"{kind}-stage",
-        pattern=f"""(stageable it core chain "{family}" m k n {head}) {pattern}
-            (block-of "m" m tm) (block-of "k" k tk) (block-of "n" n tn)
+        pattern=f"""(blocking it core chain "{family}" type m k n tm tk tn taps)
+            (operand-type "{kind}" type) {pattern}
             (block-bytes most-activations most-weights) (loop-order order rows-first)""",
         guard=f"(<= (* tm tn) most-activations) {distinct} {guard}",
-        result="(Staged order tm tk tn core chain)",
+        result="(Staged order tm tk tn taps core chain)",
     )

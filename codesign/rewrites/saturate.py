@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from codesign.rewrites.rule import Facts, Rule
 from codesign.rewrites.source import Source
@@ -13,8 +13,6 @@ from codesign.rewrites.source import Source
 NODE_LIMIT = 500_000
 ITERATION_LIMIT = 100
 
-# The rules that load the workload take this long. No limit may stop them.
-_LOADING_ITERATIONS = 2
 _TERM_SORTS = {"Value", "Operands", "Kernel", "Chain", "Core", "Tile"}
 
 
@@ -30,12 +28,17 @@ class ENode(NamedTuple):
     args: tuple[Any, ...]
 
 
+_Classes: TypeAlias = dict[ClassId, list[ENode]]
+_Derivations: TypeAlias = dict[tuple[ClassId, ClassId], set[str]]
+
+
 @dataclass(frozen=True)
 class EGraph:
     """Class numbers are arbitrary: nothing that is chosen or written may depend on them."""
 
     source: Source
-    classes: dict[ClassId, list[ENode]]
+    classes: _Classes
+    derived: _Derivations  # the rules that made a call, by its core and its first operands
     stop_reason: str  # "saturated", "node_limit" or "iteration_limit"
     matches: dict[str, int]  # by rule name
 
@@ -64,12 +67,11 @@ def saturate(
     run(Path(__file__).with_name("language.egg").read_text())
     # One statement a fact would take quadratic time and memory.
     with tempfile.TemporaryDirectory() as folder:
-        for relation, rows in {**source.facts, **(hardware_facts or {})}.items():
+        for relation, rows in {**source.statements.facts, **(hardware_facts or {})}.items():
             if text := "".join("\t".join(map(str, row)) + "\n" for row in sorted(set(rows))):
                 (path := Path(folder, f"{relation}.tsv")).write_text(text)
                 quoted = path.as_posix().replace("\\", "\\\\").replace('"', '\\"')
                 run(f'(input {relation} "{quoted}")')
-    run(f"(run {_LOADING_ITERATIONS})")
     run("\n".join(rule.egglog() for rule in rules))
 
     matches: Counter[str] = Counter()
@@ -83,7 +85,7 @@ def saturate(
         if engine.value_to_i64(engine.eval_expr(_size_query())[1]) > node_limit:
             stop_reason = "node_limit"
             break
-    return EGraph(source, _read(engine), stop_reason, {r.name: matches[r.name] for r in rules})
+    return EGraph(source, *_read(engine), stop_reason, {r.name: matches[r.name] for r in rules})
 
 
 def _size_query() -> Any:
@@ -92,7 +94,7 @@ def _size_query() -> Any:
     return bindings.Call(bindings.RustSpan(__name__, 0, 0), "get-size!", [])
 
 
-def _read(engine: Any) -> dict[ClassId, list[ENode]]:
+def _read(engine: Any) -> tuple[_Classes, _Derivations]:
     ids: dict[tuple[str, Any], ClassId] = {}
 
     def convert(sort: str, value: Any) -> Any:
@@ -103,11 +105,15 @@ def _read(engine: Any) -> dict[ClassId, list[ENode]]:
         # Values of different sorts can compare equal.
         return ids.setdefault((sort, value), ClassId(sort, len(ids)))
 
-    classes = defaultdict(list)
+    classes, derived = defaultdict(list), defaultdict(set)
     for name, function in sorted(engine.freeze().functions.items()):
-        if (sort := function.output_sort) in _TERM_SORTS:
+        if name == "derived":
+            for row in function.rows:
+                core, operands, rule = map(convert, function.input_sorts, row.inputs)
+                derived[core, operands].add(rule)
+        elif (sort := function.output_sort) in _TERM_SORTS:
             sorts = function.input_sorts
             for row in function.rows:
                 arguments = tuple(map(convert, sorts, row.inputs))
                 classes[convert(sort, row.output)].append(ENode(name, arguments))
-    return dict(classes)
+    return dict(classes), dict(derived)

@@ -1,6 +1,7 @@
 """Rewrites from software to software. Each keeps every integer result exactly."""
 
 from codesign.rewrites.rule import Rule
+from codesign.rewrites.statements import RESIDUAL_RANK
 
 MOST_MERGED = 4
 MOST_REASSOCIATIONS = 2
@@ -35,18 +36,47 @@ def _product(m: str, k: str, n: str, chain: str, x: str, w: str) -> str:
     return f'(Call (Compute (Box "product" {m} {k} {n}) {chain}) (Two {x} {w}))'
 
 
+def _derived(name: str, m: str, k: str, n: str, _chain: str, x: str, w: str) -> str:
+    return f'(derived (Box "product" {m} {k} {n}) (Two {x} {w}) "{name}")'
+
+
+def window_rule(name: str, family: str, kind: str) -> Rule:
+    """A window of that kind is a box whose rows are its output pixels. Nothing is copied: the
+    address generators find each pixel's taps."""
+    box = f'(Box "{family}" m k n)'
+    return Rule(
+        name=name,
+        pattern=f"""(window-op "{kind}" id list window _type m k n)
+            (listed list operands) (= it (Tensor id))""",
+        result=f"(Call (Compute {box} (Window window)) operands)",
+        records=f'(derived {box} operands "{name}")',
+    )
+
+
+def _fuse(name: str, guard: str) -> Rule:
+    return Rule(
+        name=name,
+        pattern="""(applies it "elements" m 1 n (Then (Read _type) stage) (Join (One before) extra))
+            (applies before family m k n chain operands)
+            (chain-rank chain rank) (stage-rank stage next-rank)""",
+        guard=f"(< rank next-rank) {guard}",
+        result="(Call (Compute (Box family m k n) (Then chain stage)) (Join operands extra))",
+    )
+
+
 def _transposed(rows: str, cols: str, dtype: str, value: str) -> str:
     return f"(Call (Transposed {rows} {cols} {dtype}) (One {value}))"
 
 
 def _swap() -> Rule:
     operands = _transposed("k", "n", "wt", "w"), _transposed("m", "k", "xt", "x")
-    swapped = _product("n", "k", "m", "(Multiply wt wz xt xz)", *operands)
+    swapped = "n", "k", "m", "(Multiply wt wz xt xz)", *operands
     return Rule(
         name="swap-operands",
         pattern="(original it m k n (Multiply xt xz wt wz) x w)",
         guard='(!= xt "float32")',
-        result=_transposed("n", "m", '"int32"', swapped),
+        result=_transposed("n", "m", '"int32"', _product(*swapped)),
+        records=_derived("swap-operands", *swapped),
     )
 
 
@@ -59,9 +89,9 @@ def _reassociate(name: str, pattern: str, inner: tuple[str, ...], outer: tuple[s
         guard=f'(!= at "float32") (<= {depth} {MOST_REASSOCIATIONS})',
         result=_product(*outer).replace("inner", _product(*inner)),
         records=" ".join(
-            f"(product {value} {' '.join(terms)} {depth})".replace("inner", _product(*inner))
+            f"(product {value} {' '.join(terms)} {depth}) {_derived(name, *terms)}"
             for value, terms in (("inner", inner), ("it", outer))
-        ),
+        ).replace("inner", _product(*inner)),
     )
 
 
@@ -91,14 +121,22 @@ RULES = (
     _pad("pad-reduction", "k"),
     _pad("pad-columns", "n"),
     _swap(),
+    window_rule("im2col", "product", "conv"),
+    window_rule("pool-as-elements", "elements", "pool"),
     Rule(
-        name="fuse-epilogue",
-        pattern="""(applies it "elements" m 1 n (Then (Read _type) stage) (Join (One before) extra))
-            (applies before family m k n chain operands)
-            (chain-rank chain rank) (stage-rank stage next-rank)""",
-        guard="(< rank next-rank)",
-        result="(Call (Compute (Box family m k n) (Then chain stage)) (Join operands extra))",
+        name="pointwise-as-product",
+        pattern="(pointwise-op id x w m k n xt xz wt wz)",
+        records="(product-op id x w m k n xt xz wt wz) "
+        + _derived("pointwise-as-product", "m", "k", "n", "", "(Tensor x)", "(Tensor w)"),
     ),
+    Rule(
+        name="pack-taps",
+        pattern='(contiguous-taps window taps bytes) (cut "product" "k" rows)',
+        guard="(!= 0 (% bytes rows))",  # one tap alone would leave some of those rows idle
+        records="(run-taps (Window window) taps)",
+    ),
+    _fuse("fuse-epilogue", f"(< next-rank {RESIDUAL_RANK})"),
+    _fuse("fuse-residual", f'(= next-rank {RESIDUAL_RANK}) (= family "product")'),
     _merge(
         "merge-pair",
         "(sibling first x m k chain left-n left (Tensor a))",

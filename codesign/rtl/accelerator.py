@@ -1,12 +1,14 @@
 """The whole accelerator: engines, their sequencers, scratchpads, and the AXI shell."""
 
+from collections import defaultdict
+
 from amaranth.hdl import Cat, Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2
 from codesign.machine.hardware import Hardware
-from codesign.machine.isa import FIRST_ATOM, LOAD, STORE
+from codesign.machine.isa import LOAD, STORE, memory_of
 from codesign.rtl.control import Control
 from codesign.rtl.dma import Loader, Storer
 from codesign.rtl.ports import Component, Hdl, axi_lite_master, axi_master
@@ -33,11 +35,12 @@ class Accelerator(Component):
         m.d.comb += self.irq.eq(control.irq)
 
         engines = {"load": Loader(hardware), "store": Storer(hardware)}
-        engines |= {unit: hardware.atom(unit).gateware(hardware.widths) for unit in hardware.units}
+        for unit, atom in zip(hardware.units, hardware.atoms, strict=True):
+            engines[unit] = atom.gateware(hardware.widths(atom))
         for name, engine in engines.items():
             m.submodules[name] = engine
         self._sequence(m, control, engines)
-        self._join_scratchpads(m, list(engines.values()))
+        self._join_scratchpads(m, engines)
         self._join_bus(m, control, engines["load"], engines["store"])
         return m
 
@@ -74,18 +77,20 @@ class Accelerator(Component):
             control.halt.eq(engines["store"].done & sequencers[STORE].header.halt),
         ]
 
-    def _join_scratchpads(self, m: Hdl, engines: list[Hdl]) -> None:
-        loader, atoms = engines[LOAD], engines[FIRST_ATOM:]
-        for number, (name, memory) in enumerate(self._hardware.memories.items()):
+    def _join_scratchpads(self, m: Hdl, engines: dict[str, Hdl]) -> None:
+        hardware, loader = self._hardware, engines["load"]
+        readers = defaultdict(list, activations=[engines["store"].activations])
+        for unit in hardware.units:
+            for port in hardware.atom(unit).reads:
+                name = "activations" if memory_of(port) == "activations" else f"{unit}_{port}"
+                readers[name].append(getattr(engines[unit], port))
+        for number, (name, memory) in enumerate(hardware.memories.items()):
             m.submodules[name] = scratchpad = Scratchpad(memory)
-            readers = [
-                getattr(engine, name) for engine in engines if name in engine.signature.members
-            ]
-            for reader, port in zip(readers, scratchpad.readers, strict=True):
+            for reader, port in zip(readers[name], scratchpad.readers, strict=True):
                 wiring.connect(m, reader, port)
             filled, *others = scratchpad.writers
-            for atom, port in zip(atoms, others, strict=False):
-                wiring.connect(m, atom.results, port)
+            for unit, port in zip(hardware.units, others, strict=False):
+                wiring.connect(m, engines[unit].results, port)
             m.d.comb += filled.en.eq(loader.write.en & (loader.memory == number))
             for member in ("bank", "addr", "data", "mask"):
                 m.d.comb += getattr(filled, member).eq(getattr(loader.write, member))

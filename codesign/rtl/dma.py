@@ -5,7 +5,7 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2
-from codesign.machine.hardware import Hardware
+from codesign.machine.hardware import Hardware, reads_in_flight
 from codesign.machine.isa import LOAD, READ_LATENCY, WRITES_IN_FLIGHT
 from codesign.rtl.parts import Queue, delay, first_lanes, smaller, wire
 from codesign.rtl.ports import Component, Engine, Hdl, read_port, struct, write_port
@@ -163,7 +163,7 @@ class Loader(_Mover):
             "signal": self.landed_signal,
         }
         beat = data.StructLayout({k: len(v) for k, v in destinations.items()} | {"last": 1})
-        m.submodules.awaited = awaited = Queue(beat, self._hardware.reads_in_flight)
+        m.submodules.awaited = awaited = Queue(beat, reads_in_flight(self._hardware.bus))
         walker, step = self._walk(m, ~awaited.full)
         m.d.comb += [
             self.done.eq(step & walker.last),
@@ -191,7 +191,7 @@ class Storer(_Mover):
         super().__init__(
             hardware,
             {
-                "activations": Out(read_port(hardware.widths.activations, width)),
+                "activations": Out(read_port(hardware.widths().activations, width)),
                 "wvalid": Out(1),
                 "wready": In(1),
                 "wdata": Out(8 * width),

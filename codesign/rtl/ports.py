@@ -45,8 +45,8 @@ def write_port(address_bits: int, width: int) -> Hdl:
 
 
 def scratchpad_ports(widths: Widths, reads: Mapping[str, int], writes: int) -> dict[str, Hdl]:
-    """A read port named after each scratchpad in `reads`, and `results` to the activations."""
-    ports = {name: Out(read_port(getattr(widths, name), width)) for name, width in reads.items()}
+    """A read port for each of `reads`, and `results` to the activations."""
+    ports = {name: Out(read_port(widths.of(name), width)) for name, width in reads.items()}
     return ports | {"results": Out(write_port(widths.activations, writes))}
 
 

@@ -3,7 +3,9 @@
 from amaranth.hdl import C, Cat, Module, Mux, signed
 from amaranth.lib.wiring import In, Out
 
+from codesign.ir.dtypes import limits
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
+from codesign.ir.kernels.quantized import HEADROOM_BITS
 from codesign.rtl.parts import delay, wire
 from codesign.rtl.ports import Component, Hdl
 
@@ -74,3 +76,18 @@ class Requantizer(Component):
         # Rounding twice adds the first half, and takes it off twice for a negative product.
         negative = Mux(twice, below_half & (2**62 - first_half), Mux(away, below_half, half))
         return Mux(self.value[-1], negative, half | Mux(twice, first_half, 0))
+
+
+def rescaled(m: Hdl, name: str, **inputs: Hdl) -> Hdl:
+    """The result of a new `Requantizer`. Synthesis trims one whose inputs are constant."""
+    m.submodules[name] = unit = Requantizer()
+    m.d.comb += [getattr(unit, port).eq(value) for port, value in inputs.items()]
+    return unit.result
+
+
+def rescaled_operand(m: Hdl, name: str, value: Hdl, multiplier: Hdl, shift: Hdl) -> Hdl:
+    """One side of a scaled sum. `value` is a byte less its zero point."""
+    low, high = limits("int32")
+    form = {"rounding": ROUNDINGS.index("double"), "low": low, "high": high}
+    widened = value[:9].as_signed().shift_left(HEADROOM_BITS)
+    return rescaled(m, name, value=widened, multiplier=multiplier, shift=shift, **form)

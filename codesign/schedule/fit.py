@@ -1,5 +1,6 @@
-"""The scratchpad room that a tiling needs. Block sizes may be arrays, for the search."""
+"""Whether a tiling can run. Its sizes, the atom and the scratchpads may be arrays, for the search."""
 
+from collections.abc import Iterator
 from functools import reduce
 from operator import and_
 from typing import Any, NamedTuple
@@ -10,7 +11,8 @@ from codesign.base.numbers import ceil_div
 from codesign.ir.dtypes import item_bytes
 from codesign.machine.atom import Atom
 from codesign.machine.hardware import BANKS, Scratchpads
-from codesign.machine.job import Job, Operand
+from codesign.machine.job import Job, Operand, Window
+from codesign.machine.tiling import Tiling
 
 MAX_BLOCKS = 2**16  # of one operation
 SLOTS = 2  # one block is in use while the next or the last one moves
@@ -19,17 +21,18 @@ SLOTS = 2  # one block is in use while the next or the last one moves
 class Need(NamedTuple):
     what: str
     needed: Any
-    available: int
+    available: Any
 
 
-def activation_block(job: Job, operand: Operand, m: Any, k: Any, n: Any) -> tuple[Any, Any]:
-    """The bytes in a block of an activation operand, and how many different blocks it has."""
-    cols, extent = (k, job.k) if job.weights else (n, job.n)
-    return m * cols * item_bytes(operand.dtype), ceil_div(job.m, m) * ceil_div(extent, cols)
+def operand_block(job: Job, operand: Operand, tiling: Tiling) -> tuple[Any, Any]:
+    """The most bytes in a block of an activation operand, and how many different ones it has."""
+    rows, cols, count = job.largest_box(operand, *tiling.sizes)
+    return rows * cols * item_bytes(operand.dtype), count
 
 
-def result_block(job: Job, m: Any, n: Any) -> tuple[Any, Any]:
-    return m * n * job.result_bytes, ceil_div(job.m, m) * ceil_div(job.n, n)
+def result_block(job: Job, tiling: Tiling) -> tuple[Any, Any]:
+    count = ceil_div(job.m, tiling.m) * ceil_div(job.n, tiling.n)
+    return tiling.m * tiling.n * job.result_bytes, count
 
 
 def slotted(size: Any, count: Any) -> Any:
@@ -37,23 +40,60 @@ def slotted(size: Any, count: Any) -> Any:
     return size * np.minimum(count, SLOTS)
 
 
-def needs(job: Job, m: Any, k: Any, n: Any, scratchpads: Scratchpads) -> list[Need]:
+def needs(job: Job, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> Iterator[Need]:
     """What must hold for the job to run even if none of its tensors stays on chip."""
-    bank = scratchpads.activations // BANKS
-    operands = sum(slotted(*activation_block(job, o, m, k, n)) for o in job.activations)
-    blocks = result_block(job, m, n)[1] * ceil_div(job.k, k)
-    found = [
-        Need("bytes of an activation bank for its operands", operands, bank),
-        Need("bytes of an activation bank for its result", slotted(*result_block(job, m, n)), bank),
-        Need("blocks", blocks, MAX_BLOCKS),
-    ]
+    bank, epilogue = scratchpads.activations // BANKS, job.epilogue
+    operands = [slotted(*operand_block(job, operand, tiling)) for operand in job.activations]
+    result = slotted(*result_block(job, tiling)) + (operands.pop() if epilogue.residual else 0)
+    yield Need("bytes of an activation bank for its operands", sum(operands), bank)
+    yield Need("bytes of an activation bank for its result", result, bank)
+    yield Need("blocks", result_block(job, tiling)[1] * ceil_div(job.k, tiling.k), MAX_BLOCKS)
+    if job.window:
+        yield Need(
+            "bytes of address range", _window_reach(job, job.window, tiling, bank), 2 * bank - 1
+        )
     if job.weights:
-        found.append(Need("bytes for weights", SLOTS * k * n, scratchpads.weights))
-    if job.epilogue.bias is not None or job.epilogue.per_channel:
-        found.append(Need("channels of bias and scale", SLOTS * n, scratchpads.channels))
-    return found
+        rows, cols = atom.weight_shape(job, *tiling.sizes)
+        yield Need(
+            "bytes for weights", SLOTS * rows * cols, atom.weight_memory(scratchpads.weights)
+        )
+    if epilogue.bias is not None or epilogue.per_channel:
+        channels = tiling.n * atom.repeats(job, tiling.m, tiling.n)
+        yield Need("channels of bias and scale", SLOTS * channels, scratchpads.channels)
+    if len(epilogue.own_scales) > 1:
+        entries = len(epilogue.own_scales) * atom.lanes_out
+        yield Need("channels of scale", SLOTS * entries, scratchpads.channels)
 
 
-def fits(job: Job, m: Any, k: Any, n: Any, atom: Atom, scratchpads: Scratchpads) -> Any:
-    room = (need.needed <= need.available for need in needs(job, m, k, n, scratchpads))
-    return reduce(and_, room, (k == job.k) | atom.holds(m, n))
+def _window_reach(job: Job, window: Window, tiling: Tiling, bank: Any) -> Any:
+    """How far from a block's first byte its windows lie, padding included."""
+    image = job.activations[0]
+    lines, line_bytes = job.extent(image)
+    pitch = np.where(
+        lines * line_bytes <= bank, line_bytes, job.largest_box(image, *tiling.sizes)[1]
+    )
+    reaches = []
+    for slide, outputs in zip(window[:2], window.shape_of(tiling.m), strict=True):
+        beyond = max(0, slide.reach(slide.outputs - 1, 1).first)
+        reaches.append(np.maximum(slide.padding, slide.span(outputs) + beyond))
+    return np.maximum(reaches[0] * pitch, reaches[1] * window.channels)
+
+
+def follows_image(job: Job, tiling: Tiling) -> Any:
+    """Whether each block is one rectangle of pixels, whole rows of taps, and whole groups or part of one."""
+    window, (m, k, n) = job.window, tiling.sizes
+    if window is None:
+        return tiling.taps == 1
+    width, filters = window.across.outputs, job.n // job.groups
+    image = width * window.down.outputs
+    rectangle = (width % m == 0) | (m % width == 0) & ((job.m == image) | (image % m == 0))
+    in_groups = (job.groups == 1) | (n % filters == 0) | (filters % n == 0)
+    packable = job.groups == window.across.dilation == 1 and job.weights is not None
+    taps = (tiling.taps == 1) | packable & (tiling.taps == window.across.taps)
+    return rectangle & in_groups & taps & (k * window.down.taps % job.k == 0)
+
+
+def fits(job: Job, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> Any:
+    room = (need.needed <= need.available for need in needs(job, tiling, atom, scratchpads))
+    held = (tiling.k == job.k) | atom.holds(tiling.m, tiling.n)
+    return reduce(and_, room, follows_image(job, tiling)) & held

@@ -1,7 +1,7 @@
 """Instructions, and the earlier ones that each must wait for."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from codesign.machine.isa import Fields
@@ -11,10 +11,12 @@ from codesign.machine.isa import Fields
 class Instruction:
     engine: int
     fields: Fields
+    operation: Callable[[], Fields] = dict  # an atom's own fields, which timing has no use for
     cycles: int = 0  # an atom's, from start to done; a transfer's follow from its fields
     waits: list["Instruction"] = field(default_factory=list)
     fetched_by: "Instruction | None" = None
     queue_slot: int = 0  # among the instructions of that fetch
+    step: int | None = None  # among those of its start; a fetch has none
     number: int = 0  # among its engine's instructions
 
 
@@ -28,6 +30,12 @@ class Buffer:
     writers: dict[int, Instruction] = field(default_factory=dict)
     users: dict[int, Instruction] = field(default_factory=dict)
     displaced: list[Instruction] = field(default_factory=list)  # users of the bytes before it
+    parts: list[tuple[int, Instruction]] = field(default_factory=list)  # where each write began
+
+    def before(self, end: int) -> "Buffer":
+        """Its bytes below an address. A reader of those need not wait for the rest."""
+        writer = next(writer for first, writer in reversed(self.parts) if first < end)
+        return Buffer(self.memory, self.bank, self.address, {writer.engine: writer}, self.users)
 
 
 class Bank:
@@ -66,6 +74,7 @@ class Stream:
 
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
+        self.step = 0
         self._port_users: dict[tuple[str, int, bool], Instruction] = {}
 
     def add(self, new: Instruction, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> None:
@@ -78,11 +87,13 @@ class Stream:
             buffer.displaced = []
             buffer.writers[new.engine] = new
             self._use(new, buffer, writing=True)
+        new.step = self.step
         self.instructions.append(new)
 
     def _use(self, new: Instruction, buffer: Buffer, writing: bool) -> None:
         buffer.users[new.engine] = new
         if buffer.memory:
             port = buffer.memory, buffer.bank, writing
-            new.waits.append(self._port_users.get(port, new))
+            if (last := self._port_users.get(port)) and last.engine != new.engine:
+                new.waits.append(last)
             self._port_users[port] = new

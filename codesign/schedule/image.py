@@ -5,16 +5,18 @@ touches the weights.
 """
 
 from collections.abc import Callable, Hashable
-from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.numbers import round_up
-from codesign.ir.fixed_point import IDENTITY
 from codesign.ir.workload import Workload
 from codesign.machine.isa import BIAS_BYTES, SCALE_BYTES
-from codesign.schedule.plan import AtomStep
+from codesign.machine.job import Box
+
+# It is handed the mapping, so that it holds no reference back to its image.
+Content: TypeAlias = Callable[[Workload], bytes]
 
 
 class Image:
@@ -24,9 +26,9 @@ class Image:
         self._mapping, self.word = mapping, word
         self.size = 0
         self._offsets: dict[Hashable, int] = {}
-        self._contents: dict[int, Callable[[], bytes]] = {}
+        self._contents: dict[int, Content] = {}
 
-    def reserve(self, key: Hashable, size: int, content: Callable[[], bytes] | None = None) -> int:
+    def reserve(self, key: Hashable, size: int, content: Content | None = None) -> int:
         if key not in self._offsets:
             self._offsets[key] = self.size
             if content:
@@ -39,42 +41,53 @@ class Image:
 
     def tensor(self, tensor: str) -> int:
         """A whole tensor, row-major and little-endian."""
-        fixed = tensor in self._mapping.fixed
-        content = (lambda: _little_endian(self._mapping.folded[tensor])) if fixed else None
+        if tensor in self._offsets:
+            return self._offsets[tensor]
+        fixed = self.is_fixed(tensor)
+        content = (lambda mapping: _little_endian(mapping.folded[tensor])) if fixed else None
         return self.reserve(tensor, self._mapping.spec(tensor).bytes, content)
 
-    def weights(self, tensor: str, cols: int, k: range, n: range) -> int:
-        """One block of a constant matrix, stored on its own so that one burst brings it."""
+    def is_fixed(self, tensor: str) -> bool:
+        return tensor in self._mapping.fixed
 
-        def content() -> bytes:
-            matrix = self._mapping.folded[tensor].reshape(-1, cols)
-            return _little_endian(matrix[k.start : k.stop, n.start : n.stop])
+    def weights(
+        self, tensor: str, box: Box, size: int, pack: Callable[[Array], Array], user: str
+    ) -> int:
+        """One block of a constant matrix as `user` needs it, on its own so that one burst brings it."""
 
-        return self.reserve((tensor, cols, k, n), len(k) * len(n), content)
+        def content(mapping: Workload) -> bytes:
+            matrix = mapping.folded[tensor].reshape(-1, box.width)
+            block = matrix[box.rows.start : box.rows.stop, box.cols.start : box.cols.stop]
+            return pack(block).astype(matrix.dtype).tobytes()
 
-    def biases(self, tensor: str, n: range) -> int:
-        def content() -> bytes:
-            values = self._mapping.folded[tensor].reshape(-1)[n.start : n.stop]
-            return _little_endian(values.astype(np.int32))
+        return self.reserve((user, box), size, content)
 
-        return self.reserve(("biases", tensor, n), len(n) * BIAS_BYTES, content)
+    def biases(self, tensor: str, n: range, repeats: int) -> int:
+        return self._table((tensor,), n, repeats, BIAS_BYTES)
 
-    def scales(self, step: AtomStep, n: range) -> int:
-        """The scales of the channels `n`. A single scale is repeated that many times."""
-        position = step.job.epilogue.scale
-        tensors = () if position is None else step.operands[position : position + 2]
-        content = partial(self._scale_table, tensors, n)
-        return self.reserve(("scales", tensors, n), len(n) * SCALE_BYTES, content)
+    def scales(self, tensors: tuple[str, ...], n: range, repeats: int) -> int:
+        """`tensors` are the multipliers and the shifts."""
+        return self._table(tensors, n, repeats, SCALE_BYTES)
 
-    def _scale_table(self, tensors: tuple[str, ...], n: range) -> bytes:
-        parts = [self._mapping.folded[tensor] for tensor in tensors] or map(np.array, IDENTITY)
-        columns = [np.resize(part, n.stop)[n.start :] for part in parts]
-        return _little_endian(np.stack(columns, axis=1).astype(np.int32))
+    def _table(self, tensors: tuple[str, ...], n: range, repeats: int, entry: int) -> int:
+        def content(mapping: Workload) -> bytes:
+            columns = [mapping.folded[tensor].reshape(-1)[n.start : n.stop] for tensor in tensors]
+            return np.tile(np.stack(columns, axis=1), (repeats, 1)).astype("<i4").tobytes()
+
+        return self.reserve((tensors, n, repeats), len(n) * repeats * entry, content)
+
+    def own_scales(self, scales: tuple[tuple[int, ...], ...], lanes: int) -> int:
+        """A row of the table for each scale, the same in every lane."""
+
+        def content(mapping: Workload) -> bytes:
+            return np.repeat(scales, lanes, axis=0).astype("<i4").tobytes()
+
+        return self.reserve((scales, lanes), len(scales) * lanes * SCALE_BYTES, content)
 
     def contents(self) -> bytearray:
         image = bytearray(self.size)
         for offset, content in self._contents.items():
-            data = content()
+            data = content(self._mapping)
             image[offset : offset + len(data)] = data
         return image
 

@@ -1,16 +1,23 @@
 """Running a schedule with NumPy, block by block as its loop tree says."""
 
-from collections.abc import Mapping
-from itertools import accumulate
+from collections.abc import Callable, Mapping
+from itertools import accumulate, pairwise
+from typing import TypeAlias
 
 import numpy as np
 
 from codesign.base.arrays import Array
+from codesign.base.numbers import round_up
 from codesign.ir.kernels.arithmetic import Matmul
+from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Split
+from codesign.ir.kernels.windows import Conv, Pool
+from codesign.machine.job import Job
 from codesign.schedule.loops import blocks
 from codesign.schedule.plan import AtomStep, Plan
+
+_Head: TypeAlias = Callable[[slice, slice, slice], Array]
 
 
 def interpret(plan: Plan, sample: Mapping[str, Array]) -> dict[str, Array]:
@@ -33,34 +40,51 @@ def interpret(plan: Plan, sample: Mapping[str, Array]) -> dict[str, Array]:
 
 def _tiled(step: AtomStep, operands: list[Array]) -> list[Array]:
     job = step.job
-    stages = [
-        s for s in share_operands(step.kernel, range(len(operands))) if not isinstance(s[0], Split)
-    ]
-    matrices = {operand.position for operand in job.activations}
+    shared = share_operands(step.kernel, range(len(operands)))
+    stages = [(stage, own) for stage, own in shared if not isinstance(stage, Split)]
+    views = {operand.position: operand.view for operand in job.activations}
+
+    def part(position: int, m: slice, n: slice) -> Array:
+        operand = operands[position]
+        if views.get(position) == "mn":
+            return operand.reshape(job.m, job.n)[m, n]
+        return operand[n] if operand.ndim and position not in views else operand
+
+    head = _head(job, stages[0][0], operands)
     result = np.zeros((job.m, job.n), job.epilogue.dtype)
-    sums = np.zeros(0, np.int32)
+    running: list[Array] = []
     for block in blocks(step):
         m, k, n = (slice(axis.start, axis.stop) for axis in block)
-        running: list[Array] = []
-        for stage, own in stages:
-            if isinstance(stage, Matmul):
-                [part] = stage.evaluate(operands[0].reshape(job.m, job.k)[m, k], operands[1][k, n])
-                sums = sums + part if k.start else part
-                running = [sums]
-                if k.stop < job.k:
-                    break
-                continue
-            parts = [
-                operands[i].reshape(job.m, job.n)[m, n]
-                if i in matrices
-                else _columns(operands[i], n)
-                for i in own
-            ]
-            running = stage.evaluate(*running, *parts)
-        else:
+        values = [head(m, k, n)] if head else []
+        running = [running[0] + values[0]] if k.start else values
+        if k.stop == job.k:
+            for stage, own in stages[bool(head) :]:
+                running = stage.evaluate(*running, *(part(position, m, n) for position in own))
             result[m, n] = running[0]
     return np.split(result, list(accumulate(job.result_cols[:-1])), axis=1)
 
 
-def _columns(vector: Array, n: slice) -> Array:
-    return vector[n] if vector.ndim else vector
+def _head(job: Job, kernel: Kernel, operands: list[Array]) -> _Head | None:
+    """A block of a product or of a window; None for a kernel that is elementwise."""
+    if isinstance(kernel, Matmul):
+        x, w = operands[0].reshape(job.m, job.k), operands[1]
+        return lambda m, k, n: kernel.evaluate(x[m, k], w[k, n])[0]
+    if isinstance(kernel, Pool):
+        pooled = kernel.evaluate(operands[0])[0].reshape(job.m, job.n)
+        return lambda m, k, n: pooled[m, n]
+    if not isinstance(kernel, Conv):
+        return None
+    windows = kernel.windows(operands[0], operands[1].shape[:2], kernel.x_zero_point)
+    by_group = windows.reshape(job.m, -1, job.groups, operands[1].shape[2]).swapaxes(1, 2)
+    seen, w = by_group.reshape(job.m, job.groups, job.k), operands[1].reshape(job.k, job.n)
+    filters = job.n // job.groups
+
+    def convolve(m: slice, k: slice, n: slice) -> Array:
+        edges = sorted({n.start, n.stop, *range(round_up(n.start, filters), n.stop, filters)})
+        pieces = (
+            kernel.product.evaluate(seen[m, left // filters, k], w[k, left:right])[0]
+            for left, right in pairwise(edges)
+        )
+        return np.hstack(list(pieces))
+
+    return convolve

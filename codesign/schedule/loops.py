@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from codesign.ir.kernels.fused import stages_of
-from codesign.machine.job import Block, Tiling
+from codesign.machine.tiling import Block, Tiling
 from codesign.schedule.plan import HOST, AtomStep, Plan, Step
 
 # A number, a loop's variable, or a function's name with its arguments.

@@ -1,17 +1,22 @@
 """A mapping, checked against its hardware and read as a list of steps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
-from codesign.base.errors import InputError, unknown
+from codesign.base.errors import InputError, check_choice, unknown
 from codesign.ir import loom
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.workload import Call, Workload
-from codesign.machine.hardware import Hardware
-from codesign.machine.job import ORDERS, Job, Tiling, describe
-from codesign.schedule.fit import needs
+from codesign.machine.atom import Atom
+from codesign.machine.describe import describe
+from codesign.machine.hardware import Hardware, Scratchpads
+from codesign.machine.job import Job
+from codesign.machine.tiling import ORDERS, Tiling
+from codesign.schedule.fit import follows_image, needs
 
 HOST = "host"
 
@@ -26,6 +31,7 @@ class Step:
     specs: tuple[Spec, ...]
     results: tuple[str, ...]
     result_specs: tuple[Spec, ...]
+    rewrites: tuple[str, ...]  # those that made its kernel
 
 
 @dataclass(frozen=True)
@@ -35,10 +41,12 @@ class AtomStep(Step):
     tiling: Tiling
 
 
-def placement_tags(unit: str, tiling: Tiling | None = None) -> dict[str, Any]:
-    tags: dict[str, Any] = {loom.PLACEMENT: {"unit": unit}}
+def placement_tags(
+    unit: str, tiling: Tiling | None = None, rewrites: Sequence[str] = ()
+) -> dict[str, Any]:
+    tags: dict[str, Any] = {loom.PLACEMENT: {"unit": unit, "rewrites": list(rewrites)}}
     if tiling:
-        sizes = {"k": tiling.k, "m": tiling.m, "n": tiling.n}
+        sizes = {name: size for name, size in tiling._asdict().items() if name != "order"}
         tags[loom.TILING] = {"order": tiling.order, "sizes": sizes}
     return tags
 
@@ -86,9 +94,15 @@ class Plan:
             self._owners[results[0]] = operands[0]
             return
         result_specs = tuple(map(self.mapping.spec, results))
-        step = call.operation.name, call.kernel, operands, call.specs, results, result_specs
-        unit = call.operation.tags.get(loom.PLACEMENT, {}).get("unit", HOST)
-        if unit == HOST:
+        placement = call.operation.tags.get(loom.PLACEMENT, {"unit": HOST})
+        tensors_and_specs = operands, call.specs, results, result_specs
+        step = (
+            call.operation.name,
+            call.kernel,
+            *tensors_and_specs,
+            tuple(placement.get("rewrites", ())),
+        )
+        if (unit := placement["unit"]) == HOST:
             self.steps.append(Step(*step))
         else:
             self.steps.append(AtomStep(*step, unit, *self._placed(call, operands, unit)))
@@ -102,16 +116,27 @@ class Plan:
             raise InputError(f"{atom} cannot run it")
         if job.epilogue.bias is not None:
             require(operands[job.epilogue.bias] in self.mapping.fixed, "its bias is not constant")
+        if job.weights and not atom.takes_any_weights(job):
+            constant = operands[job.weights.position] in self.mapping.fixed
+            require(constant, f"{atom} can run it only with constant weights")
 
-        tag = call.operation.tags.get(loom.TILING)
-        require(tag is not None and set(tag["sizes"]) == set("mkn"), "it needs a tiling of m, k, n")
-        assert tag is not None
-        require(tag["order"] in ORDERS, unknown("loop order", tag["order"], ORDERS))
+        tag = call.operation.tags.get(loom.TILING, {"sizes": {}})
+        require(set(tag["sizes"]) | {"taps"} == {*"mkn", "taps"}, "it needs a tiling of m, k, n")
+        check_choice("loop order", tag["order"], ORDERS)
         m, k, n = (min(int(tag["sizes"][axis]), getattr(job, axis)) for axis in "mkn")
-        blocks = f"blocks of m={m}, k={k}, n={n}"
-        for what, needed, available in needs(job, m, k, n, hardware.scratchpads):
-            require(
-                needed <= available, f"{blocks} need {needed:,} {what}; the most is {available:,}"
-            )
-        require(k == job.k or atom.holds(m, n), f"{atom} cannot hold the partial sums of {blocks}")
-        return job, Tiling(tag["order"], m, k, n)
+        tiling = Tiling(tag["order"], m, k, n, int(tag["sizes"].get("taps", 1)))
+        if problem := _misfit(job, tiling, atom, hardware.scratchpads):
+            raise InputError(f"blocks of m={m}, k={k}, n={n} {problem}")
+        return job, tiling
+
+
+@lru_cache(maxsize=2**12)
+def _misfit(job: Job, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> str | None:
+    if not follows_image(job, tiling):
+        return "do not follow its lines, taps and groups"
+    for what, needed, available in needs(job, tiling, atom, scratchpads):
+        if needed > available:
+            return f"need {needed:,} {what}; the most is {available:,}"
+    if tiling.k < job.k and not atom.holds(tiling.m, tiling.n):
+        return f"have more partial sums than {atom} can hold"
+    return None

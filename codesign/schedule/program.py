@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from codesign.base.errors import InputError
 from codesign.fpga.target import Host
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
-from codesign.machine.job import Block
-from codesign.schedule.emit import Emitter
+from codesign.machine.tiling import Block
+from codesign.schedule.emit import emit
 from codesign.schedule.image import Image
 from codesign.schedule.plan import AtomStep, Plan, Step
 from codesign.schedule.sequence import sequence
-from codesign.schedule.timing import time_sequence
+from codesign.schedule.timing import Timing, time_sequence
 
 
 class Stored(NamedTuple):
@@ -31,13 +32,12 @@ class HostCall(NamedTuple):
 
 
 class Start(NamedTuple):
-    """One start of the accelerator, with its predicted cycles and bus traffic."""
+    """One start of the accelerator."""
 
     names: tuple[str, ...]
     entry: int
     entry_bytes: int
-    cycles: int
-    bus_bytes: int
+    timing: Timing
 
 
 @dataclass(frozen=True)
@@ -53,15 +53,17 @@ class Program:
 
     @property
     def cycles(self) -> int:
-        return sum(start.cycles for start in self.starts)
+        return sum(start.timing.cycles for start in self.starts)
 
 
 class ImageTooLarge(InputError):
     """The tensors and the program need more addresses than the bus has."""
 
 
+@lru_cache(maxsize=2**12)
 def host_cycles(kernel: Kernel, specs: tuple[Spec, ...], host: Host) -> float:
-    return kernel.macs(*specs) * host.mac_cycles + kernel.elements(*specs) * host.element_cycles
+    work = kernel.macs(*specs), kernel.elements(*specs), kernel.exponentials(*specs)
+    return work[0] * host.mac_cycles + work[1] * host.element_cycles + work[2] * host.exp_cycles
 
 
 def tiled_blocks(step: AtomStep) -> Iterable[Block]:
@@ -98,13 +100,11 @@ def compile_program(
             program.phases.append(HostCall(phase.name, phase.kernel, operands, results))
             continue
         assert hardware is not None
-        work = Emitter(phase, hardware, image, mapping.fixed, exported, keep_on_chip).emit(
-            blocks_of
-        )
+        work = emit(phase, hardware, image, exported, blocks_of, keep_on_chip)
         run = sequence(work, hardware, image)
         names = tuple(step.name for step in phase)
         program.phases.append(
-            Start(names, run.entry, run.entry_bytes, *time_sequence(run, hardware))
+            Start(names, run.entry, run.entry_bytes, time_sequence(run, hardware))
         )
     # The entry register has 32 bits, whatever the bus has.
     if hardware and image.size > (most := 2 ** min(hardware.bus.address_bits, 32)):

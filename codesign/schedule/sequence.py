@@ -120,8 +120,9 @@ def _assign_tokens(instructions: list[Instruction], engines: int) -> None:
             instruction.waits.append(giver)
 
 
-def _encode(chunk: list[Instruction], hardware: Hardware) -> bytes:
+def _encode(chunk: list[Instruction], hardware: Hardware, _mapping: object) -> bytes:
     engine = chunk[0].engine
     layout = {**isa.header_layout(hardware.engines), **hardware.layouts[engine]}
     size = hardware.words[engine] * hardware.bus.bytes
-    return b"".join(isa.encode(layout, each.fields).to_bytes(size, "little") for each in chunk)
+    encoded = (isa.encode(layout, each.fields | each.operation()) for each in chunk)
+    return b"".join(bits.to_bytes(size, "little") for bits in encoded)

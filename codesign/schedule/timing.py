@@ -5,6 +5,8 @@ those of a few earlier ones. Cycle 0 is the one in which the start is written.
 """
 
 import math
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from codesign.base.numbers import ceil_div
@@ -18,9 +20,21 @@ WALK_LATENCY = 2  # from a transfer's start to its first beat
 BOOT_START = 3
 
 
+@dataclass
+class StepTiming:
+    """When a step's last instruction retires, and how long it keeps each kind of engine busy."""
+
+    end: int = 0
+    working: int = 0
+    loading: int = 0
+    storing: int = 0
+    bus_bytes: int = 0
+
+
 class Timing(NamedTuple):
     cycles: int
-    bus_bytes: int
+    bus_bytes: int  # the steps' and the program's own
+    steps: list[StepTiming]
 
 
 def load_latency(bus_latency: int) -> int:
@@ -36,6 +50,8 @@ def store_latency(bus_latency: int) -> int:
 def beats(fields: Fields, word: int) -> int:
     """The bus words that a transfer touches. Alignment repeats, so long ones take no longer."""
     stride = fields.get("stride", 0)
+    if not stride % word:
+        return int(ceil_div(fields["offset"] % word + fields["length"], word) * fields["rows"])
     period = word // math.gcd(stride, word)
     return sum(
         ceil_div((fields["offset"] + row * stride) % word + fields["length"], word)
@@ -49,7 +65,7 @@ def time_sequence(sequence: Sequence, hardware: Hardware) -> Timing:
     started: dict[Instruction, int] = {}
     retired: dict[Instruction, int] = {}
     free = [0] * hardware.engines
-    moved = 0
+    steps: defaultdict[int | None, StepTiming] = defaultdict(StepTiming)
     for instruction in sequence.instructions:
         engine, start = instruction.engine, BOOT_START
         if fetch := instruction.fetched_by:
@@ -58,15 +74,21 @@ def time_sequence(sequence: Sequence, hardware: Hardware) -> Timing:
             queued = last_word + load_latency(bus.latency) + QUEUE_LATENCY
             tokens = (retired[earlier] for earlier in instruction.waits)
             start = max(queued, free[engine] + words, *tokens) + ISSUE_LATENCY
-        started[instruction] = start
+        started[instruction], step = start, steps[instruction.step]
 
         if engine in (LOAD, STORE):
             count = beats(instruction.fields, bus.bytes)
-            moved += count * bus.bytes
+            step.bus_bytes += count * bus.bytes
             last_beat = start + WALK_LATENCY + count - 1
             latency = load_latency if engine == LOAD else store_latency
             retired[instruction] = last_beat + latency(bus.latency)
             free[engine] = last_beat if engine == LOAD else retired[instruction]
+            step.loading += (free[engine] - start) * (engine == LOAD)
+            step.storing += (free[engine] - start) * (engine == STORE)
         else:
             retired[instruction] = free[engine] = start + instruction.cycles
-    return Timing(retired[sequence.instructions[-1]] + 1, moved)
+            step.working += instruction.cycles
+        step.end = max(step.end, retired[instruction] + 1)
+    moved = sum(step.bus_bytes for step in steps.values())
+    in_order = [steps[number] for number in range(len(steps) - 1)]
+    return Timing(retired[sequence.instructions[-1]] + 1, moved, in_order)

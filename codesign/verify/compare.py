@@ -64,7 +64,7 @@ def verify(
         if start := trace.hung_in:
             failure = (
                 f"sample {number} hung: no interrupt within {cycle_limit(start):,} cycles of the "
-                f"start that begins with {start.names[0]}, which should take {start.cycles:,}"
+                f"start that begins with {start.names[0]}, which should take {start.timing.cycles:,}"
             )
         elif wrong:
             cause = _first_wrong_step(harness, plan, sample) or _first_wrong(trace.tensors, wanted)

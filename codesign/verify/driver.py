@@ -56,7 +56,7 @@ class Trace:
 
 
 def cycle_limit(start: Start) -> int:
-    return 2 * start.cycles + 2000
+    return 2 * start.timing.cycles + 2000
 
 
 async def drive(bench: Bench, session: Session) -> list[Trace]:

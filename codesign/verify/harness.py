@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from codesign.base.errors import InputError, ToolError, unknown
+from codesign.base.errors import InputError, ToolError, check_choice
 from codesign.base.files import check_writable, read_text
 from codesign.base.numbers import next_power_of_two
 from codesign.base.progress import notice, progress
@@ -27,8 +27,7 @@ _LEAST_RAM_BYTES = 2**20
 
 def choose_simulator(name: str, *, needs_verilog: bool) -> Simulator | None:
     """The simulator of that name, or for "auto" the fastest at hand. None is Amaranth's own."""
-    if name not in CHOICES:
-        raise InputError(unknown("simulator", name, CHOICES))
+    check_choice("simulator", name, CHOICES)
     if name == BUILT_IN:
         if needs_verilog:
             raise InputError(

@@ -1,52 +1,79 @@
+import json
+
 import numpy as np
 import pytest
 
 import codesign as cd
+from codesign.frontends.tflite.tables import ACTIVATIONS
 from tests.support.designs import assert_same, pick
 from tests.support.tflite_models import ModelWriter, litert
+from tests.support.tflite_networks import LAYERS, Network, random_network
 
 ALL_BYTES = np.arange(-128, 128, dtype=np.int8)
 
 
-def _random_model(rng, path):
-    model = ModelWriter()
-    x = model.input(
-        (rng.integers(1, 4), rng.integers(1, 30)), "int8", 0.05, rng.integers(-128, 128)
-    )
-    for _ in range(3):
-        rows, depth = model.shape(x)
-        cols = rng.integers(1, 30)
-        w_scale = rng.uniform(0.002, 0.004, pick(rng, [(), (cols,)])) / depth**0.5
-        bias = rng.integers(-5000, 5000, cols) if rng.random() < 0.7 else None
-        affine = rng.uniform(0.02, 0.08), rng.integers(-100, 100)
-        activation = pick(rng, ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"])
-        x = model.fully_connected(
-            x, rng.integers(-127, 128, (cols, depth)), w_scale, *affine, bias, activation
-        )
-        extra = pick(rng, ["RESHAPE", "TRANSPOSE", "ADD", "RELU", "RELU6"])
-        if extra in ("RESHAPE", "TRANSPOSE"):
-            second = model.constant((cols, rows) if extra == "RESHAPE" else (1, 0), "int32")
-            x = model.operator(extra, [x, second], model.tensor((cols, rows), "int8", *affine))
-            continue
-        output = model.tensor((rows, cols), "int8", rng.uniform(0.03, 0.1), rng.integers(-50, 50))
-        if extra == "ADD":
-            other = model.constant(rng.integers(-128, 128, cols), "int8", 0.03, zero=7)
-            x = model.operator("ADD", [x, other], output, "AddOptions", activation=activation)
-        else:
-            x = model.operator(extra, [x], output)
-    return model.save(path, x)
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_random_models_agree_with_litert(tmp_path, seed):
-    rng = np.random.default_rng(seed)
-    workload = cd.load(path := _random_model(rng, tmp_path / "model.tflite"))
+def assert_agrees(path, rng, count=8):
+    workload = cd.load(path)
     [spec] = workload.inputs.values()
-    samples = rng.integers(-128, 128, (20, *spec.shape), np.int8)
+    samples = rng.integers(-128, 128, (count, *spec.shape), np.int8)
     assert_same(workload.evaluate(samples), litert(path, samples))
 
 
-@pytest.mark.parametrize("divisor", [2, 4, 6, 10, 12, 14, 22, 98, 3, 0.4])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_each_layer_agrees_with_litert(tmp_path, layer):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        network = Network(rng)
+        assert_agrees(
+            network.save(tmp_path / "layer.tflite", getattr(network, layer)(network.x)), rng
+        )
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_each_table_agrees_with_litert_on_every_value(tmp_path, name):
+    rng, samples = np.random.default_rng(0), ALL_BYTES.reshape(1, 1, 1, 1, 256)
+    for _ in range(100):
+        network = Network(rng, samples.shape[1:])
+        network.graph.tensors[network.x].quantization.scale[0] = 10 ** rng.uniform(-3, 0)
+        path = network.save(tmp_path / "table.tflite", network.table(network.x, name))
+        assert_same(cd.load(path).evaluate(samples), litert(path, samples))
+
+
+def test_softmax_agrees_with_litert(tmp_path):
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        model, shape = ModelWriter(), (30, pick(rng, [1, 2, 10, 300]))
+        x, y = (
+            model.input(shape, "int8", 10 ** rng.uniform(-3, 1), 3),
+            model.tensor(shape, "int8", 1 / 256, -128),
+        )
+        model.operator("SOFTMAX", [x], y, "SoftmaxOptions", beta=pick(rng, [1.0, 0.3, 5.0]))
+        assert_agrees(model.save(tmp_path / "softmax.tflite", y), rng)
+
+
+@pytest.mark.parametrize("scale", [2, 4, 8])
+def test_convolution_rounds_ties_twice_as_litert_does(tmp_path, scale):
+    model, shape = ModelWriter(), (1, 16, 16, 1)
+    x, y = model.input(shape, "int8", 1.0), model.tensor(shape, "int8", scale)
+    inputs = [x, model.constant([[[[1]]]], "int8", 1.0), model.constant([0], "int32", 1.0)]
+    model.operator("CONV_2D", inputs, y, "Conv2DOptions", strideH=1, strideW=1)
+    path, samples = model.save(tmp_path / "ties.tflite", y), ALL_BYTES.reshape(1, *shape)
+    assert_same(cd.load(path).evaluate(samples), litert(path, samples))
+
+
+def test_a_scale_that_fixed_point_cannot_match_gets_a_notice(tmp_path, capsys):
+    """In float64, 49 x (1/98) is below a half, while 245 x (1/98) is exactly two and a half."""
+    model = ModelWriter()
+    cd.load(
+        model.save(
+            tmp_path / "odd.tflite",
+            model.fully_connected(model.input((1, 1), "int8", 1.0), [[7]], 1.0, 98),
+        )
+    )
+    assert "operator 0 (FULLY_CONNECTED): at this scale" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("divisor", [2, 4, 6, 10, 12, 14, 22, 3, 0.4])
 def test_fully_connected_rounds_ties_as_litert_does(tmp_path, divisor):
     model = ModelWriter()
     y = model.fully_connected(model.input((256, 1), "int8", 1.0), [[1], [3], [-7]], 1.0, divisor)
@@ -69,10 +96,14 @@ def test_a_float_model_runs_in_software(tmp_path, capsys):
         np.testing.assert_allclose(design.run(samples, backend), litert(path, samples), atol=1e-5)
 
 
-def test_the_anomaly_detector_agrees_with_its_recorded_outputs(shared_data):
-    path = shared_data / "tflite" / "autoencoder.tflite"
+@pytest.mark.parametrize("name", ["autoencoder", "resnet8", "dscnn", "mobilenet"])
+def test_real_models_agree_with_their_recorded_outputs(shared_data, name):
+    path = shared_data / "tflite" / f"{name}.tflite"
     workload = cd.load(path)
-    assert workload.macs == 264_192
+    assert (
+        workload.macs
+        == json.loads((shared_data / "expected.json").read_text())["macs"][f"tflite/{name}.tflite"]
+    )
     assert_same(
         workload.evaluate(np.load(path.with_suffix(".x.npy"))), np.load(path.with_suffix(".y.npy"))
     )
@@ -89,7 +120,7 @@ def test_all_unsupported_operators_are_named_with_their_positions(tmp_path):
 
 def test_damage_gives_a_result_or_an_error_that_names_the_file(tmp_path):
     rng = np.random.default_rng(0)
-    whole = _random_model(rng, path := tmp_path / "damaged.tflite").read_bytes()
+    whole = random_network(rng, path := tmp_path / "damaged.tflite", 12).read_bytes()
     refusals = 0
     for trial in range(600):
         content = bytearray(whole[: rng.integers(len(whole))] if trial < 100 else whole)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 import codesign as cd
-from codesign.atoms import Systolic, Vector
+from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
 from codesign.extract.library_facts import library_facts, library_rules
 from codesign.extract.lower import lower
 from codesign.extract.search import Decision
@@ -14,14 +14,18 @@ from codesign.fpga.target import Bus, load_target
 from codesign.ir.dtypes import Spec
 from codesign.ir.samples import Samples, random_array
 from codesign.machine.hardware import Hardware, Library, Scratchpads
-from codesign.machine.job import ORDERS, Tiling, describe
+from codesign.machine.tiling import ORDERS, Tiling
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.fit import fits
-from codesign.schedule.plan import HOST, Plan, placement_tags
+from codesign.schedule.plan import HOST, Plan
 
 XC7 = load_target("xc7")
-SMALL = Hardware((Systolic(4, 4, 2, 8), Vector(2)), Scratchpads(1024, 512, 64), XC7.bus)
+SMALL = Hardware(
+    (Systolic(4, 4, 2, 8, 1), Dot(4), OutputStationary(2, 2, 1), Depthwise(4, 1), Vector(2)),
+    Scratchpads(1024, 512, 64),
+    XC7.bus,
+)
 
 
 def pick(rng, choices):
@@ -103,13 +107,23 @@ def random_workload(rng, size=40):
     return graph.workload()
 
 
-def random_hardware(rng):
-    cols = pick(rng, [1, 2, 3, 4, 6, 8, 12])
-    lanes = pick(rng, [lanes for lanes in (1, 2, 4) if cols % lanes == 0])
-    array = Systolic(pick(rng, [1, 2, 3, 5, 8]), cols, lanes, pick(rng, [4, 8, 32]))
+def random_hardware(rng, kind=None):
+    """A vector unit, an atom for products (of that kind, 0 to 2), and perhaps a depthwise unit."""
+
+    def shape():
+        cols = pick(rng, [1, 2, 3, 4, 6, 8, 12])
+        return cols, pick(rng, [lanes for lanes in (1, 2, 4) if cols % lanes == 0])
+
+    kinds = [
+        Systolic(pick(rng, [1, 2, 3, 5, 8]), *shape(), pick(rng, [4, 8, 32]), pick(rng, [0, 1, 1])),
+        OutputStationary(pick(rng, [2, 3, 5, 8]), *shape(), pick(rng, [0, 1])),
+        Dot(pick(rng, [2, 4, 8])),
+    ]
+    atoms = [pick(rng, kinds) if kind is None else kinds[kind]]
+    atoms += [Depthwise(*pick(rng, [shape(), (16, 2)]))] * (rng.random() < 0.7)
     sizes = Scratchpads(pick(rng, [1024, 4096]), pick(rng, [512, 2048]), pick(rng, [64, 128]))
     bus = Bus(pick(rng, [4, 8, 16, 32]), pick(rng, [4, 7, 12, 32, 60]), pick(rng, [24, 32, 40]))
-    return Hardware((array, Vector(pick(rng, [1, 2, 4]))), sizes, bus)
+    return Hardware((*atoms, Vector(pick(rng, [1, 2, 4]))), sizes, bus)
 
 
 def target_of(hardware):
@@ -126,18 +140,25 @@ def random_plan(rng, workload, hardware):
     graph = ValueGraph(egraph_of(workload, hardware))
     decisions = {value: Decision(pick(rng, value.options)) for value in graph.order}
 
-    def tags_of(decision):
-        call = decision.option.call
-        job = describe(call.kernel, call.specs) if call.tilings else None
-        units = [unit for unit in hardware.units if job and hardware.atom(unit).accepts(job)]
+    def place(decision):
+        option = decision.option
+        job = option.call.job
+        constant = not job or not job.weights or option.operands[1][0].fixed
+        units = [
+            unit
+            for unit, atom in zip(hardware.units, hardware.atoms, strict=True)
+            if job and atom.accepts(job) and (constant or atom.takes_any_weights(job))
+        ]
         for _ in range(200 if units and rng.random() < 0.9 else 0):
-            unit = pick(rng, units)
-            m, k, n = (int(pick(rng, [e, rng.integers(1, e + 1)])) for e in (job.m, job.k, job.n))
-            if fits(job, m, k, n, hardware.atom(unit), hardware.scratchpads):
-                return placement_tags(unit, Tiling(pick(rng, ORDERS), m, k, n))
-        return placement_tags(HOST)
+            unit, offered = pick(rng, units), pick(rng, option.call.tilings)
+            axes = zip((job.m, job.k, job.n), offered.sizes, strict=True)
+            sizes = (int(pick(rng, [whole, size, rng.integers(whole) + 1])) for whole, size in axes)
+            tiling = Tiling(pick(rng, ORDERS), *sizes, offered.taps)
+            if fits(job, tiling, hardware.atom(unit), hardware.scratchpads):
+                return unit, tiling
+        return HOST, None
 
-    return Plan(lower(graph, decisions, tags_of), hardware)
+    return Plan(lower(graph, decisions, place), hardware)
 
 
 def random_samples(rng, workload, count=2):

@@ -10,8 +10,8 @@ from tests.support.designs import (
     random_hardware,
     random_plan,
     random_samples,
-    random_workload,
 )
+from tests.support.workloads import any_workload
 
 
 @pytest.mark.parametrize(
@@ -19,9 +19,9 @@ from tests.support.designs import (
 )
 def test_random_designs_are_bit_exact_and_cycle_exact(simulator, seed):
     rng = np.random.default_rng(seed)
-    hardware, cycles = random_hardware(rng), 0
-    for trial in range(10):
-        workload = random_workload(rng)
+    hardware, cycles = random_hardware(rng, seed % 3), 0
+    for trial in range(20):
+        workload = any_workload(rng)
         samples = random_samples(rng, workload)
         result = verify(
             workload, random_plan(rng, workload, hardware), samples, simulator=simulator.NAME

@@ -43,7 +43,7 @@ def test_the_verilog_repeats_and_names_no_path(design, verilog):
 def test_each_simulator_agrees_and_writes_a_trace(design, tmp_path, request, name):
     if (
         name != "amaranth"
-        and request.getfixturevalue("icarus" if name == "icarus" else "simulator").NAME != name
+        and name != request.getfixturevalue("icarus" if name == "icarus" else "simulator").NAME
     ):
         pytest.skip(f"no {name}")
     result = design.verify(simulator=name, waves=tmp_path / "trace.vcd")

@@ -1,15 +1,15 @@
 """The grid of multipliers."""
 
-from amaranth.hdl import Module, Signal, signed
+from amaranth.hdl import Cat, Module, Signal, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from codesign.atoms.systolic.timing import COLUMNS_PER_HOP, hops
+from codesign.atoms.multiplying.engine import OPERAND, MultiplyingEngine, Totals
+from codesign.atoms.multiplying.timing import OPERAND_LATENCY
+from codesign.atoms.systolic import COLUMNS_PER_HOP, hops
 from codesign.base.numbers import ceil_log2
 from codesign.rtl.parts import delay
 from codesign.rtl.ports import Component, Hdl
-
-OPERAND = signed(9)  # a byte less its zero point
 
 
 def processing_element(m: Hdl, x: Hdl, w: Hdl, load: Hdl, swap: Hdl, above: Hdl, bits: int) -> Hdl:
@@ -69,3 +69,14 @@ class Array(Component):
         for col, hop in enumerate(hop_of):
             m.d.comb += self.sums[col].eq(delay(m, sums[col], last_hop - hop, "aligned"))
         return m
+
+
+class SystolicEngine(MultiplyingEngine):
+    def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
+        m.submodules.array = array = Array(len(x), len(w))
+        m.d.comb += [
+            array.first.eq(delay(m, loops.starts_tile, OPERAND_LATENCY, "first")),
+            array.x.eq(Cat(x)),
+            array.w.eq(Cat(w)),
+        ]
+        return self._accumulate(m, loops, list(array.sums))

@@ -1,62 +1,134 @@
 """The vector unit's gateware."""
 
-from amaranth.hdl import Module, Mux, Signal
+from typing import NamedTuple
 
-from codesign.atoms.vector import SUM_LATENCY, Vector
-from codesign.machine.isa import READ_LATENCY, Widths
+from amaranth.hdl import Cat, Module, Mux, Signal, signed
+
+from codesign.atoms.vector import ELEMENT_LATENCY, OPERATIONS, TABLE_WORDS, TOTAL_LATENCY, Vector
+from codesign.machine.isa import READ_LATENCY, REQUANTIZE_LATENCY, Widths
 from codesign.rtl.epilogue import Epilogue
-from codesign.rtl.parts import delay, widen, wire
+from codesign.rtl.loops import Loops
+from codesign.rtl.parts import delay, ram, widen, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
+from codesign.rtl.requantize import rescaled_operand
+
+_BYTE_RANGE = 10  # bits that hold any byte, and something less than all of them
+
+
+class _Shared(NamedTuple):
+    """What all lanes need, each timed for the stage that uses it."""
+
+    zero_point: Hdl
+    multiplier: Hdl
+    shift: Hdl
+    real: Hdl
+    fresh: Hdl
+    table_write: Hdl
+    table_address: Hdl
 
 
 class VectorEngine(Engine):
     """Reads x and then y through one port, so that they may lie in the same bank."""
 
     def __init__(self, atom: Vector, widths: Widths) -> None:
-        self._lanes, self._widths = atom.lanes, widths
-        super().__init__(atom.layout(widths), scratchpad_ports(widths, atom.reads, atom.writes))
+        self._lanes, self._widths, self._layout = atom.lanes, widths, atom.layout(widths)
+        super().__init__(self._layout, scratchpad_ports(widths, atom.reads, atom.writes))
+
+    def _does(self, operation: str) -> Hdl:
+        return self.instruction.operation == OPERATIONS.index(operation)
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
-        job, port = self.instruction, self.activations
-        m.submodules.epilogue = epilogue = Epilogue(self._widths, self._lanes, strip=None)
+        job, lanes = self.instruction, self._lanes
+        m.submodules.loops = loops = Loops(self._layout, 1, lanes, depth=1, loads=False)
+        m.submodules.epilogue = epilogue = Epilogue(self._widths, lanes, lanes)
         epilogue.serve(m, self)
-        reads_y, completes = self._walk(m)
+
+        filling, word = Signal(), Signal(range(TABLE_WORDS))
+        filled = word == TABLE_WORDS - 1
+        m.d.sync += [
+            filling.eq(self.start & self._does("lookup") | filling & ~filled),
+            word.eq(word + filling),
+        ]
         m.d.comb += [
-            epilogue.step.eq(delay(m, completes, SUM_LATENCY, "step", reset=True)),
+            loops.instruction.eq(job),
+            loops.start.eq(self.start & ~self._does("lookup") | filled),
+            loops.most_pixels.eq(1),
+        ]
+        reads_y = wire(m, job.has_y & loops.last_tile, "reads_y")
+        self._read(m, loops, reads_y, filling, word)
+
+        across, down = delay(m, loops.across, name="across"), delay(m, loops.down, name="down")
+        real = delay(
+            m, (across >= 0) & (across < job.right_edge) & (down >= 0) & (down < job.bottom_edge)
+        )
+        first = delay(m, loops.first_tile, 2, "first")
+        missed = Signal(len(epilogue.scale_row), reset_less=True)
+        m.d.sync += missed.eq(Mux(first, 0, missed) + (~real & job.counts_padding))
+        wait = TOTAL_LATENCY - READ_LATENCY
+        m.d.comb += [
+            epilogue.step.eq(delay(m, loops.ends_batch, wait, "step", reset=True)),
+            epilogue.scale_row.eq(delay(m, missed, wait - 3, "missed")),
             self.done.eq(epilogue.done),
         ]
 
-        adds = delay(m, reads_y, READ_LATENCY + 1, "adds")
-        for lane in range(self._lanes):
-            narrow = widen(port.data.word_select(lane, 8), job.x_unsigned) - job.x_zero_point
-            wide = port.data.word_select(lane, 32).as_signed()
-            element = delay(m, Mux(job.x_wide, wide, narrow), name="element")
-            total = Signal(32, reset_less=True)
-            m.d.sync += total.eq(element + Mux(adds, total, 0))
-            m.d.comb += epilogue.values[lane].eq(total)
+        y_arrives = delay(m, reads_y, ELEMENT_LATENCY - 1, "y_arrives")
+        shared = _Shared(
+            zero_point=wire(m, Mux(y_arrives, job.y_zero_point, job.x_zero_point), "zero_point"),
+            multiplier=delay(m, Mux(y_arrives, job.y_multiplier, job.x_multiplier)),
+            shift=delay(m, Mux(y_arrives, job.y_shift, job.x_shift)),
+            real=delay(m, real, TOTAL_LATENCY - 4, "real"),
+            fresh=delay(m, first | self._does("multiply"), TOTAL_LATENCY - 3, "fresh"),
+            table_write=delay(m, filling, READ_LATENCY + 1, "table_write", reset=True),
+            table_address=delay(m, word, READ_LATENCY + 1, "table_address"),
+        )
+        m.d.comb += epilogue.values.eq(Cat(self._lane(m, lane, shared) for lane in range(lanes)))
         return m
 
-    def _walk(self, m: Hdl) -> tuple[Hdl, Hdl]:
-        """Drives the read port. Says if it reads y, and if that read completes a sum."""
+    def _read(self, m: Hdl, loops: Hdl, reads_y: Hdl, filling: Hdl, word: Hdl) -> None:
         job, port = self.instruction, self.activations
-        reads_y = Signal()
-        rows_left = Signal(len(job.m), reset_less=True)
-        column = Signal(len(job.n), reset_less=True)
-        x_row, y_row = (Signal(len(port.addr), name=name, reset_less=True) for name in "xy")
-        offset = Mux(job.x_wide, column.shift_left(2), column)
-        m.d.comb += [
-            port.bank.eq(Mux(reads_y, job.y_bank, job.x_bank)),
-            port.addr.eq(Mux(reads_y, y_row, x_row) + offset),
+        y_row = Signal(len(job.y), reset_less=True)
+        with m.If(self.start | loops.ends_strip):
+            m.d.sync += y_row.eq(job.y)
+        with m.Elif(loops.ends_batch):
+            m.d.sync += y_row.eq(y_row + job.y_stride)
+        row = Mux(reads_y, y_row, job.x + loops.across + loops.down)[: len(port.addr)]
+        column = Mux(job.x_wide, loops.column.shift_left(2), loops.column)
+        address = delay(m, row, name="row") + delay(m, column, name="column")
+        m.d.sync += [
+            port.en.eq(filling | delay(m, loops.active, reset=True)),
+            port.bank.eq(Mux(filling | delay(m, reads_y), job.y_bank, job.x_bank)),
+            port.addr.eq(Mux(filling, job.y + word.shift_left(2), address)),
         ]
-        completes = wire(m, port.en & (reads_y == job.has_y), "completes")
-        m.d.sync += reads_y.eq(port.en & ~completes)
-        with m.If(self.start):
-            m.d.sync += [port.en.eq(1), rows_left.eq(job.m), column.eq(0)]
-            m.d.sync += [x_row.eq(job.x_address), y_row.eq(job.y_address)]
-        with m.Elif(completes & (column + self._lanes < job.n)):
-            m.d.sync += column.eq(column + self._lanes)
-        with m.Elif(completes):
-            m.d.sync += [port.en.eq(rows_left != 1), rows_left.eq(rows_left - 1), column.eq(0)]
-            m.d.sync += [x_row.eq(x_row + job.x_stride), y_row.eq(y_row + job.y_stride)]
-        return reads_y, completes
+
+    def _lane(self, m: Hdl, lane: int, shared: _Shared) -> Hdl:
+        job, data = self.instruction, self.activations.data
+        narrow = widen(data.word_select(lane, 8), job.x_unsigned) - shared.zero_point
+        element = delay(
+            m, Mux(job.x_wide, data.word_select(lane, 32).as_signed(), narrow), name="element"
+        )
+        small = element[:9].as_signed()
+        scaled = rescaled_operand(m, f"rescale{lane}", small, shared.multiplier, shared.shift)
+
+        m.submodules[f"table{lane}"] = table = ram(32, TABLE_WORDS)
+        write, read = table.write_port(), table.read_port()
+        m.d.comb += [write.en.eq(shared.table_write), write.addr.eq(shared.table_address)]
+        m.d.comb += [write.data.eq(data), read.addr.eq(element[2:])]
+        earlier = delay(m, element, name="earlier")
+        product = delay(m, small * earlier[:9].as_signed(), name="product")
+        found = read.data.word_select(earlier[:2], 8)
+        plain = Mux(self._does("lookup"), found, Mux(self._does("multiply"), product, earlier))
+        plain = delay(m, plain[:32], REQUANTIZE_LATENCY - 1, "plain")
+
+        nothing = Mux(self._does("max"), 1 << (_BYTE_RANGE - 1), 0)
+        term = delay(
+            m, Mux(shared.real, Mux(self._does("scaled"), scaled, plain), nothing)[:32], name="term"
+        )
+        total = Signal(signed(32), reset_less=True)
+        with m.If(self._does("max")):
+            candidate = term[:_BYTE_RANGE].as_signed()
+            with m.If(shared.fresh | (candidate > total[:_BYTE_RANGE].as_signed())):
+                m.d.sync += total.eq(candidate)
+        with m.Else():
+            m.d.sync += total.eq(Mux(shared.fresh, 0, total) + term)
+        return total

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.base.errors import InputError, unknown
+from codesign.base.errors import check_choice
 from codesign.ir.dtypes import INTEGERS, Spec, limits
 from codesign.ir.fixed_point import ROUNDINGS, rescale
 from codesign.ir.geometry import Projection
-from codesign.ir.kernels.base import Kernel, broadcasting, check_value, require
+from codesign.ir.kernels.base import Kernel, broadcast, broadcasting, check_value, require
 
 
 @dataclass(frozen=True)
@@ -74,12 +74,7 @@ class Add(Elementwise):
     OPERANDS = ("x", "y")
 
     def infer(self, *operands: Spec) -> list[Spec]:
-        x, y = operands
-        require(x.dtype == y.dtype, f"cannot add {x} and {y}: the types differ")
-        try:
-            return [Spec(np.broadcast_shapes(x.shape, y.shape), x.dtype)]
-        except ValueError:
-            raise InputError(f"cannot add {x} and {y}: the shapes do not broadcast") from None
+        return [broadcast("add", *operands)]
 
     def evaluate(self, *operands: Array) -> list[Array]:
         return [np.add(*operands)]
@@ -158,8 +153,8 @@ class Requantize(Elementwise):
     def infer(self, *operands: Spec) -> list[Spec]:
         x, multiplier, shift = operands
         require(x.dtype in INTEGERS, f"cannot requantise {x}: it is not of an integer type")
-        require(self.dtype in INTEGERS, unknown("integer dtype", self.dtype, INTEGERS))
-        require(self.rounding in ROUNDINGS, unknown("rounding", self.rounding, ROUNDINGS))
+        check_choice("integer dtype", self.dtype, INTEGERS)
+        check_choice("rounding", self.rounding, ROUNDINGS)
         check_value("zero_point", self.zero_point, self.dtype)
         check_value("x_zero_point", self.x_zero_point, x.dtype)
         require(x.dtype != "int32" or not self.x_zero_point, "an int32 operand has no zero point")

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.table import Table, brief
@@ -54,6 +56,9 @@ class Kernel(ABC):
         """The elements that a scalar host handles one by one, apart from `macs`."""
         return sum(result.size for result in self.infer(*operands))
 
+    def exponentials(self, *operands: Spec) -> int:
+        return 0
+
     def is_view(self, *operands: Spec) -> bool:
         """Whether the result is the first operand's bytes, unchanged."""
         return False
@@ -78,6 +83,14 @@ def check_integers(name: str, values: Any, least: int, count: int | None = None)
     holds = isinstance(values, tuple) and all(type(v) is int and v >= least for v in values)
     require(holds, f"{name} must be a list of whole numbers from {least}, not {brief(values)}")
     require(count in (None, len(values)), f"{name} must have {count} entries, not {len(values)}")
+
+
+def broadcast(verb: str, x: Spec, y: Spec) -> Spec:
+    require(x.dtype == y.dtype, f"cannot {verb} {x} and {y}: the types differ")
+    try:
+        return Spec(np.broadcast_shapes(x.shape, y.shape), x.dtype)
+    except ValueError:
+        raise InputError(f"cannot {verb} {x} and {y}: the shapes do not broadcast") from None
 
 
 def broadcasting(operands: Sequence[Spec], shape: tuple[int, ...]) -> list[Projection]:

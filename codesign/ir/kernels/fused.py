@@ -5,21 +5,22 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from codesign.base.arrays import Array
-from codesign.base.errors import InputError, unknown
+from codesign.base.errors import InputError, check_choice, unknown
 from codesign.base.table import Table
 from codesign.ir.dtypes import Spec
 from codesign.ir.geometry import Projection
 from codesign.ir.kernels import KERNELS
 from codesign.ir.kernels.arithmetic import Elementwise, Matmul
-from codesign.ir.kernels.base import Kernel, broadcasting, require
+from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.layout import Split
+from codesign.ir.kernels.windows import Windowed
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Fused(Kernel):
-    """A product or an elementwise kernel, then elementwise ones, then perhaps a split.
+    """A product, a window or an elementwise kernel; then elementwise ones; perhaps a split.
 
     Each later stage takes the running result, and then its other operands in their order.
     """
@@ -36,7 +37,7 @@ class Fused(Kernel):
         for data in Table(params, f"{cls.NAME} params", ["stages"]).items("stages"):
             stage = Table(data, f"{cls.NAME} stage", ["kernel", "params"])
             name = stage.text("kernel")
-            require(name in KERNELS, unknown("kernel", name, KERNELS))
+            check_choice("kernel", name, KERNELS)
             stages.append(KERNELS[name].from_params(stage.value("params", {})))
         return cls(tuple(stages))
 
@@ -53,7 +54,7 @@ class Fused(Kernel):
         require(len(self.stages) > 1, "there must be two stages or more")
         body = self.stages[1:-1] if isinstance(self.stages[-1], Split) else self.stages[1:]
         require(
-            isinstance(self.stages[0], Matmul | Elementwise)
+            isinstance(self.stages[0], Matmul | Windowed | Elementwise)
             and all(isinstance(stage, Elementwise) for stage in body),
             f"cannot fuse {', '.join(stage.NAME for stage in self.stages)}",
         )
@@ -71,11 +72,11 @@ class Fused(Kernel):
         return running
 
     def projections(self, *operands: Spec) -> list[Projection] | None:
-        count = len(self.stages[0].OPERANDS)
-        first = self.stages[0].projections(*operands[:count])
-        if first is None or isinstance(self.stages[-1], Split):
+        own = [stage.projections(*specs) for stage, specs in self._specs(operands)]
+        if None in own:
             return None
-        return first + broadcasting(operands[count:], self.infer(*operands)[0].shape)
+        # A later stage's first operand is the running result.
+        return [each for number, found in enumerate(own) for each in (found or [])[number > 0 :]]
 
     def macs(self, *operands: Spec) -> int:
         return sum(stage.macs(*specs) for stage, specs in self._specs(operands))

@@ -61,12 +61,16 @@ class Transpose(Kernel):
 
 @dataclass(frozen=True)
 class Slice(Kernel):
-    """The box from `start` to `end`, counted from the operand's first element."""
+    """The box from `start` to `end`, counted from the operand's first element.
+
+    `steps` takes only every so many elements of it; from its end where negative.
+    """
 
     NAME = "cd:slice"
 
     start: tuple[int, ...]
     end: tuple[int, ...]
+    steps: tuple[int, ...] = ()
 
     def infer(self, *operands: Spec) -> list[Spec]:
         [x] = operands
@@ -75,10 +79,17 @@ class Slice(Kernel):
         box = Range(self.start, self.end)
         inside = Range.of(x.shape).contains(box) and all(size > 0 for size in box.shape)
         require(inside, f"{box} is empty or not within {x}")
-        return [Spec(box.shape, x.dtype)]
+        check_integers("steps", self.steps, -(2**31), len(self.steps) and box.rank)
+        require(0 not in self.steps, "a step may not be 0")
+        return [Spec(tuple(map(len, self.positions())), x.dtype)]
+
+    def positions(self) -> list[range]:
+        """The positions that it takes along each axis."""
+        steps = self.steps or (1,) * len(self.start)
+        return [range(a, b)[::step] for a, b, step in zip(self.start, self.end, steps, strict=True)]
 
     def evaluate(self, *operands: Array) -> list[Array]:
-        return [operands[0][tuple(map(slice, self.start, self.end))]]
+        return [operands[0][np.ix_(*self.positions())]]
 
 
 @dataclass(frozen=True)

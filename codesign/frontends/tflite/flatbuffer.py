@@ -23,13 +23,26 @@ _TYPES = _names(tflite.TensorType)
 _ACTIVATIONS = _names(tflite.ActivationFunctionType)
 _NUMERIC = {"int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"}
 
+_ACTIVATION = "FusedActivationFunction"
+_WINDOW = (_ACTIVATION, "Padding", "StrideH", "StrideW")
+_DILATED = (*_WINDOW, "DilationHFactor", "DilationWFactor")
+_POOL = (tflite.Pool2DOptions, (*_WINDOW, "FilterHeight", "FilterWidth"))
+_MASKS = ("BeginMask", "EndMask", "EllipsisMask", "NewAxisMask", "ShrinkAxisMask")
+
 # For each operator whose options we read: their table, and its fields.
 _OPTIONS = {
-    "FULLY_CONNECTED": (
-        tflite.FullyConnectedOptions,
-        ("FusedActivationFunction", "WeightsFormat"),
-    ),
-    "ADD": (tflite.AddOptions, ("FusedActivationFunction",)),
+    "ADD": (tflite.AddOptions, (_ACTIVATION,)),
+    "AVERAGE_POOL_2D": _POOL,
+    "CONCATENATION": (tflite.ConcatenationOptions, (_ACTIVATION, "Axis")),
+    "CONV_2D": (tflite.Conv2DOptions, _DILATED),
+    "DEPTHWISE_CONV_2D": (tflite.DepthwiseConv2DOptions, _DILATED),
+    "FULLY_CONNECTED": (tflite.FullyConnectedOptions, (_ACTIVATION, "WeightsFormat")),
+    "GELU": (tflite.GeluOptions, ("Approximate",)),
+    "LEAKY_RELU": (tflite.LeakyReluOptions, ("Alpha",)),
+    "MAX_POOL_2D": _POOL,
+    "MUL": (tflite.MulOptions, (_ACTIVATION,)),
+    "SOFTMAX": (tflite.SoftmaxOptions, ("Beta",)),
+    "STRIDED_SLICE": (tflite.StridedSliceOptions, (*_MASKS, "Offset")),
 }
 
 
@@ -52,7 +65,7 @@ class ModelOperator:
 
     @property
     def activation(self) -> str:
-        code = self.options.get("FusedActivationFunction", 0)
+        code = self.options.get(_ACTIVATION, 0)
         return _ACTIVATIONS.get(code, f"number {code}")
 
 
@@ -152,9 +165,9 @@ class _Reader:
         name = _OPERATORS.get(code.BuiltinCode(), f"builtin number {code.BuiltinCode()}")
         if name == "CUSTOM":
             name = f"CUSTOM {(code.CustomCode() or b'').decode(errors='replace')!r}"
-        options = {}
-        if name in _OPTIONS and (table := operator.BuiltinOptions()):
-            kind, fields = _OPTIONS[name]
+        kind, fields = _OPTIONS.get(name, (None, ()))
+        options = dict.fromkeys(fields, 0)
+        if kind and (table := operator.BuiltinOptions()):
             reader = kind()
             reader.Init(table.Bytes, table.Pos)
             options = {field: getattr(reader, field)() for field in fields}

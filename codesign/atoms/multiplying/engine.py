@@ -1,0 +1,170 @@
+"""What surrounds the multipliers: loops, operand ports, accumulators and the epilogue."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+from amaranth.hdl import Cat, Module, Mux, Signal, signed
+
+from codesign.atoms.multiplying import Multiplying
+from codesign.atoms.multiplying.timing import OPERAND_LATENCY
+from codesign.base.numbers import ceil_log2, next_power_of_two
+from codesign.machine.isa import READ_LATENCY, Widths
+from codesign.rtl.epilogue import Epilogue
+from codesign.rtl.loops import Loops
+from codesign.rtl.parts import Queue, delay, first_lanes, ram, select, smaller, widen, wire
+from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
+
+OPERAND = signed(9)  # a byte less its zero point
+
+
+class Totals(NamedTuple):
+    """A row of sums; whether it is a finished one; and whether it is the instruction's last."""
+
+    values: Hdl
+    complete: Hdl
+    final: Hdl
+
+
+class MultiplyingEngine(Engine):
+    """A pipeline that never stalls: the loops pace it, so `timing.cycles` can be exact."""
+
+    def __init__(self, atom: Multiplying, widths: Widths) -> None:
+        self._grid, self._widths, self._layout = atom.grid, widths, atom.layout(widths)
+        super().__init__(self._layout, scratchpad_ports(widths, atom.reads, atom.writes))
+
+    @abstractmethod
+    def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
+        """`x` and `w` follow their step of the loops by `OPERAND_LATENCY` cycles."""
+
+    def _bytes_wanted(self, loops: Hdl) -> Hdl:
+        """How many of the activations that a step reads are its own."""
+        return loops.bytes_left
+
+    def _weight_steps(self, loops: Hdl) -> tuple[Hdl, Hdl]:
+        """From one read of the weights to the next, and from one strip's to the next's."""
+        return self.instruction.w_stride, self._grid.cols
+
+    def elaborate(self, platform: Hdl) -> Hdl:
+        m = Module()
+        grid, job = self._grid, self.instruction
+        m.submodules.loops = loops = Loops(
+            self._layout, grid.rows, grid.cols, grid.depth, grid.loads
+        )
+        m.submodules.epilogue = epilogue = Epilogue(
+            self._widths, grid.lanes, grid.cols, grid.residual
+        )
+        m.d.comb += [
+            loops.instruction.eq(job),
+            loops.start.eq(self.start),
+            loops.most_pixels.eq(job.batch),
+            loops.hold.eq(self._draining(m, loops)),
+        ]
+        epilogue.serve(m, self)
+        totals = self._multiply(m, loops, self._activations(m, loops), self._weights(m, loops))
+        self._drain(m, epilogue, totals)
+        m.d.comb += self.done.eq(epilogue.done | delay(m, totals.final & ~job.finish, reset=True))
+        return m
+
+    def _activations(self, m: Hdl, loops: Hdl) -> list[Hdl]:
+        job, port = self.instruction, self.activations
+        count, strip = len(port.data) // 8, Signal(len(job.strip_across), reset_less=True)
+        with m.If(self.start | loops.ends_strip):
+            m.d.sync += strip.eq(Mux(self.start, 0, strip + job.strip_across))
+        across = delay(m, loops.across + strip, name="across")
+        down = delay(m, loops.down, name="down")
+        m.d.comb += [
+            port.en.eq(delay(m, loops.pixel, 2, "reading", reset=True)),
+            port.bank.eq(job.x_bank),
+            port.addr.eq(delay(m, (job.x + across + down)[: len(port.addr)], name="x_at")),
+        ]
+
+        def lanes_before(position: Hdl, name: str) -> Hdl:
+            position = delay(m, position, name=name)
+            lanes = Mux(position < 0, 0, smaller(position, count))[: count.bit_length()]
+            return first_lanes(delay(m, lanes, name=name), count)
+
+        inside = delay(m, (down >= 0) & (down < job.bottom_edge), 2, "inside")
+        in_run = lanes_before(delay(m, self._bytes_wanted(loops)), "run_end")
+        in_line = lanes_before(job.right_edge - across, "line_end") & ~lanes_before(
+            -across, "margin"
+        )
+        real = delay(m, Mux(inside, in_run & in_line, 0), READ_LATENCY - 1, "real")
+        values = _less_zero_point(port, job.x_unsigned, job.x_zero_point)
+        return [delay(m, Mux(real[i], value, 0), name="x") for i, value in enumerate(values)]
+
+    def _weights(self, m: Hdl, loops: Hdl) -> list[Hdl]:
+        job, port = self.instruction, self.weights
+        strip, address = (
+            Signal(len(job.w), name=name, reset_less=True) for name in ("strip", "w_at")
+        )
+        step, strip_step = self._weight_steps(loops)
+        with m.If(self.start | loops.ends_batch):
+            first = Mux(self.start, job.w, Mux(loops.ends_strip, strip + strip_step, strip))
+            m.d.sync += [strip.eq(first), address.eq(first)]
+        with m.Elif(loops.loading):
+            m.d.sync += address.eq(address + step)
+        m.d.comb += [port.en.eq(1), port.addr.eq(delay(m, address, 2, "w_at"))]
+        values = _less_zero_point(port, job.w_unsigned, job.w_zero_point)
+        return [delay(m, value, name="w") for value in values]
+
+    def _accumulate(self, m: Hdl, loops: Hdl, sums: list[Hdl]) -> Totals:
+        """Add up each pixel's tiles. `sums` follows its operands by the grid's latency."""
+        grid, job = self._grid, self.instruction
+        latency = OPERAND_LATENCY + grid.latency
+        summing = delay(m, loops.pixel, latency, "summing", reset=True)
+        fresh = delay(m, loops.first_tile & ~job.accumulate, latency, "fresh")
+        held, totals = (Signal(32 * grid.cols, name=n, reset_less=True) for n in ("held", "totals"))
+        for col, part in enumerate(sums):
+            m.d.comb += totals.word_select(col, 32).eq(
+                Mux(fresh, 0, held.word_select(col, 32)) + part
+            )
+        if grid.depth == 1:
+            with m.If(summing):
+                m.d.sync += held.eq(totals)
+        else:
+            m.submodules.accumulators = store = ram(len(totals), grid.depth)
+            write = store.write_port()
+            read = store.read_port(transparent_for=[write])  # a tile may last a single cycle
+            starts = delay(m, loops.starts_tile, latency - 1, "starts")
+            m.d.sync += write.addr.eq(read.addr)
+            m.d.comb += [read.addr.eq(Mux(starts, 0, write.addr + 1)), held.eq(read.data)]
+            m.d.comb += [write.data.eq(totals), write.en.eq(summing)]
+        ends = delay(m, Cat(loops.last_tile & job.finish, loops.final_pixel), latency, "ends")
+        return Totals(totals, summing & ends[0], summing & ends[1])
+
+    def _drain(self, m: Hdl, epilogue: Hdl, totals: Totals) -> None:
+        """With fewer lanes than columns, finished rows wait while the multipliers go on."""
+        grid = self._grid
+        complete = delay(m, totals.complete, name="complete", reset=True)
+        row = Signal(len(totals.values), reset_less=True)
+        with m.If(totals.complete):
+            m.d.sync += row.eq(totals.values)
+        if grid.queues:
+            m.submodules.finished = queue = Queue(len(row), next_power_of_two(max(grid.depth, 4)))
+            m.d.comb += [queue.push.eq(complete), queue.tail.eq(row), epilogue.step.eq(queue.valid)]
+            m.d.comb += queue.pop.eq(queue.valid & epilogue.ends_row)
+            row = queue.head
+        else:
+            goes_on = delay(m, epilogue.step & ~epilogue.ends_row, name="goes_on", reset=True)
+            m.d.comb += epilogue.step.eq(complete | goes_on)
+        values = select(row, epilogue.column[ceil_log2(grid.lanes) :], 32 * grid.lanes)
+        m.d.comb += epilogue.values.eq(delay(m, values, READ_LATENCY, "values"))
+
+    def _draining(self, m: Hdl, loops: Hdl) -> Hdl:
+        """Whether the epilogue will still be busy with the last batch when this one's sums come."""
+        cols, lanes = self._grid.cols, self._grid.lanes
+        if lanes == cols:
+            return 0
+        width = smaller(loops.cols_left, cols)[: cols.bit_length()]
+        steps = wire(m, (width + (lanes - 1)).shift_right(ceil_log2(lanes)), "steps")
+        owed = Signal(len(loops.batch) + len(steps))
+        with m.If(loops.pixel & loops.last_tile & self.instruction.finish):
+            m.d.sync += owed.eq(owed + steps - 1)
+        with m.Elif(owed != 0):
+            m.d.sync += owed.eq(owed - 1)
+        return owed != 0
+
+
+def _less_zero_point(port: Hdl, is_unsigned: Hdl, zero_point: Hdl) -> list[Hdl]:
+    raw = (port.data.word_select(lane, 8) for lane in range(len(port.data) // 8))
+    return [(widen(byte, is_unsigned) - zero_point)[: OPERAND.width].as_signed() for byte in raw]

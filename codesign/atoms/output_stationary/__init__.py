@@ -1,0 +1,56 @@
+"""An output-stationary array: each multiplier keeps one result until it is whole."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from codesign.atoms.multiplying import MAX_SIDE, Multiplying, parse_lanes, usual_lanes
+from codesign.atoms.multiplying.area import OPERAND_BITS, surroundings
+from codesign.atoms.multiplying.timing import Grid
+from codesign.base.table import Table
+from codesign.fpga.resources import Resources
+from codesign.machine.isa import Widths
+
+LATENCY = 2  # from a pixel's last weights to its sums
+
+
+@dataclass(frozen=True)
+class OutputStationary(Multiplying):
+    """`rows` pixels by `cols` filters at a time, so it needs no accumulator memory."""
+
+    KIND = "output_stationary"
+
+    rows: int
+    cols: int
+    lanes: int
+    residual: int = 0
+
+    @classmethod
+    def parse(cls, table: Table) -> Self:
+        rows, cols = table.integer("rows", 2, MAX_SIDE, 16), table.integer("cols", 1, MAX_SIDE, 16)
+        lanes = parse_lanes(table, cols, usual_lanes(cols))
+        return cls(rows, cols, lanes, table.integer("residual", 0, 1, 0))
+
+    @classmethod
+    def default_sweep(cls) -> list[Self]:
+        shapes = [(2, 2), (2, 8), (4, 4), (4, 16), (8, 8), (8, 32), (16, 16), (32, 32)]
+        return [cls(rows, cols, usual_lanes(cols)) for rows, cols in shapes]
+
+    @property
+    def grid(self) -> Grid:
+        shape = self.rows, self.cols, self.lanes
+        return Grid(*shape, self.rows, LATENCY, self.residual, sums_in_place=True)
+
+    def usual(self) -> dict[str, int]:
+        return {"lanes": usual_lanes(self.cols), "residual": 0}
+
+    def resources(self, widths: Widths) -> Resources:
+        element = Resources(luts=43, ffs=32 + OPERAND_BITS, dsps=1)
+        shifters = Resources(luts=OPERAND_BITS, ffs=OPERAND_BITS) * self.rows**2
+        return (
+            element * self.macs + shifters + surroundings(self.grid, widths, self.rows, self.cols)
+        )
+
+    def gateware(self, widths: Widths) -> Any:
+        from codesign.atoms.output_stationary.engine import OutputStationaryEngine
+
+        return OutputStationaryEngine(self, widths)

@@ -1,0 +1,48 @@
+"""The output-stationary array's gateware."""
+
+from amaranth.hdl import Cat, Module, Mux, Signal
+
+from codesign.atoms.multiplying.engine import OPERAND, MultiplyingEngine, Totals
+from codesign.atoms.multiplying.timing import OPERAND_LATENCY
+from codesign.atoms.output_stationary import LATENCY
+from codesign.rtl.parts import delay, select
+from codesign.rtl.ports import Hdl
+
+
+class OutputStationaryEngine(MultiplyingEngine):
+    """Weights flow down the columns, a row a cycle. As a tile's first weights reach row `i`, it
+    takes pixel `i`'s bytes and shifts them out one a cycle; so no transposed read is needed."""
+
+    def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
+        job = self.instruction
+        take = delay(m, loops.starts_tile, OPERAND_LATENCY, "take", reset=True)
+        begins = loops.starts_tile & loops.first_tile & ~job.accumulate
+        fresh = delay(m, begins, OPERAND_LATENCY + 2, "fresh", reset=True)
+        rows = []
+        for row in range(self._grid.rows):
+            m.submodules[f"row{row}"] = line = Module()
+            waiting = Signal(len(x) * OPERAND.width, reset_less=True)
+            line.d.sync += waiting.eq(Mux(take, Cat(x), waiting[OPERAND.width :]))
+            w = [delay(line, weight, name="w") for weight in w]
+            sums = [Signal(32, name="sum", reset_less=True) for _ in w]
+            for weight, total in zip(w, sums, strict=True):
+                product = delay(line, waiting[: OPERAND.width].as_signed() * weight, name="product")
+                line.d.sync += total.eq(Mux(fresh, 0, total) + product)
+            rows.append(Cat(sums))
+            take, fresh = delay(m, take, name="take"), delay(m, fresh, name="fresh")
+        return self._collect(m, loops, Cat(rows))
+
+    def _collect(self, m: Hdl, loops: Hdl, rows: Hdl) -> Totals:
+        """The rows finish one a cycle, from the top, after the batch's last weights."""
+        wait = OPERAND_LATENCY + LATENCY
+        ended = delay(m, loops.ends_run, wait, "ended", reset=True)
+        ready, row = Signal(), Signal(range(self._grid.rows), reset_less=True)
+        batch, last_batch = Signal.like(loops.batch), Signal()
+        about = delay(m, Cat(loops.batch, loops.last_batch), wait, "about")
+        last_row = row + 1 == batch
+        with m.If(ended):
+            m.d.sync += [ready.eq(1), row.eq(0), Cat(batch, last_batch).eq(about)]
+        with m.Else():
+            m.d.sync += [ready.eq(ready & ~last_row), row.eq(row + 1)]
+        values = select(rows, row, 32 * self._grid.cols)
+        return Totals(values, ready & self.instruction.finish, ready & last_row & last_batch)

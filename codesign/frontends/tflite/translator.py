@@ -1,0 +1,163 @@
+"""The state of a translation, and what the operators' translations share."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError
+from codesign.frontends.tflite.flatbuffer import Model, ModelOperator, ModelTensor
+from codesign.frontends.tflite.scales import nearest, round_away
+from codesign.ir.draft import Draft
+from codesign.ir.dtypes import DTYPES, Spec, limits
+from codesign.ir.kernels.arithmetic import Clamp, Requantize
+from codesign.ir.kernels.base import Kernel, require
+from codesign.ir.workload import Workload
+
+BOUNDS = {
+    "RELU": (0.0, math.inf),
+    "RELU6": (0.0, 6.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+    "RELU_0_TO_1": (0.0, 1.0),
+}
+
+# By operator name: a function that adds the current operator, and returns its result.
+Translations: TypeAlias = dict[str, Callable[["Translator"], str]]
+
+
+def spec_of(tensor: ModelTensor) -> Spec:
+    require(tensor.dtype in DTYPES, f"{tensor.name!r} has the unsupported type {tensor.dtype}")
+    require(min(tensor.shape, default=1) > 0, f"{tensor.name!r} has the shape {tensor.shape}")
+    return Spec(tensor.shape, tensor.dtype)
+
+
+def scales_of(tensor: ModelTensor) -> Array:
+    usable = tensor.scales.size and np.all(np.isfinite(tensor.scales) & (tensor.scales > 0))
+    require(bool(usable), f"{tensor.name!r} has no scale, or one that is not positive")
+    return tensor.scales.astype(np.float64)
+
+
+def affine(tensor: ModelTensor, dtypes: tuple[str, ...] = ("int8",)) -> tuple[float, int]:
+    """The scale and zero point of a quantised tensor that has one of each."""
+    require(tensor.dtype in dtypes, f"{tensor.name!r} is {tensor.dtype}, not {' or '.join(dtypes)}")
+    single = scales_of(tensor).size == tensor.zero_points.size == 1
+    require(single, f"{tensor.name!r} must have one scale and one zero point")
+    low, high = limits(tensor.dtype)
+    require(low <= tensor.zero_points[0] <= high, f"{tensor.name!r} has an impossible zero point")
+    return float(tensor.scales[0]), int(tensor.zero_points[0])
+
+
+class Translator:
+    """`operator` is the one being translated; operands are named by their position in it."""
+
+    operator: ModelOperator
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._values: dict[int, str] = {}
+        self.draft = Draft()
+        self.label = ""
+
+    def workload(
+        self, name: str, translations: Mapping[str, Callable[["Translator"], str]]
+    ) -> Workload:
+        model, self.place = self._model, f"{name}: the inputs"
+        try:
+            for index in model.inputs:
+                spec = spec_of(model.tensors[index])
+                self._values[index] = self.draft.input(self._port_name(index, "input"), spec)
+            for position, self.operator in enumerate(model.operators):
+                self.place = f"{name}: operator {position} ({self.operator.name})"
+                self.label = f"{self.operator.name.lower()}_{position}"
+                require(len(self.operator.outputs) == 1, "it must have one output")
+                declared = spec_of(self.output)
+                with np.errstate(all="ignore"):  # absurd scales are refused once they are formed
+                    result = translations[self.operator.name](self)
+                made = self.draft.specs[result]
+                require(made == declared, f"its output is {made}, but the model says {declared}")
+                self._values[self.operator.outputs[0]] = result
+            self.place = f"{name}: the outputs"
+            require(bool(model.outputs), "the model has none")
+            for index in model.outputs:
+                self.draft.output(self._port_name(index, "output"), self._value_of(index))
+        except InputError as error:
+            raise InputError(f"{self.place}: {error}") from error
+        return self.draft.finish(name)
+
+    def _port_name(self, index: int, direction: str) -> str:
+        name = self._model.tensors[index].name or direction
+        while name in self.draft.ports[direction]:
+            name = f"{name}_{index}"
+        return name
+
+    def _value_of(self, index: int) -> str:
+        if index not in self._values:
+            tensor = self._model.tensors[index]
+            spec_of(tensor)
+            if tensor.data is None:
+                raise InputError(f"{tensor.name!r} has no data, and no earlier operator writes it")
+            self._values[index] = self.draft.constant(tensor.data, tensor.name)
+        return self._values[index]
+
+    @property
+    def output(self) -> ModelTensor:
+        return self._model.tensors[self.operator.outputs[0]]
+
+    @property
+    def quantised(self) -> bool:
+        return self.output.dtype != "float32"
+
+    def has(self, position: int) -> bool:
+        return position < len(self.operator.inputs) and self.operator.inputs[position] >= 0
+
+    def tensor(self, position: int) -> ModelTensor:
+        require(self.has(position), f"its input {position} is missing")
+        return self._model.tensors[self.operator.inputs[position]]
+
+    def value(self, position: int) -> str:
+        self.tensor(position)
+        return self._value_of(self.operator.inputs[position])
+
+    def integers(self, position: int) -> list[int]:
+        data = self.tensor(position).data
+        if data is None or data.dtype.kind != "i":
+            raise InputError(f"its input {position} must be constant integers")
+        return list(map(int, data.flat))
+
+    def apply(self, kernel: Kernel, *operands: str) -> str:
+        return self.draft.apply(kernel, operands, self.label)[0]
+
+    def requantize(self, x: str, kernel: Requantize, parts: tuple[Array, Array]) -> str:
+        multiplier = self.draft.constant(parts[0], f"{self.label}_multiplier")
+        return self.apply(
+            kernel, x, multiplier, self.draft.constant(parts[1], f"{self.label}_shift")
+        )
+
+    def rescale(self, x: str, scales: Array | float, x_zero_point: int = 0) -> str:
+        """To the output's type and zero point, rounding twice as LiteRT's integer kernels do."""
+        dtype = self.output.dtype
+        kernel = Requantize(dtype, "double", affine(self.output, (dtype,))[1], x_zero_point)
+        return self.requantize(x, kernel, nearest(np.asarray(scales)))
+
+    def bounds(self, activation: str) -> tuple[int, int]:
+        """An activation's range, in the steps of an int8 output."""
+        require(
+            activation in ("NONE", *BOUNDS), f"the fused activation {activation} is not supported"
+        )
+        scale, zero = affine(self.output)
+        real = np.array(BOUNDS.get(activation, (-math.inf, math.inf)), np.float32)
+        low, high = np.clip(zero + round_away(real / np.float32(scale)), *limits("int8"))
+        return int(low), int(high)
+
+    def activate(self, x: str, activation: str | None = None) -> str:
+        """Apply an activation: the operator's fused one unless another is named."""
+        activation = activation or self.operator.activation
+        if activation == "NONE":
+            return x
+        if self.quantised:
+            bounds = self.bounds(activation)
+            return x if bounds == limits("int8") else self.apply(Clamp(*bounds), x)
+        require(activation in BOUNDS, f"the fused activation {activation} is not supported")
+        return self.apply(Clamp(*(b if math.isfinite(b) else None for b in BOUNDS[activation])), x)

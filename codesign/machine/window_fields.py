@@ -1,0 +1,74 @@
+"""The loops that every atom's instruction holds: a padded, strided window over an image.
+
+A matrix is an image one pixel wide, and a product is a convolution with one tap.
+"""
+
+from codesign.ir.dtypes import item_bytes
+from codesign.machine.isa import MAX_TAPS, Fields, Layout, Widths
+from codesign.machine.job import Job
+from codesign.machine.tiling import Block, Place
+
+
+def window_layout(widths: Widths) -> Layout:
+    """The input is an image of byte lines at `x`; all positions and steps are in bytes.
+
+    Each of the `m` output pixels, `width` to a line, has a window. The first is at (`left`,
+    `top`), and neighbours are `across` and `down` apart. A window has `taps_across` by `taps_down`
+    taps, each a `run` of bytes. Bytes before position 0, or from `right_edge` or `bottom_edge`
+    on, are padding.
+    """
+    count, position = widths.activations + 1, -(widths.activations + 2)
+    return {
+        "x_bank": 1,
+        "x": widths.activations,
+        "x_unsigned": 1,
+        "x_zero_point": -9,
+        "width": count,
+        "left": position,
+        "top": position,
+        "across": count,
+        "down": count,
+        "right_edge": count,
+        "bottom_edge": count,
+        "taps_across": MAX_TAPS.bit_length(),
+        "taps_down": MAX_TAPS.bit_length(),
+        "tap_across": count,
+        "tap_down": count,
+        "run": count,
+    }
+
+
+def window_fields(job: Job, block: Block, at: Place, channels: range, packed: int = 1) -> Fields:
+    """`at` is the block's box of the first operand. Each tap reads `channels` of its pixel, and
+    `packed` neighbouring taps make one run."""
+    x = job.activations[0]
+    common = {
+        "x_bank": at.bank,
+        "x": at.address,
+        "x_unsigned": x.dtype == "uint8",
+        "x_zero_point": x.zero_point,
+        "run": len(channels) * packed,
+    }
+    if (window := job.window) is None:
+        cols = len(block.k if x.view == "mk" else block.n)
+        edges = {"right_edge": cols * item_bytes(x.dtype), "bottom_edge": len(block.m) * at.stride}
+        return common | edges | {"width": 1, "down": at.stride, "taps_across": 1, "taps_down": 1}
+
+    _, down, across = window.reaches(block.m)
+    pixel, line, width = window.channels, at.stride, min(len(block.m), window.across.outputs)
+    # A split reduction is split between the window's rows.
+    first_row, rows = (part * window.down.taps // job.k for part in (block.k.start, len(block.k)))
+    # A step that is never taken may not fit its field.
+    return common | {
+        "width": width,
+        "left": across.first * pixel + channels.start,
+        "top": (down.first + first_row * window.down.dilation) * line,
+        "across": window.across.stride * pixel * (width > 1),
+        "down": window.down.stride * line * (len(block.m) > width),
+        "right_edge": len(across.inputs) * pixel,
+        "bottom_edge": len(down.inputs) * line,
+        "taps_across": window.across.taps // packed,
+        "taps_down": rows,
+        "tap_across": window.across.dilation * pixel * (window.across.taps > 1),
+        "tap_down": window.down.dilation * line * (rows > 1),
+    }
