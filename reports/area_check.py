@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from codesign.atoms import Systolic, Vector
+from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
 from codesign.base.files import digest
 from codesign.base.tools import cached, run_tool
 from codesign.fpga.target import RESOURCES, load_target
@@ -24,13 +24,12 @@ BUS = load_target("xc7").bus
 DESIGNS = [
     Hardware(atoms, Scratchpads(activations * 1024, weights * 1024, 256), BUS)
     for atoms, activations, weights in [
-        ((Systolic(1, 1, 1, 32),), 2, 2),
-        ((Systolic(1, 16, 1, 32),), 2, 32),
-        ((Systolic(8, 8, 2, 32),), 8, 8),
-        ((Vector(4),), 32, 2),
-        ((Systolic(16, 16, 4, 32),), 32, 32),
-        ((Systolic(4, 8, 8, 32), Vector(2)), 128, 32),
-        ((Systolic(32, 4, 1, 64),), 128, 128),
+        ((Systolic(1, 1, 1, 32),), 8, 4),
+        ((Dot(16),), 8, 16),
+        ((Vector(4),), 32, 4),
+        ((OutputStationary(8, 8, 2),), 32, 16),
+        ((Systolic(8, 8, 2, 32, 1), Depthwise(16, 2)), 64, 32),
+        ((Systolic(16, 16, 4, 32), Vector(1)), 128, 32),
     ]
 ]
 

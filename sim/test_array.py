@@ -1,8 +1,9 @@
 import cocotb
 import numpy as np
-from codesign.atoms.systolic.timing import array_latency
 
-from codesign.atoms.systolic.array import OPERAND, Array
+from codesign.atoms.multiplying.engine import OPERAND
+from codesign.atoms.systolic import array_latency
+from codesign.atoms.systolic.array import Array
 from sim.bench import cycle, launch, pack, start
 
 ROWS, COLS = 5, 10

@@ -10,8 +10,8 @@ from codesign.rtl.scratchpad import Scratchpad
 from sim.bench import cycle, launch, pack, parameters, start
 
 MEMORIES = {
-    "banked": Memory("activations", 2, 64, (8, 3), (8, 4), aligned=False),
-    "table": Memory("biases", 1, 128, (4, 16), (8,), aligned=True),
+    "banked": Memory("activations", 2, 64, (8, 3), (8, 4)),
+    "table": Memory("biases", 1, 128, (4, 16), (8,)),
 }
 
 

@@ -14,6 +14,7 @@ from codesign.base.progress import notice
 from codesign.base.table import Table, check_format
 from codesign.base.version import GENERATOR
 from codesign.extract.figures import figures
+from codesign.extract.layers import layers
 from codesign.fpga.target import Target
 from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.ir.storage import graph_document
@@ -24,6 +25,8 @@ from codesign.schedule.loops import schedule_text
 from codesign.schedule.plan import Plan
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from codesign.verify.compare import Verification
 
 FORMAT = 1
@@ -55,6 +58,16 @@ class Design:
         """Its row of the front's table, without `on_front`."""
         self._figures = self._figures or figures(self._plan, self._target)
         return {"design": self.id, **self._figures, "atoms": str(self._plan.hardware or "software")}
+
+    @property
+    def layers(self) -> "pd.DataFrame":
+        """A row for each operation: where it runs, by which rewrites, its cost, and what bounds it."""
+        import pandas as pd
+
+        return pd.DataFrame(self._layers())
+
+    def _layers(self) -> list[dict[str, Any]]:
+        return layers(self._plan, self._target)
 
     @property
     def schedule(self) -> str:

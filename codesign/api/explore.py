@@ -1,8 +1,6 @@
 """From a workload to its front."""
 
-import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 from codesign.api.design import Design, load_design
@@ -11,6 +9,7 @@ from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.library import default_library, read_library
 from codesign.base.errors import InputError
 from codesign.base.files import PathLike
+from codesign.base.memory import uncollected
 from codesign.base.progress import notice, progress
 from codesign.extract.budget import Budget
 from codesign.extract.library_facts import library_facts, library_rules
@@ -26,19 +25,7 @@ from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """The search makes millions of objects and few cycles; looking for them would double its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_uncollected()
+@uncollected()
 def explore(
     workload: Workload | Graph | PathLike,
     *,

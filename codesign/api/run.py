@@ -34,7 +34,7 @@ class Run(NamedTuple):
 
 def software_plan(workload: Workload) -> Plan:
     """The workload as it is written, all on the host."""
-    return Plan(Lowering(ValueGraph(saturate(Source(workload), rules=())))({}), None)
+    return Plan(Lowering(ValueGraph(saturate(Source(workload), rules=())))({}, {}), None)
 
 
 def run_plan(plan: Plan, inputs: Inputs, backend: str) -> Run:

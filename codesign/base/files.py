@@ -21,6 +21,8 @@ MAX_JSON_BYTES = 2**28
 MAX_TOML_BYTES = 2**20
 MAX_NESTING = 64
 
+_one_line = json.JSONEncoder(check_circular=False).encode
+
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
@@ -117,7 +119,7 @@ def json_bytes(data: Any) -> bytes:
             parts = [f"{json.dumps(k)}: {spell(v, inner, k)}" for k, v in value.items()]
             return _bracketed("{}", parts, indent)
         if isinstance(value, list) and value and isinstance(value[0], dict):
-            parts = [json.dumps(item) if key == "nodes" else spell(item, inner) for item in value]
+            parts = [_one_line(item) if key == "nodes" else spell(item, inner) for item in value]
             return _bracketed("[]", parts, indent)
         return json.dumps(value)
 

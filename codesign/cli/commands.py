@@ -12,11 +12,13 @@ from codesign.api.run import run_plan, software_plan
 from codesign.base.arrays import npy_bytes, npz_bytes, read_arrays
 from codesign.base.errors import InputError
 from codesign.base.files import check_writable, read_json, write_files
+from codesign.base.memory import uncollected
 from codesign.frontends.load import load
 from codesign.ir.dtypes import Spec
 from codesign.ir.issues import InvalidGraph, report
 from codesign.ir.samples import BadSamples, Inputs, Outputs, Samples
 from codesign.ir.workload import Workload
+from codesign.report.table import aligned, csv_bytes
 
 
 class Outcome(NamedTuple):
@@ -25,6 +27,7 @@ class Outcome(NamedTuple):
     passed: bool = True
 
 
+@uncollected()
 def explore(arguments: Namespace) -> Outcome:
     began, folder = time.perf_counter(), Path(arguments.output)
     check_writable(folder / "front.csv")
@@ -95,6 +98,21 @@ def run(arguments: Namespace) -> Outcome:
     return Outcome(
         {"backend": done.backend, "samples": done.samples, "seconds": done.seconds}, text
     )
+
+
+def explain(arguments: Namespace) -> Outcome:
+    design = load_design(arguments.design)
+    rows = design._layers()
+    if arguments.output:
+        write_files({Path(arguments.output): csv_bytes(rows)})
+    columns = ("operation", "unit", "tiling", "cycles", "utilization", "dram_bytes", "bound")
+    derivations = (
+        f"  {row['operation']}: {row['kernel']}; {row['rewrites'] or 'as written'}" for row in rows
+    )
+    text = "\n".join(
+        [repr(design), "", aligned(rows, columns), "", "Kernels and rewrites:", *derivations]
+    )
+    return Outcome({"operations": rows}, text)
 
 
 def check(arguments: Namespace) -> Outcome:

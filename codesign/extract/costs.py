@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.extract.estimate import Context, Estimator
+from codesign.extract.estimate import NEVER, Context, Estimator
 from codesign.extract.space import Space
 from codesign.extract.terms import KernelClass, Kernels
 from codesign.machine.atom import Atom
@@ -15,8 +15,6 @@ from codesign.machine.job import Job
 from codesign.machine.tiling import Tiling
 from codesign.schedule.program import host_cycles
 
-# The latency of what cannot be done. It is finite so that a weight of zero still works on it.
-NEVER = 1e30
 # Added for each operation, so that of extractions that take equally long the shortest wins.
 _TIE_BREAK = 2.0**-12
 
@@ -122,12 +120,11 @@ class Costs:
             estimate = Estimator(
                 job, call.tilings, [atoms[i] for i in rows], scratchpads, space.target.bus
             )
-            barred = ~estimate.feasible * np.float32(2 * NEVER)
             for each in contexts:
                 cycles, traffic = estimate(each)
                 start = each.opens * space.target.host.start_cycles
                 cost = self._vector(
-                    latency_cycles=cycles + barred,
+                    latency_cycles=cycles,
                     accel_cycles=cycles,
                     host_cycles=start,
                     dram_bytes=traffic,

@@ -23,6 +23,8 @@ from codesign.schedule.fit import SLOTS, fits
 from codesign.schedule.timing import ISSUE_LATENCY, WALK_LATENCY, load_latency, store_latency
 
 OFF_CHIP = 2**62
+# The cycles of what cannot be done. It is finite so that a weight of zero still works on it.
+NEVER = 1e30
 
 # Typical sizes of an instruction. The true ones vary a little with the scratchpads.
 _TRANSFER_BYTES, _ATOM_BYTES = 22, 54
@@ -81,11 +83,12 @@ class Estimator:
         sizes = np.array([[s.activations, s.weights, s.channels] for s in scratchpads])
         self._scratchpads = Scratchpads(*sizes.T[..., None])
         self._atom = type(atoms[0]).stacked(atoms)
-        self.feasible: Array = fits(job, tiling, self._atom, self._scratchpads)
 
         self._atom_words = ceil_div(_ATOM_BYTES, bus.bytes)
         self._transfer_words = ceil_div(_TRANSFER_BYTES, bus.bytes)
         self._all_work, self._last_work = self._work()
+        barred = ~fits(job, tiling, self._atom, self._scratchpads) * _real(2 * NEVER)
+        self._feasible_work = self._all_work + barred
         self._constants = self._constant_traffic()
         self._operands = [self._operand_traffic(operand) for operand in job.activations]
         self._results = self._operand_traffic(Operand(0, job.epilogue.dtype, 0, "mn"))
@@ -159,7 +162,7 @@ class Estimator:
         return forced | (max(size, room) > self._scratchpads.activations // BANKS)
 
     def __call__(self, context: Context) -> tuple[Array, Array]:
-        """Cycles, and bytes over the bus."""
+        """Cycles, which are over `NEVER` where the tiling does not fit; and bytes over the bus."""
         job, latency, gap, words = self._job, self._bus.latency, self._gap, self._transfer_words
         round_trip, store_trip = gap + load_latency(latency), gap + store_latency(latency)
         operands = [
@@ -184,7 +187,9 @@ class Estimator:
 
         # What cannot hide behind this job's own work, or a neighbour's.
         boot = round_trip + _CHUNK * (2 * words + self._atom_words) if context.opens else 0
-        before = boot + streamed.first + (streamed.first > 0) * _real(round_trip + gap * len(operands))
+        before = (
+            boot + streamed.first + (streamed.first > 0) * _real(round_trip + gap * len(operands))
+        )
         before = before + constants.first * (1 if context.opens else _EXPOSED)
         after = leaves * (stores.first + store_trip)
         ends = before + after
@@ -194,14 +199,15 @@ class Estimator:
             blocked = storing - after + operands[-1].beats + round_trip * operands[-1].transfers
 
         # A slot is free again only when its block is done, so few slots make a loop of the two.
-        slots = np.where(streamed.transfers < self._blocks / 2, _real(self._ring), _real(SLOTS))
-        refilling = (loading + np.minimum(self._blocks, loads) * round_trip) / slots
-        cycles = self._all_work / slots + (refilling + ends)
-        np.maximum(cycles, self._all_work + (ends + blocked), out=cycles)
+        many = np.maximum(streamed.transfers, stores.transfers) >= self._blocks / 2
+        slots = np.where(many, _real(SLOTS), _real(self._ring))
+        turning = np.maximum(
+            loading + np.minimum(self._blocks, loads) * round_trip, storing - after
+        )
+        cycles = self._feasible_work + (ends + blocked)
+        np.maximum(cycles, self._all_work / slots + (turning / slots + ends), out=cycles)
         moving = np.maximum(loading + boot + context.opens * round_trip + after, before + storing)
         np.maximum(
             cycles, self._last_work * (1 if context.closes else _EXPOSED) + moving, out=cycles
         )
-        if np.any(draining := (storing / SLOTS + ends) * (storing > 0)):
-            np.maximum(cycles, self._all_work / SLOTS + draining, out=cycles)
         return cycles, (constants.beats + streamed.beats + stores.beats + program) * self._bus.bytes

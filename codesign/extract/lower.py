@@ -1,6 +1,6 @@
 """From an extraction to a mapping: a loom graph with placement and tiling tags."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import TypeAlias
 
@@ -14,7 +14,8 @@ from codesign.ir.workload import Workload
 from codesign.machine.tiling import Tiling
 from codesign.schedule.plan import HOST, placement_tags
 
-Place: TypeAlias = Callable[[Decision], tuple[str, Tiling | None]]
+# A unit for each call, and on an atom its tiling. A call that has none runs on the host.
+Placements: TypeAlias = Mapping[Value, tuple[str, Tiling | None]]
 
 
 class Lowering:
@@ -24,17 +25,17 @@ class Lowering:
         self._graph = graph
         self._built: dict[frozenset[Option], tuple[Workload, dict[Value, str]]] = {}
 
-    def __call__(
-        self, decisions: Mapping[Value, Decision], place: Place = lambda _: (HOST, None)
-    ) -> Workload:
-        """A value with no decision takes its first option. `place` gives a call its unit and tiling."""
+    def __call__(self, decisions: Mapping[Value, Decision], placements: Placements) -> Workload:
+        """A value with no decision takes its first option."""
         key = frozenset(decision.option for decision in decisions.values())
         if key not in self._built:
             self._built[key] = _build(self._graph, decisions)
         mapping, operations = self._built[key]
-        chosen = {operation: _decision(decisions, value) for value, operation in operations.items()}
         tags = {
-            op: placement_tags(*place(each), each.option.rewrites) for op, each in chosen.items()
+            operation: placement_tags(
+                *placements.get(value, (HOST, None)), _decision(decisions, value).option.rewrites
+            )
+            for value, operation in operations.items()
         }
         return mapping.retagged(tags)
 
@@ -74,10 +75,9 @@ def _needed(graph: ValueGraph, decisions: Mapping[Value, Decision]) -> dict[Valu
     """The values that the extraction uses. One that a rewrite made takes its user's label."""
     labels = dict.fromkeys(graph.outputs.values(), "")
     for value in filter(labels.__contains__, reversed(graph.order)):
-        if value.origin:
-            labels[value] = value.origin.label
-        for child in _decision(decisions, value).option.children:
-            labels[child] = labels[value]
+        option = _decision(decisions, value).option
+        labels[value] = graph.label(value, option) or labels[value]
+        labels.update(dict.fromkeys(option.children, labels[value]))
     return labels
 
 

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -13,9 +13,11 @@ from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.progress import notice
 from codesign.extract.budget import Budget
-from codesign.extract.costs import NEVER, Costs
+from codesign.extract.costs import Costs
+from codesign.extract.estimate import NEVER
 from codesign.extract.figures import figures
-from codesign.extract.lower import Lowering
+from codesign.extract.lower import Lowering, Placements
+from codesign.extract.overlap import overlapped
 from codesign.extract.search import Decision, Search
 from codesign.extract.space import Space
 from codesign.extract.values import Value, ValueGraph
@@ -25,6 +27,8 @@ from codesign.schedule.program import ImageTooLarge
 
 # Under a limit on a traded column, search again with each of these prices on it, in cycles.
 _PENALTIES = (2.0**-6, 2.0**-3, 1.0, 2.0**3, 2.0**6, 2.0**20)
+# The exact count is seldom further below the search cost than this, unless atoms overlap.
+_USUAL_GAP = 0.04
 
 
 @dataclass
@@ -106,7 +110,7 @@ class Extractor:
 
     def _software(self) -> Point:
         search = Search(self._graph, self._pricings[0], np.zeros(1, int), offload=False)
-        plan = Plan(self._lower(search.decisions()[0]), None)
+        plan = Plan(self._lower(search.decisions()[0], {}), None)
         return Point(plan, figures(plan, self._space.target), float(search.costs()[0, 0]))
 
     def _front_sets(self, latency: Array, slowest: float) -> list[int]:
@@ -131,7 +135,9 @@ class Extractor:
         for batch in np.array_split(candidates, len(candidates) // 256 + 1):
             for index in batch[latency[batch] < slowest].tolist():
                 settle(floor[index])
-                if latency[index] < slowest and self._budget.allows(row := self._space.columns(index)):
+                if latency[index] < slowest and self._budget.allows(
+                    row := self._space.columns(index)
+                ):
                     heapq.heappush(known, (row["area"], latency[index], index))
         settle(math.inf)
         return chosen
@@ -146,28 +152,45 @@ class Extractor:
             if usable:
                 yield min(usable, key=lambda index: (latency[index], columns(index)["area"]))
 
-    def _points(self, chosen: list[int], best: _Best) -> Iterable[Point]:
+    def _points(self, chosen: list[int], best: _Best) -> Iterator[Point]:
         for position, costs in enumerate(self._pricings):
             sets = [index for index in chosen if best.pricing[index] == position]
             found = Search(self._graph, costs, np.array(sets)).decisions() if sets else []
             for index, decisions in zip(sets, found, strict=True):
-                plan = self._plan(index, costs, decisions)
                 try:
-                    yield Point(plan, figures(plan, self._space.target), best.latency[index])
+                    yield self._point(index, costs, decisions, best.latency[index])
                 except ImageTooLarge as error:
-                    notice(f"{error}; {plan.hardware} is left out")
+                    notice(f"{error}; {self._space.hardware(index)} is left out")
 
-    def _plan(self, index: int, costs: Costs, decisions: dict[Value, Decision]) -> Plan:
+    def _point(
+        self, index: int, costs: Costs, decisions: dict[Value, Decision], estimate: float
+    ) -> Point:
+        """The set's design, timed exactly."""
         hardware = self._space.hardware(index)
         units = dict(zip(self._space.atoms(index), hardware.units, strict=True))
+        calls = {
+            v: d.option.call
+            for v, d in decisions.items()
+            if d.option.call and not d.option.call.is_view
+        }
+        placements: dict[Value, tuple[str, Tiling | None]] = dict.fromkeys(calls, (HOST, None))
+        for value, call in calls.items():
+            if context := decisions[value].context:
+                slot, tiling = costs.placement(call, context, index)
+                placements[value] = units[slot], tiling
 
-        def place(decision: Decision) -> tuple[str, Tiling | None]:
-            if decision.context is None or decision.option.call is None:
-                return HOST, None
-            slot, tiling = costs.placement(decision.option.call, decision.context, index)
-            return units[slot], tiling
+        def timed(variant: Placements) -> Point:
+            plan = Plan(self._lower(decisions, variant), hardware)
+            return Point(plan, figures(plan, self._space.target), estimate)
 
-        return Plan(self._lower(decisions, place), hardware)
+        def rank(point: Point) -> tuple[bool, float]:
+            return not self._budget.allows(point.figures), point.figures["latency_cycles"]
+
+        finer = overlapped(placements, calls, hardware)
+        point = timed(finer)
+        if finer == placements or rank(point) < (False, (1 - _USUAL_GAP) * estimate):
+            return point
+        return min(timed(placements), point, key=rank)
 
     def _shortfall(self, reached: list[Point]) -> str:
         """Hardware limits hold for all of `reached`, so name how near the others came."""

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.extract.costs import NEVER, Costs
-from codesign.extract.estimate import OFF_CHIP, Context
+from codesign.extract.costs import Costs
+from codesign.extract.estimate import NEVER, OFF_CHIP, Context
 from codesign.extract.values import Option, Value, ValueGraph
 from codesign.machine.job import Job
 

@@ -83,6 +83,15 @@ class ValueGraph:
         }
         self.order = _postorder(list(self.outputs.values()))
 
+    def label(self, value: Value, option: Option) -> str:
+        """A fused operation is named after its first stage, and after a residual sum too."""
+        first = value
+        for _ in stages_of(option.call.kernel)[1:] if option.call else ():
+            operands = (self._numbered[n] for n in (first.origin.operands if first.origin else ()))
+            first = next((each for each in operands if each not in option.children), first)
+        ends = (first, value) if "fuse-residual" in option.rewrites else (first,)
+        return "+".join(each.origin.label for each in ends if each.origin)
+
     def _original(self, value: Value) -> Option:
         origin = value.origin
         assert origin is not None

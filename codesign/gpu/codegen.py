@@ -11,10 +11,12 @@ from pathlib import Path
 
 from codesign.base.numbers import ceil_div
 from codesign.gpu.elements import C_TYPES, Argument, array_argument, element
+from codesign.gpu.reductions import reduce
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Split
+from codesign.ir.kernels.windows import Windowed
 from codesign.schedule.loops import Leaf, Loop, blocks, nest, spell
 from codesign.schedule.plan import Plan, Step
 
@@ -108,9 +110,10 @@ def _element(step: Step, loops: list[Loop], leaf: Leaf) -> Iterator[str]:
             break
         operands = running + own
         [spec] = stage.infer(*(operand.spec for operand in operands))
-        if isinstance(stage, Matmul):
-            yield from _reduction(stage, operands, point, loops, leaf)
-        value = "sum" if isinstance(stage, Matmul) else element(stage, point, *operands)
+        if isinstance(stage, Matmul | Windowed):
+            value = yield from reduce(stage, operands, point, _reduction_loops(loops, leaf))
+        else:
+            value = element(stage, point, *operands)
         yield f"const {C_TYPES[spec.dtype]} value{number} = {value};"
         running = [_variable(f"value{number}", spec)]
 
@@ -125,19 +128,9 @@ def _variable(name: str, spec: Spec) -> Argument:
     return Argument(spec, lambda _: name)
 
 
-def _reduction(
-    product: Matmul, operands: list[Argument], point: list[str], loops: list[Loop], leaf: Leaf
-) -> Iterator[str]:
-    x, w = operands[0].at([*point[:-1], "j"]), operands[1].at(["j", "col"])
-    if operands[0].spec.dtype == "float32":
-        yield "float sum = 0;"
-    else:
-        yield "unsigned sum = 0;"
-        x, w = (
-            f"((unsigned){x} - ({product.x_zero_point}))",
-            f"((unsigned){w} - ({product.w_zero_point}))",
-        )
-    for values in (loop.values for loop in loops if loop.axis == "k"):
-        yield f"for (wide k = {values.start}; k < {values.stop}; k += {values.step})"
+def _reduction_loops(loops: list[Loop], leaf: Leaf) -> str:
+    """The tree's loop over blocks of the reduction, then `j` over one block."""
+    blocks = (loop.values for loop in loops if loop.axis == "k")
+    outer = "".join(f"for (wide k = {k.start}; k < {k.stop}; k += {k.step}) " for k in blocks)
     start, end = map(spell, leaf.bounds["k"])
-    yield f"for (wide j = {start}; j < {end}; ++j) sum += {x} * {w};"
+    return f"{outer}for (wide j = {start}; j < {end}; ++j)"

@@ -11,6 +11,15 @@ from codesign.ir.dtypes import Spec, limits
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.layout import Concat, Pad, Slice, Transpose
+from codesign.ir.kernels.quantized import (
+    HEADROOM_BITS,
+    Dequantize,
+    Lookup,
+    Multiply,
+    Quantize,
+    ScaledAdd,
+)
+from codesign.ir.kernels.softmax import FixedSoftmax, Softmax
 
 C_TYPES = {
     "int8": "signed char",
@@ -88,13 +97,71 @@ def _requantize(
 
 
 @element.register
+def _scaled_add(kernel: ScaledAdd, point: Sequence[str], x: Argument, y: Argument) -> str:
+    def scaled(value: str, scale: tuple[int, ...]) -> str:
+        return f"rescale({value}, {scale[0]}, {scale[1]}, DOUBLE)"
+
+    sides = (x, kernel.x_zero_point, kernel.x_scale), (y, kernel.y_zero_point, kernel.y_scale)
+    terms = (
+        scaled(f"({v.broadcast(point)} - ({zero})) * {2**HEADROOM_BITS}LL", s)
+        for v, zero, s in sides
+    )
+    total = f"{scaled(' + '.join(terms), kernel.scale)} + ({kernel.zero_point})"
+    return f"at_most(at_least({total}, {kernel.low}LL), {kernel.high}LL)"
+
+
+def product(x: str, x_zero_point: int, y: str, y_zero_point: int, dtype: str) -> str:
+    if dtype == "float32":
+        return f"{x} * {y}"
+    return f"((unsigned){x} - {x_zero_point % 2**32}u) * ((unsigned){y} - {y_zero_point % 2**32}u)"
+
+
+@element.register
+def _multiply(kernel: Multiply, point: Sequence[str], x: Argument, y: Argument) -> str:
+    return product(
+        x.broadcast(point),
+        kernel.x_zero_point,
+        y.broadcast(point),
+        kernel.y_zero_point,
+        x.spec.dtype,
+    )
+
+
+@element.register
+def _lookup(kernel: Lookup, point: Sequence[str], x: Argument, table: Argument) -> str:
+    return table.at([f"(unsigned char){x.at(point)}"])
+
+
+@element.register
+def _quantize(kernel: Quantize, point: Sequence[str], x: Argument) -> str:
+    low, high = limits(kernel.dtype)
+    return f"quantize({x.at(point)} / {literal(kernel.scale, 'float32')}, {kernel.zero_point}, {low}, {high})"
+
+
+@element.register
+def _dequantize(kernel: Dequantize, point: Sequence[str], x: Argument) -> str:
+    return f"({x.at(point)} - ({kernel.zero_point})) * {literal(kernel.scale, 'float32')}"
+
+
+@element.register
+def _softmax(
+    kernel: Softmax | FixedSoftmax, point: Sequence[str], x: Argument, *powers: Argument
+) -> str:
+    row = f"&{x.at([*point[:-1], '0'])}, {x.spec.cols}, {point[-1]}"
+    if isinstance(kernel, Softmax):
+        return f"softmax({row}, {literal(kernel.beta, 'float32')})"
+    return f"fixed_softmax({row}, &{powers[0].at(['0'])})"
+
+
+@element.register
 def _transpose(kernel: Transpose, point: Sequence[str], x: Argument) -> str:
     return x.at([point[kernel.axes.index(axis)] for axis in range(len(point))])
 
 
 @element.register
 def _slice(kernel: Slice, point: Sequence[str], x: Argument) -> str:
-    return x.at([f"{index} + {start}" for index, start in zip(point, kernel.start, strict=True)])
+    taken = zip(point, kernel.positions(), strict=True)
+    return x.at([f"{positions.start} + ({index}) * {positions.step}" for index, positions in taken])
 
 
 @element.register

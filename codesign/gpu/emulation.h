@@ -1,5 +1,7 @@
 // Runs CUDA C on the CPU, one thread after another. That is right for kernels whose threads
 // share nothing, which ours are: there is no __shared__ or __syncthreads to compile against.
+#include <math.h>
+
 #define __global__
 #define __device__
 

@@ -1,4 +1,4 @@
-"""The front as CSV, and as a short table for a terminal."""
+"""Rows as CSV, and as tables for a terminal."""
 
 import csv
 import io
@@ -15,10 +15,15 @@ MOST_ROWS = 12
 
 def csv_bytes(rows: Sequence[Row]) -> bytes:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue().encode()
+    lines = [rows[0], *(map(_inert, row.values()) for row in rows)] if rows else []
+    csv.writer(text, lineterminator="\n").writerows(lines)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run a name that looks like a formula."""
+    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if risky else value
 
 
 def spread(rows: Sequence[Row], most: int) -> list[Row]:
@@ -37,19 +42,23 @@ def spread(rows: Sequence[Row], most: int) -> list[Row]:
 
 def short_table(rows: Sequence[Row]) -> str:
     shown = spread([row for row in rows if row["on_front"]], MOST_ROWS)
-    lines = [_SHOWN, *([_cell(row[column]) for column in _SHOWN] for row in shown)]
+    more = f"\n({len(shown)} of {len(rows)} designs)" if len(shown) < len(rows) else ""
+    return aligned(shown, _SHOWN) + more
+
+
+def aligned(rows: Sequence[Row], columns: Sequence[str]) -> str:
+    lines = [columns, *([_cell(row[column]) for column in columns] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    text = [
+    return "\n".join(
         "  ".join(
-            cell.ljust(width) if isinstance(rows[0][column], str) else cell.rjust(width)
-            for column, cell, width in zip(_SHOWN, line, widths, strict=True)
+            cell.ljust(width) if not rows or isinstance(rows[0][column], str) else cell.rjust(width)
+            for column, cell, width in zip(columns, line, widths, strict=True)
         ).rstrip()
         for line in lines
-    ]
-    if len(shown) < len(rows):
-        text.append(f"({len(shown)} of {len(rows)} designs)")
-    return "\n".join(text)
+    )
 
 
 def _cell(value: Any) -> str:
-    return value if isinstance(value, str) else f"{value:,.12g}"
+    if isinstance(value, str):
+        return value if value.isprintable() else ascii(value)
+    return f"{value:,.12g}"

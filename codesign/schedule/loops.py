@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
-from codesign.ir.kernels.fused import stages_of
+from codesign.ir.kernels.fused import kernel_name
 from codesign.machine.tiling import Block, Tiling
 from codesign.schedule.plan import HOST, AtomStep, Plan, Step
 
@@ -154,7 +154,6 @@ def _step_lines(step: Step, unit: str, indent: str) -> Iterator[str]:
         stop = extents(step)["mkn".index(node.axis)]
         yield f"{indent}for {node.axis} in range({start}, {stop}, {step_size}):"
         node, indent = node.body, f"{indent}  "
-    kernel = "+".join(stage.NAME.removeprefix("cd:") for stage in stages_of(step.kernel))
     axes = "mkn" if step.kernel.macs(*step.specs) else "mn"
     box = ", ".join(f"{a}: {' .. '.join(map(spell, node.bounds[a]))}" for a in axes)
-    yield f"{indent}{unit}.{kernel}[{box}]"
+    yield f"{indent}{unit}.{kernel_name(step.kernel)}[{box}]"

@@ -99,8 +99,8 @@ def _huge_blocks(document):
     ("spoil", "message"),
     [
         (lambda d: d.update(format=2), "format 2 is newer"),
-        (lambda d: d.update(hardware=None), "unknown unit 'systolic0'"),
-        (lambda d: d["hardware"]["atoms"][0].update(rows=0), r"atoms\[0\]: rows must be"),
+        (lambda d: d.update(hardware=None), "unknown unit"),
+        (lambda d: d["hardware"].update(atoms=[{"kind": "dot", "width": 3}]), "width must be"),
         (lambda d: d["hardware"]["atoms"][0].update(kind="tpu"), "unknown atom kind"),
         (lambda d: d["mappings"][0].update(workload="../w"), "is missing"),
         (lambda d: _placed(d)["tags"].pop(loom.TILING), "needs a tiling"),

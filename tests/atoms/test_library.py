@@ -19,7 +19,9 @@ def test_lists_are_swept_and_the_rest_take_defaults(tmp_path):
 
 
 def test_the_default_library_runs_from_one_multiplier_to_64_by_64():
-    shapes = {(atom.rows, atom.cols) for atom in default_library().kinds[Systolic]}
+    shapes = {
+        (atom.rows, atom.cols) for atom in default_library().atoms if isinstance(atom, Systolic)
+    }
     assert {(1, 1), (1, 64), (64, 1), (8, 32), (64, 64)} <= shapes
 
 

@@ -4,33 +4,35 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.atoms import Systolic, Vector
+from codesign.atoms import Depthwise, Dot, Systolic, Vector
 from codesign.extract.budget import Budget
-from codesign.extract.estimate import Context, Estimator
+from codesign.extract.estimate import OFF_CHIP, Context, Estimator
 from codesign.extract.figures import figures
 from codesign.extract.library_facts import library_facts, library_rules
-from codesign.extract.lower import lower
+from codesign.extract.lower import Lowering
 from codesign.extract.pareto import Extractor
 from codesign.extract.search import Decision
 from codesign.extract.space import Space, hardware_columns
 from codesign.extract.values import ValueGraph
 from codesign.machine.hardware import Hardware, Library, Scratchpads
-from codesign.machine.job import describe
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.fit import fits
-from codesign.schedule.plan import Plan, placement_tags
+from codesign.schedule.plan import Plan
 from codesign.schedule.program import host_cycles
 from tests.support.designs import XC7, constant
 
-ARRAYS = (Systolic(1, 2, 1, 8), Systolic(8, 1, 1, 8), Systolic(4, 8, 2, 8))
-LIBRARY = Library((*ARRAYS, Vector(4)), (Scratchpads(1024, 512, 64), Scratchpads(8192, 2048, 64)))
+ARRAYS = (Systolic(1, 2, 1, 8), Dot(8), Systolic(4, 8, 2, 8))
+LIBRARY = Library(
+    (*ARRAYS, Depthwise(8, 1), Vector(4)), (Scratchpads(1024, 512, 64), Scratchpads(8192, 2048, 64))
+)
 EVERY_SET = [
-    Hardware(array + vector, sizes, XC7.bus)
+    Hardware(array + depthwise + vector, sizes, XC7.bus)
     for array in [(), *((array,) for array in ARRAYS)]
+    for depthwise in [(), (Depthwise(8, 1),)]
     for vector in [(), (Vector(4),)]
     for sizes in LIBRARY.scratchpads
-    if array + vector
+    if array + depthwise + vector
 ]
 
 
@@ -41,6 +43,11 @@ def value_graph(workload):
 def small_workload(kind, rng):
     graph = cd.Graph()
     m, k, n = (int(size) for size in rng.integers(1, 30, 3))
+    if kind == "windows":
+        x, w = graph.input("x", (1, 5, 4, 8)), constant(graph, rng, (3, 3, 1, 8))
+        y = graph.requantize(graph.conv(x, w, groups=8, padding=(1, 1, 1, 1)), 0.01)
+        graph.output("y", graph.pool(y, "max", (2, 2)))
+        return graph.workload()
     x = graph.input("x", (m, k))
     y = x @ constant(graph, rng, (k, n))
     if kind == "layers":
@@ -76,13 +83,16 @@ def brute_force_latency(graph, hardware):
     known = {}
 
     def on_atoms(call, context):
-        job = describe(call.kernel, call.specs)
+        job = call.job
         if (call.key, context) not in known:
             cycles = [
                 Estimator(job, [tiling], [atom], [hardware.scratchpads], XC7.bus)(context)[0].item()
                 for atom in hardware.atoms
                 for tiling in call.tilings
-                if atom.accepts(job) and fits(job, *tiling[1:], atom, hardware.scratchpads)
+                if call.family == atom.FAMILY
+                and atom.accepts(job)
+                and (context.constant_weights or atom.takes_any_weights(job))
+                and fits(job, tiling, atom, hardware.scratchpads)
             ]
             known[call.key, context] = min(cycles, default=np.inf)
         return known[call.key, context] + context.opens * XC7.host.start_cycles
@@ -104,14 +114,14 @@ def brute_force_latency(graph, hardware):
                 if place == "host":
                     total += host_cycles(call.kernel, call.specs, XC7.host)
                     continue
-                read = (
-                    option.operands[o.position][0]
-                    for o in describe(call.kernel, call.specs).activations
+                read = (option.operands[o.position][0] for o in call.job.activations)
+                loaded = tuple(OFF_CHIP if each.fixed or each.given else each.room for each in read)
+                stored = (
+                    OFF_CHIP if value in graph.outputs.values() or option.widths else value.room
                 )
-                loaded = tuple(operand.fixed or operand.given for operand in read)
-                stored = value in graph.outputs.values() or bool(option.widths)
+                constant = not call.job.weights or option.operands[1][0].fixed
                 total += on_atoms(
-                    call, Context(place == "open", following != "go on", loaded, stored)
+                    call, Context(place == "open", following != "go on", loaded, stored, constant)
                 )
             best = min(best, total)
     return best
@@ -123,8 +133,8 @@ def pareto(points):
     )
 
 
-@pytest.mark.parametrize("limits", [{}, {"macs": 8}, {"sram_bytes": 4000}], ids=str)
-@pytest.mark.parametrize("kind", ["layers", "branches", "shared"])
+@pytest.mark.parametrize("limits", [{}, {"macs": 8}, {"sram_bytes": 5000}], ids=str)
+@pytest.mark.parametrize("kind", ["layers", "branches", "shared", "windows"])
 def test_the_search_finds_the_front_that_brute_force_does(kind, limits, monkeypatch):
     graph = value_graph(small_workload(kind, np.random.default_rng(len(str(limits)))))
     allowed = [
@@ -139,7 +149,7 @@ def test_the_search_finds_the_front_that_brute_force_does(kind, limits, monkeypa
     found = Extractor(graph, Space(LIBRARY, XC7), Budget(limits, XC7)).extract()
     assert found.proved and len(wanted) > 1
     got = [(point.figures["area"], point.estimate) for point in found.points]
-    np.testing.assert_allclose(got, wanted, atol=0.01)
+    np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=0.01)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -147,12 +157,13 @@ def test_the_front_is_close_to_that_of_every_design_timed_exactly(seed):
     graph = value_graph(small_workload("product", np.random.default_rng(seed)))
     [value] = graph.outputs.values()
     [option] = [option for option in value.options if option.call.tilings]
-    job, exact = describe(option.call.kernel, option.call.specs), []
+    job, exact = option.call.job, []
     for hardware in (h for h in EVERY_SET if h.atoms in zip(ARRAYS, strict=True)):
         for tiling in option.call.tilings:
-            if fits(job, *tiling[1:], hardware.atoms[0], hardware.scratchpads):
-                tags = placement_tags("systolic0", tiling)
-                mapping = lower(graph, {value: Decision(option)}, lambda _, tags=tags: tags)
+            if fits(job, tiling, hardware.atoms[0], hardware.scratchpads):
+                mapping = Lowering(graph)(
+                    {value: Decision(option)}, {value: (next(iter(hardware.units)), tiling)}
+                )
                 row = figures(Plan(mapping, hardware), XC7)
                 exact.append((row["area"], row["latency_cycles"]))
     found = [

@@ -1,6 +1,8 @@
 """Three tiers: compiled by NVRTC, run on the CPU, and run on a GPU where there is one."""
 
 import sys
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,13 +18,17 @@ from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Add, Clamp
 from codesign.ir.kernels.layout import Concat, Pad, Slice, Split, Transpose
+from codesign.ir.kernels.quantized import Multiply
+from codesign.ir.kernels.softmax import Softmax
+from codesign.ir.kernels.windows import Conv, Pool
 from tests.support.designs import (
     assert_same,
     random_hardware,
     random_plan,
     random_samples,
-    random_workload,
 )
+from tests.support.tflite_networks import LAYERS, Network
+from tests.support.workloads import any_workload
 
 
 def layout_workload(dtype):
@@ -37,14 +43,26 @@ def layout_workload(dtype):
     return draft.finish("layout")
 
 
+def every_layer_workload():
+    network = Network(np.random.default_rng(0), (2, 5, 4, 4))
+    outputs = [getattr(network, layer)(network.x) for layer in LAYERS for _ in range(2)]
+    shares = network.tensor(network.shape(network.x), "int8", 1 / 256, -128)
+    outputs.append(network.operator("SOFTMAX", [network.x], shares, "SoftmaxOptions", beta=3.0))
+    with tempfile.TemporaryDirectory() as folder:
+        return cd.load(network.save(Path(folder, "layers.tflite"), *outputs))
+
+
 def case(name):
     rng = np.random.default_rng(name if isinstance(name, int) else 0)
-    workload = random_workload(rng) if isinstance(name, int) else layout_workload(name)
+    if isinstance(name, int):
+        workload = any_workload(rng)
+    else:
+        workload = every_layer_workload() if name == "layers" else layout_workload(name)
     plan = random_plan(rng, workload, random_hardware(rng))
     return workload, plan, random_samples(rng, workload, 3).stacked
 
 
-CASES = [*range(14), "int16", "int32", "float32"]
+CASES = [*range(20), "layers", "int16", "int32", "float32"]
 
 
 def has_gpu():
@@ -63,7 +81,7 @@ def test_kernels_give_the_reference(name, backend):
     assert_same(run_plan(plan, inputs, backend).outputs, workload.evaluate(inputs))
 
 
-@pytest.mark.parametrize("name", [0, 1, 2, "int16", "float32"])
+@pytest.mark.parametrize("name", [0, 1, "layers", "int16", "float32"])
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_nvrtc_compiles_the_source_without_a_warning(name, architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
@@ -78,7 +96,7 @@ def test_nvrtc_compiles_the_source_without_a_warning(name, architecture):
     assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
 
 
-@pytest.mark.parametrize("name", [3, 4, "int32"])
+@pytest.mark.parametrize("name", [3, "layers", "int32"])
 def test_kernels_stay_in_bounds_and_have_no_undefined_arithmetic(tmp_path, name):
     _, plan, _ = case(name)
     program, main = generate(plan), ""
@@ -100,6 +118,23 @@ def test_kernels_stay_in_bounds_and_have_no_undefined_arithmetic(tmp_path, name)
         [devices.find_compiler(), "-std=c++17", *checks, "main.cpp", "-o", "main"], cwd=tmp_path
     )
     assert run_tool([tmp_path / "main"], env={"ASAN_OPTIONS": "detect_leaks=0"}) == "clean\n"
+
+
+def test_float_kernels_are_close_to_the_reference():
+    draft, rng = Draft(), np.random.default_rng(0)
+    x, w = (
+        draft.input("x", Spec((2, 6, 5, 4), "float32")),
+        draft.input("w", Spec((3, 2, 2, 6), "float32")),
+    )
+    [x] = draft.apply(Conv(groups=2, padding=(1, 1, 0, 1)), [x, w])
+    [x] = draft.apply(Multiply(), [x, x])
+    for mode in ("max", "average", "sum"):
+        [x] = draft.apply(Pool(mode=mode, size=(2, 2), padding=(1, 0, 0, 1)), [x])
+    draft.output("y", draft.apply(Softmax(0.01), [x])[0])
+    workload = draft.finish("floats")
+    inputs = random_samples(rng, workload).stacked
+    got = run_plan(software_plan(workload), inputs, "cuda-emulated").outputs
+    np.testing.assert_allclose(got, workload.evaluate(inputs), rtol=1e-4)
 
 
 def test_the_cupy_calls_fit_together(monkeypatch):

@@ -8,7 +8,8 @@ import codesign as cd
 from codesign.ir.fixed_point import rescale, scale_parts
 from codesign.ir.geometry import Projection, Range
 from codesign.ir.loom import INDEX, SIGNATURE
-from tests.support.designs import SMALL, assert_same, random_plan, random_samples, random_workload
+from tests.support.designs import SMALL, assert_same, random_plan, random_samples
+from tests.support.workloads import any_workload
 
 
 def _away(value):
@@ -65,11 +66,11 @@ def test_products_wrap_in_int32():
     assert got.tolist() == [(exact + 2**31) % 2**32 - 2**31]
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(40))
 def test_a_signature_names_all_that_a_shard_reads(seed):
     """Changing the operands outside a shard's projection leaves that shard's result alone."""
     rng = np.random.default_rng(seed)
-    mapping = random_plan(rng, random_workload(rng), SMALL).mapping
+    mapping = random_plan(rng, any_workload(rng), SMALL).mapping
     values = mapping.trace(next(iter(random_samples(rng, mapping))))
     signed = [call for call in mapping.calls if SIGNATURE in call.operation.tags]
     assert signed

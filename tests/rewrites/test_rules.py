@@ -1,10 +1,11 @@
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.extract.lower import lower
+from codesign.extract.lower import Lowering
 from codesign.extract.search import Decision
 from codesign.extract.values import ValueGraph
 from codesign.ir.kernels.fused import stages_of
@@ -17,11 +18,12 @@ from tests.support.designs import (
     random_samples,
     random_workload,
 )
+from tests.support.workloads import random_convnet
 
 
 def chain(rng, dtype="int8", sizes=(5, 7, 30, 2, 6), nest_right=False):
     graph = cd.Graph()
-    shapes = zip(sizes, sizes[1:], strict=False)
+    shapes = pairwise(sizes)
     first, *rest = (graph.input(f"m{i}", shape, dtype) for i, shape in enumerate(shapes))
     if nest_right:
         graph.output("y", first @ (rest[0] @ (rest[1] @ rest[2])))
@@ -47,6 +49,7 @@ def siblings(rng, count=5):
 def workloads():
     rng = np.random.default_rng(0)
     special = [chain(rng), chain(rng, "int32", nest_right=True), siblings(rng)]
+    special += [cd.load("example:convnet"), *(random_convnet(rng) for _ in range(10))]
     return special + [random_workload(rng, 12) for _ in range(12)]
 
 
@@ -72,7 +75,7 @@ def test_every_rule_fires_and_every_node_it_makes_is_exact():
         for value in graph.order:
             for option in value.options if len(value.options) > 1 else ():
                 assert_same(
-                    lower(graph, forcing(rng, graph, value, option)).evaluate(inputs), wanted
+                    Lowering(graph)(forcing(rng, graph, value, option), {}).evaluate(inputs), wanted
                 )
     assert [name for name, count in matches.items() if not count] == []
 
@@ -99,4 +102,4 @@ def test_a_node_limit_is_reported_and_leaves_a_graph_that_lowers(seed):
     workload = random_workload(rng)
     egraph = egraph_of(workload, node_limit=20 + 60 * seed)
     assert egraph.stop_reason == "node_limit"
-    assert_same(lower(ValueGraph(egraph), {}).evaluate(), workload.evaluate())
+    assert_same(Lowering(ValueGraph(egraph))({}, {}).evaluate(), workload.evaluate())

@@ -8,8 +8,9 @@ import codesign as cd
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.machine import isa
-from codesign.machine.job import ORDERS, Tiling, describe
-from codesign.schedule.emit import Emitter
+from codesign.machine.describe import describe
+from codesign.machine.tiling import ORDERS, Tiling
+from codesign.schedule.emit import emit
 from codesign.schedule.image import Image
 from codesign.schedule.interpret import interpret
 from codesign.schedule.loops import blocks, schedule_text
@@ -25,13 +26,14 @@ from tests.support.designs import (
     random_samples,
     random_workload,
 )
+from tests.support.workloads import any_workload
 
 
 def product_step(m, k, n, tiling):
     specs = Spec((m, k), "int8"), Spec((k, n), "int8")
     results = ("y",), (Spec((m, n), "int32"),)
     return AtomStep(
-        "p", Matmul(), ("x", "w"), specs, *results, "unit", describe(Matmul(), specs), tiling
+        "p", Matmul(), ("x", "w"), specs, *results, (), "unit", describe(Matmul(), specs), tiling
     )
 
 
@@ -60,10 +62,10 @@ def test_the_printed_tree_shows_remainders():
     ]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(80))
 def test_any_schedule_gives_the_reference_in_numpy(seed):
     rng = np.random.default_rng(seed)
-    workload = random_workload(rng)
+    workload = any_workload(rng)
     plan = random_plan(rng, workload, random_hardware(rng))
     for sample in random_samples(rng, workload):
         assert_same(interpret(plan, sample), workload.named_outputs(workload.trace(sample)))
@@ -89,7 +91,7 @@ def test_programs_finish_and_overflow_nothing_whichever_engine_runs_ahead(seed):
     engines = range(hardware.engines)
     for steps in (phase for phase in plan.phases() if isinstance(phase, list)):
         image = Image(plan.mapping, hardware.bus.bytes)
-        work = Emitter(steps, hardware, image, plan.mapping.fixed, (), True).emit(tiled_blocks)
+        work = emit(steps, hardware, image, (), tiled_blocks)
         program = sequence(work, hardware, image).instructions
         left = [[i.fields for i in program[::-1] if i.engine == engine] for engine in engines]
         queued, tokens = Counter({isa.LOAD: hardware.words[isa.LOAD]}), Counter()

@@ -7,7 +7,7 @@ import numpy as np
 import codesign as cd
 from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
 from codesign.extract.library_facts import library_facts, library_rules
-from codesign.extract.lower import lower
+from codesign.extract.lower import Lowering
 from codesign.extract.search import Decision
 from codesign.extract.values import ValueGraph
 from codesign.fpga.target import Bus, load_target
@@ -140,8 +140,7 @@ def random_plan(rng, workload, hardware):
     graph = ValueGraph(egraph_of(workload, hardware))
     decisions = {value: Decision(pick(rng, value.options)) for value in graph.order}
 
-    def place(decision):
-        option = decision.option
+    def place(option):
         job = option.call.job
         constant = not job or not job.weights or option.operands[1][0].fixed
         units = [
@@ -158,7 +157,8 @@ def random_plan(rng, workload, hardware):
                 return unit, tiling
         return HOST, None
 
-    return Plan(lower(graph, decisions, place), hardware)
+    placements = {v: place(d.option) for v, d in decisions.items() if d.option.call}
+    return Plan(Lowering(graph)(decisions, placements), hardware)
 
 
 def random_samples(rng, workload, count=2):

@@ -7,10 +7,14 @@ import codesign as cd
 from codesign.verify.compare import verify
 from tests.support.designs import (
     assert_same,
+    constant,
+    pick,
     random_hardware,
     random_plan,
     random_samples,
 )
+from tests.support.tflite_models import litert
+from tests.support.tflite_networks import random_network
 from tests.support.workloads import any_workload
 
 
@@ -33,13 +37,50 @@ def test_random_designs_are_bit_exact_and_cycle_exact(simulator, seed):
     assert cycles > 1000
 
 
-def test_the_anomaly_detector_meets_its_target(simulator, shared_data):
-    path = shared_data / "tflite" / "autoencoder.tflite"
-    design = cd.explore(path, max={"macs": 256}).fastest()
+@pytest.mark.parametrize(
+    ("name", "macs", "cycles"),
+    [
+        ("autoencoder", 256, 21_000),
+        pytest.param("resnet8", 256, 58_000, marks=pytest.mark.slow),
+        pytest.param("dscnn", 320, 21_000, marks=pytest.mark.slow),
+        pytest.param("mobilenet", 320, 64_000, marks=pytest.mark.slow),
+    ],
+)
+def test_real_models_meet_their_targets(simulator, shared_data, name, macs, cycles):
+    path = shared_data / "tflite" / f"{name}.tflite"
+    design = cd.explore(path, max={"macs": macs}).fastest()
     result = design.verify(np.load(path.with_suffix(".x.npy")))
     assert result.passed and result.simulated_cycles == design.figures["accel_cycles"]
-    assert design.figures["latency_cycles"] <= 21_000
+    assert design.figures["latency_cycles"] <= cycles and not design.figures["host_macs"]
     assert_same(result.outputs, np.load(path.with_suffix(".y.npy")))
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 10))]
+)
+def test_a_random_point_of_a_random_networks_front_agrees_with_litert(simulator, tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    workload = cd.load(path := random_network(rng, tmp_path / "network.tflite", depth=7))
+    design = pick(rng, list(cd.explore(workload, max={"dsps": 100, "host_macs": 0})))
+    [inputs] = random_samples(rng, workload, 4).stacked.values()
+    result = design.verify(inputs)
+    assert result.passed and result.simulated_cycles == design.figures["accel_cycles"] > 0
+    assert_same(result.outputs, litert(path, inputs))
+
+
+def test_unlike_atoms_work_at_the_same_time(simulator, tmp_path):
+    rng, graph = np.random.default_rng(0), cd.Graph()
+    x = graph.input("x", (1, 20, 10, 8))
+    for shape, groups in [((3, 3, 1, 8), 8), ((1, 1, 8, 8), 1)] * 2:
+        sums = graph.conv(
+            x, constant(graph, rng, shape), groups=groups, padding=(shape[0] // 2,) * 4
+        )
+        x = graph.requantize(sums, 0.005)
+    graph.output("y", x)
+    (atoms := tmp_path / "atoms.toml").write_text("[[dot]]\nwidth = 8\n[[depthwise]]\nwidth = 8")
+    design = cd.explore(graph, atoms=atoms).fastest()
+    result = design.verify()
+    assert result.passed and result.simulated_cycles < 0.9 * design.layers.busy_cycles.sum()
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ def test_a_mismatch_names_the_first_wrong_operation_and_element(design, verilog,
     result = design.verify(rtl=rtl, simulator="icarus")
     assert not result.passed and result.mismatches
     assert re.search(
-        r"first wrong operation is requantize_1: element \[0, 0\] is -?\d+, not", result.failure
+        r"first wrong operation is matmul_0: element \[0, 0\] is -?\d+, not", result.failure
     )
 
 

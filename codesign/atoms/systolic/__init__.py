@@ -80,7 +80,9 @@ class Systolic(Multiplying):
         return {"lanes": usual_lanes(self.cols), "depth": _usual_depth(self.rows), "residual": 0}
 
     def resources(self, widths: Widths) -> Resources:
-        return _array_resources(self.rows, self.cols) + surroundings(self.grid, widths, self.rows, self.cols)
+        return _array_resources(self.rows, self.cols) + surroundings(
+            self.grid, widths, self.rows, self.cols
+        )
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.systolic.array import SystolicEngine

@@ -91,6 +91,11 @@ def stages_of(kernel: Kernel) -> tuple[Kernel, ...]:
     return kernel.stages if isinstance(kernel, Fused) else (kernel,)
 
 
+def kernel_name(kernel: Kernel) -> str:
+    """As people read it, such as `conv+bias+requantize`."""
+    return "+".join(stage.NAME.removeprefix("cd:") for stage in stages_of(kernel))
+
+
 def fuse(stages: Sequence[Kernel]) -> Kernel:
     return stages[0] if len(stages) == 1 else Fused(tuple(stages))
 
