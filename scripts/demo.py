@@ -16,8 +16,6 @@ if not result.passed:
     sys.exit(f"{design} failed: {result.failure}")
 design.build(folder / "fastest")
 print(f"{design} is bit-exact on {result.simulator}:")
-print(
-    f"{result.simulated_cycles:,} accelerator cycles simulated, {result.predicted_cycles:,} predicted.\n"
-)
+print(f"{result.simulated_cycles:,} cycles simulated, {result.predicted_cycles:,} predicted.\n")
 print(f"The front:   {folder / 'front.csv'} and {folder / 'front.png'}")
 print(f"The Verilog: {folder / 'fastest' / 'accelerator.v'}")

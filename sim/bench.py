@@ -1,4 +1,4 @@
-"""What the cocotb benches share. Each bench is a module with cocotb tests and one pytest launcher."""
+"""What the benches share. Each is a module with cocotb tests and one pytest launcher."""
 
 import json
 import os

@@ -61,7 +61,7 @@ class Design:
 
     @property
     def layers(self) -> "pd.DataFrame":
-        """A row for each operation: where it runs, by which rewrites, its cost, and what bounds it."""
+        """For each operation: where it runs, by which rewrites, its cost, and what bounds it."""
         import pandas as pd
 
         return pd.DataFrame(self._layers())

@@ -34,7 +34,7 @@ _EXPOSED = 1 / 8
 
 
 class Context(NamedTuple):
-    """What surrounds a job. A room is the bank that a tensor needs to stay on chip, or `OFF_CHIP`."""
+    """What surrounds a job. A room is the bank that keeps a tensor on chip, or `OFF_CHIP`."""
 
     opens: bool  # it is the first of an accelerator start
     closes: bool  # or the last
@@ -60,7 +60,7 @@ def _real(values: Any) -> Array:
 
 
 class Estimator:
-    """For atoms of one kind. Arrays have the axes (atom, scratchpads, tiling), as far as they vary."""
+    """For atoms of one kind. Arrays broadcast to the axes (atom, scratchpads, tiling)."""
 
     def __init__(
         self,

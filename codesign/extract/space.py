@@ -35,7 +35,7 @@ class Space:
         self.size = count_sets(library)
         if self.size > MAX_SETS:
             raise InputError(
-                f"the atom library makes {self.size:,} hardware sets, over the limit of {MAX_SETS:,}"
+                f"the atom library makes {self.size:,} hardware sets; the limit is {MAX_SETS:,}"
             )
         shape = (*(len(atoms) + 1 for atoms in self.slots), len(library.scratchpads))
         *self.picks, self.scratchpads = np.unravel_index(np.arange(self.size), shape)
@@ -58,7 +58,7 @@ class Space:
         return hardware_columns(self.hardware(index), self.target)
 
     def floors(self) -> dict[str, Array]:
-        """Lower bounds on each set's hardware columns: what its atoms bring, and the least shell."""
+        """Lower bounds on each set's hardware columns: its atoms, and the least shell."""
         target, bus, all_sizes = self.target, self.target.bus, self.library.scratchpads
 
         def row(used: Resources, macs: int, sram_bytes: int) -> list[float]:

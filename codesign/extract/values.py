@@ -101,7 +101,7 @@ class ValueGraph:
         )
 
     def _share_room(self) -> None:
-        """A tensor that waits for a later reader shares a bank with those that are made meanwhile."""
+        """A tensor that waits for a later reader shares a bank with those made meanwhile."""
         origins, values = self.source.origins, self._numbered
         readers = defaultdict(list)
         for number, origin in enumerate(origins):

@@ -135,7 +135,8 @@ def _lookup(kernel: Lookup, point: Sequence[str], x: Argument, table: Argument) 
 @element.register
 def _quantize(kernel: Quantize, point: Sequence[str], x: Argument) -> str:
     low, high = limits(kernel.dtype)
-    return f"quantize({x.at(point)} / {literal(kernel.scale, 'float32')}, {kernel.zero_point}, {low}, {high})"
+    steps = f"{x.at(point)} / {literal(kernel.scale, 'float32')}"
+    return f"quantize({steps}, {kernel.zero_point}, {low}, {high})"
 
 
 @element.register

@@ -27,7 +27,8 @@ def reduce(
         factors = x.at([point[0], "line", "pixel", channel]), w.at(["0", "0", "j", "col"])
     else:
         factors = x.at([*point[:-1], "j"]), w.at(["j", "col"])
-    yield f"  sum += {product(factors[0], kernel.x_zero_point, factors[1], kernel.w_zero_point, x.spec.dtype)};"
+    term = product(factors[0], kernel.x_zero_point, factors[1], kernel.w_zero_point, x.spec.dtype)
+    yield f"  sum += {term};"
     yield "}"
     return "sum"
 

@@ -66,7 +66,7 @@ class Atom(ABC):
     @property
     @abstractmethod
     def reads(self) -> Mapping[str, int]:
-        """The bytes a cycle that it reads, by port. All but the activations are its own memories."""
+        """The bytes a cycle that it reads, by port. Only the activations are shared."""
 
     @cached_property
     def lanes_out(self) -> Any:

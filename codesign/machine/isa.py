@@ -69,7 +69,7 @@ class Widths:
 
 
 def memory_of(port: str) -> str:
-    """An atom's read ports are named after their memories, but for its second to the activations."""
+    """A read port is named after its memory, but for an atom's second to the activations."""
     return "activations" if port == "residuals" else port
 
 

@@ -156,7 +156,7 @@ class Job:
         return Box(block.m, block.k if operand.view == "mk" else block.n, width)
 
     def largest_box(self, operand: Operand, m: Any, k: Any, n: Any) -> tuple[Any, Any, Any]:
-        """The most rows and columns that `box` gives under a tiling, and how many boxes it gives."""
+        """The most rows and columns that `box` gives under a tiling, and how many boxes."""
         if operand.view == "image" and (window := self.window):
             lines, pixels = window.shape_of(m)
             rows = np.minimum(window.down.span(lines), window.down.size)

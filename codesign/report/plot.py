@@ -1,6 +1,7 @@
 """The front as a picture."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +11,9 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from codesign.report.table import Row, spread
 
-_MOST_LABELS = 8
-_FRONT, _MUTED = "#1f5fa8", "#777777"
+_MOST_LABELS = 7
+_NAME_WIDTH, _LINE = 54, 0.027  # characters, and a share of the height
+_FRONT, _MARKED, _MUTED = "#1f5fa8", "#c2410c", "#777777"
 
 
 class _FrontFigure(Figure):
@@ -21,7 +23,7 @@ class _FrontFigure(Figure):
 
 
 def plot_front(rows: Sequence[Row], title: str) -> Figure:
-    figure = _FrontFigure(figsize=(10, 5.2), dpi=110)
+    figure = _FrontFigure(figsize=(10.5, 5.8), dpi=110)
     figure.subplots_adjust(left=0.08, right=0.62, top=0.91, bottom=0.11)
     axes = figure.add_subplot(xscale="log", yscale="log")
     front = [row for row in rows if row["on_front"] and row["area"]]
@@ -29,7 +31,7 @@ def plot_front(rows: Sequence[Row], title: str) -> Figure:
     if others:
         axes.scatter(*_points(others), s=12, color="#bbbbbb", label="dominated")
     if front:
-        axes.step(*_points(front), "o-", where="post", color=_FRONT, markersize=4, label="front")
+        axes.step(*_points(front), "o-", where="post", color=_FRONT, markersize=3, label="front")
     else:
         axes.set_xlim(1e3, 1e5)
     # A logarithmic axis has no place for an area of 0.
@@ -51,7 +53,7 @@ def plot_front(rows: Sequence[Row], title: str) -> Figure:
     axes.set_title(title if len(title) < 90 else f"...{title[-86:]}", loc="left", parse_math=False)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="lower left", bbox_to_anchor=(0.635, 0.09), frameon=False, fontsize=9)
+    axes.legend(loc="lower left", frameon=False, fontsize=9)
     return figure
 
 
@@ -61,15 +63,18 @@ def _points(rows: Sequence[Row]) -> tuple[list[float], list[float]]:
 
 def _label(figure: Figure, axes: Any, rows: Sequence[Row]) -> None:
     """Numbers at the points, and the names beside the plot, where they cannot collide."""
+    axes.scatter(*_points(rows), s=34, color=_MARKED, zorder=3)
+    top = 0.92
     for number, (row, *point) in enumerate(zip(rows, *_points(rows), strict=True), 1):
-        axes.annotate(str(number), point, (5, 5), textcoords="offset points", weight="bold")
-        top = 0.9 - 0.08 * (number - 1)
-        figure.text(0.645, top, str(number), va="top", fontsize=9, weight="bold")
-        detail = (
-            f"{row['design']}: {row['latency_cycles']:,} cycles, {row['sram_bytes'] / 1024:g} KiB"
-        )
-        figure.text(0.665, top, row["atoms"], va="top", fontsize=8.5)
-        figure.text(0.665, top - 0.032, detail, va="top", fontsize=8, color=_MUTED)
+        mark = {"color": _MARKED, "weight": "bold"}
+        axes.annotate(str(number), point, (4, 6), textcoords="offset points", **mark)
+        figure.text(0.645, top, str(number), mark, va="top", fontsize=9)
+        for line in textwrap.wrap(row["atoms"].replace("+", " +"), _NAME_WIDTH):
+            figure.text(0.665, top, line, va="top", fontsize=8.5)
+            top -= _LINE
+        size = f"{row['latency_cycles']:,} cycles, {row['sram_bytes'] / 1024:g} KiB"
+        figure.text(0.665, top, f"{row['design']}: {size}", va="top", fontsize=8, color=_MUTED)
+        top -= 1.4 * _LINE
 
 
 def png_bytes(figure: Figure) -> bytes:

@@ -1,4 +1,4 @@
-"""Operations as facts for the e-graph. One that it has no terms for gives none, and stays as it is."""
+"""Operations as facts for the e-graph. One that it has no terms for stays as it is."""
 
 from collections import defaultdict
 from collections.abc import Iterator

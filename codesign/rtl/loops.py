@@ -18,14 +18,14 @@ class Loops(Component):
 
     In a tile's step `i`, pixel `i` reads at (`across`, `down`). If `loads` is true, the tile also
     lasts a step for each of its bytes, and `pixel` is false on steps left over. `hold` keeps a
-    batch's last tile from starting. The flags that say where a step is mean nothing unless `active`.
+    batch's last tile from starting. Flags that place a step mean nothing unless `active`.
     """
 
     def __init__(self, layout: Layout, rows: int, cols: int, depth: int, loads: bool) -> None:
         self._rows, self._cols, self._loads = rows, cols, loads
         instruction = struct(layout)
-        flags = ("active", "pixel", "loading", "starts_tile", "first_tile", "last_tile")
-        flags += ("ends_run", "ends_batch", "ends_strip", "last_batch", "final_pixel")
+        flags = ["active", "pixel", "loading", "starts_tile", "first_tile", "last_tile"]
+        flags += ["ends_run", "ends_batch", "ends_strip", "last_batch", "final_pixel"]
         super().__init__(
             {
                 "instruction": In(instruction),

@@ -13,7 +13,8 @@ class Scratchpad(Component):
     """Ports `read0`, `write0` and so on, one for each of the memory's readers and writers.
 
     Nothing arbitrates: two reads or two writes of one bank in one cycle are undefined, and the
-    program's tokens keep them apart. Addresses wrap within a bank. An aligned memory ignores `mask`.
+    program's tokens keep them apart. Addresses wrap within a bank.
+    An aligned memory ignores `mask`.
     """
 
     def __init__(self, memory: Memory) -> None:

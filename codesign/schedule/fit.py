@@ -1,4 +1,4 @@
-"""Whether a tiling can run. Its sizes, the atom and the scratchpads may be arrays, for the search."""
+"""Whether a tiling can run. Its sizes, the atom and the scratchpads may hold arrays."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -80,7 +80,7 @@ def _window_reach(job: Job, window: Window, tiling: Tiling, bank: Any) -> Any:
 
 
 def follows_image(job: Job, tiling: Tiling) -> Any:
-    """Whether each block is one rectangle of pixels, whole rows of taps, and whole groups or part of one."""
+    """Whether each block is a rectangle of pixels, whole rows of taps, and in step with groups."""
     window, (m, k, n) = job.window, tiling.sizes
     if window is None:
         return tiling.taps == 1

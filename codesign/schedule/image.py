@@ -53,7 +53,7 @@ class Image:
     def weights(
         self, tensor: str, box: Box, size: int, pack: Callable[[Array], Array], user: str
     ) -> int:
-        """One block of a constant matrix as `user` needs it, on its own so that one burst brings it."""
+        """A block of a constant matrix as `user` needs it, apart so that one burst brings it."""
 
         def content(mapping: Workload) -> bytes:
             matrix = mapping.folded[tensor].reshape(-1, box.width)

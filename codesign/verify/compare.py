@@ -63,8 +63,8 @@ def verify(
             continue
         if start := trace.hung_in:
             failure = (
-                f"sample {number} hung: no interrupt within {cycle_limit(start):,} cycles of the "
-                f"start that begins with {start.names[0]}, which should take {start.timing.cycles:,}"
+                f"sample {number} hung: no interrupt within {cycle_limit(start):,} cycles of "
+                f"the start that begins with {start.names[0]}, due in {start.timing.cycles:,}"
             )
         elif wrong:
             cause = _first_wrong_step(harness, plan, sample) or _first_wrong(trace.tensors, wanted)

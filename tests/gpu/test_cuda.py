@@ -106,13 +106,12 @@ def test_kernels_stay_in_bounds_and_have_no_undefined_arithmetic(tmp_path, name)
         for tensor in launch.tensors:
             spec = plan.mapping.spec(tensor)
             values = plan.mapping.folded.get(tensor, np.full(spec.shape, 127, spec.dtype))
-            buffers.append(
-                f"{{new {C_TYPES[spec.dtype]}[{spec.size}]{{{str(values.ravel().tolist())[1:-1]}}}}}"
-            )
+            listed = str(values.ravel().tolist())[1:-1]
+            buffers.append(f"{{new {C_TYPES[spec.dtype]}[{spec.size}]{{{listed}}}}}")
         main += f"{{ unsigned g[] = {{{sizes}}}; Pointer p[] = {{{', '.join(buffers)}}};"
         main += f" launch_{launch.name}(g, p); }}\n"
-    source = f'#include <cstdio>\n{devices.emulation_source(program)}int main() {{ {main} puts("clean"); }}'
-    (tmp_path / "main.cpp").write_text(source)
+    main = f'#include <cstdio>\nint main() {{ {main} puts("clean"); }}'
+    (tmp_path / "main.cpp").write_text(devices.emulation_source(program) + main)
     checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     run_tool(
         [devices.find_compiler(), "-std=c++17", *checks, "main.cpp", "-o", "main"], cwd=tmp_path

@@ -8,7 +8,10 @@ from codesign.rtl.generate import generate_verilog
 from codesign.verify import simulators
 from tests.support.designs import constant
 
-LIBRARY = "[[systolic]]\nrows = 2\ncols = 2\n[scratchpad]\nactivations = 1024\nweights = 512\nchannels = 64"
+LIBRARY = """
+systolic = {rows = 2, cols = 2}
+scratchpad = {activations = 1024, weights = 512, channels = 64}
+"""
 
 
 @pytest.fixture(scope="module")

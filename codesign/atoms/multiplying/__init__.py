@@ -120,7 +120,7 @@ class Multiplying(Atom):
         }
 
     def _channels(self, job: Job, block: Block) -> tuple[range, int]:
-        """What each tap of the first strip reads of its pixel, and how far the next strip moves on."""
+        """The channels that the first strip reads, and how far each next strip moves on."""
         if job.window is None:
             return range(len(block.k)), 0
         filters, depth = job.n // job.groups, job.window.channels // job.groups

@@ -64,8 +64,8 @@ def _fully_connected(t: Translator) -> str:
         multiplier, shift, exact = matching_float64(_output_scales(t, result))
         if not exact:
             notice(
-                f"{t.place}: at this scale LiteRT's float64 arithmetic rounds some exact ties up and "
-                "others down, which no fixed-point scale can; those results may differ by 1"
+                f"{t.place}: at this scale LiteRT's float64 rounds some exact ties "
+                "up and others down, which no fixed-point scale can; those results may differ by 1"
             )
         kernel = Requantize("int8", "away", affine(t.output)[1])
         result = t.requantize(result, kernel, (multiplier, shift))

@@ -1,0 +1,89 @@
+"""Time the commands, and record each model's front: `python reports/benchmark.py MODELS`.
+
+MODELS is a folder with the MLPerf Tiny models. Writes `benchmark.csv`, `designs.csv` and `fronts/`
+beside this file. Run it on a quiet machine.
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+
+import codesign as cd
+from codesign.atoms.library import default_library
+from codesign.extract.budget import Budget
+from codesign.extract.library_facts import library_facts, library_rules
+from codesign.extract.pareto import Extractor
+from codesign.extract.space import Space
+from codesign.extract.values import ValueGraph
+from codesign.fpga.target import load_target
+from codesign.rewrites.saturate import saturate
+from codesign.rewrites.source import Source
+
+HERE = Path(__file__).parent
+COMMAND = Path(sys.executable).with_name("codesigner")
+MOST_MACS = {"autoencoder": 256, "resnet8": 256, "dscnn": 320, "mobilenet": 320}
+RUNS = 3
+
+
+def run(*words):
+    """Seconds, peak megabytes, and what the command printed."""
+    began = time.perf_counter()
+    child = subprocess.Popen([COMMAND, *words], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    printed = child.stdout.read()
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"codesigner {' '.join(map(str, words))} failed")
+    return time.perf_counter() - began, usage.ru_maxrss / 1024, printed
+
+
+def timed(name, *words):
+    seconds, megabytes, _ = zip(*(run(*words) for _ in range(RUNS)), strict=True)
+    median, worst = round(statistics.median(seconds), 2), round(max(seconds), 2)
+    return {"command": name, "median_s": median, "worst_s": worst, "peak_mb": round(max(megabytes))}
+
+
+def search_gaps(model):
+    """The least and the greatest of exact latency over search cost, less 1, on the front."""
+    library, target = default_library(), load_target("xc7")
+    egraph = saturate(Source(cd.load(model)), library_rules(library), library_facts(library))
+    found = Extractor(ValueGraph(egraph), Space(library, target), Budget({}, target)).extract()
+    gaps = [point.figures["latency_cycles"] / point.estimate - 1 for point in found.points]
+    return {"least_gap": round(min(gaps), 3), "greatest_gap": round(max(gaps), 3)}
+
+
+def main(models, scratch):
+    timings, designs = [timed("--help", "--help")], []
+    (HERE / "fronts").mkdir(exist_ok=True)
+    for name, macs in MOST_MACS.items():
+        model, folder = models / f"{name}.tflite", scratch / name
+        timings.append(timed(f"explore {name}", "explore", model, "-o", folder))
+        shutil.copy(folder / "front.csv", HERE / "fronts" / f"{name}.csv")
+
+        summary = run("explore", model, "--max", f"macs={macs}", "-o", folder, "--json")[2]
+        design = json.loads(summary)["fastest"]
+        verify = "verify", design, "--inputs", model.with_suffix(".x.npy"), "--json"
+        result = json.loads(run(*verify)[2])
+        timings.append(timed(f"verify {name}, build cached", *verify))
+        row = cd.load_design(design).figures
+        shown = ("atoms", "macs", "area", "latency_cycles", "accel_cycles", "utilization")
+        designs.append({"model": name, **{column: row[column] for column in shown}})
+        designs[-1] |= {key: result[key] for key in ("simulated_cycles", "samples", "mismatches")}
+    # After the timings: a child's peak memory would count what this process had grown to.
+    for row in designs:
+        row |= search_gaps(models / f"{row['model']}.tflite")
+    for name, rows in (("benchmark", timings), ("designs", designs)):
+        pd.DataFrame(rows).to_csv(HERE / f"{name}.csv", index=False)
+        print(pd.DataFrame(rows).to_string(index=False), end="\n\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        main(Path(sys.argv[1]), Path(name))
