@@ -30,6 +30,9 @@ DESIGNS = [
         ((OutputStationary(8, 8, 2),), 32, 16),
         ((Systolic(8, 8, 2, 32, 1), Depthwise(16, 2)), 64, 32),
         ((Systolic(16, 16, 4, 32), Vector(1)), 128, 32),
+        # The model's constants were adjusted to the designs above, and not to these.
+        ((Systolic(4, 16, 4, 32), Vector(2)), 32, 16),
+        ((OutputStationary(4, 4, 1), Depthwise(8, 1)), 8, 4),
     ]
 ]
 

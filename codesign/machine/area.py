@@ -27,7 +27,7 @@ from codesign.machine.isa import Widths
 
 _LUTS_PER_MUX = 0.55  # a LUT holds two levels of a two-way multiplexer, though not always
 _SCALE_BITS_USED = 37 / 64
-_CONTROL = Resources(luts=245, ffs=200)
+_CONTROL = Resources(luts=1050, ffs=200)  # the registers, and the logic between blocks
 REQUANTIZER = Resources(luts=640, ffs=390, dsps=4)
 OPERAND_RESCALER = Resources(luts=330, ffs=250, dsps=2)
 

@@ -44,7 +44,7 @@ class OutputStationary(Multiplying):
         return {"lanes": usual_lanes(self.cols), "residual": 0}
 
     def resources(self, widths: Widths) -> Resources:
-        element = Resources(luts=43, ffs=32 + OPERAND_BITS, dsps=1)
+        element = Resources(luts=13, ffs=OPERAND_BITS, dsps=1)  # the sum stays in the DSP block
         shifters = Resources(luts=OPERAND_BITS, ffs=OPERAND_BITS) * self.rows**2
         return (
             element * self.macs + shifters + surroundings(self.grid, widths, self.rows, self.cols)

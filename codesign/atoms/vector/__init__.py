@@ -92,7 +92,7 @@ class Vector(Atom):
 
     def resources(self, widths: Widths) -> Resources:
         lane = (
-            Resources(luts=180, ffs=170, dsps=1)
+            Resources(luts=420, ffs=40, dsps=1)
             + area.OPERAND_RESCALER
             + ram_resources(32, TABLE_WORDS)
         )
