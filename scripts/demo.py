@@ -6,7 +6,7 @@ from pathlib import Path
 import codesign as cd
 
 folder = Path(sys.argv[1])
-front = cd.explore("example:mlp", max={"macs": 64})
+front = cd.explore("example:mlp", max={"area": 35_000})
 front.save(folder)
 print(front, end="\n\n", flush=True)
 

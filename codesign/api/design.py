@@ -9,7 +9,7 @@ from codesign.api.run import run_plan
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms import KINDS
 from codesign.base.errors import InputError
-from codesign.base.files import PathLike, digest, json_bytes, read_json, write_files
+from codesign.base.files import PathLike, as_path, digest, json_bytes, read_json, write_files
 from codesign.base.progress import notice
 from codesign.base.table import Table, check_format
 from codesign.base.version import GENERATOR
@@ -87,7 +87,7 @@ class Design:
 
         workload = self._source.workload
         samples = Samples.of(inputs, workload.inputs)
-        files = {"rtl": Path(rtl) if rtl else None, "waves": Path(waves) if waves else None}
+        files = {"rtl": as_path(rtl) if rtl else None, "waves": as_path(waves) if waves else None}
         return verify(workload, self._plan, samples, simulator=simulator, **files)
 
     def build(self, folder: PathLike) -> list[Path]:
@@ -97,7 +97,7 @@ class Design:
         if not self._plan.hardware:
             notice(f"{self.id} is all software, so it has no Verilog")
         contents = bundle(self._plan, self.id)
-        return write_files({Path(folder, name): content for name, content in contents.items()})
+        return write_files({as_path(folder) / name: content for name, content in contents.items()})
 
     def run(self, inputs: Inputs = None, backend: str = "auto") -> Outputs:
         """Run the schedule in software: "numpy", "cuda", "cuda-emulated" or "auto"."""
@@ -136,7 +136,7 @@ def is_design(document: Any) -> bool:
 
 def load_design(path: PathLike) -> Design:
     """Read a file from a front's `designs` folder."""
-    design, stale = read_design(Path(path))
+    design, stale = read_design(as_path(path))
     if stale:
         notice(f"{path} is from another generator; its cycles and area are worked out anew")
     return design

@@ -8,21 +8,25 @@ from codesign.api.front import Front
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.library import default_library, read_library
 from codesign.base.errors import InputError
-from codesign.base.files import PathLike
+from codesign.base.files import PathLike, as_path
 from codesign.base.memory import uncollected
 from codesign.base.progress import notice, progress
 from codesign.extract.budget import Budget
 from codesign.extract.library_facts import library_facts, library_rules
-from codesign.extract.pareto import Extractor
-from codesign.extract.space import Space, count_sets
+from codesign.extract.pareto import Extraction, Extractor
+from codesign.extract.space import Space, count_sets, hardware_columns
 from codesign.extract.values import ValueGraph
 from codesign.fpga.target import DEFAULT, Target, load_target
 from codesign.frontends.load import load
 from codesign.ir.builder import Graph
 from codesign.ir.workload import Workload
 from codesign.machine.hardware import Library
+from codesign.machine.isa import MAX_TAPS
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
+from codesign.schedule.fit import MAX_BLOCKS
+
+_WORTH_A_START = 2000  # cycles; less work than this may be quicker on the host
 
 
 @uncollected()
@@ -43,6 +47,9 @@ def explore(
     """
     library, machine = _machine(target, atoms, hardware)
     budget = Budget({} if max is None else max, machine)
+    if library.fixed:
+        built = Space(library, machine).hardware(0)
+        budget.check_fits(hardware_columns(built, machine), f"the hardware {built}")
     if isinstance(workload, Graph):
         workload = workload.workload()
     elif not isinstance(workload, Workload):
@@ -60,11 +67,7 @@ def explore(
     if not saturated:
         limit = egraph.stop_reason.replace("_", " ")
         notice(f"rewriting stopped at its {limit}; better designs may exist")
-    if not found.offloadable:
-        notice(
-            f"no atom of the library can take any operation of {workload.name}; "
-            "hardware multiplies 8-bit integers, in blocks that fit its scratchpads"
-        )
+    _note_host_work(workload, found, machine, limited=bool(budget.limits))
 
     source = StoredWorkload(workload)
     designs = [Design(source, point.plan, machine, point.figures) for point in found.points]
@@ -77,11 +80,26 @@ def explore(
     return Front(f"{Path(workload.name).name} on {machine.name}", designs, summary)
 
 
+def _note_host_work(workload: Workload, found: Extraction, target: Target, limited: bool) -> None:
+    """Say so where hardware cannot take work that matters, unless a budget may be why."""
+    left = min(point.figures["host_macs"] for point in found.points)
+    if not found.offloadable:
+        finding = f"no atom of the library can take any operation of {workload.name}"
+    elif left * target.host.mac_cycles > _WORTH_A_START and not limited:
+        finding = f"every design leaves {left:,} multiply-accumulates to the host"
+    else:
+        return
+    notice(
+        f"{finding}. An atom multiplies 8-bit integers, over at most {MAX_TAPS} taps an axis, "
+        f"in at most {MAX_BLOCKS:,} blocks that fit its scratchpads"
+    )
+
+
 def _machine(
     target: PathLike | None, atoms: PathLike | None, hardware: Design | PathLike | None
 ) -> tuple[Library, Target]:
     if hardware is None:
-        library = default_library() if atoms is None else read_library(Path(atoms))
+        library = default_library() if atoms is None else read_library(as_path(atoms))
         return library, load_target(DEFAULT if target is None else target)
     if atoms is not None:
         raise InputError("give either a library of atoms or a design's hardware, not both")

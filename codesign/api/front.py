@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from codesign.api.design import FOLDER, Design, read_design
 from codesign.api.stored_workload import StoredWorkload
 from codesign.base.errors import InputError, unknown
-from codesign.base.files import PathLike, json_bytes, read_json, write_files
+from codesign.base.files import PathLike, as_path, json_bytes, read_json, write_files
 from codesign.base.progress import notice
 from codesign.base.table import Table, check_format
 from codesign.extract.pareto import undominated
@@ -62,7 +62,7 @@ class Front:
         """Write the table, the plot, the designs and their workload. Nothing is deleted."""
         from codesign.report.plot import png_bytes
 
-        root = Path(folder)
+        root = as_path(folder)
         index = {"format": FORMAT, "title": self._title, "designs": list(self._designs)}
         return write_files(
             self.smallest()._source.files(root)
@@ -76,6 +76,9 @@ class Front:
         if design not in self._designs:
             raise UnknownDesign(unknown("design", design, self._designs))
         return self._designs[design]
+
+    def __contains__(self, design: object) -> bool:
+        return (design.id if isinstance(design, Design) else design) in self._designs
 
     def __iter__(self) -> Iterator[Design]:
         return iter(self._designs.values())
@@ -93,7 +96,7 @@ class UnknownDesign(InputError, LookupError):
 
 def load_front(folder: PathLike) -> Front:
     """Read a folder that `explore` or `Front.save` wrote."""
-    root = Path(folder)
+    root = as_path(folder)
     where = str(root / INDEX_FILE)
     document = read_json(root / INDEX_FILE)
     check_format(document, where, FORMAT)

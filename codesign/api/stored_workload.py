@@ -6,6 +6,7 @@ from pathlib import Path
 from codesign.base.arrays import npy_bytes
 from codesign.base.errors import InputError
 from codesign.base.files import digest, json_bytes
+from codesign.base.progress import notice
 from codesign.ir.storage import graph_document, read_workload, workload_files
 from codesign.ir.workload import Workload
 
@@ -27,6 +28,8 @@ class StoredWorkload:
                 f"{where}: its workload {path} is missing; move the whole folder, not one file"
             )
         stored = cls(read_workload(path))
+        if stored.name != name:
+            notice(f"{path} or its data has changed since it was explored")
         stored.name = name
         return stored
 

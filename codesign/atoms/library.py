@@ -44,7 +44,9 @@ def read_library(path: Path) -> Library:
 
 
 def _scratchpads(data: Any, where: str) -> tuple[Scratchpads, ...]:
-    tables = _sweep(data or {}, f"{where}: [scratchpad]", list(_SCRATCHPADS), _SCRATCHPADS)
+    tables = _sweep(
+        {} if data == [] else data, f"{where}: [scratchpad]", list(_SCRATCHPADS), _SCRATCHPADS
+    )
     return tuple(sorted(set(map(Scratchpads.parse, tables))))
 
 

@@ -16,6 +16,13 @@ from codesign.base.files import MAX_FILE_BYTES, read_bytes
 Array: TypeAlias = npt.NDArray[Any]
 
 
+def as_array(values: npt.ArrayLike) -> Array:
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"not an array: {error}") from error
+
+
 def read_arrays(path: Path) -> Array | dict[str, Array]:
     """One array from a `.npy` file, or arrays by name from a `.npz` file."""
     content = read_bytes(path)

@@ -24,6 +24,19 @@ MAX_NESTING = 64
 _one_line = json.JSONEncoder(check_circular=False).encode
 
 
+def as_path(name: object) -> Path:
+    if not isinstance(name, str | os.PathLike) or "\0" in str(name):
+        raise InputError(f"expected a file's or a folder's name, not {type(name).__name__}")
+    return Path(name)
+
+
+def check_destination(path: Path, *suffixes: str) -> None:
+    """The suffix keeps a slip of the hand from writing over a file of another sort."""
+    if path.suffix not in suffixes:
+        raise InputError(f"{path}: this file's name must end in {' or '.join(suffixes)}")
+    check_writable(path)
+
+
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         status = path.stat()

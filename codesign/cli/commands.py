@@ -11,7 +11,7 @@ from codesign.api.explore import explore as explore_workload
 from codesign.api.run import run_plan, software_plan
 from codesign.base.arrays import npy_bytes, npz_bytes, read_arrays
 from codesign.base.errors import InputError
-from codesign.base.files import check_writable, read_json, write_files
+from codesign.base.files import check_destination, check_writable, read_json, write_files
 from codesign.base.memory import uncollected
 from codesign.frontends.load import load
 from codesign.ir.dtypes import Spec
@@ -48,7 +48,8 @@ def explore(arguments: Namespace) -> Outcome:
         f"{front}\n\n"
         f"{summary['hardware_sets']:,} hardware sets and {summary['enodes']:,} e-nodes "
         f"({summary['stop_reason'].replace('_', ' ')}) in {summary['seconds']:.1f} s; "
-        f"the front is {'proved' if summary['front_proved'] else 'not proved'}.\n"
+        f"the front is {'proved' if summary['front_proved'] else 'not proved'}"
+        " under the search cost.\n"
         f"Front:   {folder / 'front.csv'} and {folder / 'front.png'}\n"
         f"Fastest: {fastest}"
     )
@@ -104,6 +105,7 @@ def explain(arguments: Namespace) -> Outcome:
     design = load_design(arguments.design)
     rows = design._layers()
     if arguments.output:
+        check_destination(Path(arguments.output), ".csv")
         write_files({Path(arguments.output): csv_bytes(rows)})
     columns = ("operation", "unit", "tiling", "cycles", "utilization", "dram_bytes", "bound")
     derivations = (
@@ -159,12 +161,7 @@ def _read_inputs(arguments: Namespace, workload: Workload) -> Inputs:
     """Also checks where the outputs will go, so that a slip there costs no simulation."""
     if arguments.outputs is not None:
         allowed = (".npz",) if len(workload.outputs) > 1 else (".npy", ".npz")
-        if Path(arguments.outputs).suffix not in allowed:
-            held = _counted(len(workload.outputs), "output")
-            raise InputError(
-                f"{arguments.outputs}: a file for {held} must end in {' or '.join(allowed)}"
-            )
-        check_writable(Path(arguments.outputs))
+        check_destination(Path(arguments.outputs), *allowed)
     if arguments.inputs is None:
         return None
     inputs = read_arrays(Path(arguments.inputs))

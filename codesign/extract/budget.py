@@ -1,6 +1,7 @@
 """Upper limits on the front's columns: the user's, and the device's."""
 
 import math
+import sys
 from collections.abc import Mapping
 from numbers import Real
 
@@ -11,6 +12,8 @@ HARDWARE_COLUMNS = ("area", "macs", "luts", "ffs", "dsps", "brams", "sram_bytes"
 LATENCY_COLUMNS = ("latency_cycles", "latency_us")
 # The fastest mapping may break a limit on these where a slower one would not.
 TRADED_COLUMNS = ("accel_cycles", "host_cycles", "host_macs", "dram_bytes")
+# The search knows these only roughly.
+ESTIMATED_COLUMNS = ("accel_cycles", "dram_bytes")
 
 
 class Budget:
@@ -25,7 +28,9 @@ class Budget:
                 raise InputError(f"max: {unknown('column to limit', column, columns)}")
             if isinstance(limit, bool) or not isinstance(limit, Real) or not limit >= 0:
                 raise InputError(f"max: {column} must be a number, 0 or more, not {limit!r}")
-        self.asked = {column: float(limit) for column, limit in asked.items()}
+        self.asked = {
+            column: float(min(limit, sys.float_info.max)) for column, limit in asked.items()
+        }
         self.limits = {
             column: min(self.asked.get(column, math.inf), target.capacity.get(column, math.inf))
             for column in columns
@@ -36,6 +41,11 @@ class Budget:
     def allows(self, columns: Mapping[str, float]) -> bool:
         """Whether the columns that are given are within their limits."""
         return all(columns.get(column, 0) <= limit for column, limit in self.limits.items())
+
+    def check_fits(self, columns: Mapping[str, float], what: str) -> None:
+        for column, used in columns.items():
+            if used > (limit := self.limits.get(column, math.inf)):
+                raise InputError(f"{what} has {column}={used:.12g}; the limit is {limit:.12g}")
 
     def __str__(self) -> str:
         return ", ".join(f"{column}={limit:.12g}" for column, limit in self.asked.items())

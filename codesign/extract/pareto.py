@@ -12,7 +12,7 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.progress import notice
-from codesign.extract.budget import Budget
+from codesign.extract.budget import ESTIMATED_COLUMNS, Budget
 from codesign.extract.costs import Costs
 from codesign.extract.estimate import NEVER
 from codesign.extract.figures import figures
@@ -29,6 +29,9 @@ from codesign.schedule.program import ImageTooLarge
 _PENALTIES = (2.0**-6, 2.0**-3, 1.0, 2.0**3, 2.0**6, 2.0**20)
 # The exact count is seldom further below the search cost than this, unless atoms overlap.
 _USUAL_GAP = 0.04
+_RUNNERS_UP = 8
+# A mapping whose estimate is over a limit by these shares may still meet it when timed exactly.
+_DOUBTS = (0.0, _USUAL_GAP, 0.15, 0.6)
 
 
 @dataclass
@@ -64,15 +67,16 @@ class Extractor:
         affordable = np.ones(self._space.size, bool)
         for column, floor in self._floors.items():
             affordable &= floor <= self._budget.limits.get(column, np.inf)
-        best = self._search(np.flatnonzero(affordable))
+        tiers = self._search(np.flatnonzero(affordable))
         software = self._software()
-        allowed = self._budget.allows(software.figures)
-        chosen = self._front_sets(
-            best.latency, software.estimate if allowed and not self._space.library.fixed else NEVER
-        )
-        if every_atom:
-            chosen += self._each_alone(best.latency)
-        reached = [software, *self._points(sorted(set(chosen)), best)]
+        competes = self._budget.allows(software.figures) and not self._space.library.fixed
+        chosen: dict[tuple[int, int], float] = {}  # estimates, by pricing and set
+        for best in tiers:
+            sets = self._front_sets(best.latency, software.estimate if competes else NEVER)
+            sets += self._runners_up(best.latency)
+            sets += self._each_alone(best.latency) if every_atom else []
+            chosen |= {(best.pricing[index], index): best.latency[index] for index in sets}
+        reached = [software, *self._points(chosen)]
         points = [point for point in reached if self._budget.allows(point.figures)]
         if not points:
             raise InputError(self._shortfall(reached))
@@ -86,27 +90,29 @@ class Extractor:
         ]
         return Extraction(listed, self._proved, self._offloadable or not affordable.all())
 
-    def _search(self, sets: Array) -> _Best:
+    def _search(self, sets: Array) -> list[_Best]:
+        """The best mappings that seem to be within the budget, for each degree of doubt."""
         budget, size = self._budget, self._space.size
-        best = _Best(np.full(size, NEVER), np.zeros(size, int))
         limits = np.array([budget.limits[column] for column in budget.traded]).reshape(-1, 1)
+        estimated = np.isin(budget.traded, ESTIMATED_COLUMNS).reshape(-1, 1)
+        doubts = _DOUBTS if estimated.any() else _DOUBTS[:1]
+        tiers = [_Best(np.full(size, NEVER), np.zeros(size, int)) for _ in doubts]
         for penalty in (0.0, *_PENALTIES):
             costs = Costs(self._graph.kernels, self._space, dict.fromkeys(budget.traded, penalty))
             search = Search(self._graph, costs, sets)
-            latency = (cost := search.costs())[0]
-            within = np.all(cost[1:] <= limits, axis=0)
-            better = within & (latency < best.latency[sets])
-            best.latency[sets[better]], best.pricing[sets[better]] = (
-                latency[better],
-                len(self._pricings),
-            )
+            latency, traded = (cost := search.costs())[0], cost[1:]
+            for best, doubt in zip(tiers, doubts, strict=True):
+                within = np.all(traded <= limits * (1 + doubt * estimated), axis=0)
+                better = within & (latency < best.latency[sets])
+                best.latency[sets[better]] = latency[better]
+                best.pricing[sets[better]] = len(self._pricings)
             self._pricings.append(costs)
             self._offloadable |= bool(np.any(latency < NEVER))
             self._proved &= search.exact
-            if not penalty and np.all(within | (latency >= NEVER)):
+            if not penalty and np.all(np.all(traded <= limits, axis=0) | (latency >= NEVER)):
                 break
             self._proved = False  # prices find good mappings within a limit, but not all of them
-        return best
+        return tiers
 
     def _software(self) -> Point:
         search = Search(self._graph, self._pricings[0], np.zeros(1, int), offload=False)
@@ -142,6 +148,20 @@ class Extractor:
         settle(math.inf)
         return chosen
 
+    def _runners_up(self, latency: Array) -> list[int]:
+        """Sets that are nearly the fastest, each with another first atom: timed, one may be."""
+        near = np.flatnonzero(
+            latency < min(NEVER, (1 + 2 * _USUAL_GAP) * latency.min(initial=NEVER))
+        )
+        found: dict[int, int] = {}
+        for index in near[np.lexsort((self._floors["area"][near], latency[near]))].tolist():
+            first = self._space.picks[0][index]
+            if first not in found and self._budget.allows(self._space.columns(index)):
+                found[first] = index
+            if len(found) == _RUNNERS_UP:
+                break
+        return list(found.values())
+
     def _each_alone(self, latency: Array) -> Iterable[int]:
         """For each atom alone, the scratchpads on which it is fastest; of equals, the smallest."""
         columns = self._space.columns
@@ -152,13 +172,13 @@ class Extractor:
             if usable:
                 yield min(usable, key=lambda index: (latency[index], columns(index)["area"]))
 
-    def _points(self, chosen: list[int], best: _Best) -> Iterator[Point]:
+    def _points(self, chosen: Mapping[tuple[int, int], float]) -> Iterator[Point]:
         for position, costs in enumerate(self._pricings):
-            sets = [index for index in chosen if best.pricing[index] == position]
+            sets = sorted(index for pricing, index in chosen if pricing == position)
             found = Search(self._graph, costs, np.array(sets)).decisions() if sets else []
             for index, decisions in zip(sets, found, strict=True):
                 try:
-                    yield self._point(index, costs, decisions, best.latency[index])
+                    yield self._point(index, costs, decisions, chosen[position, index])
                 except ImageTooLarge as error:
                     notice(f"{error}; {self._space.hardware(index)} is left out")
 
@@ -193,14 +213,21 @@ class Extractor:
         return min(timed(placements), point, key=rank)
 
     def _shortfall(self, reached: list[Point]) -> str:
-        """Hardware limits hold for all of `reached`, so name how near the others came."""
-        nearest = ", ".join(
-            f"{column}={min(point.figures[column] for point in reached):.12g}"
-            for column, limit in self._budget.asked.items()
-            if any(point.figures[column] > limit for point in reached)
+        asked = self._budget.asked
+
+        def excess(point: Point) -> float:
+            return sum(math.log1p(point.figures[c]) - math.log1p(asked[c]) for c in broken(point))
+
+        def broken(point: Point) -> list[str]:
+            return [column for column, limit in asked.items() if point.figures[column] > limit]
+
+        nearest = min(reached, key=excess)
+        atoms = nearest.plan.hardware or "all software"
+        over = ", ".join(f"{column}={nearest.figures[column]:.12g}" for column in broken(nearest))
+        return (
+            f"{self._graph.source.workload.name}: no design on {self._space.target.name} meets "
+            f"{self._budget}; the nearest found, {atoms}, has {over}"
         )
-        name, target = self._graph.source.workload.name, self._space.target.name
-        return f"{name}: no design on {target} meets {self._budget}; the least found is {nearest}"
 
 
 def undominated(rows: Sequence[Mapping[str, Any]]) -> list[bool]:

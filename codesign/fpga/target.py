@@ -1,13 +1,12 @@
 """The machine model: device, clock, memory bus and host."""
 
-import os
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from codesign.base.errors import InputError, unknown
-from codesign.base.files import PathLike, read_toml
+from codesign.base.files import PathLike, as_path, read_toml
 from codesign.base.table import Table, check_format
 from codesign.fpga.resources import Resources
 
@@ -111,9 +110,7 @@ def _defaults() -> dict[str, Any]:
 def load_target(source: PathLike) -> Target:
     """A built-in target by name, or a TOML file."""
     built_in = {path.stem: path for path in _FOLDER.glob("*.toml")}
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"target must be a name or a file name, not {type(source).__name__}")
-    path = built_in.get(str(source), Path(source))
+    path = built_in.get(str(source), as_path(source))
     if not path.suffix and not path.exists():
         raise InputError(f"{unknown('target', str(source), built_in)}, or a .toml file")
     return Target.parse(read_toml(path), str(path), path.stem)

@@ -1,10 +1,7 @@
 """Choosing the reader for a workload."""
 
-import os
-from pathlib import Path
-
 from codesign.base.errors import InputError
-from codesign.base.files import PathLike
+from codesign.base.files import PathLike, as_path
 from codesign.frontends.examples import example
 from codesign.ir.storage import read_workload
 from codesign.ir.workload import Workload
@@ -12,11 +9,9 @@ from codesign.ir.workload import Workload
 
 def load(source: PathLike) -> Workload:
     """Read a `.tflite` model, a loom `.json` graph, or `example:NAME`."""
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"expected a workload's file name, not {type(source).__name__}")
     if isinstance(source, str) and source.startswith("example:"):
         return example(source.removeprefix("example:"))
-    path = Path(source)
+    path = as_path(source)
     if path.suffix.lower() == ".json":
         return read_workload(path)
     if path.suffix.lower() == ".tflite":

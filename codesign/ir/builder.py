@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from codesign.base.arrays import as_array
 from codesign.base.errors import InputError, check_choice
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import DTYPES, Spec
@@ -41,7 +42,7 @@ class Graph:
     """Builds a workload. Each method checks its operands at once, and returns the result."""
 
     def __init__(self, name: str = "graph") -> None:
-        self._name = name
+        self._name = str(name)
         self._draft = Draft()
         self._operations = 0
 
@@ -51,7 +52,11 @@ class Graph:
 
     def constant(self, values: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Symbol:
         """A copy of `values`, converted to `dtype` if that is given and loses no integer."""
-        array = np.array(values)
+        array = as_array(values)
+        require(
+            dtype is not None or array.dtype.name in DTYPES,
+            f"{array.dtype} values need a dtype: one of {', '.join(DTYPES)}",
+        )
         spec = _spec(array.shape, array.dtype if dtype is None else dtype)
         require(array.dtype.kind in "iuf", f"a constant must hold numbers, not {array.dtype}")
         converted = array.astype(spec.dtype)
@@ -138,7 +143,7 @@ class Graph:
         kernel = Requantize(
             _spec((), dtype).dtype, rounding, *map(_plain, (zero_point, x_zero_point))
         )
-        scales = np.asarray(scale)
+        scales = as_array(scale)
         require(scales.dtype.kind in "iuf", f"scale must hold numbers, not {scale!r}")
         fits = scales.shape in ((), self._own(x).shape[-1:])
         require(fits, f"scale must be one number, or one for each of {x.shape[-1:]} channels")

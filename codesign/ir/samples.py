@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from codesign.base.arrays import Array
+from codesign.base.arrays import Array, as_array
 from codesign.base.errors import InputError
 from codesign.ir.dtypes import INTEGERS, Spec, limits
 
@@ -74,8 +74,9 @@ def _by_name(inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Array]:
             raise BadSamples(f"the workload takes {len(specs)} inputs; give them by name: {wanted}")
         inputs = dict.fromkeys(specs, inputs)
     if set(inputs) != set(specs):
-        raise BadSamples(f"the workload takes {wanted}, not {', '.join(map(repr, inputs))}")
-    return {name: np.asarray(array) for name, array in inputs.items()}
+        given = ", ".join(map(repr, inputs)) or "nothing"
+        raise BadSamples(f"the workload takes {wanted}, not {given}")
+    return {name: as_array(array) for name, array in inputs.items()}
 
 
 def _count(name: str, array: Array, spec: Spec) -> int | None:

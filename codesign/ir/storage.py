@@ -5,7 +5,7 @@ from typing import Any
 
 from codesign.base.arrays import Array, npz_bytes, read_arrays
 from codesign.base.errors import InputError
-from codesign.base.files import inside, json_bytes, read_json
+from codesign.base.files import check_destination, inside, json_bytes, read_json
 from codesign.ir import loom
 from codesign.ir.validate import parse_graph
 from codesign.ir.workload import Workload
@@ -36,8 +36,7 @@ def graph_document(workload: Workload, data_file: str) -> dict[str, Any]:
 
 
 def workload_files(workload: Workload, path: Path) -> dict[Path, bytes]:
-    if path.suffix != ".json":
-        raise InputError(f"{path}: a loom graph's file name must end in .json")
+    check_destination(path, ".json")
     data_path = path.with_suffix(".data.npz")
     files = {data_path: npz_bytes(dict(sorted(workload.data.items())))} if workload.data else {}
     return files | {path: json_bytes(graph_document(workload, data_path.name))}

@@ -12,7 +12,7 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
-from codesign.base.files import PathLike, write_files
+from codesign.base.files import PathLike, as_path, write_files
 from codesign.ir import loom
 from codesign.ir.dtypes import MAX_ELEMENTS, Spec
 from codesign.ir.fixed_point import MAX_SHIFT, MIN_SHIFT, MULTIPLIER_BITS
@@ -87,7 +87,7 @@ class Workload:
         """Write the loom graph as JSON, with its constants in a `.npz` file beside it."""
         from codesign.ir.storage import workload_files
 
-        return write_files(workload_files(self, Path(path)))
+        return write_files(workload_files(self, as_path(path)))
 
     def __repr__(self) -> str:
         count = len(self.graph.operations)

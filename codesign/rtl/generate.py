@@ -7,7 +7,7 @@ from pathlib import Path
 
 from codesign.base.files import digest
 from codesign.base.progress import progress
-from codesign.base.tools import cached
+from codesign.base.tools import ToolFailed, cached
 from codesign.base.version import GENERATOR
 from codesign.machine.hardware import Hardware
 
@@ -15,6 +15,8 @@ TOP = "accelerator"
 
 
 def generate_verilog(hardware: Hardware) -> str:
+    from amaranth.back.verilog import YosysError
+
     from codesign.rtl.accelerator import Accelerator
     from codesign.rtl.verilog import to_verilog
 
@@ -26,7 +28,10 @@ def generate_verilog(hardware: Hardware) -> str:
         f"// Made by codesign, generator {GENERATOR}.\n"
     )
     with progress("generating Verilog"):
-        return header + to_verilog(Accelerator(hardware), TOP)
+        try:
+            return header + to_verilog(Accelerator(hardware), TOP)
+        except YosysError as error:
+            raise ToolFailed("Amaranth's Yosys", str(error)) from error
 
 
 def accelerator_verilog(hardware: Hardware) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codesign.base.errors import InputError, ToolError, check_choice
-from codesign.base.files import check_writable, read_text
+from codesign.base.files import check_destination, read_text
 from codesign.base.numbers import next_power_of_two
 from codesign.base.progress import notice, progress
 from codesign.base.tools import ToolFailed
@@ -60,9 +60,7 @@ class Harness:
 
     def run(self, image: bytes, session: Session, waves: Path | None = None) -> list[Trace]:
         if waves:
-            if waves.suffix != ".vcd":
-                raise InputError(f"{waves}: a trace's file name must end in .vcd")
-            check_writable(waves)
+            check_destination(waves, ".vcd")
         image = bytes(BASE) + image
         with tempfile.TemporaryDirectory(prefix="codesign-") as name:
             folder = Path(name)

@@ -43,6 +43,7 @@ def test_the_table_is_a_strict_front_from_area_zero(front, saved):
         table.design.iloc[-1],
     )
     assert front[table.design[1]].figures["area"] == table.area[1]
+    assert table.design[1] in front and "d0" not in front
     with pytest.raises(cd.CodesignError, match="unknown design"):
         front["d0"]
 
@@ -139,3 +140,32 @@ def test_files_of_format_1_still_open():
         folder / "graph.json", atoms=folder / "atoms.toml", target=folder / "target.toml"
     )
     assert_same(again.fastest().run(inputs, "numpy"), wanted)
+
+
+def test_a_changed_workload_gets_a_notice(front, saved, tmp_path, capsys):
+    shutil.copytree(saved, tmp_path, dirs_exist_ok=True)
+    cd.load_front(tmp_path)
+    cd.load_front(SAMPLES / "format1" / "front")
+    assert "has changed" not in capsys.readouterr().err
+    [path] = tmp_path.glob("workloads/*.npz")
+    np.savez(path, **{key: array | 1 for key, array in np.load(path).items()})
+    cd.load_front(tmp_path)
+    assert "has changed since it was explored" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda front: cd.explore("example:mlp", atoms={}),
+        lambda front: cd.explore("example:mlp", hardware=front),
+        lambda front: cd.explore(3),
+        lambda front: cd.load_design(None),
+        lambda front: cd.load_front(3),
+        lambda front: front.save(None),
+        lambda front: front.fastest().verify(rtl=3),
+        lambda front: front.fastest().run([[1], [1, 2]]),
+    ],
+)
+def test_arguments_of_the_wrong_type_raise_our_error(front, mistake):
+    with pytest.raises(cd.InputError):
+        mistake(front)

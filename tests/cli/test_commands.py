@@ -111,6 +111,8 @@ def test_a_missing_device_exits_3(explored, monkeypatch, capsys):
         ("explore example:mlp --max dsps=-3 -o {dse}", "0 or more"),
         ("explore example:vecmat32 --max latency_us=0.1 -o {dse}", "no design on xc7 meets"),
         ("explore example:mlp -o junk.tflite", "is not a writable folder"),
+        ("explain {design} -o {design}", "must end in .csv"),
+        ("explore example:mlp --hardware {design} --max macs=1 -o {dse}", "the limit is 1"),
         ("build {dse}/front.json -o out", "not a design"),
         ("verify {design} --inputs floats.npy", "floats.npy: the input 'x' must be int8"),
         ("verify {design} --simulator vcs", "unknown simulator"),

@@ -148,7 +148,7 @@ def test_the_search_finds_the_front_that_brute_force_does(kind, limits, monkeypa
     monkeypatch.setattr("codesign.extract.pareto.undominated", lambda rows: [True] * len(rows))
     found = Extractor(graph, Space(LIBRARY, XC7), Budget(limits, XC7)).extract()
     assert found.proved and len(wanted) > 1
-    got = [(point.figures["area"], point.estimate) for point in found.points]
+    got = pareto([(point.figures["area"], point.estimate) for point in found.points])
     np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=0.01)
 
 
@@ -198,3 +198,20 @@ def test_a_budget_that_nothing_meets_says_how_near_the_search_came():
     fastest = cd.explore("example:vecmat32").fastest().figures["latency_cycles"]
     with pytest.raises(cd.InputError, match=f"meets latency_cycles=9; .* latency_cycles={fastest}"):
         cd.explore("example:vecmat32", max={"latency_cycles": 9})
+
+
+@pytest.mark.parametrize("name", ["convnet", "mlp", "vecmat32"])
+@pytest.mark.parametrize("column", ["accel_cycles", "dram_bytes"])
+def test_a_designs_own_figure_is_a_budget_that_it_meets(tmp_path, name, column):
+    (atoms := tmp_path / "atoms.toml").write_text("[[systolic]]\nrows = 8\n[[vector]]")
+    best = cd.explore(f"example:{name}", atoms=atoms).fastest().figures
+    again = cd.explore(f"example:{name}", atoms=atoms, max={column: best[column]}).fastest().figures
+    assert again["latency_cycles"] <= best["latency_cycles"] and again[column] <= best[column]
+
+
+def test_products_that_no_atom_can_take_get_a_notice(capsys):
+    graph = cd.Graph()
+    sums = graph.conv(graph.input("x", (1, 1, 900, 1)), graph.input("w", (1, 400, 1, 4)))
+    graph.output("y", graph.requantize(sums, 0.01))
+    cd.explore(graph)
+    assert "every design leaves 801,600 multiply-accumulates" in capsys.readouterr().err

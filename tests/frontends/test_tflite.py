@@ -112,9 +112,12 @@ def test_real_models_agree_with_their_recorded_outputs(shared_data, name):
 def test_all_unsupported_operators_are_named_with_their_positions(tmp_path):
     model = ModelWriter()
     x = model.input((4,), "float32")
-    for name in ("SIN", "RELU", "COS", "SIN"):
+    for name in ("SIN", "RELU", "COS", "SIN", "TANH"):
         x = model.operator(name, [x], model.tensor((4,), "float32"))
-    with pytest.raises(cd.InputError, match=r"(?s)odd\.tflite: unsupported.*SIN at 0, 3.*COS at 2"):
+    with pytest.raises(
+        cd.InputError,
+        match=r"(?s)odd\.tflite: unsupported.*SIN at 0, 3.*COS at 2.*TANH of float32 at 4",
+    ):
         cd.load(model.save(tmp_path / "odd.tflite", x))
 
 
