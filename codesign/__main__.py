@@ -2,6 +2,6 @@
 
 import sys
 
-from codesign.cli.main import main
+from codesign.cli.main import program
 
-sys.exit(main())
+sys.exit(program())

@@ -1,6 +1,7 @@
 """The command line's grammar, and its exit codes. It imports nothing heavy until a command runs."""
 
 import argparse
+import gc
 import json
 import os
 import sys
@@ -130,6 +131,14 @@ def _parser() -> argparse.ArgumentParser:
     destination(convert, "F.json", "the graph; its constants go in F.data.npz")
     command("doctor", "list the tools found, and how to get the missing ones")
     return parser
+
+
+def program() -> int:
+    """The entry point of the process."""
+    try:
+        return main()
+    finally:
+        gc.freeze()  # or Python would walk a search's millions of objects on its way out
 
 
 def main(argv: Sequence[str] | None = None) -> int:

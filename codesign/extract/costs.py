@@ -1,6 +1,8 @@
 """What each kernel class costs on the host, and at best on each hardware set."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ from codesign.schedule.program import host_cycles
 
 # Added for each operation, so that of extractions that take equally long the shortest wins.
 _TIE_BREAK = 2.0**-12
+_THREADS = 2
 
 
 class Placement(NamedTuple):
@@ -120,23 +123,24 @@ class Costs:
             estimate = Estimator(
                 job, call.tilings, [atoms[i] for i in rows], scratchpads, space.target.bus
             )
-            for each in contexts:
-                cycles, traffic = estimate(each)
-                start = each.opens * space.target.host.start_cycles
-                cost = self._vector(
-                    latency_cycles=cycles,
-                    accel_cycles=cycles,
-                    host_cycles=start,
-                    dram_bytes=traffic,
+            # NumPy lets go of the interpreter for arrays of this size.
+            with ThreadPoolExecutor(_THREADS) as pool:
+                found = list(pool.map(partial(self._best_tilings, estimate), contexts))
+            shape = len(atoms) + 1, len(scratchpads)
+            for each, (best, cost) in zip(contexts, found, strict=True):
+                nowhere = self._vector(latency_cycles=np.full(shape, NEVER))
+                table = self._tables[call.key, each].setdefault(
+                    slot, _Table(np.zeros(shape, int), nowhere)
                 )
-                best = self.score(cost).argmin(axis=-1)
-                shape = len(atoms) + 1, len(scratchpads)
-                nowhere = _Table(
-                    np.zeros(shape, int), self._vector(latency_cycles=np.full(shape, NEVER))
-                )
-                table = self._tables[call.key, each].setdefault(slot, nowhere)
-                table.best[rows] = best
-                table.cost[:, rows] = np.take_along_axis(cost, best[None, ..., None], axis=-1)[
-                    ..., 0
-                ]
-                table.cost[0, rows] += start + _TIE_BREAK
+                table.best[rows], table.cost[:, rows] = best, cost
+
+    def _best_tilings(self, estimate: Estimator, context: Context) -> _Table:
+        cycles, traffic = estimate(context)
+        start = context.opens * self._space.target.host.start_cycles
+        costs = self._vector(
+            latency_cycles=cycles, accel_cycles=cycles, host_cycles=start, dram_bytes=traffic
+        )
+        best = self.score(costs).argmin(axis=-1)
+        cost = np.take_along_axis(costs, best[None, ..., None], axis=-1)[..., 0].astype(float)
+        cost[0] += start + _TIE_BREAK
+        return _Table(best, cost)
