@@ -121,7 +121,8 @@ class Search:
                 continue
             if not state.running:
                 yield state._replace(owed=owed), Decision(option), self._costs.on_host(call)
-            if self._offload and (job := call.job):
+            # Every epilogue adds a bias for nothing, so an atom that takes the product takes both.
+            if self._offload and not value.only_biased and (job := call.job):
                 for opens in (False, True):
                     context = self._context(value, option, job)._replace(
                         opens=opens, closes=not state.running

@@ -1,6 +1,6 @@
 """The e-graph's value classes as a graph of choices, in an order that depends only on content."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -8,8 +8,10 @@ from typing import NamedTuple
 from codesign.base.files import digest
 from codesign.extract.terms import KernelClass, Kernels
 from codesign.ir.dtypes import BYTES
+from codesign.ir.kernels.arithmetic import Bias, Matmul
 from codesign.ir.kernels.fused import stages_of
 from codesign.ir.kernels.quantized import ScaledAdd
+from codesign.ir.kernels.windows import Conv
 from codesign.rewrites.saturate import ClassId, EGraph, ENode
 from codesign.rewrites.source import Origin
 
@@ -44,6 +46,7 @@ class Value:
     origin: Origin | None  # None for a value that only a rewrite has
     fixed: bool
     options: list[Option] = field(default_factory=list)
+    only_biased: bool = False  # a product that nothing reads but its bias
     room: int = 0  # the bank that it needs to stay on chip, where that is more than its size
 
     @property
@@ -76,7 +79,8 @@ class ValueGraph:
             value.options = self._options(eclass)
         for value in dict.fromkeys(self._numbered):
             value.options = value.options or [self._original(value)]
-        self._share_room()
+        self._share_room(readers := self._readers())
+        self._mark_biased(readers)
         self.outputs = {
             name: self._numbered[source.numbers[tensor]]
             for name, tensor in source.workload.output_ids.items()
@@ -100,13 +104,30 @@ class ValueGraph:
             self._opaque(origin.kernel, origin.specs) if origin.kernel else None, operands
         )
 
-    def _share_room(self) -> None:
-        """A tensor that waits for a later reader shares a bank with those made meanwhile."""
-        origins, values = self.source.origins, self._numbered
+    def _readers(self) -> dict[int, list[int]]:
         readers = defaultdict(list)
-        for number, origin in enumerate(origins):
+        for number, origin in enumerate(self.source.origins):
             for operand in set(origin.operands):
                 readers[operand].append(number)
+        return readers
+
+    def _mark_biased(self, readers: dict[int, list[int]]) -> None:
+        origins, source = self.source.origins, self.source
+        outputs = {source.numbers[tensor] for tensor in source.workload.output_ids.values()}
+        uses = Counter(self._numbered)  # more than one where tensors have become one class
+        for number, (reader, *others) in readers.items():
+            value, bias = self._numbered[number], origins[reader]
+            value.only_biased = (
+                isinstance(origins[number].kernel, Matmul | Conv)
+                and isinstance(bias.kernel, Bias)
+                and origins[bias.operands[1]].fixed
+                and bias.specs[0].cols == origins[number].spec.cols
+                and not (others or number in outputs or uses[value] > 1)
+            )
+
+    def _share_room(self, readers: dict[int, list[int]]) -> None:
+        """A tensor that waits for a later reader shares a bank with those made meanwhile."""
+        origins, values = self.source.origins, self._numbered
         for number, reading in readers.items():
             if len(reading) > 1 and origins[number].kernel and not origins[number].fixed:
                 for other in range(reading[0], reading[-1]):

@@ -19,8 +19,11 @@ def staging_rule(kind: str, *, family: str, pattern: str = "", guard: str = "") 
     `pattern` and `guard` may use those, the extents `m`, `k` and `n`, and the byte limits
     `most-activations` and `most-weights`.
     """
-    # The other order differs only if both loops repeat.
-    distinct = "(guard (or (bool-= rows-first 1) (and (bool-< tm m) (bool-< tn n))))"
+    # The orders differ only if both loops repeat. Then a split reduction reloads both operands in
+    # either, and with the columns outside it at least keeps their tables.
+    repeat = "(and (bool-< tm m) (bool-< tn n))"
+    by_rows = f"(and (bool-= rows-first 1) (or (bool-= tk k) (not {repeat})))"
+    distinct = f"(guard (or {by_rows} (and (bool-= rows-first 0) {repeat})))"
     return Rule(
         name=f"{kind}-stage",
         pattern=f"""(blocking it core chain "{family}" type m k n tm tk tn taps)
