@@ -84,8 +84,7 @@ def test_unlike_atoms_work_at_the_same_time(simulator, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["residual", "vecmat32"])
-def test_every_point_of_a_front_verifies(simulator, name):
-    for design in cd.explore(f"example:{name}", max={"macs": 512}):
+def test_every_point_of_a_front_verifies(simulator):
+    for design in cd.explore("example:convnet", max={"area": 16_000}):
         result = design.verify()
         assert result.passed and result.simulated_cycles == design.figures["accel_cycles"], design
