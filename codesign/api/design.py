@@ -154,7 +154,8 @@ def read_design(
     target = Target.parse(top.value("target"), f"{where}: target")
     hardware = None
     if top.value("hardware") is not None:
-        hardware = Hardware.parse(top.table("hardware", ["atoms", "scratchpad"]), KINDS, target.bus)
+        described = top.table("hardware", ["atoms", "scratchpad", "bus_bytes"])
+        hardware = Hardware.parse(described, KINDS, target.bus)
     if len(top.items("mappings")) != 1:
         raise top.wrong("mappings", "a list of one mapping")
     entry = Table(top.items("mappings")[0], f"{where}: mappings[0]", ["workload", "graph"])

@@ -1,6 +1,8 @@
 """From a workload to its front."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from codesign.api.design import Design, load_design
@@ -15,6 +17,7 @@ from codesign.extract.budget import Budget
 from codesign.extract.library_facts import library_facts, library_rules
 from codesign.extract.pareto import Extraction, Extractor
 from codesign.extract.space import Space, count_sets, hardware_columns
+from codesign.extract.useful import useful_part
 from codesign.extract.values import ValueGraph
 from codesign.fpga.target import DEFAULT, Target, load_target
 from codesign.frontends.load import load
@@ -47,6 +50,7 @@ def explore(
     """
     library, machine = _machine(target, atoms, hardware)
     budget = Budget({} if max is None else max, machine)
+    library = library or default_library(machine, budget.limits.get("dsps", math.inf))
     if library.fixed:
         built = Space(library, machine).hardware(0)
         budget.check_fits(hardware_columns(built, machine), f"the hardware {built}")
@@ -61,7 +65,7 @@ def explore(
     sets = count_sets(library)
     with progress(f"costing {sets:,} hardware sets"):
         if atoms is None and hardware is None:
-            library = _useful(library, graph)
+            library = useful_part(library, graph, machine, budget)
         found = Extractor(graph, Space(library, machine), budget).extract(every_atom=all)
     saturated = egraph.stop_reason == "saturated"
     if not saturated:
@@ -97,26 +101,18 @@ def _note_host_work(workload: Workload, found: Extraction, target: Target, limit
 
 def _machine(
     target: PathLike | None, atoms: PathLike | None, hardware: Design | PathLike | None
-) -> tuple[Library, Target]:
+) -> tuple[Library | None, Target]:
     if hardware is None:
-        library = default_library() if atoms is None else read_library(as_path(atoms))
-        return library, load_target(DEFAULT if target is None else target)
+        machine = load_target(DEFAULT if target is None else target)
+        return None if atoms is None else read_library(as_path(atoms), machine), machine
     if atoms is not None:
         raise InputError("give either a library of atoms or a design's hardware, not both")
     owner = hardware if isinstance(hardware, Design) else load_design(hardware)
     if (built := owner._plan.hardware) is None:
         raise InputError(f"{hardware}: this design is all software, so it has no hardware to use")
     machine = owner._target if target is None else load_target(target)
-    if machine.bus != built.bus:
+    if replace(machine.bus, bytes=min(machine.bus.bytes, built.bus.bytes)) != built.bus:
         raise InputError(
             f"{hardware}: it is built for {built.bus}, but {machine.name} has {machine.bus}"
         )
-    return Library(built.atoms, (built.scratchpads,), fixed=True), machine
-
-
-def _useful(library: Library, graph: ValueGraph) -> Library:
-    """Without the atoms that can only add area to a design for this workload."""
-    calls = (option.call for value in graph.order for option in value.options)
-    jobs = list({call.job for call in calls if call and call.job})
-    useful = tuple(atom for atom in library.atoms if not atom.is_wasted_on(jobs))
-    return Library(useful, library.scratchpads)
+    return Library(built.atoms, (built.shell,), fixed=True), machine

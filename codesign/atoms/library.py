@@ -1,8 +1,8 @@
-"""The atoms and scratchpad sizes to search over: the default ones, or a TOML file's."""
+"""The atoms and shells to search over: the default ones, or a TOML file's."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from codesign.atoms import KINDS
 from codesign.base.errors import InputError
 from codesign.base.files import read_toml
 from codesign.base.table import Table, check_format
+from codesign.fpga.target import NARROWEST_BUS, Bus, Target
 from codesign.machine.atom import Atom
-from codesign.machine.hardware import Library, Scratchpads
+from codesign.machine.hardware import Library, Scratchpads, Shell
 
 FORMAT = 1
 MAX_VARIANTS = 2000
@@ -22,32 +23,51 @@ _SCRATCHPADS = {
     "weights": [kib * 1024 for kib in (4, 16, 32, 128, 512)],
     "channels": 256,
 }
+# Only around scratchpads up to these sizes is the bus much of the area.
+_SMALL_ACTIVATIONS, _SMALL_WEIGHTS = 32 * 1024, 16 * 1024
+_NARROW_BUSES = (4, 8)
 
 
-def default_library() -> Library:
-    atoms = [atom for kind in KINDS.values() for atom in kind.default_sweep()]
-    return Library(tuple(atoms), _scratchpads({}, "the default library"))
+def default_library(target: Target, most_dsps: float = math.inf) -> Library:
+    """An atom whose multipliers would take over half of `most_dsps` also comes with fewer."""
+    atoms = []
+    for atom in (atom for kind in KINDS.values() for atom in kind.default_sweep()):
+        atoms += [atom, *(atom.sparing_dsps(target.family) if 2 * atom.macs > most_dsps else ())]
+    return Library(tuple(atoms), _shells({}, "the default library", target.bus))
 
 
-def read_library(path: Path) -> Library:
+def read_library(path: Path, target: Target) -> Library:
     data = read_toml(path)
     check_format(data, str(path), FORMAT)
-    Table(data, str(path), ["format", "scratchpad", *KINDS])
+    Table(data, str(path), ["format", "scratchpad", "bus", *KINDS])
     atoms: list[Atom] = []
     for name, kind in KINDS.items():
         for table in _sweep(data.get(name, []), f"{path}: [[{name}]]", kind.parameters(), {}):
             atoms.append(kind.parse(table))
     if not atoms:
         raise InputError(f"{path}: it names no atom; add a table such as [[{next(iter(KINDS))}]]")
-    ordered = sorted(set(atoms), key=lambda a: (list(KINDS).index(a.KIND), *asdict(a).values()))
-    return Library(tuple(ordered), _scratchpads(data.get("scratchpad", {}), str(path)))
+    ordered = sorted(set(atoms), key=lambda a: (list(KINDS).index(a.KIND), *a.values().values()))
+    return Library(tuple(ordered), _shells(data, str(path), target.bus))
 
 
-def _scratchpads(data: Any, where: str) -> tuple[Scratchpads, ...]:
-    tables = _sweep(
-        {} if data == [] else data, f"{where}: [scratchpad]", list(_SCRATCHPADS), _SCRATCHPADS
+def _shells(data: dict[str, Any], where: str, bus: Bus) -> tuple[Shell, ...]:
+    def swept(key: str, defaults: dict[str, Any]) -> Iterator[Table]:
+        given = data.get(key, [])
+        return _sweep({} if given == [] else given, f"{where}: [{key}]", list(defaults), defaults)
+
+    def widths(sizes: Scratchpads) -> set[int]:
+        if "bus" in data:
+            tables = swept("bus", {"bytes": bus.bytes})
+            return {table.power_of_two("bytes", NARROWEST_BUS, bus.bytes) for table in tables}
+        small = sizes.activations <= _SMALL_ACTIVATIONS and sizes.weights <= _SMALL_WEIGHTS
+        return {bus.bytes, *(width for width in _NARROW_BUSES if small and width < bus.bytes)}
+
+    scratchpads = sorted(set(map(Scratchpads.parse, swept("scratchpad", _SCRATCHPADS))))
+    return tuple(
+        Shell(sizes, replace(bus, bytes=width))
+        for sizes in scratchpads
+        for width in sorted(widths(sizes))
     )
-    return tuple(sorted(set(map(Scratchpads.parse, tables))))
 
 
 def _sweep(data: Any, where: str, keys: list[str], defaults: dict[str, Any]) -> Iterator[Table]:

@@ -32,7 +32,7 @@ class Budget:
             column: float(min(limit, sys.float_info.max)) for column, limit in asked.items()
         }
         self.limits = {
-            column: min(self.asked.get(column, math.inf), target.capacity.get(column, math.inf))
+            column: min(self.asked.get(column, math.inf), target.usable.get(column, math.inf))
             for column in columns
             if column in self.asked or column in target.capacity
         }

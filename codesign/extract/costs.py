@@ -28,7 +28,7 @@ class Placement(NamedTuple):
 
 
 class _Table(NamedTuple):
-    """For one slot, by atom and scratchpads: the best tiling's position, and its cost."""
+    """For one slot, by atom and shell: the best tiling's position, and its cost."""
 
     best: Array
     cost: Array
@@ -70,7 +70,7 @@ class Costs:
         """For each slot, where each of `sets` is in its flattened tables."""
         space = self._space
         return [
-            picks[sets] * len(space.library.scratchpads) + space.scratchpads[sets]
+            picks[sets] * len(space.library.shells) + space.shells[sets]
             for picks in space.picks
         ]
 
@@ -87,7 +87,7 @@ class Costs:
     def placement(self, call: KernelClass, context: Context, index: int) -> Placement:
         """The atom and tiling that give `on_atoms` its cost for one set."""
         tables, space = self._tables_of(call, context), self._space
-        at = {slot: (space.picks[slot][index], space.scratchpads[index]) for slot in tables}
+        at = {slot: (space.picks[slot][index], space.shells[index]) for slot in tables}
         slot = min(tables, key=lambda slot: float(self.score(tables[slot].cost[:, *at[slot]])))
         return Placement(slot, call.tilings[tables[slot].best[at[slot]]])
 
@@ -107,7 +107,7 @@ class Costs:
         """All places within a start at once: the search asks for each, and they share much."""
         job, space = call.job, self._space
         assert job is not None
-        scratchpads = space.library.scratchpads
+        shells = space.library.shells
         contexts = [
             context._replace(opens=a, closes=b) for a, b in product((False, True), repeat=2)
         ]
@@ -120,13 +120,11 @@ class Costs:
             ]
             if not rows:
                 continue
-            estimate = Estimator(
-                job, call.tilings, [atoms[i] for i in rows], scratchpads, space.target.bus
-            )
+            estimate = Estimator(job, call.tilings, [atoms[i] for i in rows], shells)
             # NumPy lets go of the interpreter for arrays of this size.
             with ThreadPoolExecutor(_THREADS) as pool:
                 found = list(pool.map(partial(self._best_tilings, estimate), contexts))
-            shape = len(atoms) + 1, len(scratchpads)
+            shape = len(atoms) + 1, len(shells)
             for each, (best, cost) in zip(contexts, found, strict=True):
                 nowhere = self._vector(latency_cycles=np.full(shape, NEVER))
                 table = self._tables[call.key, each].setdefault(

@@ -12,11 +12,10 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
-from codesign.fpga.target import Bus
 from codesign.ir.dtypes import item_bytes
 from codesign.machine import isa
 from codesign.machine.atom import Atom
-from codesign.machine.hardware import BANKS, Scratchpads
+from codesign.machine.hardware import BANKS, Scratchpads, Shell
 from codesign.machine.job import Job, Operand
 from codesign.machine.tiling import Tiling
 from codesign.schedule.fit import SLOTS, fits
@@ -27,7 +26,7 @@ OFF_CHIP = 2**62
 NEVER = 1e30
 
 # Typical sizes of an instruction. The true ones vary a little with the scratchpads.
-_TRANSFER_BYTES, _ATOM_BYTES = 22, 54
+_TRANSFER_BYTES, _ATOM_BYTES = 22, 52
 _CHUNK = isa.QUEUE_INSTRUCTIONS // 2
 # The share of a job's first constants and last block that its neighbours are taken not to hide.
 _EXPOSED = 1 / 8
@@ -60,17 +59,18 @@ def _real(values: Any) -> Array:
 
 
 class Estimator:
-    """For atoms of one kind. Arrays broadcast to the axes (atom, scratchpads, tiling)."""
+    """For atoms of one kind. Arrays broadcast to the axes (atom, shell, tiling)."""
 
     def __init__(
         self,
         job: Job,
         tilings: Sequence[Tiling],
         atoms: Sequence[Atom],
-        scratchpads: Sequence[Scratchpads],
-        bus: Bus,
+        shells: Sequence[Shell],
     ) -> None:
-        self._job, self._bus = job, bus
+        self._job, self._latency = job, shells[0].bus.latency
+        widths = np.array([[shell.bus.bytes] for shell in shells])
+        self._word = widths[:1] if np.all(widths == widths[0]) else widths
         columns: list[Any] = [np.array(column) for column in zip(*tilings, strict=True)]
         self._tiling = tiling = Tiling(*columns)
         self._rows_first = tiling.order == "mnk"
@@ -80,12 +80,12 @@ class Estimator:
             ceil_div(job.n, tiling.n),
         )
         self._blocks = _real(np.prod(self._counts, axis=0, dtype=float))
-        sizes = np.array([[s.activations, s.weights, s.channels] for s in scratchpads])
+        sizes = np.array([[s.activations, s.weights, s.channels] for s, _ in shells])
         self._scratchpads = Scratchpads(*sizes.T[..., None])
         self._atom = type(atoms[0]).stacked(atoms)
 
-        self._atom_words = ceil_div(_ATOM_BYTES, bus.bytes)
-        self._transfer_words = ceil_div(_TRANSFER_BYTES, bus.bytes)
+        self._atom_words = _real(ceil_div(_ATOM_BYTES, self._word))
+        self._transfer_words = _real(ceil_div(_TRANSFER_BYTES, self._word))
         self._all_work, self._last_work = self._work()
         barred = ~fits(job, tiling, self._atom, self._scratchpads) * _real(2 * NEVER)
         self._feasible_work = self._all_work + barred
@@ -109,10 +109,10 @@ class Estimator:
                 cycles = self._atom.cycles(job, m, k, n, self._tiling.taps, finish)
                 total = total + count * cycles
         issue = self._atom_words + ISSUE_LATENCY
-        return _real(total + issue * self._blocks), _real(cycles + issue)
+        return _real(total) + issue * self._blocks, _real(cycles) + issue
 
     def _operand_traffic(self, operand: Operand) -> _Traffic:
-        job, word, size = self._job, self._bus.bytes, item_bytes(operand.dtype)
+        job, word, size = self._job, self._word, item_bytes(operand.dtype)
         (ms, ks, ns), (height, width) = self._counts, job.extent(operand)
         rows, cols, count = job.largest_box(operand, *self._tiling.sizes)
         whole = (cols == width) | (rows == 1)
@@ -133,7 +133,7 @@ class Estimator:
         passes = np.where(self._rows_first & (ns > 1), ms, 1.0)
 
         def packed(transfers: Any, size: Any, filled: Any) -> _Traffic:
-            beats = ceil_div(size, self._bus.bytes)
+            beats = ceil_div(size, self._word)
             return _Traffic(*map(_real, (transfers, transfers * beats * filled, beats)))
 
         def table(entry: int) -> _Traffic:
@@ -154,16 +154,16 @@ class Estimator:
         return total._replace(first=total.first + len(traffic) * self._gap)
 
     @property
-    def _gap(self) -> int:
+    def _gap(self) -> Array:
         """Between the beats of two transfers."""
-        return int(self._transfer_words + ISSUE_LATENCY + WALK_LATENCY - 1)
+        return self._transfer_words + (ISSUE_LATENCY + WALK_LATENCY - 1)
 
     def _moves(self, size: int, room: int, forced: bool) -> Any:
         return forced | (max(size, room) > self._scratchpads.activations // BANKS)
 
     def __call__(self, context: Context) -> tuple[Array, Array]:
         """Cycles, which are over `NEVER` where the tiling does not fit; and bytes over the bus."""
-        job, latency, gap, words = self._job, self._bus.latency, self._gap, self._transfer_words
+        job, latency, gap, words = self._job, self._latency, self._gap, self._transfer_words
         round_trip, store_trip = gap + load_latency(latency), gap + store_latency(latency)
         operands = [
             traffic.only(
@@ -210,4 +210,4 @@ class Estimator:
         np.maximum(
             cycles, self._last_work * (1 if context.closes else _EXPOSED) + moving, out=cycles
         )
-        return cycles, (constants.beats + streamed.beats + stores.beats + program) * self._bus.bytes
+        return cycles, (constants.beats + streamed.beats + stores.beats + program) * _real(self._word)

@@ -20,6 +20,7 @@ def figures(plan: Plan, target: Target) -> dict[str, float]:
         "area": hardware["area"],
         "latency_cycles": program.cycles + host,
         "latency_us": round((program.cycles + host) / target.clock_mhz, 3),
+        "clock_mhz": target.clock_mhz,
         "accel_cycles": program.cycles,
         "host_cycles": host,
         "host_macs": sum(step.kernel.macs(*step.specs) for step in hosted),

@@ -32,8 +32,8 @@ def library_facts(library: Library) -> Facts:
                 steps = pairwise([1, *sizes])
                 facts["pad-to"] |= {(family, axis, low, high - 1, high) for low, high in steps}
 
-    bank = max(sizes.activations for sizes in library.scratchpads) // BANKS
-    weights = max(sizes.weights for sizes in library.scratchpads) // SLOTS
+    bank = max(sizes.activations for sizes, _ in library.shells) // BANKS
+    weights = max(sizes.weights for sizes, _ in library.shells) // SLOTS
     doublings = range(max(bank, weights).bit_length())
     facts["block"] = {
         (axis, unit << power)

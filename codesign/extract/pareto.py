@@ -163,7 +163,7 @@ class Extractor:
         return list(found.values())
 
     def _each_alone(self, latency: Array) -> Iterable[int]:
-        """For each atom alone, the scratchpads on which it is fastest; of equals, the smallest."""
+        """For each atom alone, the shell in which it is fastest; of equals, the smallest."""
         columns = self._space.columns
         for sets in self._space.alone():
             usable = [

@@ -9,11 +9,11 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
-from codesign.fpga.resources import Resources
-from codesign.fpga.target import RESOURCES, Target
+from codesign.fpga.resources import RESOURCES, Resources
+from codesign.fpga.target import Target
 from codesign.machine.area import hardware_resources, least_shared_resources, own_resources
 from codesign.machine.atom import Atom
-from codesign.machine.hardware import Hardware, Library, own_memories
+from codesign.machine.hardware import Hardware, Library, Shell, own_memories
 
 MAX_SETS = 1_000_000
 
@@ -21,11 +21,11 @@ MAX_SETS = 1_000_000
 def count_sets(library: Library) -> int:
     if library.fixed:
         return 1
-    return (math.prod(len(slot) + 1 for slot in library.slots) - 1) * len(library.scratchpads)
+    return (math.prod(len(slot) + 1 for slot in library.slots) - 1) * len(library.shells)
 
 
 class Space:
-    """A set has at most one atom of each slot, at least one in all, and one choice of scratchpads.
+    """A set has at most one atom of each slot, at least one in all, and one shell.
 
     `picks[i]` gives each set's atom of slot `i`, where one past the last means none.
     """
@@ -37,8 +37,8 @@ class Space:
             raise InputError(
                 f"the atom library makes {self.size:,} hardware sets; the limit is {MAX_SETS:,}"
             )
-        shape = (*(len(atoms) + 1 for atoms in self.slots), len(library.scratchpads))
-        *self.picks, self.scratchpads = np.unravel_index(np.arange(self.size), shape)
+        shape = (*(len(atoms) + 1 for atoms in self.slots), len(library.shells))
+        *self.picks, self.shells = np.unravel_index(np.arange(self.size), shape)
         self.columns: Callable[[int], dict[str, float]] = cache(self._columns)
 
     def atoms(self, index: int) -> dict[int, Atom]:
@@ -51,15 +51,14 @@ class Space:
         }
 
     def hardware(self, index: int) -> Hardware:
-        sizes = self.library.scratchpads[self.scratchpads[index]]
-        return Hardware(tuple(self.atoms(index).values()), sizes, self.target.bus)
+        return Hardware(tuple(self.atoms(index).values()), *self.library.shells[self.shells[index]])
 
     def _columns(self, index: int) -> dict[str, float]:
         return hardware_columns(self.hardware(index), self.target)
 
     def floors(self) -> dict[str, Array]:
         """Lower bounds on each set's hardware columns: its atoms, and the least shell."""
-        target, bus, all_sizes = self.target, self.target.bus, self.library.scratchpads
+        target, model, shells = self.target, self.target.model, self.library.shells
 
         def row(used: Resources, macs: int, sram_bytes: int) -> list[float]:
             # Rounding may take up to 1 off a sum that it does not take off its parts.
@@ -73,22 +72,18 @@ class Space:
                 sram_bytes,
             ]
 
-        shells = [
-            np.min(
-                [row(used, 0, sizes.activations) for used in least_shared_resources(sizes, bus)],
-                axis=0,
-            )
-            for sizes in all_sizes
-        ]
-        total = np.array(shells)[self.scratchpads]
+        def least(shell: Shell) -> Array:
+            shared, sram_bytes = least_shared_resources(shell, model), shell.scratchpads.activations
+            return np.asarray(np.min([row(used, 0, sram_bytes) for used in shared], axis=0))
+
+        total = np.array(list(map(least, shells)))[self.shells]
         for atoms, picks in zip(self.slots, self.picks, strict=True):
-            table = np.zeros((len(atoms) + 1, len(all_sizes), total.shape[1]))
-            for (i, atom), (j, sizes) in product(enumerate(atoms), enumerate(all_sizes)):
-                sram_bytes = sum(
-                    memory.bank_bytes for memory in own_memories(atom, sizes, bus.bytes)
-                )
-                table[i, j] = row(own_resources(atom, sizes, bus), atom.macs, sram_bytes)
-            total += table[picks, self.scratchpads]
+            table = np.zeros((len(atoms) + 1, len(shells), total.shape[1]))
+            for (i, atom), (j, shell) in product(enumerate(atoms), enumerate(shells)):
+                memories = own_memories(atom, shell.scratchpads, shell.bus.bytes)
+                sram_bytes = sum(memory.bank_bytes for memory in memories)
+                table[i, j] = row(own_resources(atom, shell, model), atom.macs, sram_bytes)
+            total += table[picks, self.shells]
         return dict(zip(("area", *RESOURCES, "macs", "sram_bytes"), total.T, strict=True))
 
     def alone(self) -> list[Array]:
@@ -104,7 +99,7 @@ class Space:
 
 def hardware_columns(hardware: Hardware | None, target: Target) -> dict[str, float]:
     """The columns of the front that do not depend on the mapping."""
-    used = hardware_resources(hardware) if hardware else Resources()
+    used = hardware_resources(hardware, target.model) if hardware else Resources()
     return {
         "area": max(1, target.area(used)) if hardware else 0,
         "luts": round(used.luts),

@@ -1,1 +1,1 @@
-"""Machine models and the structural cost of FPGA building blocks."""
+"""Machine models, FPGA families, and the area model of each."""

@@ -1,20 +1,22 @@
 """The machine model: device, clock, memory bus and host."""
 
+import re
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from codesign.base.errors import InputError, unknown
 from codesign.base.files import PathLike, as_path, read_toml
 from codesign.base.table import Table, check_format
-from codesign.fpga.resources import Resources
+from codesign.fpga.area_model import AreaModel, PartCosts, costs_json, parse_costs
+from codesign.fpga.family import FAMILIES, Family
+from codesign.fpga.resources import RESOURCES, Resources
 
 FORMAT = 1
 DEFAULT = "xc7"
-FAMILIES = ("xc7",)
-RESOURCES = ("luts", "ffs", "dsps", "brams")
 MAX_BUS_LATENCY = 1000
+NARROWEST_BUS, WIDEST_BUS = 4, 128
 
 _FOLDER = Path(__file__).with_name("targets")
 
@@ -27,7 +29,7 @@ class Bus:
 
     @classmethod
     def parse(cls, table: Table) -> "Bus":
-        width = table.power_of_two("bytes", 4, 128)
+        width = table.power_of_two("bytes", NARROWEST_BUS, WIDEST_BUS)
         latency = table.integer("latency", 4, MAX_BUS_LATENCY)
         return cls(width, latency, table.integer("address_bits", 16, 64))
 
@@ -56,17 +58,30 @@ class AreaWeights:
 class Target:
     name: str
     clock_mhz: float
-    family: str
+    family: Family
+    part: str  # as place and route names it; empty for no particular one
     capacity: dict[str, float]
+    fill: float  # the share of its LUTs and flip-flops that a design may be estimated to take
     bus: Bus
     host: Host
     area: AreaWeights
+    own_costs: PartCosts
+
+    @cached_property
+    def model(self) -> AreaModel:
+        return AreaModel(self.family, self.own_costs)
+
+    @property
+    def usable(self) -> dict[str, float]:
+        """The capacity, less room for routing and for the error of an estimate."""
+        estimated = ("luts", "ffs")
+        return {k: n * self.fill if k in estimated else n for k, n in self.capacity.items()}
 
     @classmethod
     def parse(cls, data: Any, where: str, name: str = DEFAULT) -> "Target":
         check_format(data, where, FORMAT)
         defaults = _defaults()
-        top = Table(data, where, defaults)
+        top = Table(data, where, [*defaults, "parts"])
 
         def section(key: str, *optional: str) -> Table:
             given = top.table(key, [*defaults[key], *optional], {})
@@ -80,14 +95,19 @@ class Target:
         device = section("device", *RESOURCES)
         if (family := device.text("family")) not in FAMILIES:
             raise InputError(f"{device.where}: {unknown('family', family, FAMILIES)}")
+        if not re.fullmatch(r"[\w-]*", device.text("part"), re.ASCII):
+            raise device.wrong("part", "letters, digits and hyphens")
         return cls(
             name=top.text("name", name),
             clock_mhz=top.number("clock_mhz", 0.001, 10_000, defaults["clock_mhz"]),
-            family=family,
+            family=FAMILIES[family],
+            part=device.text("part"),
+            fill=device.number("fill", 0, 1),
             capacity={key: device.number(key, 0, 10**9) for key in RESOURCES if key in device.data},
             bus=Bus.parse(section("bus")),
             host=Host(**numbers("host")),
             area=AreaWeights(**numbers("area", lut=0.001)),
+            own_costs=parse_costs(top.value("parts", {}), f"{where}: parts"),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -95,10 +115,11 @@ class Target:
             "format": FORMAT,
             "name": self.name,
             "clock_mhz": self.clock_mhz,
-            "device": {"family": self.family, **self.capacity},
+            "device": {"family": self.family.name, "part": self.part, "fill": self.fill, **self.capacity},
             "bus": asdict(self.bus),
             "host": asdict(self.host),
             "area": asdict(self.area),
+            "parts": costs_json(self.own_costs),
         }
 
 

@@ -1,14 +1,15 @@
-"""The structural area model of the shell, and of the epilogue that atoms share.
+"""The bills of the shell's blocks, and of the parts that all atoms share.
 
-Memories, multipliers and registers are counted from the gateware's structure. The constants for
-control logic are what Yosys makes of each block for a 7-series part.
+Each is cached, so that an area model meets the same object again and prices it once.
 """
 
 from collections.abc import Iterator
 from functools import cache
 
 from codesign.base.numbers import ceil_log2
-from codesign.fpga.resources import Resources, delay_resources, ram_resources
+from codesign.fpga.area_model import AreaModel
+from codesign.fpga.bill import Bill, Product, Ram, registers
+from codesign.fpga.resources import Resources
 from codesign.fpga.target import Bus
 from codesign.machine import isa
 from codesign.machine.atom import Atom
@@ -17,7 +18,7 @@ from codesign.machine.hardware import (
     MAX_WORD,
     Hardware,
     Memory,
-    Scratchpads,
+    Shell,
     own_memories,
     queue_words,
     reads_in_flight,
@@ -25,105 +26,115 @@ from codesign.machine.hardware import (
 )
 from codesign.machine.isa import Widths
 
-_LUTS_PER_MUX = 0.55  # a LUT holds two levels of a two-way multiplexer, though not always
-_SCALE_BITS_USED = 37 / 64
-_CONTROL = Resources(luts=1050, ffs=200)  # the registers, and the logic between blocks
-REQUANTIZER = Resources(luts=640, ffs=390, dsps=4)
-OPERAND_RESCALER = Resources(luts=330, ffs=250, dsps=2)
+_CONTROL = Bill(control=1)
+REQUANTIZER_PRODUCTS = Bill.of(Product(18, 18), 4)
+RESCALER_PRODUCTS = Bill.of(Product(18, isa.OPERAND_BITS), 2)
 
 
-def hardware_resources(hardware: Hardware) -> Resources:
-    bus, engines = hardware.bus, hardware.engines
-    parts = [
-        _movers(bus, hardware.local_bits, engines),
-        scratchpad_resources(hardware.memories["activations"]),
-        *(_sequencer(bus.bytes, words, engines) for words in hardware.words),
-        *(own_resources(atom, hardware.scratchpads, bus) for atom in hardware.atoms),
-    ]
-    return sum(parts, _CONTROL)
+def block_bills(hardware: Hardware) -> dict[str, Bill]:
+    """By the names that the gateware gives its blocks."""
+    bus, engines, local = hardware.bus, hardware.engines, hardware.local_bits
+    bills = {"load": _loader(bus, local, engines), "store": _storer(bus, local)}
+    for unit, atom in zip(hardware.units, hardware.atoms, strict=True):
+        bills[unit] = _atom(atom, hardware.widths(atom))
+    for number, name in enumerate(list(bills)):
+        booted = (bus.address_bits + local) * (number == isa.LOAD)
+        bills[f"{name}_sequencer"] = _sequencer(bus.bytes, hardware.words[number], engines, booted)
+    memories = {name: _scratchpad(memory) for name, memory in hardware.memories.items()}
+    return {"control": _CONTROL, **bills, **memories}
 
 
-def least_shared_resources(sizes: Scratchpads, bus: Bus) -> Iterator[Resources]:
-    """For each width that its banks may have: no shell with these scratchpads takes less."""
-    fixed = _CONTROL + _movers(bus, 1, 3) + _sequencer(bus.bytes, 1, 3) * 3
-    bank = sizes.activations // BANKS
+def hardware_resources(hardware: Hardware, model: AreaModel) -> Resources:
+    return sum(map(model.price, block_bills(hardware).values()), Resources())
+
+
+def least_shared_resources(shell: Shell, model: AreaModel) -> Iterator[Resources]:
+    """For each width that its banks may have: no design with this shell takes less for it."""
+    bus, bank = shell.bus, shell.scratchpads.activations // BANKS
+    fixed = _CONTROL + _loader(bus, 1, 3) + _storer(bus, 1) + Bill(sequencer=3, token_counter=6)
     for word in (bus.bytes << power for power in range(ceil_log2(MAX_WORD // bus.bytes) + 1)):
-        yield fixed + _bank(bank, word, (bus.bytes, 1), (bus.bytes, 1)) * BANKS
+        yield model.price(fixed + _bank(bank, word, (bus.bytes, 1), (bus.bytes, 1)) * BANKS)
 
 
-@cache
-def own_resources(atom: Atom, sizes: Scratchpads, bus: Bus) -> Resources:
+def own_resources(atom: Atom, shell: Shell, model: AreaModel) -> Resources:
     """An atom with the memories that are its alone."""
-    memories = map(scratchpad_resources, own_memories(atom, sizes, bus.bytes))
-    return sum(memories, _atom_resources(atom, widths_for(atom, sizes, bus)))
+    memories = map(_scratchpad, own_memories(atom, shell.scratchpads, shell.bus.bytes))
+    return sum(map(model.price, memories), model.price(_atom(atom, widths_for(atom, *shell))))
 
 
 @cache
-def _atom_resources(atom: Atom, widths: Widths) -> Resources:
-    return atom.resources(widths)
+def _atom(atom: Atom, widths: Widths) -> Bill:
+    return atom.bill(widths)
 
 
-def loop_resources(widths: Widths) -> Resources:
-    return Resources(luts=40 * widths.activations, ffs=22 * widths.activations)
+def engine_bill(atom: Atom, widths: Widths) -> Bill:
+    """The loops and the epilogue."""
+    lane = Bill(narrow_lane=atom.narrow, wide_lane=1 - atom.narrow) + REQUANTIZER_PRODUCTS
+    marks = registers(widths.activations + 2, isa.EPILOGUE_LATENCY)
+    return Bill(engine=1, engine_address_bit=widths.activations) + marks + lane * atom.lanes_out
+
+
+def queue_bill(width: int, depth: int) -> Bill:
+    return Bill.of(Ram(width, depth)) + Bill(queue_pointer_bit=ceil_log2(depth))
+
+
+def _mover(bus: Bus, local: int) -> Bill:
+    return Bill(mover_address_bit=bus.address_bits, mover_local_bit=local, mover_byte=bus.bytes)
 
 
 @cache
-def queue_resources(width: int, depth: int) -> Resources:
-    pointers = ceil_log2(depth) + 1
-    return ram_resources(width, depth) + Resources(luts=2 * pointers, ffs=2 * pointers)
-
-
-def epilogue_resources(lanes: int, widths: Widths) -> Resources:
-    loops = Resources(luts=11 * widths.activations, ffs=4 * widths.activations)
-    lane = Resources(luts=75, ffs=69) + REQUANTIZER
-    return loops + delay_resources(widths.activations, isa.EPILOGUE_LATENCY) + lane * lanes
-
-
-@cache
-def _movers(bus: Bus, local: int, engines: int) -> Resources:
-    walker = Resources(
-        luts=4 * bus.address_bits + 11 * local + 2 * bus.bytes, ffs=3 * bus.address_bits + 4 * local
-    )
+def _loader(bus: Bus, local: int, engines: int) -> Bill:
     beat = local + bus.bytes + engines + 7
-    loader = queue_resources(beat, reads_in_flight(bus)) + Resources(ffs=8 * bus.bytes + beat)
-    storer = queue_resources(9 * bus.bytes + 1, isa.WRITES_IN_FLIGHT) + Resources(luts=60, ffs=25)
-    return walker * 2 + loader + storer
+    awaited = queue_bill(beat, reads_in_flight(bus))
+    return _mover(bus, local) + awaited + registers(8 * bus.bytes + beat) + Bill(loader=1)
 
 
 @cache
-def _sequencer(bus_bytes: int, words: int, engines: int) -> Resources:
-    counters = Resources(luts=20, ffs=isa.TOKEN_BITS) * (engines - 1)
-    queue = queue_resources(8 * bus_bytes, queue_words(words))
-    return queue + counters + Resources(ffs=8 * bus_bytes * words)
+def _storer(bus: Bus, local: int) -> Bill:
+    beats = queue_bill(9 * bus.bytes + 1, isa.WRITES_IN_FLIGHT)
+    marks = registers(bus.bytes + 1, 1 + isa.READ_LATENCY)
+    return _mover(bus, local) + beats + marks + Bill(storer=1)
 
 
-def _rotator(word: int, kept: int, grain: int = 1) -> float:
-    """The LUTs that turn `kept` bytes into or out of any position in a word."""
+@cache
+def _sequencer(bus_bytes: int, words: int, engines: int, booted: int) -> Bill:
+    bits = 8 * bus_bytes
+    logic = Bill(sequencer=1, token_counter=engines - 1, boot_bit=booted)
+    return logic + queue_bill(bits, queue_words(words)) + registers(bits * words)
+
+
+def _rotator(word: int, kept: int, grain: int = 1) -> int:
+    """The byte-wide multiplexers that turn `kept` bytes into or out of any place in a word."""
     steps = [grain << power for power in range(ceil_log2(word // grain))]
-    return 8 * _LUTS_PER_MUX * sum(min(word, kept + step - grain) for step in steps)
+    return sum(min(word, kept + step - grain) for step in steps)
 
 
 @cache
-def scratchpad_resources(memory: Memory) -> Resources:
-    word, rows = memory.word, memory.bank_bytes // memory.word
+def _scratchpad(memory: Memory) -> Bill:
+    word = memory.word
     if memory.aligned:
-        used = _SCALE_BITS_USED if memory.role == "scales" else 1
-        lane = round(8 * memory.writers[0] * used)
-        lanes = word // memory.writers[0]
-        store = ram_resources(lane, rows) * lanes + Resources(ffs=lane * lanes + lane)
-        reads = (Resources(_rotator(word, r, r), 8 * r) * used for r in memory.readers)
-        return sum(reads, store)
+        stored = [sum(map(len, runs)) for runs in memory.stored_bits]
+        used = sum(stored) / (8 * word)
+        bill = sum((Bill.of(Ram(bits, memory.rows)) for bits in stored), Bill(table=1))
+        bill += registers(sum(stored) + max(stored))
+        for width in memory.readers:
+            bill += Bill(table_multiplexer=(word - width) * used) + registers(8 * width * used)
+        return bill
 
-    bank = _bank(memory.bank_bytes, word, memory.readers, memory.writers)
-    choosing = 8 * word * _LUTS_PER_MUX * (memory.banks - 1)
-    reads = (Resources(choosing + _rotator(word, r), 8 * r + 10) for r in memory.readers)
-    return sum(reads, bank * memory.banks)
+    bill = _bank(memory.bank_bytes, word, memory.readers, memory.writers) * memory.banks
+    for width in memory.readers:
+        bill += Bill(read_rotator=_rotator(word, width), bank_choice=word * (memory.banks - 1))
+        bill += registers(8 * width + 2 * ceil_log2(word))
+    return bill
 
 
-def _bank(size: int, word: int, readers: tuple[int, ...], writers: tuple[int, ...]) -> Resources:
-    address = ceil_log2(size)
-    merging = 9 * _LUTS_PER_MUX * sum(writers) * (len(writers) > 1)
-    turning = 9 / 8 * _rotator(word, max(writers))
-    writing = Resources(merging + turning + 2 * word, 9 * word + address)
-    reading = Resources(luts=9 * word + address * len(readers + writers), ffs=9 * word)
-    return ram_resources(8 * word, size // word // 2, lane=8) * 2 + writing + reading
+def _bank(size: int, word: int, readers: tuple[int, ...], writers: tuple[int, ...]) -> Bill:
+    address, merges = ceil_log2(size), len(writers) > 1
+    logic = Bill(
+        bank_byte=word,
+        bank_address_bit=address * len(readers + writers),
+        write_rotator=_rotator(word, max(writers)),
+        write_choice=sum(writers) * merges,
+    )
+    held = registers(18 * word + address + (9 * max(writers) + address) * merges)
+    return Bill.of(Ram(8 * word, size // word // 2, lane=8), 2) + logic + held

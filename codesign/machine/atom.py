@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,7 +10,9 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.table import Table
-from codesign.fpga.resources import Resources
+from codesign.fpga.bill import Bill
+from codesign.fpga.family import Family
+from codesign.ir.fixed_point import ROUNDINGS
 from codesign.machine.isa import BIAS_BYTES, SCALE_BYTES, Fields, Layout, Widths
 from codesign.machine.job import Job
 from codesign.machine.tiling import Block, Staging
@@ -39,6 +41,13 @@ class Atom(ABC):
     KIND: ClassVar[str]
     FAMILY: ClassVar[str]  # of the boxes that it runs; a searched design has one atom of each
     TYPES: ClassVar[tuple[str, ...]]  # of the operands that it reads
+
+    narrow: int = field(default=0, kw_only=True)  # 1 if it reads and writes only bytes
+
+    @classmethod
+    def options(cls, table: Table) -> dict[str, int]:
+        """The table's keyword parameters, which change the area and never the cycles."""
+        return {"narrow": table.integer("narrow", 0, 1, 0)}
 
     @classmethod
     @abstractmethod
@@ -75,11 +84,16 @@ class Atom(ABC):
 
     @property
     def writes(self) -> int:
-        """The bytes a cycle that it writes to the activations: a result may be int32."""
-        return int(4 * self.lanes_out)
+        """The bytes a cycle that it writes to the activations."""
+        return int(self.lanes_out * (1 if self.narrow else 4))
 
     @abstractmethod
     def layout(self, widths: Widths) -> Layout: ...
+
+    def legal(self, widths: Widths) -> dict[str, range]:
+        """The values that fields may have. An instruction with others stops the accelerator."""
+        counts = range(1, 2 ** (widths.activations + 1))
+        return {"m": counts, "n": counts, "rounding": range(len(ROUNDINGS))}
 
     @abstractmethod
     def instruction(self, job: Job, block: Block, staging: Staging, taps: int) -> Fields: ...
@@ -116,7 +130,12 @@ class Atom(ABC):
         return 1
 
     @abstractmethod
-    def resources(self, widths: Widths) -> Resources: ...
+    def bill(self, widths: Widths) -> Bill:
+        """What its gateware is made of. Calibration learns the cost of each named part."""
+
+    def sparing_dsps(self, family: Family) -> list[Self]:
+        """The same atom in forms that take fewer DSP blocks."""
+        return []
 
     @abstractmethod
     def gateware(self, widths: Widths) -> Any:
@@ -131,7 +150,8 @@ class Atom(ABC):
 
     def accepts(self, job: Job) -> bool:
         operands = (*job.activations, job.weights) if job.weights else job.activations
-        return all(operand.dtype in self.TYPES for operand in operands)
+        readable = all(operand.dtype in self.TYPES for operand in operands)
+        return readable and (job.is_narrow or not self.narrow)
 
     def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
         """Whether a search for these jobs can leave it out of a library that has it by default."""
@@ -144,7 +164,7 @@ class Atom(ABC):
 
     @classmethod
     def parameters(cls) -> list[str]:
-        return [field.name for field in fields(cls)]
+        return [each.name for each in sorted(fields(cls), key=lambda each: each.kw_only is True)]
 
     @classmethod
     def stacked(cls, atoms: Sequence[Self]) -> Self:
@@ -155,15 +175,18 @@ class Atom(ABC):
         return cls(**columns)
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": self.KIND, **asdict(self)}
+        return {"kind": self.KIND, **self.values()}
+
+    def values(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in self.parameters()}
 
     def usual(self) -> dict[str, int]:
-        """The defaults that the front's `atoms` column leaves out."""
+        """The defaults that depend on other parameters. The `atoms` column leaves defaults out."""
         return {}
 
     def __str__(self) -> str:
-        usual = self.usual()
-        shown = (f"{name}={size}" for name, size in asdict(self).items() if size != usual.get(name))
+        usual = {each.name: each.default for each in fields(self)} | self.usual()
+        shown = (f"{name}={size}" for name, size in self.values().items() if size != usual[name])
         return f"{self.KIND}({','.join(shown)})"
 
 

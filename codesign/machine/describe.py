@@ -31,7 +31,10 @@ def describe(kernel: Kernel, specs: tuple[Spec, ...]) -> Job | None:
     [first] = head.infer(*specs[: len(own)])
     cols = tuple(result.cols for result in results)
     x = Operand(0, specs[0].dtype, getattr(head, "x_zero_point", 0), "mn")
-    job = Job("sum", first.rows, 1, first.cols, (x,), None, Epilogue(first.dtype), cols)
+    # Plain sums wrap. Any other result stays within its type, which a narrow epilogue must know.
+    low, high = limits("int32" if isinstance(head, Add | Bias) else first.dtype)
+    epilogue = Epilogue(first.dtype, low=low, high=high)
+    job = Job("sum", first.rows, 1, first.cols, (x,), None, epilogue, cols)
     if isinstance(head, Bias | Requantize | Clamp | Relu):
         return _with_epilogue(job, stages, specs, _BIAS)
     if isinstance(head, Windowed):
@@ -66,7 +69,8 @@ def _with_head(job: Job, head: Kernel, specs: tuple[Spec, ...]) -> tuple[Job, in
         return replace(job, operation=head.mode), _BIAS if head.mode == "sum" else _CLAMP
     if isinstance(head, Lookup) and specs[1].dtype in BYTES:
         table = Operand(1, specs[1].dtype, 0, "table")
-        return replace(job, operation="lookup", activations=(x, table)), _CLOSED
+        raw = replace(job.epilogue, low=0, high=limits("uint8")[1])
+        return replace(job, operation="lookup", activations=(x, table), epilogue=raw), _CLOSED
     if not isinstance(head, Add | Multiply | ScaledAdd) or specs[0] != specs[1]:
         return None
     job = replace(job, activations=(x, Operand(1, x.dtype, getattr(head, "y_zero_point", 0), "mn")))

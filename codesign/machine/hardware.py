@@ -1,14 +1,17 @@
 """One accelerator: its atoms, scratchpads and bus, and all that follows from them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError, unknown
+from codesign.base.files import digest, json_bytes
 from codesign.base.numbers import ceil_div, ceil_log2, next_power_of_two
 from codesign.base.table import Table
-from codesign.fpga.target import Bus
+from codesign.base.version import GENERATOR
+from codesign.fpga.target import NARROWEST_BUS, Bus
+from codesign.ir.fixed_point import MULTIPLIER_BITS
 from codesign.machine import isa
 from codesign.machine.atom import Atom
 from codesign.machine.isa import Layout, Widths
@@ -35,6 +38,13 @@ class Scratchpads:
         )
 
 
+class Shell(NamedTuple):
+    """What a design has beside its atoms."""
+
+    scratchpads: Scratchpads
+    bus: Bus
+
+
 @dataclass(frozen=True)
 class Memory:
     """Each bank has one read port and one write port, which engines take in turn, by tokens."""
@@ -53,6 +63,18 @@ class Memory:
     @property
     def word(self) -> int:
         return next_power_of_two(max(*self.readers, *self.writers))
+
+    @property
+    def rows(self) -> int:
+        return self.bank_bytes // self.word
+
+    @property
+    def stored_bits(self) -> list[list[range]]:
+        """For each bus word in a row of a table, the runs of the row's bits that it keeps."""
+        kept = (MULTIPLIER_BITS, isa.SHIFT_BITS) if self.role == "scales" else (32,)
+        runs = [range(32 * i, 32 * i + kept[i % len(kept)]) for i in range(self.word // 4)]
+        share = self.writers[0] // 4
+        return [runs[first : first + share] for first in range(0, len(runs), share)]
 
 
 def queue_words(instruction_words: int) -> int:
@@ -113,11 +135,12 @@ class Hardware:
         if not 1 <= len(atoms) <= MAX_ATOMS:
             raise InputError(f"{table.where}: there must be 1 to {MAX_ATOMS} atoms")
         sizes = table.table("scratchpad", ["activations", "weights", "channels"])
-        return cls(tuple(atoms), Scratchpads.parse(sizes), bus)
+        width = table.power_of_two("bus_bytes", NARROWEST_BUS, bus.bytes)
+        return cls(tuple(atoms), Scratchpads.parse(sizes), replace(bus, bytes=width))
 
     def to_json(self) -> dict[str, Any]:
         atoms = [atom.to_json() for atom in self.atoms]
-        return {"atoms": atoms, "scratchpad": asdict(self.scratchpads)}
+        return {"atoms": atoms, "scratchpad": asdict(self.scratchpads), "bus_bytes": self.bus.bytes}
 
     @cached_property
     def units(self) -> dict[str, int]:
@@ -130,6 +153,10 @@ class Hardware:
 
     def atom(self, unit: str) -> Atom:
         return self.atoms[self.units[unit] - isa.FIRST_ATOM]
+
+    @property
+    def shell(self) -> Shell:
+        return Shell(self.scratchpads, self.bus)
 
     @property
     def engines(self) -> int:
@@ -180,6 +207,21 @@ class Hardware:
         own = (instruction_bits(atom, self.widths(atom)) for atom in self.atoms)
         return [ceil_div(header + bits, 8 * self.bus.bytes) for bits in (transfer, transfer, *own)]
 
+    def legal(self, engine: int) -> dict[str, range]:
+        """The values that the engine's fields may have, where not all mean something."""
+        if engine >= isa.FIRST_ATOM:
+            atom = self.atoms[engine - isa.FIRST_ATOM]
+            return atom.legal(self.widths(atom))
+        counts = range(1, 2 ** (self.local_bits + 1))
+        places = len(self.memories) + self.engines if engine == isa.LOAD else 1
+        return {"memory": range(places), "length": counts, "rows": counts}
+
+    @property
+    def identity(self) -> int:
+        """What its IDENTITY register holds, so that a driver can refuse other hardware."""
+        form = self.to_json(), self.bus.address_bits, GENERATOR
+        return int(digest(json_bytes(form))[:8], 16)
+
     def queue_words(self, engine: int) -> int:
         return queue_words(self.words[engine])
 
@@ -193,13 +235,13 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Library:
-    """What a search may build from: at most one atom of each family, with any of the scratchpads.
+    """What a search may build from: at most one atom of each family, in any of the shells.
 
     A `fixed` library is one accelerator, which has all of the atoms.
     """
 
     atoms: tuple[Atom, ...]
-    scratchpads: tuple[Scratchpads, ...]
+    shells: tuple[Shell, ...]
     fixed: bool = False
 
     @property

@@ -22,6 +22,8 @@ LOAD, STORE, FIRST_ATOM = 0, 1, 2  # engine numbers
 
 BIAS_BYTES = 4
 SCALE_BYTES = 8  # the multiplier in the low word, the shift in the high one
+SHIFT_BITS = 6
+OPERAND_BITS = 9  # of a byte less its zero point; also of any byte, signed or not
 
 QUEUE_INSTRUCTIONS = 16  # at least this many fit in each engine's queue
 TOKEN_BITS = 8
@@ -32,8 +34,9 @@ WRITES_IN_FLIGHT = 16  # beats that the storer has read and the bus has not take
 READ_LATENCY = 3  # from a scratchpad address to its data
 QUEUE_LATENCY = 2  # from a push to the head of an empty queue
 REQUANTIZE_LATENCY = 7
+RESCALE_LATENCY = 5  # of one side of a scaled sum
 EPILOGUE_LATENCY = READ_LATENCY + 1 + REQUANTIZE_LATENCY  # from a step to its write
-RESIDUAL_LATENCY = 2 * (1 + REQUANTIZE_LATENCY)  # what a residual sum adds to that
+RESIDUAL_LATENCY = 2 + RESCALE_LATENCY + REQUANTIZE_LATENCY  # what a residual sum adds to that
 
 
 class Register(IntEnum):
@@ -46,12 +49,22 @@ class Register(IntEnum):
     ENTRY = 0x10
     ENTRY_BYTES = 0x14
     CYCLES = 0x18
+    STALLS = 0x1C
+    BUS_STALLS = 0x20
+    IDENTITY = 0x24
+
+
+class Command(IntFlag):
+    START = 1
+    ABORT = 2
 
 
 class Status(IntFlag):
     BUSY = 1
     DONE = 2
     BUS_ERROR = 4
+    ILLEGAL_INSTRUCTION = 8
+    ABORTED = 16
 
 
 @dataclass(frozen=True)
@@ -76,7 +89,12 @@ def memory_of(port: str) -> str:
 def header_layout(engines: int) -> Layout:
     """An instruction takes a token from each engine in `wait` before it starts, and gives one to
     each in `signal` when it is done. `halt` then raises the interrupt."""
-    return {"wait": engines, "signal": engines, "halt": 1}
+    return {"opcode": 4, "wait": engines, "signal": engines, "halt": 1}
+
+
+def opcode(engine: int) -> int:
+    """Neither cleared nor erased memory holds one, and no engine takes another's."""
+    return engine + 1
 
 
 def transfer_layout(widths: Widths, local_bits: int) -> Layout:
@@ -93,7 +111,11 @@ def transfer_layout(widths: Widths, local_bits: int) -> Layout:
     }
 
 
-def epilogue_layout(widths: Widths) -> Layout:
+def result_bits(narrow: int) -> int:
+    return OPERAND_BITS if narrow else 32
+
+
+def epilogue_layout(widths: Widths, narrow: int) -> Layout:
     """The `m` by `n` result, and what is done to each of its values on the way out."""
     return {
         "m": widths.activations + 1,
@@ -103,10 +125,8 @@ def epilogue_layout(widths: Widths) -> Layout:
         "per_channel": 1,
         "scale": widths.scales,
         "rounding": 2,
-        "zero_point": -32,
-        "low": -32,
-        "high": -32,
-        "wide": 1,
+        **dict.fromkeys(("zero_point", "low", "high"), -result_bits(narrow)),
+        **({} if narrow else {"wide": 1}),
         "out_bank": 1,
         "out": widths.activations,
         "out_stride": widths.activations + 1,
@@ -126,7 +146,7 @@ def epilogue_fields(job: Job, m: int, n: int, staging: Staging) -> Fields:
         "zero_point": epilogue.zero_point,
         "low": epilogue.low,
         "high": epilogue.high,
-        "wide": job.result_bytes == 4,
+        **({"wide": 1} if job.result_bytes == 4 else {}),
         "out_bank": staging.result.bank,
         "out": staging.result.address,
         "out_stride": staging.result.stride,
@@ -141,7 +161,7 @@ def second_operand_layout(widths: Widths) -> Layout:
         "y_stride": widths.activations + 1,
         "y_zero_point": -9,
         **{f"{side}_multiplier": MULTIPLIER_BITS for side in "xy"},
-        **{f"{side}_shift": 6 for side in "xy"},
+        **{f"{side}_shift": SHIFT_BITS for side in "xy"},
     }
 
 
@@ -162,7 +182,7 @@ def residual_layout(widths: Widths) -> Layout:
         "y_unsigned": 1,
         "own_zero_point": -9,
         "sum_multiplier": MULTIPLIER_BITS,
-        "sum_shift": 6,
+        "sum_shift": SHIFT_BITS,
         "sum_zero_point": -9,
         "sum_low": -9,
         "sum_high": -9,

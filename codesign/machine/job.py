@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codesign.base.numbers import ceil_div
-from codesign.ir.dtypes import item_bytes, limits
+from codesign.ir.dtypes import BYTES, item_bytes, limits
 from codesign.ir.fixed_point import IDENTITY
 from codesign.ir.kernels.quantized import TABLE_ENTRIES, ScaledAdd
 from codesign.machine.tiling import Block
@@ -129,6 +129,14 @@ class Job:
     def result_bytes(self) -> int:
         """The size of one element of the result."""
         return item_bytes(self.epilogue.dtype)
+
+    @cached_property
+    def is_narrow(self) -> bool:
+        """Whether it reads only bytes, and clamps its results to bytes."""
+        epilogue = self.epilogue
+        types = (epilogue.dtype, *(operand.dtype for operand in self.activations))
+        clamped = limits("int8")[0] <= epilogue.low <= epilogue.high <= limits("uint8")[1]
+        return clamped and all(dtype in BYTES for dtype in types)
 
     @property
     def groups(self) -> int:

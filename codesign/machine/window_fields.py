@@ -38,6 +38,18 @@ def window_layout(widths: Widths) -> Layout:
     }
 
 
+def batch_layout(widths: Widths, depth: int) -> Layout:
+    """The pixels go in `batches` of `batch`, but for the last. With no depth they go one by one."""
+    size = depth.bit_length()
+    fields = {"batches": widths.activations + 1, "batch": size, "short_batch": size}
+    return fields if depth > 1 else {}
+
+
+def batch_fields(m: int, batch: int, depth: int) -> Fields:
+    full, rest = divmod(m - 1, batch)
+    return {"batches": full + 1, "batch": batch, "short_batch": rest + 1} if depth > 1 else {}
+
+
 def window_fields(job: Job, block: Block, at: Place, channels: range, packed: int = 1) -> Fields:
     """`at` is the block's box of the first operand. Each tap reads `channels` of its pixel, and
     `packed` neighbouring taps make one run."""

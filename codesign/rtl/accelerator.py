@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from amaranth.hdl import Cat, Module
+from amaranth.hdl import Cat, Module, ResetInserter
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2
 from codesign.machine.hardware import Hardware
-from codesign.machine.isa import LOAD, STORE, memory_of
+from codesign.machine.isa import FIRST_ATOM, LOAD, STORE, memory_of
 from codesign.rtl.control import Control
 from codesign.rtl.dma import Loader, Storer
 from codesign.rtl.ports import Component, Hdl, axi_lite_master, axi_master
@@ -17,6 +17,17 @@ from codesign.rtl.sequencer import Sequencer
 
 _INCREMENTING = 0b01
 _BUFFERABLE_MODIFIABLE = 0b0011
+
+
+def blocks(hardware: Hardware) -> dict[str, Hdl]:
+    """New components, by name, each of which has a bill in the area model."""
+    made = {"load": Loader(hardware), "store": Storer(hardware)}
+    for unit, atom in zip(hardware.units, hardware.atoms, strict=True):
+        made[unit] = atom.gateware(hardware.widths(atom))
+    for number, name in enumerate(list(made)):
+        made[f"{name}_sequencer"] = Sequencer(hardware, number)
+    memories = {name: Scratchpad(memory) for name, memory in hardware.memories.items()}
+    return {"control": Control(hardware.identity), **made, **memories}
 
 
 class Accelerator(Component):
@@ -30,30 +41,27 @@ class Accelerator(Component):
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         hardware = self._hardware
-        m.submodules.control = control = Control()
+        made = blocks(hardware)
+        control, names = made["control"], ("load", "store", *hardware.units)
+        for name, block in made.items():
+            m.submodules[name] = block if block is control else ResetInserter(control.clear)(block)
         wiring.connect(m, wiring.flipped(self.s_axi), control.bus)
         m.d.comb += self.irq.eq(control.irq)
 
-        engines = {"load": Loader(hardware), "store": Storer(hardware)}
-        for unit, atom in zip(hardware.units, hardware.atoms, strict=True):
-            engines[unit] = atom.gateware(hardware.widths(atom))
-        for name, engine in engines.items():
-            m.submodules[name] = engine
-        self._sequence(m, control, engines)
-        self._join_scratchpads(m, engines)
+        engines = {name: made[name] for name in names}
+        self._sequence(m, control, engines, [made[f"{name}_sequencer"] for name in names])
+        self._join_scratchpads(m, engines, made)
         self._join_bus(m, control, engines["load"], engines["store"])
         return m
 
-    def _sequence(self, m: Hdl, control: Hdl, engines: dict[str, Hdl]) -> None:
+    def _sequence(self, m: Hdl, control: Hdl, engines: dict[str, Hdl], sequencers: list[Hdl]) -> None:
         hardware, loader = self._hardware, engines["load"]
-        sequencers = [Sequencer(hardware, number) for number in range(hardware.engines)]
         retired = [
             (engine.done, sequencer.header.signal)
             for engine, sequencer in zip(engines.values(), sequencers, strict=True)
         ]
         retired[LOAD] = loader.landed, loader.landed_signal
-        for number, (name, engine) in enumerate(engines.items()):
-            m.submodules[f"{name}_sequencer"] = sequencer = sequencers[number]
+        for number, (engine, sequencer) in enumerate(zip(engines.values(), sequencers, strict=True)):
             m.d.comb += [
                 engine.instruction.eq(sequencer.instruction),
                 engine.start.eq(sequencer.start),
@@ -75,17 +83,19 @@ class Accelerator(Component):
             boot.rows.eq(1),
             loader.signal.eq(sequencers[LOAD].header.signal),
             control.halt.eq(engines["store"].done & sequencers[STORE].header.halt),
+            control.illegal.eq(Cat(each.illegal for each in sequencers).any()),
+            control.working.eq(Cat(each.running for each in sequencers[FIRST_ATOM:]).any()),
         ]
 
-    def _join_scratchpads(self, m: Hdl, engines: dict[str, Hdl]) -> None:
+    def _join_scratchpads(self, m: Hdl, engines: dict[str, Hdl], made: dict[str, Hdl]) -> None:
         hardware, loader = self._hardware, engines["load"]
         readers = defaultdict(list, activations=[engines["store"].activations])
         for unit in hardware.units:
             for port in hardware.atom(unit).reads:
                 name = "activations" if memory_of(port) == "activations" else f"{unit}_{port}"
                 readers[name].append(getattr(engines[unit], port))
-        for number, (name, memory) in enumerate(hardware.memories.items()):
-            m.submodules[name] = scratchpad = Scratchpad(memory)
+        for number, name in enumerate(hardware.memories):
+            scratchpad = made[name]
             for reader, port in zip(readers[name], scratchpad.readers, strict=True):
                 wiring.connect(m, reader, port)
             filled, *others = scratchpad.writers
@@ -108,7 +118,8 @@ class Accelerator(Component):
             }
             m.d.comb += [getattr(bus, channel + name).eq(value) for name, value in driven.items()]
             m.d.comb += mover.burst_ready.eq(getattr(bus, f"{channel}ready"))
-            m.d.comb += mover.base.eq(control.base)
+            m.d.comb += [mover.base.eq(control.base), mover.stop.eq(control.stop)]
+        refused = (getattr(bus, f"{c}valid") & ~getattr(bus, f"{c}ready") for c in ("ar", "aw", "w"))
         m.d.comb += [
             loader.rvalid.eq(bus.rvalid),
             loader.rdata.eq(bus.rdata),
@@ -121,4 +132,6 @@ class Accelerator(Component):
             storer.bvalid.eq(bus.bvalid),
             bus.bready.eq(1),
             control.bus_error.eq(bus.rvalid & bus.rresp[1] | bus.bvalid & bus.bresp[1]),
+            control.bus_stalled.eq(Cat(refused).any()),
+            control.quiet.eq(loader.quiet & storer.quiet),
         ]

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from codesign.base.numbers import ceil_log2
 from codesign.machine.hardware import Hardware, reads_in_flight
 from codesign.machine.isa import LOAD, READ_LATENCY, WRITES_IN_FLIGHT
-from codesign.rtl.parts import Queue, delay, first_lanes, smaller, wire
+from codesign.rtl.parts import Countdown, Queue, at_most, delay, first_lanes, smaller, wire
 from codesign.rtl.ports import Component, Engine, Hdl, read_port, struct, write_port
 
 MOST_BEATS = 256
@@ -52,12 +52,12 @@ class BeatWalker(Component):
 
         next_address = register(len(self.address), "next_address")
         next_local = register(len(self.local), "next_local")
-        rows_left = register(len(job.rows), "rows_left")
+        rows = Countdown(m, job.rows, "rows")
         word = register(len(self.address) - low, "word")
         skip, final_byte = register(low, "skip"), register(low, "final_byte")
         beats_after = register(len(job.length) - low, "beats_after")
+        row_ends = register(1, "row_ends")
 
-        row_ends = wire(m, beats_after == 0, "row_ends")
         to_boundary = ~word[:burst_bits]
         ends = Mux(row_ends, first_lanes(final_byte + 1, width), 2**width - 1)
         m.d.comb += [
@@ -65,16 +65,17 @@ class BeatWalker(Component):
             self.mask.eq(~first_lanes(skip, width) & ends),
             self.closes_burst.eq(row_ends | (to_boundary == 0)),
             self.burst_length.eq(smaller(beats_after, to_boundary)),
-            self.last.eq(row_ends & (rows_left == 0)),
+            self.last.eq(row_ends & rows.last),
         ]
 
         step, started = self.valid & self.ready, delay(m, self.start, name="started", reset=True)
+        short = delay(m, at_most(job.length, width), name="short")
+        with m.If(started):
+            m.d.sync += rows.restart()
+        with m.Elif(step & row_ends):
+            m.d.sync += rows.advance()
         with m.If(self.start):
-            m.d.sync += [
-                next_address.eq(self.base + job.offset),
-                next_local.eq(job.local),
-                rows_left.eq(job.rows),
-            ]
+            m.d.sync += [next_address.eq(self.base + job.offset), next_local.eq(job.local)]
         with m.Elif(step & self.last):
             m.d.sync += self.valid.eq(0)
         with m.Elif(started | step & row_ends):
@@ -86,7 +87,7 @@ class BeatWalker(Component):
                 self.local.eq(next_local - next_address[:low]),
                 next_address.eq(next_address + job.stride),
                 next_local.eq(next_local + job.local_stride),
-                rows_left.eq(rows_left - 1),
+                row_ends.eq(short & (next_address[:low] + job.length[: low + 1] <= width)),
             ]
         with m.Elif(step):
             m.d.sync += [
@@ -94,22 +95,26 @@ class BeatWalker(Component):
                 word.eq(word + 1),
                 skip.eq(0),
                 beats_after.eq(beats_after - 1),
+                row_ends.eq(beats_after == 1),
                 self.local.eq(self.local + width),
             ]
         return m
 
 
 class _Mover(Engine):
-    """What loads and stores share: the walker, and one AXI address channel fed by it."""
+    """What loads and stores share: the walker, and one AXI address channel fed by it.
+
+    Under `stop` it opens no burst but ends those that are open, and is then `quiet`.
+    """
 
     def __init__(self, hardware: Hardware, ports: dict[str, Hdl]) -> None:
         self._hardware = hardware
         bits = hardware.bus.address_bits
         burst = {"valid": Out(1), "ready": In(1), "addr": Out(bits), "len": Out(8)}
         ports |= {f"burst_{name}": member for name, member in burst.items()}
-        super().__init__(hardware.layouts[LOAD], {"base": In(bits), **ports})
+        super().__init__(hardware.layouts[LOAD], {"base": In(bits), "stop": In(1), "quiet": Out(1), **ports})
 
-    def _walk(self, m: Hdl, has_room: Hdl) -> tuple[Hdl, Hdl]:
+    def _walk(self, m: Hdl, has_room: Hdl, owes_nothing: Hdl) -> tuple[Hdl, Hdl]:
         """The walker, and the signal that says that it gives a beat in this cycle."""
         m.submodules.walker = walker = BeatWalker(self._hardware)
         channel_free = ~self.burst_valid | self.burst_ready
@@ -117,9 +122,11 @@ class _Mover(Engine):
             walker.instruction.eq(self.instruction),
             walker.base.eq(self.base),
             walker.start.eq(self.start),
-            walker.ready.eq(has_room & (channel_free | ~walker.opens_burst)),
+            walker.ready.eq(has_room & (channel_free & ~self.stop | ~walker.opens_burst)),
         ]
         step = wire(m, walker.valid & walker.ready, "step")
+        in_burst = self.burst_valid | walker.valid & ~walker.opens_burst
+        m.d.sync += self.quiet.eq(self.stop & owes_nothing & ~in_burst)
         with m.If(channel_free):
             m.d.sync += [
                 self.burst_valid.eq(step & walker.opens_burst),
@@ -164,7 +171,7 @@ class Loader(_Mover):
         }
         beat = data.StructLayout({k: len(v) for k, v in destinations.items()} | {"last": 1})
         m.submodules.awaited = awaited = Queue(beat, reads_in_flight(self._hardware.bus))
-        walker, step = self._walk(m, ~awaited.full)
+        walker, step = self._walk(m, ~awaited.full, awaited.empty)
         m.d.comb += [
             self.done.eq(step & walker.last),
             awaited.push.eq(step),
@@ -205,25 +212,28 @@ class Storer(_Mover):
         m = Module()
         beat = Cat(self.wdata, self.wstrb, self.wlast)
         m.submodules.beats = beats = Queue(len(beat), WRITES_IN_FLIGHT)
-        unsent = Signal(range(WRITES_IN_FLIGHT + 1))
-        unanswered = Signal(_RESPONSE_BITS)
-        walker, step = self._walk(m, ~unsent[-1] & ~unanswered[-1])
-        marks = delay(m, Cat(walker.mask, walker.closes_burst), READ_LATENCY, "marks")
+        unsent, unanswered = Signal(range(WRITES_IN_FLIGHT)), Signal(_RESPONSE_BITS)
+        answered = wire(m, unanswered == 0, "answered")
+        # The counts run a cycle late, so the walker pauses well short of their limits.
+        walker, step = self._walk(m, ~unsent[-2:].all() & ~unanswered[-1], answered)
+        reading = delay(m, step, name="reading", reset=True)
+        opened = delay(m, step & walker.opens_burst, name="opened", reset=True)
+        ended = delay(m, step & walker.last, name="ended", reset=True)
+        marks = delay(m, Cat(walker.mask, walker.closes_burst), 1 + READ_LATENCY, "marks")
         walked = Signal()
         m.d.comb += [
-            self.activations.en.eq(step),
+            self.activations.en.eq(reading),
             self.activations.bank.eq(self.instruction.bank),
-            self.activations.addr.eq(walker.local),
-            beats.push.eq(delay(m, step, READ_LATENCY, reset=True)),
+            self.activations.addr.eq(delay(m, walker.local, name="local")),
+            beats.push.eq(delay(m, reading, READ_LATENCY, reset=True)),
             beats.tail.eq(Cat(self.activations.data, marks)),
             beats.pop.eq(beats.valid & self.wready),
             beat.eq(beats.head),
             self.wvalid.eq(beats.valid),
-            self.done.eq(walked & (unanswered == 0)),
+            self.done.eq(walked & answered),
         ]
-        m.d.sync += [
-            unsent.eq(unsent + step - beats.pop),
-            unanswered.eq(unanswered + (step & walker.opens_burst) - self.bvalid),
-            walked.eq(step & walker.last | walked & ~self.done),
-        ]
+        m.d.sync += walked.eq(ended | walked & ~self.done)
+        for count, up, down in ((unsent, reading, beats.pop), (unanswered, opened, self.bvalid)):
+            with m.If(up ^ down):
+                m.d.sync += count.eq(count + Mux(up, 1, -1))
         return m

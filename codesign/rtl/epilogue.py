@@ -7,11 +7,11 @@ from amaranth.lib.wiring import In, Out
 from codesign.base.numbers import ceil_log2
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
 from codesign.machine import isa
-from codesign.machine.atom import epilogue_reads
+from codesign.machine.atom import Atom, epilogue_reads
 from codesign.machine.isa import Widths
-from codesign.rtl.parts import delay, first_lanes, smaller, widen, wire
+from codesign.rtl.parts import Countdown, delay, first_lanes, widen, wire
 from codesign.rtl.ports import Component, Hdl, scratchpad_ports, struct
-from codesign.rtl.requantize import rescaled, rescaled_operand
+from codesign.rtl.requantize import OperandRescaler, Requantizer, result_of
 
 
 class Epilogue(Component):
@@ -24,13 +24,15 @@ class Epilogue(Component):
     `done` comes with the last write.
     """
 
-    def __init__(self, widths: Widths, lanes: int, strip: int, residual: bool = False) -> None:
+    def __init__(self, atom: Atom, widths: Widths, strip: int) -> None:
+        lanes, residual = atom.lanes_out, "residuals" in atom.reads
         self._lanes, self._strip, self._residual = lanes, strip, residual
+        self._narrow = atom.narrow
         self._layout = {
-            **isa.epilogue_layout(widths),
+            **isa.epilogue_layout(widths, atom.narrow),
             **(isa.residual_layout(widths) if residual else {}),
         }
-        self._ports = scratchpad_ports(widths, epilogue_reads(lanes, residual), 4 * lanes)
+        self._ports = scratchpad_ports(widths, epilogue_reads(lanes, residual), atom.writes)
         super().__init__(
             {
                 "instruction": In(struct(self._layout)),
@@ -55,7 +57,8 @@ class Epilogue(Component):
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         job, lanes, latency = self.instruction, self._lanes, isa.EPILOGUE_LATENCY
-        channel, rows, last = self._walk(m)
+        channel, rows, filled, last = self._walk(m)
+        wide = 0 if self._narrow else job.wide
         scale = Mux(job.per_channel, channel, _times(self.scale_row, lanes))
         m.d.comb += [
             self.biases.en.eq(self.step),
@@ -65,8 +68,7 @@ class Epilogue(Component):
         ]
 
         results = [self._lane(m, lane) for lane in range(lanes)]
-        address = (rows["out"] + Mux(job.wide, _times(channel, 4), channel))[: len(job.out)]
-        filled = smaller(job.n - channel, lanes)[: lanes.bit_length()]
+        address = (rows["out"] + Mux(wide, _times(channel, 4), channel))[: len(job.out)]
         marks = delay(m, Cat(address, filled, last), latency, "marks")
         writing = delay(m, self.step, latency, "writing", reset=True)
         if self._residual:
@@ -83,49 +85,58 @@ class Epilogue(Component):
             port.en.eq(writing),
             port.bank.eq(job.out_bank),
             port.addr.eq(marks),
-            port.data.eq(Cat(results)),
-            port.mask.eq(Mux(job.wide, Cat(lane.replicate(4) for lane in used), used)),
+            port.data.eq(Cat(result[:8] for result in results)),
+            port.mask.eq(used),
             self.done.eq(port.en & marks[-1]),
         ]
-        with m.If(~job.wide):
-            m.d.comb += port.data[: 8 * lanes].eq(Cat(result[:8] for result in results))
+        if not self._narrow:
+            with m.If(wide):
+                m.d.comb += port.data.eq(Cat(results))
+                m.d.comb += port.mask.eq(Cat(lane.replicate(4) for lane in used))
         return m
 
-    def _walk(self, m: Hdl) -> tuple[Hdl, dict[str, Hdl], Hdl]:
-        """The next step's first channel, its row's addresses, and whether it is the last."""
-        job, lanes = self.instruction, self._lanes
+    def _walk(self, m: Hdl) -> tuple[Hdl, dict[str, Hdl], Hdl, Hdl]:
+        """The next step's first channel, its row's addresses, the lanes that it fills, and whether
+        it is the last."""
+        job, lanes, strip = self.instruction, self._lanes, self._strip
         channel = Signal(len(job.n), reset_less=True)
         matrices = ("out", "y") if self._residual else ("out",)
         rows = {name: Signal(len(job.out), name=name, reset_less=True) for name in matrices}
-        rows_left = Signal(len(job.m), reset_less=True)
-        ends_result = wire(m, channel + lanes >= job.n, "ends_result")
-        m.d.comb += self.ends_row.eq(ends_result | (self.column == self._strip - lanes))
+        height, width = Countdown(m, job.m, "rows"), Countdown(m, job.n, "cols", lanes)
+        column = self.column if strip > lanes else 0
 
-        top_row = [rows_left.eq(job.m), self.column.eq(0), *(rows[n].eq(job[n]) for n in rows)]
+        def begin_row(ends_result: Hdl) -> list[Hdl]:
+            return [self.column.eq(0), self.ends_row.eq(ends_result | (strip == lanes))]
+
+        top_row = [*height.restart(), *(rows[name].eq(job[name]) for name in rows)]
         with m.If(self.start):
-            m.d.sync += [channel.eq(0), *top_row]
+            m.d.sync += [channel.eq(0), *width.restart(), *top_row, *begin_row(width.first_is_last)]
         with m.Elif(self.step):
-            m.d.sync += channel.eq(channel + lanes)
+            m.d.sync += [channel.eq(channel + lanes), *width.advance()]
             with m.If(~self.ends_row):
-                m.d.sync += self.column.eq(self.column + lanes)
-            with m.Elif(rows_left == 1):
-                m.d.sync += top_row
+                m.d.sync += self.column.eq(column + lanes)
+                m.d.sync += self.ends_row.eq(width.next_is_last | (column == strip - 2 * lanes))
+            with m.Elif(height.last):
+                m.d.sync += [*top_row, *begin_row(width.next_is_last)]
             with m.Else():
-                m.d.sync += [channel.eq(channel - self.column), self.column.eq(0)]
-                m.d.sync += rows_left.eq(rows_left - 1)
+                one_step = width.last & (column == 0)
+                m.d.sync += [channel.eq(channel - column), width.left.eq(width.left + column)]
+                m.d.sync += [width.last.eq(one_step), *begin_row(one_step), *height.advance()]
                 m.d.sync += [row.eq(row + job[f"{name}_stride"]) for name, row in rows.items()]
-        return channel, rows, ends_result & (rows_left == 1)
+        filled = Mux(width.last, width.left, lanes)[: lanes.bit_length()]
+        return channel, rows, filled, width.last & height.last
 
     def _lane(self, m: Hdl, lane: int) -> Hdl:
         job = self.instruction
         bias = Mux(job.has_bias, self.biases.data.word_select(lane, 8 * isa.BIAS_BYTES), 0)
         scale = self.scales.data.word_select(lane, 8 * isa.SCALE_BYTES)
-        return rescaled(
+        return result_of(
             m,
             f"lane{lane}",
+            Requantizer(isa.result_bits(self._narrow)),
             value=delay(m, (self.values[lane] + bias)[:32], name="biased"),
             multiplier=delay(m, scale[:MULTIPLIER_BITS], name="multiplier"),
-            shift=delay(m, scale[32:38], name="shift"),
+            shift=delay(m, scale[32:][: isa.SHIFT_BITS], name="shift"),
             **{name: job[name] for name in ("rounding", "zero_point", "low", "high")},
         )
 
@@ -142,22 +153,21 @@ class Epilogue(Component):
             y = widen(port.data.word_select(lane, 8), job.y_unsigned)
             sides = {"x": result[:9] - job.own_zero_point, "y": y - job.y_zero_point}
             x, y = (
-                rescaled_operand(
+                result_of(
                     m,
                     f"{side}{lane}",
-                    delay(m, value[:9]),
-                    job[f"{side}_multiplier"],
-                    job[f"{side}_shift"],
+                    OperandRescaler(),
+                    value=delay(m, value[:9]),
+                    multiplier=job[f"{side}_multiplier"],
+                    shift=job[f"{side}_shift"],
                 )
                 for side, value in sides.items()
             )
             form = {
                 n: job[f"sum_{n}"] for n in ("multiplier", "shift", "zero_point", "low", "high")
             }
-            total = delay(m, (x + y)[:32], name="total")
-            sums.append(
-                rescaled(m, f"sum{lane}", value=total, rounding=ROUNDINGS.index("double"), **form)
-            )
+            form |= {"value": delay(m, x + y, name="total"), "rounding": ROUNDINGS.index("double")}
+            sums.append(result_of(m, f"sum{lane}", Requantizer(isa.OPERAND_BITS), **form))
         return sums
 
 

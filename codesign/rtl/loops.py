@@ -1,10 +1,10 @@
 """The hardware loops that every atom runs, over the fields of `window_layout`."""
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import C, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
 from codesign.machine.isa import Layout
-from codesign.rtl.parts import smaller, wire
+from codesign.rtl.parts import Countdown, delay, wire
 from codesign.rtl.ports import Component, Hdl, struct
 
 
@@ -22,15 +22,14 @@ class Loops(Component):
     """
 
     def __init__(self, layout: Layout, rows: int, cols: int, depth: int, loads: bool) -> None:
-        self._rows, self._cols, self._loads = rows, cols, loads
+        self._rows, self._cols, self._depth, self._loads = rows, cols, depth, loads
         instruction = struct(layout)
-        flags = ["active", "pixel", "loading", "starts_tile", "first_tile", "last_tile"]
-        flags += ["ends_run", "ends_batch", "ends_strip", "last_batch", "final_pixel"]
+        flags = ["active", "pixel", "loading", "starts_tile", "first_tile", "last_tile", "ends_tap"]
+        flags += ["ends_run", "ends_batch", "ends_strip", "last_batch", "last_strip", "final_pixel"]
         super().__init__(
             {
                 "instruction": In(instruction),
                 "start": In(1),
-                "most_pixels": In(range(depth + 1)),
                 "hold": In(1),
                 "across": Out(instruction["left"].shape),
                 "down": Out(instruction["top"].shape),
@@ -43,108 +42,130 @@ class Loops(Component):
         )
 
     def elaborate(self, platform: Hdl) -> Hdl:
+        """Every test that ends a loop is made a step ahead and kept in a register."""
         m = Module()
-        job, rows, cols = self.instruction, self._rows, self._cols
-        running, pixels_after = Signal(), _register(job.m, "pixels_after")
-        step = Signal(max(len(self.batch), rows.bit_length() * self._loads), reset_less=True)
-        following = wire(m, step + 1, "following")
-        last_load = (following >= rows) | (following >= self.bytes_left) if self._loads else 1
-        next_tile = wire(m, self.active & (following >= self.batch) & last_load, "next_tile")
+        job, rows = self.instruction, self._rows
+        running, opening, next_tile = Signal(), Signal(reset_less=True), Signal()
+        renew = wire(m, self.start | next_tile, "renew")
+        run = Countdown(m, job.run, "bytes", rows)
+        batches = Countdown(m, job.batches if self._depth > 1 else job.m, "batches")
+        strips = Countdown(m, job.n, "cols", self._cols)
+        # What the next tile will be, if this one ends now.
+        new_run = self.start | run.last
+        new_strip = wire(m, self.start | self.last_tile & batches.last, "new_strip")
+
+        has_pixel = last_pixel = has_load = last_load = C(1)
+        m.d.comb += self.batch.eq(1)
+        if self._depth > 1:
+            sizes = job.short_batch, job.batch
+            short = wire(m, batches.last_after(new_strip, self.last_tile), "short")
+            single = Mux(short, *(delay(m, size == 1, name="single") for size in sizes))
+            has_pixel, last_pixel = self._steps(m, renew, Mux(short, *sizes), single, "pixels")
+            m.d.comb += self.batch.eq(Mux(batches.last, *sizes))
+        if self._loads and rows > 1:
+            rest = Mux(new_run, job.run, run.left - rows)
+            count = Mux(run.last_after(new_run, 1), rest, rows)[: rows.bit_length()]
+            single = Mux(new_run, delay(m, job.run == 1, name="single"), run.left == rows + 1)
+            has_load, last_load = self._steps(m, renew, count, single, "loads")
+
         m.d.comb += [
-            self.active.eq(running & ~((step == 0) & self.last_tile & self.hold)),
-            self.starts_tile.eq(self.active & (step == 0)),
-            self.pixel.eq(self.active & (step < self.batch)),
-            self.loading.eq(self.active & (step < rows) & (step < self.bytes_left)),
+            self.active.eq(running & ~(opening & self.last_tile & self.hold)),
+            next_tile.eq(self.active & last_pixel & last_load),
+            self.starts_tile.eq(self.active & opening),
+            self.pixel.eq(self.active & has_pixel),
+            self.loading.eq(self.active & has_load),
             self.ends_run.eq(self.loading & self.last_tile & last_load),
             self.ends_batch.eq(next_tile & self.last_tile),
-            self.ends_strip.eq(self.ends_batch & (pixels_after == 0)),
-            self.last_batch.eq((pixels_after == 0) & (self.cols_left <= cols)),
-            self.final_pixel.eq(
-                self.pixel & (following == self.batch) & self.last_tile & self.last_batch
-            ),
+            self.ends_strip.eq(self.ends_batch & batches.last),
+            self.last_batch.eq(batches.last & strips.last),
+            self.final_pixel.eq(self.pixel & last_pixel & self.last_tile & self.last_batch),
+            self.ends_tap.eq(run.last),
+            self.bytes_left.eq(run.left),
+            self.last_strip.eq(strips.last),
+            self.cols_left.eq(strips.left),
         ]
-        top = wire(m, self.start | self.ends_strip, "top")
-
-        with m.If(self.start | next_tile):
-            m.d.sync += step.eq(0)
-        with m.Elif(self.active):
-            m.d.sync += step.eq(following)
+        m.d.sync += opening.eq(renew | opening & ~self.active)
 
         with m.If(self.start | self.ends_batch):
-            pixels = wire(m, Mux(top, job.m, pixels_after), "pixels")
-            m.d.sync += [
-                self.batch.eq(smaller(pixels, self.most_pixels)),
-                pixels_after.eq(Mux(pixels < self.most_pixels, 0, pixels - self.most_pixels)),
-            ]
+            with m.If(new_strip):
+                m.d.sync += batches.restart()
+            with m.Else():
+                m.d.sync += batches.advance()
 
         with m.If(self.start):
-            m.d.sync += [running.eq(1), self.cols_left.eq(job.n), self.column.eq(0)]
+            m.d.sync += [running.eq(1), self.column.eq(0), *strips.restart()]
         with m.Elif(self.ends_strip):
-            m.d.sync += running.eq(~self.last_batch)
-            m.d.sync += [
-                self.cols_left.eq(self.cols_left - cols),
-                self.column.eq(self.column + cols),
-            ]
+            m.d.sync += [running.eq(~strips.last), self.column.eq(self.column + self._cols)]
+            m.d.sync += strips.advance()
 
-        tap, pixel = self._taps(m, next_tile), self._pixels(m, top, next_tile)
+        tap, pixel = self._taps(m, renew, run), self._pixels(m, renew, new_strip)
         m.d.comb += [self.across.eq(pixel[0] + tap[0]), self.down.eq(pixel[1] + tap[1])]
         return m
 
-    def _taps(self, m: Hdl, next_tile: Hdl) -> tuple[Hdl, Hdl]:
+    def _steps(self, m: Hdl, renew: Hdl, count: Hdl, single: Hdl, name: str) -> tuple[Hdl, Hdl]:
+        """Whether this step is among its tile's first `count`, and whether no later one is."""
+        left = _register(count, f"{name}_left")
+        within, ending = (_register(C(0, 1), f"{name}_{flag}") for flag in ("within", "ending"))
+        with m.If(renew):
+            m.d.sync += [left.eq(count), within.eq(1), ending.eq(single)]
+        with m.Elif(self.active):
+            m.d.sync += [left.eq(left - 1), within.eq(~ending), ending.eq(ending | (left == 2))]
+        return within, ending
+
+    def _taps(self, m: Hdl, renew: Hdl, run: Countdown) -> tuple[Hdl, Hdl]:
         """Where the tile lies within a window."""
-        job, rows = self.instruction, self._rows
-        across_left, down_left = (
-            _register(job[name], name) for name in ("taps_across", "taps_down")
-        )
+        job = self.instruction
+        taps, lines = Countdown(m, job.taps_across, "taps"), Countdown(m, job.taps_down, "lines")
         tap_start, across, down = (
             _register(job.left, name) for name in ("tap", "tile", "tap_down")
         )
-        ends_tap = wire(m, self.bytes_left <= rows, "ends_tap")
-        m.d.comb += self.last_tile.eq(ends_tap & (across_left == 1) & (down_left == 1))
-
-        new_line = [across_left.eq(job.taps_across), tap_start.eq(0), across.eq(0)]
-        with m.If(self.start | next_tile):
-            m.d.sync += [self.first_tile.eq(0), self.bytes_left.eq(job.run)]
-            with m.If(self.start | self.last_tile):
-                m.d.sync += [
-                    self.first_tile.eq(1),
-                    down_left.eq(job.taps_down),
-                    down.eq(0),
-                    *new_line,
-                ]
-            with m.Elif(~ends_tap):
-                m.d.sync += [self.bytes_left.eq(self.bytes_left - rows), across.eq(across + rows)]
-            with m.Elif(across_left != 1):
-                next_tap = tap_start + job.tap_across
-                m.d.sync += [
-                    across_left.eq(across_left - 1),
-                    tap_start.eq(next_tap),
-                    across.eq(next_tap),
-                ]
+        new_window = self.start | self.last_tile
+        new_tap = self.start | run.last
+        new_line = self.start | run.last & taps.last
+        with m.If(renew):
+            m.d.sync += self.first_tile.eq(new_window)
+            m.d.sync += self.last_tile.eq(
+                run.last_after(new_tap, 1)
+                & taps.last_after(new_line, new_tap)
+                & lines.last_after(new_window, new_line)
+            )
+            with m.If(new_tap):
+                m.d.sync += run.restart()
             with m.Else():
-                m.d.sync += [down_left.eq(down_left - 1), down.eq(down + job.tap_down), *new_line]
+                m.d.sync += [*run.advance(), across.eq(across + self._rows)]
+            with m.If(new_line):
+                m.d.sync += [*taps.restart(), tap_start.eq(0), across.eq(0)]
+            with m.Elif(new_tap):
+                next_tap = tap_start + job.tap_across
+                m.d.sync += [*taps.advance(), tap_start.eq(next_tap), across.eq(next_tap)]
+            with m.If(new_window):
+                m.d.sync += [*lines.restart(), down.eq(0)]
+            with m.Elif(new_line):
+                m.d.sync += [*lines.advance(), down.eq(down + job.tap_down)]
         return across, down
 
-    def _pixels(self, m: Hdl, top: Hdl, next_tile: Hdl) -> tuple[Hdl, Hdl]:
+    def _pixels(self, m: Hdl, renew: Hdl, new_strip: Hdl) -> tuple[Hdl, Hdl]:
         """Where the pixel's window lies. Each tile of a batch goes over the same pixels again."""
         job = self.instruction
-        origin = {"line_left": job.width, "across": job.left, "down": job.top}
+        narrow = delay(m, job.width == 1, name="one_wide")
+        origin = {"wraps": narrow, "line_left": job.width, "across": job.left, "down": job.top}
         now = {name: _register(field, f"pixel_{name}") for name, field in origin.items()}
-        wraps = now["line_left"] == 1
         stepped = {
-            "line_left": Mux(wraps, job.width, now["line_left"] - 1),
-            "across": Mux(wraps, job.left, now["across"] + job.across),
-            "down": Mux(wraps, now["down"] + job.down, now["down"]),
+            "wraps": Mux(now["wraps"], narrow, now["line_left"] == 2),
+            "line_left": Mux(now["wraps"], job.width, now["line_left"] - 1),
+            "across": Mux(now["wraps"], job.left, now["across"] + job.across),
+            "down": Mux(now["wraps"], now["down"] + job.down, now["down"]),
         }
+        new_batch = self.start | self.ends_batch
         for name, value in now.items():
-            if len(self.batch) == 1:  # a batch of one pixel has nothing to go back to
-                with m.If(self.start | self.ends_batch):
-                    m.d.sync += value.eq(Mux(top, origin[name], stepped[name]))
+            if self._depth == 1:  # a batch of one pixel has nothing to go back to
+                with m.If(new_batch):
+                    m.d.sync += value.eq(Mux(new_strip, origin[name], stepped[name]))
                 continue
             saved = _register(value, f"batch_{name}")
-            advanced = Mux(self.pixel, stepped[name], value)
-            following = Mux(top, origin[name], Mux(next_tile & ~self.last_tile, saved, advanced))
-            m.d.sync += value.eq(following)
-            with m.If(top | next_tile):
-                m.d.sync += saved.eq(following)
+            advanced = wire(m, Mux(self.pixel, stepped[name], value), "advanced")
+            first = Mux(new_strip, origin[name], Mux(self.last_tile, advanced, saved))
+            m.d.sync += value.eq(Mux(renew, first, advanced))
+            with m.If(renew):
+                m.d.sync += saved.eq(first)
         return now["across"], now["down"]

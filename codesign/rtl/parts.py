@@ -8,7 +8,7 @@ from amaranth.hdl import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import memory
 from amaranth.lib.wiring import In, Out
 
-from codesign.fpga.resources import is_block_ram
+from codesign.fpga.bill import is_block_ram
 from codesign.rtl.ports import Component, Hdl
 
 
@@ -41,9 +41,15 @@ def smaller(a: Hdl, b: Hdl) -> Hdl:
     return Mux(a < b, a, b)
 
 
+def at_most(value: Hdl, limit: int) -> Hdl:
+    """`value <= limit`, unsigned, with no carry chain through the bits above the limit's."""
+    low = limit.bit_length()
+    return ~value[low:].any() & (value[:low] <= limit)
+
+
 def first_lanes(count: Hdl, lanes: int) -> Hdl:
-    """A mask of the lanes below `count`."""
-    return Cat(count > lane for lane in range(lanes))
+    """A mask of the lanes below `count`. It is a shift, as comparisons would take carry chains."""
+    return ~(C(2**lanes - 1, lanes) << count)[:lanes]
 
 
 def widen(value: Hdl, is_unsigned: Hdl) -> Hdl:
@@ -76,9 +82,34 @@ def widened_to(value: Hdl, bits: int) -> Hdl:
 
 
 def ram(width: int, depth: int) -> Hdl:
-    """A synchronous memory. We choose its kind, so that the area model knows it."""
+    """A synchronous memory. We choose its kind, so that the area model knows it.
+
+    Reading a word while it is written gives any value, unless the port is transparent.
+    """
     style = "block" if is_block_ram(depth) else "distributed"
-    return memory.Memory(shape=width, depth=depth, init=[], attrs={"ram_style": style})
+    attributes = {"ram_style": style, "no_rw_check": 1}
+    return memory.Memory(shape=width, depth=depth, init=[], attrs=attributes)
+
+
+class Countdown:
+    """What is `left` of `total`, taken `step` at a time. `last` is a register, so that loops can
+    be chained on it. `total` must be steady from the cycle before a restart."""
+
+    def __init__(self, m: Hdl, total: Hdl, name: str, step: int = 1) -> None:
+        self._total, self._step = total, step
+        self.left = Signal(len(total), name=f"{name}_left", reset_less=True)
+        self.last = Signal(name=f"{name}_last", reset_less=True)
+        self.first_is_last = delay(m, at_most(total, step), name=f"{name}_single")
+        self.next_is_last = wire(m, at_most(self.left, 2 * step), f"{name}_next_last")
+
+    def restart(self) -> list[Hdl]:
+        return [self.left.eq(self._total), self.last.eq(self.first_is_last)]
+
+    def advance(self) -> list[Hdl]:
+        return [self.left.eq(self.left - self._step), self.last.eq(self.next_is_last)]
+
+    def last_after(self, restarts: Hdl, advances: Hdl) -> Hdl:
+        return Mux(restarts, self.first_is_last, Mux(advances, self.next_is_last, self.last))
 
 
 class Queue(Component):
@@ -90,25 +121,29 @@ class Queue(Component):
     def __init__(self, shape: Hdl, depth: int) -> None:
         self._depth = depth
         inputs = {"push": In(1), "tail": In(shape), "pop": In(1)}
-        super().__init__(inputs | {"valid": Out(1), "head": Out(shape), "full": Out(1)})
+        flags = {"valid": Out(1), "full": Out(1), "empty": Out(1)}
+        super().__init__(inputs | flags | {"head": Out(shape)})
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         m.submodules.store = store = ram(len(Value.cast(self.tail)), self._depth)
         write, read = store.write_port(), store.read_port()
-        written, fetched = Signal(range(2 * self._depth)), Signal(range(2 * self._depth))
+        written, fetched, stored = write.addr, read.addr, Signal()
+        next_written, next_fetched = ((at + 1)[: len(at)] for at in (written, fetched))
         m.d.comb += [
             write.en.eq(self.push),
-            write.addr.eq(written),
             write.data.eq(self.tail),
-            read.en.eq((written != fetched) & (~self.valid | self.pop)),
-            read.addr.eq(fetched),
+            read.en.eq(stored & (~self.valid | self.pop)),
             self.head.eq(read.data),
-            self.full.eq((written ^ fetched) == self._depth),
+            self.empty.eq(~stored & ~self.valid),
         ]
         m.d.sync += [
-            written.eq(written + self.push),
-            fetched.eq(fetched + read.en),
+            stored.eq(self.push | stored & ~(read.en & (next_fetched == written))),
+            self.full.eq(~read.en & (self.full | self.push & (next_written == fetched))),
             self.valid.eq(read.en | self.valid & ~self.pop),
         ]
+        with m.If(self.push):
+            m.d.sync += written.eq(next_written)
+        with m.If(read.en):
+            m.d.sync += fetched.eq(next_fetched)
         return m

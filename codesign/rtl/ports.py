@@ -32,7 +32,7 @@ def read_port(address_bits: int, width: int) -> Hdl:
 
 
 def write_port(address_bits: int, width: int) -> Hdl:
-    """From the writer's side. A read sees the bytes that `mask` marks two cycles later."""
+    """From the writer's side. A read sees the bytes that `mask` marks three cycles later."""
     return wiring.Signature(
         {
             "en": Out(1),
@@ -51,7 +51,7 @@ def scratchpad_ports(widths: Widths, reads: Mapping[str, int], writes: int) -> d
 
 
 class Engine(Component):
-    """Runs one instruction at a time, which is steady from the `start` pulse to the `done` one."""
+    """Runs one instruction at a time, steady from the cycle before `start` pulses until `done`."""
 
     def __init__(self, layout: Layout, ports: Mapping[str, Hdl]) -> None:
         super().__init__(

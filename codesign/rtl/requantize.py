@@ -3,91 +3,123 @@
 from amaranth.hdl import C, Cat, Module, Mux, signed
 from amaranth.lib.wiring import In, Out
 
-from codesign.ir.dtypes import limits
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
 from codesign.ir.kernels.quantized import HEADROOM_BITS
+from codesign.machine.isa import OPERAND_BITS, SHIFT_BITS
 from codesign.rtl.parts import delay, wire
 from codesign.rtl.ports import Component, Hdl
 
 _LIMB = 17  # the widest unsigned factor that an 18-bit DSP input takes
 _PRODUCT_BITS = 64
-_KEPT_BITS = 34  # a value that needs more is beyond every clamp, whatever the zero point
+_FIRST_HALF = 1 << (MULTIPLIER_BITS - 1)  # of the first of two roundings
 
 
 class Requantizer(Component):
     """`result` follows `value`, `multiplier` and `shift` by `REQUANTIZE_LATENCY` cycles.
 
     It takes new ones each cycle; the other inputs must be steady. `shift` is from 1 to 62.
+    The result, its zero point and its clamps have `bits` bits.
+
+    All roundings shift one bit short and round up by the bit that is left over. They differ only
+    in a constant that is first added to the product, and in what a tie does.
     """
 
-    def __init__(self) -> None:
-        word = signed(32)
+    def __init__(self, bits: int = 32) -> None:
+        self._bits = bits
         super().__init__(
             {
-                "value": In(word),
+                "value": In(signed(32)),
                 "multiplier": In(MULTIPLIER_BITS),
-                "shift": In(6),
+                "shift": In(SHIFT_BITS),
                 "rounding": In(2),
-                "zero_point": In(word),
-                "low": In(word),
-                "high": In(word),
-                "result": Out(word),
+                **{name: In(signed(bits)) for name in ("zero_point", "low", "high")},
+                "result": Out(signed(bits)),
             }
         )
 
+    def _rounds(self, how: str) -> Hdl:
+        return self.rounding == ROUNDINGS.index(how)
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
+        # A value that needs more bits than these is beyond every clamp, whatever the zero point.
+        kept = self._bits + 2
+        total = self._product(m)
+        value, sign = Cat(C(0, 1), total).as_signed(), total[-1]
+        shift, inexact, overflow = delay(m, self.shift, 3, "shift"), C(0), C(0)
+        for powers in ((5, 4, 3), (2, 1, 0)):
+            for power in powers:
+                inexact = inexact | shift[power] & value[: 1 << power].any()
+                needed = kept + (1 << power)
+                value = Mux(shift[power], value.shift_right(1 << power), value)
+                lost = value[needed - 1 :]
+                overflow = overflow | Mux(sign, ~lost.all(), lost.any())
+                value = wire(m, Cat(value[: needed - 1], sign).as_signed(), "shifted")
+            value, inexact, overflow, shift = (
+                delay(m, each) for each in (value, inexact, overflow, shift)
+            )
+            sign = value[-1]
+
+        stays_even = self._rounds("even") & ~inexact & ~value[1]
+        whole = Cat(value[1:-1], sign ^ overflow, sign).as_signed()
+        # The rounding goes in as a carry, through a bit below the sum.
+        moved = Cat(value[0] & ~stays_even, whole).as_signed() + Cat(1, self.zero_point).as_signed()
+        moved = delay(m, moved.shift_right(1), name="moved")
+        clamped = Mux(moved < self.low, self.low, Mux(moved > self.high, self.high, moved))
+        m.d.comb += self.result.eq(delay(m, clamped[: self._bits], name="clamped"))
+        return m
+
+    def _product(self, m: Hdl) -> Hdl:
+        """With its rounding's constant, three cycles after its factors."""
         values = self.value[:_LIMB], self.value[_LIMB:].as_signed()
         factors = self.multiplier[:_LIMB], self.multiplier[_LIMB:]
         lowest, left, right, highest = (
             delay(m, value * factor, name="partial") for value in values for factor in factors
         )
-        nudge = delay(m, self._nudge(m), name="nudge")
-        outer = delay(m, (Cat(lowest, highest).as_signed() + nudge), name="outer")
+        negative = self.value[-1]
+        twice = self._rounds("double") & self.shift[MULTIPLIER_BITS.bit_length() :].any()
+        once = Mux(negative & self._rounds("away"), -1, 0)
+        nudge = Mux(twice, Mux(negative, -_FIRST_HALF, _FIRST_HALF), once)
+        outer = Cat(lowest, highest).as_signed() + delay(m, nudge, name="nudge")
         inner = delay(m, left + right, name="inner")
-        total = (outer + inner.shift_left(_LIMB))[:_PRODUCT_BITS].as_signed()
+        total = delay(m, outer, name="outer") + inner.shift_left(_LIMB)
+        return delay(m, total[:_PRODUCT_BITS].as_signed(), name="total")
 
-        shift = delay(m, self.shift, 3, "shift")
-        value, inexact = delay(m, total, name="total"), C(0)
-        for powers in ((5, 4, 3), (2, 1, 0)):
-            for power in powers:
-                inexact = inexact | shift[power] & value[: 1 << power].any()
-                value = wire(m, Mux(shift[power], value.shift_right(1 << power), value), "shifted")
-            value, inexact, shift = (delay(m, each) for each in (value, inexact, shift))
 
-        # Ties went up. With nothing shifted out it was one, and the even neighbour is below.
-        tie = ~inexact & (self.rounding == ROUNDINGS.index("even"))
-        top = value[_KEPT_BITS - 1 :]
-        sign, overflow = value[-1], top.any() & ~top.all()
-        kept = Cat(value[0] & ~tie, value[1 : _KEPT_BITS - 1], sign, sign ^ overflow, sign)
-        moved = delay(m, kept.as_signed() + self.zero_point, name="moved")
-        clamped = Mux(moved < self.low, self.low, Mux(moved > self.high, self.high, moved))
-        m.d.comb += self.result.eq(delay(m, clamped[:32], name="clamped"))
+class OperandRescaler(Component):
+    """One side of a scaled sum: `value`, given its headroom, scaled down and rounded twice.
+
+    `result` follows its inputs by `RESCALE_LATENCY` cycles. `shift` is from 31 to 62.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "value": In(signed(OPERAND_BITS)),
+                "multiplier": In(MULTIPLIER_BITS),
+                "shift": In(SHIFT_BITS),
+                "result": Out(signed(OPERAND_BITS + HEADROOM_BITS)),
+            }
+        )
+
+    def elaborate(self, platform: Hdl) -> Hdl:
+        m = Module()
+        factors = self.multiplier[:_LIMB], self.multiplier[_LIMB:]
+        low, high = (delay(m, self.value * factor, name="partial") for factor in factors)
+        negative = delay(m, self.value[-1], name="negative")
+        half, dropped = _FIRST_HALF >> HEADROOM_BITS, MULTIPLIER_BITS - HEADROOM_BITS
+        total = low + high.shift_left(_LIMB) + Mux(negative, -half, half)
+        rounded = total[dropped:][: len(self.result)]
+        value = delay(m, Cat(negative, rounded).as_signed(), name="rounded")
+        shift = delay(m, (self.shift - MULTIPLIER_BITS)[:5], 2, "shift")
+        value = delay(m, value >> Cat(C(0, 2), shift[2:]), name="coarse")
+        value = delay(m, value >> delay(m, shift[:2]), name="fine")
+        m.d.comb += self.result.eq(delay(m, (value + 1).shift_right(1), name="rescaled"))
         return m
 
-    def _nudge(self, m: Hdl) -> Hdl:
-        """What to add to the product so that a plain shift rounds it."""
-        below_shift = wire(m, Cat(self.shift > bit for bit in range(62)), "below_shift")
-        below_half = below_shift >> 1
-        half = below_shift & ~below_half
-        first_half = 1 << (MULTIPLIER_BITS - 1)
-        twice = (self.rounding == ROUNDINGS.index("double")) & (self.shift > MULTIPLIER_BITS)
-        away = self.rounding == ROUNDINGS.index("away")
-        # Rounding twice adds the first half, and takes it off twice for a negative product.
-        negative = Mux(twice, below_half & (2**62 - first_half), Mux(away, below_half, half))
-        return Mux(self.value[-1], negative, half | Mux(twice, first_half, 0))
 
-
-def rescaled(m: Hdl, name: str, **inputs: Hdl) -> Hdl:
-    """The result of a new `Requantizer`. Synthesis trims one whose inputs are constant."""
-    m.submodules[name] = unit = Requantizer()
+def result_of(m: Hdl, name: str, unit: Hdl, **inputs: Hdl) -> Hdl:
+    """Add a rescaler to `m`. Synthesis trims one whose inputs are constant."""
+    m.submodules[name] = unit
     m.d.comb += [getattr(unit, port).eq(value) for port, value in inputs.items()]
     return unit.result
-
-
-def rescaled_operand(m: Hdl, name: str, value: Hdl, multiplier: Hdl, shift: Hdl) -> Hdl:
-    """One side of a scaled sum. `value` is a byte less its zero point."""
-    low, high = limits("int32")
-    form = {"rounding": ROUNDINGS.index("double"), "low": low, "high": high}
-    widened = value[:9].as_signed().shift_left(HEADROOM_BITS)
-    return rescaled(m, name, value=widened, multiplier=multiplier, shift=shift, **form)

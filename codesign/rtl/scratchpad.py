@@ -1,6 +1,6 @@
 """On-chip memory that is read and written at any byte address."""
 
-from amaranth.hdl import C, Cat, Module, Mux
+from amaranth.hdl import C, Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In
 
 from codesign.base.numbers import ceil_log2
@@ -49,37 +49,49 @@ class Scratchpad(Component):
         address = wire(m, one_of((uses(port), port.addr) for port in self.readers), "read_at")
         written_at, data, mask = self._write_request(m, [(uses(p), p) for p in self.writers])
 
+        if memory.aligned:
+            return delay(m, self._table(m, address[low:], written_at[low:], data, mask), name="word")
+
         # An unaligned access spans two neighbouring words, so even and odd ones lie apart.
-        halves = 1 if memory.aligned else 2
         words = []
-        for half in range(halves):
-            store = ram(8 * memory.word, memory.bank_bytes // memory.word // halves)
-            m.submodules[f"bank{bank}_half{half}"] = store
-            write, read = store.write_port(granularity=len(data) // len(mask)), store.read_port()
-            lanes = mask if memory.aligned else mask & self._lanes_in(half, written_at)
+        for half in range(2):
+            m.submodules[f"bank{bank}_half{half}"] = store = ram(8 * memory.word, memory.rows // 2)
+            write, read = store.write_port(granularity=8), store.read_port()
             m.d.comb += [
-                write.addr.eq(self._row(written_at[low:], half)),
+                write.addr.eq(_row(written_at[low:], half)),
                 write.data.eq(data),
-                write.en.eq(lanes),
-                read.addr.eq(self._row(address[low:], half)),
+                write.en.eq(mask & self._lanes_in(half, written_at)),
+                read.addr.eq(_row(address[low:], half)),
             ]
             words.append(read.data)
-        if memory.aligned:
-            return delay(m, words[0], name="word")
         odd = delay(m, self._lanes_in(1, address), name="odd")
         lanes = (Mux(odd[i], *(w.word_select(i, 8) for w in words[::-1])) for i in range(len(odd)))
         return delay(m, Cat(lanes), name="word")
 
+    def _table(self, m: Hdl, read_at: Hdl, written_at: Hdl, data: Hdl, mask: Hdl) -> Hdl:
+        """A RAM for each bus word of a row, which stores only the bits that mean something."""
+        word = Signal.like(data)
+        for lane, pieces in enumerate(self._memory.stored_bits):
+            kept = Cat(data[piece.start : piece.stop] for piece in pieces)
+            m.submodules[f"lane{lane}"] = store = ram(len(kept), self._memory.rows)
+            write, read = store.write_port(), store.read_port()
+            m.d.comb += [write.addr.eq(written_at), write.data.eq(kept), write.en.eq(mask[lane])]
+            m.d.comb += read.addr.eq(read_at)
+            m.d.comb += Cat(word[piece.start : piece.stop] for piece in pieces).eq(read.data)
+        return word
+
     def _write_request(self, m: Hdl, ports: list[tuple[Hdl, Hdl]]) -> tuple[Hdl, Hdl, Hdl]:
         """The address, and the data and mask turned to the lanes that store them; registered."""
         word = self._memory.word
-        address = wire(m, one_of((chosen, port.addr) for chosen, port in ports), "write_at")
-        data = widened_to(one_of((chosen, port.data) for chosen, port in ports), 8 * word)
         # A table is only ever loaded in whole bus words, which makes for fewer, wider RAMs.
         aligned = self._memory.aligned
         masks = [(chosen, C(1) if aligned else port.mask) for chosen, port in ports]
+        merging = int(len(ports) > 1)  # takes a cycle of its own
+        address = delay(m, one_of((c, port.addr) for c, port in ports), merging, "write_at")
+        data = delay(m, one_of((c, port.data) for c, port in ports), merging, "merged")
+        mask = delay(m, one_of([*masks, (0, 0)]), merging, "merged_mask", reset=True)
         grain = ceil_log2(self._memory.writers[0]) if aligned else 0
-        mask = widened_to(one_of([*masks, (0, 0)]), word >> grain)
+        data, mask = widened_to(data, 8 * word), widened_to(mask, word >> grain)
         steps = address[grain : self._offset_bits]
         data = data[: 8 << grain].replicate(len(mask)) if aligned else rotate(m, data, steps, -8)
         return (
@@ -88,12 +100,11 @@ class Scratchpad(Component):
             delay(m, rotate(m, mask, steps, -1), name="write_mask", reset=True),
         )
 
-    def _row(self, word: Hdl, half: int) -> Hdl:
-        if self._memory.aligned:
-            return word
-        return word[1:] if half else word[1:] + word[0]
-
     def _lanes_in(self, half: int, address: Hdl) -> Hdl:
         """The lanes that the even or the odd word gives to an access at `address`."""
         wrapped = first_lanes(address[: self._offset_bits], self._memory.word)
         return Mux(address[self._offset_bits] == half, ~wrapped, wrapped)
+
+
+def _row(word: Hdl, half: int) -> Hdl:
+    return word[1:] if half else word[1:] + word[0]

@@ -124,5 +124,6 @@ def _encode(chunk: list[Instruction], hardware: Hardware, _mapping: object) -> b
     engine = chunk[0].engine
     layout = {**isa.header_layout(hardware.engines), **hardware.layouts[engine]}
     size = hardware.words[engine] * hardware.bus.bytes
-    encoded = (isa.encode(layout, each.fields | each.operation()) for each in chunk)
+    opcode = {"opcode": isa.opcode(engine)}
+    encoded = (isa.encode(layout, opcode | each.fields | each.operation()) for each in chunk)
     return b"".join(bits.to_bytes(size, "little") for bits in encoded)

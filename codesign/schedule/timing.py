@@ -44,7 +44,7 @@ def load_latency(bus_latency: int) -> int:
 
 def store_latency(bus_latency: int) -> int:
     """From a store's last beat to its end, which follows the response."""
-    return READ_LATENCY + QUEUE_LATENCY + bus_latency + 1
+    return 1 + READ_LATENCY + QUEUE_LATENCY + bus_latency + 1
 
 
 def beats(fields: Fields, word: int) -> int:

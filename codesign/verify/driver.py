@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.machine.isa import Register
+from codesign.machine.isa import Command, Register
 from codesign.schedule.program import HostCall, Start, Stored
 
 # Not zero, so that a run shows that the base register counts.
@@ -94,7 +94,7 @@ async def drive(bench: Bench, session: Session) -> list[Trace]:
                 await bench.write_register(Register.BASE_LOW, BASE)
                 await bench.write_register(Register.ENTRY, phase.entry)
                 await bench.write_register(Register.ENTRY_BYTES, phase.entry_bytes)
-                await bench.write_register(Register.CONTROL, 1)
+                await bench.write_register(Register.CONTROL, Command.START)
                 trace.cycles += await bench.await_interrupt(cycle_limit(phase))
             except Hang:
                 trace.cycles += cycle_limit(phase)

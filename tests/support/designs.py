@@ -123,7 +123,9 @@ def random_hardware(rng, kind=None):
     atoms += [Depthwise(*pick(rng, [shape(), (16, 2)]))] * (rng.random() < 0.7)
     sizes = Scratchpads(pick(rng, [1024, 4096]), pick(rng, [512, 2048]), pick(rng, [64, 128]))
     bus = Bus(pick(rng, [4, 8, 16, 32]), pick(rng, [4, 7, 12, 32, 60]), pick(rng, [24, 32, 40]))
-    return Hardware((*atoms, Vector(pick(rng, [1, 2, 4]))), sizes, bus)
+    atoms = [replace(atom, per_dsp=int(rng.integers(atom.MOST_PER_DSP + 1))) for atom in atoms]
+    atoms.append(Vector(pick(rng, [1, 2, 4, 8])))
+    return Hardware(tuple(replace(a, narrow=int(rng.random() < 0.3)) for a in atoms), sizes, bus)
 
 
 def target_of(hardware):
@@ -131,7 +133,7 @@ def target_of(hardware):
 
 
 def egraph_of(workload, hardware=SMALL, **limits):
-    library = Library(hardware.atoms, (hardware.scratchpads,))
+    library = Library(hardware.atoms, (hardware.shell,))
     return saturate(Source(workload), library_rules(library), library_facts(library), **limits)
 
 

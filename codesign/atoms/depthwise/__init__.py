@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from codesign.atoms.multiplying import MAX_SIDE, Multiplying, parse_lanes, timing, usual_lanes
-from codesign.atoms.multiplying.area import surroundings
+from codesign.atoms.multiplying.area import products_bill
 from codesign.atoms.multiplying.timing import Grid
 from codesign.base.arrays import Array
 from codesign.base.table import Table
-from codesign.fpga.resources import Resources
+from codesign.fpga.bill import Bill
 from codesign.machine.isa import Fields, Widths
 from codesign.machine.job import Job
 from codesign.machine.tiling import Block, Staging
@@ -36,7 +36,8 @@ class Depthwise(Multiplying):
     @classmethod
     def parse(cls, table: Table) -> Self:
         width = table.integer("width", 1, MAX_SIDE, 16)
-        return cls(width, parse_lanes(table, width, usual_lanes(width, _USUAL_TAPS)))
+        lanes = parse_lanes(table, width, usual_lanes(width, _USUAL_TAPS))
+        return cls(width, lanes, **cls.options(table))
 
     @classmethod
     def default_sweep(cls) -> list[Self]:
@@ -91,8 +92,8 @@ class Depthwise(Multiplying):
     def takes_any_weights(self, job: Job) -> bool:
         return False
 
-    def resources(self, widths: Widths) -> Resources:
-        return Resources(dsps=self.width) + surroundings(self.grid, widths, self.width, self.width)
+    def _array_bill(self) -> Bill:
+        return products_bill(self.width, self.per_dsp)
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.depthwise.engine import DepthwiseEngine

@@ -1,7 +1,6 @@
 """The depthwise unit's gateware."""
 
 from codesign.atoms.multiplying.engine import MultiplyingEngine, Totals
-from codesign.rtl.parts import delay
 from codesign.rtl.ports import Hdl
 
 
@@ -11,5 +10,4 @@ class DepthwiseEngine(MultiplyingEngine):
         return loops.cols_left
 
     def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
-        products = [delay(m, a * b, name="product") for a, b in zip(x, w, strict=True)]
-        return self._accumulate(m, loops, products)
+        return self._accumulate(m, loops, self._pairwise(m, x, w))

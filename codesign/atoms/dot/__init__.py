@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from codesign.atoms.multiplying import MAX_SIDE, Multiplying
-from codesign.atoms.multiplying.area import surroundings
+from codesign.atoms.multiplying.area import products_bill
 from codesign.atoms.multiplying.timing import Grid
 from codesign.base.arrays import Array
 from codesign.base.table import Table
-from codesign.fpga.resources import Resources
+from codesign.fpga.bill import Bill
 from codesign.machine.isa import Widths
 from codesign.machine.job import Job
 from codesign.machine.tiling import Block
@@ -27,7 +27,7 @@ class Dot(Multiplying):
 
     @classmethod
     def parse(cls, table: Table) -> Self:
-        return cls(table.power_of_two("width", 2, MAX_SIDE, 16))
+        return cls(table.power_of_two("width", 2, MAX_SIDE, 16), **cls.options(table))
 
     @classmethod
     def default_sweep(cls) -> list[Self]:
@@ -51,9 +51,8 @@ class Dot(Multiplying):
     def takes_any_weights(self, job: Job) -> bool:
         return False
 
-    def resources(self, widths: Widths) -> Resources:
-        tree = Resources(luts=10, ffs=19, dsps=1) * self.width
-        return tree + surroundings(self.grid, widths, self.width, self.width)
+    def _array_bill(self) -> Bill:
+        return products_bill(self.width, self.per_dsp) + Bill(dot_adder=self.width - 1)
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.dot.engine import DotEngine

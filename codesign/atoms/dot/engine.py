@@ -1,17 +1,21 @@
 """The dot-product unit's gateware."""
 
+from amaranth.hdl import Mux
+
 from codesign.atoms.multiplying.engine import MultiplyingEngine, Totals
-from codesign.rtl.parts import delay, smaller
+from codesign.rtl.parts import delay
 from codesign.rtl.ports import Hdl
 
 
 class DotEngine(MultiplyingEngine):
     def _weight_steps(self, loops: Hdl) -> tuple[Hdl, Hdl]:
         """Each result's weights are one row, which the tiles take piece by piece."""
-        return smaller(loops.bytes_left, self._grid.rows), self.instruction.w_stride
+        width = self._grid.rows
+        taken = Mux(loops.ends_tap, loops.bytes_left[: width.bit_length()], width)
+        return taken, self.instruction.w_stride
 
     def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
-        level = [delay(m, a * b, name="product") for a, b in zip(x, w, strict=True)]
+        level = self._pairwise(m, x, w)
         while len(level) > 1:
             level = [
                 delay(m, a + b, name="sum") for a, b in zip(level[::2], level[1::2], strict=True)

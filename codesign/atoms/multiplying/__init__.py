@@ -2,24 +2,28 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from codesign.atoms.multiplying import timing
+from codesign.atoms.multiplying.area import PACKED_FACTORS, surroundings
 from codesign.atoms.multiplying.timing import Grid
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.numbers import ceil_div
 from codesign.base.table import Table
+from codesign.fpga.bill import Bill
+from codesign.fpga.family import Family
 from codesign.ir.dtypes import BYTES
 from codesign.machine import isa
+from codesign.machine.area import engine_bill
 from codesign.machine.atom import MAX_LANES, Atom, Datapath, epilogue_reads
 from codesign.machine.isa import Fields, Layout, Widths
 from codesign.machine.job import Job
 from codesign.machine.tiling import Block, Staging
-from codesign.machine.window_fields import window_fields, window_layout
+from codesign.machine.window_fields import batch_fields, batch_layout, window_fields, window_layout
 from codesign.rewrites.hardware import invoke_rule, staging_rule
 from codesign.rewrites.rule import Facts, Rule
 
@@ -44,6 +48,19 @@ class Multiplying(Atom):
 
     FAMILY = "product"
     TYPES = BYTES
+    # Two products can share a DSP block only where they share an activation.
+    MOST_PER_DSP: ClassVar[int] = 1
+
+    per_dsp: int = field(default=1, kw_only=True)  # products; with 0 they are made of LUTs
+
+    @classmethod
+    def options(cls, table: Table) -> dict[str, int]:
+        per_dsp = table.integer("per_dsp", 0, cls.MOST_PER_DSP, 1)
+        return {**super().options(table), "per_dsp": per_dsp}
+
+    def sparing_dsps(self, family: Family) -> list[Self]:
+        packs = self.MOST_PER_DSP > 1 and self.grid.cols > 1 and family.dsps(*PACKED_FACTORS) == 1
+        return [replace(self, per_dsp=products) for products in ((0, 2) if packs else (0,))]
 
     @property
     @abstractmethod
@@ -85,16 +102,23 @@ class Multiplying(Atom):
         rows, cols, lanes = self.grid[:3]
         return {"activations": rows, "weights": cols, **epilogue_reads(lanes, self.grid.residual)}
 
+    @abstractmethod
+    def _array_bill(self) -> Bill: ...
+
+    def bill(self, widths: Widths) -> Bill:
+        ports = self.reads["activations"], self.reads["weights"]
+        shared = engine_bill(self, widths) + surroundings(self.grid, widths, *ports)
+        return self._array_bill() + shared
+
     def layout(self, widths: Widths) -> Layout:
         return {
-            **isa.epilogue_layout(widths),
+            **isa.epilogue_layout(widths, self.narrow),
             **(isa.residual_layout(widths) if self.grid.residual else {}),
             **window_layout(widths),
-            "strip_across": widths.activations
-            + 1,  # how far each strip's windows lie from the last's
+            **batch_layout(widths, self.grid.depth),
+            "strip_across": widths.activations + 1,  # from one strip's windows to the next's
             "accumulate": 1,  # onto the sums that the last instruction left
             "finish": 1,  # or else leave the sums: then m and n must fit the accumulators
-            "batch": self.grid.depth.bit_length(),  # the pixels that are summed together
             "w": widths.weights,
             "w_stride": widths.weights,
             "w_unsigned": 1,
@@ -112,7 +136,7 @@ class Multiplying(Atom):
             "strip_across": strip_across,
             "accumulate": block.k.start > 0,
             "finish": finish,
-            "batch": self._batch(m),
+            **batch_fields(m, self._batch(m), self.grid.depth),
             "w": staging.weights.address,
             "w_stride": staging.weights.stride,
             "w_unsigned": job.weights.dtype == "uint8",

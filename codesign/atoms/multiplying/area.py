@@ -1,29 +1,43 @@
-"""The area of what surrounds the multipliers."""
+"""The bills of the multipliers, and of what surrounds them."""
 
 from codesign.atoms.multiplying.timing import Grid
 from codesign.base.numbers import next_power_of_two
-from codesign.fpga.resources import Resources, delay_resources, ram_resources
+from codesign.fpga.bill import Bill, Product, Ram, registers
 from codesign.machine import area
-from codesign.machine.isa import READ_LATENCY, RESIDUAL_LATENCY, Widths
+from codesign.machine.isa import EPILOGUE_LATENCY, OPERAND_BITS, READ_LATENCY, Widths
 
-OPERAND_BITS = 9
+PACKED_FACTORS = 25, OPERAND_BITS  # two weights side by side, and their activation
 
 
-def surroundings(grid: Grid, widths: Widths, activations: int, weights: int) -> Resources:
-    """Loops, operand ports of so many bytes, accumulators, and the epilogue."""
-    cols, lanes = grid.cols, grid.lanes
-    total = area.loop_resources(widths) + area.epilogue_resources(lanes, widths)
-    total += Resources(luts=22, ffs=2) * activations + Resources(luts=10) * weights
-    total += Resources(luts=32 * (cols - lanes) / 3, ffs=32 * cols)
-    total += delay_resources(32 * lanes, READ_LATENCY)
-    if not grid.sums_in_place:
-        total += Resources(luts=35) * cols
-        total += (
-            ram_resources(32 * cols, grid.depth) if grid.depth > 1 else Resources(ffs=32 * cols)
-        )
+def products_bill(weights: int, per_dsp: int) -> Bill:
+    """For the products of one activation."""
+    if per_dsp == 0:
+        return Bill(lut_product=weights)
+    pairs = weights // 2 * (per_dsp == 2)
+    pair = Bill.of(Product(*PACKED_FACTORS)) + Bill(packed_pair=1)
+    single = Bill.of(Product(OPERAND_BITS, OPERAND_BITS)) + Bill(dsp_product=1)
+    return pair * pairs + single * (weights - 2 * pairs)
+
+
+def surroundings(grid: Grid, widths: Widths, activations: int, weights: int) -> Bill:
+    """The operand ports, of so many bytes, the accumulators, and their way to the epilogue."""
+    cols, lanes, address = grid.cols, grid.lanes, widths.activations
+    bill = Bill(
+        weight_address_bit=widths.weights,
+        batch_address_bit=address * (grid.depth > 1),
+        activation_byte=activations,
+        weight_byte=weights,
+        drain_choice=cols - lanes,
+    )
+    bill += registers(32 * cols) + registers(32 * lanes, READ_LATENCY)
+    if grid.depth == 1:
+        bill += Bill(register_accumulator=cols)
+    elif not grid.sums_in_place:
+        bill += Bill(ram_accumulator=cols) + Bill.of(Ram(32 * cols, grid.depth, transparent=True))
     if grid.queues:
-        total += area.queue_resources(32 * cols, next_power_of_two(max(grid.depth, 4)))
+        bill += area.queue_bill(32 * cols, next_power_of_two(max(grid.depth, 4)))
     if grid.residual:
-        lane = area.OPERAND_RESCALER * 2 + area.REQUANTIZER + Resources(ffs=50)
-        total += lane * lanes + delay_resources(5 * widths.activations, RESIDUAL_LATENCY)
-    return total
+        lane = Bill(residual_lane=1) + area.RESCALER_PRODUCTS * 2 + area.REQUANTIZER_PRODUCTS
+        bill += lane * lanes + Bill(residual_address_bit=address)
+        bill += registers(2 * address, EPILOGUE_LATENCY)
+    return bill

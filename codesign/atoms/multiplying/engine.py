@@ -6,15 +6,16 @@ from typing import NamedTuple
 from amaranth.hdl import Cat, Module, Mux, Signal, signed
 
 from codesign.atoms.multiplying import Multiplying
+from codesign.atoms.multiplying.products import products
 from codesign.atoms.multiplying.timing import OPERAND_LATENCY
 from codesign.base.numbers import ceil_log2, next_power_of_two
-from codesign.machine.isa import READ_LATENCY, Widths
+from codesign.machine.isa import OPERAND_BITS, READ_LATENCY, Widths
 from codesign.rtl.epilogue import Epilogue
 from codesign.rtl.loops import Loops
-from codesign.rtl.parts import Queue, delay, first_lanes, ram, select, smaller, widen, wire
+from codesign.rtl.parts import Queue, at_most, delay, first_lanes, ram, select, widen, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
 
-OPERAND = signed(9)  # a byte less its zero point
+OPERAND = signed(OPERAND_BITS)
 
 
 class Totals(NamedTuple):
@@ -29,7 +30,8 @@ class MultiplyingEngine(Engine):
     """A pipeline that never stalls: the loops pace it, so `timing.cycles` can be exact."""
 
     def __init__(self, atom: Multiplying, widths: Widths) -> None:
-        self._grid, self._widths, self._layout = atom.grid, widths, atom.layout(widths)
+        self._atom, self._grid = atom, atom.grid
+        self._widths, self._layout = widths, atom.layout(widths)
         super().__init__(self._layout, scratchpad_ports(widths, atom.reads, atom.writes))
 
     @abstractmethod
@@ -50,13 +52,10 @@ class MultiplyingEngine(Engine):
         m.submodules.loops = loops = Loops(
             self._layout, grid.rows, grid.cols, grid.depth, grid.loads
         )
-        m.submodules.epilogue = epilogue = Epilogue(
-            self._widths, grid.lanes, grid.cols, grid.residual
-        )
+        m.submodules.epilogue = epilogue = Epilogue(self._atom, self._widths, grid.cols)
         m.d.comb += [
             loops.instruction.eq(job),
             loops.start.eq(self.start),
-            loops.most_pixels.eq(job.batch),
             loops.hold.eq(self._draining(m, loops)),
         ]
         epilogue.serve(m, self)
@@ -80,11 +79,12 @@ class MultiplyingEngine(Engine):
 
         def lanes_before(position: Hdl, name: str) -> Hdl:
             position = delay(m, position, name=name)
-            lanes = Mux(position < 0, 0, smaller(position, count))[: count.bit_length()]
+            lanes = Mux(position[-1], 0, Mux(at_most(position[:-1], count), position, count))
+            lanes = lanes[: count.bit_length()]
             return first_lanes(delay(m, lanes, name=name), count)
 
-        inside = delay(m, (down >= 0) & (down < job.bottom_edge), 2, "inside")
-        in_run = lanes_before(delay(m, self._bytes_wanted(loops)), "run_end")
+        inside = delay(m, ~down[-1] & (down < job.bottom_edge), 2, "inside")
+        in_run = lanes_before(Cat(delay(m, self._bytes_wanted(loops)), 0), "run_end")
         in_line = lanes_before(job.right_edge - across, "line_end") & ~lanes_before(
             -across, "margin"
         )
@@ -107,28 +107,35 @@ class MultiplyingEngine(Engine):
         values = _less_zero_point(port, job.w_unsigned, job.w_zero_point)
         return [delay(m, value, name="w") for value in values]
 
+    def _pairwise(self, m: Hdl, x: list[Hdl], w: list[Hdl]) -> list[Hdl]:
+        return [products(m, a, [b], self._atom.per_dsp)[0] for a, b in zip(x, w, strict=True)]
+
     def _accumulate(self, m: Hdl, loops: Hdl, sums: list[Hdl]) -> Totals:
         """Add up each pixel's tiles. `sums` follows its operands by the grid's latency."""
         grid, job = self._grid, self.instruction
         latency = OPERAND_LATENCY + grid.latency
         summing = delay(m, loops.pixel, latency, "summing", reset=True)
-        fresh = delay(m, loops.first_tile & ~job.accumulate, latency, "fresh")
+        begins = loops.pixel & loops.first_tile & ~job.accumulate
         held, totals = (Signal(32 * grid.cols, name=n, reset_less=True) for n in ("held", "totals"))
         for col, part in enumerate(sums):
-            m.d.comb += totals.word_select(col, 32).eq(
-                Mux(fresh, 0, held.word_select(col, 32)) + part
-            )
+            m.d.comb += totals.word_select(col, 32).eq(held.word_select(col, 32) + part)
+        # What a sum is added to is chosen a cycle ahead, so that the adder follows a register.
         if grid.depth == 1:
             with m.If(summing):
                 m.d.sync += held.eq(totals)
         else:
             m.submodules.accumulators = store = ram(len(totals), grid.depth)
             write = store.write_port()
-            read = store.read_port(transparent_for=[write])  # a tile may last a single cycle
-            starts = delay(m, loops.starts_tile, latency - 1, "starts")
-            m.d.sync += write.addr.eq(read.addr)
-            m.d.comb += [read.addr.eq(Mux(starts, 0, write.addr + 1)), held.eq(read.data)]
+            read = store.read_port(transparent_for=[write])
+            starts = delay(m, loops.starts_tile, latency - 2, "starts")
+            last_read = delay(m, read.addr, name="last_read")
+            m.d.sync += write.addr.eq(last_read)
+            m.d.comb += read.addr.eq(Mux(starts, 0, last_read + 1))
             m.d.comb += [write.data.eq(totals), write.en.eq(summing)]
+            one_step_tile = delay(m, starts & delay(m, starts), name="one_step_tile")
+            m.d.sync += held.eq(Mux(one_step_tile, totals, read.data))
+        with m.If(delay(m, begins, latency - 1, "fresh")):
+            m.d.sync += held.eq(0)
         ends = delay(m, Cat(loops.last_tile & job.finish, loops.final_pixel), latency, "ends")
         return Totals(totals, summing & ends[0], summing & ends[1])
 
@@ -155,14 +162,14 @@ class MultiplyingEngine(Engine):
         cols, lanes = self._grid.cols, self._grid.lanes
         if lanes == cols:
             return 0
-        width = smaller(loops.cols_left, cols)[: cols.bit_length()]
-        steps = wire(m, (width + (lanes - 1)).shift_right(ceil_log2(lanes)), "steps")
-        owed = Signal(len(loops.batch) + len(steps))
+        last_col = Mux(loops.last_strip, loops.cols_left - 1, cols - 1)[: ceil_log2(cols)]
+        extra = wire(m, last_col[ceil_log2(lanes) :], "extra_steps")
+        owed, owing = Signal(len(loops.batch) + len(extra)), Signal()
         with m.If(loops.pixel & loops.last_tile & self.instruction.finish):
-            m.d.sync += owed.eq(owed + steps - 1)
-        with m.Elif(owed != 0):
-            m.d.sync += owed.eq(owed - 1)
-        return owed != 0
+            m.d.sync += [owed.eq(owed + extra), owing.eq(owing | extra.any())]
+        with m.Elif(owing):
+            m.d.sync += [owed.eq(owed - 1), owing.eq(owed != 1)]
+        return owing
 
 
 def _less_zero_point(port: Hdl, is_unsigned: Hdl, zero_point: Hdl) -> list[Hdl]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from codesign.atoms.multiplying import MAX_SIDE, Multiplying, parse_lanes, usual_lanes
-from codesign.atoms.multiplying.area import OPERAND_BITS, surroundings
+from codesign.atoms.multiplying.area import products_bill
 from codesign.atoms.multiplying.timing import Grid
 from codesign.base.table import Table
-from codesign.fpga.resources import Resources
+from codesign.fpga.bill import Bill
 from codesign.machine.isa import Widths
 
 LATENCY = 2  # from a pixel's last weights to its sums
@@ -18,6 +18,7 @@ class OutputStationary(Multiplying):
     """`rows` pixels by `cols` filters at a time, so it needs no accumulator memory."""
 
     KIND = "output_stationary"
+    MOST_PER_DSP = 2
 
     rows: int
     cols: int
@@ -28,7 +29,7 @@ class OutputStationary(Multiplying):
     def parse(cls, table: Table) -> Self:
         rows, cols = table.integer("rows", 2, MAX_SIDE, 16), table.integer("cols", 1, MAX_SIDE, 16)
         lanes = parse_lanes(table, cols, usual_lanes(cols))
-        return cls(rows, cols, lanes, table.integer("residual", 0, 1, 0))
+        return cls(rows, cols, lanes, table.integer("residual", 0, 1, 0), **cls.options(table))
 
     @classmethod
     def default_sweep(cls) -> list[Self]:
@@ -41,14 +42,12 @@ class OutputStationary(Multiplying):
         return Grid(*shape, self.rows, LATENCY, self.residual, sums_in_place=True)
 
     def usual(self) -> dict[str, int]:
-        return {"lanes": usual_lanes(self.cols), "residual": 0}
+        return {"lanes": usual_lanes(self.cols)}
 
-    def resources(self, widths: Widths) -> Resources:
-        element = Resources(luts=13, ffs=OPERAND_BITS, dsps=1)  # the sum stays in the DSP block
-        shifters = Resources(luts=OPERAND_BITS, ffs=OPERAND_BITS) * self.rows**2
-        return (
-            element * self.macs + shifters + surroundings(self.grid, widths, self.rows, self.cols)
-        )
+    def _array_bill(self) -> Bill:
+        sums = "stationary_dsp_sum" if self.per_dsp == 1 else "stationary_lut_sum"
+        row = products_bill(self.cols, self.per_dsp) + Bill.of(sums, self.cols)
+        return (row + Bill(stationary_shifter=self.rows)) * self.rows
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.output_stationary.engine import OutputStationaryEngine

@@ -3,6 +3,7 @@
 from amaranth.hdl import Cat, Module, Mux, Signal
 
 from codesign.atoms.multiplying.engine import OPERAND, MultiplyingEngine, Totals
+from codesign.atoms.multiplying.products import prepared, products
 from codesign.atoms.multiplying.timing import OPERAND_LATENCY
 from codesign.atoms.output_stationary import LATENCY
 from codesign.rtl.parts import delay, select
@@ -18,15 +19,16 @@ class OutputStationaryEngine(MultiplyingEngine):
         take = delay(m, loops.starts_tile, OPERAND_LATENCY, "take", reset=True)
         begins = loops.starts_tile & loops.first_tile & ~job.accumulate
         fresh = delay(m, begins, OPERAND_LATENCY + 2, "fresh", reset=True)
-        rows = []
+        rows, per_dsp = [], self._atom.per_dsp
+        w = prepared(m, w, per_dsp)
         for row in range(self._grid.rows):
             m.submodules[f"row{row}"] = line = Module()
             waiting = Signal(len(x) * OPERAND.width, reset_less=True)
             line.d.sync += waiting.eq(Mux(take, Cat(x), waiting[OPERAND.width :]))
             w = [delay(line, weight, name="w") for weight in w]
             sums = [Signal(32, name="sum", reset_less=True) for _ in w]
-            for weight, total in zip(w, sums, strict=True):
-                product = delay(line, waiting[: OPERAND.width].as_signed() * weight, name="product")
+            made = products(line, waiting[: OPERAND.width].as_signed(), w, per_dsp)
+            for product, total in zip(made, sums, strict=True):
                 line.d.sync += total.eq(Mux(fresh, 0, total) + product)
             rows.append(Cat(sums))
             take, fresh = delay(m, take, name="take"), delay(m, fresh, name="fresh")

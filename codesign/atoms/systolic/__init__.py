@@ -5,12 +5,12 @@ from functools import cache
 from typing import Any, Self
 
 from codesign.atoms.multiplying import MAX_SIDE, Multiplying, parse_lanes, usual_lanes
-from codesign.atoms.multiplying.area import OPERAND_BITS, surroundings
+from codesign.atoms.multiplying.area import products_bill
 from codesign.atoms.multiplying.timing import Grid
 from codesign.base.numbers import ceil_log2, next_power_of_two
 from codesign.base.table import Table
-from codesign.fpga.resources import Resources, delay_resources
-from codesign.machine.isa import Widths
+from codesign.fpga.bill import Bill, registers
+from codesign.machine.isa import OPERAND_BITS, Widths
 
 COLUMNS_PER_HOP = 4  # columns that share one register of each activation
 
@@ -29,15 +29,17 @@ def _usual_depth(rows: int) -> int:
 
 
 @cache
-def _array_resources(rows: int, cols: int) -> Resources:
-    # The DSP block holds the product, the sum and one of the two weights.
-    total = Resources(ffs=OPERAND_BITS * rows * (cols + hops(cols)), dsps=rows * cols)
+def _array_bill(rows: int, cols: int, per_dsp: int) -> Bill:
+    sum_bits = 2 * OPERAND_BITS + ceil_log2(rows)
+    # A DSP block that holds one product may hold its sum too.
+    sums = "systolic_dsp_sum_bit" if per_dsp == 1 else "systolic_lut_sum_bit"
+    bill = products_bill(cols, per_dsp) * rows + Bill.of(sums, (rows - 1) * cols * sum_bits)
+    bill += Bill(systolic_weight=rows * cols) + registers(OPERAND_BITS * rows * hops(cols))
     for row in range(rows):
-        total += delay_resources(OPERAND_BITS, row + 2)
+        bill += registers(OPERAND_BITS, row + 2)
     for hop in (col // COLUMNS_PER_HOP for col in range(cols)):
-        total += delay_resources(OPERAND_BITS, hop)
-        total += delay_resources(2 * OPERAND_BITS + ceil_log2(rows), hops(cols) - hop)
-    return total
+        bill += registers(OPERAND_BITS, hop) + registers(sum_bits, hops(cols) - hop)
+    return bill
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Systolic(Multiplying):
     can also add a residual if `residual` is 1."""
 
     KIND = "systolic"
+    MOST_PER_DSP = 2
 
     rows: int
     cols: int
@@ -58,7 +61,7 @@ class Systolic(Multiplying):
         rows, cols = (table.integer(side, 1, MAX_SIDE, 16) for side in ("rows", "cols"))
         lanes = parse_lanes(table, cols, usual_lanes(cols))
         depth = table.power_of_two("depth", 4, 4096, _usual_depth(rows))
-        return cls(rows, cols, lanes, depth, table.integer("residual", 0, 1, 0))
+        return cls(rows, cols, lanes, depth, table.integer("residual", 0, 1, 0), **cls.options(table))
 
     @classmethod
     def default_sweep(cls) -> list[Self]:
@@ -77,12 +80,10 @@ class Systolic(Multiplying):
         return Grid(self.rows, self.cols, self.lanes, self.depth, latency, self.residual)
 
     def usual(self) -> dict[str, int]:
-        return {"lanes": usual_lanes(self.cols), "depth": _usual_depth(self.rows), "residual": 0}
+        return {"lanes": usual_lanes(self.cols), "depth": _usual_depth(self.rows)}
 
-    def resources(self, widths: Widths) -> Resources:
-        return _array_resources(self.rows, self.cols) + surroundings(
-            self.grid, widths, self.rows, self.cols
-        )
+    def _array_bill(self) -> Bill:
+        return _array_bill(self.rows, self.cols, self.per_dsp)
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.systolic.array import SystolicEngine

@@ -5,6 +5,7 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from codesign.atoms.multiplying.engine import OPERAND, MultiplyingEngine, Totals
+from codesign.atoms.multiplying.products import prepared, products
 from codesign.atoms.multiplying.timing import OPERAND_LATENCY
 from codesign.atoms.systolic import COLUMNS_PER_HOP, hops
 from codesign.base.numbers import ceil_log2
@@ -12,18 +13,16 @@ from codesign.rtl.parts import delay
 from codesign.rtl.ports import Component, Hdl
 
 
-def processing_element(m: Hdl, x: Hdl, w: Hdl, load: Hdl, swap: Hdl, above: Hdl, bits: int) -> Hdl:
-    """`above + x * weight`, two cycles after `x`. The weight is double-buffered: `load` takes the
-    next one from `w` while the one in use goes on multiplying, until `swap`."""
+def stationary_weight(m: Hdl, w: Hdl, load: Hdl, swap: Hdl) -> Hdl:
+    """It is double-buffered: `load` takes the next one from `w` while the one in use goes on
+    multiplying, until `swap`."""
     spare = Signal(OPERAND, reset_less=True)
     weight = Signal(OPERAND, reset_less=True)
     with m.If(load):
         m.d.sync += spare.eq(w)
     with m.If(swap):
         m.d.sync += weight.eq(spare)
-    product = delay(m, x * weight, name="product")
-    total = product if above is None else (above + product)[:bits].as_signed()
-    return delay(m, total, name="sum")
+    return weight
 
 
 class Array(Component):
@@ -35,8 +34,8 @@ class Array(Component):
     tiles follow with no gap. A tile may stop short of the last row if `x` is zero from there on.
     """
 
-    def __init__(self, rows: int, cols: int) -> None:
-        self._rows, self._cols = rows, cols
+    def __init__(self, rows: int, cols: int, per_dsp: int = 1) -> None:
+        self._rows, self._cols, self._per_dsp = rows, cols, per_dsp
         self._bits = 2 * OPERAND.width + ceil_log2(rows)
         super().__init__(
             {
@@ -54,18 +53,20 @@ class Array(Component):
         for _ in range(self._rows + last_hop):
             wavefront.append(delay(m, wavefront[-1], name="wavefront"))
         hop_of = [col // COLUMNS_PER_HOP for col in range(self._cols)]
-        weights = [delay(m, self.w[col], hop, "w") for col, hop in enumerate(hop_of)]
+        entering = zip(prepared(m, list(self.w), self._per_dsp), hop_of, strict=True)
+        weights = [delay(m, w, hop, "w") for w, hop in entering]
         sums = [None] * self._cols
         for row in range(self._rows):
             # A module for each row keeps Verilog generation near linear in the array's size.
             m.submodules[f"row{row}"] = line = Module()
-            x = [delay(line, self.x[row], row + 2, "x")]
-            for _ in range(last_hop):
-                x.append(delay(line, x[-1], name="x"))
-            for col, hop in enumerate(hop_of):
-                load, swap = wavefront[row + hop], wavefront[row + hop + 1]
-                operands = x[hop], weights[col], load, swap, sums[col]
-                sums[col] = processing_element(line, *operands, self._bits)
+            x = delay(line, self.x[row], row + 1, "x")
+            for hop in range(last_hop + 1):
+                x, load, swap = delay(line, x, name="x"), *wavefront[row + hop : row + hop + 2]
+                cols = range(self._cols)[hop * COLUMNS_PER_HOP :][:COLUMNS_PER_HOP]
+                held = [stationary_weight(line, weights[col], load, swap) for col in cols]
+                for col, product in zip(cols, products(line, x, held, self._per_dsp), strict=True):
+                    total = (sums[col] + product)[: self._bits].as_signed() if row else product
+                    sums[col] = delay(line, total, name="sum")
         for col, hop in enumerate(hop_of):
             m.d.comb += self.sums[col].eq(delay(m, sums[col], last_hop - hop, "aligned"))
         return m
@@ -73,7 +74,7 @@ class Array(Component):
 
 class SystolicEngine(MultiplyingEngine):
     def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
-        m.submodules.array = array = Array(len(x), len(w))
+        m.submodules.array = array = Array(len(x), len(w), self._atom.per_dsp)
         m.d.comb += [
             array.first.eq(delay(m, loops.starts_tile, OPERAND_LATENCY, "first")),
             array.x.eq(Cat(x)),

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from codesign.base.numbers import ceil_div
 from codesign.base.table import Table
-from codesign.fpga.resources import Resources, ram_resources
+from codesign.fpga.bill import Bill, Product, Ram
 from codesign.ir.kernels.quantized import TABLE_ENTRIES
 from codesign.machine import area, isa
 from codesign.machine.atom import MAX_LANES, UNBOUNDED, Atom, Datapath, epilogue_reads
@@ -20,7 +22,7 @@ from codesign.rewrites.rule import Rule
 OPERATIONS = ("sum", "max", "multiply", "lookup", "scaled")
 
 ELEMENT_LATENCY = isa.READ_LATENCY + 3  # from a step of the loops to its elements
-TOTAL_LATENCY = ELEMENT_LATENCY + isa.REQUANTIZE_LATENCY + 2  # and to the totals that hold them
+TOTAL_LATENCY = ELEMENT_LATENCY + isa.RESCALE_LATENCY + 2  # and to the totals that hold them
 TABLE_WORDS = TABLE_ENTRIES // 4  # a look-up first copies its table into every lane, a word a cycle
 
 
@@ -36,7 +38,7 @@ class Vector(Atom):
 
     @classmethod
     def parse(cls, table: Table) -> Self:
-        return cls(table.power_of_two("lanes", 1, MAX_LANES, 4))
+        return cls(table.power_of_two("lanes", 1, MAX_LANES, 4), **cls.options(table))
 
     @classmethod
     def default_sweep(cls) -> list[Self]:
@@ -55,18 +57,22 @@ class Vector(Atom):
 
     @property
     def reads(self) -> Mapping[str, int]:
-        return {"activations": 4 * self.lanes, **epilogue_reads(self.lanes)}
+        elements = np.where(self.narrow, np.maximum(self.lanes, 4), 4 * self.lanes)  # or a table word
+        return {"activations": elements.tolist(), **epilogue_reads(self.lanes)}
 
     def layout(self, widths: Widths) -> Layout:
         return {
-            **isa.epilogue_layout(widths),
+            **isa.epilogue_layout(widths, self.narrow),
             **window_layout(widths),
             **isa.second_operand_layout(widths),
             "operation": len(OPERATIONS).bit_length(),
-            "x_wide": 1,  # both operands have x's type
+            **({} if self.narrow else {"x_wide": 1}),  # both operands have x's type
             "has_y": 1,  # it is read in place of the last tap
             "counts_padding": 1,  # the taps that fall in it pick the scale
         }
+
+    def legal(self, widths: Widths) -> dict[str, range]:
+        return super().legal(widths) | {"operation": range(len(OPERATIONS))}
 
     def instruction(self, job: Job, block: Block, staging: Staging, taps: int) -> Fields:
         one_channel = range(block.n.start, block.n.start + 1)
@@ -74,7 +80,7 @@ class Vector(Atom):
             **isa.epilogue_fields(job, len(block.m), len(block.n), staging),
             **window_fields(job, block, staging.activations[0], one_channel),
             "operation": OPERATIONS.index(job.operation),
-            "x_wide": job.activations[0].dtype == "int32",
+            **({"x_wide": 1} if job.activations[0].dtype == "int32" else {}),
             "counts_padding": len(job.epilogue.own_scales) > 1,
         }
         if len(job.activations) == 2:
@@ -90,17 +96,11 @@ class Vector(Atom):
             + TABLE_WORDS * (job.operation == "lookup")
         )
 
-    def resources(self, widths: Widths) -> Resources:
-        lane = (
-            Resources(luts=420, ffs=40, dsps=1)
-            + area.OPERAND_RESCALER
-            + ram_resources(32, TABLE_WORDS)
-        )
-        return (
-            area.loop_resources(widths)
-            + lane * self.lanes
-            + area.epilogue_resources(self.lanes, widths)
-        )
+    def bill(self, widths: Widths) -> Bill:
+        lane = Bill(narrow_vector_lane=self.narrow, wide_vector_lane=1 - self.narrow)
+        lane += Bill.of(Product(isa.OPERAND_BITS, isa.OPERAND_BITS)) + area.RESCALER_PRODUCTS
+        lane += Bill.of(Ram(32, TABLE_WORDS))
+        return area.engine_bill(self, widths) + lane * self.lanes + Bill(vector=1)
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.vector.engine import VectorEngine

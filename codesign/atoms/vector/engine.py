@@ -5,12 +5,12 @@ from typing import NamedTuple
 from amaranth.hdl import Cat, Module, Mux, Signal, signed
 
 from codesign.atoms.vector import ELEMENT_LATENCY, OPERATIONS, TABLE_WORDS, TOTAL_LATENCY, Vector
-from codesign.machine.isa import READ_LATENCY, REQUANTIZE_LATENCY, Widths
+from codesign.machine.isa import READ_LATENCY, RESCALE_LATENCY, Widths
 from codesign.rtl.epilogue import Epilogue
 from codesign.rtl.loops import Loops
 from codesign.rtl.parts import delay, ram, widen, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
-from codesign.rtl.requantize import rescaled_operand
+from codesign.rtl.requantize import OperandRescaler, result_of
 
 _BYTE_RANGE = 10  # bits that hold any byte, and something less than all of them
 
@@ -18,6 +18,7 @@ _BYTE_RANGE = 10  # bits that hold any byte, and something less than all of them
 class _Shared(NamedTuple):
     """What all lanes need, each timed for the stage that uses it."""
 
+    does: dict[str, Hdl]
     zero_point: Hdl
     multiplier: Hdl
     shift: Hdl
@@ -31,36 +32,32 @@ class VectorEngine(Engine):
     """Reads x and then y through one port, so that they may lie in the same bank."""
 
     def __init__(self, atom: Vector, widths: Widths) -> None:
-        self._lanes, self._widths, self._layout = atom.lanes, widths, atom.layout(widths)
+        self._atom, self._widths, self._layout = atom, widths, atom.layout(widths)
         super().__init__(self._layout, scratchpad_ports(widths, atom.reads, atom.writes))
-
-    def _does(self, operation: str) -> Hdl:
-        return self.instruction.operation == OPERATIONS.index(operation)
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
-        job, lanes = self.instruction, self._lanes
+        job, lanes = self.instruction, self._atom.lanes
+        does = {name: delay(m, job.operation == i, name=name) for i, name in enumerate(OPERATIONS)}
         m.submodules.loops = loops = Loops(self._layout, 1, lanes, depth=1, loads=False)
-        m.submodules.epilogue = epilogue = Epilogue(self._widths, lanes, lanes)
+        m.submodules.epilogue = epilogue = Epilogue(self._atom, self._widths, lanes)
         epilogue.serve(m, self)
 
         filling, word = Signal(), Signal(range(TABLE_WORDS))
         filled = word == TABLE_WORDS - 1
         m.d.sync += [
-            filling.eq(self.start & self._does("lookup") | filling & ~filled),
+            filling.eq(self.start & does["lookup"] | filling & ~filled),
             word.eq(word + filling),
         ]
         m.d.comb += [
             loops.instruction.eq(job),
-            loops.start.eq(self.start & ~self._does("lookup") | filled),
-            loops.most_pixels.eq(1),
+            loops.start.eq(self.start & ~does["lookup"] | filled),
         ]
         reads_y = wire(m, job.has_y & loops.last_tile, "reads_y")
-        self._read(m, loops, reads_y, filling, word)
-
         across, down = delay(m, loops.across, name="across"), delay(m, loops.down, name="down")
+        self._read(m, loops, across + down, reads_y, filling, word)
         real = delay(
-            m, (across >= 0) & (across < job.right_edge) & (down >= 0) & (down < job.bottom_edge)
+            m, ~across[-1] & (across < job.right_edge) & ~down[-1] & (down < job.bottom_edge)
         )
         first = delay(m, loops.first_tile, 2, "first")
         missed = Signal(len(epilogue.scale_row), reset_less=True)
@@ -74,41 +71,49 @@ class VectorEngine(Engine):
 
         y_arrives = delay(m, reads_y, ELEMENT_LATENCY - 1, "y_arrives")
         shared = _Shared(
+            does=does,
             zero_point=wire(m, Mux(y_arrives, job.y_zero_point, job.x_zero_point), "zero_point"),
             multiplier=delay(m, Mux(y_arrives, job.y_multiplier, job.x_multiplier)),
             shift=delay(m, Mux(y_arrives, job.y_shift, job.x_shift)),
             real=delay(m, real, TOTAL_LATENCY - 4, "real"),
-            fresh=delay(m, first | self._does("multiply"), TOTAL_LATENCY - 3, "fresh"),
+            fresh=delay(m, first | does["multiply"], TOTAL_LATENCY - 3, "fresh"),
             table_write=delay(m, filling, READ_LATENCY + 1, "table_write", reset=True),
             table_address=delay(m, word, READ_LATENCY + 1, "table_address"),
         )
         m.d.comb += epilogue.values.eq(Cat(self._lane(m, lane, shared) for lane in range(lanes)))
         return m
 
-    def _read(self, m: Hdl, loops: Hdl, reads_y: Hdl, filling: Hdl, word: Hdl) -> None:
+    @property
+    def _wide(self) -> Hdl:
+        return 0 if self._atom.narrow else self.instruction.x_wide
+
+    def _read(self, m: Hdl, loops: Hdl, offset: Hdl, reads_y: Hdl, filling: Hdl, word: Hdl) -> None:
         job, port = self.instruction, self.activations
         y_row = Signal(len(job.y), reset_less=True)
         with m.If(self.start | loops.ends_strip):
             m.d.sync += y_row.eq(job.y)
         with m.Elif(loops.ends_batch):
             m.d.sync += y_row.eq(y_row + job.y_stride)
-        row = Mux(reads_y, y_row, job.x + loops.across + loops.down)[: len(port.addr)]
-        column = Mux(job.x_wide, loops.column.shift_left(2), loops.column)
-        address = delay(m, row, name="row") + delay(m, column, name="column")
+        column = Mux(self._wide, loops.column.shift_left(2), loops.column)
+        start = delay(m, (Mux(reads_y, y_row, job.x) + column)[: len(port.addr)], name="x_at")
+        reads_y = delay(m, reads_y, name="reads_y")
+        address = start + Mux(reads_y, 0, offset)
         m.d.sync += [
             port.en.eq(filling | delay(m, loops.active, reset=True)),
-            port.bank.eq(Mux(filling | delay(m, reads_y), job.y_bank, job.x_bank)),
+            port.bank.eq(Mux(filling | reads_y, job.y_bank, job.x_bank)),
             port.addr.eq(Mux(filling, job.y + word.shift_left(2), address)),
         ]
 
     def _lane(self, m: Hdl, lane: int, shared: _Shared) -> Hdl:
         job, data = self.instruction, self.activations.data
-        narrow = widen(data.word_select(lane, 8), job.x_unsigned) - shared.zero_point
-        element = delay(
-            m, Mux(job.x_wide, data.word_select(lane, 32).as_signed(), narrow), name="element"
-        )
+        does, element = shared.does, widen(data.word_select(lane, 8), job.x_unsigned)
+        element = element - shared.zero_point
+        if not self._atom.narrow:
+            element = Mux(self._wide, data.word_select(lane, 32).as_signed(), element)
+        element = delay(m, element, name="element")
         small = element[:9].as_signed()
-        scaled = rescaled_operand(m, f"rescale{lane}", small, shared.multiplier, shared.shift)
+        scale = {"multiplier": shared.multiplier, "shift": shared.shift}
+        scaled = result_of(m, f"rescale{lane}", OperandRescaler(), value=small, **scale)
 
         m.submodules[f"table{lane}"] = table = ram(32, TABLE_WORDS)
         write, read = table.write_port(), table.read_port()
@@ -117,15 +122,14 @@ class VectorEngine(Engine):
         earlier = delay(m, element, name="earlier")
         product = delay(m, small * earlier[:9].as_signed(), name="product")
         found = read.data.word_select(earlier[:2], 8)
-        plain = Mux(self._does("lookup"), found, Mux(self._does("multiply"), product, earlier))
-        plain = delay(m, plain[:32], REQUANTIZE_LATENCY - 1, "plain")
+        plain = Mux(does["lookup"], found, Mux(does["multiply"], product, earlier))
+        plain = delay(m, plain, RESCALE_LATENCY - 1, "plain")
 
-        nothing = Mux(self._does("max"), 1 << (_BYTE_RANGE - 1), 0)
-        term = delay(
-            m, Mux(shared.real, Mux(self._does("scaled"), scaled, plain), nothing)[:32], name="term"
-        )
+        nothing = Mux(does["max"], 1 << (_BYTE_RANGE - 1), 0)
+        term = Mux(shared.real, Mux(does["scaled"], scaled, plain), nothing)
+        term = delay(m, term, name="term")
         total = Signal(signed(32), reset_less=True)
-        with m.If(self._does("max")):
+        with m.If(does["max"]):
             candidate = term[:_BYTE_RANGE].as_signed()
             with m.If(shared.fresh | (candidate > total[:_BYTE_RANGE].as_signed())):
                 m.d.sync += total.eq(candidate)

@@ -1,0 +1,75 @@
+"""The resources of a bill on one family.
+
+Memories, multipliers and delay lines are counted exactly. Each named part costs the LUTs and
+flip-flops that calibration has learned for it.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from codesign.base.errors import InputError
+from codesign.base.files import read_toml
+from codesign.base.table import Table
+from codesign.fpga.bill import Bill, Delay, Product, Ram
+from codesign.fpga.family import Family
+from codesign.fpga.resources import Resources
+
+PartCosts: TypeAlias = Mapping[str, Resources]
+
+FOLDER = Path(__file__).with_name("parts")
+
+
+def itemise(bill: Bill, family: Family) -> tuple[Resources, dict[str, float]]:
+    """What is counted exactly, and how many there are of each named part."""
+    exact, named = Resources(), Counter[str]()
+    for part, count in bill.counts.items():
+        if isinstance(part, Ram):
+            cells, multiplexers = family.ram(part)
+            exact += cells * count
+            named.update({"ram_multiplexer": multiplexers * count} if multiplexers else {})
+        elif isinstance(part, Delay):
+            exact += family.delay(part.cycles) * count
+        elif isinstance(part, Product):
+            exact += Resources(dsps=family.dsps(part.wider, part.narrower) * count)
+        else:
+            named.update({part: count})
+    return exact, dict(named)
+
+
+class AreaModel:
+    """`own` costs take the place of those that ship for the family."""
+
+    def __init__(self, family: Family, own: PartCosts) -> None:
+        self.family, self.costs = family, {**shipped_costs(family), **own}
+        self.price = lru_cache(maxsize=2**16)(self._price)
+
+    def _price(self, bill: Bill) -> Resources:
+        exact, named = itemise(bill, self.family)
+        if missing := named.keys() - self.costs.keys():
+            raise InputError(
+                f"the {self.family.name} area model has no cost for {', '.join(sorted(missing))}; "
+                "`codesigner calibrate` writes a target file that has"
+            )
+        return sum((self.costs[name] * count for name, count in named.items()), exact)
+
+
+@cache
+def shipped_costs(family: Family) -> PartCosts:
+    path = FOLDER / f"{family.name}.toml"
+    return parse_costs(read_toml(path)["parts"], f"{path}: parts")
+
+
+def parse_costs(data: Any, where: str) -> PartCosts:
+    parts = Table(data, where, data if isinstance(data, dict) else ())
+    tables = {name: parts.table(name, ("luts", "ffs")) for name in parts.data}
+    return {
+        name: Resources(table.number("luts", 0, 10**7), table.number("ffs", 0, 10**7))
+        for name, table in tables.items()
+    }
+
+
+def costs_json(costs: PartCosts) -> dict[str, dict[str, float]]:
+    return {name: {"luts": cost.luts, "ffs": cost.ffs} for name, cost in sorted(costs.items())}
