@@ -32,8 +32,8 @@ lint: setup
 
 # Needs uv.
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
-		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --extra synth \
+		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
 
 # Needs the MLPerf Tiny models; docs/figures.md says where they come from.
 MODELS ?= ../shared/data/tflite

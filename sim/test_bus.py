@@ -9,7 +9,7 @@ from cocotb.triggers import RisingEdge, with_timeout
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam
 
 import codesign as cd
-from codesign.machine.isa import Register, Status
+from codesign.machine.registers import Register, Status
 from codesign.rtl.accelerator import Accelerator
 from codesign.schedule.program import compile_program
 from sim.bench import launch, parameters, start

@@ -26,7 +26,9 @@ from codesign.schedule.plan import Plan
 
 if TYPE_CHECKING:
     import pandas as pd
+    from amaranth.lib import wiring
 
+    from codesign.api.synthesis import Synthesis
     from codesign.verify.compare import Verification
 
 FORMAT = 1
@@ -91,25 +93,41 @@ class Design:
         return verify(workload, self._plan, samples, simulator=simulator, **files)
 
     def build(self, folder: PathLike) -> list[Path]:
-        """Write the Verilog, the program, the memory image and the schedule."""
-        from codesign.api.bundle import bundle
+        """Write the Verilog, the program and weights, a driver, a testbench and scripts."""
+        from codesign.bundle.files import bundle
+        from codesign.bundle.manifest import MANIFEST
 
         if not self._plan.hardware:
             notice(f"{self.id} is all software, so it has no Verilog")
-        contents = bundle(self._plan, self.id)
-        return write_files({as_path(folder) / name: content for name, content in contents.items()})
+        root, contents = as_path(folder), bundle(self._plan, self._target, self.id)
+        files = {root / name: content for name, content in contents.items()}
+        # A project of the user's has a README and a Makefile too.
+        if not (root / MANIFEST).exists() and (taken := next(filter(Path.is_file, files), None)):
+            raise InputError(
+                f"{taken}: it is there already, and not from a build; use a new folder"
+            )
+        return write_files(files)
+
+    def synth(self, *, place: bool = False) -> "Synthesis":
+        """Synthesise for its target with Yosys; with `place`, place and route on an ECP5."""
+        from codesign.api.synthesis import synthesis
+
+        return synthesis(self._hardware("nothing to synthesise"), self._target, placed=place)
 
     def run(self, inputs: Inputs = None, backend: str = "auto") -> Outputs:
         """Run the schedule in software: "numpy", "cuda", "cuda-emulated" or "auto"."""
         return run_plan(self._plan, inputs, backend).outputs
 
-    def component(self) -> Any:
+    def component(self) -> "wiring.Component":
         """The accelerator as a new Amaranth component, with `m_axi`, `s_axi` and `irq`."""
         from codesign.rtl.accelerator import Accelerator
 
+        return Accelerator(self._hardware("no component"))
+
+    def _hardware(self, or_else: str) -> Hardware:
         if not self._plan.hardware:
-            raise InputError(f"{self.id} is all software, so it has no component")
-        return Accelerator(self._plan.hardware)
+            raise InputError(f"{self.id} is all software, so it has {or_else}")
+        return self._plan.hardware
 
     def __repr__(self) -> str:
         row = self.figures

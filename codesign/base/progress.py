@@ -4,7 +4,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 QUIET_SECONDS = 2.0
@@ -29,7 +29,7 @@ def notice(message: str) -> None:
 
 
 @contextmanager
-def progress(doing: str) -> Iterator[None]:
+def progress(doing: str | Callable[[], str]) -> Iterator[None]:
     """Say what is going on, but only once it has taken long enough for a user to wonder."""
     finished = threading.Event()
     began = time.monotonic()
@@ -37,7 +37,8 @@ def progress(doing: str) -> Iterator[None]:
     def report() -> None:
         pause = QUIET_SECONDS
         while not finished.wait(pause):
-            _log.info("%s ... %.0f s", doing, time.monotonic() - began)
+            now = doing if isinstance(doing, str) else doing()
+            _log.info("%s ... %.0f s", now, time.monotonic() - began)
             pause = REPEAT_SECONDS
 
     reporter = threading.Thread(target=report, daemon=True)

@@ -64,10 +64,14 @@ class ToolFailed(ToolError):
 
 
 def run_tool(
-    command: Sequence[str | Path], *, cwd: Path | None = None, env: Mapping[str, str] | None = None
+    command: Sequence[str | Path],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    name: str = "",
 ) -> str:
     """Run a program, with no shell, and return all that it printed."""
-    program = Path(command[0]).name
+    program = name or Path(command[0]).name
     try:
         done = subprocess.run(
             command,

@@ -13,6 +13,8 @@ from codesign.base.arrays import npy_bytes, npz_bytes, read_arrays
 from codesign.base.errors import InputError
 from codesign.base.files import check_destination, check_writable, read_json, write_files
 from codesign.base.memory import uncollected
+from codesign.fpga.resources import RESOURCES
+from codesign.fpga.target import DEFAULT, load_target
 from codesign.frontends.load import load
 from codesign.ir.dtypes import Spec
 from codesign.ir.issues import InvalidGraph, report
@@ -50,6 +52,7 @@ def explore(arguments: Namespace) -> Outcome:
         f"({summary['stop_reason'].replace('_', ' ')}) in {summary['seconds']:.1f} s; "
         f"the front is {'proved' if summary['front_proved'] else 'not proved'}"
         " under the search cost.\n"
+        f"latency_us assumes {front.fastest().figures['clock_mhz']:g} MHz.\n"
         f"Front:   {folder / 'front.csv'} and {folder / 'front.png'}\n"
         f"Fastest: {fastest}"
     )
@@ -84,6 +87,38 @@ def verify(arguments: Namespace) -> Outcome:
     text += f"\n  {result.failure}" if result.failure else ""
     text += f"\n  trace: {arguments.waves}" if arguments.waves else ""
     return Outcome(result.to_json(), text, result.passed)
+
+
+def synth(arguments: Namespace) -> Outcome:
+    from codesign.api.synthesis import write_netlist
+
+    design = load_design(arguments.design)
+    if arguments.netlist is not None:
+        write_netlist(design._hardware("no netlist"), design._target, Path(arguments.netlist))
+    result, estimated = design.synth(place=arguments.place), design.figures
+    rows = [
+        {"": name, "yosys": getattr(result, name), "estimated": estimated[name]}
+        for name in RESOURCES
+    ]
+    lines = [f"{estimated['atoms']} on {design._target.name}", aligned(rows, list(rows[0]))]
+    if path := result.critical_path:
+        lines += [
+            f"Up to {result.fmax_mhz:g} MHz; latency_us assumes {estimated['clock_mhz']:g} MHz.",
+            f"Critical path: {path['logic_ns']} ns of logic and {path['routing_ns']} ns of routing",
+            f"  from {path['from']}",
+            f"  to   {path['to']}",
+        ]
+    return Outcome(result.to_json(), "\n".join([*lines, *(f"Log: {log}" for log in result.logs)]))
+
+
+def calibrate(arguments: Namespace) -> Outcome:
+    from codesign.api import calibration
+
+    folder = Path(arguments.output)
+    check_writable(folder / calibration.TARGET_FILE)
+    target = load_target(DEFAULT if arguments.target is None else arguments.target)
+    atoms = None if arguments.atoms is None else Path(arguments.atoms)
+    return _written(calibration.calibrate(target, atoms).save(folder))
 
 
 def run(arguments: Namespace) -> Outcome:

@@ -50,6 +50,10 @@ def _parser() -> argparse.ArgumentParser:
     def destination(sub: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
         sub.add_argument("-o", dest="output", metavar=metavar, required=True, help=meaning)
 
+    def target(sub: argparse.ArgumentParser) -> None:
+        meaning = "xc7 (default), xc7z020, xc7a35t, ecp5-85f, ecp5-25f, or a TOML file"
+        sub.add_argument("--target", metavar="NAME|FILE", help=meaning)
+
     def samples(sub: argparse.ArgumentParser) -> None:
         sub.add_argument(
             "--inputs",
@@ -62,11 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     explore = command("explore", "find the front of area against latency", workload=_WORKLOAD)
     destination(explore, "DIR", "the folder for front.csv, front.png and the designs")
     explore.add_argument("--atoms", metavar="FILE", help="a TOML library of atoms to sweep")
-    explore.add_argument(
-        "--target",
-        metavar="NAME|FILE",
-        help="xc7 (default), xc7z020, xc7a35t, or a TOML file",
-    )
+    target(explore)
     explore.add_argument(
         "--hardware",
         metavar="DESIGN",
@@ -85,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     build = command(
-        "build", "write a design's Verilog, program, memory and schedule", design=_DESIGN
+        "build", "write a design's Verilog, program, driver, testbench and scripts", design=_DESIGN
     )
     destination(build, "DIR", "the folder to write into")
 
@@ -120,6 +120,19 @@ def _parser() -> argparse.ArgumentParser:
         default="auto",
         help="numpy, cuda, cuda-emulated or auto (default)",
     )
+
+    synth = command("synth", "synthesise a design for its target with Yosys", design=_DESIGN)
+    synth.add_argument(
+        "--place", action="store_true", help="also place and route with nextpnr (ECP5 only)"
+    )
+    synth.add_argument(
+        "--netlist", metavar="F.v", help="write the netlist, for verify --rtl (ECP5 only)"
+    )
+
+    calibrate = command("calibrate", "fit a target's area model to Yosys")
+    destination(calibrate, "DIR", "the folder for target.toml and measurements.csv")
+    target(calibrate)
+    calibrate.add_argument("--atoms", metavar="FILE", help="measure only this library's atoms")
 
     explain = command(
         "explain", "say where each operation runs, and what bounds it", design=_DESIGN

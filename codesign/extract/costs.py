@@ -70,8 +70,7 @@ class Costs:
         """For each slot, where each of `sets` is in its flattened tables."""
         space = self._space
         return [
-            picks[sets] * len(space.library.shells) + space.shells[sets]
-            for picks in space.picks
+            picks[sets] * len(space.library.shells) + space.shells[sets] for picks in space.picks
         ]
 
     def on_atoms(self, call: KernelClass, context: Context, cells: list[Array]) -> Array | None:

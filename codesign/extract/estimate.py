@@ -210,4 +210,6 @@ class Estimator:
         np.maximum(
             cycles, self._last_work * (1 if context.closes else _EXPOSED) + moving, out=cycles
         )
-        return cycles, (constants.beats + streamed.beats + stores.beats + program) * _real(self._word)
+        return cycles, (constants.beats + streamed.beats + stores.beats + program) * _real(
+            self._word
+        )

@@ -102,10 +102,7 @@ def hardware_columns(hardware: Hardware | None, target: Target) -> dict[str, flo
     used = hardware_resources(hardware, target.model) if hardware else Resources()
     return {
         "area": max(1, target.area(used)) if hardware else 0,
-        "luts": round(used.luts),
-        "ffs": round(used.ffs),
-        "dsps": round(used.dsps),
-        "brams": float(used.brams),
+        **used.rounded(),
         "macs": hardware.macs if hardware else 0,
         "sram_bytes": hardware.sram_bytes if hardware else 0,
     }

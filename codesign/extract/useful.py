@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from codesign.extract.budget import Budget
 from codesign.extract.values import Option, Value, ValueGraph
-from codesign.fpga.resources import RESOURCES
 from codesign.fpga.target import Target
 from codesign.machine.area import own_resources
 from codesign.machine.atom import Atom
@@ -21,11 +20,11 @@ def useful_part(library: Library, graph: ValueGraph, target: Target, budget: Bud
 
     def affordable(atom: Atom) -> bool:
         own = (own_resources(atom, shell, target.model) for shell in library.shells)
-        rows = ({name: getattr(used, name) for name in RESOURCES} for used in own)
+        rows = (used.rounded() for used in own)
         return budget.allows({"macs": atom.macs}) and any(map(budget.allows, rows))
 
-    # With none affordable they all stay, so that the search can say what the nearest design lacks.
-    return replace(library, atoms=tuple(filter(affordable, atoms)) or tuple(atoms))
+    # With none affordable one stays, so that the budget and not the library is blamed.
+    return replace(library, atoms=tuple(filter(affordable, atoms)) or tuple(atoms[:1]))
 
 
 def _bytes_suffice(graph: ValueGraph) -> bool:

@@ -50,7 +50,9 @@ class Family:
 
         blocks, layers = min(blocks_and_layers(*shape) for shape in _BLOCK_SHAPES)
         bypass = ram.width * ram.transparent
-        return Resources(ffs=bypass, brams=blocks * self.block_share), ram.width * (layers - 1) + bypass
+        return Resources(ffs=bypass, brams=blocks * self.block_share), ram.width * (
+            layers - 1
+        ) + bypass
 
 
 XC7 = Family(

@@ -24,3 +24,8 @@ class Resources:
 
     def __mul__(self, count: float) -> "Resources":
         return Resources(self.luts * count, self.ffs * count, self.dsps * count, self.brams * count)
+
+    def rounded(self) -> dict[str, float]:
+        """By name. Only block RAMs come in halves."""
+        whole = {name: round(getattr(self, name)) for name in ("luts", "ffs", "dsps")}
+        return {**whole, "brams": float(self.brams)}

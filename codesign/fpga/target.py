@@ -6,11 +6,14 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from codesign.base.errors import InputError, unknown
 from codesign.base.files import PathLike, as_path, read_toml
 from codesign.base.table import Table, check_format
 from codesign.fpga.area_model import AreaModel, PartCosts, costs_json, parse_costs
-from codesign.fpga.family import FAMILIES, Family
+from codesign.fpga.ecp5_part import EXAMPLE, nextpnr_options
+from codesign.fpga.family import ECP5, FAMILIES, Family
 from codesign.fpga.resources import RESOURCES, Resources
 
 FORMAT = 1
@@ -97,6 +100,8 @@ class Target:
             raise InputError(f"{device.where}: {unknown('family', family, FAMILIES)}")
         if not re.fullmatch(r"[\w-]*", device.text("part"), re.ASCII):
             raise device.wrong("part", "letters, digits and hyphens")
+        if family == ECP5.name and device.text("part") and not nextpnr_options(device.text("part")):
+            raise device.wrong("part", f"an ECP5 part such as {EXAMPLE}")
         return cls(
             name=top.text("name", name),
             clock_mhz=top.number("clock_mhz", 0.001, 10_000, defaults["clock_mhz"]),
@@ -115,12 +120,20 @@ class Target:
             "format": FORMAT,
             "name": self.name,
             "clock_mhz": self.clock_mhz,
-            "device": {"family": self.family.name, "part": self.part, "fill": self.fill, **self.capacity},
+            "device": {
+                "family": self.family.name,
+                "part": self.part,
+                "fill": self.fill,
+                **self.capacity,
+            },
             "bus": asdict(self.bus),
             "host": asdict(self.host),
             "area": asdict(self.area),
             "parts": costs_json(self.own_costs),
         }
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.to_json())
 
 
 @cache

@@ -1,27 +1,22 @@
 """CUDA C from the loop tree: a kernel for each step.
 
 The tree's loops over rows and columns become the grid's x axis, and samples its y axis. The
-threads of a block, and the z axis, share the elements of a leaf. No user's text enters the source.
+threads of a block, and the z axis, share the elements of a leaf.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from codesign.base.numbers import ceil_div
-from codesign.gpu.elements import C_TYPES, Argument, array_argument, element
-from codesign.gpu.reductions import reduce
-from codesign.ir.dtypes import Spec
-from codesign.ir.kernels.arithmetic import Matmul
-from codesign.ir.kernels.fused import share_operands
-from codesign.ir.kernels.layout import Split
-from codesign.ir.kernels.windows import Windowed
+from codesign.ccode.step import element_statements, parameters, prelude, row_statements
 from codesign.schedule.loops import Leaf, Loop, blocks, nest, spell
 from codesign.schedule.plan import Plan, Step
 
 THREADS = 128
 MAX_GRID = 65_535  # along y and z
+
+_CUDA_SPELLINGS = "#define KERNEL_HELPER __device__ inline\n#define min(a, b) at_most(a, b)\n"
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,7 @@ class CudaProgram:
 
 
 def generate(plan: Plan) -> CudaProgram:
-    source, launches = Path(__file__).with_name("prelude.cuh").read_text(), []
+    source, launches = _CUDA_SPELLINGS + prelude(), []
     for number, step in enumerate(plan.steps):
         loops, leaf = _unnest(nest(step))
         parallel = [loop for loop in loops if loop.axis != "k"]
@@ -53,7 +48,7 @@ def generate(plan: Plan) -> CudaProgram:
         leaves = math.prod(len(loop.values) for loop in parallel)
         launches.append(Launch(f"step{number}", step.operands + step.results, leaves, shares))
         body = [*_sample_offsets(plan, step), *_bind(parallel), *_leaf(step, loops, leaf)]
-        source += f'\nextern "C" __global__ void step{number}({_parameters(step)}) {{\n'
+        source += f'\nextern "C" __global__ void step{number}({parameters(step)}) {{\n'
         source += "".join(f"  {line}\n" for line in body) + "}\n"
     return CudaProgram(source, launches)
 
@@ -64,12 +59,6 @@ def _unnest(node: Loop | Leaf) -> tuple[list[Loop], Leaf]:
         loops.append(node)
         node = node.body
     return loops, node
-
-
-def _parameters(step: Step) -> str:
-    reads = (f"const {C_TYPES[spec.dtype]}* in{i}" for i, spec in enumerate(step.specs))
-    writes = (f"{C_TYPES[spec.dtype]}* out{i}" for i, spec in enumerate(step.result_specs))
-    return ", ".join([*reads, *writes])
 
 
 def _sample_offsets(plan: Plan, step: Step) -> Iterator[str]:
@@ -93,39 +82,9 @@ def _leaf(step: Step, loops: list[Loop], leaf: Leaf) -> Iterator[str]:
     yield "for (wide i = (wide)blockIdx.z * blockDim.x + threadIdx.x; i < count;"
     yield "     i += (wide)gridDim.z * blockDim.x) {"
     yield f"  const wide row = {top} + i / width, col = {left} + i % width;"
-    yield from (f"  {line}" for line in _element(step, loops, leaf))
+    element = element_statements(step, _reduction_loops(loops, leaf))
+    yield from (f"  {line}" for line in (*row_statements(step), *element))
     yield "}"
-
-
-def _element(step: Step, loops: list[Loop], leaf: Leaf) -> Iterator[str]:
-    shape = step.result_specs[0].shape
-    point = [
-        f"row / {math.prod(shape[axis + 1 : -1])} % {size}" for axis, size in enumerate(shape[:-1])
-    ]
-    point = ["row", "col"] if len(shape) == 2 else [*point, "col"][: len(shape)]
-    arguments = [array_argument(f"in{i}", spec) for i, spec in enumerate(step.specs)]
-    running: list[Argument] = []
-    for number, (stage, own) in enumerate(share_operands(step.kernel, arguments)):
-        if isinstance(stage, Split):
-            break
-        operands = running + own
-        [spec] = stage.infer(*(operand.spec for operand in operands))
-        if isinstance(stage, Matmul | Windowed):
-            value = yield from reduce(stage, operands, point, _reduction_loops(loops, leaf))
-        else:
-            value = element(stage, point, *operands)
-        yield f"const {C_TYPES[spec.dtype]} value{number} = {value};"
-        running = [_variable(f"value{number}", spec)]
-
-    first = 0
-    for i, spec in enumerate(step.result_specs):
-        own_columns = f"if ({first} <= col && col < {first + spec.cols}) " * (len(step.results) > 1)
-        yield f"{own_columns}out{i}[row * {spec.cols} + col - {first}] = {running[0].at(point)};"
-        first += spec.cols
-
-
-def _variable(name: str, spec: Spec) -> Argument:
-    return Argument(spec, lambda _: name)
 
 
 def _reduction_loops(loops: list[Loop], leaf: Leaf) -> str:

@@ -16,6 +16,7 @@ from codesign.machine.atom import Atom
 from codesign.machine.hardware import (
     BANKS,
     MAX_WORD,
+    RAM_BYTES,
     Hardware,
     Memory,
     Shell,
@@ -137,4 +138,5 @@ def _bank(size: int, word: int, readers: tuple[int, ...], writers: tuple[int, ..
         write_choice=sum(writers) * merges,
     )
     held = registers(18 * word + address + (9 * max(writers) + address) * merges)
-    return Bill.of(Ram(8 * word, size // word // 2, lane=8), 2) + logic + held
+    ram = Ram(8 * RAM_BYTES, size // word // 2, lane=8)
+    return Bill.of(ram, 2 * word // RAM_BYTES) + logic + held

@@ -19,6 +19,7 @@ from codesign.machine.isa import Layout, Widths
 BANKS = 2
 MAX_ATOMS = 6
 MAX_WORD = 128  # no port is wider, in bytes
+RAM_BYTES = 4  # with a write enable each; synthesis is slow on RAMs that have many more
 
 
 @dataclass(frozen=True, order=True)

@@ -1,4 +1,4 @@
-"""The instruction tables and the register map.
+"""The instruction tables.
 
 Each engine has its own queue and its own instruction layout. One table of field widths
 gives both the encoder here and the decoder in the gateware.
@@ -6,7 +6,6 @@ gives both the encoder here and the decoder in the gateware.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import IntEnum, IntFlag
 from typing import TypeAlias
 
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
@@ -37,34 +36,6 @@ REQUANTIZE_LATENCY = 7
 RESCALE_LATENCY = 5  # of one side of a scaled sum
 EPILOGUE_LATENCY = READ_LATENCY + 1 + REQUANTIZE_LATENCY  # from a step to its write
 RESIDUAL_LATENCY = 2 + RESCALE_LATENCY + REQUANTIZE_LATENCY  # what a residual sum adds to that
-
-
-class Register(IntEnum):
-    """Byte offsets on the control port."""
-
-    CONTROL = 0x00
-    STATUS = 0x04
-    BASE_LOW = 0x08
-    BASE_HIGH = 0x0C
-    ENTRY = 0x10
-    ENTRY_BYTES = 0x14
-    CYCLES = 0x18
-    STALLS = 0x1C
-    BUS_STALLS = 0x20
-    IDENTITY = 0x24
-
-
-class Command(IntFlag):
-    START = 1
-    ABORT = 2
-
-
-class Status(IntFlag):
-    BUSY = 1
-    DONE = 2
-    BUS_ERROR = 4
-    ILLEGAL_INSTRUCTION = 8
-    ABORTED = 16
 
 
 @dataclass(frozen=True)

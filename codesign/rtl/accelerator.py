@@ -1,6 +1,8 @@
 """The whole accelerator: engines, their sequencers, scratchpads, and the AXI shell."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 
 from amaranth.hdl import Cat, Module, ResetInserter
 from amaranth.lib import wiring
@@ -19,15 +21,18 @@ _INCREMENTING = 0b01
 _BUFFERABLE_MODIFIABLE = 0b0011
 
 
-def blocks(hardware: Hardware) -> dict[str, Hdl]:
-    """New components, by name, each of which has a bill in the area model."""
-    made = {"load": Loader(hardware), "store": Storer(hardware)}
+def blocks(hardware: Hardware) -> dict[str, Callable[[], Hdl]]:
+    """What makes each block, by the name that the area model has for it."""
+    makers: dict[str, Callable[[], Hdl]] = {
+        "load": partial(Loader, hardware),
+        "store": partial(Storer, hardware),
+    }
     for unit, atom in zip(hardware.units, hardware.atoms, strict=True):
-        made[unit] = atom.gateware(hardware.widths(atom))
-    for number, name in enumerate(list(made)):
-        made[f"{name}_sequencer"] = Sequencer(hardware, number)
-    memories = {name: Scratchpad(memory) for name, memory in hardware.memories.items()}
-    return {"control": Control(hardware.identity), **made, **memories}
+        makers[unit] = partial(atom.gateware, hardware.widths(atom))
+    for number, name in enumerate(list(makers)):
+        makers[f"{name}_sequencer"] = partial(Sequencer, hardware, number)
+    memories = {name: partial(Scratchpad, memory) for name, memory in hardware.memories.items()}
+    return {"control": partial(Control, hardware.identity), **makers, **memories}
 
 
 class Accelerator(Component):
@@ -41,7 +46,7 @@ class Accelerator(Component):
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         hardware = self._hardware
-        made = blocks(hardware)
+        made = {name: make() for name, make in blocks(hardware).items()}
         control, names = made["control"], ("load", "store", *hardware.units)
         for name, block in made.items():
             m.submodules[name] = block if block is control else ResetInserter(control.clear)(block)
@@ -54,14 +59,18 @@ class Accelerator(Component):
         self._join_bus(m, control, engines["load"], engines["store"])
         return m
 
-    def _sequence(self, m: Hdl, control: Hdl, engines: dict[str, Hdl], sequencers: list[Hdl]) -> None:
+    def _sequence(
+        self, m: Hdl, control: Hdl, engines: dict[str, Hdl], sequencers: list[Hdl]
+    ) -> None:
         hardware, loader = self._hardware, engines["load"]
         retired = [
             (engine.done, sequencer.header.signal)
             for engine, sequencer in zip(engines.values(), sequencers, strict=True)
         ]
         retired[LOAD] = loader.landed, loader.landed_signal
-        for number, (engine, sequencer) in enumerate(zip(engines.values(), sequencers, strict=True)):
+        for number, (engine, sequencer) in enumerate(
+            zip(engines.values(), sequencers, strict=True)
+        ):
             m.d.comb += [
                 engine.instruction.eq(sequencer.instruction),
                 engine.start.eq(sequencer.start),
@@ -119,7 +128,9 @@ class Accelerator(Component):
             m.d.comb += [getattr(bus, channel + name).eq(value) for name, value in driven.items()]
             m.d.comb += mover.burst_ready.eq(getattr(bus, f"{channel}ready"))
             m.d.comb += [mover.base.eq(control.base), mover.stop.eq(control.stop)]
-        refused = (getattr(bus, f"{c}valid") & ~getattr(bus, f"{c}ready") for c in ("ar", "aw", "w"))
+        refused = (
+            getattr(bus, f"{c}valid") & ~getattr(bus, f"{c}ready") for c in ("ar", "aw", "w")
+        )
         m.d.comb += [
             loader.rvalid.eq(bus.rvalid),
             loader.rdata.eq(bus.rdata),

@@ -112,7 +112,9 @@ class _Mover(Engine):
         bits = hardware.bus.address_bits
         burst = {"valid": Out(1), "ready": In(1), "addr": Out(bits), "len": Out(8)}
         ports |= {f"burst_{name}": member for name, member in burst.items()}
-        super().__init__(hardware.layouts[LOAD], {"base": In(bits), "stop": In(1), "quiet": Out(1), **ports})
+        super().__init__(
+            hardware.layouts[LOAD], {"base": In(bits), "stop": In(1), "quiet": Out(1), **ports}
+        )
 
     def _walk(self, m: Hdl, has_room: Hdl, owes_nothing: Hdl) -> tuple[Hdl, Hdl]:
         """The walker, and the signal that says that it gives a beat in this cycle."""

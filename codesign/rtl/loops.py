@@ -54,7 +54,7 @@ class Loops(Component):
         new_run = self.start | run.last
         new_strip = wire(m, self.start | self.last_tile & batches.last, "new_strip")
 
-        has_pixel = last_pixel = has_load = last_load = C(1)
+        has_pixel, last_pixel, has_load, last_load = C(1), C(1), opening, C(1)
         m.d.comb += self.batch.eq(1)
         if self._depth > 1:
             sizes = job.short_batch, job.batch

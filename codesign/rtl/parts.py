@@ -44,7 +44,7 @@ def smaller(a: Hdl, b: Hdl) -> Hdl:
 def at_most(value: Hdl, limit: int) -> Hdl:
     """`value <= limit`, unsigned, with no carry chain through the bits above the limit's."""
     low = limit.bit_length()
-    return ~value[low:].any() & (value[:low] <= limit)
+    return ~value[low:].any() & (1 if limit == 2**low - 1 else value[:low] <= limit)
 
 
 def first_lanes(count: Hdl, lanes: int) -> Hdl:

@@ -4,7 +4,7 @@ from amaranth.hdl import C, Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In
 
 from codesign.base.numbers import ceil_log2
-from codesign.machine.hardware import Memory
+from codesign.machine.hardware import RAM_BYTES, Memory
 from codesign.rtl.parts import delay, first_lanes, one_of, ram, rotate, widened_to, wire
 from codesign.rtl.ports import Component, Hdl, read_port, write_port
 
@@ -50,20 +50,29 @@ class Scratchpad(Component):
         written_at, data, mask = self._write_request(m, [(uses(p), p) for p in self.writers])
 
         if memory.aligned:
-            return delay(m, self._table(m, address[low:], written_at[low:], data, mask), name="word")
+            return delay(
+                m, self._table(m, address[low:], written_at[low:], data, mask), name="word"
+            )
 
         # An unaligned access spans two neighbouring words, so even and odd ones lie apart.
         words = []
         for half in range(2):
-            m.submodules[f"bank{bank}_half{half}"] = store = ram(8 * memory.word, memory.rows // 2)
-            write, read = store.write_port(granularity=8), store.read_port()
-            m.d.comb += [
-                write.addr.eq(_row(written_at[low:], half)),
-                write.data.eq(data),
-                write.en.eq(mask & self._lanes_in(half, written_at)),
-                read.addr.eq(_row(address[low:], half)),
-            ]
-            words.append(read.data)
+            enables = wire(m, mask & self._lanes_in(half, written_at), "enables")
+            write_row = wire(m, _row(written_at[low:], half), "write_row")
+            read_row = wire(m, _row(address[low:], half), "read_row")
+            pieces = []
+            for piece in range(memory.word // RAM_BYTES):
+                store = ram(8 * RAM_BYTES, memory.rows // 2)
+                m.submodules[f"bank{bank}_half{half}_ram{piece}"] = store
+                write, read = store.write_port(granularity=8), store.read_port()
+                m.d.comb += [
+                    write.addr.eq(write_row),
+                    write.data.eq(data.word_select(piece, 8 * RAM_BYTES)),
+                    write.en.eq(enables.word_select(piece, RAM_BYTES)),
+                    read.addr.eq(read_row),
+                ]
+                pieces.append(read.data)
+            words.append(Cat(pieces))
         odd = delay(m, self._lanes_in(1, address), name="odd")
         lanes = (Mux(odd[i], *(w.word_select(i, 8) for w in words[::-1])) for i in range(len(odd)))
         return delay(m, Cat(lanes), name="word")

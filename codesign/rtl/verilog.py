@@ -38,13 +38,14 @@ def to_verilog(component: Hdl, name: str) -> str:
 
 
 def _zeroing_loop(found: re.Match[str]) -> str:
-    """One loop in place of a line for each word."""
+    """One loop in place of a line for each word. It only keeps X out of a simulation, and Yosys
+    would take minutes to unroll it."""
     memory, last, zero = found.groups()
     index = "i_" + re.sub(r"\W", "_", memory.strip())
     return (
-        f"  integer {index};\n"
+        f"`ifndef SYNTHESIS\n  integer {index};\n"
         f"  initial for ({index} = 0; {index} <= {last}; {index} = {index} + 1)\n"
-        f"    {memory}[{index}] = {zero};\n"
+        f"    {memory}[{index}] = {zero};\n`endif\n"
     )
 
 

@@ -10,7 +10,7 @@ from amaranth.lib.memory import Memory
 from amaranth.sim import Simulator
 
 from codesign.machine.hardware import Hardware
-from codesign.machine.isa import Register
+from codesign.machine.registers import Register
 from codesign.rtl.accelerator import Accelerator
 from codesign.verify.driver import HANDSHAKE_LIMIT, Hang, Session, Trace, drive
 from codesign.verify.memory_model import MemoryModel

@@ -9,7 +9,7 @@ from cocotb.clock import Clock
 from cocotb.simtime import get_sim_time
 from cocotb.triggers import ClockCycles, FallingEdge, First, RisingEdge, Timer
 
-from codesign.machine.isa import Register
+from codesign.machine.registers import Register
 from codesign.verify.driver import HANDSHAKE_LIMIT, RESET_CYCLES, Hang, drive
 
 PERIOD_NS = 10

@@ -6,14 +6,14 @@ from typing import Protocol
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.machine.isa import Command, Register
+from codesign.machine.registers import Command, Register
 from codesign.schedule.program import HostCall, Start, Stored
 
 # Not zero, so that a run shows that the base register counts.
 BASE = 4096
 RESET_CYCLES = 4
 HANDSHAKE_LIMIT = 100
-_STALE = 0xA5
+STALE = 0xA5
 
 
 class Hang(Exception):
@@ -79,7 +79,7 @@ async def drive(bench: Bench, session: Session) -> list[Trace]:
     for sample in session.samples:
         traces.append(trace := Trace())
         for stored in session.computed:  # so that the last sample's results cannot pass for these
-            await write(stored.offset, bytes([_STALE]) * stored.spec.bytes)
+            await write(stored.offset, bytes([STALE]) * stored.spec.bytes)
         for name, stored in session.inputs.items():
             await write(stored.offset, sample[name].tobytes())
         for phase in session.phases:

@@ -1,6 +1,6 @@
 """The target's external memory, as gateware, so that a simulation needs no Python in its loop."""
 
-from amaranth.hdl import Module, Signal
+from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
@@ -10,6 +10,7 @@ from codesign.rtl.parts import Queue
 from codesign.rtl.ports import Component, Hdl, axi_master
 
 _TIME_BITS = 32
+_DECODE_ERROR = 0b11
 
 
 class MemoryModel(Component):
@@ -17,10 +18,11 @@ class MemoryModel(Component):
 
     It takes an address a cycle, gives the first data `latency` cycles after it and then a word a
     cycle, in order. It takes a word a cycle, and responds `latency` cycles after a burst's last.
+    A read beyond `size` words, if that is given, is answered with a decode error.
     """
 
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+    def __init__(self, bus: Bus, size: int | None = None) -> None:
+        self._bus, self._size = bus, size
         words, bits = bus.address_bits - ceil_log2(bus.bytes), 8 * bus.bytes
         ram = {"read": Out(1), "read_at": Out(words), "read_data": In(bits)}
         ram |= {"write": Out(bus.bytes), "write_at": Out(words), "write_data": Out(bits)}
@@ -57,6 +59,8 @@ class MemoryModel(Component):
         m.d.sync += axi.rvalid.eq(self.ram_read | axi.rvalid & ~axi.rready)
         with m.If(self.ram_read):
             m.d.sync += [axi.rlast.eq(reads.pop), read_beat.eq(read_beat + 1)]
+            if self._size is not None:
+                m.d.sync += axi.rresp.eq(Mux(self.ram_read_at < self._size, 0, _DECODE_ERROR))
         with m.If(reads.pop):
             m.d.sync += read_beat.eq(0)
 

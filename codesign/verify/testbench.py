@@ -1,11 +1,12 @@
 """The Verilog top that joins `accelerator` to the memory model."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from amaranth.lib.wiring import Out
 
 from codesign.fpga.target import Bus
-from codesign.rtl.ports import axi_lite_master, axi_master
+from codesign.rtl.ports import axi_lite_master
 from codesign.rtl.verilog import to_verilog
 from codesign.verify.memory_model import MemoryModel
 
@@ -22,26 +23,30 @@ public_flat_rw -module "{TOP}" -var "ram"
 """
 
 
+def memory_wires(model: MemoryModel) -> tuple[list[str], list[str], str]:
+    """The names of the model's bus and of its RAM's ports, and the declarations of both."""
+    ram = dict(model.signature.members)
+    wires = {f"m_axi_{name}": port for name, port in ram.pop("m_axi").signature.members.items()}
+    declarations = "\n".join(
+        f"  {'reg' if name == 'ram_read_data' else 'wire'} [{member.shape - 1}:0] {name};"
+        for name, member in (wires | ram).items()
+    )
+    return list(wires), list(ram), declarations
+
+
+def connections(names: Iterable[str]) -> str:
+    return ",".join(f"\n    .{name}({name})" for name in ("aclk", "aresetn", *names))
+
+
 @cache
 def testbench(bus: Bus, words: int) -> str:
     """`words` is a power of two: the size of the RAM, which `IMAGE_FILE` fills."""
     control = {f"s_axi_{name}": member for name, member in axi_lite_master().members.items()}
-    memory = axi_master(bus.address_bits, bus.bytes).members
     model = MemoryModel(bus)
-    wires = {f"m_axi_{name}": member for name, member in memory.items()}
-    ram = {name: member for name, member in model.signature.members.items() if name != "m_axi"}
-
-    def joined(*groups: dict[str, object]) -> str:
-        names = ["aclk", "aresetn", *(name for group in groups for name in group)]
-        return ", ".join(f".{name}({name})" for name in names)
-
+    wires, ram, declarations = memory_wires(model)
     ports = ",\n".join(
         f"  {'input' if member.flow == Out else 'output'} [{member.shape - 1}:0] {name}"
         for name, member in control.items()
-    )
-    declarations = "\n".join(
-        f"  {'reg' if name == 'ram_read_data' else 'wire'} [{member.shape - 1}:0] {name};"
-        for name, member in (wires | ram).items()
     )
     return f"""{to_verilog(model, "memory_model")}
 module {TOP} (
@@ -51,8 +56,8 @@ module {TOP} (
 {ports}
 );
 {declarations}
-  accelerator dut ({joined(control, wires)}, .irq(irq));
-  memory_model model ({joined(wires, ram)});
+  accelerator dut ({connections([*control, *wires, "irq"])});
+  memory_model model ({connections([*wires, *ram])});
 
   reg [{8 * bus.bytes - 1}:0] ram [0:{words - 1}];
   reg [{8 * bus.bytes - 1}:0] merged;

@@ -11,9 +11,9 @@ import pytest
 import codesign as cd
 from codesign.api.run import run_plan, software_plan
 from codesign.base.tools import run_tool
+from codesign.ccode.elements import C_TYPES
 from codesign.gpu import devices
 from codesign.gpu.codegen import THREADS, generate
-from codesign.gpu.elements import C_TYPES
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Add, Clamp

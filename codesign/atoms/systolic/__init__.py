@@ -61,7 +61,9 @@ class Systolic(Multiplying):
         rows, cols = (table.integer(side, 1, MAX_SIDE, 16) for side in ("rows", "cols"))
         lanes = parse_lanes(table, cols, usual_lanes(cols))
         depth = table.power_of_two("depth", 4, 4096, _usual_depth(rows))
-        return cls(rows, cols, lanes, depth, table.integer("residual", 0, 1, 0), **cls.options(table))
+        return cls(
+            rows, cols, lanes, depth, table.integer("residual", 0, 1, 0), **cls.options(table)
+        )
 
     @classmethod
     def default_sweep(cls) -> list[Self]:

@@ -57,7 +57,9 @@ class Vector(Atom):
 
     @property
     def reads(self) -> Mapping[str, int]:
-        elements = np.where(self.narrow, np.maximum(self.lanes, 4), 4 * self.lanes)  # or a table word
+        elements = np.where(
+            self.narrow, np.maximum(self.lanes, 4), 4 * self.lanes
+        )  # or a table word
         return {"activations": elements.tolist(), **epilogue_reads(self.lanes)}
 
     def layout(self, widths: Widths) -> Layout:

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator, Sequence
 
-from codesign.gpu.elements import Argument, product
+from codesign.ccode.elements import Argument, product
 from codesign.ir.dtypes import INTEGERS
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.base import Kernel

@@ -80,9 +80,10 @@ def _sum(kernel: Add | Bias, point: Sequence[str], x: Argument, y: Argument) -> 
 def _clamp(kernel: Clamp | Relu, point: Sequence[str], x: Argument) -> str:
     value = x.at(point)
     for name, bound in (kernel.params() if isinstance(kernel, Clamp) else {"low": 0}).items():
-        value = (
-            f"{'at_least' if name == 'low' else 'at_most'}({value}, {literal(bound, x.spec.dtype)})"
+        limit = "float_" * (x.spec.dtype == "float32") + (
+            "at_least" if name == "low" else "at_most"
         )
+        value = f"{limit}({value}, {literal(bound, x.spec.dtype)})"
     return value
 
 
@@ -148,10 +149,20 @@ def _dequantize(kernel: Dequantize, point: Sequence[str], x: Argument) -> str:
 def _softmax(
     kernel: Softmax | FixedSoftmax, point: Sequence[str], x: Argument, *powers: Argument
 ) -> str:
-    row = f"&{x.at([*point[:-1], '0'])}, {x.spec.cols}, {point[-1]}"
     if isinstance(kernel, Softmax):
-        return f"softmax({row}, {literal(kernel.beta, 'float32')})"
-    return f"fixed_softmax({row}, &{powers[0].at(['0'])})"
+        return f"softmax({x.at(point)}, whole, {literal(kernel.beta, 'float32')})"
+    return f"fixed_softmax({x.at(point)}, whole, &{powers[0].at(['0'])})"
+
+
+def row_summary(kernel: Kernel, point: Sequence[str], *operands: Argument) -> list[str]:
+    """The statements that define `whole`, for a kernel whose elements need their whole row."""
+    if not isinstance(kernel, Softmax | FixedSoftmax):
+        return []
+    x = operands[0]
+    row = f"&{x.at([*point[:-1], '0'])}, {x.spec.cols}"
+    if isinstance(kernel, Softmax):
+        return [f"const FloatRow whole = softmax_row({row}, {literal(kernel.beta, 'float32')});"]
+    return [f"const FixedRow whole = fixed_softmax_row({row}, &{operands[1].at(['0'])});"]
 
 
 @element.register

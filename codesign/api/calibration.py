@@ -1,0 +1,37 @@
+"""Fitting a target's area model anew, to the Yosys at hand or to other atoms."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from codesign.atoms import KINDS
+from codesign.atoms.library import read_library
+from codesign.base.files import write_files
+from codesign.fpga.target import Target
+from codesign.report.table import csv_bytes
+from codesign.synth.calibrate import comparison, fit, measure, solver
+from codesign.synth.samples import choose_samples, small_forms
+
+TARGET_FILE, MEASUREMENTS_FILE = "target.toml", "measurements.csv"
+
+
+class Calibration(NamedTuple):
+    target: Target
+    rows: list[dict[str, Any]]
+
+    def save(self, folder: Path) -> list[Path]:
+        files = {
+            MEASUREMENTS_FILE: csv_bytes(self.rows),
+            TARGET_FILE: self.target.to_toml().encode(),
+        }
+        return write_files({folder / name: content for name, content in files.items()})
+
+
+def calibrate(target: Target, atoms: Path | None = None) -> Calibration:
+    """With `atoms`, only that library's atoms are measured, and known costs move little."""
+    solver()
+    chosen = read_library(atoms, target).atoms if atoms else small_forms(list(KINDS.values()))
+    measured = measure(choose_samples(chosen, target.family, shell=not atoms), target.family)
+    costs = fit(measured, target.family, target.model.costs if atoms else {})
+    fitted = replace(target, own_costs={**target.own_costs, **costs})
+    return Calibration(fitted, comparison(measured, fitted.model))

@@ -1,0 +1,85 @@
+"""The C driver: the host's operations and the accelerator's starts, in order."""
+
+from collections.abc import Iterator, Mapping
+
+from codesign.bundle.template import filled
+from codesign.ccode.elements import C_TYPES
+from codesign.ccode.step import element_statements, parameters, prelude, row_statements
+from codesign.machine.hardware import Hardware
+from codesign.machine.registers import Command, Register, Status
+from codesign.schedule.plan import AtomStep, Plan, Step
+from codesign.schedule.program import Program, Start, Stored
+
+
+def driver_files(plan: Plan, program: Program, design: str) -> dict[str, str]:
+    hosted = [step for step in plan.steps if not isinstance(step, AtomStep)]
+    defines = _defines(plan.hardware, program)
+    header = "\n".join(f"#define ACCELERATOR_{name} {value}" for name, value in defines.items())
+    files = {
+        "driver/accelerator.h": filled("accelerator.h", design=design, defines=header),
+        "driver/accelerator.c": filled(
+            "accelerator.c",
+            design=design,
+            prelude=prelude() if hosted else "",
+            host_operations="".join(map(_host_function, hosted, range(len(hosted)))),
+            phases="\n".join(_phases(program)),
+        ),
+    }
+    if plan.hardware:
+        # A poll takes two cycles.
+        polls = min(max((s.timing.cycles for s in program.starts), default=0) + 1000, 2**32 - 1)
+        places = {"inputs": _places(program.inputs), "outputs": _places(program.outputs)}
+        files["driver/simulate.cpp"] = filled("simulate.cpp", most_polls=f"{polls}u", **places)
+    return files
+
+
+def _places(tensors: Mapping[str, Stored]) -> str:
+    pairs = [f"{{{each.offset}, {each.spec.bytes}}}" for each in tensors.values()]
+    return ", ".join(pairs or ["{0, 0}"])
+
+
+def _defines(hardware: Hardware | None, program: Program) -> dict[str, str]:
+    defines = {"MEMORY_BYTES": f"{program.image.size}u", "ALIGNMENT": f"{program.image.word}u"}
+    for side, tensors in (("INPUT", program.inputs), ("OUTPUT", program.outputs)):
+        for number, (offset, spec) in enumerate(tensors.values()):
+            defines[f"{side}{number}_OFFSET"] = f"{offset}u /* {spec} */"
+            defines[f"{side}{number}_BYTES"] = f"{spec.bytes}u"
+    defines["STARTS"] = str(len(program.starts))
+    if hardware:
+        defines["IDENTITY"] = f"{hardware.identity:#010x}u"
+        defines["LAST_ADDRESS"] = f"{2**hardware.bus.address_bits - 1:#x}ull"
+        for table in (Register, Command, Status):
+            prefix = table.__name__.upper()
+            defines |= {f"{prefix}_{entry.name}": f"{entry.value:#04x}u" for entry in table}
+    return defines
+
+
+def _host_function(step: Step, number: int) -> str:
+    rows, cols = step.result_specs[0].rows, sum(spec.cols for spec in step.result_specs)
+    terms = step.kernel.macs(*step.specs) // (rows * cols)
+    element = element_statements(step, f"for (wide j = 0; j < {terms}; ++j)")
+    lines = [
+        f"/* {step.kernel.NAME} */",
+        f"static void host{number}({parameters(step)}) {{",
+        f"  for (wide row = 0; row < {rows}; ++row) {{",
+        *(f"    {line}" for line in row_statements(step)),
+        f"    for (wide col = 0; col < {cols}; ++col) {{",
+        *(f"      {line}" for line in element),
+        "    }",
+        "  }",
+        "}",
+    ]
+    return "\n" + "\n".join(lines) + "\n"
+
+
+def _phases(program: Program) -> Iterator[str]:
+    hosted = 0
+    for phase in program.phases:
+        if isinstance(phase, Start):
+            call = f"start(device, counters, {phase.entry}u, {phase.entry_bytes}u)"
+            yield f"  if ((result = {call}) != ACCELERATOR_OK) return result;"
+            continue
+        tensors = (*phase.operands, *phase.results)
+        pointers = (f"({C_TYPES[spec.dtype]} *)(memory + {offset}u)" for offset, spec in tensors)
+        yield f"  host{hosted}({', '.join(pointers)});"
+        hosted += 1

@@ -1,0 +1,1 @@
+create_clock -name aclk -period @PERIOD_NS@ [get_ports aclk]

@@ -1,0 +1,1 @@
+"""Kernels as C99 statements, which CUDA and the driver share."""

@@ -1,0 +1,1 @@
+"""Synthesis, place and route, and the calibration of the area model against them."""

@@ -1,0 +1,95 @@
+"""Learning what each named part costs, from the synthesis of single blocks."""
+
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codesign.base.errors import ToolError
+from codesign.base.progress import progress
+from codesign.fpga.area_model import AreaModel, PartCosts, itemise
+from codesign.fpga.family import Family
+from codesign.fpga.resources import RESOURCES, Resources
+from codesign.synth.samples import Sample
+from codesign.synth.tools import find_tool
+from codesign.synth.yosys import synthesise
+
+_MOST_JOBS = 8  # each takes up to 2 GB
+_DIGITS = 3
+# How firmly a known cost is held, against a measurement that it would explain as a whole.
+_PRIOR = 0.03
+
+
+class Measurement(NamedTuple):
+    sample: Sample
+    used: Resources
+
+
+def measure(samples: Sequence[Sample], family: Family) -> list[Measurement]:
+    from codesign.rtl.accelerator import blocks
+    from codesign.rtl.verilog import to_verilog
+
+    find_tool("yosys")
+    generating, done = threading.Lock(), []
+
+    def one(sample: Sample) -> Measurement:
+        with generating:
+            verilog = to_verilog(blocks(sample.hardware)[sample.block](), "block")
+        used = synthesise(verilog, "block", family, keep=False).used
+        done.append(sample)
+        return Measurement(sample, used)
+
+    with progress(lambda: f"synthesising for {family.name}: {len(done)} of {len(samples)} blocks"):
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_JOBS))
+        try:
+            return list(pool.map(one, samples))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def fit(measurements: Sequence[Measurement], family: Family, known: PartCosts) -> PartCosts:
+    """Least squares, with no cost below zero, on what the exact parts leave unexplained.
+
+    Where the blocks cannot tell parts apart, those that are `known` keep their costs.
+    """
+    nnls = solver()
+    exact, counts = zip(*(itemise(each.sample.bill, family) for each in measurements), strict=True)
+    parts = sorted({part for named in counts for part in named})
+    matrix = np.array([[named.get(part, 0) for part in parts] for named in counts], float)
+    fitted = {}
+    for resource in ("luts", "ffs"):
+        used = np.array([getattr(each.used, resource) for each in measurements])
+        rest = used - [getattr(each, resource) for each in exact]
+        weights = 1 / np.sqrt(used + 100)  # a block's error grows with its size
+        rows = matrix * weights[:, None]
+        held = _PRIOR * np.linalg.norm(rows, axis=0) * [part in known for part in parts]
+        prior = [getattr(known.get(part, Resources()), resource) for part in parts]
+        wanted = np.concatenate([rest * weights, held * prior])
+        fitted[resource] = nnls(np.vstack([rows, np.diag(held)]), wanted)[0].round(_DIGITS).tolist()
+    return dict(zip(parts, map(Resources, fitted["luts"], fitted["ffs"]), strict=True))
+
+
+def solver() -> Any:
+    try:
+        from scipy.optimize import nnls
+    except ImportError:
+        raise ToolError("calibration needs SciPy; run `pip install scipy`") from None
+    return nnls
+
+
+def comparison(measurements: Sequence[Measurement], model: AreaModel) -> list[dict[str, Any]]:
+    """A row for each block, with what the model says of it and what Yosys made."""
+    rows = []
+    for (hardware, block, bill), used in measurements:
+        sizes, bus = hardware.shell
+        row = {"block": block, "atoms": str(hardware), **vars(sizes), "bus_bytes": bus.bytes}
+        rows.append(row | compared(model.price(bill), used))
+    return rows
+
+
+def compared(modelled: Resources, used: Resources) -> dict[str, float]:
+    sides = {"model": modelled.rounded(), "yosys": used.rounded()}
+    return {f"{side}_{name}": sides[side][name] for name in RESOURCES for side in sides}

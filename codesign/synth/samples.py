@@ -1,0 +1,80 @@
+"""The blocks to synthesise for a calibration: few, small, and as unlike as can be."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from codesign.fpga.area_model import itemise
+from codesign.fpga.bill import Bill
+from codesign.fpga.family import FAMILIES, Family
+from codesign.fpga.target import Bus
+from codesign.machine.area import block_bills
+from codesign.machine.atom import Atom
+from codesign.machine.hardware import Hardware, Scratchpads
+
+_DRAWS = 600
+# Larger atoms take minutes each, and are made of the same parts.
+_MOST_MACS, _MOST_LANES, _WIDEST_PORT = 64, 4, 32
+# Blocks are added until each of the others is predicted with less than this share of the variance
+# of one measurement.
+_LEVERAGE = 0.9
+
+
+class Sample(NamedTuple):
+    hardware: Hardware
+    block: str
+    bill: Bill
+
+
+def _is_small(atom: Atom) -> bool:
+    few = atom.macs <= _MOST_MACS and atom.lanes_out <= _MOST_LANES
+    return few and max(atom.reads.values()) <= _WIDEST_PORT
+
+
+def small_forms(kinds: Sequence[type[Atom]]) -> list[Atom]:
+    """Each kind's usual atoms that are quick to synthesise, in every form that they have."""
+    forms: list[Atom] = []
+    for kind in kinds:
+        usual = kind.default_sweep()
+        for atom in list(filter(_is_small, usual)) or usual:
+            sparing = (form for family in FAMILIES.values() for form in atom.sparing_dsps(family))
+            forms += [replace(a, narrow=narrow) for a in (atom, *sparing) for narrow in (0, 1)]
+    return list(dict.fromkeys(forms))
+
+
+def choose_samples(atoms: Sequence[Atom], family: Family, *, shell: bool) -> list[Sample]:
+    """A greedy D-optimal design, among the atoms' blocks and, if `shell`, all others."""
+    distinct = {
+        frozenset(bill.counts.items()): Sample(hardware, block, bill)
+        for hardware in _designs(atoms)
+        for block, bill in block_bills(hardware).items()
+        if shell or block in hardware.units
+    }
+    candidates = list(distinct.values())
+    counts = [itemise(sample.bill, family)[1] for sample in candidates]
+    parts = sorted({part for named in counts for part in named})
+    rows = np.array([[named.get(part, 0) for part in parts] for named in counts], float)
+    rows /= rows.sum(axis=0) / np.count_nonzero(rows, axis=0)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True) ** 0.75
+    information, chosen = 1e-6 * np.eye(len(parts)), []
+    while len(chosen) < len(candidates):
+        leverage = np.sum(rows * np.linalg.solve(information, rows.T).T, axis=1)
+        leverage[chosen] = 0
+        # Rounded, so that every machine breaks a tie alike.
+        if leverage[best := int(np.log1p(leverage).round(4).argmax())] < _LEVERAGE:
+            break
+        chosen.append(best)
+        information += np.outer(rows[best], rows[best])
+    return [candidates[index] for index in chosen]
+
+
+def _designs(atoms: Sequence[Atom]) -> Iterator[Hardware]:
+    rng = random.Random(0)
+    for draw in range(max(_DRAWS, len(atoms))):
+        others = rng.choices(atoms, k=rng.randrange(3))
+        sizes = Scratchpads(*(2 ** rng.randint(*ends) for ends in ((13, 19), (12, 18), (7, 9))))
+        bus = Bus(rng.choice((4, 8, 16)), rng.choice((12, 32, 32)), rng.choice((24, 32, 32, 40)))
+        yield Hardware((atoms[draw % len(atoms)], *others), sizes, bus)
