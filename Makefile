@@ -39,4 +39,4 @@ lock:
 MODELS ?= ../shared/data/tflite
 reports: setup
 	$(BIN)/python reports/benchmark.py $(MODELS)
-	$(BIN)/python reports/area_check.py
+	$(BIN)/python reports/area.py

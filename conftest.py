@@ -31,6 +31,11 @@ def icarus():
 
 
 @pytest.fixture(scope="session")
+def verilator():
+    return _required(Verilator.find(), "Verilator")
+
+
+@pytest.fixture(scope="session")
 def shared_data():
     """Real models and graphs, where a folder of them lies beside the checkout."""
     folder = Path(__file__).resolve().parent.parent / "shared" / "data"

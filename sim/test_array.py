@@ -1,12 +1,13 @@
 import cocotb
 import numpy as np
+import pytest
 
 from codesign.atoms.multiplying.engine import OPERAND
 from codesign.atoms.systolic import array_latency
 from codesign.atoms.systolic.array import Array
 from sim.bench import cycle, launch, pack, start
 
-ROWS, COLS = 5, 10
+ROWS, COLS = 5, 7
 
 
 @cocotb.test()
@@ -14,7 +15,8 @@ async def tiles_follow_with_no_gap(dut):
     rng, steps = np.random.default_rng(0), []
     for _ in range(150):
         m, k = rng.integers(1, 8), rng.integers(1, ROWS + 1)
-        x, w = rng.integers(-255, 256, (m, k)), rng.integers(-255, 256, (k, COLS))
+        values = [-255, -1, 0, 1, 255] if rng.random() < 0.3 else np.arange(-255, 256)
+        x, w = rng.choice(values, (m, k)), rng.choice(values, (k, COLS))
         for step in range(max(m, k)):
             inputs = {
                 "first": step == 0,
@@ -31,5 +33,6 @@ async def tiles_follow_with_no_gap(dut):
             assert dut.sums.value.to_unsigned() == pack(steps[due][1], len(dut.sums) // COLS)
 
 
-def test_array(simulator, tmp_path):
-    launch(simulator, Array(ROWS, COLS), "sim.test_array", tmp_path)
+@pytest.mark.parametrize("per_dsp", [0, 1, 2])
+def test_array(icarus, tmp_path, per_dsp):
+    launch(icarus, Array(ROWS, COLS, per_dsp), "sim.test_array", tmp_path)

@@ -1,5 +1,6 @@
 import cocotb
 import numpy as np
+import pytest
 
 from codesign.ir.fixed_point import ROUNDINGS, rescale
 from codesign.machine.isa import REQUANTIZE_LATENCY
@@ -9,22 +10,26 @@ from sim.bench import cycle, launch, start
 COUNT = 1500
 
 
+OUTPUTS = {
+    32: [(0, -(2**31), 2**31 - 1), (2**31 - 1, -(2**31), 2**31 - 1), (-(2**31), -9, 99)],
+    9: [(-128, -128, 127), (255, 0, 255), (-128, 0, 255), (3, -9, 99)],
+}
+
+
 @cocotb.test()
-@cocotb.parametrize(
-    rounding=ROUNDINGS,
-    output=[
-        (0, -(2**31), 2**31 - 1),
-        (-5, -128, 127),
-        (2**31 - 1, -(2**31), 2**31 - 1),
-        (-(2**31), -9, 99),
-    ],
-)
-async def rounds_and_saturates_as_the_reference_does(dut, rounding, output):
+@cocotb.parametrize(rounding=ROUNDINGS)
+async def rounds_and_saturates_as_the_reference_does(dut, rounding):
+    await start(dut, "value", "multiplier", "shift")
+    for output in [(-5, -128, 127), *OUTPUTS[len(dut.result)]]:
+        await check(dut, rounding, output)
+
+
+async def check(dut, rounding, output):
     rng = np.random.default_rng(0)
     extremes = rng.choice([-(2**31), 2**31 - 1, -1, 0, 1], COUNT)
     values = np.choose(
         rng.integers(3, size=COUNT),
-        [rng.integers(-(2**31), 2**31, COUNT), rng.integers(-70, 70, COUNT), extremes],
+        [rng.integers(-(2**31), 2**31, COUNT), rng.integers(-700, 700, COUNT), extremes],
     )
     multipliers = np.where(
         rng.random(COUNT) < 0.5,
@@ -37,7 +42,6 @@ async def rounds_and_saturates_as_the_reference_does(dut, rounding, output):
     zero_point, low, high = output
     wanted = np.clip(rescale(values, multipliers, shifts, rounding) + zero_point, low, high)
 
-    await start(dut, "value", "multiplier", "shift")
     await cycle(dut, rounding=ROUNDINGS.index(rounding), zero_point=zero_point, low=low, high=high)
     for step in range(COUNT):
         await cycle(dut, value=values[step], multiplier=multipliers[step], shift=shifts[step])
@@ -49,5 +53,6 @@ async def rounds_and_saturates_as_the_reference_does(dut, rounding, output):
             )
 
 
-def test_requantizer(simulator, tmp_path):
-    launch(simulator, Requantizer(), "sim.test_requantizer", tmp_path)
+@pytest.mark.parametrize("bits", OUTPUTS)
+def test_requantizer(icarus, tmp_path, bits):
+    launch(icarus, Requantizer(bits), "sim.test_requantizer", tmp_path)

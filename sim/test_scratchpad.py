@@ -19,7 +19,7 @@ MEMORIES = {
 async def behaves_as_an_array_of_bytes(dut):
     """Every cycle, each bank serves one reader and one writer, drawn at random."""
     rng, memory = np.random.default_rng(0), MEMORIES[parameters()["memory"]]
-    ports = {"read": memory.readers, "write": memory.writers}
+    ports = {"write": memory.writers, "read": memory.readers}
     enables = [f"{side}{index}_en" for side in ports for index in range(len(ports[side]))]
     await start(dut, *enables)
     model = np.zeros((memory.banks, memory.bank_bytes), np.uint8)
@@ -44,7 +44,9 @@ async def behaves_as_an_array_of_bytes(dut):
                     )
                     inputs |= {f"{name}_data": pack(data, 8), f"{name}_mask": pack(mask, 1)}
                     writes.append((bank, places[mask], data[mask]))
-        landing.append(writes)
+                    if memory.aligned:  # a table is read late, so a write lands at once
+                        model[bank, places] = data
+        landing.append([] if memory.aligned else writes)
         expected.append(reads)
         await cycle(dut, **inputs)
         for name, wanted in expected.popleft():

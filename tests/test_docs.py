@@ -21,7 +21,7 @@ def examples(page, language):
 def test_the_toml_examples_read(tmp_path):
     library, target = examples("files.md", "toml")
     (path := tmp_path / "atoms.toml").write_text(library)
-    assert len(read_library(path).atoms) == 6
+    assert len(read_library(path, load_target("xc7")).atoms) == 6
     assert Target.parse(tomllib.loads(target), "example") == load_target("xc7")
 
 

@@ -52,7 +52,7 @@ class ToolFailed(ToolError):
     """A program ran and reported a failure."""
 
     def __init__(self, program: str, output: str) -> None:
-        self.program = program
+        self.program, self.output = program, output
         lines = [line for line in output.splitlines() if line.strip()]
         errors = [line for line in lines if "error" in line.lower()]
         excerpt = "\n".join(f"  {line[:200]}" for line in errors[:5] or lines[-5:])
@@ -60,18 +60,15 @@ class ToolFailed(ToolError):
             "w", prefix="codesign-", suffix=".log", delete=False
         ) as log:
             log.write(output)
+        self.log = Path(log.name)
         super().__init__(f"{program} failed; its log is {log.name}\n{excerpt}")
 
 
 def run_tool(
-    command: Sequence[str | Path],
-    *,
-    cwd: Path | None = None,
-    env: Mapping[str, str] | None = None,
-    name: str = "",
+    command: Sequence[str | Path], *, cwd: Path | None = None, env: Mapping[str, str] | None = None
 ) -> str:
     """Run a program, with no shell, and return all that it printed."""
-    program = name or Path(command[0]).name
+    program = Path(command[0]).name
     try:
         done = subprocess.run(
             command,

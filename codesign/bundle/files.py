@@ -14,6 +14,7 @@ from codesign.rtl.generate import TOP, accelerator_verilog
 from codesign.schedule.loops import blocks, schedule_text
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program, compile_program
+from codesign.synth.place import PLACER_OPTIONS
 
 _ECP5_BLOCK_BYTES = 2048
 _STAND_INS = {XC7: "xc7z020", ECP5: "ecp5-85f"}  # where the target names no part of a family
@@ -65,6 +66,7 @@ def _scripts(hardware: Hardware, program: Program, target: Target, design: str) 
         "xc7_part": part(XC7),
         "ecp5_part": part(ECP5),
         "ecp5_options": " ".join(nextpnr_options(part(ECP5))),
+        "placer_options": " ".join(PLACER_OPTIONS),
         "xc7_synthesis": XC7.synthesis,
         "ecp5_synthesis": ECP5.synthesis,
     }

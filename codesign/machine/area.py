@@ -72,7 +72,9 @@ def engine_bill(atom: Atom, widths: Widths) -> Bill:
     """The loops and the epilogue."""
     lane = Bill(narrow_lane=atom.narrow, wide_lane=1 - atom.narrow) + REQUANTIZER_PRODUCTS
     marks = registers(widths.activations + 2, isa.EPILOGUE_LATENCY)
-    return Bill(engine=1, engine_address_bit=widths.activations) + marks + lane * atom.lanes_out
+    return (
+        Bill(engine=1, engine_address_bit=widths.activations) + marks + lane * int(atom.lanes_out)
+    )
 
 
 def queue_bill(width: int, depth: int) -> Bill:
@@ -117,7 +119,7 @@ def _scratchpad(memory: Memory) -> Bill:
         stored = [sum(map(len, runs)) for runs in memory.stored_bits]
         used = sum(stored) / (8 * word)
         bill = sum((Bill.of(Ram(bits, memory.rows)) for bits in stored), Bill(table=1))
-        bill += registers(sum(stored) + max(stored))
+        bill += registers(max(stored) + 3 * ceil_log2(memory.rows))
         for width in memory.readers:
             bill += Bill(table_multiplexer=(word - width) * used) + registers(8 * width * used)
         return bill
@@ -125,7 +127,7 @@ def _scratchpad(memory: Memory) -> Bill:
     bill = _bank(memory.bank_bytes, word, memory.readers, memory.writers) * memory.banks
     for width in memory.readers:
         bill += Bill(read_rotator=_rotator(word, width), bank_choice=word * (memory.banks - 1))
-        bill += registers(8 * width + 2 * ceil_log2(word))
+        bill += registers(8 * width) + registers(ceil_log2(word), isa.READ_LATENCY - 1)
     return bill
 
 
@@ -137,6 +139,6 @@ def _bank(size: int, word: int, readers: tuple[int, ...], writers: tuple[int, ..
         write_rotator=_rotator(word, max(writers)),
         write_choice=sum(writers) * merges,
     )
-    held = registers(18 * word + address + (9 * max(writers) + address) * merges)
+    held = registers(18 * word + 3 * address - ceil_log2(word) + (9 * max(writers) + address) * merges)
     ram = Ram(8 * RAM_BYTES, size // word // 2, lane=8)
     return Bill.of(ram, 2 * word // RAM_BYTES) + logic + held

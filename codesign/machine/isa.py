@@ -30,7 +30,7 @@ MAX_TAPS = 255  # along one axis of a window
 WRITES_IN_FLIGHT = 16  # beats that the storer has read and the bus has not taken
 
 # Pipeline depths that the gateware builds and the timing model counts.
-READ_LATENCY = 3  # from a scratchpad address to its data
+READ_LATENCY = 4  # from a scratchpad address to its data
 QUEUE_LATENCY = 2  # from a push to the head of an empty queue
 REQUANTIZE_LATENCY = 7
 RESCALE_LATENCY = 5  # of one side of a scaled sum

@@ -148,6 +148,8 @@ class Epilogue(Component):
             port.bank.eq(job.y_bank),
             port.addr.eq(delay(m, address[: len(port.addr)], wait, "y_at")),
         ]
+        # Copies that can lie near the DSP blocks, whose own delay leaves little for wires.
+        steady = {name: delay(m, job[name]) for name in self._layout if name.endswith("multiplier")}
         sums = []
         for lane, result in enumerate(results):
             y = widen(port.data.word_select(lane, 8), job.y_unsigned)
@@ -158,14 +160,13 @@ class Epilogue(Component):
                     f"{side}{lane}",
                     OperandRescaler(),
                     value=delay(m, value[:9]),
-                    multiplier=job[f"{side}_multiplier"],
+                    multiplier=steady[f"{side}_multiplier"],
                     shift=job[f"{side}_shift"],
                 )
                 for side, value in sides.items()
             )
-            form = {
-                n: job[f"sum_{n}"] for n in ("multiplier", "shift", "zero_point", "low", "high")
-            }
+            form = {name: job[f"sum_{name}"] for name in ("shift", "zero_point", "low", "high")}
+            form["multiplier"] = steady["sum_multiplier"]
             form |= {"value": delay(m, x + y, name="total"), "rounding": ROUNDINGS.index("double")}
             sums.append(result_of(m, f"sum{lane}", Requantizer(isa.OPERAND_BITS), **form))
         return sums

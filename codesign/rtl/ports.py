@@ -32,7 +32,7 @@ def read_port(address_bits: int, width: int) -> Hdl:
 
 
 def write_port(address_bits: int, width: int) -> Hdl:
-    """From the writer's side. A read sees the bytes that `mask` marks three cycles later."""
+    """From the writer's side. A read two cycles later sees the bytes that `mask` marks."""
     return wiring.Signature(
         {
             "en": Out(1),

@@ -5,6 +5,7 @@ from amaranth.lib.wiring import In
 
 from codesign.base.numbers import ceil_log2
 from codesign.machine.hardware import RAM_BYTES, Memory
+from codesign.machine.isa import READ_LATENCY
 from codesign.rtl.parts import delay, first_lanes, one_of, ram, rotate, widened_to, wire
 from codesign.rtl.ports import Component, Hdl, read_port, write_port
 
@@ -32,15 +33,16 @@ class Scratchpad(Component):
         m = Module()
         banks = [self._bank(m, bank) for bank in range(self._memory.banks)]
         for port in self.readers:
-            word = banks[0] if len(banks) == 1 else Mux(delay(m, port.bank, 2), *banks[::-1])
-            offset = delay(m, port.addr[: self._offset_bits], 2, "offset")
+            wait = READ_LATENCY - 1
+            word = banks[0] if len(banks) == 1 else Mux(delay(m, port.bank, wait), *banks[::-1])
+            offset = delay(m, port.addr[: self._offset_bits], wait, "offset")
             grain = ceil_log2(len(port.data) // 8) if self._memory.aligned else 0
             rotated = rotate(m, word, offset[grain:], 8 << grain)
             m.d.comb += port.data.eq(delay(m, rotated[: len(port.data)], name="data"))
         return m
 
     def _bank(self, m: Hdl, bank: int) -> Hdl:
-        """The addressed bytes, each still in the lane that stores it, two cycles after a read."""
+        """The addressed bytes, each still in the lane that stores it, three cycles after a read."""
         memory, low = self._memory, self._offset_bits
 
         def uses(port: Hdl) -> Hdl:
@@ -50,16 +52,15 @@ class Scratchpad(Component):
         written_at, data, mask = self._write_request(m, [(uses(p), p) for p in self.writers])
 
         if memory.aligned:
-            return delay(
-                m, self._table(m, address[low:], written_at[low:], data, mask), name="word"
-            )
+            row = delay(m, address[low:], 2, "read_row")
+            return self._table(m, row, written_at[low:], data, mask)
 
         # An unaligned access spans two neighbouring words, so even and odd ones lie apart.
         words = []
         for half in range(2):
             enables = wire(m, mask & self._lanes_in(half, written_at), "enables")
             write_row = wire(m, _row(written_at[low:], half), "write_row")
-            read_row = wire(m, _row(address[low:], half), "read_row")
+            read_row = delay(m, _row(address[low:], half), name="read_row")
             pieces = []
             for piece in range(memory.word // RAM_BYTES):
                 store = ram(8 * RAM_BYTES, memory.rows // 2)
@@ -73,7 +74,7 @@ class Scratchpad(Component):
                 ]
                 pieces.append(read.data)
             words.append(Cat(pieces))
-        odd = delay(m, self._lanes_in(1, address), name="odd")
+        odd = delay(m, self._lanes_in(1, delay(m, address[: low + 1])), name="odd")
         lanes = (Mux(odd[i], *(w.word_select(i, 8) for w in words[::-1])) for i in range(len(odd)))
         return delay(m, Cat(lanes), name="word")
 

@@ -16,6 +16,9 @@ from codesign.fpga.target import Target
 from codesign.synth.tools import Tool, find_tool
 from codesign.synth.yosys import NETLIST, Netlist
 
+# By default the placer leaves registers too far from the DSP blocks that they serve.
+PLACER_OPTIONS = ["--placer-heap-timingweight", "35", "--placer-heap-critexp", "4"]
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -40,6 +43,7 @@ def place(netlist: Netlist, target: Target) -> Placement:
     """With no pins, so only the paths between its own registers are timed."""
     nextpnr = find_placer(target)
     options = [*nextpnr_options(target.part), "--out-of-context", "--timing-allow-fail"]
+    options += PLACER_OPTIONS
     options += ["--freq", f"{target.clock_mhz:g}", "--json", NETLIST, "--report", "report.json"]
 
     def make(folder: Path) -> None:

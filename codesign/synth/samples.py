@@ -17,7 +17,7 @@ from codesign.machine.hardware import Hardware, Scratchpads
 
 _DRAWS = 600
 # Larger atoms take minutes each, and are made of the same parts.
-_MOST_MACS, _MOST_LANES, _WIDEST_PORT = 64, 4, 32
+_MOST_MACS, _MOST_LANES, _LONGEST_SIDE = 32, 4, 16
 # Blocks are added until each of the others is predicted with less than this share of the variance
 # of one measurement.
 _LEVERAGE = 0.9
@@ -31,7 +31,7 @@ class Sample(NamedTuple):
 
 def _is_small(atom: Atom) -> bool:
     few = atom.macs <= _MOST_MACS and atom.lanes_out <= _MOST_LANES
-    return few and max(atom.reads.values()) <= _WIDEST_PORT
+    return few and max(atom.datapath.k, atom.datapath.n) <= _LONGEST_SIDE
 
 
 def small_forms(kinds: Sequence[type[Atom]]) -> list[Atom]:
@@ -59,7 +59,8 @@ def choose_samples(atoms: Sequence[Atom], family: Family, *, shell: bool) -> lis
     rows = np.array([[named.get(part, 0) for part in parts] for named in counts], float)
     rows /= rows.sum(axis=0) / np.count_nonzero(rows, axis=0)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True) ** 0.75
-    information, chosen = 1e-6 * np.eye(len(parts)), []
+    information = 1e-6 * np.eye(len(parts))
+    chosen: list[int] = []
     while len(chosen) < len(candidates):
         leverage = np.sum(rows * np.linalg.solve(information, rows.T).T, axis=1)
         leverage[chosen] = 0

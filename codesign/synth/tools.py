@@ -27,10 +27,18 @@ class Tool:
 
     def run(self, *arguments: str, folder: Path, makes: str) -> None:
         """Paths must be relative to `folder`: the WebAssembly builds have a `/tmp` of their own."""
-        log = run_tool([*self.command, *arguments], cwd=folder, name=self.name)
-        if not (folder / makes).exists():
-            raise ToolFailed(self.name, f"{log}\nerror: it did not write {makes}")
-        (folder / f"{self.name}.log").write_text(log, encoding="utf-8")
+        # Under WebAssembly, Yosys's standard output goes silent after ABC; its log file does not.
+        log = folder / f"{self.name}.log"
+        try:
+            said = run_tool([*self.command, "-q", "-l", log.name, *arguments], cwd=folder)
+            if (folder / makes).exists():
+                return
+            said += f"\nerror: it did not write {makes}"
+        except ToolFailed as failure:
+            said = failure.output
+            failure.log.unlink()
+        written = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
+        raise ToolFailed(self.name, written + said)
 
 
 def find_tool(name: str) -> Tool:
@@ -54,4 +62,4 @@ def find_tool(name: str) -> Tool:
 
 def _native(name: str, program: str) -> Tool:
     program = str(Path(program).absolute())
-    return Tool(name, (program,), run_tool([program, "--version"], name=name).strip())
+    return Tool(name, (program,), run_tool([program, "--version"]).strip())

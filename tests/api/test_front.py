@@ -12,7 +12,7 @@ from codesign.ir import loom
 from tests.support.designs import assert_same
 
 SAMPLES = Path(__file__).parent.parent / "samples"
-COLUMNS = """design area latency_cycles latency_us accel_cycles host_cycles host_macs macs
+COLUMNS = """design area latency_cycles latency_us clock_mhz accel_cycles host_cycles host_macs macs
 utilization luts ffs dsps brams sram_bytes dram_bytes atoms on_front"""
 
 
@@ -82,7 +82,7 @@ def test_the_component_has_typed_ports(front):
 def test_the_software_design_verifies_and_builds_without_verilog(front, tmp_path):
     assert front.smallest().verify().passed
     names = [path.name for path in front.smallest().build(tmp_path)]
-    assert names == ["memory.bin", "schedule.txt", "program.json"]
+    assert names == ["accelerator.c", "accelerator.h", "schedule.txt", "memory.bin", "program.json"]
 
 
 def _placed(document):

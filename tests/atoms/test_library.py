@@ -3,6 +3,7 @@ import pytest
 import codesign as cd
 from codesign.atoms import Systolic
 from codesign.atoms.library import default_library, read_library
+from tests.support.designs import XC7
 
 
 def test_lists_are_swept_and_the_rest_take_defaults(tmp_path):
@@ -10,17 +11,17 @@ def test_lists_are_swept_and_the_rest_take_defaults(tmp_path):
     path.write_text(
         "[[systolic]]\nrows = [32, 16]\n[[systolic]]\nrows = 16\n[scratchpad]\nweights = 4096"
     )
-    library = read_library(path)
+    library = read_library(path, XC7)
     assert list(map(str, library.atoms)) == [
         "systolic(rows=16,cols=16)",
         "systolic(rows=32,cols=16)",
     ]
-    assert {sizes.weights for sizes in library.scratchpads} == {4096}
+    assert {sizes.weights for sizes, _ in library.shells} == {4096}
 
 
 def test_the_default_library_runs_from_one_multiplier_to_64_by_64():
     shapes = {
-        (atom.rows, atom.cols) for atom in default_library().atoms if isinstance(atom, Systolic)
+        (atom.rows, atom.cols) for atom in default_library(XC7).atoms if isinstance(atom, Systolic)
     }
     assert {(1, 1), (1, 64), (64, 1), (8, 32), (64, 64)} <= shapes
 
@@ -39,10 +40,13 @@ def test_the_default_library_runs_from_one_multiplier_to_64_by_64():
             "over the limit",
         ),
         ("[[vector]]\n[scratchpad]\nweights = 1000", "weights must be a power of two"),
+        ("[[dot]]\nper_dsp = 2", "per_dsp must be a whole number from 0 to 1"),
+        ("[[vector]]\nnarrow = 2", "narrow must be a whole number from 0 to 1"),
+        ("[[vector]]\n[bus]\nbytes = [8, 32]", "bytes must be a power of two from 4 to 16"),
         ("[scratchpad]", "names no atom"),
     ],
 )
 def test_a_bad_file_is_refused_by_place(tmp_path, text, message):
     (path := tmp_path / "atoms.toml").write_text(text)
     with pytest.raises(cd.InputError, match=rf"atoms\.toml: .*{message}"):
-        read_library(path)
+        read_library(path, XC7)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -14,7 +15,7 @@ from codesign.extract.pareto import Extractor
 from codesign.extract.search import Decision
 from codesign.extract.space import Space, hardware_columns
 from codesign.extract.values import ValueGraph
-from codesign.machine.hardware import Hardware, Library, Scratchpads
+from codesign.machine.hardware import Hardware, Library, Scratchpads, Shell
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.fit import fits
@@ -23,15 +24,17 @@ from codesign.schedule.program import host_cycles
 from tests.support.designs import XC7, constant
 
 ARRAYS = (Systolic(1, 2, 1, 8), Dot(8), Systolic(4, 8, 2, 8))
-LIBRARY = Library(
-    (*ARRAYS, Depthwise(8, 1), Vector(4)), (Scratchpads(1024, 512, 64), Scratchpads(8192, 2048, 64))
+SHELLS = (
+    Shell(Scratchpads(1024, 512, 64), replace(XC7.bus, bytes=4)),
+    Shell(Scratchpads(8192, 2048, 64), XC7.bus),
 )
+LIBRARY = Library((*ARRAYS, Depthwise(8, 1), Vector(4)), SHELLS)
 EVERY_SET = [
-    Hardware(array + depthwise + vector, sizes, XC7.bus)
+    Hardware(array + depthwise + vector, *shell)
     for array in [(), *((array,) for array in ARRAYS)]
     for depthwise in [(), (Depthwise(8, 1),)]
     for vector in [(), (Vector(4),)]
-    for sizes in LIBRARY.scratchpads
+    for shell in SHELLS
     if array + depthwise + vector
 ]
 
@@ -86,7 +89,7 @@ def brute_force_latency(graph, hardware):
         job = call.job
         if (call.key, context) not in known:
             cycles = [
-                Estimator(job, [tiling], [atom], [hardware.scratchpads], XC7.bus)(context)[0].item()
+                Estimator(job, [tiling], [atom], [hardware.shell])(context)[0].item()
                 for atom in hardware.atoms
                 for tiling in call.tilings
                 if call.family == atom.FAMILY
@@ -175,7 +178,8 @@ def test_the_front_is_close_to_that_of_every_design_timed_exactly(seed):
 
 def test_hardware_is_paid_for_once(tmp_path):
     atoms = tmp_path / "atoms.toml"
-    atoms.write_text("[[systolic]]\nrows = 8\n[scratchpad]\nactivations = 8192\nweights = 8192")
+    shell = "[scratchpad]\nactivations = 8192\nweights = 8192\n[bus]\nbytes = 16"
+    atoms.write_text(f"[[systolic]]\nrows = 8\n{shell}")
     one, three = (cd.explore(f"example:{name}", atoms=atoms).table for name in ("vecmat32", "mlp"))
     assert list(one.area) == list(three.area) and len(one) == 2
 

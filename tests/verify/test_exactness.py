@@ -1,9 +1,14 @@
 """The promise: on any hardware, any mapping gives the reference's bits in the predicted cycles."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import codesign as cd
+from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
+from codesign.fpga.target import Bus
+from codesign.machine.hardware import Hardware, Scratchpads
 from codesign.verify.compare import verify
 from tests.support.designs import (
     assert_same,
@@ -23,7 +28,18 @@ from tests.support.workloads import any_workload
 )
 def test_random_designs_are_bit_exact_and_cycle_exact(simulator, seed):
     rng = np.random.default_rng(seed)
-    hardware, cycles = random_hardware(rng, seed % 3), 0
+    check_random_plans(simulator, rng, random_hardware(rng, seed % 3))
+
+
+def test_the_least_of_each_atom_is_exact(simulator):
+    atoms = Systolic(1, 1, 1, 4, 1), OutputStationary(2, 1, 1), Dot(2), Depthwise(1, 1), Vector(1)
+    narrow = tuple(replace(atom, narrow=1) for atom in atoms)
+    hardware = Hardware((*narrow, atoms[0]), Scratchpads(1024, 512, 64), Bus(4, 4, 24))
+    check_random_plans(simulator, np.random.default_rng(0), hardware)
+
+
+def check_random_plans(simulator, rng, hardware):
+    cycles = 0
     for trial in range(20):
         workload = any_workload(rng)
         samples = random_samples(rng, workload)
