@@ -23,8 +23,8 @@ from codesign.fpga.target import DEFAULT, Target, load_target
 from codesign.frontends.load import load
 from codesign.ir.builder import Graph
 from codesign.ir.workload import Workload
-from codesign.machine.hardware import Library
 from codesign.machine.isa import MAX_TAPS
+from codesign.machine.library import Library
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.fit import MAX_BLOCKS

@@ -13,7 +13,8 @@ from codesign.base.files import read_toml
 from codesign.base.table import Table, check_format
 from codesign.fpga.target import NARROWEST_BUS, Bus, Target
 from codesign.machine.atom import Atom
-from codesign.machine.hardware import Library, Scratchpads, Shell
+from codesign.machine.hardware import Scratchpads, Shell
+from codesign.machine.library import Library
 
 FORMAT = 1
 MAX_VARIANTS = 2000

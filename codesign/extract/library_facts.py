@@ -2,7 +2,8 @@
 
 from itertools import pairwise
 
-from codesign.machine.hardware import BANKS, Library
+from codesign.machine.hardware import BANKS
+from codesign.machine.library import Library
 from codesign.machine.tiling import ORDERS
 from codesign.rewrites.rule import Facts, Rule
 from codesign.rewrites.software import RULES

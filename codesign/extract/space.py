@@ -13,7 +13,8 @@ from codesign.fpga.resources import RESOURCES, Resources
 from codesign.fpga.target import Target
 from codesign.machine.area import hardware_resources, least_shared_resources, own_resources
 from codesign.machine.atom import Atom
-from codesign.machine.hardware import Hardware, Library, Shell, own_memories
+from codesign.machine.hardware import Hardware, Shell, own_memories
+from codesign.machine.library import Library
 
 MAX_SETS = 1_000_000
 

@@ -8,8 +8,9 @@ from codesign.extract.values import Option, Value, ValueGraph
 from codesign.fpga.target import Target
 from codesign.machine.area import own_resources
 from codesign.machine.atom import Atom
-from codesign.machine.hardware import Library, Shell
+from codesign.machine.hardware import Shell
 from codesign.machine.job import Job
+from codesign.machine.library import Library
 from codesign.schedule.fit import SLOTS
 
 _FEWEST_CHANNELS = 128  # fewer would save little, and keep tables from loading layers ahead
@@ -24,7 +25,8 @@ def useful_part(library: Library, graph: ValueGraph, target: Target, budget: Bud
     atoms = [atom for atom in atoms if not atom.is_wasted_on(jobs)]
     most = max(_channels_wanted(atoms, jobs), _FEWEST_CHANNELS)
     shells = tuple(
-        Shell(replace(sizes, channels=min(sizes.channels, most)), bus) for sizes, bus in library.shells
+        Shell(replace(sizes, channels=min(sizes.channels, most)), bus)
+        for sizes, bus in library.shells
     )
 
     def affordable(atom: Atom) -> bool:

@@ -139,6 +139,8 @@ def _bank(size: int, word: int, readers: tuple[int, ...], writers: tuple[int, ..
         write_rotator=_rotator(word, max(writers)),
         write_choice=sum(writers) * merges,
     )
-    held = registers(18 * word + 3 * address - ceil_log2(word) + (9 * max(writers) + address) * merges)
+    held = registers(
+        18 * word + 3 * address - ceil_log2(word) + (9 * max(writers) + address) * merges
+    )
     ram = Ram(8 * RAM_BYTES, size // word // 2, lane=8)
     return Bill.of(ram, 2 * word // RAM_BYTES) + logic + held

@@ -15,7 +15,8 @@ from codesign.extract.pareto import Extractor
 from codesign.extract.search import Decision
 from codesign.extract.space import Space, hardware_columns
 from codesign.extract.values import ValueGraph
-from codesign.machine.hardware import Hardware, Library, Scratchpads, Shell
+from codesign.machine.hardware import Hardware, Scratchpads, Shell
+from codesign.machine.library import Library
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.fit import fits

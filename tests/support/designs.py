@@ -13,7 +13,8 @@ from codesign.extract.values import ValueGraph
 from codesign.fpga.target import Bus, load_target
 from codesign.ir.dtypes import Spec
 from codesign.ir.samples import Samples, random_array
-from codesign.machine.hardware import Hardware, Library, Scratchpads
+from codesign.machine.hardware import Hardware, Scratchpads
+from codesign.machine.library import Library
 from codesign.machine.tiling import ORDERS, Tiling
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
