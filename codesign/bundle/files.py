@@ -1,5 +1,7 @@
 """All the files of a bundle."""
 
+from pathlib import Path
+
 from codesign.base.numbers import ceil_div
 from codesign.bundle.driver import driver_files
 from codesign.bundle.manifest import MANIFEST, manifest
@@ -14,7 +16,7 @@ from codesign.rtl.generate import TOP, accelerator_verilog
 from codesign.schedule.loops import blocks, schedule_text
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program, compile_program
-from codesign.synth.place import PLACER_OPTIONS
+from codesign.synth import pack_dsps
 
 _ECP5_BLOCK_BYTES = 2048
 _STAND_INS = {XC7: "xc7z020", ECP5: "ecp5-85f"}  # where the target names no part of a family
@@ -66,10 +68,10 @@ def _scripts(hardware: Hardware, program: Program, target: Target, design: str) 
         "xc7_part": part(XC7),
         "ecp5_part": part(ECP5),
         "ecp5_options": " ".join(nextpnr_options(part(ECP5))),
-        "placer_options": " ".join(PLACER_OPTIONS),
         "xc7_synthesis": XC7.synthesis,
         "ecp5_synthesis": ECP5.synthesis,
     }
     fpga = ("accelerator.lpf", "accelerator.xdc", "vivado.tcl", "top.v", "top.lpf")
     scripts = {f"fpga/{name}": filled(name, **values) for name in fpga}
+    scripts["fpga/pack_dsps.py"] = Path(pack_dsps.__file__).read_text(encoding="utf-8")
     return scripts | {name: filled(name, **values) for name in ("README.md", "Makefile")}

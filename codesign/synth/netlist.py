@@ -1,13 +1,13 @@
-"""An ECP5 netlist as one Verilog file that any simulator takes.
+"""An ECP5 netlist, as nextpnr gets it, as one Verilog file that any simulator takes.
 
 Yosys has models of the logic cells. Those of the multiplier and the block RAM are ours, and cover
 only the modes that it maps our designs to.
 """
 
-import shutil
 import tempfile
 from pathlib import Path
 
+from codesign.synth.pack_dsps import pack_file
 from codesign.synth.tools import find_tool
 from codesign.synth.yosys import NETLIST, Netlist
 
@@ -20,7 +20,7 @@ def simulation_netlist(netlist: Netlist) -> str:
     script = "; ".join([*steps, "write_verilog -noattr netlist.v"])
     with tempfile.TemporaryDirectory(prefix="codesign-") as name:
         folder = Path(name)
-        shutil.copyfile(netlist.folder / NETLIST, folder / NETLIST)
+        pack_file(netlist.folder / NETLIST, folder / NETLIST)
         find_tool("yosys").run("-p", script, folder=folder, makes="netlist.v")
         texts = [(folder / each).read_text("utf-8") for each in ("netlist.v", *_LOGIC_MODELS)]
     return "\n".join(["`define NO_INCLUDES", *texts, _multiplier(), _block_ram()])
@@ -33,12 +33,15 @@ def _bits(name: str, count: int) -> str:
 def _multiplier() -> str:
     return f"""module MULT18X18D (
   input {_bits("A", 18)}, {_bits("B", 18)}, {_bits("C", 18)},
-  input SIGNEDA, SIGNEDB, SOURCEA, SOURCEB,
+  input SIGNEDA, SIGNEDB, SOURCEA, SOURCEB, CLK0, CE0, RST0,
   output {_bits("P", 36)}
 );
+  parameter REG_OUTPUT_CLK = "NONE", REG_OUTPUT_CE = "CE0", REG_OUTPUT_RST = "RST0";
   wire signed [35:0] a = $signed({{SIGNEDA & A17, {_bits("A", 18)}}});
   wire signed [35:0] b = $signed({{SIGNEDB & B17, {_bits("B", 18)}}});
-  assign {{{_bits("P", 36)}}} = a * b;
+  reg [35:0] held = 0;
+  always @(posedge CLK0) if (RST0) held <= 0; else if (CE0) held <= a * b;
+  assign {{{_bits("P", 36)}}} = REG_OUTPUT_CLK == "CLK0" ? held : a * b;
 endmodule
 """
 

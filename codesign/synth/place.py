@@ -2,22 +2,19 @@
 
 import json
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from codesign.base.errors import InputError
 from codesign.base.files import digest
-from codesign.base.tools import cached
+from codesign.base.tools import cached, run_tool
 from codesign.fpga.ecp5_part import EXAMPLE, nextpnr_options
 from codesign.fpga.family import ECP5
 from codesign.fpga.target import Target
+from codesign.synth import pack_dsps
 from codesign.synth.tools import Tool, find_tool
 from codesign.synth.yosys import NETLIST, Netlist
-
-# By default the placer leaves registers too far from the DSP blocks that they serve.
-PLACER_OPTIONS = ["--placer-heap-timingweight", "35", "--placer-heap-critexp", "4"]
 
 
 @dataclass(frozen=True)
@@ -43,11 +40,12 @@ def place(netlist: Netlist, target: Target) -> Placement:
     """With no pins, so only the paths between its own registers are timed."""
     nextpnr = find_placer(target)
     options = [*nextpnr_options(target.part), "--out-of-context", "--timing-allow-fail"]
-    options += PLACER_OPTIONS
+    # This placer is quicker than the usual one and makes shorter wires, but old releases lack it.
+    options += ["--placer", "static"] * ("static" in run_tool([*nextpnr.command, "--help"]))
     options += ["--freq", f"{target.clock_mhz:g}", "--json", NETLIST, "--report", "report.json"]
 
     def make(folder: Path) -> None:
-        shutil.copyfile(netlist.folder / NETLIST, folder / NETLIST)
+        pack_dsps.pack_file(netlist.folder / NETLIST, folder / NETLIST)
         nextpnr.run(*options, folder=folder, makes="report.json")
         (folder / NETLIST).unlink()
 

@@ -33,7 +33,8 @@ synth-xc7: | build
 
 place-ecp5: | build
 	$(YOSYS) -q -l build/ecp5.log -p "read_verilog accelerator.v; @ECP5_SYNTHESIS@ -top accelerator -json build/accelerator.json"
-	$(NEXTPNR_ECP5) $(ECP5) --json build/accelerator.json --out-of-context @PLACER_OPTIONS@ --lpf fpga/accelerator.lpf -l build/place.log
+	python3 fpga/pack_dsps.py build/accelerator.json build/packed.json
+	$(NEXTPNR_ECP5) $(ECP5) --json build/packed.json --out-of-context --placer static --lpf fpga/accelerator.lpf -l build/place.log
 
 vivado:
 	vivado -mode batch -nojournal -nolog -source fpga/vivado.tcl
