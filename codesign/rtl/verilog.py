@@ -15,6 +15,7 @@ from codesign.rtl.ports import Hdl
 _ZEROED_MEMORY = re.compile(
     r"^  initial begin\n(?:    (\S+ ?)\[(\d+)\] = (\d+'[hd]0+);\n)+  end\n", re.MULTILINE
 )
+_READ_REGISTER = re.compile(r"^  reg (?:\[\d+:0\] )?(_\d+_);$", re.MULTILINE)
 _ALWAYS_TRIGGER = re.compile(r"^  reg (\\\$auto\$verilog_backend\S+) += 0;$", re.MULTILINE)
 
 
@@ -34,6 +35,8 @@ def to_verilog(component: Hdl, name: str) -> str:
     text = text[text.index("*/") + 2 :]  # Yosys's banner names the machine that built it
     # Under Icarus an initialised declaration wakes no `always @*`, so its outputs would stay X.
     text = _ALWAYS_TRIGGER.sub(r"  reg \1 ;\n  initial \1 = 0;", text)
+    # A RAM's output would be X until its first read. Synthesis would spend logic on a first value.
+    text = _READ_REGISTER.sub(r"\g<0> `ifndef SYNTHESIS initial \1 = 0; `endif", text)
     return _ZEROED_MEMORY.sub(_zeroing_loop, text)
 
 

@@ -49,7 +49,8 @@ def place(netlist: Netlist, target: Target) -> Placement:
         nextpnr.run(*options, folder=folder, makes="report.json")
         (folder / NETLIST).unlink()
 
-    folder = cached("nextpnr", digest(netlist.folder.name, nextpnr.version, *options), make)
+    inputs = (netlist.folder / NETLIST).read_bytes(), Path(pack_dsps.__file__).read_bytes()
+    folder = cached("nextpnr", digest(*inputs, nextpnr.version, *options), make)
     report = json.loads((folder / "report.json").read_text(encoding="utf-8"))
     fmax = min(clock["achieved"] for clock in report["fmax"].values())
     return Placement(folder / f"{nextpnr.name}.log", round(fmax, 2), critical_path(report))

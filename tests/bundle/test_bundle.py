@@ -59,13 +59,7 @@ def test_the_testbench_passes_and_sees_each_kind_of_fault(design, icarus, tmp_pa
         (r"assign m_axi_wvalid = .*", "assign m_axi_wvalid = 0;", "hangs"),
         (r"assign s_axi_rdata = .*", "assign s_axi_rdata = 0;", "register 0x24"),
     ]:
-        broken, changes = re.subn(pattern, replacement, verilog)
-        if not changes:  # the port is driven straight from the core
-            port = re.search(r"\w+_axi_\w+", pattern)[0]
-            broken = verilog.replace(f"({port})", "()", 1).replace(
-                "endmodule", f"{replacement}\nendmodule", 1
-            )
-        (tmp_path / "accelerator.v").write_text(broken)
+        (tmp_path / "accelerator.v").write_text(re.sub(pattern, replacement, verilog))
         status, said = make(tmp_path, "test-icarus")
         assert status and complaint in said
 
