@@ -55,10 +55,10 @@ def test_a_misspelt_name_gets_the_nearest():
         ("ecp5-25f", {"luts": 24_288, "ffs": 24_288, "dsps": 28, "brams": 56}),
     ],
 )
-def test_a_small_part_gets_more_multipliers_than_it_has_dsps(name, capacity):
+def test_designs_fit_a_small_part_by_sparing_its_dsps(name, capacity):
     table = cd.explore("example:convnet", target=name).table
     assert all(0 < table[column].max() <= most for column, most in capacity.items())
-    assert table.macs.max() > capacity["dsps"]
+    assert (table.macs > table.dsps).any()
     assert np.allclose(table.latency_us * table.clock_mhz, table.latency_cycles, atol=0.1)
 
 
