@@ -10,7 +10,7 @@ from codesign.base.files import write_files
 from codesign.fpga.target import Target
 from codesign.report.table import csv_bytes
 from codesign.synth.calibrate import comparison, fit, measure, solver
-from codesign.synth.samples import choose_samples, small_forms
+from codesign.synth.samples import choose_samples, usual_samples
 
 TARGET_FILE, MEASUREMENTS_FILE = "target.toml", "measurements.csv"
 
@@ -30,8 +30,11 @@ class Calibration(NamedTuple):
 def calibrate(target: Target, atoms: Path | None = None) -> Calibration:
     """With `atoms`, only that library's atoms are measured, and known costs move little."""
     solver()
-    chosen = read_library(atoms, target).atoms if atoms else small_forms(list(KINDS.values()))
-    measured = measure(choose_samples(chosen, target.family, shell=not atoms), target.family)
+    if atoms:
+        samples = choose_samples(read_library(atoms, target).atoms, target.family, shell=False)
+    else:
+        samples = usual_samples(list(KINDS.values()), target.family)
+    measured = measure(samples, target.family)
     costs = fit(measured, target.family, target.model.costs if atoms else {})
     fitted = replace(target, own_costs={**target.own_costs, **costs})
     return Calibration(fitted, comparison(measured, fitted.model))

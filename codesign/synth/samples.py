@@ -18,6 +18,7 @@ from codesign.machine.hardware import Hardware, Scratchpads
 _DRAWS = 600
 # Larger atoms take minutes each, and are made of the same parts.
 _MOST_MACS, _MOST_LANES, _LONGEST_SIDE = 32, 4, 16
+_LARGER_MACS = 128
 # Blocks are added until each of the others is predicted with less than this share of the variance
 # of one measurement.
 _LEVERAGE = 0.9
@@ -43,6 +44,22 @@ def small_forms(kinds: Sequence[type[Atom]]) -> list[Atom]:
             sparing = (form for family in FAMILIES.values() for form in atom.sparing_dsps(family))
             forms += [replace(a, narrow=narrow) for a in (atom, *sparing) for narrow in (0, 1)]
     return list(dict.fromkeys(forms))
+
+
+def usual_samples(kinds: Sequence[type[Atom]], family: Family) -> list[Sample]:
+    """For a whole calibration. In a small array the elements are lost among the rest, so each kind
+    of array also gives a larger one."""
+    samples = choose_samples(small_forms(kinds), family, shell=True)
+    for kind in kinds:
+        usual = kind.default_sweep()
+        arrays = [a for a in usual if min(a.datapath) > 1 and a.macs <= _LARGER_MACS]
+        if arrays:
+            atom = min(arrays, key=lambda a: (-a.macs, sum(a.datapath[1:]), a.datapath.n, a.writes))
+            hardware = Hardware((atom,), Scratchpads(2**16, 2**15, 256), Bus(16, 32, 32))
+            samples += [
+                Sample(hardware, unit, block_bills(hardware)[unit]) for unit in hardware.units
+            ]
+    return samples
 
 
 def choose_samples(atoms: Sequence[Atom], family: Family, *, shell: bool) -> list[Sample]:

@@ -15,14 +15,14 @@ from codesign.fpga.family import FAMILIES
 from codesign.fpga.resources import RESOURCES, Resources
 from codesign.fpga.target import load_target
 from codesign.synth.calibrate import Measurement, fit
-from codesign.synth.samples import choose_samples, small_forms
+from codesign.synth.samples import usual_samples
 
 
 @pytest.mark.parametrize("family", ["xc7", "ecp5"])
 def test_the_shipped_costs_are_those_that_the_shipped_measurements_gave(family):
     """It fails when a bill changes: `python reports/area.py` then fits and checks them anew."""
 
-    samples = choose_samples(small_forms(list(KINDS.values())), FAMILIES[family], shell=True)
+    samples = usual_samples(list(KINDS.values()), FAMILIES[family])
     with (Path(__file__).parents[2] / "reports" / f"calibration_{family}.csv").open() as table:
         rows = list(csv.DictReader(table))
     assert [(r["block"], r["atoms"]) for r in rows] == [(s.block, str(s.hardware)) for s in samples]

@@ -34,7 +34,9 @@ def _array_bill(rows: int, cols: int, per_dsp: int) -> Bill:
     # A DSP block that holds one product may hold its sum too.
     sums = "systolic_dsp_sum_bit" if per_dsp == 1 else "systolic_lut_sum_bit"
     bill = products_bill(cols, per_dsp) * rows + Bill.of(sums, (rows - 1) * cols * sum_bits)
-    bill += Bill(systolic_weight=rows * cols) + registers(OPERAND_BITS * rows * hops(cols))
+    # The spare weight is in the fabric, wherever the other one is.
+    bill += (Bill(systolic_weight=1) + registers(OPERAND_BITS)) * (rows * cols)
+    bill += registers(OPERAND_BITS * rows * hops(cols))
     for row in range(rows):
         bill += registers(OPERAND_BITS, row + 2)
     for hop in (col // COLUMNS_PER_HOP for col in range(cols)):
