@@ -106,5 +106,5 @@ def test_a_netlist_verifies_and_meets_its_clock(designs, verilator, tmp_path, ca
     assert path["logic_ns"] + path["routing_ns"] == pytest.approx(
         1000 / result["fmax_mhz"], rel=0.1
     )
-    assert all(cell in Path(netlist).read_text() for cell in ("DP16KD #", "MULT18X18D _", "LUT4 #"))
+    assert all(cell in Path(netlist).read_text() for cell in ("DP16KD #", "MULT18X18D #", "LUT4 #"))
     assert main(["verify", designs["ecp5"], "--rtl", netlist]) == 0
