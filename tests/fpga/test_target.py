@@ -80,4 +80,4 @@ def test_the_smallest_design_is_narrow_unless_the_workload_needs_int32():
     for example, narrow in (("convnet", True), ("vecmat32", False)):
         _, smallest, *_ = cd.explore(f"example:{example}", max={"macs": 2})
         assert ("narrow=1" in smallest.figures["atoms"]) == narrow
-        assert len(smallest.component().m_axi.rdata) == 32
+        assert smallest._plan.hardware.bus.bytes == 4

@@ -24,7 +24,7 @@ from tests.support.workloads import any_workload
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(s, marks=pytest.mark.slow) for s in range(3, 20))]
+    "seed", [*range(2), *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 20))]
 )
 def test_random_designs_are_bit_exact_and_cycle_exact(simulator, seed):
     rng = np.random.default_rng(seed)
