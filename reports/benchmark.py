@@ -22,6 +22,7 @@ from codesign.extract.budget import Budget
 from codesign.extract.library_facts import library_facts, library_rules
 from codesign.extract.pareto import Extractor
 from codesign.extract.space import Space
+from codesign.extract.useful import useful_part
 from codesign.extract.values import ValueGraph
 from codesign.fpga.target import load_target
 from codesign.rewrites.saturate import saturate
@@ -52,9 +53,12 @@ def timed(name, *words):
 
 def search_gaps(model):
     """The least and the greatest of exact latency over search cost, less 1, on the front."""
-    library, target = default_library(), load_target("xc7")
+    target = load_target("xc7")
+    library = default_library(target)
     egraph = saturate(Source(cd.load(model)), library_rules(library), library_facts(library))
-    found = Extractor(ValueGraph(egraph), Space(library, target), Budget({}, target)).extract()
+    graph, budget = ValueGraph(egraph), Budget({}, target)
+    space = Space(useful_part(library, graph, target, budget), target)
+    found = Extractor(graph, space, budget).extract()
     gaps = [point.figures["latency_cycles"] / point.estimate - 1 for point in found.points]
     return {"least_gap": round(min(gaps), 3), "greatest_gap": round(max(gaps), 3)}
 
