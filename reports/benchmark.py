@@ -1,7 +1,7 @@
 """Time the commands, and record each model's front: `python reports/benchmark.py MODELS`.
 
 MODELS is a folder with the MLPerf Tiny models. Writes `benchmark.csv`, `designs.csv` and `fronts/`
-beside this file. Run it on a quiet machine.
+beside this file. A number after MODELS sets the runs of each command. Run it on a quiet machine.
 """
 
 import json
@@ -31,7 +31,7 @@ from codesign.rewrites.source import Source
 HERE = Path(__file__).parent
 COMMAND = Path(sys.executable).with_name("codesigner")
 MOST_MACS = {"autoencoder": 256, "resnet8": 256, "dscnn": 320, "mobilenet": 320}
-RUNS = 3
+RUNS = int(sys.argv[2]) if sys.argv[2:] else 3
 
 
 def run(*words):
