@@ -9,8 +9,8 @@ from codesign.atoms.library import read_library
 from codesign.base.files import write_files
 from codesign.fpga.target import Target
 from codesign.report.table import csv_bytes
-from codesign.synth.calibrate import comparison, fit, measure, solver
-from codesign.synth.samples import choose_samples, usual_samples
+from codesign.synth.calibrate import comparison, fit, fit_extensions, measure, solver
+from codesign.synth.samples import choose_samples, extension_samples, usual_samples
 
 TARGET_FILE, MEASUREMENTS_FILE = "target.toml", "measurements.csv"
 
@@ -36,5 +36,9 @@ def calibrate(target: Target, atoms: Path | None = None) -> Calibration:
         samples = usual_samples(list(KINDS.values()), target.family)
     measured = measure(samples, target.family)
     costs = fit(measured, target.family, target.model.costs if atoms else {})
+    if not atoms:
+        extended = measure(extension_samples(list(KINDS.values())), target.family)
+        costs = {**costs, **fit_extensions(extended, target.family, costs)}
+        measured += extended
     fitted = replace(target, own_costs={**target.own_costs, **costs})
     return Calibration(fitted, comparison(measured, fitted.model))

@@ -16,6 +16,7 @@ from codesign.base.version import GENERATOR
 from codesign.extract.figures import figures
 from codesign.extract.layers import layers
 from codesign.fpga.target import Target
+from codesign.ir.parent import Parent
 from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.ir.storage import graph_document
 from codesign.ir.validate import parse_graph
@@ -137,7 +138,7 @@ class Design:
     @cached_property
     def _file(self) -> bytes:
         hardware, source = self._plan.hardware, self._source
-        graph = graph_document(self._plan.mapping, source.data_file)
+        graph = graph_document(self._plan.mapping, source.data_file, f"{source.name}.json")
         document = {
             "format": FORMAT,
             "generator": GENERATOR,
@@ -179,7 +180,8 @@ def read_design(
     entry = Table(top.items("mappings")[0], f"{where}: mappings[0]", ["workload", "graph"])
 
     source = read_source(path.resolve().parent.parent, entry.text("workload"), where)
-    mapping = Workload(where, parse_graph(entry.value("graph"), where), source.workload.data)
+    graph = parse_graph(entry.value("graph"), where)
+    mapping = Workload(where, graph, source.workload.data, Parent(source.workload))
     if (mapping.inputs, mapping.outputs) != (source.workload.inputs, source.workload.outputs):
         raise InputError(f"{where}: its inputs and outputs are not those of its workload")
     design = Design(source, Plan(mapping, hardware), target)

@@ -35,9 +35,7 @@ class StoredWorkload:
 
     @cached_property
     def name(self) -> str:
-        data = sorted(self.workload.data.items())
-        arrays = (digest(key, npy_bytes(array)) for key, array in data)
-        return f"w{digest(json_bytes(graph_document(self.workload, '')), *arrays)[:12]}"
+        return f"w{_fingerprint(self.workload)[:12]}"
 
     @property
     def data_file(self) -> str:
@@ -45,3 +43,10 @@ class StoredWorkload:
 
     def files(self, folder: Path) -> dict[Path, bytes]:
         return workload_files(self.workload, folder / FOLDER / f"{self.name}.json")
+
+
+def _fingerprint(workload: Workload) -> str:
+    parts = [digest(key, npy_bytes(array)) for key, array in sorted(workload.data.items())]
+    if workload.parent and workload.inherited:
+        parts.append(_fingerprint(workload.parent.workload))
+    return digest(json_bytes(graph_document(workload, "", "")), *parts)

@@ -8,7 +8,8 @@ from codesign.ccode.step import element_statements, parameters, prelude, row_sta
 from codesign.machine.hardware import Hardware
 from codesign.machine.registers import Command, Register, Status
 from codesign.schedule.plan import AtomStep, Plan, Step
-from codesign.schedule.program import Program, Start, Stored
+from codesign.schedule.program import Program, Stored
+from codesign.schedule.starts import Start
 
 
 def driver_files(plan: Plan, program: Program, design: str) -> dict[str, str]:

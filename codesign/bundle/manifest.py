@@ -5,7 +5,8 @@ from typing import Any
 from codesign.base.files import json_bytes
 from codesign.machine.hardware import Hardware
 from codesign.machine.registers import Register
-from codesign.schedule.program import HostCall, Program, Start, Stored
+from codesign.schedule.program import HostCall, Program, Stored
+from codesign.schedule.starts import Start
 
 FORMAT = 1
 MANIFEST = "program.json"

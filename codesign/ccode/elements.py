@@ -10,7 +10,8 @@ import numpy as np
 from codesign.ir.dtypes import Spec, limits
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
-from codesign.ir.kernels.layout import Concat, Pad, Slice, Transpose
+from codesign.ir.kernels.coding import Decode, Encode, EncodeInput, WeightedAdd
+from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Pad, Slice, Transpose
 from codesign.ir.kernels.quantized import (
     HEADROOM_BITS,
     Dequantize,
@@ -19,7 +20,6 @@ from codesign.ir.kernels.quantized import (
     Quantize,
     ScaledAdd,
 )
-from codesign.ir.kernels.softmax import FixedSoftmax, Softmax
 
 C_TYPES = {
     "int8": "signed char",
@@ -27,6 +27,10 @@ C_TYPES = {
     "int16": "short",
     "int32": "int",
     "float32": "float",
+    "bool": "unsigned char",
+    "float16": "unsigned short",  # its bits
+    "float64": "double",
+    "int64": "long long",
 }
 
 
@@ -98,16 +102,28 @@ def _requantize(
 
 
 @element.register
-def _scaled_add(kernel: ScaledAdd, point: Sequence[str], x: Argument, y: Argument) -> str:
-    def scaled(value: str, scale: tuple[int, ...]) -> str:
+def _scaled_add(
+    kernel: ScaledAdd | WeightedAdd,
+    point: Sequence[str],
+    x: Argument,
+    y: Argument,
+    *given: Argument,
+) -> str:
+    def scaled(value: str, scale: Sequence[object]) -> str:
         return f"rescale({value}, {scale[0]}, {scale[1]}, DOUBLE)"
 
-    sides = (x, kernel.x_zero_point, kernel.x_scale), (y, kernel.y_zero_point, kernel.y_scale)
+    scales: list[Sequence[object]]
+    if isinstance(kernel, ScaledAdd):
+        scales = [kernel.x_scale, kernel.y_scale, kernel.scale]
+    else:
+        order = "102" if kernel.swapped else "012"
+        scales = [[given[0].at([row, part]) for part in "01"] for row in order]
+    sides = (x, kernel.x_zero_point, scales[0]), (y, kernel.y_zero_point, scales[1])
     terms = (
         scaled(f"({v.broadcast(point)} - ({zero})) * {2**HEADROOM_BITS}LL", s)
         for v, zero, s in sides
     )
-    total = f"{scaled(' + '.join(terms), kernel.scale)} + ({kernel.zero_point})"
+    total = f"{scaled(' + '.join(terms), scales[2])} + ({kernel.zero_point})"
     return f"at_most(at_least({total}, {kernel.low}LL), {kernel.high}LL)"
 
 
@@ -146,23 +162,34 @@ def _dequantize(kernel: Dequantize, point: Sequence[str], x: Argument) -> str:
 
 
 @element.register
-def _softmax(
-    kernel: Softmax | FixedSoftmax, point: Sequence[str], x: Argument, *powers: Argument
-) -> str:
-    if isinstance(kernel, Softmax):
-        return f"softmax({x.at(point)}, whole, {literal(kernel.beta, 'float32')})"
-    return f"fixed_softmax({x.at(point)}, whole, &{powers[0].at(['0'])})"
+def _encode(kernel: Encode, point: Sequence[str], x: Argument, step: Argument) -> str:
+    low, high = limits(kernel.dtype)
+    steps = f"{x.broadcast(point)} / {step.broadcast(point)}"
+    return f"encode({steps}, {kernel.zero_point}LL, {low}LL, {high}LL)"
 
 
-def row_summary(kernel: Kernel, point: Sequence[str], *operands: Argument) -> list[str]:
-    """The statements that define `whole`, for a kernel whose elements need their whole row."""
-    if not isinstance(kernel, Softmax | FixedSoftmax):
-        return []
-    x = operands[0]
-    row = f"&{x.at([*point[:-1], '0'])}, {x.spec.cols}"
-    if isinstance(kernel, Softmax):
-        return [f"const FloatRow whole = softmax_row({row}, {literal(kernel.beta, 'float32')});"]
-    return [f"const FixedRow whole = fixed_softmax_row({row}, &{operands[1].at(['0'])});"]
+@element.register
+def _encode_input(kernel: EncodeInput, point: Sequence[str], x: Argument, step: Argument) -> str:
+    transpose, encode = kernel.parts
+    moved = Argument(transpose.infer(x.spec)[0], lambda point: element(transpose, point, x))
+    return element(encode, point, moved, step)
+
+
+@element.register
+def _decode(kernel: Decode, point: Sequence[str], x: Argument, step: Argument) -> str:
+    return f"(float)({x.broadcast(point)} - ({kernel.zero_point}LL)) * {step.broadcast(point)}"
+
+
+@element.register
+def _broadcast(kernel: Broadcast, point: Sequence[str], x: Argument) -> str:
+    return x.broadcast(point)
+
+
+@element.register
+def _gather(kernel: Gather, point: Sequence[str], x: Argument, indices: Argument) -> str:
+    first, end = kernel.axis, kernel.axis + len(indices.spec.shape)
+    index = f"modulo({indices.at(point[first:end])}, {x.spec.shape[first]}LL)"
+    return x.at([*point[:first], index, *point[end:]])
 
 
 @element.register

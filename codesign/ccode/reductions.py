@@ -6,6 +6,7 @@ from codesign.ccode.elements import Argument, product
 from codesign.ir.dtypes import INTEGERS
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.rows import Reduce
 from codesign.ir.kernels.windows import Conv, Pool, Windowed
 
 
@@ -15,6 +16,8 @@ def reduce(
     """Yields statements, and returns the result. `loop` runs `j` over a product's terms."""
     if isinstance(kernel, Pool):
         return (yield from _pool(kernel, operands[0], point))
+    if isinstance(kernel, Reduce):
+        return (yield from _middle_axis(kernel, operands[0], point))
     assert isinstance(kernel, Matmul | Conv)
     x, w = operands
     yield f"{'unsigned' if x.spec.dtype in INTEGERS else 'float'} sum = 0;"
@@ -26,11 +29,30 @@ def reduce(
         channel = f"col / {filters // kernel.groups} * {depth} + j % {depth}"
         factors = x.at([point[0], "line", "pixel", channel]), w.at(["0", "0", "j", "col"])
     else:
-        factors = x.at([*point[:-1], "j"]), w.at(["j", "col"])
+        factors = x.at([*point[:-1], "j"]), w.at([point[0], "j", "col"][-len(w.spec.shape) :])
     term = product(factors[0], kernel.x_zero_point, factors[1], kernel.w_zero_point, x.spec.dtype)
     yield f"  sum += {term};"
     yield "}"
     return "sum"
+
+
+def _middle_axis(kernel: Reduce, x: Argument, point: Sequence[str]) -> Generator[str, None, str]:
+    integer, value = x.spec.dtype in INTEGERS, x.at([point[0], "j", "col"])
+    kind = "float" if not integer else "unsigned" if kernel.mode == "product" else "wide"
+    yield f"{kind} kept = 1;"
+    yield "wide where = 0;"
+    yield f"for (wide j = 0; j < {x.spec.shape[1]}; ++j) {{"
+    yield f"  const {kind} next = {f'fabsf({value})' if kernel.mode == 'peak' else value};"
+    if kernel.mode == "product":
+        yield "  kept *= next;"
+    else:
+        # The first NaN wins, as in NumPy.
+        beats = "next < kept" if kernel.mode.endswith("min") else "next > kept"
+        beats += "" if integer else " || (next != next && kept == kept)"
+        yield f"  if (!j || {beats}) kept = next, where = j;"
+    yield "}"
+    yield "(void)where;"
+    return "where" if kernel.mode.startswith("arg") else "kept"
 
 
 def _tap(kernel: Windowed, x: Argument, point: Sequence[str], tap: Sequence[str]) -> Iterator[str]:

@@ -7,12 +7,15 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from codesign.ccode.elements import C_TYPES, Argument, array_argument, element, row_summary
+from codesign.ccode import functions  # noqa: F401  (it registers its kernels)
+from codesign.ccode.elements import C_TYPES, Argument, array_argument, element
 from codesign.ccode.reductions import reduce
+from codesign.ccode.rows import row_summary
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Split
+from codesign.ir.kernels.rows import Reduce
 from codesign.ir.kernels.windows import Windowed
 from codesign.schedule.plan import Step
 
@@ -42,7 +45,7 @@ def element_statements(step: Step, reduction_loop: str) -> Iterator[str]:
             break
         operands = running + own
         [spec] = stage.infer(*(operand.spec for operand in operands))
-        if isinstance(stage, Matmul | Windowed):
+        if isinstance(stage, Matmul | Windowed | Reduce):
             value = yield from reduce(stage, operands, point, reduction_loop)
         else:
             value = element(stage, point, *operands)

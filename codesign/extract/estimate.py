@@ -146,10 +146,10 @@ class Estimator:
         if job.weights:
             rows, cols = self._atom.weight_shape(job, m, k, n)
             filled = job.k * job.n / (ks * k * ns * n)
-            traffic.append(packed(np.where(ks > 1, ms, passes) * ks * ns, rows * cols, filled))
-            self._ring = np.clip(
-                self._atom.weight_memory(self._scratchpads.weights) // (rows * cols), 1, _CHUNK
-            )
+            size, loads = rows * cols * job.weight_bytes, np.where(ks > 1, ms, passes)
+            traffic.append(packed(np.maximum(loads, job.batches) * ks * ns, size, filled))
+            room = self._atom.weight_memory(self._scratchpads.weights)
+            self._ring = np.clip(room // size, 1, _CHUNK)
         total = _Traffic(*(_real(sum(parts)) for parts in zip(*traffic, strict=True)))
         return total._replace(first=total.first + len(traffic) * self._gap)
 

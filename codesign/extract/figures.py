@@ -5,12 +5,12 @@ import math
 from codesign.extract.space import hardware_columns
 from codesign.fpga.target import Target
 from codesign.schedule.plan import AtomStep, Plan
-from codesign.schedule.program import compile_program, host_cycles
+from codesign.schedule.program import host_cycles, outline
 
 
 def figures(plan: Plan, target: Target) -> dict[str, float]:
     """The numeric columns, in their order."""
-    program = compile_program(plan)
+    program = outline(plan)
     hosted = [step for step in plan.steps if not isinstance(step, AtomStep)]
     host = sum(host_cycles(step.kernel, step.specs, target.host) for step in hosted)
     host = math.ceil(host + len(program.starts) * target.host.start_cycles)

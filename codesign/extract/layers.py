@@ -7,7 +7,7 @@ from codesign.fpga.target import Target
 from codesign.ir.kernels.fused import kernel_name
 from codesign.machine.atom import Atom
 from codesign.schedule.plan import HOST, AtomStep, Plan, Step
-from codesign.schedule.program import compile_program, host_cycles
+from codesign.schedule.program import host_cycles, outline
 from codesign.schedule.timing import StepTiming
 
 
@@ -16,7 +16,7 @@ def layers(plan: Plan, target: Target) -> list[dict[str, Any]]:
 
     They add up to the latency: the first step of an accelerator start also has the host's part.
     """
-    rows, starts, spent = [], iter(compile_program(plan).starts), 0.0
+    rows, starts, spent = [], iter(outline(plan).starts), 0.0
 
     def whole_cycles(more: float) -> int:
         nonlocal spent
@@ -30,7 +30,8 @@ def layers(plan: Plan, target: Target) -> list[dict[str, Any]]:
             continue
         assert plan.hardware is not None
         finished = -whole_cycles(target.host.start_cycles)
-        for step, timing in zip(phase, next(starts).timing.steps, strict=True):
+        for position, timing in sorted(next(starts).timing.steps.items()):
+            step = phase[position]
             cycles = max(timing.end - finished, 0)
             finished += cycles
             rows.append(

@@ -10,6 +10,7 @@ from codesign.ir import loom
 from codesign.ir.draft import Draft
 from codesign.ir.kernels.fused import fuse, stages_of
 from codesign.ir.kernels.layout import Concat, Split
+from codesign.ir.parent import VALUE, Parent, key_of
 from codesign.ir.workload import Workload
 from codesign.machine.tiling import Tiling
 from codesign.schedule.plan import HOST, placement_tags
@@ -48,7 +49,8 @@ def _build(
     graph: ValueGraph, decisions: Mapping[Value, Decision]
 ) -> tuple[Workload, dict[Value, str]]:
     """The graph, and the id of the operation of each value that takes time."""
-    workload, labels, draft = graph.source.workload, _needed(graph, decisions), Draft()
+    workload, labels = graph.source.workload, _needed(graph, decisions)
+    draft = Draft(Parent(workload))
     inputs = {
         key: draft.input(name, workload.spec(key)) for name, key in workload.input_ids.items()
     }
@@ -83,6 +85,8 @@ def _needed(graph: ValueGraph, decisions: Mapping[Value, Decision]) -> dict[Valu
 
 def _constant(draft: Draft, workload: Workload, key: str) -> str:
     tensor = workload.graph.tensors[key]
+    if key not in workload.constants:
+        return draft.inherit(key_of(VALUE, key), tensor.label)
     return draft.constant(workload.constants[key], tensor.label, tensor.tags[loom.CONSTANT]["key"])
 
 

@@ -20,16 +20,20 @@ from codesign.extract.lower import Lowering, Placements
 from codesign.extract.overlap import overlapped
 from codesign.extract.search import Decision, Search
 from codesign.extract.space import Space
+from codesign.extract.terms import KernelClass
 from codesign.extract.values import Value, ValueGraph
+from codesign.machine.hardware import Hardware
 from codesign.machine.tiling import Tiling
 from codesign.schedule.plan import HOST, Plan
 from codesign.schedule.program import ImageTooLarge
+from codesign.schedule.segments import count_blocks, segmented
 
 # Under a limit on a traded column, search again with each of these prices on it, in cycles.
 _PENALTIES = (2.0**-6, 2.0**-3, 1.0, 2.0**3, 2.0**6, 2.0**20)
 # The exact count is seldom further below the search cost than this, unless atoms overlap.
 _USUAL_GAP = 0.04
 _RUNNERS_UP = 8
+_FEW_BLOCKS = 512
 # A mapping whose estimate is over a limit by these shares may still meet it when timed exactly.
 _DOUBTS = (0.0, _USUAL_GAP, 0.15, 0.6)
 
@@ -200,6 +204,7 @@ class Extractor:
                 placements[value] = units[slot], tiling
 
         def timed(variant: Placements) -> Point:
+            variant = _in_segments(variant, calls, hardware)
             plan = Plan(self._lower(decisions, variant), hardware)
             return Point(plan, figures(plan, self._space.target), estimate)
 
@@ -228,6 +233,23 @@ class Extractor:
             f"{self._graph.source.workload.name}: no design on {self._space.target.name} meets "
             f"{self._budget}; the nearest found, {atoms}, has {over}"
         )
+
+
+def _in_segments(
+    placements: Placements, calls: Mapping[Value, KernelClass], hardware: Hardware
+) -> Placements:
+    """A program of few blocks is quick to time as it is, and then need not pause at all."""
+    placed = {
+        value: (job, tiling, hardware.atom(unit))
+        for value, (unit, tiling) in placements.items()
+        if tiling and (job := calls[value].job)
+    }
+    if sum(count_blocks(job, tiling) for job, tiling, _ in placed.values()) <= _FEW_BLOCKS:
+        return placements
+    cut = {
+        value: (placements[value][0], segmented(*it, hardware.bus)) for value, it in placed.items()
+    }
+    return {**placements, **cut}
 
 
 def undominated(rows: Sequence[Mapping[str, Any]]) -> list[bool]:

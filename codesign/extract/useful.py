@@ -5,6 +5,7 @@ from dataclasses import replace
 from codesign.base.numbers import next_power_of_two
 from codesign.extract.budget import Budget
 from codesign.extract.values import Option, Value, ValueGraph
+from codesign.fpga.resources import RESOURCES
 from codesign.fpga.target import Target
 from codesign.machine.area import own_resources
 from codesign.machine.atom import Atom
@@ -22,6 +23,7 @@ def useful_part(library: Library, graph: ValueGraph, target: Target, budget: Bud
     jobs = list({call.job for call in calls if call and call.job})
     narrow = int(_bytes_suffice(graph))
     atoms = [replace(atom, narrow=narrow) for atom in library.atoms]
+    atoms += [form for atom in atoms for form in atom.extensions()]
     atoms = [atom for atom in atoms if not atom.is_wasted_on(jobs)]
     most = max(_channels_wanted(atoms, jobs), _FEWEST_CHANNELS)
     shells = tuple(
@@ -30,6 +32,8 @@ def useful_part(library: Library, graph: ValueGraph, target: Target, budget: Bud
     )
 
     def affordable(atom: Atom) -> bool:
+        if not budget.limits.keys() & RESOURCES:
+            return budget.allows({"macs": atom.macs})
         own = (own_resources(atom, shell, target.model) for shell in shells)
         rows = (used.rounded() for used in own)
         return budget.allows({"macs": atom.macs}) and any(map(budget.allows, rows))

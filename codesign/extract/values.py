@@ -10,7 +10,7 @@ from codesign.extract.terms import KernelClass, Kernels
 from codesign.ir.dtypes import BYTES
 from codesign.ir.kernels.arithmetic import Bias, Matmul
 from codesign.ir.kernels.fused import stages_of
-from codesign.ir.kernels.quantized import ScaledAdd
+from codesign.ir.kernels.quantized import ScaledSum
 from codesign.ir.kernels.windows import Conv
 from codesign.rewrites.saturate import ClassId, EGraph, ENode
 from codesign.rewrites.source import Origin
@@ -155,8 +155,8 @@ class ValueGraph:
         # Only swapping makes a transposition that the e-graph holds.
         made_by = self._made_by(call.core, operands) if call.core else ["swap-operands"]
         later = stages_of(call.kernel)[1:]
-        made_by += ["fuse-epilogue"] * any(not isinstance(stage, ScaledAdd) for stage in later)
-        made_by += ["fuse-residual"] * any(isinstance(stage, ScaledAdd) for stage in later)
+        made_by += ["fuse-epilogue"] * any(not isinstance(stage, ScaledSum) for stage in later)
+        made_by += ["fuse-residual"] * any(isinstance(stage, ScaledSum) for stage in later)
         return Option(call, values, widths, rewrites=(*made_by, *["merge-pair"] * bool(widths)))
 
     def _made_by(self, core: ClassId, operands: ClassId) -> list[str]:

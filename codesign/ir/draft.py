@@ -2,27 +2,36 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from codesign.base.arrays import Array
+from codesign.base.errors import InputError
 from codesign.ir import loom
-from codesign.ir.dtypes import Spec
+from codesign.ir.dtypes import MAX_ELEMENTS, Spec
 from codesign.ir.geometry import Projection, Range
-from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.layout import Reshape
 from codesign.ir.loom import LoomGraph, Node, Operation, Selection, Tensor
+from codesign.ir.parent import Parent
+from codesign.ir.schemas import MAX_NODES, MAX_RANK
 from codesign.ir.workload import Workload
+
+
+class Made(NamedTuple):
+    kernel: Kernel
+    operands: tuple[str, ...]
 
 
 class Draft:
     """Tensors are known by their ids. Operations will run in the order that they are added."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: Parent | None = None) -> None:
+        self.parent = parent
+        self.made: dict[str, Made] = {}
         self.nodes: dict[str, Node] = {}
         self.specs: dict[str, Spec] = {}
         self.data: dict[str, Array] = {}
         self.ports: dict[str, list[str]] = {"input": [], "output": []}
-        self._results: set[str] = set()
 
     def input(self, name: str, spec: Spec) -> str:
         return self._tag_port(self._tensor(spec, name), "input", name)
@@ -33,8 +42,14 @@ class Draft:
         tags = {loom.CONSTANT: {"file": "", "key": key}}
         return self._tensor(Spec(array.shape, array.dtype.name), label, tags)
 
+    def inherit(self, key: str, label: str = "") -> str:
+        """A constant that the parent supplies."""
+        spec = self.parent.spec(key) if self.parent else None
+        assert spec is not None
+        return self._tensor(spec, label, {loom.CONSTANT: {"file": "", "key": key}})
+
     def output(self, name: str, tensor: str) -> None:
-        if tensor not in self._results or loom.PORT in self.nodes[tensor].tags:
+        if tensor not in self.made or loom.PORT in self.nodes[tensor].tags:
             [tensor] = self.apply(Reshape(self.specs[tensor].shape), [tensor])
         self._tag_port(tensor, "output", name)
 
@@ -47,7 +62,7 @@ class Draft:
     ) -> list[str]:
         specs = [self.specs[operand] for operand in operands]
         results = [self._tensor(spec, label) for spec in kernel.infer(*specs)]
-        self._results.update(results)
+        self.made |= dict.fromkeys(results, Made(kernel, tuple(operands)))
         reads = [self._whole(operand) for operand in operands]
         tags = dict(tags or {})
         if projections := kernel.projections(*specs):
@@ -71,7 +86,19 @@ class Draft:
         return self.apply(Reshape(shape), [tensor], self.nodes[tensor].label)[0]
 
     def finish(self, name: str) -> Workload:
-        return Workload(name, LoomGraph(loom.numbered_id(0), dict(self.nodes)), dict(self.data))
+        graph = LoomGraph(loom.numbered_id(0), dict(self.nodes))
+        return Workload(name, graph, dict(self.data), self.parent)
+
+    def finish_pruned(self, name: str) -> Workload:
+        """Without the operations and the constants that no output needs."""
+        needed = {key for key, node in self.nodes.items() if loom.PORT in node.tags}
+        for node in reversed(self.nodes.values()):
+            if isinstance(node, Operation) and any(s.tensor in needed for s in node.writes()):
+                needed |= {node.id, *(s.tensor for s in node.reads() + node.writes())}
+        nodes = {key: node for key, node in self.nodes.items() if key in needed}
+        keys = {node.tags.get(loom.CONSTANT, {}).get("key") for node in nodes.values()}
+        data = {key: array for key, array in self.data.items() if key in keys}
+        return Workload(name, LoomGraph(loom.numbered_id(0), nodes), data, self.parent)
 
     def _next_id(self) -> str:
         return loom.numbered_id(len(self.nodes) + 1)
@@ -80,7 +107,9 @@ class Draft:
         return Selection(tensor, Range.of(self.specs[tensor].shape))
 
     def _tensor(self, spec: Spec, label: str, tags: Mapping[str, Any] | None = None) -> str:
+        check_limits(spec)
         key = self._next_id()
+        require(len(self.nodes) < MAX_NODES, f"the graph is over the limit of {MAX_NODES:,} nodes")
         box = Range.of(spec.shape)
         self.nodes[key] = Tensor(id=key, label=label, tags=tags or {}, dtype=spec.dtype, range=box)
         self.specs[key] = spec
@@ -92,6 +121,12 @@ class Draft:
         node = self.nodes[tensor]
         self.nodes[tensor] = replace(node, tags={**node.tags, loom.PORT: port})
         return tensor
+
+
+def check_limits(spec: Spec) -> None:
+    require(len(spec.shape) <= MAX_RANK, f"{len(spec.shape)} axes is over the limit of {MAX_RANK}")
+    if spec.size > MAX_ELEMENTS:
+        raise InputError(f"{spec} is over the limit of 2**40 elements")
 
 
 def _named(kernel: Kernel, values: list[Any]) -> dict[str, list[Any]]:

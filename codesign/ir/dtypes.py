@@ -9,6 +9,7 @@ import numpy as np
 BYTES = ("int8", "uint8")
 INTEGERS = (*BYTES, "int16", "int32")
 DTYPES = (*INTEGERS, "float32")
+PORT_DTYPES = ("bool", "float16", "float64", "int64")  # only cast to and from
 
 MAX_ELEMENTS = 2**40
 

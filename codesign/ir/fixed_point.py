@@ -10,6 +10,7 @@ from codesign.base.errors import InputError
 
 MULTIPLIER_BITS = 31
 MIN_SHIFT, MAX_SHIFT = 1, 62
+MAX_SCALE = 2**29
 
 # "away": to nearest, ties away from zero.  "even": to nearest, ties to even.
 # "double": first to 31 fewer bits with ties upward, then the rest with ties away from zero.
@@ -20,7 +21,7 @@ IDENTITY = (1 << 30, 30)
 
 def scale_parts(scale: float) -> tuple[int, int]:
     """The nearest `(multiplier, shift)`. A scale too small for the shift becomes zero."""
-    if not 0 <= scale < 2**29:
+    if not 0 <= scale < MAX_SCALE:
         raise InputError(f"a scale must be at least 0 and below 2**29, not {scale}")
     fraction, exponent = math.frexp(scale)
     multiplier = math.floor(fraction * 2**MULTIPLIER_BITS + 0.5)

@@ -14,6 +14,7 @@ Inputs: TypeAlias = Array | Mapping[str, Array] | None
 Outputs: TypeAlias = Array | dict[str, Array]
 
 MAX_RANDOM_BYTES = 2**31
+_INDICES = ("bool", "int64")  # masks and token ids, for both of which 0 and 1 are valid
 
 
 class BadSamples(InputError):
@@ -23,7 +24,19 @@ class BadSamples(InputError):
 def random_array(rng: np.random.Generator, spec: Spec) -> Array:
     if spec.dtype in INTEGERS:
         return rng.integers(*limits(spec.dtype), spec.shape, np.dtype(spec.dtype), endpoint=True)
+    if spec.dtype in _INDICES:
+        return rng.integers(0, 2, spec.shape).astype(spec.dtype)
     return rng.standard_normal(spec.shape).astype(spec.dtype)
+
+
+def seeded_samples(
+    specs: Mapping[str, Spec], count: int, seed: int = 1
+) -> Iterator[dict[str, Array]]:
+    if sum(spec.bytes for spec in specs.values()) > MAX_RANDOM_BYTES:
+        raise BadSamples(f"random inputs would be over {MAX_RANDOM_BYTES:,} bytes")
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        yield {name: random_array(rng, spec) for name, spec in specs.items()}
 
 
 @dataclass(frozen=True)
@@ -65,10 +78,7 @@ class Samples:
 def _by_name(inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Array]:
     wanted = ", ".join(map(repr, specs))
     if inputs is None:
-        if sum(spec.bytes for spec in specs.values()) > MAX_RANDOM_BYTES:
-            raise BadSamples(f"random inputs would be over {MAX_RANDOM_BYTES:,} bytes")
-        rng = np.random.default_rng(0)
-        return {name: random_array(rng, spec) for name, spec in specs.items()}
+        return next(seeded_samples(specs, 1, seed=0))
     if not isinstance(inputs, Mapping):
         if len(specs) != 1:
             raise BadSamples(f"the workload takes {len(specs)} inputs; give them by name: {wanted}")
@@ -81,7 +91,9 @@ def _by_name(inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Array]:
 
 def _count(name: str, array: Array, spec: Spec) -> int | None:
     """The length of the sample axis, or None if there is none."""
-    if array.dtype.name != spec.dtype:
+    if array.dtype.name != spec.dtype and not {array.dtype.kind, np.dtype(spec.dtype).kind} == {
+        "f"
+    }:
         raise BadSamples(f"the input {name!r} must be {spec.dtype}, not {array.dtype.name}")
     if array.shape == spec.shape:
         return None

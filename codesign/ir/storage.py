@@ -7,36 +7,47 @@ from codesign.base.arrays import Array, npz_bytes, read_arrays
 from codesign.base.errors import InputError
 from codesign.base.files import check_destination, inside, json_bytes, read_json
 from codesign.ir import loom
+from codesign.ir.parent import Parent
 from codesign.ir.validate import parse_graph
 from codesign.ir.workload import Workload
 
 
-def read_workload(path: Path) -> Workload:
+def read_workload(path: Path, *, is_parent: bool = False) -> Workload:
     graph = parse_graph(read_json(path), str(path))
     tags = (tensor.tags.get(loom.CONSTANT) for tensor in graph.tensors.values())
-    files = sorted({tag["file"] for tag in tags if tag})
-    if len(files) > 1:
-        raise InputError(f"{path}: its constants must share one data file, not {files}")
+    files = {tag["file"] for tag in tags if tag}
+    parents = sorted(file for file in files if file.endswith(".json"))
+    archives = sorted(files.difference(parents))
+    if len(archives) > 1:
+        raise InputError(f"{path}: its constants must share one data file, not {archives}")
+    if len(parents) > (not is_parent):
+        raise InputError(f"{path}: constants may come from one other graph, which names no third")
     data: Array | dict[str, Array] = {}
-    if files:
-        data = read_arrays(inside(path.parent, files[0], str(path)))
+    if archives:
+        data = read_arrays(inside(path.parent, archives[0], str(path)))
     if not isinstance(data, dict):
-        raise InputError(f"{path}: its data file {files[0]} must be a .npz file")
-    return Workload(str(path), graph, data)
+        raise InputError(f"{path}: its data file {archives[0]} must be a .npz file")
+    parent = None
+    if parents:
+        parent = Parent(read_workload(inside(path.parent, parents[0], str(path)), is_parent=True))
+    return Workload(str(path), graph, data, parent)
 
 
-def graph_document(workload: Workload, data_file: str) -> dict[str, Any]:
-    """The graph as JSON, with each Constant tag naming `data_file`."""
+def graph_document(workload: Workload, data_file: str, parent_file: str) -> dict[str, Any]:
+    """The graph as JSON, with each Constant tag naming the file that it comes from."""
     document = workload.graph.to_json()
     for position, node in enumerate(document["nodes"]):
         if tag := node.get("tags", {}).get(loom.CONSTANT):
-            tags = node["tags"] | {loom.CONSTANT: tag | {"file": data_file}}
+            file = parent_file if node["id"] in workload.inherited else data_file
+            tags = node["tags"] | {loom.CONSTANT: tag | {"file": file}}
             document["nodes"][position] = node | {"tags": tags}
     return document
 
 
 def workload_files(workload: Workload, path: Path) -> dict[Path, bytes]:
     check_destination(path, ".json")
-    data_path = path.with_suffix(".data.npz")
+    data_path, parent_path = path.with_suffix(".data.npz"), path.with_suffix(".float.json")
     files = {data_path: npz_bytes(dict(sorted(workload.data.items())))} if workload.data else {}
-    return files | {path: json_bytes(graph_document(workload, data_path.name))}
+    if workload.parent and workload.inherited:
+        files |= workload_files(workload.parent.workload, parent_path)
+    return files | {path: json_bytes(graph_document(workload, data_path.name, parent_path.name))}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from codesign.ir import loom
-from codesign.ir.dtypes import DTYPES
+from codesign.ir.dtypes import DTYPES, PORT_DTYPES
 from codesign.ir.geometry import Projection, Range, first_overlap
 from codesign.ir.issues import Context, InvalidGraph, Issue, node_path
 from codesign.ir.loom import Application, LoomGraph, Node, Operation, Selecting, Selection, Tensor
@@ -58,8 +58,8 @@ def _ranges(graph: LoomGraph) -> Iterator[Issue]:
 
 def _dtypes(graph: LoomGraph) -> Iterator[Issue]:
     for tensor in graph.tensors.values():
-        if tensor.dtype not in DTYPES:
-            summary = f"Tensor dtype {tensor.dtype!r} is not one of {', '.join(DTYPES)}"
+        if tensor.dtype not in (known := (*DTYPES, *PORT_DTYPES)):
+            summary = f"Tensor dtype {tensor.dtype!r} is not one of {', '.join(known)}"
             yield Issue(summary, [_at(tensor, ".body.dtype")])
 
 

@@ -1,12 +1,13 @@
 """A valid loom graph with its constant data: what is explored, and what a mapping is."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,37 +15,35 @@ from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.files import PathLike, as_path, write_files
 from codesign.ir import loom
-from codesign.ir.dtypes import MAX_ELEMENTS, Spec
-from codesign.ir.fixed_point import MAX_SHIFT, MIN_SHIFT, MULTIPLIER_BITS
+from codesign.ir.dtypes import DTYPES, MAX_ELEMENTS, Spec
+from codesign.ir.folding import Call, Folded, check_size, evaluate
 from codesign.ir.issues import Context, InvalidGraph, Issue, node_path
-from codesign.ir.kernels.arithmetic import Requantize
 from codesign.ir.kernels.base import Kernel, require
+from codesign.ir.kernels.functions import Cast
 from codesign.ir.kernels.fused import find_kernel, share_operands
-from codesign.ir.kernels.softmax import FixedSoftmax
+from codesign.ir.kernels.layout import Reshape
 from codesign.ir.loom import LoomGraph, Node, Operation, Selection
 from codesign.ir.order import topological
+from codesign.ir.parent import Parent
 from codesign.ir.samples import Inputs, Outputs, Samples
 
-
-class Call(NamedTuple):
-    """An operation whose kernel has a meaning, with its operands in the kernel's order."""
-
-    operation: Operation
-    kernel: Kernel
-    operands: tuple[Selection, ...]
-    results: tuple[Selection, ...]
-    specs: tuple[Spec, ...]
+MAX_TOTAL_BYTES = 2**34
 
 
 class Workload:
     """A tensor program. `cd.load` and `cd.Graph` make one."""
 
-    def __init__(self, name: str, graph: LoomGraph, data: Mapping[str, Array]) -> None:
-        """`graph` is valid loom; `data` holds the arrays that its Constant tags name."""
+    def __init__(
+        self, name: str, graph: LoomGraph, data: Mapping[str, Array], parent: Parent | None = None
+    ) -> None:
+        """`graph` is valid loom; `data`, or else `parent`, has what its Constant tags name."""
         self.name = name
         self.graph = graph
         self.data = data
-        self.constants: dict[str, Array] = {}
+        self.parent = parent
+        self.constants: dict[str, Array] = {}  # those in `data`
+        self.inherited: dict[str, str] = {}  # the others' keys
+        self.folded = Folded(name, graph)
         self.fixed: set[str] = set()  # constants, and what is computed from them alone
         self._calls: list[Call] = []
         self._foreign: list[Operation] = []
@@ -59,7 +58,7 @@ class Workload:
                 self._bind_operation(operation)
         for call in self._calls:
             with self._reporting(call.operation):
-                self._check_scales(call)
+                self._check_constants(call)
         self.input_ids, self.output_ids = self._ports()
         if self._issues:
             raise InvalidGraph(name, self._issues)
@@ -121,32 +120,33 @@ class Workload:
             raise InputError(f"{self.name}: the tensor {self._empty[0]} has no elements")
         return self._calls
 
-    def trace(self, sample: Mapping[str, Array]) -> dict[str, Array]:
+    def trace(self, sample: Mapping[str, Array]) -> Mapping[str, Array]:
         """Every tensor's value by id, for one sample."""
-        values = self.folded | {key: sample[name] for name, key in self.input_ids.items()}
-        return self._evaluate([call for call in self.calls if not self.is_fixed(call)], values)
+        self.check_sizes()
+        values = self.values_with(sample)
+        for call in self.calls:
+            if not self.is_fixed(call):
+                evaluate(self.graph, call, values)
+        return values
+
+    def values_with(self, sample: Mapping[str, Array]) -> MutableMapping[str, Array]:
+        """The inputs and the fixed tensors by id, for results to be added to."""
+        inputs = {key: sample[name] for name, key in self.input_ids.items()}
+        return ChainMap(inputs, cast(dict[str, Array], self.folded))
+
+    def check_sizes(self) -> None:
+        """Refuse a workload whose values would not fit in memory."""
+        specs = {key: self.spec(key) for key in self.graph.tensors}
+        for key, spec in specs.items():
+            check_size(self.name, self.graph.tensors[key].name, spec)
+        if (total := sum(spec.bytes for spec in specs.values())) > MAX_TOTAL_BYTES:
+            raise InputError(
+                f"{self.name}: its tensors take {total:,} bytes, over the limit of "
+                f"{MAX_TOTAL_BYTES:,} for working out values; it can only be checked and explored"
+            )
 
     def is_fixed(self, call: Call) -> bool:
         return all(write.tensor in self.fixed for write in call.results)
-
-    @cached_property
-    def folded(self) -> dict[str, Array]:
-        """The value of each fixed tensor."""
-        return self._evaluate(filter(self.is_fixed, self._calls), dict(self.constants))
-
-    def _evaluate(self, calls: Iterable[Call], values: dict[str, Array]) -> dict[str, Array]:
-        tensors = self.graph.tensors
-        for call in calls:
-            operands = [
-                np.asarray(values[read.tensor][read.range.slices(tensors[read.tensor].range)])
-                for read in call.operands
-            ]
-            for write, result in zip(call.results, call.kernel.evaluate(*operands), strict=True):
-                tensor = tensors[write.tensor]
-                if write.tensor not in values:
-                    values[write.tensor] = np.zeros(tensor.range.shape, tensor.dtype)
-                values[write.tensor][write.range.slices(tensor.range)] = result
-        return values
 
     def named_outputs(self, values: Mapping[str, Array]) -> dict[str, Array]:
         return {name: values[key] for name, key in self.output_ids.items()}
@@ -164,12 +164,21 @@ class Workload:
         require(spec.size <= MAX_ELEMENTS, f"{spec} is over the limit of 2**40 elements")
         if tag := tensor.tags.get(loom.CONSTANT):
             require(tensor.id not in self._written, "an operation writes to a constant")
-            require(tag["key"] in self.data, f"its data file has no array {tag['key']!r}")
-            array = self.data[tag["key"]]
+            self._bind_constant(tensor.id, tag["key"], spec)
+            self.fixed.add(tensor.id)
+
+    def _bind_constant(self, tensor: str, key: str, spec: Spec) -> None:
+        if (array := self.data.get(key)) is not None:
             stored = Spec(array.shape, array.dtype.name)
             require(stored == spec, f"its data is {stored}, not {spec}")
-            self.constants[tensor.id] = array.astype(spec.dtype, copy=False)
-            self.fixed.add(tensor.id)
+            self.constants[tensor] = array.astype(spec.dtype, copy=False)
+            self.folded.store(tensor, self.constants[tensor])
+            return
+        if self.parent is None or (offered := self.parent.spec(key)) is None:
+            raise InputError(f"its data file has no array {key!r}")
+        require(offered == spec, f"its data is {offered}, not {spec}")
+        self.inherited[tensor] = key
+        self.folded.inherit(tensor, partial(self.parent.value, key, self.inherited.values()))
 
     def _bind_operation(self, operation: Operation) -> None:
         kernel = find_kernel(operation.kernel, operation.params)
@@ -182,6 +191,8 @@ class Workload:
         operands = tuple(read for name in kernel.OPERANDS for read in operation.inputs[name])
         require(kernel.VARIADIC or len(operands) == len(kernel.OPERANDS), "too many operands")
         specs, results = self._specs(operands), self._specs(operation.outputs["result"])
+        for spec in () if isinstance(kernel, Cast | Reshape) else specs:
+            require(spec.dtype in DTYPES, f"{spec} must first be cast to {' or '.join(DTYPES)}")
         inferred = tuple(kernel.infer(*specs))
         require(
             results == inferred,
@@ -191,6 +202,9 @@ class Workload:
         self._calls.append(call)
         if all(read.tensor in self.fixed for read in operands) and self.writes_whole(call):
             self.fixed.update(write.tensor for write in call.results)
+            self.folded.derive(call)
+        else:
+            require(not kernel.FOLDS_ONLY, "it must make a whole tensor, from constants alone")
 
     def writes_whole(self, call: Call) -> bool:
         return all(write.range == self.graph.tensors[write.tensor].range for write in call.results)
@@ -198,20 +212,13 @@ class Workload:
     def _specs(self, selections: tuple[Selection, ...]) -> tuple[Spec, ...]:
         return tuple(Spec(s.range.shape, self.graph.tensors[s.tensor].dtype) for s in selections)
 
-    def _check_scales(self, call: Call) -> None:
+    def _check_constants(self, call: Call) -> None:
         for stage, own in share_operands(call.kernel, call.operands):
-            if isinstance(stage, Requantize):
-                self._check_within(own[-2].tensor, 0, 2**MULTIPLIER_BITS - 1)
-                self._check_within(own[-1].tensor, MIN_SHIFT, MAX_SHIFT)
-            if isinstance(stage, FixedSoftmax):
-                self._check_within(own[-1].tensor, 0, 2**31 - 1)
-
-    def _check_within(self, key: str, low: int, high: int) -> None:
-        name = self.graph.tensors[key].name
-        require(key in self.fixed, f"{name} must be a constant")
-        values = self.constants[key] if key in self.constants else self.folded[key]
-        within = np.all((low <= values) & (values <= high))
-        require(bool(within), f"the values of {name} must be from {low} to {high}")
+            for position in stage.constant_operands():
+                read = own[position - len(stage.OPERANDS)]
+                tensor = self.graph.tensors[read.tensor]
+                require(tensor.id in self.fixed, f"{tensor.name} must be a constant")
+                self.folded.check(tensor.id, partial(_check_values, stage, position, read, tensor))
 
     def _ports(self) -> tuple[dict[str, str], dict[str, str]]:
         """Tensor ids by name. Without Port tags, the outputs are the results that nothing reads."""
@@ -228,3 +235,12 @@ class Workload:
             name = tensor.tags.get(loom.PORT, {}).get("name", tensor.name)
             ids[tensor.id if name in ids else name] = tensor.id
         return ids
+
+
+def _check_values(
+    kernel: Kernel, position: int, read: Selection, tensor: loom.Tensor, values: Array
+) -> None:
+    try:
+        kernel.check_constant(position, np.asarray(values[read.range.slices(tensor.range)]))
+    except InputError as error:
+        raise InputError(f"the values of {tensor.name} {error}") from error

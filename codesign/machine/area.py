@@ -71,6 +71,7 @@ def _atom(atom: Atom, widths: Widths) -> Bill:
 def engine_bill(atom: Atom, widths: Widths) -> Bill:
     """The loops and the epilogue."""
     lane = Bill(narrow_lane=atom.narrow, wide_lane=1 - atom.narrow) + REQUANTIZER_PRODUCTS
+    lane += Bill(half_lane=atom.bits == 16)
     marks = registers(widths.activations + 2, isa.EPILOGUE_LATENCY)
     return (
         Bill(engine=1, engine_address_bit=widths.activations) + marks + lane * int(atom.lanes_out)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -30,6 +30,11 @@ class Datapath(NamedTuple):
     n: int
 
 
+# Marks a parameter that a file may lack. It is not written while it has its default, so that the
+# designs in such files keep their ids, and their hardware its identity.
+OPTIONAL = {"optional": True}
+
+
 @dataclass(frozen=True)
 class Atom(ABC):
     """A compute engine. Its parameters are the dataclass's fields, all whole numbers.
@@ -43,11 +48,13 @@ class Atom(ABC):
     TYPES: ClassVar[tuple[str, ...]]  # of the operands that it reads
 
     narrow: int = field(default=0, kw_only=True)  # 1 if it reads and writes only bytes
+    bits: int = field(default=8, kw_only=True, metadata=OPTIONAL)  # 16 to read and write those
 
     @classmethod
     def options(cls, table: Table) -> dict[str, int]:
         """The table's keyword parameters, which change the area and never the cycles."""
-        return {"narrow": table.integer("narrow", 0, 1, 0)}
+        bits = table.power_of_two("bits", 8, 16, 8)
+        return {"narrow": table.integer("narrow", 0, int(bits == 8), 0), "bits": bits}
 
     @classmethod
     @abstractmethod
@@ -149,13 +156,18 @@ class Atom(ABC):
         }
 
     def accepts(self, job: Job) -> bool:
-        operands = (*job.activations, job.weights) if job.weights else job.activations
-        readable = all(operand.dtype in self.TYPES for operand in operands)
-        return readable and (job.is_narrow or not self.narrow)
+        readable = all(operand.dtype in self.TYPES for operand in job.operands)
+        sized = self.bits == 16 or not job.has_halves
+        return readable and sized and (job.is_narrow or not self.narrow)
+
+    def extensions(self) -> list[Self]:
+        """Its forms beyond the default sweep, which only some workloads need."""
+        return [replace(self, bits=16, narrow=0)]
 
     def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
         """Whether a search for these jobs can leave it out of a library that has it by default."""
-        return not any(map(self.accepts, jobs))
+        taken = list(filter(self.accepts, jobs))
+        return not any(job.has_halves or self.bits == 8 for job in taken)
 
     @property
     def site(self) -> str:
@@ -175,7 +187,8 @@ class Atom(ABC):
         return cls(**columns)
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": self.KIND, **self.values()}
+        implied = {each.name: each.default for each in fields(self) if each.metadata == OPTIONAL}
+        return {"kind": self.KIND} | {k: n for k, n in self.values().items() if implied.get(k) != n}
 
     def values(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in self.parameters()}

@@ -5,15 +5,17 @@ from dataclasses import replace
 from functools import lru_cache
 
 from codesign.base.numbers import ceil_div, ceil_log2
-from codesign.ir.dtypes import BYTES, Spec, limits
+from codesign.ir.dtypes import BYTES, INTEGERS, Spec, limits
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.coding import WeightedAdd
 from codesign.ir.kernels.fused import share_operands
-from codesign.ir.kernels.layout import Split
-from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd
+from codesign.ir.kernels.layout import Split, Transpose
+from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd, ScaledSum
+from codesign.ir.kernels.rows import FixedNormalize, TableSoftmax
 from codesign.ir.kernels.windows import Conv, Pool, Windowed
 from codesign.machine.isa import MAX_TAPS
-from codesign.machine.job import HARDWARE_TYPES, Epilogue, Job, Operand, Slide, Window
+from codesign.machine.job import Epilogue, Job, Operand, Slide, Swap, Window
 
 # An epilogue's stages come in this order. A job's head may have used up the first few.
 _BIAS, _SCALE, _CLAMP, _RESIDUAL, _CLOSED = range(5)
@@ -22,7 +24,7 @@ _BIAS, _SCALE, _CLAMP, _RESIDUAL, _CLOSED = range(5)
 @lru_cache(maxsize=4096)
 def describe(kernel: Kernel, specs: tuple[Spec, ...]) -> Job | None:
     results = kernel.infer(*specs)
-    if any(spec.dtype not in HARDWARE_TYPES for spec in (*specs, *results)):
+    if any(spec.dtype not in INTEGERS for spec in (*specs, *results)):
         return None
     stages = list(share_operands(kernel, range(len(specs))))
     if isinstance(stages[-1][0], Split) and len(stages) > 1:
@@ -39,7 +41,7 @@ def describe(kernel: Kernel, specs: tuple[Spec, ...]) -> Job | None:
         return _with_epilogue(job, stages, specs, _BIAS)
     if isinstance(head, Windowed):
         window = _window(head, specs[: len(own)], first)
-        if max(window.down.taps, window.across.taps) > MAX_TAPS or x.dtype not in BYTES:
+        if max(window.down.taps, window.across.taps) > MAX_TAPS or x.dtype == "int32":
             return None
         job = replace(job, window=window, activations=(x._replace(view="image"),))
     started = _with_head(job, head, specs)
@@ -59,10 +61,18 @@ def _with_head(job: Job, head: Kernel, specs: tuple[Spec, ...]) -> tuple[Job, in
     if isinstance(head, Matmul | Conv):
         w = Operand(1, specs[1].dtype, head.w_zero_point, "kn")
         x = x if job.window else x._replace(view="mk")
-        return replace(
-            job, operation="product", k=specs[1].rows, activations=(x,), weights=w
-        ), _BIAS
-    if isinstance(head, Pool) and job.window:
+        batches = specs[1].shape[0] if len(specs[1].shape) == 3 else 1
+        product = replace(job, operation="product", k=specs[1].rows // batches, batches=batches)
+        return replace(product, activations=(x,), weights=w), _BIAS
+    if isinstance(head, Transpose) and head.axes == (0, 2, 1, 3):
+        swapped = (x._replace(view="swapped"),)
+        return replace(job, swap=Swap(*specs[0].shape[1:3]), activations=swapped), _CLOSED
+    if isinstance(head, TableSoftmax):
+        powers = Operand(1, specs[1].dtype, 0, "table")
+        return replace(job, operation="softmax", activations=(x, powers)), _BIAS
+    if isinstance(head, FixedNormalize):
+        return replace(job, operation="normalize", immediate=1), _BIAS
+    if isinstance(head, Pool) and job.window and head.dilations == (1, 1):
         if head.mode == "average":
             epilogue = replace(job.epilogue, own_scales=_mean_scales(job.window))
             return replace(job, epilogue=epilogue), _CLAMP
@@ -71,17 +81,28 @@ def _with_head(job: Job, head: Kernel, specs: tuple[Spec, ...]) -> tuple[Job, in
         table = Operand(1, specs[1].dtype, 0, "table")
         raw = replace(job.epilogue, low=0, high=limits("uint8")[1])
         return replace(job, operation="lookup", activations=(x, table), epilogue=raw), _CLOSED
-    if not isinstance(head, Add | Multiply | ScaledAdd) or specs[0] != specs[1]:
+    if not isinstance(head, Add | Multiply | ScaledSum) or specs[0].size != job.m * job.n:
         return None
-    job = replace(job, activations=(x, Operand(1, x.dtype, getattr(head, "y_zero_point", 0), "mn")))
-    if isinstance(head, ScaledAdd):
-        output = "double", head.zero_point, head.low, head.high, (head.scale,)
+    if (view := _view(job, specs[1])) is None:
+        return None
+    job = replace(job, activations=(x, Operand(1, x.dtype, getattr(head, "y_zero_point", 0), view)))
+    if isinstance(head, ScaledSum):
+        output = "double", head.zero_point, head.low, head.high
         epilogue = Epilogue(x.dtype, None, None, False, *output)
+        if isinstance(head, ScaledAdd):
+            epilogue = replace(epilogue, own_scales=(head.scale,))
+        else:
+            job = replace(job, immediate=2)
         return replace(job, operation="scaled", scaled=head, epilogue=epilogue), _CLOSED
     if isinstance(head, Multiply):
         return (replace(job, operation="multiply"), _BIAS) if x.dtype in BYTES else None
     # A narrow sum wraps only when it is stored, so no stage may follow it.
-    return job, _CLOSED if x.dtype in BYTES else _BIAS
+    return job, _BIAS if x.dtype == "int32" else _CLOSED
+
+
+def _view(job: Job, y: Spec) -> str | None:
+    """A second operand has the result's shape, or is one row for all."""
+    return "mn" if y.size == job.m * job.n else "n" if y.size == y.cols == job.n else None
 
 
 def _mean_scales(window: Window) -> tuple[tuple[int, int], ...]:
@@ -104,7 +125,7 @@ def _with_epilogue(
     for stage, positions in stages:
         if isinstance(stage, Bias) and open_from <= _BIAS:
             epilogue = replace(epilogue, bias=positions[-1])
-            open_from = _CLOSED if epilogue.dtype in BYTES else _SCALE
+            open_from = _SCALE if epilogue.dtype == "int32" else _CLOSED
         elif isinstance(stage, Requantize) and open_from <= _SCALE:
             scale, open_from = positions[-2], _CLAMP
             form = bool(specs[scale].shape), stage.rounding, stage.zero_point, *limits(stage.dtype)
@@ -112,11 +133,12 @@ def _with_epilogue(
         elif isinstance(stage, Clamp | Relu) and open_from <= _CLAMP:
             bounds = stage.params() if isinstance(stage, Clamp) else {"low": 0}
             epilogue, open_from = replace(epilogue, **bounds), _RESIDUAL
-        elif isinstance(stage, ScaledAdd) and job.weights and open_from <= _RESIDUAL:
-            other = specs[positions[-1]]
-            if other.size != job.m * job.n:
+        elif isinstance(stage, ScaledSum) and job.weights and open_from <= _RESIDUAL:
+            other = specs[positions[0]]
+            if (view := _view(job, other)) is None:
                 return None
-            activations += (Operand(positions[-1], other.dtype, stage.y_zero_point, "mn"),)
+            activations += (Operand(positions[0], other.dtype, stage.y_zero_point, view),)
+            job = replace(job, immediate=positions[1]) if isinstance(stage, WeightedAdd) else job
             epilogue, open_from = replace(epilogue, residual=stage), _CLOSED
         else:
             return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
-from codesign.ir.kernels.quantized import ScaledAdd
+from codesign.ir.kernels.quantized import ScaledAdd, ScaledSum
 from codesign.machine.job import Job
 from codesign.machine.tiling import Place, Staging
 
@@ -86,7 +86,7 @@ def result_bits(narrow: int) -> int:
     return OPERAND_BITS if narrow else 32
 
 
-def epilogue_layout(widths: Widths, narrow: int) -> Layout:
+def epilogue_layout(widths: Widths, narrow: int, bits: int) -> Layout:
     """The `m` by `n` result, and what is done to each of its values on the way out."""
     return {
         "m": widths.activations + 1,
@@ -98,6 +98,7 @@ def epilogue_layout(widths: Widths, narrow: int) -> Layout:
         "rounding": 2,
         **dict.fromkeys(("zero_point", "low", "high"), -result_bits(narrow)),
         **({} if narrow else {"wide": 1}),
+        **({"half": 1} if bits == 16 else {}),
         "out_bank": 1,
         "out": widths.activations,
         "out_stride": widths.activations + 1,
@@ -117,7 +118,7 @@ def epilogue_fields(job: Job, m: int, n: int, staging: Staging) -> Fields:
         "zero_point": epilogue.zero_point,
         "low": epilogue.low,
         "high": epilogue.high,
-        **({"wide": 1} if job.result_bytes == 4 else {}),
+        **{4: {"wide": 1}, 2: {"half": 1}, 1: {}}[job.result_bytes],
         "out_bank": staging.result.bank,
         "out": staging.result.address,
         "out_stride": staging.result.stride,
@@ -136,10 +137,10 @@ def second_operand_layout(widths: Widths) -> Layout:
     }
 
 
-def second_operand_fields(job: Job, at: Place, scaled: ScaledAdd | None) -> Fields:
+def second_operand_fields(job: Job, at: Place, scaled: ScaledSum | None) -> Fields:
     fields = {"y_bank": at.bank, "y": at.address, "y_stride": at.stride}
     fields["y_zero_point"] = job.activations[-1].zero_point
-    if scaled:
+    if isinstance(scaled, ScaledAdd):
         fields["x_multiplier"], fields["x_shift"] = scaled.x_scale
         fields["y_multiplier"], fields["y_shift"] = scaled.y_scale
     return fields
@@ -163,6 +164,7 @@ def residual_layout(widths: Widths) -> Layout:
 def residual_fields(job: Job, staging: Staging) -> Fields:
     if (residual := job.epilogue.residual) is None:
         return {}
+    assert isinstance(residual, ScaledAdd)
     return second_operand_fields(job, staging.activations[-1], residual) | {
         "has_residual": 1,
         "y_unsigned": job.epilogue.dtype == "uint8",

@@ -18,7 +18,8 @@ class Block(NamedTuple):
 class Tiling(NamedTuple):
     """The loop order, outermost first, and the size of a block along each axis.
 
-    A convolution reads `taps` neighbouring taps as one run of bytes.
+    A convolution reads `taps` neighbouring taps as one run of bytes. With `segment`, the engines all
+    finish before the step, after it, and after at most so many of its blocks.
     """
 
     order: str
@@ -26,19 +27,20 @@ class Tiling(NamedTuple):
     k: int
     n: int
     taps: int = 1
+    segment: int = 0
 
     @property
     def sizes(self) -> tuple[int, int, int]:
         return self.m, self.k, self.n
 
     def blocks(self, m: int, k: int, n: int) -> Iterator[Block]:
-        cuts = {"m": _cut(m, self.m), "k": _cut(k, self.k), "n": _cut(n, self.n)}
+        cuts = {"m": cut(m, self.m), "k": cut(k, self.k), "n": cut(n, self.n)}
         rows_first = self.order[0] == "m"
         for outer, inner, depth in product(*(cuts[axis] for axis in self.order)):
             yield Block(outer, depth, inner) if rows_first else Block(inner, depth, outer)
 
 
-def _cut(extent: int, size: int) -> list[range]:
+def cut(extent: int, size: int) -> list[range]:
     return [range(start, min(start + size, extent)) for start in range(0, extent, size)]
 
 

@@ -9,20 +9,20 @@ from codesign.machine.job import Job
 from codesign.machine.tiling import Block, Place
 
 
-def window_layout(widths: Widths) -> Layout:
+def window_layout(widths: Widths, bits: int) -> Layout:
     """The input is an image of byte lines at `x`; all positions and steps are in bytes.
 
     Each of the `m` output pixels, `width` to a line, has a window. The first is at (`left`,
     `top`), and neighbours are `across` and `down` apart. A window has `taps_across` by `taps_down`
     taps, each a `run` of bytes. Bytes before position 0, or from `right_edge` or `bottom_edge`
-    on, are padding.
+    on, are padding. An atom that multiplies counts all but `x` in its elements.
     """
     count, position = widths.activations + 1, -(widths.activations + 2)
     return {
         "x_bank": 1,
         "x": widths.activations,
         "x_unsigned": 1,
-        "x_zero_point": -9,
+        "x_zero_point": -(bits + 1),
         "width": count,
         "left": position,
         "top": position,
@@ -50,10 +50,13 @@ def batch_fields(m: int, batch: int, depth: int) -> Fields:
     return {"batches": full + 1, "batch": batch, "short_batch": rest + 1} if depth > 1 else {}
 
 
-def window_fields(job: Job, block: Block, at: Place, channels: range, packed: int = 1) -> Fields:
+def window_fields(
+    job: Job, block: Block, at: Place, channels: range, packed: int = 1, unit: int = 1
+) -> Fields:
     """`at` is the block's box of the first operand. Each tap reads `channels` of its pixel, and
-    `packed` neighbouring taps make one run."""
+    `packed` neighbouring taps make one run. Positions count `unit` bytes."""
     x = job.activations[0]
+    size, line = item_bytes(x.dtype) // unit, at.stride // unit
     common = {
         "x_bank": at.bank,
         "x": at.address,
@@ -62,18 +65,25 @@ def window_fields(job: Job, block: Block, at: Place, channels: range, packed: in
         "run": len(channels) * packed,
     }
     if (window := job.window) is None:
+        common |= {"taps_across": 1, "taps_down": 1}
+        if job.swap:  # the pixels of a line go down the operand, and the lines go across it
+            width, group = min(len(block.m), job.swap.rows), job.n * size
+            lines = len(block.m) // width
+            edges = {"right_edge": (width - 1) * line + 1, "bottom_edge": (lines - 1) * group + 1}
+            steps = {"across": line * (width > 1), "down": group * (lines > 1)}
+            return common | edges | steps | {"width": width}
         cols = len(block.k if x.view == "mk" else block.n)
-        edges = {"right_edge": cols * item_bytes(x.dtype), "bottom_edge": len(block.m) * at.stride}
-        return common | edges | {"width": 1, "down": at.stride, "taps_across": 1, "taps_down": 1}
+        edges = {"right_edge": cols * size, "bottom_edge": len(block.m) * line}
+        return common | edges | {"width": 1, "down": line}
 
     _, down, across = window.reaches(block.m)
-    pixel, line, width = window.channels, at.stride, min(len(block.m), window.across.outputs)
+    pixel, width = window.channels * size, min(len(block.m), window.across.outputs)
     # A split reduction is split between the window's rows.
     first_row, rows = (part * window.down.taps // job.k for part in (block.k.start, len(block.k)))
     # A step that is never taken may not fit its field.
     return common | {
         "width": width,
-        "left": across.first * pixel + channels.start,
+        "left": across.first * pixel + channels.start * size,
         "top": (down.first + first_row * window.down.dilation) * line,
         "across": window.across.stride * pixel * (width > 1),
         "down": window.down.stride * line * (len(block.m) > width),

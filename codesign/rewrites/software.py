@@ -122,6 +122,7 @@ RULES = (
     _pad("pad-columns", "n"),
     _swap(),
     window_rule("im2col", "product", "conv"),
+    window_rule("batches-as-rows", "product", "batched"),
     window_rule("pool-as-elements", "elements", "pool"),
     Rule(
         name="pointwise-as-product",

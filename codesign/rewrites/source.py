@@ -5,18 +5,19 @@ from itertools import accumulate, pairwise
 
 from codesign.base.errors import InputError
 from codesign.ir.dtypes import Spec
+from codesign.ir.folding import Call
 from codesign.ir.geometry import Range
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Slice, Split
 from codesign.ir.loom import Selection
-from codesign.ir.workload import Call, Workload
+from codesign.ir.workload import Workload
 from codesign.rewrites.statements import Statements
 
 
 @dataclass(frozen=True)
 class Origin:
-    """A tensor that the workload is given, or one kernel on earlier tensors."""
+    """An input, a fixed tensor, or one kernel on earlier tensors."""
 
     spec: Spec
     label: str
@@ -34,7 +35,7 @@ class Source:
         self.workload = workload
         self.origins: list[Origin] = []
         self.statements = Statements()
-        given = {*workload.constants, *workload.input_ids.values()}
+        given = {*workload.constants, *workload.inherited, *workload.input_ids.values()}
         self.numbers = {
             key: self._add(Origin(workload.spec(key), tensor.label, key in workload.fixed, key))
             for key, tensor in workload.graph.tensors.items()
@@ -63,6 +64,10 @@ class Source:
                 f"{self.workload.name}: {call.operation.name} writes part of a tensor; "
                 "only operations that write whole tensors can be scheduled"
             )
+        if self.workload.is_fixed(call) and not call.kernel.is_view(*call.specs):
+            for key in (write.tensor for write in call.results):
+                self.numbers[key] = self._add(Origin(self.workload.spec(key), label, True, key))
+            return
         reads = [
             (self._read(read, label), spec)
             for read, spec in zip(call.operands, call.specs, strict=True)

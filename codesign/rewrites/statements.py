@@ -1,15 +1,19 @@
 """Operations as facts for the e-graph. One that it has no terms for stays as it is."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 from codesign.base.numbers import ceil_div
-from codesign.ir.dtypes import Spec
+from codesign.ir.dtypes import INTEGERS, Spec
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
-from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd
+from codesign.ir.kernels.coding import WeightedAdd
+from codesign.ir.kernels.layout import Transpose
+from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd, ScaledSum
+from codesign.ir.kernels.rows import IntegerRows
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.rewrites.rule import Facts
 
@@ -17,7 +21,13 @@ from codesign.rewrites.rule import Facts
 RESIDUAL_RANK = 5
 _RANKS: dict[type[Kernel], int] = {
     **dict.fromkeys((Add, Multiply, Lookup), 1),
-    **{Bias: 2, Requantize: 3, Clamp: 4, Relu: 4, ScaledAdd: RESIDUAL_RANK},
+    **{
+        Bias: 2,
+        Requantize: 3,
+        Clamp: 4,
+        Relu: 4,
+    },
+    **dict.fromkeys((ScaledAdd, WeightedAdd), RESIDUAL_RANK),
 }
 _LARGEST_DIVISOR = 2**16
 
@@ -64,7 +74,19 @@ class Statements:
         fixed: tuple[bool, ...],
     ) -> None:
         pointwise = isinstance(kernel, Conv) and _is_pointwise(kernel, specs[1])
-        if isinstance(kernel, Matmul) or (isinstance(kernel, Conv) and pointwise):
+        if isinstance(kernel, Matmul) and len(specs[1].shape) == 3:
+            depths = {min(2**power, specs[0].cols) for power in range(4, 41)}
+            sizes = _spread_divisors(specs[0].shape[1]), depths
+            self._add_head(number, ["batched"], Window(kernel, specs), operands, *sizes)
+        elif isinstance(kernel, IntegerRows):
+            heights = {min(2**power, specs[0].rows) for power in range(41)}
+            self._add_head(number, ["rows"], Window(kernel, specs), operands, heights, {1})
+        elif isinstance(kernel, Transpose):
+            if specs[0].dtype in INTEGERS and (shape := _as_swap(kernel, specs[0])):
+                swap = Window(Transpose((0, 2, 1, 3)), (Spec(shape, specs[0].dtype),))
+                blocks = set(_rectangles(shape[0], shape[2], shape[1]))
+                self._add_head(number, ["swap"], swap, operands, blocks, {1})
+        elif isinstance(kernel, Matmul) or (isinstance(kernel, Conv) and pointwise):
             x, w = specs
             types = x.dtype, int(kernel.x_zero_point), w.dtype, int(kernel.w_zero_point)
             relation = "pointwise-op" if pointwise else "product-op"
@@ -89,30 +111,38 @@ class Statements:
         specs: tuple[Spec, ...],
         fixed: tuple[bool, ...],
     ) -> None:
-        x, binary = specs[0], isinstance(kernel, Add | Multiply | ScaledAdd)
-        if binary and not x.size == specs[1].size == kernel.infer(*specs)[0].size:
-            if not isinstance(kernel, Add) or specs[1] != Spec(x.shape[-1:], x.dtype):
-                return
-            kernel, binary = Bias(), False
-        if isinstance(kernel, Bias) and not fixed[1]:
-            return
-
-        def extra(spec: Spec) -> Extra:
-            own_shape = isinstance(kernel, Lookup) or not spec.shape
-            return Extra("mn" if binary else spec.shape if own_shape else "n", spec.dtype)
-
-        forms = [(kernel, operands)]
-        if isinstance(kernel, ScaledAdd):  # either operand may be the one that it fuses onto
-            forms.append((kernel.commuted(), operands[::-1]))
-        for form, (first, *others) in forms:
-            stage = self._stage_number(Stage(form, tuple(map(extra, specs[1:]))))
+        binary = isinstance(kernel, Add | Multiply | ScaledSum)
+        forms = [(kernel, operands, specs, fixed)]
+        if isinstance(kernel, ScaledSum | Multiply):  # either operand may be the running result
+            swapped = ((each[1], each[0], *each[2:]) for each in (operands, specs, fixed))
+            forms.append((kernel.commuted(), *swapped))  # type: ignore[arg-type]
+        [result] = kernel.infer(*specs)
+        for form, (first, *others), (x, *rest), constant in forms:
+            extras = [
+                Extra("n" if s.shape == x.shape[-1:] != () else s.shape, s.dtype) for s in rest
+            ]
+            if isinstance(form, Lookup):
+                extras = [Extra(rest[0].shape, rest[0].dtype)]
+            if binary:
+                is_row = rest[0].size == rest[0].cols == x.cols
+                if x.size != result.size or not (is_row or rest[0].size == x.size):
+                    continue
+                extras[0] = Extra("mn" if rest[0].size == x.size else "n", rest[0].dtype)
+                if isinstance(form, Add) and extras[0].shape == "n" and constant[1]:
+                    form = Bias()
+            if isinstance(form, Bias) and not constant[1]:
+                form = Add()
+            stage = self._stage_number(Stage(form, tuple(extras)))
             row = number, first, x.rows, x.cols, x.dtype, stage, self._list(tuple(others))
             self._facts["stage-op"].append(row)
+            if isinstance(form, Multiply):
+                break
 
     def _stage_number(self, stage: Stage) -> int:
         if stage not in self.stages:
             self._facts["stage-rank"].append((len(self.stages), _RANKS[type(stage.kernel)]))
-            if all(extra.shape == "n" for extra in stage.extras):
+            by_column = all(extra.shape == "n" for extra in stage.extras)
+            if by_column and not isinstance(stage.kernel, Add | Multiply | ScaledSum):
                 self._facts["columnwise"].append((len(self.stages),))
             self.stages.append(stage)
         return self.stages.index(stage)
@@ -120,24 +150,50 @@ class Statements:
     def _add_window(
         self, number: int, kernel: Conv | Pool, operands: tuple[int, ...], specs: tuple[Spec, ...]
     ) -> None:
-        if (window := Window(kernel, specs)) not in self.windows:
-            self.windows.append(window)
-        index, [result], x = self.windows.index(window), kernel.infer(*specs), specs[0]
-        kinds, k = ["pool"], 1
+        [result], x = kernel.infer(*specs), specs[0]
+        kinds, depths, window = ["pool"], {1}, Window(kernel, specs)
         if isinstance(kernel, Conv):
             depthwise = kernel.groups == x.cols == result.cols
-            kinds, k = ["conv", *["depthwise"] * depthwise], specs[1].rows
             rows, across = kernel.taps(*specs)
-            self._facts["window-block"].append((index, "k", k // rows))
+            kinds = ["conv", *["depthwise"] * depthwise]
+            depths = {specs[1].rows, specs[1].rows // rows}
             if kernel.groups == kernel.dilations[1] == 1 < across:
-                self._facts["contiguous-taps"].append((index, across, x.cols))
-        self._facts["window-block"].append((index, "k", k))
-        self._facts["window-block"] += [
-            (index, "m", size) for size in _rectangles(*result.shape[:3])
-        ]
-        shape = result.rows, k, result.cols
-        rest = self._list(operands), index, x.dtype, *shape
+                self._facts["contiguous-taps"].append((self._window_number(window), across, x.cols))
+        self._add_head(number, kinds, window, operands, set(_rectangles(*result.shape[:3])), depths)
+
+    def _window_number(self, window: Window) -> int:
+        if window not in self.windows:
+            self.windows.append(window)
+        return self.windows.index(window)
+
+    def _add_head(
+        self,
+        number: int,
+        kinds: list[str],
+        window: Window,
+        operands: tuple[int, ...],
+        heights: set[int],
+        depths: set[int],
+    ) -> None:
+        """`heights` and `depths` are the sizes that its blocks may have along m and k."""
+        index, [result] = self._window_number(window), window.kernel.infer(*window.specs)
+        self._facts["window-block"] += [(index, "m", size) for size in heights]
+        self._facts["window-block"] += [(index, "k", size) for size in depths]
+        shape = result.rows, max(depths), result.cols
+        rest = self._list(operands), index, window.specs[0].dtype, *shape
         self._facts["window-op"] += [(kind, number, *rest) for kind in kinds]
+
+
+def _as_swap(kernel: Transpose, x: Spec) -> tuple[int, ...] | None:
+    """The four axes of `x`, if the transposition only exchanges the middle two."""
+    axes = [axis for axis in kernel.axes if x.shape[axis] > 1]
+    order = sorted(axes)
+    moved = [position for position, axis in enumerate(axes) if axis != order[position]]
+    first, middle, end = moved[0], order.index(axes[moved[0]]), moved[-1] + 1
+    if axes[first:end] != order[middle:end] + order[first:middle]:
+        return None
+    groups = pairwise((0, first, middle, end, len(order)))
+    return tuple(math.prod(x.shape[axis] for axis in order[a:b]) for a, b in groups)
 
 
 def _is_pointwise(kernel: Conv, w: Spec) -> bool:

@@ -27,9 +27,9 @@ class Epilogue(Component):
     def __init__(self, atom: Atom, widths: Widths, strip: int) -> None:
         lanes, residual = atom.lanes_out, "residuals" in atom.reads
         self._lanes, self._strip, self._residual = lanes, strip, residual
-        self._narrow = atom.narrow
+        self._narrow, self._halves = atom.narrow, atom.bits == 16
         self._layout = {
-            **isa.epilogue_layout(widths, atom.narrow),
+            **isa.epilogue_layout(widths, atom.narrow, atom.bits),
             **(isa.residual_layout(widths) if residual else {}),
         }
         self._ports = scratchpad_ports(widths, epilogue_reads(lanes, residual), atom.writes)
@@ -68,7 +68,8 @@ class Epilogue(Component):
         ]
 
         results = [self._lane(m, lane) for lane in range(lanes)]
-        address = (rows["out"] + Mux(wide, _times(channel, 4), channel))[: len(job.out)]
+        short = Mux(job.half, _times(channel, 2), channel) if self._halves else channel
+        address = (rows["out"] + Mux(wide, _times(channel, 4), short))[: len(job.out)]
         marks = delay(m, Cat(address, filled, last), latency, "marks")
         writing = delay(m, self.step, latency, "writing", reset=True)
         if self._residual:
@@ -93,6 +94,10 @@ class Epilogue(Component):
             with m.If(wide):
                 m.d.comb += port.data.eq(Cat(results))
                 m.d.comb += port.mask.eq(Cat(lane.replicate(4) for lane in used))
+        if self._halves:
+            with m.If(job.half):
+                m.d.comb += port.data.eq(Cat(result[:16] for result in results))
+                m.d.comb += port.mask.eq(Cat(lane.replicate(2) for lane in used))
         return m
 
     def _walk(self, m: Hdl) -> tuple[Hdl, dict[str, Hdl], Hdl, Hdl]:

@@ -44,7 +44,7 @@ class Sequencer(Component):
         words = hardware.words[self._engine]
         m.submodules.queue = queue = Queue(bits, hardware.queue_words(self._engine))
         held = Signal(words * bits, reset_less=True)
-        count, whole = Signal(range(words)), Signal()
+        count, whole = Signal(range(max(words, 2))), Signal()
         m.d.comb += [
             queue.push.eq(self.push),
             queue.tail.eq(self.word),

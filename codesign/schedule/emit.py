@@ -1,19 +1,18 @@
 """The loads, atom calls and stores of a run of accelerator steps."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import lru_cache, partial
-from itertools import accumulate
 from typing import NamedTuple
 
 from codesign.ir.dtypes import item_bytes
+from codesign.ir.kernels.coding import WeightedAdd
 from codesign.machine import isa
 from codesign.machine.atom import Atom
 from codesign.machine.hardware import Hardware
 from codesign.machine.job import Box, Job, Operand
 from codesign.machine.tiling import Block, Place, Staging
-from codesign.schedule.buffers import RESULT, Span, allocate
+from codesign.schedule.buffers import RESULT, allocate
 from codesign.schedule.fit import operand_block, result_block
 from codesign.schedule.hazards import Buffer, Instruction, Stream
 from codesign.schedule.image import Image
@@ -38,42 +37,49 @@ def _shape(atom: Atom, job: Job, m: int, k: int, n: int, taps: int, finish: bool
     return _Shape(*map(int, (*numbers, *atom.weight_shape(job, m, k, n))))
 
 
-@dataclass
-class _Run:
-    """What the steps of one start share. `exported` tensors must reach external memory."""
+class Emitter:
+    """For the steps of one start. `exported` tensors must reach external memory."""
 
-    hardware: Hardware
-    image: Image
-    exported: Collection[str]
-    stream: Stream
-    transfers: Transfers
-    resident: dict[str, Buffer] = field(default_factory=dict)
+    def __init__(
+        self,
+        steps: Sequence[AtomStep],
+        hardware: Hardware,
+        image: Image,
+        exported: Collection[str],
+        keep_on_chip: bool = True,
+    ) -> None:
+        self.steps, self.hardware, self.image, self.exported = steps, hardware, image, exported
+        bank_bytes = hardware.memories["activations"].bank_bytes
+        self.allocation = allocate(steps, bank_bytes, keep_on_chip=keep_on_chip)
 
+    def segment(self, work: Iterable[tuple[int, Iterable[Block]]]) -> list[Instruction]:
+        """Blocks of steps, which are given by position, once all earlier ones have finished."""
+        self.stream = Stream()
+        self.transfers = Transfers(self.hardware, self.image, self.stream)
+        self._resident: dict[str, Buffer] = {}
+        for self.stream.step, blocks in work:
+            _StepEmitter(self, self.stream.step).emit(blocks)
+        return self.stream.instructions
 
-def emit(
-    steps: Sequence[AtomStep],
-    hardware: Hardware,
-    image: Image,
-    exported: Collection[str],
-    blocks_of: Callable[[AtomStep], Iterable[Block]],
-    keep_on_chip: bool = True,
-) -> list[Instruction]:
-    allocation = allocate(
-        steps, hardware.memories["activations"].bank_bytes, keep_on_chip=keep_on_chip
-    )
-    stream = Stream()
-    run = _Run(hardware, image, exported, stream, Transfers(hardware, image, stream))
-    for stream.step, (step, slots) in enumerate(zip(steps, allocation.slots, strict=True)):
-        if span := allocation.resident.get(step.results[0]):
-            run.resident[step.results[0]] = run.transfers.activations(*span)
-        _StepEmitter(run, step, slots).emit(blocks_of(step))
-    return stream.instructions
+    def resident(self, tensor: str) -> Buffer | None:
+        if tensor not in self._resident and (span := self.allocation.resident.get(tensor)):
+            self._resident[tensor] = self.transfers.activations(*span)
+        return self._resident.get(tensor)
+
+    def likeness(self, position: int) -> Hashable:
+        """Steps that agree in this take equally long, if nothing overlaps them."""
+        step, resident = self.steps[position], self.allocation.resident
+        tensors = step.operands + step.results
+        places = ((resident.get(t), tensors.index(t), self.image.is_fixed(t)) for t in tensors)
+        slots = tuple(self.allocation.slots[position].items())
+        return step.job, step.tiling, step.unit, step.results[0] in self.exported, slots, *places
 
 
 class _StepEmitter:
-    def __init__(self, run: _Run, step: AtomStep, slots: Mapping[int, Span]) -> None:
-        self._run, self._step, self._job, self._slots = run, step, step.job, slots
-        self._atom = run.hardware.atom(step.unit)
+    def __init__(self, run: Emitter, position: int) -> None:
+        self._run, self._slots = run, run.allocation.slots[position]
+        self._step = step = run.steps[position]
+        self._job, self._atom = step.job, run.hardware.atom(step.unit)
         self._slot_bytes = {
             operand.position: int(operand_block(step.job, operand, step.tiling)[0])
             for operand in step.job.activations
@@ -83,11 +89,12 @@ class _StepEmitter:
         self._shapes: dict[tuple[int, int, int, bool], _Shape] = {}
 
     def emit(self, blocks: Iterable[Block]) -> None:
+        job, result = self._job, self._step.results[0]
         for block in blocks:
             self._block(block)
-        result = self._step.results[0]
-        if result in self._run.resident and result in self._run.exported:
-            self._store(self._run.resident[result], range(self._job.m), range(self._job.n))
+        ended = [axis.stop for axis in block] == [job.m, job.k, job.n]
+        if ended and result in self._run.exported and (whole := self._run.resident(result)):
+            self._store(whole, range(job.m), range(job.n))
 
     def _block(self, block: Block) -> None:
         run, step, job = self._run, self._step, self._job
@@ -111,11 +118,11 @@ class _StepEmitter:
             scale.address if scale else 0,
             result_at,
         )
-        operation = partial(self._atom.instruction, job, block, staging, taps)
+        operation = partial(_instruction, self._atom, step, run.image, block, staging)
         call = Instruction(run.hardware.units[step.unit], {}, operation, shape.cycles)
         reads = [weights, bias, scale, *(buffer for buffer, _ in operands)]
         run.stream.add(call, filter(None, reads), filter(None, [result]))
-        if result and step.results[0] in run.resident:
+        if result and run.resident(step.results[0]):
             result.parts.append((result_at.address, call))
         elif result:
             self._store(result, block.m, block.n)
@@ -139,10 +146,11 @@ class _StepEmitter:
     def _scales(self, n: range, repeats: int) -> Buffer:
         epilogue, image, lanes = self._job.epilogue, self._run.image, self._atom.lanes_out
         if epilogue.scale is None:
-            offset, entries = (
-                image.own_scales(epilogue.own_scales, lanes),
-                len(epilogue.own_scales) * lanes,
-            )
+            step, count = self._step, len(epilogue.own_scales)
+            late = isinstance(step.job.scaled, WeightedAdd)
+            key = step.results if late else epilogue.own_scales
+            scales = partial(_own_scales, step, image)
+            offset, entries = image.own_scales(key, count, scales, lanes), count * lanes
         else:
             n, repeats = (n, repeats) if epilogue.per_channel else (range(1), lanes)
             tensors = self._step.operands[epilogue.scale : epilogue.scale + 2]
@@ -151,7 +159,8 @@ class _StepEmitter:
 
     def _weights(self, operand: Operand, block: Block, shape: _Shape) -> Buffer:
         run, tensor = self._run, self._step.operands[operand.position]
-        box, size = Box(block.k, block.n, self._job.n), shape.weight_rows * shape.weight_cols
+        box, item = self._job.box(operand, block), self._job.weight_bytes
+        size = shape.weight_rows * shape.weight_cols * item
         if run.image.is_fixed(tensor):
             pack = partial(self._atom.pack, self._job, block)
             offset = run.image.weights(tensor, box, size, pack, self._step.results[0])
@@ -159,7 +168,7 @@ class _StepEmitter:
 
         def load() -> Buffer:
             buffer = run.transfers.next_in(f"{self._step.unit}_weights", size)
-            run.transfers.load(buffer, tensor, box, 1)
+            run.transfers.load(buffer, tensor, box, item)
             return buffer
 
         return self._hold("weights", box, load)
@@ -167,9 +176,11 @@ class _StepEmitter:
     def _activations(self, operand: Operand, block: Block) -> tuple[Buffer, Place]:
         tensor, size = self._step.operands[operand.position], item_bytes(operand.dtype)
         box = self._job.box(operand, block)
-        if whole := self._run.resident.get(tensor):
+        moves = operand.view != "n"  # one row serves for all
+        if whole := self._run.resident(tensor):
             end = whole.address + box.rows.stop * box.width * size
-            return whole.before(end), _place_in(whole, box, size)
+            place = _place_in(whole, box, size)
+            return whole.before(end), place if moves else place._replace(stride=0)
 
         def load() -> Buffer:
             buffer = self._next_slot(operand.position)
@@ -177,11 +188,11 @@ class _StepEmitter:
             return buffer
 
         buffer = self._hold(operand.position, box, load)
-        return buffer, Place(buffer.bank, buffer.address, len(box.cols) * size)
+        return buffer, Place(buffer.bank, buffer.address, len(box.cols) * size * moves)
 
     def _result(self, block: Block) -> tuple[Buffer, Place]:
         job = self._job
-        if whole := self._run.resident.get(self._step.results[0]):
+        if whole := self._run.resident(self._step.results[0]):
             return whole, _place_in(whole, Box(block.m, block.n, job.n), job.result_bytes)
         buffer = self._next_slot(RESULT)
         return buffer, Place(buffer.bank, buffer.address, len(block.n) * job.result_bytes)
@@ -195,11 +206,23 @@ class _StepEmitter:
     def _store(self, buffer: Buffer, rows: range, n: range) -> None:
         """Each result takes the columns of the block that are its own."""
         job = self._job
-        firsts = accumulate(job.result_cols, initial=0)
-        for tensor, width, first in zip(self._step.results, job.result_cols, firsts, strict=False):
-            if cols := range(max(n.start - first, 0), min(n.stop - first, width)):
-                box, skip = Box(rows, cols, width), first + cols.start - n.start
+        for tensor, (box, skip) in zip(self._step.results, job.result_boxes(rows, n), strict=True):
+            if box.cols:
                 self._run.transfers.store(buffer, tensor, box, job.result_bytes, skip, len(n))
+
+
+def _settled(step: AtomStep, image: Image) -> Job:
+    """With its immediate values, which only encoding may ask for."""
+    position = step.job.immediate
+    return step.job if position is None else step.job.given(image.value(step.operands[position]))
+
+
+def _own_scales(step: AtomStep, image: Image) -> tuple[tuple[int, ...], ...]:
+    return _settled(step, image).epilogue.own_scales
+
+
+def _instruction(atom: Atom, step: AtomStep, image: Image, block: Block, at: Staging) -> isa.Fields:
+    return atom.instruction(_settled(step, image), block, at, step.tiling.taps)
 
 
 def _place_in(whole: Buffer, box: Box, size: int) -> Place:

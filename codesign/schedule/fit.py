@@ -14,7 +14,7 @@ from codesign.machine.hardware import BANKS, Scratchpads
 from codesign.machine.job import Job, Operand, Window
 from codesign.machine.tiling import Tiling
 
-MAX_BLOCKS = 2**16  # of one operation
+MAX_BLOCKS = 2**22  # of one operation
 SLOTS = 2  # one block is in use while the next or the last one moves
 
 
@@ -55,7 +55,9 @@ def needs(job: Job, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> Ite
     if job.weights:
         rows, cols = atom.weight_shape(job, *tiling.sizes)
         yield Need(
-            "bytes for weights", SLOTS * rows * cols, atom.weight_memory(scratchpads.weights)
+            "bytes for weights",
+            SLOTS * rows * cols * job.weight_bytes,
+            atom.weight_memory(scratchpads.weights),
         )
     if epilogue.bias is not None or epilogue.per_channel:
         channels = tiling.n * atom.repeats(job, tiling.m, tiling.n)
@@ -68,29 +70,35 @@ def needs(job: Job, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> Ite
 def _window_reach(job: Job, window: Window, tiling: Tiling, bank: Any) -> Any:
     """How far from a block's first byte its windows lie, padding included."""
     image = job.activations[0]
-    lines, line_bytes = job.extent(image)
-    pitch = np.where(
-        lines * line_bytes <= bank, line_bytes, job.largest_box(image, *tiling.sizes)[1]
-    )
+    (lines, width), size = job.extent(image), item_bytes(image.dtype)
+    pitch = np.where(lines * width * size <= bank, width, job.largest_box(image, *tiling.sizes)[1])
     reaches = []
     for slide, outputs in zip(window[:2], window.shape_of(tiling.m), strict=True):
         beyond = max(0, slide.reach(slide.outputs - 1, 1).first)
         reaches.append(np.maximum(slide.padding, slide.span(outputs) + beyond))
-    return np.maximum(reaches[0] * pitch, reaches[1] * window.channels)
+    return np.maximum(reaches[0] * pitch, reaches[1] * window.channels) * size
 
 
 def follows_image(job: Job, tiling: Tiling) -> Any:
-    """Whether each block is a rectangle of pixels, whole rows of taps, and in step with groups."""
+    """Whether each block is a rectangle of pixels, whole rows of taps, and in step with groups
+    and batches; for a softmax or a norm, whole rows."""
     window, (m, k, n) = job.window, tiling.sizes
+    if job.swap:
+        return (tiling.taps == 1) & _is_rectangle(m, job.swap.rows, job.swap.groups, job.m)
     if window is None:
-        return tiling.taps == 1
-    width, filters = window.across.outputs, job.n // job.groups
-    image = width * window.down.outputs
-    rectangle = (width % m == 0) | (m % width == 0) & ((job.m == image) | (image % m == 0))
+        in_batches = (job.batches == 1) | (job.m // job.batches % m == 0)
+        return (tiling.taps == 1) & in_batches & ((n == job.n) | (not job.by_rows))
+    rectangle = _is_rectangle(m, window.across.outputs, window.down.outputs, job.m)
+    filters = job.n // job.groups
     in_groups = (job.groups == 1) | (n % filters == 0) | (filters % n == 0)
     packable = job.groups == window.across.dilation == 1 and job.weights is not None
     taps = (tiling.taps == 1) | packable & (tiling.taps == window.across.taps)
     return rectangle & in_groups & taps & (k * window.down.taps % job.k == 0)
+
+
+def _is_rectangle(m: Any, width: int, height: int, total: int) -> Any:
+    image = width * height
+    return (width % m == 0) | (m % width == 0) & ((total == image) | (image % m == 0))
 
 
 def fits(job: Job, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> Any:

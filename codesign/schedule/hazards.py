@@ -34,8 +34,9 @@ class Buffer:
 
     def before(self, end: int) -> "Buffer":
         """Its bytes below an address. A reader of those need not wait for the rest."""
-        writer = next(writer for first, writer in reversed(self.parts) if first < end)
-        return Buffer(self.memory, self.bank, self.address, {writer.engine: writer}, self.users)
+        writer = next((writer for first, writer in reversed(self.parts) if first < end), None)
+        writers = {writer.engine: writer} if writer else {}  # none, if in an earlier segment
+        return Buffer(self.memory, self.bank, self.address, writers, self.users)
 
 
 class Bank:

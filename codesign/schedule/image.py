@@ -5,7 +5,7 @@ touches the weights.
 """
 
 from collections.abc import Callable, Hashable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Image:
 
     def __init__(self, mapping: Workload, word: int) -> None:
         self._mapping, self.word = mapping, word
-        self.size = 0
+        self.size = self._entries = self._entries_end = 0
         self._offsets: dict[Hashable, int] = {}
         self._contents: dict[int, Content] = {}
 
@@ -35,6 +35,18 @@ class Image:
                 self._contents[self.size] = content
             self.size += round_up(size, self.word)
         return self._offsets[key]
+
+    def set_aside(self, size: int) -> None:
+        """Room for the starts' first instructions, which the 32-bit entry register must reach."""
+        self._entries, self._entries_end = 0, size
+        self.size += size
+
+    def reserve_entry(self, key: Hashable, size: int, content: Content) -> int:
+        if self._entries + size > self._entries_end:
+            return self.reserve(key, size, content)
+        self._contents[offset := self._entries] = content
+        self._entries += size
+        return offset
 
     def has(self, tensor: str) -> bool:
         return tensor in self._offsets
@@ -47,6 +59,9 @@ class Image:
         content = (lambda mapping: _little_endian(mapping.folded[tensor])) if fixed else None
         return self.reserve(tensor, self._mapping.spec(tensor).bytes, content)
 
+    def value(self, tensor: str) -> Array:
+        return self._mapping.folded[tensor]
+
     def is_fixed(self, tensor: str) -> bool:
         return tensor in self._mapping.fixed
 
@@ -58,7 +73,7 @@ class Image:
         def content(mapping: Workload) -> bytes:
             matrix = mapping.folded[tensor].reshape(-1, box.width)
             block = matrix[box.rows.start : box.rows.stop, box.cols.start : box.cols.stop]
-            return pack(block).astype(matrix.dtype).tobytes()
+            return _little_endian(pack(block).astype(matrix.dtype))
 
         return self.reserve((user, box), size, content)
 
@@ -76,15 +91,16 @@ class Image:
 
         return self.reserve((tensors, n, repeats), len(n) * repeats * entry, content)
 
-    def own_scales(self, scales: tuple[tuple[int, ...], ...], lanes: int) -> int:
-        """A row of the table for each scale, the same in every lane."""
+    def own_scales(self, key: Hashable, count: int, scales: Callable[[], Any], lanes: int) -> int:
+        """A row of the table for each of `count` scales, the same in every lane."""
 
         def content(mapping: Workload) -> bytes:
-            return np.repeat(scales, lanes, axis=0).astype("<i4").tobytes()
+            return np.repeat(scales(), lanes, axis=0).astype("<i4").tobytes()
 
-        return self.reserve((scales, lanes), len(scales) * lanes * SCALE_BYTES, content)
+        return self.reserve((key, lanes), count * lanes * SCALE_BYTES, content)
 
     def contents(self) -> bytearray:
+        self._mapping.check_sizes()
         image = bytearray(self.size)
         for offset, content in self._contents.items():
             data = content(self._mapping)

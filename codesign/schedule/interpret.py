@@ -11,7 +11,8 @@ from codesign.base.numbers import round_up
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import share_operands
-from codesign.ir.kernels.layout import Split
+from codesign.ir.kernels.layout import Split, Transpose
+from codesign.ir.kernels.rows import Rowwise
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.machine.job import Job
 from codesign.schedule.loops import blocks
@@ -22,18 +23,20 @@ _Head: TypeAlias = Callable[[slice, slice, slice], Array]
 
 def interpret(plan: Plan, sample: Mapping[str, Array]) -> dict[str, Array]:
     """The outputs by name, for one sample."""
-    values = plan.mapping.folded | {key: sample[name] for name, key in plan.inputs.items()}
+    values = plan.mapping.values_with(sample)
     for step in plan.steps:
         operands = [
             values[tensor].reshape(spec.shape)
             for tensor, spec in zip(step.operands, step.specs, strict=True)
         ]
-        results = (
-            _tiled(step, operands)
-            if isinstance(step, AtomStep)
-            else step.kernel.evaluate(*operands)
-        )
-        values.update(zip(step.results, results, strict=True))
+        with np.errstate(all="ignore"):
+            results = (
+                _tiled(step, operands)
+                if isinstance(step, AtomStep)
+                else step.kernel.evaluate(*operands)
+            )
+        # The order of a float sum follows the layout, which must so be the reference's.
+        values.update(zip(step.results, (np.asarray(r, order="C") for r in results), strict=True))
     shapes = {name: spec.shape for name, spec in plan.mapping.outputs.items()}
     return {name: values[key].reshape(shapes[name]) for name, key in plan.outputs.items()}
 
@@ -48,7 +51,9 @@ def _tiled(step: AtomStep, operands: list[Array]) -> list[Array]:
         operand = operands[position]
         if views.get(position) == "mn":
             return operand.reshape(job.m, job.n)[m, n]
-        return operand[n] if operand.ndim and position not in views else operand
+        if views.get(position) == "n":
+            return operand.reshape(-1)[n]
+        return operand[n] if operand.ndim == 1 and position not in views else operand
 
     head = _head(job, stages[0][0], operands)
     result = np.zeros((job.m, job.n), job.epilogue.dtype)
@@ -67,11 +72,12 @@ def _tiled(step: AtomStep, operands: list[Array]) -> list[Array]:
 def _head(job: Job, kernel: Kernel, operands: list[Array]) -> _Head | None:
     """A block of a product or of a window; None for a kernel that is elementwise."""
     if isinstance(kernel, Matmul):
-        x, w = operands[0].reshape(job.m, job.k), operands[1]
-        return lambda m, k, n: kernel.evaluate(x[m, k], w[k, n])[0]
-    if isinstance(kernel, Pool):
-        pooled = kernel.evaluate(operands[0])[0].reshape(job.m, job.n)
-        return lambda m, k, n: pooled[m, n]
+        x, batch = operands[0].reshape(job.m, job.k), operands[1].reshape(-1, job.k, job.n)
+        rows = job.m // job.batches
+        return lambda m, k, n: kernel.evaluate(x[m, k], batch[m.start // rows, k, n])[0]
+    if isinstance(kernel, Pool | Transpose | Rowwise):
+        whole = kernel.evaluate(*operands[: len(kernel.OPERANDS)])[0].reshape(job.m, job.n)
+        return lambda m, k, n: whole[m, n]
     if not isinstance(kernel, Conv):
         return None
     windows = kernel.windows(operands[0], operands[1].shape[:2], kernel.x_zero_point)

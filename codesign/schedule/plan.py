@@ -9,8 +9,9 @@ from typing import Any
 from codesign.base.errors import InputError, check_choice, unknown
 from codesign.ir import loom
 from codesign.ir.dtypes import Spec
+from codesign.ir.folding import Call
 from codesign.ir.kernels.base import Kernel, require
-from codesign.ir.workload import Call, Workload
+from codesign.ir.workload import Workload
 from codesign.machine.atom import Atom
 from codesign.machine.describe import describe
 from codesign.machine.hardware import Hardware, Scratchpads
@@ -46,7 +47,7 @@ def placement_tags(
 ) -> dict[str, Any]:
     tags: dict[str, Any] = {loom.PLACEMENT: {"unit": unit, "rewrites": list(rewrites)}}
     if tiling:
-        sizes = {name: size for name, size in tiling._asdict().items() if name != "order"}
+        sizes = {name: size for name, size in tiling._asdict().items() if size and name != "order"}
         tags[loom.TILING] = {"order": tiling.order, "sizes": sizes}
     return tags
 
@@ -121,10 +122,11 @@ class Plan:
             require(constant, f"{atom} can run it only with constant weights")
 
         tag = call.operation.tags.get(loom.TILING, {"sizes": {}})
-        require(set(tag["sizes"]) | {"taps"} == {*"mkn", "taps"}, "it needs a tiling of m, k, n")
+        require(set(tag["sizes"]) - {"taps", "segment"} == {*"mkn"}, "it needs a tiling of m, k, n")
         check_choice("loop order", tag["order"], ORDERS)
         m, k, n = (min(int(tag["sizes"][axis]), getattr(job, axis)) for axis in "mkn")
-        tiling = Tiling(tag["order"], m, k, n, int(tag["sizes"].get("taps", 1)))
+        taps, segment = tag["sizes"].get("taps", 1), tag["sizes"].get("segment", 0)
+        tiling = Tiling(tag["order"], m, k, n, int(taps), int(segment))
         if problem := _misfit(job, tiling, atom, hardware.scratchpads):
             raise InputError(f"blocks of m={m}, k={k}, n={n} {problem}")
         return job, tiling

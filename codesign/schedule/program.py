@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from codesign.base.errors import InputError
 from codesign.fpga.target import Host
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
+from codesign.machine.hardware import Hardware
 from codesign.machine.tiling import Block
-from codesign.schedule.emit import emit
 from codesign.schedule.image import Image
 from codesign.schedule.plan import AtomStep, Plan, Step
-from codesign.schedule.sequence import sequence
-from codesign.schedule.timing import Timing, time_sequence
+from codesign.schedule.sequence import entry_room
+from codesign.schedule.starts import Outlines, Start, Starts
 
 
 class Stored(NamedTuple):
@@ -29,15 +29,6 @@ class HostCall(NamedTuple):
     kernel: Kernel
     operands: tuple[Stored, ...]
     results: tuple[Stored, ...]
-
-
-class Start(NamedTuple):
-    """One start of the accelerator."""
-
-    names: tuple[str, ...]
-    entry: int
-    entry_bytes: int
-    timing: Timing
 
 
 @dataclass(frozen=True)
@@ -77,8 +68,22 @@ def compile_program(
     *,
     keep_on_chip: bool = True,
 ) -> Program:
+    plan.mapping.check_sizes()
+    return _program(plan, partial(Starts, blocks_of=blocks_of, keep_on_chip=keep_on_chip))
+
+
+def outline(plan: Plan) -> Program:
+    """A program with the same phases and timing, found quickly, whose image cannot be run."""
+    return _program(plan, partial(Outlines, blocks_of=tiled_blocks, keep_on_chip=True))
+
+
+def _program(plan: Plan, starts_for: Callable[[Hardware, Image, set[str]], Starts]) -> Program:
     mapping, hardware = plan.mapping, plan.hardware
     image = Image(mapping, hardware.bus.bytes if hardware else 4)
+
+    phases = plan.phases()
+    if hardware and hardware.bus.address_bits > 32:
+        image.set_aside(sum(isinstance(phase, list) for phase in phases) * entry_room(hardware))
 
     def stored(tensors: Iterable[str], specs: Iterable[Spec]) -> tuple[Stored, ...]:
         return tuple(map(Stored, map(image.tensor, tensors), specs))
@@ -89,8 +94,7 @@ def compile_program(
     program = Program(
         image, ports(plan.inputs, mapping.inputs), ports(plan.outputs, mapping.outputs), []
     )
-    phases = plan.phases()
-    exported = _exported(plan, phases)
+    starts = starts_for(hardware, image, _exported(plan, phases)) if hardware else None
     for phase in phases:
         if isinstance(phase, Step):
             operands, results = (
@@ -99,15 +103,9 @@ def compile_program(
             )
             program.phases.append(HostCall(phase.name, phase.kernel, operands, results))
             continue
-        assert hardware is not None
-        work = emit(phase, hardware, image, exported, blocks_of, keep_on_chip)
-        run = sequence(work, hardware, image)
-        names = tuple(step.name for step in phase)
-        program.phases.append(
-            Start(names, run.entry, run.entry_bytes, time_sequence(run, hardware))
-        )
-    # The entry register has 32 bits, whatever the bus has.
-    if hardware and image.size > (most := 2 ** min(hardware.bus.address_bits, 32)):
+        assert starts is not None
+        program.phases.append(starts.compile(phase))
+    if hardware and image.size > (most := 2**hardware.bus.address_bits):
         raise ImageTooLarge(
             f"{mapping.name}: it needs {image.size:,} bytes of external memory, "
             f"but the accelerator can address {most:,}"

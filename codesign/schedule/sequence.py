@@ -17,9 +17,16 @@ _FURTHEST_WAIT = 2**isa.TOKEN_BITS // 4
 
 @dataclass
 class Sequence:
-    """One start of the accelerator. `instructions[0]` is the fetch that the start itself makes."""
+    """A segment of a start. `instructions[0]` is the fetch that the start itself makes, or else
+    the `link` that ends the segment before."""
 
     instructions: list[Instruction]
+    link: Instruction | None
+    program_bytes: int
+
+    def lead_to(self, following: "Sequence") -> None:
+        assert self.link is not None
+        self.link.fields |= {"offset": following.entry, "length": following.entry_bytes}
 
     @property
     def entry(self) -> int:
@@ -30,11 +37,14 @@ class Sequence:
         return self.instructions[0].fields["length"]
 
 
-def sequence(work: list[Instruction], hardware: Hardware, image: Image) -> Sequence:
-    instructions = _fetch_loads(_fetch_others(work, hardware), hardware)
+def sequence(
+    work: list[Instruction], hardware: Hardware, image: Image, *, opens: bool, halts: bool
+) -> Sequence:
+    links = [] if halts else [_fetch(hardware, LOAD)]
+    instructions = _fetch_loads(_fetch_others(work, hardware) + links, hardware)
     last = {instruction.engine: instruction for instruction in instructions}
     instructions[-1].waits += last.values()
-    instructions[-1].fields["halt"] = 1
+    instructions[-1].fields["halt"] = halts
     _assign_tokens(instructions, hardware.engines)
 
     chunks: defaultdict[Instruction, list[Instruction]] = defaultdict(list)
@@ -42,11 +52,18 @@ def sequence(work: list[Instruction], hardware: Hardware, image: Image) -> Seque
         if fetch := instruction.fetched_by:
             instruction.queue_slot = len(chunks[fetch])
             chunks[fetch].append(instruction)
+    before = image.size
     for fetch, chunk in chunks.items():
         length = len(chunk) * hardware.words[chunk[0].engine] * hardware.bus.bytes
-        offset = image.reserve(fetch, length, partial(_encode, chunk, hardware))
+        reserve = image.reserve_entry if opens and fetch is instructions[0] else image.reserve
+        offset = reserve(fetch, length, partial(_encode, chunk, hardware))
         fetch.fields |= {"offset": offset, "length": length}
-    return Sequence(instructions)
+    return Sequence(instructions, None if halts else links[0], image.size - before)
+
+
+def entry_room(hardware: Hardware) -> int:
+    """The most bytes that a start itself fetches."""
+    return _chunk_size(hardware, LOAD) * hardware.words[LOAD] * hardware.bus.bytes
 
 
 def _chunk_size(hardware: Hardware, engine: int) -> int:

@@ -6,6 +6,7 @@ those of a few earlier ones. Cycle 0 is the one in which the start is written.
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ class StepTiming:
 class Timing(NamedTuple):
     cycles: int
     bus_bytes: int  # the steps' and the program's own
-    steps: list[StepTiming]
+    steps: dict[int, StepTiming]  # by position in their start
 
 
 def load_latency(bus_latency: int) -> int:
@@ -74,6 +75,8 @@ def time_sequence(sequence: Sequence, hardware: Hardware) -> Timing:
             queued = last_word + load_latency(bus.latency) + QUEUE_LATENCY
             tokens = (retired[earlier] for earlier in instruction.waits)
             start = max(queued, free[engine] + words, *tokens) + ISSUE_LATENCY
+        if instruction is sequence.link:  # it is the next segment's first
+            break
         started[instruction], step = start, steps[instruction.step]
 
         if engine in (LOAD, STORE):
@@ -90,5 +93,19 @@ def time_sequence(sequence: Sequence, hardware: Hardware) -> Timing:
             step.working += instruction.cycles
         step.end = max(step.end, retired[instruction] + 1)
     moved = sum(step.bus_bytes for step in steps.values())
-    in_order = [steps[number] for number in range(len(steps) - 1)]
-    return Timing(retired[sequence.instructions[-1]] + 1, moved, in_order)
+    cycles = start - BOOT_START if sequence.link else retired[instruction] + 1
+    return Timing(cycles, moved, {key: step for key, step in steps.items() if key is not None})
+
+
+def in_turn(segments: Iterable[tuple[Timing, int]]) -> Timing:
+    """One after another, each so many times."""
+    cycles = bus_bytes = 0
+    steps: defaultdict[int, StepTiming] = defaultdict(StepTiming)
+    for timing, times in segments:
+        for position, part in timing.steps.items():
+            step = steps[position]
+            step.end = cycles + (times - 1) * timing.cycles + part.end
+            for name in ("working", "loading", "storing", "bus_bytes"):
+                setattr(step, name, getattr(step, name) + times * getattr(part, name))
+        cycles, bus_bytes = cycles + times * timing.cycles, bus_bytes + times * timing.bus_bytes
+    return Timing(cycles, bus_bytes, dict(steps))

@@ -11,6 +11,7 @@ import numpy as np
 from codesign.base.errors import ToolError
 from codesign.base.progress import progress
 from codesign.fpga.area_model import AreaModel, PartCosts, itemise
+from codesign.fpga.bill import Bill
 from codesign.fpga.family import Family
 from codesign.fpga.resources import RESOURCES, Resources
 from codesign.synth.samples import Sample
@@ -63,13 +64,28 @@ def fit(measurements: Sequence[Measurement], family: Family, known: PartCosts) -
     for resource in ("luts", "ffs"):
         used = np.array([getattr(each.used, resource) for each in measurements])
         rest = used - [getattr(each, resource) for each in exact]
-        weights = 1 / np.sqrt(used + 100)  # a block's error grows with its size
+        weights = 1 / np.sqrt(abs(used) + 100)  # a block's error grows with its size
         rows = matrix * weights[:, None]
         held = _PRIOR * np.linalg.norm(rows, axis=0) * [part in known for part in parts]
         prior = [getattr(known.get(part, Resources()), resource) for part in parts]
         wanted = np.concatenate([rest * weights, held * prior])
         fitted[resource] = nnls(np.vstack([rows, np.diag(held)]), wanted)[0].round(_DIGITS).tolist()
     return dict(zip(parts, map(Resources, fitted["luts"], fitted["ffs"]), strict=True))
+
+
+def fit_extensions(
+    measurements: Sequence[Measurement], family: Family, fixed: PartCosts
+) -> PartCosts:
+    """The costs of the parts that `fixed` lacks, with the others as they are."""
+    rests = []
+    for sample, used in measurements:
+        counts = {part: count for part, count in sample.bill.counts.items() if part not in fixed}
+        rest = sum((Bill.of(part, count) for part, count in counts.items()), Bill())
+        known = (
+            fixed[n] * -count for n, count in itemise(sample.bill, family)[1].items() if n in fixed
+        )
+        rests.append(Measurement(sample._replace(bill=rest), sum(known, used)))
+    return {part: cost for part, cost in fit(rests, family, {}).items() if part not in fixed}
 
 
 def solver() -> Any:

@@ -62,6 +62,21 @@ def usual_samples(kinds: Sequence[type[Atom]], family: Family) -> list[Sample]:
     return samples
 
 
+def extension_samples(kinds: Sequence[type[Atom]]) -> list[Sample]:
+    """For the parts that only the atoms' extensions have: of each, a small, a middling and a
+    larger form."""
+    samples = []
+    for kind in kinds:
+        usual = [a for a in kind.default_sweep() if a.macs <= 2 * _MOST_MACS and a.lanes_out <= 8]
+        usual.sort(key=lambda atom: (atom.macs, -abs(atom.datapath.k - atom.datapath.n)))
+        for atom in (usual[0], usual[len(usual) // 2], usual[-1]):
+            for form in atom.extensions():
+                hardware = Hardware((form,), Scratchpads(2**16, 2**15, 256), Bus(16, 32, 32))
+                [unit] = hardware.units
+                samples.append(Sample(hardware, unit, block_bills(hardware)[unit]))
+    return samples
+
+
 def choose_samples(atoms: Sequence[Atom], family: Family, *, shell: bool) -> list[Sample]:
     """A greedy D-optimal design, among the atoms' blocks and, if `shell`, all others."""
     distinct = {

@@ -7,7 +7,8 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.machine.registers import Command, Register
-from codesign.schedule.program import HostCall, Start, Stored
+from codesign.schedule.program import HostCall, Stored
+from codesign.schedule.starts import Start
 
 # Not zero, so that a run shows that the base register counts.
 BASE = 4096

@@ -10,6 +10,7 @@ from codesign.extract.search import Decision
 from codesign.extract.values import ValueGraph
 from codesign.ir.kernels.fused import stages_of
 from codesign.ir.kernels.layout import Split
+from tests.support.blocks import random_blocks
 from tests.support.designs import (
     assert_same,
     constant,
@@ -50,6 +51,7 @@ def workloads():
     rng = np.random.default_rng(0)
     special = [chain(rng), chain(rng, "int32", nest_right=True), siblings(rng)]
     special += [cd.load("example:convnet"), *(random_convnet(rng) for _ in range(10))]
+    special += [random_blocks(rng) for _ in range(8)]
     return special + [random_workload(rng, 12) for _ in range(12)]
 
 

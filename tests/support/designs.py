@@ -129,6 +129,14 @@ def random_hardware(rng, kind=None):
     return Hardware(tuple(replace(a, narrow=int(rng.random() < 0.3)) for a in atoms), sizes, bus)
 
 
+def extended(hardware, bits):
+    """With a vector unit that normalises, and atoms for operands of that size."""
+    *arrays, vector = hardware.atoms
+    forms = {"bits": 16, "narrow": 0} if bits == 16 else {}
+    arrays = (replace(atom, per_dsp=1, **forms) if forms else atom for atom in arrays)
+    return replace(hardware, atoms=(*arrays, replace(vector, normalize=1, **forms)))
+
+
 def target_of(hardware):
     return replace(XC7, bus=hardware.bus)
 
@@ -155,7 +163,7 @@ def random_plan(rng, workload, hardware):
             unit, offered = pick(rng, units), pick(rng, option.call.tilings)
             axes = zip((job.m, job.k, job.n), offered.sizes, strict=True)
             sizes = (int(pick(rng, [whole, size, rng.integers(whole) + 1])) for whole, size in axes)
-            tiling = Tiling(pick(rng, ORDERS), *sizes, offered.taps)
+            tiling = Tiling(pick(rng, ORDERS), *sizes, offered.taps, pick(rng, [0, 0, 0, 1, 3, 8]))
             if fits(job, tiling, hardware.atom(unit), hardware.scratchpads):
                 return unit, tiling
         return HOST, None

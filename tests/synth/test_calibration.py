@@ -14,20 +14,24 @@ from codesign.fpga.bill import Bill
 from codesign.fpga.family import FAMILIES
 from codesign.fpga.resources import RESOURCES, Resources
 from codesign.fpga.target import load_target
-from codesign.synth.calibrate import Measurement, fit
-from codesign.synth.samples import usual_samples
+from codesign.synth.calibrate import Measurement, fit, fit_extensions
+from codesign.synth.samples import extension_samples, usual_samples
 
 
 @pytest.mark.parametrize("family", ["xc7", "ecp5"])
 def test_the_shipped_costs_are_those_that_the_shipped_measurements_gave(family):
     """It fails when a bill changes: `python reports/area.py` then fits and checks them anew."""
 
-    samples = usual_samples(list(KINDS.values()), FAMILIES[family])
+    kinds = list(KINDS.values())
+    usual = usual_samples(kinds, FAMILIES[family])
+    samples = usual + extension_samples(kinds)
     with (Path(__file__).parents[2] / "reports" / f"calibration_{family}.csv").open() as table:
         rows = list(csv.DictReader(table))
     assert [(r["block"], r["atoms"]) for r in rows] == [(s.block, str(s.hardware)) for s in samples]
     used = (Resources(*(float(row[f"yosys_{name}"]) for name in RESOURCES)) for row in rows)
-    refitted = fit(list(map(Measurement, samples, used)), FAMILIES[family], {})
+    measured = list(map(Measurement, samples, used))
+    refitted = fit(measured[: len(usual)], FAMILIES[family], {})
+    refitted |= fit_extensions(measured[len(usual) :], FAMILIES[family], refitted)
     again, shipped = (AreaModel(FAMILIES[family], own) for own in (refitted, {}))
     for sample, row in zip(samples, rows, strict=True):
         price = shipped.price(sample.bill)

@@ -9,10 +9,13 @@ import codesign as cd
 from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
 from codesign.fpga.target import Bus
 from codesign.machine.hardware import Hardware, Scratchpads
+from codesign.schedule.program import outline
 from codesign.verify.compare import verify
+from tests.support.blocks import random_blocks
 from tests.support.designs import (
     assert_same,
     constant,
+    extended,
     pick,
     random_hardware,
     random_plan,
@@ -38,16 +41,23 @@ def test_the_least_of_each_atom_is_exact(simulator):
     check_random_plans(simulator, np.random.default_rng(0), hardware)
 
 
-def check_random_plans(simulator, rng, hardware):
+@pytest.mark.parametrize(
+    "seed", [*range(2), *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 18))]
+)
+def test_a_transformers_parts_and_16_bit_layers_are_exact(simulator, seed):
+    rng, dtype = np.random.default_rng(seed), "int16" if seed % 2 else None
+    hardware = extended(random_hardware(rng, seed % 3), 16 if dtype else 8)
+    check_random_plans(simulator, rng, hardware, lambda rng: random_blocks(rng, dtype))
+
+
+def check_random_plans(simulator, rng, hardware, draw=any_workload):
     cycles = 0
     for trial in range(20):
-        workload = any_workload(rng)
-        samples = random_samples(rng, workload)
-        result = verify(
-            workload, random_plan(rng, workload, hardware), samples, simulator=simulator.NAME
-        )
+        workload = draw(rng)
+        samples, plan = random_samples(rng, workload), random_plan(rng, workload, hardware)
+        result = verify(workload, plan, samples, simulator=simulator.NAME)
         assert result.failure is None, (hardware, trial)
-        assert result.simulated_cycles == result.predicted_cycles
+        assert result.simulated_cycles == result.predicted_cycles == outline(plan).cycles
         assert_same(result.outputs, workload.evaluate(samples.stacked))
         cycles += result.simulated_cycles
     assert cycles > 1000

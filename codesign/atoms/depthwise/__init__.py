@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from codesign.atoms.multiplying import MAX_SIDE, Multiplying, parse_lanes, timing, usual_lanes
+from codesign.atoms.multiplying import Multiplying, parse_lanes, timing, usual_lanes
 from codesign.atoms.multiplying.area import products_bill
 from codesign.atoms.multiplying.timing import Grid
 from codesign.base.arrays import Array
@@ -35,7 +35,7 @@ class Depthwise(Multiplying):
 
     @classmethod
     def parse(cls, table: Table) -> Self:
-        width = table.integer("width", 1, MAX_SIDE, 16)
+        width = table.integer("width", 1, cls.longest_side(table), 16)
         lanes = parse_lanes(table, width, usual_lanes(width, _USUAL_TAPS))
         return cls(width, lanes, **cls.options(table))
 
@@ -57,7 +57,7 @@ class Depthwise(Multiplying):
 
     @property
     def reads(self) -> Mapping[str, int]:
-        return {**super().reads, "activations": self.width}
+        return {**super().reads, "activations": self.width * self.bits // 8}
 
     def usual(self) -> dict[str, int]:
         return {"lanes": usual_lanes(self.width, _USUAL_TAPS)}
@@ -93,7 +93,7 @@ class Depthwise(Multiplying):
         return False
 
     def _array_bill(self) -> Bill:
-        return products_bill(self.width, self.per_dsp)
+        return products_bill(self.width, self.per_dsp, self.operand_bits)
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.depthwise.engine import DepthwiseEngine

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from codesign.atoms.multiplying import MAX_SIDE, Multiplying
+from codesign.atoms.multiplying import Multiplying
 from codesign.atoms.multiplying.area import products_bill
 from codesign.atoms.multiplying.timing import Grid
 from codesign.base.arrays import Array
 from codesign.base.table import Table
 from codesign.fpga.bill import Bill
-from codesign.machine.isa import Widths
+from codesign.machine.isa import OPERAND_BITS, Widths
 from codesign.machine.job import Job
 from codesign.machine.tiling import Block
 
@@ -27,7 +27,9 @@ class Dot(Multiplying):
 
     @classmethod
     def parse(cls, table: Table) -> Self:
-        return cls(table.power_of_two("width", 2, MAX_SIDE, 16), **cls.options(table))
+        return cls(
+            table.power_of_two("width", 2, cls.longest_side(table), 16), **cls.options(table)
+        )
 
     @classmethod
     def default_sweep(cls) -> list[Self]:
@@ -40,7 +42,7 @@ class Dot(Multiplying):
 
     @property
     def reads(self) -> Mapping[str, int]:
-        return {**super().reads, "weights": self.width}
+        return {**super().reads, "weights": self.width * self.bits // 8}
 
     def weight_shape(self, job: Job, m: Any, k: Any, n: Any) -> tuple[Any, Any]:
         return super().weight_shape(job, m, k, n)[::-1]
@@ -52,7 +54,8 @@ class Dot(Multiplying):
         return False
 
     def _array_bill(self) -> Bill:
-        return products_bill(self.width, self.per_dsp) + Bill(dot_adder=self.width - 1)
+        adders = Bill(dot_adder=(self.width - 1) * self.operand_bits / OPERAND_BITS)
+        return products_bill(self.width, self.per_dsp, self.operand_bits) + adders
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.dot.engine import DotEngine

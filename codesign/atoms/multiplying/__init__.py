@@ -16,7 +16,7 @@ from codesign.base.numbers import ceil_div
 from codesign.base.table import Table
 from codesign.fpga.bill import Bill
 from codesign.fpga.family import Family
-from codesign.ir.dtypes import BYTES
+from codesign.ir.dtypes import BYTES, item_bytes
 from codesign.machine import isa
 from codesign.machine.area import engine_bill
 from codesign.machine.atom import MAX_LANES, Atom, Datapath, epilogue_reads
@@ -47,7 +47,7 @@ class Multiplying(Atom):
     """It takes a grouped convolution as a dense one on just the channels that a strip needs."""
 
     FAMILY = "product"
-    TYPES = BYTES
+    TYPES = (*BYTES, "int16")
     # Two products can share a DSP block only where they share an activation.
     MOST_PER_DSP: ClassVar[int] = 1
 
@@ -55,8 +55,21 @@ class Multiplying(Atom):
 
     @classmethod
     def options(cls, table: Table) -> dict[str, int]:
-        per_dsp = table.integer("per_dsp", 0, cls.MOST_PER_DSP, 1)
-        return {**super().options(table), "per_dsp": per_dsp}
+        options = super().options(table)
+        least, most = (0, cls.MOST_PER_DSP) if options["bits"] == 8 else (1, 1)
+        return {**options, "per_dsp": table.integer("per_dsp", least, most, 1)}
+
+    @classmethod
+    def longest_side(cls, table: Table) -> int:
+        return MAX_SIDE * 8 // cls.options(table)["bits"]
+
+    @property
+    def operand_bits(self) -> int:
+        return self.bits + 1
+
+    def extensions(self) -> list[Self]:
+        plain = self.per_dsp == 1 and 2 * max(self.datapath[1:]) <= MAX_SIDE
+        return super().extensions() if plain else []
 
     def sparing_dsps(self, family: Family) -> list[Self]:
         packs = self.MOST_PER_DSP > 1 and self.grid.cols > 1 and family.dsps(*PACKED_FACTORS) == 1
@@ -83,7 +96,8 @@ class Multiplying(Atom):
 
     def accepts(self, job: Job) -> bool:
         fusable = job.epilogue.residual is None or self.grid.residual
-        return job.operation == "product" and bool(fusable) and super().accepts(job)
+        sized = item_bytes(job.activations[0].dtype) == job.weight_bytes == self.bits // 8
+        return job.operation == "product" and bool(fusable) and sized and super().accepts(job)
 
     def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
         unused = self.grid.residual and not any(job.epilogue.residual for job in jobs)
@@ -100,7 +114,8 @@ class Multiplying(Atom):
     @property
     def reads(self) -> Mapping[str, int]:
         rows, cols, lanes = self.grid[:3]
-        return {"activations": rows, "weights": cols, **epilogue_reads(lanes, self.grid.residual)}
+        operands = {"activations": rows * self.bits // 8, "weights": cols * self.bits // 8}
+        return operands | epilogue_reads(lanes, self.grid.residual)
 
     @abstractmethod
     def _array_bill(self) -> Bill: ...
@@ -112,9 +127,9 @@ class Multiplying(Atom):
 
     def layout(self, widths: Widths) -> Layout:
         return {
-            **isa.epilogue_layout(widths, self.narrow),
+            **isa.epilogue_layout(widths, self.narrow, self.bits),
             **(isa.residual_layout(widths) if self.grid.residual else {}),
-            **window_layout(widths),
+            **window_layout(widths, self.bits),
             **batch_layout(widths, self.grid.depth),
             "strip_across": widths.activations + 1,  # from one strip's windows to the next's
             "accumulate": 1,  # onto the sums that the last instruction left
@@ -122,7 +137,7 @@ class Multiplying(Atom):
             "w": widths.weights,
             "w_stride": widths.weights,
             "w_unsigned": 1,
-            "w_zero_point": -9,
+            "w_zero_point": -self.operand_bits,
         }
 
     def instruction(self, job: Job, block: Block, staging: Staging, taps: int) -> Fields:
@@ -132,7 +147,7 @@ class Multiplying(Atom):
         return {
             **isa.epilogue_fields(job, m, len(block.n), staging),
             **(isa.residual_fields(job, staging) if finish else {}),
-            **window_fields(job, block, staging.activations[0], channels, taps),
+            **window_fields(job, block, staging.activations[0], channels, taps, self.bits // 8),
             "strip_across": strip_across,
             "accumulate": block.k.start > 0,
             "finish": finish,

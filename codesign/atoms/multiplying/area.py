@@ -9,13 +9,13 @@ from codesign.machine.isa import EPILOGUE_LATENCY, OPERAND_BITS, READ_LATENCY, W
 PACKED_FACTORS = 25, OPERAND_BITS  # two weights side by side, and their activation
 
 
-def products_bill(weights: int, per_dsp: int) -> Bill:
-    """For the products of one activation."""
+def products_bill(weights: int, per_dsp: int, bits: int) -> Bill:
+    """For the products of one activation, with operands of `bits`."""
     if per_dsp == 0:
         return Bill(lut_product=weights)
     pairs = weights // 2 * (per_dsp == 2)
     pair = Bill.of(Product(*PACKED_FACTORS)) + Bill(packed_pair=1)
-    single = Bill.of(Product(OPERAND_BITS, OPERAND_BITS)) + Bill(dsp_product=1)
+    single = Bill.of(Product(bits, bits)) + Bill(dsp_product=1, half_product=bits > OPERAND_BITS)
     return pair * pairs + single * (weights - 2 * pairs)
 
 

@@ -3,19 +3,17 @@
 from abc import abstractmethod
 from typing import NamedTuple
 
-from amaranth.hdl import Cat, Module, Mux, Signal, signed
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 
 from codesign.atoms.multiplying import Multiplying
 from codesign.atoms.multiplying.products import products
 from codesign.atoms.multiplying.timing import OPERAND_LATENCY
 from codesign.base.numbers import ceil_log2, next_power_of_two
-from codesign.machine.isa import OPERAND_BITS, READ_LATENCY, Widths
+from codesign.machine.isa import READ_LATENCY, Widths
 from codesign.rtl.epilogue import Epilogue
 from codesign.rtl.loops import Loops
 from codesign.rtl.parts import Queue, at_most, delay, first_lanes, ram, select, widen, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
-
-OPERAND = signed(OPERAND_BITS)
 
 
 class Totals(NamedTuple):
@@ -66,15 +64,18 @@ class MultiplyingEngine(Engine):
 
     def _activations(self, m: Hdl, loops: Hdl) -> list[Hdl]:
         job, port = self.instruction, self.activations
-        count, strip = len(port.data) // 8, Signal(len(job.strip_across), reset_less=True)
+        count = len(port.data) // self._atom.bits
+        strip = Signal(len(job.strip_across), reset_less=True)
         with m.If(self.start | loops.ends_strip):
             m.d.sync += strip.eq(Mux(self.start, 0, strip + job.strip_across))
         across = delay(m, loops.across + strip, name="across")
         down = delay(m, loops.down, name="down")
+        bytewise = self._atom.bits == 8
+        address = job.x + across + down if bytewise else job.x + self._bytes(across + down)
         m.d.comb += [
             port.en.eq(delay(m, loops.pixel, 2, "reading", reset=True)),
             port.bank.eq(job.x_bank),
-            port.addr.eq(delay(m, (job.x + across + down)[: len(port.addr)], name="x_at")),
+            port.addr.eq(delay(m, address[: len(port.addr)], name="x_at")),
         ]
 
         def lanes_before(position: Hdl, name: str) -> Hdl:
@@ -89,7 +90,7 @@ class MultiplyingEngine(Engine):
             -across, "margin"
         )
         real = delay(m, Mux(inside, in_run & in_line, 0), READ_LATENCY - 1, "real")
-        values = _less_zero_point(port, job.x_unsigned, job.x_zero_point)
+        values = self._less_zero_point(port, job.x_unsigned, job.x_zero_point)
         return [delay(m, Mux(real[i], value, 0), name="x") for i, value in enumerate(values)]
 
     def _weights(self, m: Hdl, loops: Hdl) -> list[Hdl]:
@@ -97,14 +98,14 @@ class MultiplyingEngine(Engine):
         strip, address = (
             Signal(len(job.w), name=name, reset_less=True) for name in ("strip", "w_at")
         )
-        step, strip_step = self._weight_steps(loops)
+        step, strip_step = map(self._bytes, self._weight_steps(loops))
         with m.If(self.start | loops.ends_batch):
             first = Mux(self.start, job.w, Mux(loops.ends_strip, strip + strip_step, strip))
             m.d.sync += [strip.eq(first), address.eq(first)]
         with m.Elif(loops.loading):
             m.d.sync += address.eq(address + step)
         m.d.comb += [port.en.eq(1), port.addr.eq(delay(m, address, 2, "w_at"))]
-        values = _less_zero_point(port, job.w_unsigned, job.w_zero_point)
+        values = self._less_zero_point(port, job.w_unsigned, job.w_zero_point)
         return [delay(m, value, name="w") for value in values]
 
     def _pairwise(self, m: Hdl, x: list[Hdl], w: list[Hdl]) -> list[Hdl]:
@@ -171,7 +172,10 @@ class MultiplyingEngine(Engine):
             m.d.sync += [owed.eq(owed - 1), owing.eq(owed != 1)]
         return owing
 
+    def _bytes(self, elements: Hdl) -> Hdl:
+        return elements if self._atom.bits == 8 else Value.cast(elements).shift_left(1)
 
-def _less_zero_point(port: Hdl, is_unsigned: Hdl, zero_point: Hdl) -> list[Hdl]:
-    raw = (port.data.word_select(lane, 8) for lane in range(len(port.data) // 8))
-    return [(widen(byte, is_unsigned) - zero_point)[: OPERAND.width].as_signed() for byte in raw]
+    def _less_zero_point(self, port: Hdl, is_unsigned: Hdl, zero_point: Hdl) -> list[Hdl]:
+        bits = self._atom.bits
+        raw = (port.data.word_select(lane, bits) for lane in range(len(port.data) // bits))
+        return [(widen(each, is_unsigned) - zero_point)[: bits + 1].as_signed() for each in raw]

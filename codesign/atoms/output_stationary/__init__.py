@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from codesign.atoms.multiplying import MAX_SIDE, Multiplying, parse_lanes, usual_lanes
+from codesign.atoms.multiplying import Multiplying, parse_lanes, usual_lanes
 from codesign.atoms.multiplying.area import products_bill
 from codesign.atoms.multiplying.timing import Grid
 from codesign.base.table import Table
 from codesign.fpga.bill import Bill
-from codesign.machine.isa import Widths
+from codesign.machine.isa import OPERAND_BITS, Widths
 
 LATENCY = 2  # from a pixel's last weights to its sums
 
@@ -27,7 +27,8 @@ class OutputStationary(Multiplying):
 
     @classmethod
     def parse(cls, table: Table) -> Self:
-        rows, cols = table.integer("rows", 2, MAX_SIDE, 16), table.integer("cols", 1, MAX_SIDE, 16)
+        most = cls.longest_side(table)
+        rows, cols = table.integer("rows", 2, most, 16), table.integer("cols", 1, most, 16)
         lanes = parse_lanes(table, cols, usual_lanes(cols))
         return cls(rows, cols, lanes, table.integer("residual", 0, 1, 0), **cls.options(table))
 
@@ -46,8 +47,10 @@ class OutputStationary(Multiplying):
 
     def _array_bill(self) -> Bill:
         sums = "stationary_dsp_sum" if self.per_dsp == 1 else "stationary_lut_sum"
-        row = products_bill(self.cols, self.per_dsp) + Bill.of(sums, self.cols)
-        return (row + Bill(stationary_shifter=self.rows)) * self.rows
+        row = products_bill(self.cols, self.per_dsp, self.operand_bits) + Bill.of(sums, self.cols)
+        return (
+            row + Bill(stationary_shifter=self.rows * self.operand_bits / OPERAND_BITS)
+        ) * self.rows
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.output_stationary.engine import OutputStationaryEngine

@@ -2,7 +2,7 @@
 
 from amaranth.hdl import Cat, Module, Mux, Signal
 
-from codesign.atoms.multiplying.engine import OPERAND, MultiplyingEngine, Totals
+from codesign.atoms.multiplying.engine import MultiplyingEngine, Totals
 from codesign.atoms.multiplying.products import prepared, products
 from codesign.atoms.multiplying.timing import OPERAND_LATENCY
 from codesign.atoms.output_stationary import LATENCY
@@ -19,15 +19,15 @@ class OutputStationaryEngine(MultiplyingEngine):
         take = delay(m, loops.starts_tile, OPERAND_LATENCY, "take", reset=True)
         begins = loops.starts_tile & loops.first_tile & ~job.accumulate
         fresh = delay(m, begins, OPERAND_LATENCY + 2, "fresh", reset=True)
-        rows, per_dsp = [], self._atom.per_dsp
+        rows, per_dsp, bits = [], self._atom.per_dsp, self._atom.operand_bits
         w = prepared(m, w, per_dsp)
         for row in range(self._grid.rows):
             m.submodules[f"row{row}"] = line = Module()
-            waiting = Signal(len(x) * OPERAND.width, reset_less=True)
-            line.d.sync += waiting.eq(Mux(take, Cat(x), waiting[OPERAND.width :]))
+            waiting = Signal(len(x) * bits, reset_less=True)
+            line.d.sync += waiting.eq(Mux(take, Cat(x), waiting[bits:]))
             w = [delay(line, weight, name="w") for weight in w]
             sums = [Signal(32, name="sum", reset_less=True) for _ in w]
-            made = products(line, waiting[: OPERAND.width].as_signed(), w, per_dsp)
+            made = products(line, waiting[:bits].as_signed(), w, per_dsp)
             for product, total in zip(made, sums, strict=True):
                 line.d.sync += total.eq(Mux(fresh, 0, total) + product)
             rows.append(Cat(sums))

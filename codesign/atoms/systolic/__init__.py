@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
-from codesign.atoms.multiplying import MAX_SIDE, Multiplying, parse_lanes, usual_lanes
+from codesign.atoms.multiplying import Multiplying, parse_lanes, usual_lanes
 from codesign.atoms.multiplying.area import products_bill
 from codesign.atoms.multiplying.timing import Grid
 from codesign.base.numbers import ceil_log2, next_power_of_two
@@ -23,24 +23,28 @@ def array_latency(rows: Any, cols: Any) -> Any:
     return rows + hops(cols) + 3
 
 
+def array_sum_bits(rows: int, operand_bits: int) -> int:
+    return min(2 * operand_bits + ceil_log2(rows), 32)
+
+
 def _usual_depth(rows: int) -> int:
     # Twice the rows, so that no batch of a long product is too short to hide its weights' load.
     return max(32, next_power_of_two(2 * rows))
 
 
 @cache
-def _array_bill(rows: int, cols: int, per_dsp: int) -> Bill:
-    sum_bits = 2 * OPERAND_BITS + ceil_log2(rows)
+def _array_bill(rows: int, cols: int, per_dsp: int, bits: int) -> Bill:
+    sum_bits = array_sum_bits(rows, bits)
     # A DSP block that holds one product may hold its sum too.
     sums = "systolic_dsp_sum_bit" if per_dsp == 1 else "systolic_lut_sum_bit"
-    bill = products_bill(cols, per_dsp) * rows + Bill.of(sums, (rows - 1) * cols * sum_bits)
+    bill = products_bill(cols, per_dsp, bits) * rows + Bill.of(sums, (rows - 1) * cols * sum_bits)
     # The spare weight is in the fabric, wherever the other one is.
-    bill += (Bill(systolic_weight=1) + registers(OPERAND_BITS)) * (rows * cols)
-    bill += registers(OPERAND_BITS * rows * hops(cols))
+    bill += (Bill(systolic_weight=bits / OPERAND_BITS) + registers(bits)) * (rows * cols)
+    bill += registers(bits * rows * hops(cols))
     for row in range(rows):
-        bill += registers(OPERAND_BITS, row + 2)
+        bill += registers(bits, row + 2)
     for hop in (col // COLUMNS_PER_HOP for col in range(cols)):
-        bill += registers(OPERAND_BITS, hop) + registers(sum_bits, hops(cols) - hop)
+        bill += registers(bits, hop) + registers(sum_bits, hops(cols) - hop)
     return bill
 
 
@@ -60,7 +64,9 @@ class Systolic(Multiplying):
 
     @classmethod
     def parse(cls, table: Table) -> Self:
-        rows, cols = (table.integer(side, 1, MAX_SIDE, 16) for side in ("rows", "cols"))
+        rows, cols = (
+            table.integer(side, 1, cls.longest_side(table), 16) for side in ("rows", "cols")
+        )
         lanes = parse_lanes(table, cols, usual_lanes(cols))
         depth = table.power_of_two("depth", 4, 4096, _usual_depth(rows))
         return cls(
@@ -87,7 +93,7 @@ class Systolic(Multiplying):
         return {"lanes": usual_lanes(self.cols), "depth": _usual_depth(self.rows)}
 
     def _array_bill(self) -> Bill:
-        return _array_bill(self.rows, self.cols, self.per_dsp)
+        return _array_bill(self.rows, self.cols, self.per_dsp, self.operand_bits)
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.systolic.array import SystolicEngine

@@ -4,11 +4,11 @@ from amaranth.hdl import Cat, Module, Signal, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from codesign.atoms.multiplying.engine import OPERAND, MultiplyingEngine, Totals
+from codesign.atoms.multiplying.engine import MultiplyingEngine, Totals
 from codesign.atoms.multiplying.products import prepared, products
 from codesign.atoms.multiplying.timing import OPERAND_LATENCY
-from codesign.atoms.systolic import COLUMNS_PER_HOP, hops
-from codesign.base.numbers import ceil_log2
+from codesign.atoms.systolic import COLUMNS_PER_HOP, array_sum_bits, hops
+from codesign.machine.isa import OPERAND_BITS
 from codesign.rtl.parts import delay
 from codesign.rtl.ports import Component, Hdl
 
@@ -16,8 +16,8 @@ from codesign.rtl.ports import Component, Hdl
 def stationary_weight(m: Hdl, w: Hdl, load: Hdl, swap: Hdl) -> Hdl:
     """It is double-buffered: `load` takes the next one from `w` while the one in use goes on
     multiplying, until `swap`."""
-    spare = Signal(OPERAND, reset_less=True)
-    weight = Signal(OPERAND, reset_less=True)
+    spare = Signal(w.shape(), reset_less=True)
+    weight = Signal(w.shape(), reset_less=True)
     with m.If(load):
         m.d.sync += spare.eq(w)
     with m.If(swap):
@@ -34,14 +34,14 @@ class Array(Component):
     tiles follow with no gap. A tile may stop short of the last row if `x` is zero from there on.
     """
 
-    def __init__(self, rows: int, cols: int, per_dsp: int = 1) -> None:
+    def __init__(self, rows: int, cols: int, per_dsp: int = 1, bits: int = OPERAND_BITS) -> None:
         self._rows, self._cols, self._per_dsp = rows, cols, per_dsp
-        self._bits = 2 * OPERAND.width + ceil_log2(rows)
+        self._bits = array_sum_bits(rows, bits)
         super().__init__(
             {
                 "first": In(1),
-                "x": In(data.ArrayLayout(OPERAND, rows)),
-                "w": In(data.ArrayLayout(OPERAND, cols)),
+                "x": In(data.ArrayLayout(signed(bits), rows)),
+                "w": In(data.ArrayLayout(signed(bits), cols)),
                 "sums": Out(data.ArrayLayout(signed(self._bits), cols)),
             }
         )
@@ -74,7 +74,9 @@ class Array(Component):
 
 class SystolicEngine(MultiplyingEngine):
     def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
-        m.submodules.array = array = Array(len(x), len(w), self._atom.per_dsp)
+        m.submodules.array = array = Array(
+            len(x), len(w), self._atom.per_dsp, self._atom.operand_bits
+        )
         m.d.comb += [
             array.first.eq(delay(m, loops.starts_tile, OPERAND_LATENCY, "first")),
             array.x.eq(Cat(x)),

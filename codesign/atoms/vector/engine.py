@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 from amaranth.hdl import Cat, Module, Mux, Signal, signed
 
-from codesign.atoms.vector import ELEMENT_LATENCY, OPERATIONS, TABLE_WORDS, TOTAL_LATENCY, Vector
+from codesign.atoms.vector import ELEMENT_LATENCY, TABLE_WORDS, TOTAL_LATENCY, Vector
+from codesign.atoms.vector.rows import RowPasses
 from codesign.machine.isa import READ_LATENCY, RESCALE_LATENCY, Widths
 from codesign.rtl.epilogue import Epilogue
 from codesign.rtl.loops import Loops
 from codesign.rtl.parts import delay, ram, widen, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
 from codesign.rtl.requantize import OperandRescaler, result_of
-
-_BYTE_RANGE = 10  # bits that hold any byte, and something less than all of them
 
 
 class _Shared(NamedTuple):
@@ -38,7 +37,8 @@ class VectorEngine(Engine):
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         job, lanes = self.instruction, self._atom.lanes
-        does = {name: delay(m, job.operation == i, name=name) for i, name in enumerate(OPERATIONS)}
+        operations = enumerate(self._atom.operations)
+        does = {name: delay(m, job.operation == i, name=name) for i, name in operations}
         m.submodules.loops = loops = Loops(self._layout, 1, lanes, depth=1, loads=False)
         m.submodules.epilogue = epilogue = Epilogue(self._atom, self._widths, lanes)
         epilogue.serve(m, self)
@@ -81,7 +81,32 @@ class VectorEngine(Engine):
             table_address=delay(m, word, READ_LATENCY + 1, "table_address"),
         )
         m.d.comb += epilogue.values.eq(Cat(self._lane(m, lane, shared) for lane in range(lanes)))
+        if self._atom.normalize:
+            self._serve_rows(m, does["softmax"], does["normalize"], loops, epilogue)
         return m
+
+    def _serve_rows(self, m: Hdl, softmax: Hdl, norm: Hdl, loops: Hdl, epilogue: Hdl) -> None:
+        """The passes take over the port and the epilogue, to which each row is an instruction."""
+        job, port = self.instruction, self.activations
+        m.submodules.rows = rows = RowPasses(self._atom, self._widths)
+        m.d.comb += [rows.instruction.eq(job), rows.softmax.eq(softmax), rows.data.eq(port.data)]
+        with m.If(softmax | norm):
+            m.d.comb += [
+                loops.start.eq(0),
+                rows.start.eq(self.start),
+                epilogue.start.eq(rows.restart),
+                epilogue.instruction.m.eq(1),
+                epilogue.instruction.out.eq(rows.out),
+                epilogue.step.eq(rows.step),
+                epilogue.scale_row.eq(0),
+                epilogue.values.eq(rows.values),
+                self.done.eq(epilogue.done & rows.finished),
+            ]
+            m.d.sync += [
+                port.en.eq(rows.reading),
+                port.bank.eq(Mux(rows.filling, job.y_bank, job.x_bank)),
+                port.addr.eq(rows.address),
+            ]
 
     @property
     def _wide(self) -> Hdl:
@@ -94,7 +119,10 @@ class VectorEngine(Engine):
             m.d.sync += y_row.eq(job.y)
         with m.Elif(loops.ends_batch):
             m.d.sync += y_row.eq(y_row + job.y_stride)
-        column = Mux(self._wide, loops.column.shift_left(2), loops.column)
+        column = loops.column
+        if self._atom.bits == 16:
+            column = Mux(job.x_half, column.shift_left(1), column)
+        column = Mux(self._wide, loops.column.shift_left(2), column)
         start = delay(m, (Mux(reads_y, y_row, job.x) + column)[: len(port.addr)], name="x_at")
         reads_y = delay(m, reads_y, name="reads_y")
         address = start + Mux(reads_y, 0, offset)
@@ -107,6 +135,8 @@ class VectorEngine(Engine):
     def _lane(self, m: Hdl, lane: int, shared: _Shared) -> Hdl:
         job, data = self.instruction, self.activations.data
         does, element = shared.does, widen(data.word_select(lane, 8), job.x_unsigned)
+        if self._atom.bits == 16:
+            element = Mux(job.x_half, data.word_select(lane, 16).as_signed(), element)
         element = element - shared.zero_point
         if not self._atom.narrow:
             element = Mux(self._wide, data.word_select(lane, 32).as_signed(), element)
@@ -125,13 +155,14 @@ class VectorEngine(Engine):
         plain = Mux(does["lookup"], found, Mux(does["multiply"], product, earlier))
         plain = delay(m, plain, RESCALE_LATENCY - 1, "plain")
 
-        nothing = Mux(does["max"], 1 << (_BYTE_RANGE - 1), 0)
+        compared = self._atom.bits + 2  # they hold any element, and something less than all
+        nothing = Mux(does["max"], 1 << (compared - 1), 0)
         term = Mux(shared.real, Mux(does["scaled"], scaled, plain), nothing)
         term = delay(m, term, name="term")
         total = Signal(signed(32), reset_less=True)
         with m.If(does["max"]):
-            candidate = term[:_BYTE_RANGE].as_signed()
-            with m.If(shared.fresh | (candidate > total[:_BYTE_RANGE].as_signed())):
+            candidate = term[:compared].as_signed()
+            with m.If(shared.fresh | (candidate > total[:compared].as_signed())):
                 m.d.sync += total.eq(candidate)
         with m.Else():
             m.d.sync += total.eq(Mux(shared.fresh, 0, total) + term)

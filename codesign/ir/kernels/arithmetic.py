@@ -7,14 +7,24 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import check_choice
 from codesign.ir.dtypes import INTEGERS, Spec, limits
-from codesign.ir.fixed_point import ROUNDINGS, rescale
+from codesign.ir.fixed_point import MAX_SHIFT, MIN_SHIFT, MULTIPLIER_BITS, ROUNDINGS, rescale
 from codesign.ir.geometry import Projection
-from codesign.ir.kernels.base import Kernel, broadcast, broadcasting, check_value, require
+from codesign.ir.kernels.base import (
+    Kernel,
+    broadcast,
+    broadcasting,
+    check_value,
+    check_within,
+    require,
+)
 
 
 @dataclass(frozen=True)
 class Matmul(Kernel):
-    """`(x - x_zero_point) @ (w - w_zero_point)`, in int32 for integers of any type."""
+    """`(x - x_zero_point) @ (w - w_zero_point)`, in int32 for integers of any type.
+
+    `w` is one matrix, or a batch of them for the batch of matrices in `x`.
+    """
 
     NAME = "cd:matmul"
     OPERANDS = ("x", "w")
@@ -24,8 +34,10 @@ class Matmul(Kernel):
 
     def infer(self, *operands: Spec) -> list[Spec]:
         x, w = operands
-        fits = bool(x.shape) and len(w.shape) == 2 and x.cols == w.shape[0]
-        require(fits, f"cannot multiply {x} by {w}: expected shapes [..., K] and [K, N]")
+        batched = len(x.shape) == len(w.shape) == 3 and x.shape[0] == w.shape[0]
+        fits = bool(x.shape) and (batched or len(w.shape) == 2) and x.cols == w.shape[-2]
+        forms = "[..., K] and [K, N], or [B, M, K] and [B, K, N]"
+        require(fits, f"cannot multiply {x} by {w}: expected shapes {forms}")
         integer = x.dtype in INTEGERS
         require(integer == (w.dtype in INTEGERS), f"cannot multiply {x} by {w}: mixed types")
         check_value("x_zero_point", self.x_zero_point, x.dtype)
@@ -38,7 +50,8 @@ class Matmul(Kernel):
         if x.dtype.kind == "f":
             return [x @ w]
         # Sums of narrow products are exact in float64, where NumPy multiplies far faster.
-        exact = np.float64 if max(x.itemsize, w.itemsize) == 1 else np.int64
+        bits = 8 * (x.itemsize + w.itemsize) + x.shape[-1].bit_length()
+        exact = np.float64 if bits <= 53 else np.int64
         product = (x.astype(exact) - self.x_zero_point) @ (w.astype(exact) - self.w_zero_point)
         return [product.astype(np.int64).astype(np.int32)]
 
@@ -47,12 +60,12 @@ class Matmul(Kernel):
         rank = len(x.shape)
         return [
             Projection.following([*range(rank - 1), None], x.shape, rank),
-            Projection.following([None, rank - 1], w.shape, rank),
+            Projection.following([0, None, rank - 1][-len(w.shape) :], w.shape, rank),
         ]
 
     def macs(self, *operands: Spec) -> int:
         x, w = operands
-        return x.rows * w.size
+        return x.size * w.cols
 
     def elements(self, *operands: Spec) -> int:
         return 0
@@ -165,6 +178,13 @@ class Requantize(Elementwise):
             f"not {multiplier} and {shift}",
         )
         return [Spec(x.shape, self.dtype)]
+
+    def constant_operands(self) -> tuple[int, ...]:
+        return 1, 2
+
+    def check_constant(self, position: int, values: Array) -> None:
+        bounds = (0, 2**MULTIPLIER_BITS - 1) if position == 1 else (MIN_SHIFT, MAX_SHIFT)
+        check_within(values, *bounds)
 
     def evaluate(self, *operands: Array) -> list[Array]:
         x, multiplier, shift = operands

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
+from itertools import zip_longest
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ class Kernel(ABC):
     NAME: ClassVar[str]
     OPERANDS: ClassVar[tuple[str, ...]] = ("x",)
     VARIADIC: ClassVar[bool] = False  # one name stands for any number of operands
+    FOLDS_ONLY: ClassVar[bool] = False  # it takes only constants, so no backend runs it
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
@@ -48,6 +50,13 @@ class Kernel(ABC):
     def projections(self, *operands: Spec) -> list[Projection] | None:
         """What one point of the result reads from each operand, where that is affine."""
         return None
+
+    def constant_operands(self) -> tuple[int, ...]:
+        """The positions of those that must be fixed, and pass `check_constant`."""
+        return ()
+
+    def check_constant(self, position: int, values: Array) -> None:
+        return
 
     def macs(self, *operands: Spec) -> int:
         return 0
@@ -79,6 +88,10 @@ def check_value(name: str, value: Any, dtype: str) -> None:
     require(holds, f"{name} must be a value of {dtype}, not {brief(value)}")
 
 
+def check_within(values: Array, low: int, high: int) -> None:
+    require(bool(np.all((low <= values) & (values <= high))), f"must be from {low} to {high}")
+
+
 def check_integers(name: str, values: Any, least: int, count: int | None = None) -> None:
     holds = isinstance(values, tuple) and all(type(v) is int and v >= least for v in values)
     require(holds, f"{name} must be a list of whole numbers from {least}, not {brief(values)}")
@@ -87,10 +100,10 @@ def check_integers(name: str, values: Any, least: int, count: int | None = None)
 
 def broadcast(verb: str, x: Spec, y: Spec) -> Spec:
     require(x.dtype == y.dtype, f"cannot {verb} {x} and {y}: the types differ")
-    try:
-        return Spec(np.broadcast_shapes(x.shape, y.shape), x.dtype)
-    except ValueError:
-        raise InputError(f"cannot {verb} {x} and {y}: the shapes do not broadcast") from None
+    pairs = list(zip_longest(x.shape[::-1], y.shape[::-1], fillvalue=1))[::-1]
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        raise InputError(f"cannot {verb} {x} and {y}: the shapes do not broadcast")
+    return Spec(tuple(b if a == 1 else a for a, b in pairs), x.dtype)
 
 
 def broadcasting(operands: Sequence[Spec], shape: tuple[int, ...]) -> list[Projection]:

@@ -12,7 +12,8 @@ from codesign.ir.geometry import Projection
 from codesign.ir.kernels import KERNELS
 from codesign.ir.kernels.arithmetic import Elementwise, Matmul
 from codesign.ir.kernels.base import Kernel, require
-from codesign.ir.kernels.layout import Split
+from codesign.ir.kernels.layout import Split, Transpose
+from codesign.ir.kernels.rows import Rowwise
 from codesign.ir.kernels.windows import Windowed
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Fused(Kernel):
-    """A product, a window or an elementwise kernel; then elementwise ones; perhaps a split.
+    """A kernel that makes one element at a time; then elementwise ones; perhaps a split.
 
     Each later stage takes the running result, and then its other operands in their order.
     """
@@ -54,7 +55,7 @@ class Fused(Kernel):
         require(len(self.stages) > 1, "there must be two stages or more")
         body = self.stages[1:-1] if isinstance(self.stages[-1], Split) else self.stages[1:]
         require(
-            isinstance(self.stages[0], Matmul | Windowed | Elementwise)
+            isinstance(self.stages[0], Matmul | Windowed | Rowwise | Transpose | Elementwise)
             and all(isinstance(stage, Elementwise) for stage in body),
             f"cannot fuse {', '.join(stage.NAME for stage in self.stages)}",
         )
@@ -85,6 +86,9 @@ class Fused(Kernel):
         # A fused split only chooses where each element is written.
         staged = self._specs(operands)
         return sum(s.elements(*specs) for s, specs in staged if not isinstance(s, Split))
+
+    def exponentials(self, *operands: Spec) -> int:
+        return sum(stage.exponentials(*specs) for stage, specs in self._specs(operands))
 
 
 def stages_of(kernel: Kernel) -> tuple[Kernel, ...]:

@@ -6,9 +6,16 @@ from itertools import accumulate
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.ir.dtypes import Spec
+from codesign.ir.dtypes import INTEGERS, Spec
 from codesign.ir.geometry import Projection, Range
-from codesign.ir.kernels.base import Kernel, check_integers, check_value, require
+from codesign.ir.kernels.base import (
+    Kernel,
+    broadcast,
+    broadcasting,
+    check_integers,
+    check_value,
+    require,
+)
 
 
 @dataclass(frozen=True)
@@ -159,3 +166,46 @@ class Split(Kernel):
 
     def evaluate(self, *operands: Array) -> list[Array]:
         return np.split(operands[0], list(accumulate(self.sizes[:-1])), axis=-1)
+
+
+@dataclass(frozen=True)
+class Gather(Kernel):
+    """The slices of `x` along `axis` that `indices` names, modulo the axis's size."""
+
+    NAME = "cd:gather"
+    OPERANDS = ("x", "indices")
+
+    axis: int
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        x, indices = operands
+        known = type(self.axis) is int and 0 <= self.axis < len(x.shape)
+        require(known, f"{x} has no axis {self.axis!r}")
+        require(indices.dtype in INTEGERS, f"indices must be integers, not {indices}")
+        return [Spec((*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]), x.dtype)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x, indices = operands
+        return [np.take(x, indices.astype(np.int64) % x.shape[self.axis], self.axis)]
+
+
+@dataclass(frozen=True)
+class Broadcast(Kernel):
+    """`x` repeated to `shape`, as in NumPy."""
+
+    NAME = "cd:broadcast"
+
+    shape: tuple[int, ...]
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        [x] = operands
+        check_integers("shape", self.shape, 1)
+        result = Spec(self.shape, x.dtype)
+        require(broadcast("broadcast", x, result) == result, f"cannot broadcast {x} to {result}")
+        return [result]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [np.broadcast_to(operands[0], self.shape)]
+
+    def projections(self, *operands: Spec) -> list[Projection]:
+        return broadcasting(operands, self.shape)

@@ -1,5 +1,6 @@
 """Elementwise kernels on quantised tensors, and the conversions to and from floats."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,34 +18,44 @@ TABLE_ENTRIES = 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScaledAdd(Elementwise):
+class ScaledSum(Elementwise):
     """The sum of two 8-bit tensors that have scales of their own, as TFLite defines it.
 
     Each operand, less its zero point, gains `HEADROOM_BITS` and is rescaled; so is the sum, which
     is then clamped. Each scale is a multiplier and a shift, and each rounding is "double".
     """
 
-    NAME = "cd:scaled_add"
-    OPERANDS = ("x", "y")
-
-    x_scale: tuple[int, ...]
-    y_scale: tuple[int, ...]
-    scale: tuple[int, ...]
     x_zero_point: int = 0
     y_zero_point: int = 0
     zero_point: int = 0
     low: int
     high: int
 
-    def commuted(self) -> "ScaledAdd":
-        scaled = replace(self, x_scale=self.y_scale, y_scale=self.x_scale)
-        return replace(scaled, x_zero_point=self.y_zero_point, y_zero_point=self.x_zero_point)
+    @abstractmethod
+    def commuted(self) -> "ScaledSum": ...
 
     def infer(self, *operands: Spec) -> list[Spec]:
         result = broadcast("add", *operands)
         require(result.dtype in BYTES, f"a scaled sum takes 8-bit tensors, not {result}")
         for name in ("x_zero_point", "y_zero_point", "zero_point", "low", "high"):
             check_value(name, getattr(self, name), result.dtype)
+        return Clamp(self.low, self.high).infer(result)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaledAdd(ScaledSum):
+    NAME = "cd:scaled_add"
+    OPERANDS = ("x", "y")
+
+    x_scale: tuple[int, ...]
+    y_scale: tuple[int, ...]
+    scale: tuple[int, ...]
+
+    def commuted(self) -> "ScaledAdd":
+        scaled = replace(self, x_scale=self.y_scale, y_scale=self.x_scale)
+        return replace(scaled, x_zero_point=self.y_zero_point, y_zero_point=self.x_zero_point)
+
+    def infer(self, *operands: Spec) -> list[Spec]:
         # An operand's scale is at most 1, so that it stays within 32 bits.
         for name, least in (
             ("x_scale", MULTIPLIER_BITS),
@@ -55,7 +66,7 @@ class ScaledAdd(Elementwise):
             multiplier, shift = getattr(self, name)
             valid = multiplier < 2**MULTIPLIER_BITS and least <= shift <= MAX_SHIFT
             require(valid, f"{name} must be a 31-bit multiplier, and a shift from {least} to 62")
-        return Clamp(self.low, self.high).infer(result)
+        return super().infer(*operands)
 
     def evaluate(self, *operands: Array) -> list[Array]:
         def scaled(values: Array, scale: tuple[int, ...]) -> Array:
@@ -77,6 +88,9 @@ class Multiply(Elementwise):
 
     x_zero_point: int = 0
     y_zero_point: int = 0
+
+    def commuted(self) -> "Multiply":
+        return Multiply(self.y_zero_point, self.x_zero_point)
 
     def infer(self, *operands: Spec) -> list[Spec]:
         result = broadcast("multiply", *operands)

@@ -7,16 +7,16 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.ir.dtypes import Spec
 from codesign.ir.fixed_point import high_product, shift_away
-from codesign.ir.geometry import Projection
-from codesign.ir.kernels.base import Kernel, check_value, require
+from codesign.ir.kernels.base import check_value, check_within, require
 from codesign.ir.kernels.quantized import TABLE_ENTRIES
+from codesign.ir.kernels.rows import Rowwise
 
 SUM_BITS = 12  # the sum of the exponentials has this many bits above the point
 MAX_CLASSES = 2**SUM_BITS - 1
 
 
 @dataclass(frozen=True)
-class Softmax(Kernel):
+class Softmax(Rowwise):
     """`exp(beta * x)` over its sum, for floats."""
 
     NAME = "cd:softmax"
@@ -34,15 +34,12 @@ class Softmax(Kernel):
         powers = np.exp((x - x.max(axis=-1, keepdims=True)) * np.float32(self.beta))
         return [powers / powers.sum(axis=-1, keepdims=True)]
 
-    def projections(self, *operands: Spec) -> list[Projection]:
-        return _rows_and_tables(*operands)
-
     def exponentials(self, *operands: Spec) -> int:
         return operands[0].size
 
 
 @dataclass(frozen=True)
-class FixedSoftmax(Kernel):
+class FixedSoftmax(Rowwise):
     """TFLite's int8 softmax, whose result has the scale 1/256 and the zero point -128.
 
     `powers[d]`, a constant, is the exponential of being `d` steps below the row's greatest value,
@@ -73,14 +70,11 @@ class FixedSoftmax(Kernel):
         shares = shift_away(high_product(np.minimum(2 * inverse, 2**31 - 1), powers), bits + 3)
         return [np.clip(shares - 128, -128, 127).astype(np.int8)]
 
-    def projections(self, *operands: Spec) -> list[Projection]:
-        return _rows_and_tables(*operands)
-
     def exponentials(self, *operands: Spec) -> int:
         return operands[0].size
 
+    def constant_operands(self) -> tuple[int, ...]:
+        return (1,)
 
-def _rows_and_tables(x: Spec, *tables: Spec) -> list[Projection]:
-    rank = len(x.shape)
-    whole = (Projection.following([None], table.shape, rank) for table in tables)
-    return [Projection.following([*range(rank - 1), None], x.shape, rank), *whole]
+    def check_constant(self, position: int, values: Array) -> None:
+        check_within(values, 0, 2**31 - 1)

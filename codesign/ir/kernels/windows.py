@@ -142,8 +142,10 @@ class Pool(Windowed):
         check_value("x_zero_point", self.x_zero_point, x.dtype)
         widens = self.mode == "sum" and x.dtype in INTEGERS
         require(widens or not self.x_zero_point, "only a sum of integers has a zero point")
-        shallow = max(self.padding[:2]) < self.size[0] and max(self.padding[2:]) < self.size[1]
-        require(shallow and self.dilations == (1, 1), "a window may not be dilated or all padding")
+        for axis, span in enumerate(self._spans(self.size)):
+            shallow = max(self.padding[2 * axis :][:2]) < span
+            dense = self.dilations[axis] <= x.shape[axis + 1]
+            require(shallow and dense, "a window may not be all padding")
         return [Spec((*pixels, x.cols), "int32" if widens else x.dtype)]
 
     def evaluate(self, *operands: Array) -> list[Array]:

@@ -1,0 +1,152 @@
+"""Kernels that need a whole row: normalisation, the vector unit's softmax, and reductions."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.errors import check_choice
+from codesign.ir.dtypes import BYTES, Spec, limits
+from codesign.ir.geometry import Projection
+from codesign.ir.kernels.base import Kernel, check_value, check_within, require
+from codesign.ir.kernels.quantized import TABLE_ENTRIES
+
+MAX_ROW = 2**14
+FACTOR_BITS = 17  # of what a row is multiplied by: the most that one DSP block takes unsigned
+MEAN_BITS = 4  # below the point of a row's mean
+NORMAL_BITS = 20  # below the point of a normalised value
+WHOLE = 2**31 - 1  # the share that is everything
+MOST_POWER = 2**15 - 1
+
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "min": np.min,
+    "product": np.prod,
+    "peak": lambda x, axis: abs(x).max(axis),
+    "argmax": np.argmax,
+    "argmin": np.argmin,
+}
+
+
+@dataclass(frozen=True)
+class Rowwise(Kernel):
+    """Its result at a point depends on that row of `x`, and on all of any other operand."""
+
+    def projections(self, *operands: Spec) -> list[Projection]:
+        x, *tables = operands
+        rank = len(x.shape)
+        whole = (Projection.following([None] * len(t.shape), t.shape, rank) for t in tables)
+        return [Projection.following([*range(rank - 1), None], x.shape, rank), *whole]
+
+
+@dataclass(frozen=True)
+class Normalize(Rowwise):
+    """`(x - mean) / sqrt(variance + epsilon)`, for floats."""
+
+    NAME = "cd:normalize"
+
+    epsilon: float
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        [x] = operands
+        require(x.dtype == "float32" and bool(x.shape), f"expected float32 with an axis, not {x}")
+        check_value("epsilon", self.epsilon, "float32")
+        return [x]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x = operands[0].astype(np.float64)
+        deviation = np.sqrt(x.var(axis=-1, keepdims=True) + self.epsilon)
+        return [((x - x.mean(axis=-1, keepdims=True)) / deviation).astype(np.float32)]
+
+    def elements(self, *operands: Spec) -> int:
+        return 3 * operands[0].size
+
+
+@dataclass(frozen=True)
+class IntegerRows(Rowwise):
+    """Three passes over a row of bytes: for its centre, for the sum of its terms, and to multiply
+    each term by a factor that follows from the sum. The result is int32."""
+
+    def _infer(self, x: Spec, other: Spec, wanted: Spec) -> list[Spec]:
+        require(x.dtype in BYTES and bool(x.shape), f"expected 8 bits and an axis, not {x}")
+        require(x.cols <= MAX_ROW, f"a row of {x.cols:,} is over the limit of {MAX_ROW:,}")
+        require(other == wanted, f"{self.OPERANDS[1]} must be {wanted}, not {other}")
+        return [Spec(x.shape, "int32")]
+
+    def constant_operands(self) -> tuple[int, ...]:
+        return (1,)
+
+    def elements(self, *operands: Spec) -> int:
+        return 3 * operands[0].size
+
+
+@dataclass(frozen=True)
+class TableSoftmax(IntegerRows):
+    """Each element's share of `WHOLE`. `powers[d]` is the weight of lying `d` below the top."""
+
+    NAME = "cd:table_softmax"
+    OPERANDS = ("x", "powers")
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        return self._infer(operands[0], operands[1], Spec((TABLE_ENTRIES,), "int16"))
+
+    def check_constant(self, position: int, values: Array) -> None:
+        check_within(values, 0, MOST_POWER)
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x, table = (operand.astype(np.int64) for operand in operands)
+        powers = table[x.max(axis=-1, keepdims=True) - x]
+        factor = WHOLE // np.maximum(powers.sum(axis=-1, keepdims=True), 1)
+        return [(powers * np.minimum(factor, 2**FACTOR_BITS - 1)).astype(np.int32)]
+
+
+@dataclass(frozen=True)
+class FixedNormalize(IntegerRows):
+    """`Normalize`, with `NORMAL_BITS` below the point. `epsilon` adds to the row's sum of squares,
+    which has twice `MEAN_BITS`. A deviation under half a step counts as that."""
+
+    NAME = "cd:fixed_normalize"
+    OPERANDS = ("x", "epsilon")
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        return self._infer(operands[0], operands[1], Spec((), "int32"))
+
+    def check_constant(self, position: int, values: Array) -> None:
+        check_within(values, 0, limits("int32")[1])
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x, count = operands[0].astype(np.int64) << MEAN_BITS, operands[0].shape[-1]
+        terms = x - x.sum(axis=-1, keepdims=True) // count
+        squares = (terms * terms).sum(axis=-1, keepdims=True) + operands[1]
+        ratios = (count << 2 * NORMAL_BITS) // np.maximum(squares, 1)
+        factor = np.reshape(list(map(math.isqrt, ratios.ravel().tolist())), ratios.shape)
+        return [(terms * np.minimum(factor, 2**FACTOR_BITS - 1)).astype(np.int32)]
+
+
+@dataclass(frozen=True)
+class Reduce(Kernel):
+    """The middle one of three axes, by `mode`. "peak" is the greatest magnitude, and a position is
+    the first that has the extreme. Sums, means and maxima are `Pool`'s."""
+
+    NAME = "cd:reduce"
+
+    mode: str
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        [x] = operands
+        check_choice("mode", self.mode, _REDUCTIONS)
+        require(len(x.shape) == 3, f"expected three axes, not {x}")
+        require(self.mode != "peak" or x.dtype == "float32", f"a peak is of float32, not {x}")
+        return [Spec(x.shape[::2], self._dtype(x.dtype))]
+
+    def _dtype(self, given: str) -> str:
+        return "int32" if self.mode.startswith("arg") else given
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        [x] = operands
+        return [_REDUCTIONS[self.mode](x, axis=1).astype(self._dtype(x.dtype.name))]
+
+    def elements(self, *operands: Spec) -> int:
+        return operands[0].size

@@ -1,0 +1,123 @@
+"""One start of the accelerator: its segments, linked and timed."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import chain, groupby, pairwise
+from typing import NamedTuple, TypeAlias
+
+from codesign.base.numbers import ceil_div, round_up
+from codesign.machine import isa
+from codesign.machine.hardware import Hardware
+from codesign.machine.tiling import Block
+from codesign.schedule import sequence
+from codesign.schedule.emit import Emitter
+from codesign.schedule.image import Image
+from codesign.schedule.plan import AtomStep
+from codesign.schedule.segments import distinct_segments, every_segment
+from codesign.schedule.timing import Timing, in_turn, time_sequence
+
+# Blocks, with the positions of their steps.
+_Work: TypeAlias = list[tuple[int, Iterable[Block]]]
+
+
+class Start(NamedTuple):
+    """One start of the accelerator."""
+
+    names: tuple[str, ...]
+    entry: int
+    entry_bytes: int
+    timing: Timing
+
+
+def _runs(steps: Sequence[AtomStep]) -> list[list[int]]:
+    """By position: each step that has segments, alone, and the runs of others between those."""
+    runs = groupby(range(len(steps)), lambda i: i if steps[i].tiling.segment else None)
+    return [list(run) for _, run in runs]
+
+
+class Starts:
+    def __init__(
+        self,
+        hardware: Hardware,
+        image: Image,
+        exported: set[str],
+        *,
+        blocks_of: Callable[[AtomStep], Iterable[Block]],
+        keep_on_chip: bool,
+    ) -> None:
+        self._hardware, self._image, self._exported = hardware, image, exported
+        self._blocks_of, self._keep_on_chip = blocks_of, keep_on_chip
+        self._known: dict[Hashable, tuple[Timing, int]] = {}
+
+    def _emitter(self, steps: Sequence[AtomStep]) -> Emitter:
+        return Emitter(steps, self._hardware, self._image, self._exported, self._keep_on_chip)
+
+    def _segments(self, steps: Sequence[AtomStep]) -> Iterator[_Work]:
+        for run in _runs(steps):
+            if not (step := steps[run[0]]).tiling.segment:
+                yield [(position, self._blocks_of(steps[position])) for position in run]
+                continue
+            for segment in every_segment(step.job, step.tiling, self._blocks_of(step)):
+                yield [(run[0], segment.blocks)]
+
+    def compile(self, steps: Sequence[AtomStep]) -> Start:
+        emitter, timings = self._emitter(steps), []
+        first = previous = None
+        for work, following in pairwise(chain(self._segments(steps), [[]])):
+            ends = {"opens": first is None, "halts": not following}
+            run = sequence.sequence(emitter.segment(work), self._hardware, self._image, **ends)
+            if previous:
+                previous.lead_to(run)
+            first, previous = first or run, run
+            timings.append((time_sequence(run, self._hardware), 1))
+        assert first is not None
+        names = tuple(step.name for step in steps)
+        return Start(names, first.entry, first.entry_bytes, in_turn(timings))
+
+
+class Outlines(Starts):
+    """Times one segment of each sort. The image grows at least as much as the whole would."""
+
+    def compile(self, steps: Sequence[AtomStep]) -> Start:
+        emitter, timings = self._emitter(steps), []
+        for run in _runs(steps):
+            halts = run[-1] == len(steps) - 1
+            if steps[run[0]].tiling.segment:
+                timings.append(self._segmented(emitter, run[0], halts))
+            else:
+                work: _Work = [(position, self._blocks_of(steps[position])) for position in run]
+                timings.append(self._timed(emitter, work, halts)[0])
+        names = tuple(step.name for step in steps)
+        return Start(names, 0, 0, in_turn((timing, 1) for timing in timings))
+
+    def _timed(self, emitter: Emitter, work: _Work, halts: bool) -> tuple[Timing, int]:
+        instructions = emitter.segment(work)
+        run = sequence.sequence(instructions, self._hardware, self._image, opens=False, halts=halts)
+        return time_sequence(run, self._hardware), run.program_bytes
+
+    def _segmented(self, emitter: Emitter, position: int, halts: bool) -> Timing:
+        step, image = emitter.steps[position], self._image
+        if (key := (emitter.likeness(position), halts)) not in self._known:
+            segments = list(distinct_segments(step.job, step.tiling, image.word))
+            timings, size = [], self._constant_bytes(step)
+            for each in segments:
+                last = halts and each is segments[-1]
+                timing, program = self._timed(emitter, [(position, each.blocks)], last)
+                timings.append((timing, each.times))
+                size += each.times * program
+            self._known[key] = in_turn(timings), size
+        timing, size = self._known[key]
+        image.size += size
+        for tensor in (*(step.operands[o.position] for o in step.job.operands), *step.results):
+            if not image.is_fixed(tensor) and tensor not in emitter.allocation.resident:
+                image.tensor(tensor)
+        return timing._replace(steps=dict.fromkeys([position], *timing.steps.values()))
+
+    def _constant_bytes(self, step: AtomStep) -> int:
+        job, tiling, word = step.job, step.tiling, self._image.word
+        atom = self._hardware.atom(step.unit)
+        rows, cols = atom.weight_shape(job, *tiling.sizes)
+        weights = round_up(int(rows * cols) * job.weight_bytes, word)
+        channels = int(tiling.n * atom.repeats(job, tiling.m, tiling.n)) + atom.lanes_out
+        tables = channels * (isa.BIAS_BYTES + isa.SCALE_BYTES) + 2 * word
+        strip = job.batches * ceil_div(job.k, tiling.k) * weights + tables
+        return round_up(int(ceil_div(job.n, tiling.n) * strip), word)
