@@ -1,6 +1,7 @@
 """One point of a front: hardware, and a mapping of the workload onto it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from codesign.ir.storage import graph_document
 from codesign.ir.validate import parse_graph
 from codesign.ir.workload import Workload
 from codesign.machine.hardware import Hardware
+from codesign.quantize.calibrated import quantization_error
 from codesign.schedule.loops import schedule_text
 from codesign.schedule.plan import Plan
 
@@ -91,7 +93,8 @@ class Design:
         workload = self._source.workload
         samples = Samples.of(inputs, workload.inputs)
         files = {"rtl": as_path(rtl) if rtl else None, "waves": as_path(waves) if waves else None}
-        return verify(workload, self._plan, samples, simulator=simulator, **files)
+        result = verify(workload, self._plan, samples, simulator=simulator, **files)
+        return replace(result, quantization_error=quantization_error(workload, samples))
 
     def build(self, folder: PathLike) -> list[Path]:
         """Write the Verilog, the program and weights, a driver, a testbench and scripts."""

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from codesign.api.design import Design, load_design
 from codesign.api.front import Front
+from codesign.api.quantization import for_hardware
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.library import default_library, read_library
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, check_choice
 from codesign.base.files import PathLike, as_path
 from codesign.base.memory import uncollected
 from codesign.base.progress import notice, progress
@@ -20,11 +21,15 @@ from codesign.extract.space import Space, count_sets, hardware_columns
 from codesign.extract.useful import useful_part
 from codesign.extract.values import ValueGraph
 from codesign.fpga.target import DEFAULT, Target, load_target
+from codesign.frontends.dims import Dims
 from codesign.frontends.load import load
 from codesign.ir.builder import Graph
+from codesign.ir.samples import Inputs
 from codesign.ir.workload import Workload
+from codesign.machine.hardware import Shell
 from codesign.machine.isa import MAX_TAPS
 from codesign.machine.library import Library
+from codesign.quantize.calibrated import TYPES
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.fit import MAX_BLOCKS
@@ -41,12 +46,17 @@ def explore(
     hardware: Design | PathLike | None = None,
     max: Mapping[str, float] | None = None,
     all: bool = False,
+    dims: Mapping[str, int] | None = None,
+    quantize: str = "int8",
+    calibrate: Inputs | PathLike = None,
 ) -> Front:
     """The Pareto front of area against latency.
 
     `target` is a built-in name or a TOML file: xc7 unless given. `atoms` is a library file, or else
     `hardware` is a design whose accelerator and target are used unchanged. `max` limits columns of
-    the table. `all` also lists each atom alone, dominated or not.
+    the table. `all` also lists each atom alone, dominated or not. `dims` gives a file's symbolic
+    sizes. A float workload is quantised to `quantize`: "int8", "int16" or "none"; `calibrate` gives
+    the samples for that, as arrays or as a file.
     """
     library, machine = _machine(target, atoms, hardware)
     budget = Budget({} if max is None else max, machine)
@@ -54,10 +64,15 @@ def explore(
     if library.fixed:
         built = Space(library, machine).hardware(0)
         budget.check_fits(hardware_columns(built, machine), f"the hardware {built}")
-    if isinstance(workload, Graph):
-        workload = workload.workload()
-    elif not isinstance(workload, Workload):
-        workload = load(workload)
+    check_choice("type to quantize to", quantize, (*TYPES, "none"))
+    if isinstance(workload, Graph | Workload):
+        workload = workload.workload() if isinstance(workload, Graph) else workload
+        Dims(dims).check_used(workload.name)
+    else:
+        workload = load(workload, dims=dims)
+    workload, error = for_hardware(workload, quantize, calibrate)
+    if hardware is None and target in (None, DEFAULT):
+        library, machine = _widened(workload, library, machine)
 
     with progress("rewriting"):
         egraph = saturate(Source(workload), library_rules(library), library_facts(library))
@@ -80,8 +95,29 @@ def explore(
         "enodes": egraph.enodes,
         "stop_reason": egraph.stop_reason,
         "front_proved": found.proved and saturated,
+        **({"quantization_error": error} if error else {}),
     }
     return Front(f"{Path(workload.name).name} on {machine.name}", designs, summary)
+
+
+def _widened(workload: Workload, library: Library, target: Target) -> tuple[Library, Target]:
+    """The default target is no particular device, so it gets the addresses that tensors need."""
+    held = {*workload.input_ids.values(), *workload.output_ids.values()}
+    for call in (call for call in workload.calls if not workload.is_fixed(call)):
+        held.update(
+            read.tensor for read in call.operands if workload.spec(read.tensor).dtype != "int32"
+        )
+    needed = sum(workload.spec(tensor).bytes for tensor in held)
+    if needed < 2 ** (target.bus.address_bits - 1):
+        return library, target
+    bits = min(needed.bit_length() + 2, 64)  # with room for the program
+    notice(
+        f"{workload.name}: its tensors take {needed:,} bytes, so the bus gets {bits} address bits"
+    )
+    shells = tuple(Shell(sizes, replace(bus, address_bits=bits)) for sizes, bus in library.shells)
+    return replace(library, shells=shells), replace(
+        target, bus=replace(target.bus, address_bits=bits)
+    )
 
 
 def _note_host_work(workload: Workload, found: Extraction, target: Target, limited: bool) -> None:
@@ -94,7 +130,7 @@ def _note_host_work(workload: Workload, found: Extraction, target: Target, limit
     else:
         return
     notice(
-        f"{finding}. An atom multiplies 8-bit integers, over at most {MAX_TAPS} taps an axis, "
+        f"{finding}. An atom multiplies integers of its `bits`, over at most {MAX_TAPS} taps an axis, "
         f"in at most {MAX_BLOCKS:,} blocks that fit its scratchpads"
     )
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 INDEX_FILE = "front.json"
+_SUMMARY = ("hardware_sets", "enodes", "stop_reason", "front_proved", "quantization_error")
 
 
 class Front:
@@ -43,7 +44,8 @@ class Front:
 
     @property
     def summary(self) -> dict[str, Any]:
-        """How the search went: `hardware_sets`, `enodes`, `stop_reason` and `front_proved`."""
+        """How the search went: `hardware_sets`, `enodes`, `stop_reason` and `front_proved`; and
+        `quantization_error`, where a float workload was quantised and that was measured."""
         return {"designs": len(self), **self._summary}
 
     def plot(self) -> "Figure":
@@ -113,5 +115,5 @@ def load_front(folder: PathLike) -> Front:
         stale |= other
     if stale:
         notice(f"{root} is from another generator; its cycles and areas are worked out anew")
-    summary = index.table("summary", ["hardware_sets", "enodes", "stop_reason", "front_proved"])
+    summary = index.table("summary", _SUMMARY)
     return Front(index.text("title"), designs, summary.data)

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 from codesign.api.design import FOLDER, is_design, load_design
 from codesign.api.explore import explore as explore_workload
 from codesign.api.run import run_plan, software_plan
-from codesign.base.arrays import npy_bytes, npz_bytes, read_arrays
-from codesign.base.errors import InputError
+from codesign.base.arrays import npy_bytes, npz_bytes
 from codesign.base.files import check_destination, check_writable, read_json, write_files
 from codesign.base.memory import uncollected
 from codesign.fpga.resources import RESOURCES
 from codesign.fpga.target import DEFAULT, load_target
+from codesign.frontends.dims import Dims
 from codesign.frontends.load import load
 from codesign.ir.dtypes import Spec
 from codesign.ir.issues import InvalidGraph, report
-from codesign.ir.samples import BadSamples, Inputs, Outputs, Samples
+from codesign.ir.samples import Inputs, Outputs, Samples, read_samples
 from codesign.ir.workload import Workload
+from codesign.quantize.calibrated import describe_error, quantization_error
 from codesign.report.table import aligned, csv_bytes
 
 
@@ -41,6 +42,9 @@ def explore(arguments: Namespace) -> Outcome:
         hardware=arguments.hardware,
         max=limits,
         all=arguments.all,
+        dims=dict(arguments.dim),
+        quantize=arguments.quantize,
+        calibrate=arguments.calibrate,
     )
     front.save(folder)
     summary = front.summary
@@ -65,7 +69,7 @@ def build(arguments: Namespace) -> Outcome:
 
 
 def convert(arguments: Namespace) -> Outcome:
-    return _written(load(arguments.workload).save(arguments.output))
+    return _written(load(arguments.workload, dims=dict(arguments.dim)).save(arguments.output))
 
 
 def _written(files: list[Path]) -> Outcome:
@@ -85,6 +89,8 @@ def verify(arguments: Namespace) -> Outcome:
         f"  {result.simulated_cycles:,} cycles simulated, {result.predicted_cycles:,} predicted"
     )
     text += f"\n  {result.failure}" if result.failure else ""
+    if result.quantization_error:
+        text += f"\n  {describe_error(result.quantization_error)}"
     text += f"\n  trace: {arguments.waves}" if arguments.waves else ""
     return Outcome(result.to_json(), text, result.passed)
 
@@ -124,16 +130,20 @@ def calibrate(arguments: Namespace) -> Outcome:
 def run(arguments: Namespace) -> Outcome:
     path = Path(arguments.source)
     if path.suffix == ".json" and is_design(read_json(path)):
-        plan = load_design(path)._plan
+        Dims(dict(arguments.dim)).check_used(str(path))
+        design = load_design(path)
+        workload, plan = design._source.workload, design._plan
     else:
-        plan = software_plan(load(arguments.source))
-    done = run_plan(plan, _read_inputs(arguments, plan.mapping), arguments.backend)
+        workload = load(arguments.source, dims=dict(arguments.dim))
+        plan = software_plan(workload)
+    done = run_plan(plan, inputs := _read_inputs(arguments, plan.mapping), arguments.backend)
     _write_outputs(arguments, plan.mapping, done.outputs)
     samples = _counted(done.samples, "sample")
     text = f"{samples} on {done.backend}: {done.seconds * 1e3:.3g} ms a sample"
-    return Outcome(
-        {"backend": done.backend, "samples": done.samples, "seconds": done.seconds}, text
-    )
+    data = {"backend": done.backend, "samples": done.samples, "seconds": done.seconds}
+    if error := quantization_error(workload, Samples.of(inputs, workload.inputs)):
+        return Outcome(data | {"quantization_error": error}, f"{text}\n  {describe_error(error)}")
+    return Outcome(data, text)
 
 
 def explain(arguments: Namespace) -> Outcome:
@@ -154,7 +164,7 @@ def explain(arguments: Namespace) -> Outcome:
 
 def check(arguments: Namespace) -> Outcome:
     try:
-        workload = load(arguments.workload)
+        workload = load(arguments.workload, dims=dict(arguments.dim))
     except InvalidGraph as error:
         issues = [issue.to_json() for issue in error.issues]
         data = {"valid": False, "issues": issues, "macs": None, "inputs": [], "outputs": []}
@@ -199,12 +209,7 @@ def _read_inputs(arguments: Namespace, workload: Workload) -> Inputs:
         check_destination(Path(arguments.outputs), *allowed)
     if arguments.inputs is None:
         return None
-    inputs = read_arrays(Path(arguments.inputs))
-    try:
-        Samples.of(inputs, workload.inputs)
-    except BadSamples as error:
-        raise InputError(f"{arguments.inputs}: {error}") from error
-    return inputs
+    return read_samples(Path(arguments.inputs), workload.inputs)
 
 
 def _write_outputs(arguments: Namespace, workload: Workload, outputs: Outputs) -> None:

@@ -13,7 +13,8 @@ from codesign.base.version import VERSION
 FAILED, BAD_INPUT, MISSING_TOOL, INTERRUPTED = 1, 2, 3, 130
 
 _WORKLOAD = (
-    "a .tflite model, a loom .json graph, or example:NAME (convnet, mlp, residual, vecmat32)"
+    "a .tflite or .onnx model, a loom .json graph, a SCALE-Sim .csv topology, "
+    "or example:NAME (bert-base, convnet, mlp, residual, vecmat32)"
 )
 _DESIGN = "a file that explore wrote into DIR/designs"
 
@@ -26,6 +27,13 @@ def _limit(text: str) -> tuple[str, float]:
         raise argparse.ArgumentTypeError(
             f"expected COLUMN=NUMBER, as in macs=256, not {text!r}"
         ) from None
+
+
+def _dim(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not (name and size.strip().isdecimal() and len(size) < 20):
+        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, as in batch=4, not {text!r}")
+    return name.strip(), int(size)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -45,6 +53,11 @@ def _parser() -> argparse.ArgumentParser:
         for argument, meaning in positional.items():
             sub.add_argument(argument, metavar=argument.upper(), help=meaning)
         sub.add_argument("--json", action="store_true", help="print one JSON object")
+        if positional.keys() & {"workload", "source"}:
+            meaning = "set a symbolic size, such as batch=4; repeatable"
+            sub.add_argument(
+                "--dim", metavar="NAME=N", type=_dim, action="append", default=[], help=meaning
+            )
         return sub
 
     def destination(sub: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
@@ -82,6 +95,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     explore.add_argument(
         "--all", action="store_true", help="also list each atom alone, dominated or not"
+    )
+
+    explore.add_argument(
+        "--quantize",
+        metavar="TYPE",
+        default="int8",
+        help="what a float workload becomes: int8 (default), int16, or none",
+    )
+    explore.add_argument(
+        "--calibrate",
+        metavar="F",
+        help="samples for that, as .npy or .npz (default: seeded random ones)",
     )
 
     build = command(

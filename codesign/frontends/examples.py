@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from codesign.base.errors import InputError, unknown
+from codesign.base.errors import InputError, check_choice
+from codesign.frontends.bert import bert
+from codesign.frontends.dims import Dims
 from codesign.ir.builder import Graph, Symbol
 from codesign.ir.workload import Workload
 
@@ -66,9 +68,14 @@ EXAMPLES: dict[str, Callable[[Graph], None]] = {
 }
 
 
-def example(name: str) -> Workload:
-    if name not in EXAMPLES:
-        raise InputError(f"example:{name}: {unknown('example', name, EXAMPLES)}")
-    graph = Graph(f"example:{name}")
-    EXAMPLES[name](graph)
-    return graph.workload()
+def example(name: str, dims: Dims) -> Workload:
+    where = f"example:{name}"
+    try:
+        check_choice("example", name, [*EXAMPLES, "bert-base"])
+        if name in EXAMPLES:
+            EXAMPLES[name](graph := Graph(where))
+        workload = graph.workload() if name in EXAMPLES else bert(where, dims)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
+    dims.check_used(where)
+    return workload

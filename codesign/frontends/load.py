@@ -1,23 +1,39 @@
 """Choosing the reader for a workload."""
 
+from collections.abc import Mapping
+
 from codesign.base.errors import InputError
 from codesign.base.files import PathLike, as_path
+from codesign.base.memory import uncollected
+from codesign.frontends.dims import Dims
 from codesign.frontends.examples import example
+from codesign.frontends.onnx import read_onnx
+from codesign.frontends.scalesim import read_topology
 from codesign.ir.storage import read_workload
 from codesign.ir.workload import Workload
 
 
-def load(source: PathLike) -> Workload:
-    """Read a `.tflite` model, a loom `.json` graph, or `example:NAME`."""
+@uncollected()
+def load(source: PathLike, *, dims: Mapping[str, int] | None = None) -> Workload:
+    """Read a `.tflite` or `.onnx` model, a loom `.json` graph, a SCALE-Sim `.csv` topology, or
+    `example:NAME`. `dims` gives its symbolic sizes."""
+    sizes = Dims(dims)
     if isinstance(source, str) and source.startswith("example:"):
-        return example(source.removeprefix("example:"))
+        return example(source.removeprefix("example:"), sizes)
     path = as_path(source)
-    if path.suffix.lower() == ".json":
+    suffix = path.suffix.lower()
+    if suffix == ".onnx":
+        return read_onnx(path, sizes)
+    if suffix in (".csv", ".tsv"):
+        return read_topology(path, sizes)
+    if suffix not in (".json", ".tflite"):
+        raise InputError(
+            f"{path}: a workload must be a .tflite, .onnx, loom .json or SCALE-Sim .csv file, "
+            "or example:NAME"
+        )
+    sizes.check_used(str(path))
+    if suffix == ".json":
         return read_workload(path)
-    if path.suffix.lower() == ".tflite":
-        from codesign.frontends.tflite import read_tflite
+    from codesign.frontends.tflite import read_tflite
 
-        return read_tflite(path)
-    raise InputError(
-        f"{path}: a workload must be a .tflite file, a loom .json file or example:NAME"
-    )
+    return read_tflite(path)

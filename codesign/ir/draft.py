@@ -31,7 +31,7 @@ class Draft:
         self.nodes: dict[str, Node] = {}
         self.specs: dict[str, Spec] = {}
         self.data: dict[str, Array] = {}
-        self.ports: dict[str, list[str]] = {"input": [], "output": []}
+        self.ports: dict[str, set[str]] = {"input": set(), "output": set()}
 
     def input(self, name: str, spec: Spec) -> str:
         return self._tag_port(self._tensor(spec, name), "input", name)
@@ -49,7 +49,7 @@ class Draft:
         return self._tensor(spec, label, {loom.CONSTANT: {"file": "", "key": key}})
 
     def output(self, name: str, tensor: str) -> None:
-        if tensor not in self.made or loom.PORT in self.nodes[tensor].tags:
+        if tensor not in self.made or self.is_port(tensor):
             [tensor] = self.apply(Reshape(self.specs[tensor].shape), [tensor])
         self._tag_port(tensor, "output", name)
 
@@ -78,6 +78,9 @@ class Draft:
         )
         self.nodes[operation.id] = operation
         return results
+
+    def is_port(self, tensor: str) -> bool:
+        return loom.PORT in self.nodes[tensor].tags
 
     def shaped(self, tensor: str, shape: tuple[int, ...]) -> str:
         """The tensor in that shape, reshaped only if it has another."""
@@ -117,7 +120,7 @@ class Draft:
 
     def _tag_port(self, tensor: str, direction: str, name: str) -> str:
         port = {"direction": direction, "name": name, "position": len(self.ports[direction])}
-        self.ports[direction].append(name)
+        self.ports[direction].add(name)
         node = self.nodes[tensor]
         self.nodes[tensor] = replace(node, tags={**node.tags, loom.PORT: port})
         return tensor

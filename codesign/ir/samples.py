@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
-from codesign.base.arrays import Array, as_array
+from codesign.base.arrays import Array, as_array, read_arrays
 from codesign.base.errors import InputError
 from codesign.ir.dtypes import INTEGERS, Spec, limits
 
@@ -73,6 +74,16 @@ class Samples:
         """One array for one output, else arrays by name; with a sample axis if inputs had one."""
         arrays = {name: a if self.batched else a[0, ...] for name, a in stacked.items()}
         return next(iter(arrays.values())) if len(arrays) == 1 else arrays
+
+
+def read_samples(path: Path, specs: Mapping[str, Spec]) -> Inputs:
+    """A file's arrays, once they are known to fit."""
+    inputs = read_arrays(path)
+    try:
+        Samples.of(inputs, specs)
+    except BadSamples as error:
+        raise InputError(f"{path}: {error}") from error
+    return inputs
 
 
 def _by_name(inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Array]:

@@ -1,12 +1,10 @@
 """A workload's tensors by number, and where each comes from."""
 
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 from codesign.base.errors import InputError
 from codesign.ir.dtypes import Spec
 from codesign.ir.folding import Call
-from codesign.ir.geometry import Range
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Slice, Split
@@ -75,7 +73,7 @@ class Source:
         results: list[tuple[int, Spec]] = []
         for stage, own in share_operands(call.kernel, reads):
             operands, specs = zip(*results, *own, strict=True)
-            kernels = _slices(stage, specs[0]) if isinstance(stage, Split) else [stage]
+            kernels = stage.slices(specs[0]) if isinstance(stage, Split) else [stage]
             results = [
                 (self._apply(k, operands, specs, label), k.infer(*specs)[0]) for k in kernels
             ]
@@ -93,9 +91,3 @@ class Source:
         return self._add(
             Origin(kernel.infer(*specs)[0], label, all(fixed), "", kernel, operands, specs)
         )
-
-
-def _slices(split: Split, whole: Spec) -> list[Kernel]:
-    box = Range.of(whole.shape)
-    edges = pairwise(accumulate(split.sizes, initial=0))
-    return [Slice((*box.start[:-1], left), (*box.end[:-1], right)) for left, right in edges]

@@ -6,7 +6,6 @@ from pathlib import Path
 from codesign.base.errors import InputError
 from codesign.frontends.tflite import elementwise, layers, layout
 from codesign.frontends.tflite.flatbuffer import Model, read_model
-from codesign.frontends.tflite.tables import ACTIVATIONS
 from codesign.frontends.tflite.translator import Translator
 from codesign.ir.workload import Workload
 
@@ -23,10 +22,11 @@ def _refuse_unsupported(model: Model, path: Path) -> None:
     positions = defaultdict(list)
     for position, operator in enumerate(model.operators):
         types = {model.tensors[index].dtype for index in operator.outputs}
-        usable = {"int8"} if operator.name in ACTIVATIONS else {"int8", "float32"}
         if operator.name not in OPERATORS:
             positions[operator.name].append(str(position))
-        elif operator.name not in (*layout.OPERATORS, "QUANTIZE") and (odd := types - usable):
+        elif operator.name not in (*layout.OPERATORS, "QUANTIZE") and (
+            odd := types - {"int8", "float32"}
+        ):
             positions[f"{operator.name} of {min(odd)}"].append(str(position))
     if positions:
         listed = "".join(f"\n  {name} at {', '.join(found)}" for name, found in positions.items())

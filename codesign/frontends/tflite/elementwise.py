@@ -6,8 +6,9 @@ from codesign.frontends.tflite import tables
 from codesign.frontends.tflite.translator import BOUNDS, Translations, Translator, affine
 from codesign.ir.dtypes import BYTES
 from codesign.ir.fixed_point import scale_parts
-from codesign.ir.kernels.arithmetic import Add
+from codesign.ir.kernels.arithmetic import Add, Clamp
 from codesign.ir.kernels.base import require
+from codesign.ir.kernels.functions import Unary
 from codesign.ir.kernels.quantized import (
     HEADROOM_BITS,
     Dequantize,
@@ -56,6 +57,19 @@ def _clamp(t: Translator) -> str:
     return t.activate(result, t.operator.name)
 
 
+def _activation(t: Translator) -> str:
+    name, options, x = t.operator.name, t.operator.options, t.value(0)
+    if t.quantised:
+        return _look_up(t)
+    if name == "HARD_SWISH":
+        three, sixth = (t.draft.constant(np.array(value, np.float32)) for value in (3, 1 / 6))
+        gate = t.apply(Clamp(0.0, 6.0), t.apply(Add(), x, three))
+        return t.apply(Multiply(), t.apply(Multiply(), x, gate), sixth)
+    function = {"LOGISTIC": "sigmoid"}.get(name, name.lower())
+    function += "_tanh" * bool(options.get("Approximate"))
+    return t.apply(Unary(function, options.get("Alpha", float(name == "ELU"))), x)
+
+
 def _look_up(t: Translator) -> str:
     make = tables.ACTIVATIONS[t.operator.name]
     table = make(affine(t.tensor(0)), affine(t.output), t.operator.options)
@@ -71,6 +85,8 @@ def _quantize(t: Translator) -> str:
 
 
 def _dequantize(t: Translator) -> str:
+    if (given := t.tensor(0)).dtype == "float16" and given.data is not None:
+        return t.draft.constant(given.data.astype(np.float32), given.name)
     return t.apply(Dequantize(*affine(t.tensor(0), BYTES)), t.value(0))
 
 
@@ -92,5 +108,5 @@ OPERATORS: Translations = {
     "DEQUANTIZE": _dequantize,
     "SOFTMAX": _softmax,
     **dict.fromkeys(BOUNDS, _clamp),
-    **dict.fromkeys(tables.ACTIVATIONS, _look_up),
+    **dict.fromkeys(tables.ACTIVATIONS, _activation),
 }

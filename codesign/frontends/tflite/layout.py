@@ -37,11 +37,7 @@ def _pad(t: Translator) -> str:
 
 
 def _take(t: Translator, positions: list[range]) -> str:
-    require(all(positions), "its result is empty")
-    start = tuple(min(taken[0], taken[-1]) for taken in positions)
-    end = tuple(max(taken[0], taken[-1]) + 1 for taken in positions)
-    steps = tuple(taken.step for taken in positions)
-    result = t.apply(Slice(start, end, steps if set(steps) - {1} else ()), t.value(0))
+    result = t.apply(Slice.taking(positions), t.value(0))
     return t.draft.shaped(result, t.output.shape)
 
 

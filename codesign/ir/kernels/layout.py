@@ -1,7 +1,8 @@
 """Kernels that move elements and change none."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -79,6 +80,15 @@ class Slice(Kernel):
     end: tuple[int, ...]
     steps: tuple[int, ...] = ()
 
+    @classmethod
+    def taking(cls, positions: Sequence[range]) -> "Slice":
+        """The inverse of `positions`."""
+        require(all(positions), "its result is empty")
+        start = tuple(min(taken[0], taken[-1]) for taken in positions)
+        end = tuple(max(taken[0], taken[-1]) + 1 for taken in positions)
+        steps = tuple(taken.step for taken in positions)
+        return cls(start, end, steps if set(steps) - {1} else ())
+
     def infer(self, *operands: Spec) -> list[Spec]:
         [x] = operands
         check_integers("start", self.start, 0, len(x.shape))
@@ -96,7 +106,8 @@ class Slice(Kernel):
         return [range(a, b)[::step] for a, b, step in zip(self.start, self.end, steps, strict=True)]
 
     def evaluate(self, *operands: Array) -> list[Array]:
-        return [operands[0][np.ix_(*self.positions())]]
+        box = operands[0][tuple(map(slice, self.start, self.end))]
+        return [box[tuple(slice(None, None, step) for step in self.steps)]]
 
 
 @dataclass(frozen=True)
@@ -166,6 +177,11 @@ class Split(Kernel):
 
     def evaluate(self, *operands: Array) -> list[Array]:
         return np.split(operands[0], list(accumulate(self.sizes[:-1])), axis=-1)
+
+    def slices(self, x: Spec) -> list[Kernel]:
+        """A kernel for each result."""
+        edges = pairwise(accumulate(self.sizes, initial=0))
+        return [Slice.taking([*map(range, x.shape[:-1]), range(*ends)]) for ends in edges]
 
 
 @dataclass(frozen=True)

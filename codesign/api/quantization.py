@@ -1,0 +1,46 @@
+"""Quantising a float workload for an exploration, and saying what that did."""
+
+import os
+
+from codesign.base.files import PathLike, as_path
+from codesign.base.progress import notice
+from codesign.ir.parent import SEEDED_SAMPLES
+from codesign.ir.samples import Inputs, Samples, read_samples, seeded_samples
+from codesign.ir.workload import Workload
+from codesign.quantize.calibrated import describe_error, quantization_error, quantized
+
+# A model within these is run at once to find its error, though nobody gave samples.
+_QUICK_MACS, _QUICK_BYTES = 2**27, 2**26
+
+
+def for_hardware(
+    workload: Workload, dtype: str, calibrate: Inputs | PathLike
+) -> tuple[Workload, dict[str, float] | None]:
+    """The workload to explore, and its error against the float one if that is known."""
+    samples = None
+    if isinstance(calibrate, str | os.PathLike):
+        samples = Samples.of(read_samples(as_path(calibrate), workload.inputs), workload.inputs)
+    elif calibrate is not None:
+        samples = Samples.of(calibrate, workload.inputs)
+    result = None if dtype == "none" else quantized(workload, dtype, samples)
+    if result is None:
+        if samples:
+            notice(
+                f"{workload.name}: nothing is quantised, so the calibration samples are not used"
+            )
+        return workload, None
+    error = None
+    if samples or _is_quick(workload):
+        error = quantization_error(result, samples or seeded_samples(workload.inputs, 2, seed=0))
+    basis = f"{SEEDED_SAMPLES} seeded random samples; real data needs --calibrate"
+    basis = f"{samples.count:,} sample{'s' * (samples.count != 1)}" if samples else basis
+    notice(f"{workload.name}: quantised to {dtype} for hardware, calibrated on {basis}")
+    notice(
+        describe_error(error) if error else "`run` and `verify` report the error that this makes"
+    )
+    return result, error
+
+
+def _is_quick(workload: Workload) -> bool:
+    size = sum(workload.spec(tensor).bytes for tensor in workload.graph.tensors)
+    return not workload.folded.deferred and workload.macs <= _QUICK_MACS and size <= _QUICK_BYTES

@@ -1,0 +1,232 @@
+"""NumPy-like operations on a draft, in which a transposition waits until something needs it.
+
+So a model that has its channels first needs none between its convolutions.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError
+from codesign.ir.dtypes import Spec
+from codesign.ir.folding_draft import FoldingDraft
+from codesign.ir.kernels.arithmetic import Add, Matmul
+from codesign.ir.kernels.base import Kernel, broadcast, require
+from codesign.ir.kernels.functions import Binary, Cast, Unary
+from codesign.ir.kernels.layout import Broadcast, Gather, Reshape, Slice, Transpose
+from codesign.ir.kernels.quantized import Multiply
+from codesign.ir.kernels.rows import Reduce
+from codesign.ir.kernels.windows import Pool
+
+MAX_INDICES = 2**24  # in a table that a reader works out
+
+
+class Value(NamedTuple):
+    """Axis `i` of `tensor` is the value's axis `order[i]`."""
+
+    tensor: str
+    shape: tuple[int, ...]
+    dtype: str
+    order: tuple[int, ...]
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def transposed(self, axes: Sequence[int]) -> "Value":
+        if sorted(axes) != list(range(self.rank)):
+            raise InputError(f"{list(axes)} is not an order of {self.rank} axes")
+        order = tuple(list(axes).index(axis) for axis in self.order)
+        return self._replace(shape=tuple(self.shape[axis] for axis in axes), order=order)
+
+    def restored(self, axes: Sequence[int]) -> "Value":
+        """The inverse of `transposed`."""
+        return self.transposed([list(axes).index(axis) for axis in range(len(axes))])
+
+    def __str__(self) -> str:
+        return str(Spec(self.shape, self.dtype))
+
+
+def indices(count: int) -> Array:
+    require(count <= MAX_INDICES, f"{count:,} indices is over the limit of {MAX_INDICES:,}")
+    return np.arange(count)
+
+
+class Algebra:
+    """Where an operand may be a number, that takes the other's type."""
+
+    def __init__(self) -> None:
+        self.draft = FoldingDraft()
+        self._laid: dict[Value, str] = {}
+
+    def value(self, tensor: str) -> Value:
+        spec = self.draft.specs[tensor]
+        return Value(tensor, spec.shape, spec.dtype, tuple(range(len(spec.shape))))
+
+    def constant(self, values: Array | float | Sequence[int], dtype: str) -> Value:
+        return self.value(self.draft.constant(np.asarray(values).astype(dtype), self.draft.label))
+
+    def known(self, x: Value) -> Array | None:
+        array = self.draft.known.get(x.tensor)
+        return None if array is None else array.transpose(np.argsort(x.order))
+
+    def tensor(self, x: Value) -> str:
+        """With its axes in their own order."""
+        if list(x.order) == sorted(x.order):
+            return x.tensor
+        if x not in self._laid:
+            kernel = Transpose(tuple(map(x.order.index, range(x.rank))))
+            moves = not kernel.is_view(self.draft.specs[x.tensor])
+            self._laid[x] = self.draft.op(kernel if moves else Reshape(x.shape), x.tensor)
+        return self._laid[x]
+
+    def apply(self, kernel: Kernel, *operands: Value) -> Value:
+        for operand in operands:
+            require(operand.size > 0, f"{operand} has no elements")
+        return self.value(self.draft.op(kernel, *map(self.tensor, operands)))
+
+    def map(self, kernel: Kernel, *operands: Value) -> Value:
+        """An elementwise kernel, in the layout of its largest operand."""
+        rank = max(operand.rank for operand in operands)
+        lead = max(
+            operands,
+            key=lambda x: (
+                x.tensor not in self.draft.fixed,
+                x.size,
+                x.rank,
+                x.order != tuple(sorted(x.order)),
+            ),
+        )
+        if list(lead.order) == sorted(lead.order):
+            return self.apply(kernel, *operands)
+        order = self.ranked(lead, rank).order
+        moved = (self.ranked(x, rank).transposed(order) if x.rank else x for x in operands)
+        return self.apply(kernel, *moved).restored(order)
+
+    def ranked(self, x: Value, rank: int) -> Value:
+        return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        if (shape := tuple(shape)) == x.shape:
+            return x
+        require(math.prod(shape) == x.size, f"cannot reshape {x} to {list(shape)}")
+        if not x.size:
+            return self.constant(np.zeros(shape), x.dtype)
+        if (order := _order_after(x, shape)) is None:
+            return self.apply(Reshape(shape), x)
+        stored = x.transposed(x.order)
+        return self.apply(Reshape(tuple(shape[axis] for axis in order)), stored).restored(order)
+
+    def expand(self, x: Value, shape: Sequence[int]) -> Value:
+        whole = broadcast("expand", Spec(x.shape, x.dtype), Spec(tuple(shape), x.dtype))
+        if not whole.size:
+            return self.constant(np.zeros(whole.shape), x.dtype)
+        if whole.size == x.size:
+            return self.reshape(x, whole.shape)
+        return self.apply(Broadcast(whole.shape), x)
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        return x if x.dtype == dtype else self.map(Cast(dtype), x)
+
+    def _pair(self, x: Value | float, y: Value | float) -> tuple[Value, Value]:
+        dtype = next(each.dtype for each in (x, y) if isinstance(each, Value))
+        first, second = (v if isinstance(v, Value) else self.constant(v, dtype) for v in (x, y))
+        return first, second
+
+    def add(self, x: Value, y: Value | float) -> Value:
+        return self.map(Add(), *self._pair(x, y))
+
+    def multiply(self, x: Value, y: Value | float) -> Value:
+        return self.cast(self.map(Multiply(), *self._pair(x, y)), x.dtype)
+
+    def binary(self, function: str, x: Value | float, y: Value | float) -> Value:
+        return self.map(Binary(function), *self._pair(x, y))
+
+    def unary(self, function: str, x: Value, alpha: float = 0.0) -> Value:
+        return self.map(Unary(function, alpha), x)
+
+    def take(self, x: Value, positions: Sequence[range]) -> Value:
+        """Those positions along each axis."""
+        if (shape := tuple(map(len, positions))) and not all(shape):
+            require(self.known(x) is not None and max(shape) <= MAX_INDICES, "its result is empty")
+            return self.constant(np.zeros(shape), x.dtype)
+        if list(positions) == list(map(range, x.shape)):
+            return x
+        kernel = Slice.taking([positions[axis] for axis in x.order])
+        return self.apply(kernel, x.transposed(x.order)).restored(x.order)
+
+    def gather(self, x: Value, axis: int, picks: Value | Array) -> Value:
+        picks = picks if isinstance(picks, Value) else self.constant(picks, "int32")
+        if picks.rank != 1:
+            return self.apply(Gather(axis), x, picks)
+        stored = x.transposed(x.order)
+        return self.apply(Gather(x.order.index(axis)), stored, picks).restored(x.order)
+
+    def along(self, kernel: Kernel, x: Value, axis: int) -> Value:
+        """A kernel that works on rows, along any axis."""
+        order = [*(other for other in x.order if other != axis), axis]
+        return self.apply(kernel, x.transposed(order)).restored(order)
+
+    def reduce(self, mode: str, x: Value, axes: Sequence[int]) -> Value:
+        """By a mode of `Pool` or of `Reduce`. Those axes stay, with size 1."""
+        order = [axis for axis in x.order if axis not in axes]
+        first = min(map(x.order.index, axes), default=0)
+        order[first:first] = sorted(axes, key=x.order.index)
+        stored, end = x.transposed(order), first + len(axes)
+        outer, inner = math.prod(stored.shape[:first]), math.prod(stored.shape[end:])
+        window = stored.shape[first:end] or (1,)
+        if mode in ("max", "sum", "average"):
+            size = math.prod(window[:-1]), window[-1]
+            kernel: Kernel = Pool(mode=mode, size=size)
+            result = self.apply(kernel, self.reshape(stored, (outer, *size, inner)))
+        else:
+            result = self.apply(
+                Reduce(mode), self.reshape(stored, (outer, math.prod(window), inner))
+            )
+        kept = (*stored.shape[:first], *[1] * len(axes), *stored.shape[end:])
+        return self.reshape(result, kept).restored(order)
+
+    def matmul(self, x: Value, w: Value, kernel: Matmul | None = None) -> Value:
+        """As NumPy's."""
+        require(bool(x.rank and w.rank), "a scalar cannot be a factor of a matrix product")
+        require(x.shape[-1] == w.shape[-2:][0], f"cannot multiply {x} by {w}")
+        rows, cols = x.shape[-2:-1], w.shape[-1:] * (w.rank > 1)
+        batch = broadcast("multiply", Spec(x.shape[:-2], ""), Spec(w.shape[:-2], "")).shape
+        depth, width = x.shape[-1], math.prod(cols)
+        if w.size == depth * width:
+            w = self.reshape(w, (depth, width))
+        else:
+            matrix = (math.prod(rows), depth)
+            x = self.reshape(self.expand(x, (*batch, *matrix)), (math.prod(batch), *matrix))
+            w = self.reshape(self.expand(w, (*batch, depth, width)), (x.shape[0], depth, width))
+        return self.reshape(self.apply(kernel or Matmul(), x, w), (*batch, *rows, *cols))
+
+
+def _order_after(x: Value, shape: tuple[int, ...]) -> list[int] | None:
+    """The order in which the new axes already lie in the tensor, if they do in any."""
+    strides, stride = {}, 1
+    for axis in reversed(x.order):
+        strides[axis], stride = stride, stride * x.shape[axis]
+    runs: list[tuple[int, int]] = []  # the size and stride of neighbours that lie together
+    for axis, size in enumerate(x.shape):
+        if size > 1:
+            joins = runs and runs[-1][1] == size * strides[axis]
+            runs.append((size * (runs.pop()[0] if joins else 1), strides[axis]))
+    if len(runs) <= 1:
+        return list(range(len(shape)))
+    found = []
+    for size in shape:
+        if size > 1 and runs[0][0] % size:
+            return None
+        found.append(runs[0][0] // size * runs[0][1] if size > 1 else x.size)
+        if size > 1:
+            left = runs[0][0] // size
+            runs[:1] = [(left, runs[0][1])] * (left > 1)
+    return sorted(range(len(shape)), key=lambda axis: -found[axis])

@@ -1,0 +1,183 @@
+"""Arithmetic, logic and activations."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+from codesign.frontends.algebra import Algebra, Value
+from codesign.frontends.onnx.node import Node, Translations
+from codesign.frontends.onnx.tensors import inner_type, port_type
+from codesign.ir.dtypes import INTEGERS
+from codesign.ir.kernels.arithmetic import Clamp, Relu
+from codesign.ir.kernels.base import require
+from codesign.ir.kernels.functions import Select
+
+_SAME_NAMES = "Abs Sign Floor Ceil Round Sqrt Exp Log Sin Cos Erf Tanh Sigmoid Softplus"
+_UNBOUNDED = 3.4e38
+
+
+def _unary(function: str, n: Node) -> Value:
+    return n.g.unary(function, n.input())
+
+
+def _binary(function: str, n: Node) -> Value:
+    return reduce(partial(n.g.binary, function), n.every_input)
+
+
+def _reversed(function: str, n: Node) -> Value:
+    return n.g.binary(function, n.input(1), n.input(0))
+
+
+def _sum(n: Node) -> Value:
+    return reduce(n.g.add, n.every_input)
+
+
+def _multiply(n: Node) -> Value:
+    return n.g.multiply(n.input(0), n.input(1))
+
+
+def _power(n: Node) -> Value:
+    g, x, exponent = n.g, n.input(0), n.g.known(n.input(1))
+    if exponent is not None and exponent.size == 1 and exponent.ndim <= x.rank and exponent == 2:
+        return g.multiply(x, x)
+    return g.cast(g.binary("power", g.cast(x, "float32"), g.cast(n.input(1), "float32")), x.dtype)
+
+
+def remainder(g: Algebra, x: Value, y: Value | float, *, like_divisor: bool = True) -> Value:
+    require(x.dtype in INTEGERS, "only integers are supported")
+    rest = g.binary("subtract", x, g.multiply(g.binary("divide", x, y), y))
+    if not like_divisor:
+        return rest
+    sign = g.unary("sign", y) if isinstance(y, Value) else math.copysign(1, y)
+    return g.map(Select(), g.binary("less", g.multiply(rest, sign), 0), g.add(rest, y), rest)
+
+
+def _not(g: Algebra, x: Value) -> Value:
+    return g.binary("equal", x, 0)
+
+
+def _clip(n: Node) -> Value:
+    g, x = n.g, n.input()
+    bounds = {}
+    for position, name, function in ((1, "min", "maximum"), (2, "max", "minimum")):
+        if name in n.attributes:
+            bounds[name] = n.attribute(name, 0.0)
+        elif bound := n.optional(position):
+            if (known := g.known(bound)) is not None:
+                bounds[name] = known.item()
+                continue
+            x = g.binary("maximum", x, bounds.pop("min")) if "min" in bounds else x
+            x = g.binary(function, x, bound)
+    bounds = {name: bound for name, bound in bounds.items() if abs(bound) < _UNBOUNDED}
+    if len(bounds) == 2:
+        bounds["min"] = min(bounds.values())
+    return g.map(Clamp(bounds.get("min"), bounds.get("max")), x) if bounds else x
+
+
+def _hard_sigmoid(g: Algebra, x: Value, alpha: float, beta: float) -> Value:
+    return g.map(Clamp(0.0, 1.0), g.add(g.multiply(x, alpha), beta))
+
+
+def _gated(gate: Callable[[Node, Value], Value], n: Node) -> Value:
+    return n.g.multiply(n.input(), gate(n, n.input()))
+
+
+def _prelu(n: Node) -> Value:
+    g, x = n.g, n.input()
+    return g.map(Select(), g.binary("less", x, 0), g.multiply(x, n.input(1)), x)
+
+
+def _selu(n: Node) -> Value:
+    alpha, gamma = n.attribute("alpha", 1.67326319217681), n.attribute("gamma", 1.05070102214813)
+    return n.g.multiply(n.g.unary("elu", n.input(), alpha), gamma)
+
+
+def _celu(n: Node) -> Value:
+    g, alpha = n.g, n.attribute("alpha", 1.0)
+    return g.multiply(g.unary("elu", g.binary("divide", n.input(), alpha), 1.0), alpha)
+
+
+def _thresholded(n: Node) -> Value:
+    g, x = n.g, n.input()
+    above = g.binary("less", n.attribute("alpha", 1.0), x)
+    return g.map(Select(), above, x, g.constant(0, x.dtype))
+
+
+def _gelu(n: Node) -> Value:
+    exact = n.choice("approximate", "none", "tanh") == "none"
+    return n.g.unary("gelu" if exact else "gelu_tanh", n.input())
+
+
+def _cast(n: Node) -> Value:
+    n.ignore("saturate", "round_mode")
+    dtype = port_type(n.attribute("to"))
+    if dtype == "bool":
+        return _not(n.g, _not(n.g, n.input()))
+    return n.g.cast(n.input(), inner_type(dtype))
+
+
+def _cast_like(n: Node) -> Value:
+    n.ignore("saturate", "round_mode")
+    dtype = n.input(1).dtype
+    require(dtype != "uint8", "the type bool is not supported here, nor uint8, which holds it")
+    return n.g.cast(n.input(), dtype)
+
+
+def _dropout(n: Node) -> list[Value]:
+    n.ignore("ratio", "seed")
+    require(not (n.optional(2) and n.known(2).any()), "training is not supported")
+    kept = n.g.constant(1, "uint8" if n.opset >= 10 else n.input().dtype)
+    return [n.input(), *([n.g.expand(kept, n.input().shape)] if n.outputs > 1 else [])]
+
+
+OPERATORS: Translations = {
+    **{name: partial(_unary, name.lower()) for name in _SAME_NAMES.split()},
+    "Neg": partial(_unary, "negate"),
+    "Reciprocal": lambda n: n.g.binary("divide", 1, n.input()),
+    "Add": _sum,
+    "Sum": _sum,
+    "Mean": lambda n: n.g.multiply(_sum(n), 1 / len(n.inputs)),
+    "Sub": partial(_binary, "subtract"),
+    "Mul": _multiply,
+    "Div": partial(_binary, "divide"),
+    "Pow": _power,
+    "Mod": lambda n: remainder(
+        n.g, n.input(0), n.input(1), like_divisor=not n.attribute("fmod", 0)
+    ),
+    "Max": partial(_binary, "maximum"),
+    "Min": partial(_binary, "minimum"),
+    "Equal": partial(_binary, "equal"),
+    "Less": partial(_binary, "less"),
+    "LessOrEqual": partial(_binary, "less_equal"),
+    "Greater": partial(_reversed, "less"),
+    "GreaterOrEqual": partial(_reversed, "less_equal"),
+    "IsNaN": lambda n: _not(n.g, n.g.binary("equal", n.input(), n.input())),
+    "Not": lambda n: _not(n.g, n.input()),
+    "And": partial(_binary, "minimum"),
+    "Or": partial(_binary, "maximum"),
+    "Xor": lambda n: _not(n.g, _binary("equal", n)),
+    "Where": lambda n: n.g.map(Select(), n.input(0), n.input(1), n.input(2)),
+    "Relu": lambda n: n.g.map(Relu(), n.input()),
+    "Clip": _clip,
+    "LeakyRelu": lambda n: n.g.unary("leaky_relu", n.input(), n.attribute("alpha", 0.01)),
+    "PRelu": _prelu,
+    "ThresholdedRelu": _thresholded,
+    "Elu": lambda n: n.g.unary("elu", n.input(), n.attribute("alpha", 1.0)),
+    "Selu": _selu,
+    "Celu": _celu,
+    "Gelu": _gelu,
+    "com.microsoft.Gelu": _gelu,
+    "Softsign": lambda n: n.g.binary("divide", n.input(), n.g.add(_unary("abs", n), 1)),
+    "HardSigmoid": lambda n: _hard_sigmoid(
+        n.g, n.input(), n.attribute("alpha", 0.2), n.attribute("beta", 0.5)
+    ),
+    "HardSwish": partial(_gated, lambda n, x: _hard_sigmoid(n.g, x, 1 / 6, 0.5)),
+    "Mish": partial(_gated, lambda n, x: n.g.unary("tanh", n.g.unary("softplus", x))),
+    "Swish": partial(
+        _gated, lambda n, x: n.g.unary("sigmoid", n.g.multiply(x, n.attribute("alpha", 1.0)))
+    ),
+    "Cast": _cast,
+    "CastLike": _cast_like,
+    "Identity": lambda n: n.input(),
+    "Dropout": _dropout,
+}

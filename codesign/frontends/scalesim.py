@@ -1,0 +1,154 @@
+"""SCALE-Sim topologies: a CSV table in which each row is an independent int8 layer."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from codesign.base.errors import InputError
+from codesign.base.files import read_text
+from codesign.base.numbers import ceil_div
+from codesign.base.progress import notice
+from codesign.base.table import brief
+from codesign.frontends.dims import Dims
+from codesign.frontends.topology_header import Header, find_header
+from codesign.ir.draft import Draft
+from codesign.ir.dtypes import MAX_ELEMENTS, Spec
+from codesign.ir.fixed_point import scale_parts
+from codesign.ir.kernels.arithmetic import Matmul, Requantize
+from codesign.ir.kernels.base import Kernel, require
+from codesign.ir.kernels.seeded import Seeded
+from codesign.ir.kernels.windows import Conv
+from codesign.ir.workload import Workload
+
+MAX_BYTES = 2**22
+MAX_LAYERS = 20_000
+_DELIMITERS = ",;\t|"
+_WHOLE = re.compile(
+    r"\+?(\d{1,15}|[1-9]\d{0,2}(?:[, \u00a0\u202f]\d{3}){1,4})(?:\.0{1,2}|,0{1,2})?", re.ASCII
+)
+_SUM_SPREAD = 170  # a sum of n products of random bytes, over this and the root of n, fills a byte
+
+
+def read_topology(path: Path, dims: Dims) -> Workload:
+    header, rows = _table(path)
+    draft, names, ignored = Draft(), Counter[str](), dict[int, None]()
+    for line, cells in rows:
+        given = header.sizes(cells)
+        if not any(given.values()) or header.is_repeated(cells):
+            continue  # a title, or a note
+        name = header.name(cells) or f"line{line}"
+        try:
+            sizes = {
+                key: _size(header.title(key), cell, dims, key in header.OPTIONAL)
+                for key, cell in given.items()
+            }
+            names[label := name] += 1
+            while label in draft.ports["output"]:
+                label, names[name] = f"{name}#{names[name]}", names[name] + (label != name)
+            _add_layer(draft, label, sizes)
+        except InputError as error:
+            raise InputError(f"{path}: line {line}, layer {brief(name)}: {error}") from error
+        ignored |= dict.fromkeys(header.unread(cells))
+    if not names:
+        raise InputError(f"{path}: it has a header, but no layer")
+    dims.check_used(str(path))
+    if ignored:
+        notice(
+            f"{path}: ignoring the columns {', '.join(map(header.describe, sorted(ignored)[:20]))}"
+        )
+    return draft.finish(str(path))
+
+
+def _table(path: Path) -> tuple[Header, list[tuple[int, list[str]]]]:
+    """The header is the first line that is one, under whichever delimiter makes it so."""
+    text, complaint = read_text(path, MAX_BYTES), None
+    if text.count("\n") > 2 * MAX_LAYERS:
+        raise InputError(f"{path}: over the limit of {2 * MAX_LAYERS:,} lines")
+    for delimiter in _DELIMITERS:
+        rows = list(_rows(path, text, delimiter)) if delimiter in text else []
+        for position, (line, cells) in enumerate(rows[:100]):
+            try:
+                header = find_header(cells)
+            except InputError as error:
+                complaint = complaint or f"line {line}: {error}"
+                continue
+            if header and len(rows) - position - 1 > MAX_LAYERS:
+                raise InputError(f"{path}: over the limit of {MAX_LAYERS:,} layers")
+            if header:
+                return header, rows[position + 1 :]
+    raise InputError(f"{path}: {complaint or f'no header of a SCALE-Sim topology: {Header.FORMS}'}")
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    # A comment may hold a lone quote, which would swallow the lines after it.
+    text = re.sub(r"(?m)^[ \t]*(#|//).*", "", text)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            stripped = [cell.strip() for cell in cells]
+            for position, cell in enumerate(stripped[1:], 1):
+                kept = re.split(r"(?:^|\s)(?:#|//)(?![A-Z/]+[!?0]*$)", cell)
+                if len(kept) > 1:
+                    stripped[position:] = [kept[0].strip()]
+                    break
+            if any(stripped):
+                yield reader.line_num, stripped
+    except csv.Error as error:
+        raise InputError(f"{path}: line {reader.line_num}: not valid CSV: {error}") from error
+
+
+def _size(title: str, cell: str, dims: Dims, optional: bool) -> int:
+    """0 for one that may be left out, and is."""
+    if not cell:
+        require(optional, f"{title} is missing")
+        return 0
+    if whole := _WHOLE.fullmatch(cell):
+        size = int(re.sub(r"\D", "", whole[1]))
+        require(0 < size <= MAX_ELEMENTS, f"{title} must be from 1 to 2**40, not {size}")
+        return size
+    require(cell.isidentifier(), f"{title} must be a whole number from 1, not {brief(cell)}")
+    if (given := dims.get(cell)) is None:
+        raise InputError(
+            f"{title} is the symbol {brief(cell)}; write a number, or give --dim {cell[:60]}=N"
+        )
+    return given
+
+
+def _add_layer(draft: Draft, name: str, sizes: dict[str, int]) -> None:
+    kernel: Kernel
+    x: tuple[int, ...]
+    w: tuple[int, ...]
+    batch = sizes.get("batch") or 1
+    if "m" in sizes:
+        kernel, x, w = Matmul(), (batch * sizes["m"], sizes["k"]), (sizes["k"], sizes["n"])
+    else:
+        kernel, x, w = _convolution(name, sizes, batch)
+    weights = Seeded(w, "int8", len(draft.ports["input"]), -127, 127)
+    operands = draft.input(name, Spec(x, "int8")), *draft.apply(weights, [], name)
+    [sums] = draft.apply(kernel, operands, name)
+    scale = scale_parts(1 / (_SUM_SPREAD * draft.specs[operands[1]].rows ** 0.5))
+    parts = (draft.constant(np.array(part, np.int32)) for part in scale)
+    draft.output(name, draft.apply(Requantize("int8", "away"), [sums, *parts], name)[0])
+
+
+def _convolution(
+    name: str, sizes: dict[str, int], batch: int
+) -> tuple[Conv, tuple[int, ...], tuple[int, ...]]:
+    """SCALE-Sim rounds its output's size up, so a last window may hang over the edge."""
+    image, taps = (sizes["height"], sizes["width"]), (sizes["filter_height"], sizes["filter_width"])
+    strides = sizes["stride"], sizes.get("stride_width") or sizes["stride"]
+    fits = all(count <= size for count, size in zip(taps, image, strict=True))
+    require(fits, "a filter of {}x{} is larger than its input of {}x{}".format(*taps, *image))
+    bottom, right = (
+        ceil_div(size - count, stride) * stride + count - size
+        for size, count, stride in zip(image, taps, strides, strict=True)
+    )
+    groups = sizes["channels"] if "DP" in name else 1
+    kernel = Conv(strides=strides, padding=(0, bottom, 0, right), groups=groups)
+    weights = *taps, sizes["channels"] // groups, sizes["filters"] * groups
+    return kernel, (batch, *image, sizes["channels"]), weights

@@ -1,0 +1,1 @@
+"""From float graphs to integer ones: by their own scales, or by calibration."""

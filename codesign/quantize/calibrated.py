@@ -1,0 +1,83 @@
+"""A float workload made ready for hardware, and how far that moves its results."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.progress import progress
+from codesign.ir.samples import Samples
+from codesign.ir.workload import Workload
+from codesign.quantize.floats import Floats
+from codesign.quantize.integers import in_integers, pays_in_integers
+from codesign.quantize.simplify import simplified
+
+TYPES = ("int8", "int16")
+MOST_COMPARED = 64  # samples
+
+
+def quantized(workload: Workload, dtype: str, samples: Samples | None) -> Workload | None:
+    """None if it has no float work that hardware could take. With no samples, seeded ones are used
+    when values are first needed; given ones are used at once, and kept in its data."""
+    floating = (c for c in workload.calls if c.specs and c.specs[0].dtype == "float32")
+    if workload.inherited or not any(not workload.is_fixed(call) for call in floating):
+        return None
+    floats = Floats(simplified(workload))
+    varying = (op for op in floats.ops if op.result not in floats.fixed)
+    if not any(
+        floats.spec(op.result).dtype == "float32" and pays_in_integers(floats, op) for op in varying
+    ):
+        return None
+    result = in_integers(floats.workload, dtype)
+    if not result.inherited:
+        return None
+    if samples is None:
+        return result
+    assert result.parent is not None
+    kept = {f"samples:{number}": array for number, array in enumerate(samples.stacked.values())}
+    data = {**result.data, **result.parent.ranges(result.inherited.values(), samples), **kept}
+    return Workload(result.name, result.graph, data, result.parent)
+
+
+def float_model(workload: Workload) -> Workload | None:
+    """What it was quantised from."""
+    return workload.parent.workload if workload.parent else None
+
+
+def quantization_error(
+    workload: Workload, samples: Iterable[Mapping[str, Array]]
+) -> dict[str, float] | None:
+    """Against its float model, over the first samples: the greatest difference, the root mean square
+    of the differences over that of the values, and the share of rows whose greatest is unchanged."""
+    if (model := float_model(workload)) is None:
+        return None
+    worst = noise = signal = agreed = rows = 0.0
+    count = 0
+    with progress("comparing with the float model"):
+        for sample in islice(samples, MOST_COMPARED):
+            count += 1
+            got, wanted = (each.named_outputs(each.trace(sample)) for each in (workload, model))
+            for name in wanted:
+                ours, exact = (
+                    np.atleast_1d(np.nan_to_num(each[name].astype(np.float32))).astype(float)
+                    for each in (got, wanted)
+                )
+                worst = max(worst, abs(ours - exact).max())
+                noise, signal = noise + np.sum((ours - exact) ** 2), signal + np.sum(exact**2)
+                alike = ours.argmax(axis=-1) == exact.argmax(axis=-1)
+                agreed, rows = agreed + np.sum(alike), rows + np.size(alike)
+    figures = {
+        "max_abs": worst,
+        "relative_rms": (noise / (signal or 1)) ** 0.5,
+        "same_top": agreed / rows,
+    }
+    return {"samples": count, **{name: float(f"{size:.4g}") for name, size in figures.items()}}
+
+
+def describe_error(error: Mapping[str, float]) -> str:
+    return (
+        f"against the float model on {error['samples']:,} sample{'s' * (error['samples'] != 1)}: "
+        f"{error['relative_rms']:.2%} RMS error, at most {error['max_abs']:.3g}; "
+        f"the top answer is the same in {error['same_top']:.1%} of rows"
+    )

@@ -1,0 +1,98 @@
+"""The graph that is being quantised: who reads and makes each tensor, and what is known of it."""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.ir.dtypes import Spec
+from codesign.ir.folding_draft import SMALL
+from codesign.ir.kernels.arithmetic import Add, Clamp, Relu
+from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.functions import Unary
+from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from codesign.ir.kernels.quantized import Multiply
+from codesign.ir.kernels.softmax import Softmax
+from codesign.ir.kernels.windows import Pool
+from codesign.ir.workload import Workload
+
+_NEVER_NEGATIVE = ("abs", "exp", "sigmoid", "softplus", "sqrt")
+
+
+class Op(NamedTuple):
+    kernel: Kernel
+    operands: tuple[str, ...]
+    result: str
+    label: str
+
+
+def only_moves(kernel: Kernel) -> bool:
+    """Whether each element of its result is one of its first operand's, or zero."""
+    if isinstance(kernel, Pad | Pool):
+        return kernel.value == 0 if isinstance(kernel, Pad) else kernel.mode == "max"
+    return isinstance(kernel, Reshape | Transpose | Slice | Gather | Broadcast)
+
+
+def bounds_of(kernel: Kernel) -> tuple[float, float] | None:
+    if isinstance(kernel, Clamp):
+        return kernel.params().get("low", -math.inf), kernel.params().get("high", math.inf)
+    return (0, math.inf) if isinstance(kernel, Relu) else None
+
+
+class Floats:
+    """`workload` is simplified, so each operation has one result and reads whole tensors."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload, self.fixed = workload, workload.fixed
+        self.ops = [
+            Op(
+                call.kernel,
+                tuple(r.tensor for r in call.operands),
+                call.results[0].tensor,
+                call.operation.label,
+            )
+            for call in workload.calls
+        ]
+        self.makers = {op.result: op for op in self.ops}
+        self.outputs = set(workload.output_ids.values())
+        self.readers: defaultdict[str, list[Op]] = defaultdict(list)
+        self.never_negative: set[str] = set()
+        for op in self.ops:
+            for operand in set(op.operands):
+                self.readers[operand].append(op)
+            if self._is_never_negative(op):
+                self.never_negative.add(op.result)
+
+    def spec(self, tensor: str) -> Spec:
+        return self.workload.spec(tensor)
+
+    def follower(self, tensor: str) -> Op | None:
+        """The one operation that reads it, where nothing else needs it."""
+        readers = self.readers[tensor]
+        return readers[0] if len(readers) == 1 and tensor not in self.outputs else None
+
+    def known(self, tensor: str) -> Array | None:
+        """The value of a small fixed tensor that takes no synthetic weights to find."""
+        ready = tensor in self.fixed and tensor not in self.workload.folded.deferred
+        return self.workload.folded[tensor] if ready and self.spec(tensor).size <= SMALL else None
+
+    def factor(self, op: Op) -> str | None:
+        """Its constant, if it multiplies by one positive number; that only changes a step."""
+        if not isinstance(op.kernel, Multiply) or self.spec(op.operands[1]).shape:
+            return None
+        known = self.known(op.operands[1])
+        return op.operands[1] if known is not None and 0 < known < np.inf else None
+
+    def _is_never_negative(self, op: Op) -> bool:
+        kernel = op.kernel
+        if bounds := bounds_of(kernel):
+            return bounds[0] >= 0
+        if isinstance(kernel, Add | Multiply | Concat) and not self.factor(op):
+            return self.never_negative.issuperset(op.operands)
+        if only_moves(kernel) or isinstance(kernel, Pool | Multiply):
+            return op.operands[0] in self.never_negative
+        return isinstance(kernel, Softmax) or (
+            isinstance(kernel, Unary) and kernel.function in _NEVER_NEGATIVE
+        )
