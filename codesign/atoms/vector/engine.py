@@ -90,12 +90,13 @@ class VectorEngine(Engine):
         job, port = self.instruction, self.activations
         m.submodules.rows = rows = RowPasses(self._atom, self._widths)
         m.d.comb += [rows.instruction.eq(job), rows.softmax.eq(softmax), rows.data.eq(port.data)]
+        with m.If(job.operation >= len(OPERATIONS)):  # it must be steady before `softmax` is
+            m.d.comb += epilogue.instruction.m.eq(1)
         with m.If(softmax | norm):
             m.d.comb += [
                 loops.start.eq(0),
                 rows.start.eq(self.start),
                 epilogue.start.eq(rows.restart),
-                epilogue.instruction.m.eq(1),
                 epilogue.instruction.out.eq(rows.out),
                 epilogue.step.eq(rows.step),
                 epilogue.scale_row.eq(0),
