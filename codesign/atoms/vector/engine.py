@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from amaranth.hdl import Cat, Module, Mux, Signal, signed
 
-from codesign.atoms.vector import ELEMENT_LATENCY, TABLE_WORDS, TOTAL_LATENCY, Vector
+from codesign.atoms.vector import ELEMENT_LATENCY, OPERATIONS, TABLE_WORDS, TOTAL_LATENCY, Vector
 from codesign.atoms.vector.rows import RowPasses
 from codesign.machine.isa import READ_LATENCY, RESCALE_LATENCY, Widths
 from codesign.rtl.epilogue import Epilogue
