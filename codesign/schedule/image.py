@@ -22,7 +22,9 @@ Content: TypeAlias = Callable[[Workload], bytes]
 class Image:
     """Offsets are from the base address, and each starts a bus word."""
 
-    def __init__(self, mapping: Workload, word: int) -> None:
+    def __init__(self, mapping: Workload, word: int, *, filled: bool = True) -> None:
+        """One that is not `filled` forgets its contents, and with them the program."""
+        self._filled = filled
         self._mapping, self.word = mapping, word
         self.size = self._entries = self._entries_end = 0
         self._offsets: dict[Hashable, int] = {}
@@ -31,7 +33,7 @@ class Image:
     def reserve(self, key: Hashable, size: int, content: Content | None = None) -> int:
         if key not in self._offsets:
             self._offsets[key] = self.size
-            if content:
+            if content and self._filled:
                 self._contents[self.size] = content
             self.size += round_up(size, self.word)
         return self._offsets[key]

@@ -69,17 +69,19 @@ def compile_program(
     keep_on_chip: bool = True,
 ) -> Program:
     plan.mapping.check_sizes()
-    return _program(plan, partial(Starts, blocks_of=blocks_of, keep_on_chip=keep_on_chip))
+    return _program(plan, partial(Starts, blocks_of=blocks_of, keep_on_chip=keep_on_chip), True)
 
 
 def outline(plan: Plan) -> Program:
     """A program with the same phases and timing, found quickly, whose image cannot be run."""
-    return _program(plan, partial(Outlines, blocks_of=tiled_blocks, keep_on_chip=True))
+    return _program(plan, partial(Outlines, blocks_of=tiled_blocks, keep_on_chip=True), False)
 
 
-def _program(plan: Plan, starts_for: Callable[[Hardware, Image, set[str]], Starts]) -> Program:
+def _program(
+    plan: Plan, starts_for: Callable[[Hardware, Image, set[str]], Starts], filled: bool
+) -> Program:
     mapping, hardware = plan.mapping, plan.hardware
-    image = Image(mapping, hardware.bus.bytes if hardware else 4)
+    image = Image(mapping, hardware.bus.bytes if hardware else 4, filled=filled)
 
     phases = plan.phases()
     if hardware and hardware.bus.address_bits > 32:

@@ -18,8 +18,8 @@ from codesign.machine.job import Box, Job
 from codesign.machine.tiling import Block, Tiling, cut
 from codesign.schedule.fit import operand_block, result_block
 
-_PAUSE_SHARE = 1 / 200  # of a segment's cycles, that the pause before it should stay under
-_LONGEST = 64  # blocks
+_PAUSE_SHARE = 1 / 100  # of a segment's cycles, that the pause before it should stay under
+_LONGEST = 32  # blocks
 
 
 class Segment(NamedTuple):

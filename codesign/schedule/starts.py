@@ -1,6 +1,7 @@
 """One start of the accelerator: its segments, linked and timed."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, groupby, pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -34,6 +35,18 @@ def _runs(steps: Sequence[AtomStep]) -> list[list[int]]:
     return [list(run) for _, run in runs]
 
 
+def _setting(hardware: Hardware, unit: str) -> Hashable:
+    """All of the hardware that a segment's timing depends on."""
+    words = hardware.words[isa.LOAD], hardware.words[hardware.units[unit]]
+    return hardware.atom(unit), hardware.shell, words
+
+
+@lru_cache(maxsize=2**8)
+def _timings(setting: Hashable) -> dict[Hashable, tuple[Timing, int]]:
+    """Of steps, with their bytes in the image. The designs of a front share many."""
+    return {}
+
+
 class Starts:
     def __init__(
         self,
@@ -46,7 +59,6 @@ class Starts:
     ) -> None:
         self._hardware, self._image, self._exported = hardware, image, exported
         self._blocks_of, self._keep_on_chip = blocks_of, keep_on_chip
-        self._known: dict[Hashable, tuple[Timing, int]] = {}
 
     def _emitter(self, steps: Sequence[AtomStep]) -> Emitter:
         return Emitter(steps, self._hardware, self._image, self._exported, self._keep_on_chip)
@@ -96,7 +108,8 @@ class Outlines(Starts):
 
     def _segmented(self, emitter: Emitter, position: int, halts: bool) -> Timing:
         step, image = emitter.steps[position], self._image
-        if (key := (emitter.likeness(position), halts)) not in self._known:
+        known = _timings(_setting(self._hardware, step.unit))
+        if (key := (emitter.likeness(position), halts)) not in known:
             segments = list(distinct_segments(step.job, step.tiling, image.word))
             timings, size = [], self._constant_bytes(step)
             for each in segments:
@@ -104,8 +117,8 @@ class Outlines(Starts):
                 timing, program = self._timed(emitter, [(position, each.blocks)], last)
                 timings.append((timing, each.times))
                 size += each.times * program
-            self._known[key] = in_turn(timings), size
-        timing, size = self._known[key]
+            known[key] = in_turn(timings), size
+        timing, size = known[key]
         image.size += size
         for tensor in (*(step.operands[o.position] for o in step.job.operands), *step.results):
             if not image.is_fixed(tensor) and tensor not in emitter.allocation.resident:

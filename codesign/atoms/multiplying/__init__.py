@@ -121,8 +121,9 @@ class Multiplying(Atom):
     def _array_bill(self) -> Bill: ...
 
     def bill(self, widths: Widths) -> Bill:
-        ports = self.reads["activations"], self.reads["weights"]
-        shared = engine_bill(self, widths) + surroundings(self.grid, widths, *ports)
+        x, w = (8 * self.reads[port] // self.bits for port in ("activations", "weights"))
+        shared = engine_bill(self, widths) + surroundings(self.grid, widths, x, w)
+        shared += Bill(half_activation=x, half_weight=w) * (self.bits == 16)
         return self._array_bill() + shared
 
     def layout(self, widths: Widths) -> Layout:

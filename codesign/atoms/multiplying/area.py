@@ -20,7 +20,7 @@ def products_bill(weights: int, per_dsp: int, bits: int) -> Bill:
 
 
 def surroundings(grid: Grid, widths: Widths, activations: int, weights: int) -> Bill:
-    """The operand ports, of so many bytes, the accumulators, and their way to the epilogue."""
+    """The operand ports, of so many elements, the accumulators, and their way to the epilogue."""
     cols, lanes, address = grid.cols, grid.lanes, widths.activations
     bill = Bill(
         weight_address_bit=widths.weights,
