@@ -61,4 +61,4 @@ def aligned(rows: Sequence[Row], columns: Sequence[str]) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return value if value.isprintable() else ascii(value)
-    return f"{value:,.12g}"
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.12g}"
