@@ -21,7 +21,7 @@ from tests.support.designs import (
     assert_same,
     random_samples,
 )
-from tests.support.kernel_cases import CASES, case
+from tests.support.kernel_cases import CASES, FUNCTIONS, case
 
 
 def has_gpu():
@@ -40,7 +40,7 @@ def test_kernels_give_the_reference(name, backend):
     assert_same(run_plan(plan, inputs, backend).outputs, workload.evaluate(inputs))
 
 
-@pytest.mark.parametrize("name", [0, 1, "layers", "int16", "float32"])
+@pytest.mark.parametrize("name", [0, 1, 20, 21, "layers", "int16", "float32", *FUNCTIONS])
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_nvrtc_compiles_the_source_without_a_warning(name, architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
@@ -55,7 +55,7 @@ def test_nvrtc_compiles_the_source_without_a_warning(name, architecture):
     assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
 
 
-@pytest.mark.parametrize("name", [3, "layers", "int32"])
+@pytest.mark.parametrize("name", [3, 20, "layers", "int32", "functions of int32"])
 def test_kernels_stay_in_bounds_and_have_no_undefined_arithmetic(tmp_path, name):
     _, plan, _ = case(name)
     program, main = generate(plan), ""

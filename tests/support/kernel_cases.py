@@ -7,9 +7,13 @@ import numpy as np
 
 import codesign as cd
 from codesign.ir.draft import Draft
-from codesign.ir.dtypes import Spec
+from codesign.ir.dtypes import DTYPES, PORT_DTYPES, Spec
 from codesign.ir.kernels.arithmetic import Add, Clamp
-from codesign.ir.kernels.layout import Concat, Pad, Slice, Split, Transpose
+from codesign.ir.kernels.coding import Decode, DecodeOutput, Encode, EncodeInput
+from codesign.ir.kernels.functions import BINARY, UNARY, Binary, Cast, Select, Unary
+from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Pad, Slice, Split, Transpose
+from codesign.ir.kernels.rows import Normalize, Reduce
+from tests.support.blocks import random_blocks
 from tests.support.designs import (
     random_hardware,
     random_plan,
@@ -40,14 +44,45 @@ def every_layer_workload():
         return cd.load(network.save(Path(folder, "layers.tflite"), *outputs))
 
 
+def functions_workload(dtype):
+    """Every named function that the type has, and every change of type."""
+    draft, floating = Draft(), dtype == "float32"
+    x, y = draft.input("x", Spec((3, 4, 5), dtype)), draft.input("y", Spec((4, 1), dtype))
+    picks = draft.input("picks", Spec((7,), "int32"))
+    step = draft.constant(np.linspace(0.01, 0.1, 5, dtype=np.float32))
+    unary = UNARY if floating else ("abs", "negate", "sign")
+    modes = ["min", "product", "argmax", "argmin", *["peak"] * floating]
+    calls = [
+        *((Unary(name, 0.3), [x]) for name in unary),
+        *((Binary(name), [x, y]) for name in BINARY if floating or name != "power"),
+        *((Cast(name), [x]) for name in (*DTYPES, *PORT_DTYPES)),
+        *((Reduce(mode), [x]) for mode in modes),
+        (Select(), [*draft.apply(Binary("less"), [x, y]), x, y]),
+        (Cast("float32"), draft.apply(Cast("float16"), [x])),
+        (Gather(1), [x, picks]),
+        (Broadcast((2, 4, 3)), [y]),
+    ]
+    if floating:
+        calls += [(Normalize(1e-3), [x]), (Encode("int8", 3), [x, step])]
+        calls.append((EncodeInput((1, 0, 2), "uint8", 100), [x, step]))
+    else:
+        calls += [(Decode(3), [x, step]), (DecodeOutput(3), [x, step])]
+    for number, (kernel, operands) in enumerate(calls):
+        draft.output(f"z{number}", *draft.apply(kernel, operands))
+    return draft.finish("functions")
+
+
 def case(name):
     rng = np.random.default_rng(name if isinstance(name, int) else 0)
     if isinstance(name, int):
-        workload = any_workload(rng)
+        workload = any_workload(rng) if name < 20 else random_blocks(rng, "int16" * (name > 27))
+    elif name.startswith("functions of"):
+        workload = functions_workload(name.split()[-1])
     else:
         workload = every_layer_workload() if name == "layers" else layout_workload(name)
     plan = random_plan(rng, workload, random_hardware(rng))
     return workload, plan, random_samples(rng, workload, 3).stacked
 
 
-CASES = [*range(20), "layers", "int16", "int32", "float32"]
+FUNCTIONS = [f"functions of {dtype}" for dtype in ("uint8", "int32", "float32")]
+CASES = [*range(30), "layers", "int16", "int32", "float32", *FUNCTIONS]

@@ -12,7 +12,7 @@ from codesign.atoms.multiplying.timing import Grid
 from codesign.base.arrays import Array
 from codesign.base.table import Table
 from codesign.fpga.bill import Bill
-from codesign.machine.isa import OPERAND_BITS, Widths
+from codesign.machine.isa import Widths
 from codesign.machine.job import Job
 from codesign.machine.tiling import Block
 
