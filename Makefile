@@ -40,3 +40,4 @@ MODELS ?= ../shared/data/tflite
 reports: setup
 	$(BIN)/python reports/benchmark.py $(MODELS)
 	$(BIN)/python reports/area.py
+	$(BIN)/python reports/onnx_nodes.py

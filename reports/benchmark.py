@@ -5,16 +5,14 @@ beside this file. A number after MODELS sets the runs of each command. Run it on
 """
 
 import json
-import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
+from commands import run
 
 import codesign as cd
 from codesign.atoms.library import default_library
@@ -29,20 +27,8 @@ from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 
 HERE = Path(__file__).parent
-COMMAND = Path(sys.executable).with_name("codesigner")
 MOST_MACS = {"autoencoder": 256, "resnet8": 256, "dscnn": 320, "mobilenet": 320}
 RUNS = int(sys.argv[2]) if sys.argv[2:] else 3
-
-
-def run(*words):
-    """Seconds, peak megabytes, and what the command printed."""
-    began = time.perf_counter()
-    child = subprocess.Popen([COMMAND, *words], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    printed = child.stdout.read()
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"codesigner {' '.join(map(str, words))} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 1024, printed
 
 
 def timed(name, *words):

@@ -2,9 +2,9 @@ import cocotb
 import numpy as np
 import pytest
 
-from codesign.atoms.multiplying.engine import OPERAND
 from codesign.atoms.systolic import array_latency
 from codesign.atoms.systolic.array import Array
+from codesign.machine.isa import OPERAND_BITS
 from sim.bench import cycle, launch, pack, start
 
 ROWS, COLS = 5, 7
@@ -20,8 +20,8 @@ async def tiles_follow_with_no_gap(dut):
         for step in range(max(m, k)):
             inputs = {
                 "first": step == 0,
-                "x": pack(x[step % m], OPERAND.width),
-                "w": pack(w[step] if step < k else rng.integers(256, size=COLS), OPERAND.width),
+                "x": pack(x[step % m], OPERAND_BITS),
+                "w": pack(w[step] if step < k else rng.integers(256, size=COLS), OPERAND_BITS),
             }
             steps.append((inputs, x[step] @ w if step < m else None))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from codesign.api.design import Design, load_design
 from codesign.api.front import Front
 from codesign.api.quantization import for_hardware
+from codesign.api.run import software_plan
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.library import default_library, read_library
 from codesign.base.errors import InputError, check_choice
@@ -55,8 +56,8 @@ def explore(
     `target` is a built-in name or a TOML file: xc7 unless given. `atoms` is a library file, or else
     `hardware` is a design whose accelerator and target are used unchanged. `max` limits columns of
     the table. `all` also lists each atom alone, dominated or not. `dims` gives a file's symbolic
-    sizes. A float workload is quantised to `quantize`: "int8", "int16" or "none"; `calibrate` gives
-    the samples for that, as arrays or as a file.
+    sizes. For hardware, a float workload is quantised to `quantize`: "int8", "int16" or "none";
+    `calibrate` gives the samples for that, as arrays or as a file.
     """
     library, machine = _machine(target, atoms, hardware)
     budget = Budget({} if max is None else max, machine)
@@ -74,22 +75,27 @@ def explore(
     if hardware is None and target in (None, DEFAULT):
         library, machine = _widened(workload, library, machine)
 
+    source = StoredWorkload(workload)
     with progress("rewriting"):
+        unquantized = software_plan(source.parent.workload) if source.parent else None
         egraph = saturate(Source(workload), library_rules(library), library_facts(library))
         graph = ValueGraph(egraph)
     sets = count_sets(library)
     with progress(f"costing {sets:,} hardware sets"):
         if atoms is None and hardware is None:
             library = useful_part(library, graph, machine, budget)
-        found = Extractor(graph, Space(library, machine), budget).extract(every_atom=all)
+        extractor = Extractor(graph, Space(library, machine), budget)
+        found = extractor.extract(every_atom=all, software=unquantized)
     saturated = egraph.stop_reason == "saturated"
     if not saturated:
         limit = egraph.stop_reason.replace("_", " ")
         notice(f"rewriting stopped at its {limit}; better designs may exist")
     _note_host_work(workload, found, machine, limited=bool(budget.limits))
 
-    source = StoredWorkload(workload)
-    designs = [Design(source, point.plan, machine, point.figures) for point in found.points]
+    designs = [
+        Design(source if plan.hardware else source.parent or source, plan, machine, figures)
+        for plan, figures in ((point.plan, point.figures) for point in found.points)
+    ]
     summary = {
         "hardware_sets": sets + 1,
         "enodes": egraph.enodes,
@@ -130,8 +136,8 @@ def _note_host_work(workload: Workload, found: Extraction, target: Target, limit
     else:
         return
     notice(
-        f"{finding}. An atom multiplies integers of its `bits`, over at most {MAX_TAPS} taps an axis, "
-        f"in at most {MAX_BLOCKS:,} blocks that fit its scratchpads"
+        f"{finding}. An atom multiplies integers of its `bits`, over at most {MAX_TAPS} taps "
+        f"an axis, in at most {MAX_BLOCKS:,} blocks that fit its scratchpads"
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from codesign.api.design import FOLDER, Design, read_design
-from codesign.api.stored_workload import StoredWorkload
+from codesign.api.stored_workload import StoredWorkload, stored_files
 from codesign.base.errors import InputError, unknown
 from codesign.base.files import PathLike, as_path, json_bytes, read_json, write_files
 from codesign.base.progress import notice
@@ -67,7 +67,7 @@ class Front:
         root = as_path(folder)
         index = {"format": FORMAT, "title": self._title, "designs": list(self._designs)}
         return write_files(
-            self.smallest()._source.files(root)
+            stored_files((design._source for design in self), root)
             | {root / FOLDER / f"{design.id}.json": design._file for design in self}
             | {root / "front.png": png_bytes(self.plot())}
             | {root / INDEX_FILE: json_bytes(index | {"summary": self._summary})}

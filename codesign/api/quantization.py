@@ -11,6 +11,7 @@ from codesign.quantize.calibrated import describe_error, quantization_error, qua
 
 # A model within these is run at once to find its error, though nobody gave samples.
 _QUICK_MACS, _QUICK_BYTES = 2**27, 2**26
+_LARGE_ERROR = 0.1
 
 
 def for_hardware(
@@ -38,6 +39,8 @@ def for_hardware(
     notice(
         describe_error(error) if error else "`run` and `verify` report the error that this makes"
     )
+    if error and error["relative_rms"] > _LARGE_ERROR and dtype == "int8":
+        notice("that is a large error; more samples or --quantize int16 may lower it")
     return result, error
 
 

@@ -1,5 +1,6 @@
 """A workload with the name and the files that it has in a front's folder."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from codesign.base.arrays import npy_bytes
 from codesign.base.errors import InputError
 from codesign.base.files import digest, json_bytes
 from codesign.base.progress import notice
-from codesign.ir.storage import graph_document, read_workload, workload_files
+from codesign.ir.storage import graph_document, own_files, read_workload
 from codesign.ir.workload import Workload
 
 FOLDER = "workloads"
@@ -34,19 +35,28 @@ class StoredWorkload:
         return stored
 
     @cached_property
+    def parent(self) -> "StoredWorkload | None":
+        """The float model that it was quantised from."""
+        model = self.workload.parent if self.workload.inherited else None
+        return StoredWorkload(model.workload) if model else None
+
+    @cached_property
     def name(self) -> str:
-        return f"w{_fingerprint(self.workload)[:12]}"
+        workload = self.workload
+        parts = [digest(key, npy_bytes(array)) for key, array in sorted(workload.data.items())]
+        parts += [self.parent.name] if self.parent else []
+        return f"w{digest(json_bytes(graph_document(workload, '', '')), *parts)[:12]}"
 
     @property
     def data_file(self) -> str:
         return f"{self.name}.data.npz"
 
-    def files(self, folder: Path) -> dict[Path, bytes]:
-        return workload_files(self.workload, folder / FOLDER / f"{self.name}.json")
 
-
-def _fingerprint(workload: Workload) -> str:
-    parts = [digest(key, npy_bytes(array)) for key, array in sorted(workload.data.items())]
-    if workload.parent and workload.inherited:
-        parts.append(_fingerprint(workload.parent.workload))
-    return digest(json_bytes(graph_document(workload, "", "")), *parts)
+def stored_files(sources: Iterable[StoredWorkload], folder: Path) -> dict[Path, bytes]:
+    """Those of each workload and of its parent, once."""
+    distinct = {each.name: each for source in sources for each in (source.parent, source) if each}
+    files = {}
+    for name, source in distinct.items():
+        parent_file = f"{source.parent.name}.json" if source.parent else ""
+        files |= own_files(source.workload, folder / FOLDER / f"{name}.json", parent_file)
+    return files

@@ -28,8 +28,8 @@ _BINARY = {
     "less_equal": "{x} <= {y}",
 }
 _OF_INTEGERS = {
-    "abs": "({x} < 0 ? -{x} : {x})",
-    "sign": "({x} > 0) - ({x} < 0)",
+    "abs": "at_least({x}, -{x})",
+    "sign": "at_most(at_least({x}, -1), 1)",
     "divide": "({y} ? {x} / {y} : 0)",
     "maximum": "at_least({x}, {y})",
     "minimum": "at_most({x}, {y})",

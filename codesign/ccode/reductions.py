@@ -40,7 +40,8 @@ def _middle_axis(kernel: Reduce, x: Argument, point: Sequence[str]) -> Generator
     integer, value = x.spec.dtype in INTEGERS, x.at([point[0], "j", "col"])
     kind = "float" if not integer else "unsigned" if kernel.mode == "product" else "wide"
     yield f"{kind} kept = 1;"
-    yield "wide where = 0;"
+    finds = kernel.mode.startswith("arg")
+    yield from ["wide where = 0;"] * finds
     yield f"for (wide j = 0; j < {x.spec.shape[1]}; ++j) {{"
     yield f"  const {kind} next = {f'fabsf({value})' if kernel.mode == 'peak' else value};"
     if kernel.mode == "product":
@@ -49,10 +50,9 @@ def _middle_axis(kernel: Reduce, x: Argument, point: Sequence[str]) -> Generator
         # The first NaN wins, as in NumPy.
         beats = "next < kept" if kernel.mode.endswith("min") else "next > kept"
         beats += "" if integer else " || (next != next && kept == kept)"
-        yield f"  if (!j || {beats}) kept = next, where = j;"
+        yield f"  if (!j || {beats}) kept = next{', where = j' * finds};"
     yield "}"
-    yield "(void)where;"
-    return "where" if kernel.mode.startswith("arg") else "kept"
+    return "where" if finds else "kept"
 
 
 def _tap(kernel: Windowed, x: Argument, point: Sequence[str], tap: Sequence[str]) -> Iterator[str]:

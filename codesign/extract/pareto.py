@@ -67,20 +67,21 @@ class Extractor:
         self._proved = True
         self._offloadable = False
 
-    def extract(self, *, every_atom: bool = False) -> Extraction:
+    def extract(self, *, every_atom: bool = False, software: Plan | None = None) -> Extraction:
+        """`software` stands in for the graph's own best mapping without hardware."""
         affordable = np.ones(self._space.size, bool)
         for column, floor in self._floors.items():
             affordable &= floor <= self._budget.limits.get(column, np.inf)
         tiers = self._search(np.flatnonzero(affordable))
-        software = self._software()
-        competes = self._budget.allows(software.figures) and not self._space.library.fixed
+        alone = self._software(software)
+        competes = self._budget.allows(alone.figures) and not self._space.library.fixed
         chosen: dict[tuple[int, int], float] = {}  # estimates, by pricing and set
         for best in tiers:
-            sets = self._front_sets(best.latency, software.estimate if competes else NEVER)
+            sets = self._front_sets(best.latency, alone.estimate if competes else NEVER)
             sets += self._runners_up(best.latency)
             sets += self._each_alone(best.latency) if every_atom else []
             chosen |= {(best.pricing[index], index): best.latency[index] for index in sets}
-        reached = [software, *self._points(chosen)]
+        reached = [alone, *self._points(chosen)]
         points = [point for point in reached if self._budget.allows(point.figures)]
         if not points:
             raise InputError(self._shortfall(reached))
@@ -118,7 +119,10 @@ class Extractor:
             self._proved = False  # prices find good mappings within a limit, but not all of them
         return tiers
 
-    def _software(self) -> Point:
+    def _software(self, given: Plan | None) -> Point:
+        if given:
+            row = figures(given, self._space.target)
+            return Point(given, row, row["latency_cycles"])
         search = Search(self._graph, self._pricings[0], np.zeros(1, int), offload=False)
         plan = Plan(self._lower(search.decisions()[0], {}), None)
         return Point(plan, figures(plan, self._space.target), float(search.costs()[0, 0]))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, unknown
 from codesign.base.table import Table
 from codesign.ir import loom
 from codesign.ir.issues import Context, Issue, node_path
@@ -107,10 +107,10 @@ def type_issues(document: Any) -> Iterator[Issue]:
     for node in document["nodes"]:
         place = [Context("Node", node_path(node["id"]))]
         if node["type"] not in BODIES:
-            yield Issue(f"Unknown node type {node['type']!r}", place)
+            yield Issue(unknown("node type", node["type"], BODIES), place)
         for tag in node.get("tags", {}):
             if tag not in TAGS:
-                yield Issue(f"Unknown tag type {tag!r}", place)
+                yield Issue(unknown("tag type", tag, TAGS), place)
 
 
 def schema_issues(document: Any) -> Iterator[Issue]:
@@ -143,5 +143,13 @@ def _violations(uri: str, value: Any, path: str, about: dict[str, str]) -> Itera
             "keyword": str(error.rule),
             "keywordArgs": str(error.rule_definition),
         }
-        summary = f"${error.message.removeprefix('data')}"
+        summary = _misspelt(error) or f"${error.message.removeprefix('data')}"
         yield Issue(summary, [Context("Data", path + inner)], "JSD_ERROR", params | about)
+
+
+def _misspelt(error: Any) -> str | None:
+    """A key that is missing is most likely there under another name."""
+    if error.rule not in ("required", "additionalProperties"):
+        return None
+    known = error.definition.get("properties", {})
+    return next((unknown("key", key, known) for key in error.value if key not in known), None)

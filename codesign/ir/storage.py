@@ -45,9 +45,15 @@ def graph_document(workload: Workload, data_file: str, parent_file: str) -> dict
 
 
 def workload_files(workload: Workload, path: Path) -> dict[Path, bytes]:
+    """With those of its parent, if it has one."""
     check_destination(path, ".json")
-    data_path, parent_path = path.with_suffix(".data.npz"), path.with_suffix(".float.json")
-    files = {data_path: npz_bytes(dict(sorted(workload.data.items())))} if workload.data else {}
+    parent_path, files = path.with_suffix(".float.json"), {}
     if workload.parent and workload.inherited:
-        files |= workload_files(workload.parent.workload, parent_path)
-    return files | {path: json_bytes(graph_document(workload, data_path.name, parent_path.name))}
+        files = workload_files(workload.parent.workload, parent_path)
+    return files | own_files(workload, path, parent_path.name)
+
+
+def own_files(workload: Workload, path: Path, parent_file: str) -> dict[Path, bytes]:
+    data_path = path.with_suffix(".data.npz")
+    files = {data_path: npz_bytes(dict(sorted(workload.data.items())))} if workload.data else {}
+    return files | {path: json_bytes(graph_document(workload, data_path.name, parent_file))}

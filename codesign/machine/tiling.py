@@ -18,8 +18,8 @@ class Block(NamedTuple):
 class Tiling(NamedTuple):
     """The loop order, outermost first, and the size of a block along each axis.
 
-    A convolution reads `taps` neighbouring taps as one run of bytes. With `segment`, the engines all
-    finish before the step, after it, and after at most so many of its blocks.
+    A convolution reads `taps` neighbouring taps as one run of bytes. With `segment`, the engines
+    all finish before the step, after it, and after at most so many of its blocks.
     """
 
     order: str

@@ -48,8 +48,8 @@ def float_model(workload: Workload) -> Workload | None:
 def quantization_error(
     workload: Workload, samples: Iterable[Mapping[str, Array]]
 ) -> dict[str, float] | None:
-    """Against its float model, over the first samples: the greatest difference, the root mean square
-    of the differences over that of the values, and the share of rows whose greatest is unchanged."""
+    """Against its float model, over the first samples: the greatest difference, the RMS of the
+    differences over that of the values, and the share of rows whose greatest is unchanged."""
     if (model := float_model(workload)) is None:
         return None
     worst = noise = signal = agreed = rows = 0.0

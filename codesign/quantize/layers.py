@@ -10,7 +10,7 @@ from codesign.ir.kernels import rows
 from codesign.ir.kernels.arithmetic import Add, Bias, Matmul
 from codesign.ir.kernels.coding import Decode, Encode, ScaleParts, WeightedAdd
 from codesign.ir.kernels.functions import Unary
-from codesign.ir.kernels.layout import Concat
+from codesign.ir.kernels.layout import Broadcast, Concat
 from codesign.ir.kernels.quantized import HEADROOM_BITS, TABLE_ENTRIES, Multiply
 from codesign.ir.kernels.softmax import Softmax
 from codesign.ir.kernels.windows import Conv, Pool
@@ -152,12 +152,26 @@ def pool(forms: Forms, op: Op) -> bool:
     if not forms.can_code(source):
         return False
     x = forms.integers(source)
-    if kernel.mode == "average" and any(kernel.padding):
-        forms.coded[op.result] = Coded(forms.draft.op(kernel, x.tensor), x.grid)
+    uneven, draft = kernel.mode == "average" and any(kernel.padding), forms.draft
+    grid = None if forms.grids.dtype else forms.grids.of(op.result)
+    if uneven and grid in (None, x.grid):
+        forms.coded[op.result] = Coded(draft.op(kernel, x.tensor), x.grid)
         return True
-    sums = forms.draft.op(replace(kernel, mode="sum", x_zero_point=x.grid.zero_point), x.tensor)
-    count = math.prod(kernel.size) if kernel.mode == "average" else 1
-    _finish(forms, op.result, sums, forms.grids.times(x.grid.step, 1 / count))
+    summing = replace(kernel, mode="sum")
+    sums = draft.op(replace(summing, x_zero_point=x.grid.zero_point), x.tensor)
+    if not (uneven and grid):
+        count = math.prod(kernel.size) if kernel.mode == "average" else 1
+        _finish(forms, op.result, sums, forms.grids.times(x.grid.step, 1 / count))
+        return True
+    # To round only once, each pixel needs its own scale; so each image becomes one row.
+    shape = draft.specs[sums].shape
+    ones = draft.op(Broadcast((1, *draft.specs[x.tensor].shape[1:])), forms.grids.number(1))
+    counts = draft.shaped(draft.op(summing, ones), (math.prod(shape[1:]),))
+    fine = Grid(forms.grids.combined("divide", x.grid.step, counts), 0, "int32")
+    means = forms.regridded(
+        Coded(draft.shaped(sums, (shape[0], *draft.specs[counts].shape)), fine), grid
+    )
+    forms.coded[op.result] = Coded(draft.shaped(means.tensor, shape), grid)
     return True
 
 

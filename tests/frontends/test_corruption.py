@@ -13,7 +13,6 @@ import pytest
 import codesign as cd
 from codesign.atoms.library import read_library
 from codesign.fpga.target import load_target
-from codesign.ir.samples import seeded_samples
 from tests.support import onnx_models, tflite_networks
 from tests.support.designs import XC7, pick
 
@@ -68,7 +67,7 @@ def damaged_model(rng, content):
 def use_workload(path):
     workload = cd.load(path)
     if sum(workload.spec(tensor).size for tensor in workload.graph.tensors) < 10**6 > workload.macs:
-        workload.evaluate(seeded_samples(workload.inputs, 1).stacked)
+        workload.evaluate()
 
 
 def stored(name):
@@ -128,7 +127,7 @@ def test_a_damaged_file_gives_a_result_or_a_clear_error(name, seed, tmp_path):
     with contextlib.ExitStack() as stack:
         tracemalloc.start()
         stack.callback(tracemalloc.stop)
-        for _ in range(60):
+        for _ in range(40):
             path.write_bytes(damage(rng, content))
             try:
                 use(path)

@@ -90,8 +90,8 @@ def test_a_float_model_runs_in_software(tmp_path, capsys):
         model.save(tmp_path / "float.tflite", output),
         rng.normal(size=(3, 2, 7)).astype("f4"),
     )
-    [design] = cd.explore(path)
-    assert "no atom of the library" in capsys.readouterr().err
+    design = cd.explore(path).smallest()
+    assert "quantised to int8" in capsys.readouterr().err
     for backend in ("numpy", "cuda-emulated"):
         np.testing.assert_allclose(design.run(samples, backend), litert(path, samples), atol=1e-5)
 
@@ -112,11 +112,11 @@ def test_real_models_agree_with_their_recorded_outputs(shared_data, name):
 def test_all_unsupported_operators_are_named_with_their_positions(tmp_path):
     model = ModelWriter()
     x = model.input((4,), "float32")
-    for name in ("SIN", "RELU", "COS", "SIN", "TANH"):
+    for name in ("SIN", "RELU", "COS", "SIN", "FLOOR"):
         x = model.operator(name, [x], model.tensor((4,), "float32"))
     with pytest.raises(
         cd.InputError,
-        match=r"(?s)odd\.tflite: unsupported.*SIN at 0, 3.*COS at 2.*TANH of float32 at 4",
+        match=r"(?s)odd\.tflite: unsupported.*SIN at 0, 3.*COS at 2.*FLOOR at 4",
     ):
         cd.load(model.save(tmp_path / "odd.tflite", x))
 

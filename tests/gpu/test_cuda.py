@@ -65,7 +65,8 @@ def test_kernels_stay_in_bounds_and_have_no_undefined_arithmetic(tmp_path, name)
         for tensor in launch.tensors:
             spec = plan.mapping.spec(tensor)
             values = plan.mapping.folded.get(tensor, np.full(spec.shape, 127, spec.dtype))
-            listed = str(values.ravel().tolist())[1:-1]
+            stored = values.view("u2") if spec.dtype == "float16" else values * 1
+            listed = str(stored.ravel().tolist())[1:-1]
             buffers.append(f"{{new {C_TYPES[spec.dtype]}[{spec.size}]{{{listed}}}}}")
         main += f"{{ unsigned g[] = {{{sizes}}}; Pointer p[] = {{{', '.join(buffers)}}};"
         main += f" launch_{launch.name}(g, p); }}\n"

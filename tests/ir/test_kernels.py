@@ -70,10 +70,11 @@ def test_products_wrap_in_int32():
 def test_a_signature_names_all_that_a_shard_reads(seed):
     """Changing the operands outside a shard's projection leaves that shard's result alone."""
     rng = np.random.default_rng(seed)
-    mapping = random_plan(rng, any_workload(rng), SMALL).mapping
+    signed = []
+    while not signed:
+        mapping = random_plan(rng, any_workload(rng), SMALL).mapping
+        signed = [call for call in mapping.calls if SIGNATURE in call.operation.tags]
     values = mapping.trace(next(iter(random_samples(rng, mapping))))
-    signed = [call for call in mapping.calls if SIGNATURE in call.operation.tags]
-    assert signed
     for call in signed:
         whole = Range.from_json(call.operation.tags[INDEX])
         start = [int(rng.integers(size)) for size in whole.shape]

@@ -61,8 +61,13 @@ def _feed_back(nodes):
 @pytest.mark.parametrize(
     ("spoil", "kind", "summary"),
     [
-        (lambda n: n[0].update(type="Tensor"), "NodeValidationError", "Unknown node type"),
+        (lambda n: n[0].update(type="Tensor"), "NodeValidationError", "unknown node type"),
         (lambda n: n.append(n[0]), "NodeValidationError", "share the id"),
+        (
+            lambda n: n[0]["body"].update(dtpye=n[0]["body"].pop("dtype")),
+            "JSD_ERROR",
+            "mean 'dtype'",
+        ),
         (lambda n: n[0]["body"].pop("dtype"), "JSD_ERROR", "dtype"),
         (lambda n: n[0]["tags"][loom.PORT].update(name=1), "JSD_ERROR", "name must be string"),
         (lambda n: n[0]["body"].update(dtype="int4"), "NodeValidationError", "'int4'"),

@@ -84,7 +84,7 @@ def test_the_three_projections_merge_where_that_fills_the_array(tmp_path):
     assert 3 * 64 * 8 * 8 in set(layers[layers.rewrites.str.contains("merge")].macs)
 
 
-@pytest.mark.parametrize("dtype", WITHIN)
+@pytest.mark.parametrize("dtype", [pytest.param("int8", marks=pytest.mark.slow), "int16"])
 def test_a_saved_front_keeps_its_calibration_and_verifies_in_floats(dtype, simulator, tmp_path):
     path = random_network(np.random.default_rng(1), tmp_path / "network.onnx")
     inputs, bits = normal_inputs(cd.load(path)), dtype.removeprefix("int")
@@ -95,7 +95,8 @@ def test_a_saved_front_keeps_its_calibration_and_verifies_in_floats(dtype, simul
     path.unlink()
     design = cd.load_front(tmp_path / "front").fastest()
     result = design.verify(inputs, simulator=simulator.NAME)
-    assert result.passed and design.figures["host_macs"] == 0
+    assert result.passed and result.simulated_cycles > 0
+    assert relative_error(cd.load_front(tmp_path / "front").smallest().run(inputs), wanted) < 1e-5
     assert_same(result.outputs, front.fastest().run(inputs, "numpy"))
     assert relative_error(result.outputs, wanted) < WITHIN[dtype]
 

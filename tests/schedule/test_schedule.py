@@ -10,7 +10,7 @@ from codesign.ir.kernels.arithmetic import Matmul
 from codesign.machine import isa
 from codesign.machine.describe import describe
 from codesign.machine.tiling import ORDERS, Tiling
-from codesign.schedule.emit import emit
+from codesign.schedule.emit import Emitter
 from codesign.schedule.image import Image
 from codesign.schedule.interpret import interpret
 from codesign.schedule.loops import blocks, schedule_text
@@ -91,8 +91,8 @@ def test_programs_finish_and_overflow_nothing_whichever_engine_runs_ahead(seed):
     engines = range(hardware.engines)
     for steps in (phase for phase in plan.phases() if isinstance(phase, list)):
         image = Image(plan.mapping, hardware.bus.bytes)
-        work = emit(steps, hardware, image, (), tiled_blocks)
-        program = sequence(work, hardware, image).instructions
+        work = Emitter(steps, hardware, image, ()).segment(enumerate(map(tiled_blocks, steps)))
+        program = sequence(work, hardware, image, opens=True, halts=True).instructions
         left = [[i.fields for i in program[::-1] if i.engine == engine] for engine in engines]
         queued, tokens = Counter({isa.LOAD: hardware.words[isa.LOAD]}), Counter()
         priority = rng.permutation(hardware.engines).tolist()

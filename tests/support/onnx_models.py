@@ -110,6 +110,11 @@ class Network(Model):
         form = {"strides": [2, 1], "pads": [1, 1, 1, 1], "ceil_mode": pick(self.rng, [0, 1])}
         return self.op(name, x, kernel_shape=[3, 3], **form)
 
+    def odd_pool(self, x):
+        """A mean of nine has no ties, which each runtime rounds in its own way."""
+        name, form = pick(self.rng, [("MaxPool", {}), ("AveragePool", {"count_include_pad": 1})])
+        return self.op(name, x, kernel_shape=[3, 3], pads=[1, 1, 1, 1], **form)
+
     def residual(self, x):
         channels = self.shape(x)[1]
         y = self.op("Conv", x, self.weights(channels, channels, 1, 1, terms=channels))
@@ -143,8 +148,8 @@ class Network(Model):
         return self.op("Gemm", x, self.weights(10, channels), self.weights(10), transB=1)
 
 
-USUAL = ("conv", "conv", "activation", "pool", "residual", "joined")
-ANY = (*USUAL, "batch_norm", "enlarged", "cut")
+USUAL = ("conv", "conv", "activation", "odd_pool", "residual", "joined")
+ANY = (*USUAL, "pool", "batch_norm", "enlarged", "cut")
 
 
 def random_network(rng, path, layers=ANY):

@@ -23,7 +23,7 @@ def prepared(m: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
 
 
 def products(m: Hdl, x: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
-    """`x` times each weight, a cycle later. Unless `per_dsp` is 1, operands are from -255 to 255."""
+    """`x` times each weight, a cycle later. Unless `per_dsp` is 1, operands are within ±255."""
     if per_dsp == 0:
         return [delay(m, _in_logic(x, w), name="product") for w in weights]
     paired = len(weights) // 2 * 2 if per_dsp == 2 else 0

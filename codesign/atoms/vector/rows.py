@@ -37,7 +37,7 @@ class Solver(Component):
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         top = FACTOR_BITS - 1
-        # A bit b on top of r adds b * b * divisor, its own part, and for a root 2 * b * r * divisor.
+        # A bit b on top of r adds b * b * divisor, and for a root also 2 * b * r * divisor.
         own = Signal(_TOTAL_BITS + 2 * top, reset_less=True)
         cross, rest = (
             Signal(_LIMIT_BITS, name=name, reset_less=True) for name in ("cross", "rest")

@@ -51,7 +51,7 @@ def read_model(path: Path) -> Model:
         raise InputError(f"{path}: it names no opset; it may be cut off")
     if (opset := max(versions, default=OLDEST_OPSET)) < OLDEST_OPSET:
         raise InputError(
-            f"{path}: opset {opset} is older than {OLDEST_OPSET}; onnx.version_converter can raise it"
+            f"{path}: opset {opset} is older than {OLDEST_OPSET}; try onnx.version_converter"
         )
     return Model(path, graph, opset, _needed(path, list(graph.node), graph.output))
 
