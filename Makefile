@@ -41,3 +41,4 @@ reports: setup
 	$(BIN)/python reports/benchmark.py $(MODELS)
 	$(BIN)/python reports/area.py
 	$(BIN)/python reports/onnx_nodes.py
+	$(BIN)/python reports/models.py $(MODELS)/../onnx $(MODELS)/../scalesim

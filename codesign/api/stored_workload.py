@@ -55,7 +55,7 @@ class StoredWorkload:
 def stored_files(sources: Iterable[StoredWorkload], folder: Path) -> dict[Path, bytes]:
     """Those of each workload and of its parent, once."""
     distinct = {each.name: each for source in sources for each in (source.parent, source) if each}
-    files = {}
+    files: dict[Path, bytes] = {}
     for name, source in distinct.items():
         parent_file = f"{source.parent.name}.json" if source.parent else ""
         files |= own_files(source.workload, folder / FOLDER / f"{name}.json", parent_file)

@@ -48,7 +48,7 @@ def _sources(mode: str, old: int, scale: float, size: int) -> Array:
     """Where each output lies among the inputs."""
     at = indices(size)
     if mode == "align_corners":
-        return at * (old - 1) / max(size - 1, 1)
+        return np.asarray(at * (old - 1) / max(size - 1, 1))
     if mode in ("asymmetric", "tf_half_pixel_for_nn"):
         return (at + 0.5 * (mode != "asymmetric")) / scale
     if mode == "pytorch_half_pixel" and size == 1:
@@ -59,7 +59,8 @@ def _sources(mode: str, old: int, scale: float, size: int) -> Array:
 
 def _cubic(distance: Array, a: float) -> Array:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    return np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.asarray(np.where(distance <= 1, near, far))
 
 
 def _resize(n: Node) -> Value:
