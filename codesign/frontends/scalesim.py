@@ -31,6 +31,7 @@ _DELIMITERS = ",;\t|"
 _WHOLE = re.compile(
     r"\+?(\d{1,15}|[1-9]\d{0,2}(?:[, \u00a0\u202f]\d{3}){1,4})(?:\.0{1,2}|,0{1,2})?", re.ASCII
 )
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _SUM_SPREAD = 170  # a sum of n products of random bytes, over this and the root of n, fills a byte
 
 
@@ -42,6 +43,9 @@ def read_topology(path: Path, dims: Dims) -> Workload:
         if not any(given.values()) or header.is_repeated(cells):
             continue  # a title, or a note
         name = header.name(cells) or f"line{line}"
+        if _TOTAL.fullmatch(name):
+            notice(f"{path}: line {line} is taken as a spreadsheet's total, not as a layer")
+            continue
         try:
             sizes = {
                 key: _size(header.title(key), cell, dims, key in header.OPTIONAL)

@@ -49,6 +49,11 @@ def test_every_spelling_reads_the_same(load, spelling, encoding, caplog):
     assert workload.macs == MACS and not caplog.text
 
 
+def test_a_row_of_totals_is_no_layer(load, caplog):
+    assert load(f"{PLAIN}Total,14,15,4,4,9,12,3,").macs == MACS
+    assert "line 4 is taken as a spreadsheet's total" in caplog.text
+
+
 def test_products_with_a_batch_repeated_names_and_an_ignored_column(load, caplog):
     workload = load("layer,m,n,k,Batch,Sparsity\nfc,2,3,4,5,2:4\nfc,6,7,8,,1:4\n")
     shapes = {name: spec.shape for name, spec in workload.outputs.items()}
