@@ -46,14 +46,15 @@ class Atom(ABC):
     KIND: ClassVar[str]
     FAMILY: ClassVar[str]  # of the boxes that it runs; a searched design has one atom of each
     TYPES: ClassVar[tuple[str, ...]]  # of the operands that it reads
+    MOST_BITS: ClassVar[int] = 16
 
     narrow: int = field(default=0, kw_only=True)  # 1 if it reads and writes only bytes
-    bits: int = field(default=8, kw_only=True, metadata=OPTIONAL)  # 16 to read and write those
+    bits: int = field(default=8, kw_only=True, metadata=OPTIONAL)  # of its operands
 
     @classmethod
     def options(cls, table: Table) -> dict[str, int]:
         """The table's keyword parameters, which change the area and never the cycles."""
-        bits = table.power_of_two("bits", 8, 16, 8)
+        bits = table.power_of_two("bits", 8, cls.MOST_BITS, 8)
         return {"narrow": table.integer("narrow", 0, int(bits == 8), 0), "bits": bits}
 
     @classmethod
@@ -167,7 +168,7 @@ class Atom(ABC):
     def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
         """Whether a search for these jobs can leave it out of a library that has it by default."""
         taken = list(filter(self.accepts, jobs))
-        return not any(job.has_halves or self.bits == 8 for job in taken)
+        return not any(job.has_halves or self.bits != 16 for job in taken)
 
     @property
     def site(self) -> str:

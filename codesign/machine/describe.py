@@ -41,7 +41,10 @@ def describe(kernel: Kernel, specs: tuple[Spec, ...]) -> Job | None:
         return _with_epilogue(job, stages, specs, _BIAS)
     if isinstance(head, Windowed):
         window = _window(head, specs[: len(own)], first)
-        if max(window.down.taps, window.across.taps) > MAX_TAPS or x.dtype == "int32":
+        if max(window.down.taps, window.across.taps) > MAX_TAPS:
+            return None
+        # Lanes compare no more than 16 bits, and a mean's sum would wrap.
+        if x.dtype == "int32" and isinstance(head, Pool) and (head.mode != "sum" or x.zero_point):
             return None
         job = replace(job, window=window, activations=(x._replace(view="image"),))
     started = _with_head(job, head, specs)

@@ -82,6 +82,11 @@ def transfer_layout(widths: Widths, local_bits: int) -> Layout:
     }
 
 
+def operand_bits(bits: int) -> int:
+    """Of an element less its zero point. Sums wrap at 32 bits, so no more can matter."""
+    return min(bits + 1, 32)
+
+
 def result_bits(narrow: int) -> int:
     return OPERAND_BITS if narrow else 32
 

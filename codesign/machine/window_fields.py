@@ -4,7 +4,7 @@ A matrix is an image one pixel wide, and a product is a convolution with one tap
 """
 
 from codesign.ir.dtypes import item_bytes
-from codesign.machine.isa import MAX_TAPS, Fields, Layout, Widths
+from codesign.machine.isa import MAX_TAPS, Fields, Layout, Widths, operand_bits
 from codesign.machine.job import Job
 from codesign.machine.tiling import Block, Place
 
@@ -22,7 +22,7 @@ def window_layout(widths: Widths, bits: int) -> Layout:
         "x_bank": 1,
         "x": widths.activations,
         "x_unsigned": 1,
-        "x_zero_point": -(bits + 1),
+        "x_zero_point": -operand_bits(bits),
         "width": count,
         "left": position,
         "top": position,

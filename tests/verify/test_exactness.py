@@ -23,6 +23,7 @@ from tests.support.designs import (
 )
 from tests.support.tflite_models import litert
 from tests.support.tflite_networks import random_network
+from tests.support.words import for_words, random_words
 from tests.support.workloads import any_workload
 
 
@@ -48,6 +49,14 @@ def test_a_transformers_parts_and_16_bit_layers_are_exact(simulator, seed):
     rng, dtype = np.random.default_rng(seed), "int16" if seed % 2 else None
     hardware = extended(random_hardware(rng, seed % 3), 16 if dtype else 8)
     check_random_plans(simulator, rng, hardware, lambda rng: random_blocks(rng, dtype))
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 9))]
+)
+def test_32_bit_layers_are_exact(simulator, seed):
+    rng = np.random.default_rng(seed)
+    check_random_plans(simulator, rng, for_words(random_hardware(rng, seed % 3)), random_words)
 
 
 def check_random_plans(simulator, rng, hardware, draw=any_workload):

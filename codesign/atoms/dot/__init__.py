@@ -54,7 +54,8 @@ class Dot(Multiplying):
         return False
 
     def _array_bill(self) -> Bill:
-        adders = Bill(dot_adder=1, half_adder=self.bits == 16) * (self.width - 1)
+        adder = Bill(dot_adder=1, half_adder=self.bits == 16, word_adder=self.bits == 32)
+        adders = adder * (self.width - 1)
         return products_bill(self.width, self.per_dsp, self.operand_bits) + adders
 
     def gateware(self, widths: Widths) -> Any:

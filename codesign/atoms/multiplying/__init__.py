@@ -16,7 +16,7 @@ from codesign.base.numbers import ceil_div
 from codesign.base.table import Table
 from codesign.fpga.bill import Bill
 from codesign.fpga.family import Family
-from codesign.ir.dtypes import BYTES, item_bytes
+from codesign.ir.dtypes import INTEGERS, item_bytes
 from codesign.machine import isa
 from codesign.machine.area import engine_bill
 from codesign.machine.atom import MAX_LANES, Atom, Datapath, epilogue_reads
@@ -47,7 +47,8 @@ class Multiplying(Atom):
     """It takes a grouped convolution as a dense one on just the channels that a strip needs."""
 
     FAMILY = "product"
-    TYPES = (*BYTES, "int16")
+    TYPES = INTEGERS
+    MOST_BITS = 32
     # Two products can share a DSP block only where they share an activation.
     MOST_PER_DSP: ClassVar[int] = 1
 
@@ -65,11 +66,11 @@ class Multiplying(Atom):
 
     @property
     def operand_bits(self) -> int:
-        return self.bits + 1
+        return isa.operand_bits(self.bits)
 
     def extensions(self) -> list[Self]:
-        plain = self.per_dsp == 1 and 2 * max(self.datapath[1:]) <= MAX_SIDE
-        return super().extensions() if plain else []
+        fitting = (bits for bits in (16, 32) if bits * max(self.datapath[1:]) <= 8 * MAX_SIDE)
+        return [replace(self, bits=bits, narrow=0) for bits in fitting if self.per_dsp == 1]
 
     def sparing_dsps(self, family: Family) -> list[Self]:
         packs = self.MOST_PER_DSP > 1 and self.grid.cols > 1 and family.dsps(*PACKED_FACTORS) == 1
@@ -124,6 +125,7 @@ class Multiplying(Atom):
         x, w = (8 * self.reads[port] // self.bits for port in ("activations", "weights"))
         shared = engine_bill(self, widths) + surroundings(self.grid, widths, x, w)
         shared += Bill(half_activation=x, half_weight=w) * (self.bits == 16)
+        shared += Bill(word_activation=x, word_weight=w) * (self.bits == 32)
         return self._array_bill() + shared
 
     def layout(self, widths: Widths) -> Layout:

@@ -11,6 +11,8 @@ PACKED_FACTORS = 25, OPERAND_BITS  # two weights side by side, and their activat
 
 def products_bill(weights: int, per_dsp: int, bits: int) -> Bill:
     """For the products of one activation, with operands of `bits`."""
+    if bits == 32:
+        return (Bill.of(Product(18, 18), 3) + Bill(word_product=1)) * weights
     if per_dsp == 0:
         return Bill(lut_product=weights)
     pairs = weights // 2 * (per_dsp == 2)

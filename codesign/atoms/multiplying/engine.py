@@ -173,9 +173,10 @@ class MultiplyingEngine(Engine):
         return owing
 
     def _bytes(self, elements: Hdl) -> Hdl:
-        return elements if self._atom.bits == 8 else Value.cast(elements).shift_left(1)
+        size = self._atom.bits // 8
+        return elements if size == 1 else Value.cast(elements).shift_left(ceil_log2(size))
 
     def _less_zero_point(self, port: Hdl, is_unsigned: Hdl, zero_point: Hdl) -> list[Hdl]:
-        bits = self._atom.bits
+        bits, kept = self._atom.bits, self._atom.operand_bits
         raw = (port.data.word_select(lane, bits) for lane in range(len(port.data) // bits))
-        return [(widen(each, is_unsigned) - zero_point)[: bits + 1].as_signed() for each in raw]
+        return [(widen(each, is_unsigned) - zero_point)[:kept].as_signed() for each in raw]

@@ -1,4 +1,4 @@
-"""Products of 9-bit operands: one in a DSP block, two in one, or made of LUTs."""
+"""Products: one in a DSP block, two in one, one in three, or made of LUTs."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from codesign.rtl.parts import delay, wire
 from codesign.rtl.ports import Hdl
 
 _UPPER = PACKED_FACTORS[0] - OPERAND_BITS  # where the second weight of a pair begins
+_LIMB = 17  # the widest unsigned factor that a DSP block takes on both inputs
 
 
 def prepared(m: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
@@ -24,12 +25,24 @@ def prepared(m: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
 
 def products(m: Hdl, x: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
     """`x` times each weight, a cycle later. Unless `per_dsp` is 1, operands are within ±255."""
+    if len(x) == 32:
+        return [_wrapped(m, x, w) for w in weights]
     if per_dsp == 0:
         return [delay(m, _in_logic(x, w), name="product") for w in weights]
     paired = len(weights) // 2 * 2 if per_dsp == 2 else 0
     pairs = (_pair(m, x, *weights[first : first + 2]) for first in range(0, paired, 2))
     singles = [delay(m, x * w, name="product") for w in weights[paired:]]
     return [product for pair in pairs for product in pair] + singles
+
+
+def _wrapped(m: Hdl, x: Hdl, w: Hdl) -> Hdl:
+    """The low 32 bits, to which the product of the two upper limbs adds nothing."""
+    upper = 32 - _LIMB
+    low = delay(m, (x[:_LIMB] * w[:_LIMB])[:32], name="product")
+    left, right = (
+        delay(m, (a[:upper] * b[_LIMB:])[:upper], name="cross") for a, b in ((x, w), (w, x))
+    )
+    return Cat(low[:_LIMB], (low[_LIMB:] + left + right)[:upper]).as_signed()
 
 
 def _pair(m: Hdl, x: Hdl, lower: Hdl, upper: Hdl) -> tuple[Hdl, Hdl]:

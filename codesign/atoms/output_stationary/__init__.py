@@ -48,7 +48,7 @@ class OutputStationary(Multiplying):
     def _array_bill(self) -> Bill:
         sums = "stationary_dsp_sum" if self.per_dsp == 1 else "stationary_lut_sum"
         row = products_bill(self.cols, self.per_dsp, self.operand_bits) + Bill.of(sums, self.cols)
-        row += Bill(half_stationary=self.cols * (self.bits == 16))
+        row += Bill(half_stationary=self.bits == 16, word_stationary=self.bits == 32) * self.cols
         return (
             row + Bill(stationary_shifter=self.rows * self.operand_bits / OPERAND_BITS)
         ) * self.rows

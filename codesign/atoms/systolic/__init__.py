@@ -36,11 +36,11 @@ def _usual_depth(rows: int) -> int:
 def _array_bill(rows: int, cols: int, per_dsp: int, bits: int) -> Bill:
     sum_bits = array_sum_bits(rows, bits)
     # A DSP block that holds one product may hold its sum too.
-    sums = "systolic_dsp_sum_bit" if per_dsp == 1 else "systolic_lut_sum_bit"
+    sums = "systolic_dsp_sum_bit" if per_dsp == 1 and bits < 32 else "systolic_lut_sum_bit"
     bill = products_bill(cols, per_dsp, bits) * rows + Bill.of(sums, (rows - 1) * cols * sum_bits)
     # The spare weight is in the fabric, wherever the other one is.
     bill += (Bill(systolic_weight=bits / OPERAND_BITS) + registers(bits)) * (rows * cols)
-    bill += registers(bits * rows * hops(cols))
+    bill += registers(bits * rows * hops(cols)) + Bill(word_systolic=rows * cols * (bits == 32))
     for row in range(rows):
         bill += registers(bits, row + 2)
     for hop in (col // COLUMNS_PER_HOP for col in range(cols)):
