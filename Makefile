@@ -40,5 +40,6 @@ MODELS ?= ../shared/data/tflite
 reports: setup
 	$(BIN)/python reports/benchmark.py $(MODELS)
 	$(BIN)/python reports/area.py
+	$(BIN)/python reports/validation.py
 	$(BIN)/python reports/onnx_nodes.py
 	$(BIN)/python reports/models.py $(MODELS)/../onnx $(MODELS)/../scalesim

@@ -1,4 +1,4 @@
-"""A hardware-software codesign explorer. The names here are the whole public interface."""
+"""A hardware-software codesign explorer. It offers these names, `loom` and `plugin`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from codesign.api.design import Design, load_design
     from codesign.api.explore import explore
     from codesign.api.front import Front, load_front
+    from codesign.api.show import show
     from codesign.base.errors import CodesignError, InputError, ToolError
     from codesign.frontends.load import load
     from codesign.ir.builder import Graph
@@ -27,6 +28,7 @@ __all__ = [
     "load",
     "load_design",
     "load_front",
+    "show",
 ]
 
 # Each is imported on first use, so that `codesigner --help` loads no NumPy.
@@ -42,10 +44,13 @@ _HOMES = {
     "load": "frontends.load",
     "load_design": "api.design",
     "load_front": "api.front",
+    "show": "api.show",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("loom", "plugin"):
+        return import_module(f"codesign.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'codesign' has no attribute {name!r}")
     return getattr(import_module(f"codesign.{_HOMES[name]}"), name)

@@ -6,20 +6,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from codesign.api.accelerator_graph import is_placed, lowered, read_placed, self_contained
 from codesign.api.run import run_plan
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms import KINDS
 from codesign.base.errors import InputError
 from codesign.base.files import PathLike, as_path, digest, json_bytes, read_json, write_files
+from codesign.base.plugins import load_installed
 from codesign.base.progress import notice
 from codesign.base.table import Table, check_format
 from codesign.base.version import GENERATOR
 from codesign.extract.figures import figures
 from codesign.extract.layers import layers
 from codesign.fpga.target import Target
+from codesign.ir import loom
 from codesign.ir.parent import Parent
 from codesign.ir.samples import Inputs, Outputs, Samples
-from codesign.ir.storage import graph_document
+from codesign.ir.storage import graph_document, read_workload
 from codesign.ir.validate import parse_graph
 from codesign.ir.workload import Workload
 from codesign.machine.hardware import Hardware
@@ -79,6 +82,15 @@ class Design:
         """Its loop tree, as text."""
         return schedule_text(self._plan)
 
+    def to_loom(self) -> Workload:
+        """Its graph in the accelerator dialect, which `load_design` reads once it is saved."""
+        return self_contained(self._placed.mapping)
+
+    @cached_property
+    def _placed(self) -> Plan:
+        """What is built and verified: the program takes its order and buffers from this graph."""
+        return Plan(lowered(self._plan, self._target), self._plan.hardware)
+
     def verify(
         self,
         inputs: Inputs = None,
@@ -93,7 +105,7 @@ class Design:
         workload = self._source.workload
         samples = Samples.of(inputs, workload.inputs)
         files = {"rtl": as_path(rtl) if rtl else None, "waves": as_path(waves) if waves else None}
-        result = verify(workload, self._plan, samples, simulator=simulator, **files)
+        result = verify(workload, self._placed, samples, simulator=simulator, **files)
         return replace(result, quantization_error=quantization_error(workload, samples))
 
     def build(self, folder: PathLike) -> list[Path]:
@@ -103,7 +115,7 @@ class Design:
 
         if not self._plan.hardware:
             notice(f"{self.id} is all software, so it has no Verilog")
-        root, contents = as_path(folder), bundle(self._plan, self._target, self.id)
+        root, contents = as_path(folder), bundle(self._placed, self._target, self.id)
         files = {root / name: content for name, content in contents.items()}
         # A project of the user's has a README and a Makefile too.
         if not (root / MANIFEST).exists() and (taken := next(filter(Path.is_file, files), None)):
@@ -133,6 +145,12 @@ class Design:
             raise InputError(f"{self.id} is all software, so it has {or_else}")
         return self._plan.hardware
 
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        from codesign.report.block_diagram import block_diagram
+
+        picture = block_diagram(self._plan, self._target, self.id)
+        return picture._repr_mimebundle_() | {"text/plain": repr(self)}
+
     def __repr__(self) -> str:
         row = self.figures
         size = f"area {row['area']:,}, {row['latency_cycles']:,} cycles"
@@ -153,11 +171,21 @@ class Design:
 
 
 def is_design(document: Any) -> bool:
-    return isinstance(document, dict) and "mappings" in document
+    """Or a graph in the accelerator dialect."""
+    if not isinstance(document, dict):
+        return False
+    nodes = document["nodes"] if isinstance(document.get("nodes"), list) else []
+    placed = (isinstance(node, dict) and node.get("type") == loom.MACHINE for node in nodes)
+    return "mappings" in document or any(placed)
+
+
+def is_design_file(source: PathLike) -> bool:
+    path = as_path(source)
+    return path.suffix == ".json" and is_design(read_json(path))
 
 
 def load_design(path: PathLike) -> Design:
-    """Read a file from a front's `designs` folder."""
+    """Read a file from a front's `designs` folder, or a graph in the accelerator dialect."""
     design, stale = read_design(as_path(path))
     if stale:
         notice(f"{path} is from another generator; its cycles and area are worked out anew")
@@ -168,9 +196,14 @@ def read_design(
     path: Path, read_source: Callable[[Path, str, str], StoredWorkload] = StoredWorkload.read
 ) -> tuple[Design, bool]:
     """The design, and whether another generator wrote it."""
+    load_installed()
     where = str(path)
     if path.suffix != ".json" or not is_design(document := read_json(path)):
         raise InputError(f"{path}: not a design; `explore` writes those, into DIR/{FOLDER}")
+    if "mappings" not in document:
+        workload = read_workload(path)
+        plan, target, generator = read_placed(workload)
+        return Design(StoredWorkload(workload), plan, target), generator != GENERATOR
     check_format(document, where, FORMAT)
     top = Table(document, where, ["format", "generator", "target", "hardware", "mappings"])
     target = Target.parse(top.value("target"), f"{where}: target")
@@ -187,5 +220,7 @@ def read_design(
     mapping = Workload(where, graph, source.workload.data, Parent(source.workload))
     if (mapping.inputs, mapping.outputs) != (source.workload.inputs, source.workload.outputs):
         raise InputError(f"{where}: its inputs and outputs are not those of its workload")
+    if is_placed(mapping):
+        read_placed(mapping)
     design = Design(source, Plan(mapping, hardware), target)
     return design, top.integer("generator", 1, 10**6) != GENERATOR

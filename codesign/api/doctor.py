@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from codesign.base.errors import ToolError
+from codesign.base.picture import find_dot
 from codesign.gpu.devices import find_compiler, find_gpu
 from codesign.synth.tools import find_tool
 from codesign.verify.simulators import Icarus, Simulator, Verilator, libpython
@@ -26,6 +27,7 @@ def survey() -> list[Tool]:
         _probe("amaranth", "the last resort for verify; it reads no Verilog", _amaranth),
         _probe("yosys", "synth and calibrate", lambda: find_tool("yosys").version),
         _probe("nextpnr-ecp5", "synth --place", lambda: find_tool("nextpnr-ecp5").version),
+        _probe("dot", "show, and pictures in notebooks", find_dot),
         _probe("c++", "run --backend cuda-emulated", find_compiler),
         _probe("cuda", "run --backend cuda", find_gpu),
     ]

@@ -14,25 +14,25 @@ from codesign.atoms.library import default_library, read_library
 from codesign.base.errors import InputError, check_choice
 from codesign.base.files import PathLike, as_path
 from codesign.base.memory import uncollected
+from codesign.base.plugins import load_installed
 from codesign.base.progress import notice, progress
 from codesign.extract.budget import Budget
-from codesign.extract.library_facts import library_facts, library_rules
+from codesign.extract.library_facts import saturated
 from codesign.extract.pareto import Extraction, Extractor
 from codesign.extract.space import Space, count_sets, hardware_columns
 from codesign.extract.useful import useful_part
 from codesign.extract.values import ValueGraph
 from codesign.fpga.target import DEFAULT, Target, load_target
-from codesign.frontends.dims import Dims
 from codesign.frontends.load import load
 from codesign.ir.builder import Graph
+from codesign.ir.dims import Dims
+from codesign.ir.expand import expanded
 from codesign.ir.samples import Inputs
 from codesign.ir.workload import Workload
 from codesign.machine.hardware import Shell
 from codesign.machine.isa import MAX_TAPS
 from codesign.machine.library import Library
 from codesign.quantize.calibrated import TYPES
-from codesign.rewrites.saturate import saturate
-from codesign.rewrites.source import Source
 from codesign.schedule.fit import MAX_BLOCKS
 
 _WORTH_A_START = 2000  # cycles; less work than this may be quicker on the host
@@ -59,6 +59,7 @@ def explore(
     sizes. For hardware, a float workload is quantised to `quantize`: "int8", "int16" or "none";
     `calibrate` gives the samples for that, as arrays or as a file.
     """
+    load_installed()
     library, machine = _machine(target, atoms, hardware)
     budget = Budget({} if max is None else max, machine)
     library = library or default_library(machine, budget.limits.get("dsps", math.inf))
@@ -71,14 +72,14 @@ def explore(
         Dims(dims).check_used(workload.name)
     else:
         workload = load(workload, dims=dims)
-    workload, error = for_hardware(workload, quantize, calibrate)
+    workload, error = for_hardware(expanded(workload), quantize, calibrate)
     if hardware is None and target in (None, DEFAULT):
         library, machine = _widened(workload, library, machine)
 
     source = StoredWorkload(workload)
     with progress("rewriting"):
         unquantized = software_plan(source.parent.workload) if source.parent else None
-        egraph = saturate(Source(workload), library_rules(library), library_facts(library))
+        egraph = saturated(workload, library)
         graph = ValueGraph(egraph)
     sets = count_sets(library)
     with progress(f"costing {sets:,} hardware sets"):
@@ -86,8 +87,8 @@ def explore(
             library = useful_part(library, graph, machine, budget)
         extractor = Extractor(graph, Space(library, machine), budget)
         found = extractor.extract(every_atom=all, software=unquantized)
-    saturated = egraph.stop_reason == "saturated"
-    if not saturated:
+    complete = egraph.stop_reason == "saturated"
+    if not complete:
         limit = egraph.stop_reason.replace("_", " ")
         notice(f"rewriting stopped at its {limit}; better designs may exist")
     _note_host_work(workload, found, machine, limited=bool(budget.limits))
@@ -100,7 +101,7 @@ def explore(
         "hardware_sets": sets + 1,
         "enodes": egraph.enodes,
         "stop_reason": egraph.stop_reason,
-        "front_proved": found.proved and saturated,
+        "front_proved": found.proved and complete,
         **({"quantization_error": error} if error else {}),
     }
     return Front(f"{Path(workload.name).name} on {machine.name}", designs, summary)

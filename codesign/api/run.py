@@ -14,6 +14,8 @@ from codesign.extract.lower import Lowering
 from codesign.extract.values import ValueGraph
 from codesign.gpu.devices import Emulator, Gpu, find_gpu
 from codesign.gpu.runner import Runner
+from codesign.ir.expand import expanded
+from codesign.ir.kernels.templated import Templated
 from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.ir.workload import Workload
 from codesign.rewrites.saturate import saturate
@@ -34,13 +36,13 @@ class Run(NamedTuple):
 
 def software_plan(workload: Workload) -> Plan:
     """The workload as it is written, all on the host."""
-    return Plan(Lowering(ValueGraph(saturate(Source(workload), rules=())))({}, {}), None)
+    return Plan(Lowering(ValueGraph(saturate(Source(expanded(workload)), rules=())))({}, {}), None)
 
 
 def run_plan(plan: Plan, inputs: Inputs, backend: str) -> Run:
     check_choice("backend", backend, BACKENDS)
     samples = Samples.of(inputs, plan.mapping.inputs)
-    backend = _best_backend() if backend == "auto" else backend
+    backend = _best_backend(plan) if backend == "auto" else backend
     run_batch, batch = _prepare(plan, backend)
     results, times = [], []
     with progress(f"running with {backend}"):
@@ -55,7 +57,9 @@ def run_plan(plan: Plan, inputs: Inputs, backend: str) -> Run:
     return Run(samples.shaped(stacked), backend, samples.count, statistics.median(times))
 
 
-def _best_backend() -> str:
+def _best_backend(plan: Plan) -> str:
+    if any(isinstance(s.kernel, Templated) and not s.kernel.MEANING.spelling for s in plan.steps):
+        return "numpy"
     try:
         find_gpu()
     except ToolError:

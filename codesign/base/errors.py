@@ -1,6 +1,7 @@
 """The errors that users see."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -27,3 +28,13 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
 def check_choice(what: str, name: object, known: Collection[str]) -> None:
     if not isinstance(name, str) or name not in known:
         raise InputError(unknown(what, name, known))
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Put a place before the words of an error, which stays what it is."""
+    try:
+        yield
+    except CodesignError as error:
+        error.args = (f"{where}: {error}",)
+        raise

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from codesign.ccode import functions  # noqa: F401  (it registers its kernels)
+from codesign.ccode import functions, plugins  # noqa: F401  (they register their kernels)
 from codesign.ccode.elements import C_TYPES, Argument, array_argument, element
 from codesign.ccode.reductions import reduce
 from codesign.ccode.rows import row_summary

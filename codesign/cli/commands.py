@@ -6,16 +6,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from codesign.api.design import FOLDER, is_design, load_design
+from codesign.api.check import check as check_source
+from codesign.api.check import in_dialect
+from codesign.api.design import FOLDER, is_design_file, load_design
 from codesign.api.explore import explore as explore_workload
 from codesign.api.run import run_plan, software_plan
 from codesign.base.arrays import npy_bytes, npz_bytes
-from codesign.base.files import check_destination, check_writable, read_json, write_files
+from codesign.base.errors import InputError
+from codesign.base.files import check_destination, check_writable, write_files
 from codesign.base.memory import uncollected
+from codesign.base.plugins import load_installed
 from codesign.fpga.resources import RESOURCES
 from codesign.fpga.target import DEFAULT, load_target
-from codesign.frontends.dims import Dims
 from codesign.frontends.load import load
+from codesign.ir.dims import Dims
 from codesign.ir.dtypes import Spec
 from codesign.ir.issues import InvalidGraph, report
 from codesign.ir.samples import Inputs, Outputs, Samples, read_samples
@@ -28,6 +32,14 @@ class Outcome(NamedTuple):
     data: dict[str, Any]  # for --json
     text: str
     passed: bool = True
+
+
+def load_plugins(files: list[str]) -> None:
+    load_installed()
+    for file in files:
+        from codesign import plugin
+
+        plugin.load(file)
 
 
 @uncollected()
@@ -69,7 +81,26 @@ def build(arguments: Namespace) -> Outcome:
 
 
 def convert(arguments: Namespace) -> Outcome:
-    return _written(load(arguments.workload, dims=dict(arguments.dim)).save(arguments.output))
+    check_destination(Path(arguments.output), ".json")
+    if is_design_file(arguments.source):
+        Dims(dict(arguments.dim)).check_used(arguments.source)
+        workload = load_design(arguments.source).to_loom()
+    else:
+        workload = load(arguments.source, dims=dict(arguments.dim))
+    if arguments.dialect is not None:
+        workload = in_dialect(workload, arguments.dialect)
+    if arguments.shard and arguments.dialect == "operation":
+        raise InputError("the operation dialect has no shards; leave out --shard or --dialect")
+    for parts, operation in arguments.shard:
+        workload = workload.shard(parts, operation)
+    return _written(workload.save(arguments.output))
+
+
+def show(arguments: Namespace) -> Outcome:
+    from codesign.api.show import show as draw
+
+    options = {"only": arguments.only, "dims": dict(arguments.dim)}
+    return _written(draw(arguments.source, arguments.view, **options).save(arguments.output))
 
 
 def _written(files: list[Path]) -> Outcome:
@@ -129,7 +160,7 @@ def calibrate(arguments: Namespace) -> Outcome:
 
 def run(arguments: Namespace) -> Outcome:
     path = Path(arguments.source)
-    if path.suffix == ".json" and is_design(read_json(path)):
+    if is_design_file(path):
         Dims(dict(arguments.dim)).check_used(str(path))
         design = load_design(path)
         workload, plan = design._source.workload, design._plan
@@ -163,24 +194,28 @@ def explain(arguments: Namespace) -> Outcome:
 
 
 def check(arguments: Namespace) -> Outcome:
+    data: dict[str, Any] = {"valid": True, "issues": [], "macs": None, "inputs": [], "outputs": []}
     try:
-        workload = load(arguments.workload, dims=dict(arguments.dim))
+        workload = check_source(arguments.source, arguments.dialect, dict(arguments.dim))
     except InvalidGraph as error:
-        issues = [issue.to_json() for issue in error.issues]
-        data = {"valid": False, "issues": issues, "macs": None, "inputs": [], "outputs": []}
-        return Outcome(data, f"{arguments.workload}: {report(error.issues).rstrip()}", passed=False)
+        invalid = {"valid": False, "issues": [issue.to_json() for issue in error.issues]}
+        text = f"{arguments.source}: {report(error.issues).rstrip()}"
+        return Outcome(data | invalid, text, passed=False)
+    if workload is None:
+        return Outcome(data, f"{arguments.source}: {report([])}\n  --dim sets its symbolic sizes")
 
     def listed(ports: Mapping[str, Spec]) -> list[dict[str, Any]]:
         return [{"name": n, "shape": list(s.shape), "dtype": s.dtype} for n, s in ports.items()]
 
     operations = len(workload.graph.operations)
     lines = [
-        f"{arguments.workload}: {report([])}",
+        f"{arguments.source}: {report([])}",
         f"  {_counted(operations, 'operation')}, {_counted(workload.macs, 'multiply-accumulate')}",
         *(f"  input  {name!r}: {spec}" for name, spec in workload.inputs.items()),
         *(f"  output {name!r}: {spec}" for name, spec in workload.outputs.items()),
+        *(f"  no meaning is known for {name}" for name in dict.fromkeys(workload.unrunnable)),
     ]
-    data = {"valid": True, "issues": [], "macs": workload.macs}
+    data["macs"] = workload.macs
     ports = {"inputs": listed(workload.inputs), "outputs": listed(workload.outputs)}
     return Outcome(data | ports, "\n".join(lines))
 

@@ -4,6 +4,7 @@ import argparse
 import gc
 import json
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ _WORKLOAD = (
     "or example:NAME (bert-base, convnet, mlp, residual, vecmat32)"
 )
 _DESIGN = "a file that explore wrote into DIR/designs"
+_EITHER = f"{_DESIGN}, or {_WORKLOAD}"
 
 
 def _limit(text: str) -> tuple[str, float]:
@@ -36,6 +38,16 @@ def _dim(text: str) -> tuple[str, int]:
     return name.strip(), int(size)
 
 
+def _shard(text: str) -> tuple[int | dict[int, int], str | None]:
+    name, _, parts = text.replace(" ", "").rpartition(":")
+    operation = text.rpartition(":")[0] if name else None
+    if re.fullmatch(r"\d{1,9}", parts):
+        return int(parts), operation
+    if not re.fullmatch(r"\d{1,9}=\d{1,9}(,\d{1,9}=\d{1,9})*", parts):
+        raise argparse.ArgumentTypeError(f"expected 4, 0=2,1=3 or matmul:2=4, not {text!r}")
+    return {int(axis): int(n) for axis, n in re.findall(r"(\d+)=(\d+)", parts)}, operation
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="codesigner",
@@ -53,6 +65,13 @@ def _parser() -> argparse.ArgumentParser:
         for argument, meaning in positional.items():
             sub.add_argument(argument, metavar=argument.upper(), help=meaning)
         sub.add_argument("--json", action="store_true", help="print one JSON object")
+        sub.add_argument(
+            "--plugin",
+            metavar="FILE",
+            action="append",
+            default=[],
+            help="add the kernels, rules and atoms of a .py or .yaml file; repeatable",
+        )
         if positional.keys() & {"workload", "source"}:
             meaning = "set a symbolic size, such as batch=4; repeatable"
             sub.add_argument(
@@ -135,9 +154,7 @@ def _parser() -> argparse.ArgumentParser:
         help="verilator, icarus, amaranth or auto (default)",
     )
 
-    run = command(
-        "run", "run a design or a workload in software", source=f"{_DESIGN}, or {_WORKLOAD}"
-    )
+    run = command("run", "run a design or a workload in software", source=_EITHER)
     samples(run)
     run.add_argument(
         "--backend",
@@ -164,9 +181,38 @@ def _parser() -> argparse.ArgumentParser:
     )
     explain.add_argument("-o", dest="output", metavar="F.csv", help="also write the table as CSV")
 
-    command("check", "validate and summarise a workload", workload=_WORKLOAD)
-    convert = command("convert", "write a workload as a loom graph", workload=_WORKLOAD)
+    check = command("check", "validate and summarise a workload or a design", source=_EITHER)
+    check.add_argument(
+        "--dialect",
+        metavar="D",
+        help="abstract, operation, application, accelerator or a plugin's (default: by its nodes)",
+    )
+
+    convert = command("convert", "write a workload or a design as a loom graph", source=_EITHER)
     destination(convert, "F.json", "the graph; its constants go in F.data.npz")
+    convert.add_argument("--dialect", metavar="D", help="operation, application or accelerator")
+    convert.add_argument(
+        "--shard",
+        metavar="SPEC",
+        type=_shard,
+        nargs="?",
+        const="2",
+        action="append",
+        default=[],
+        help="cut operations into shards: N for about so many (default 2), or AXIS=N,... along "
+        "axes of the index; OPERATION: before either picks a label or a kernel; repeatable",
+    )
+
+    show = command("show", "draw a workload or a design with Graphviz", source=_EITHER)
+    destination(show, "F.svg", "the picture: .svg, .png, .pdf or .dot")
+    show.add_argument(
+        "--view",
+        metavar="V",
+        help="graph (default), shards, egraph, or blocks (a design's default)",
+    )
+    show.add_argument(
+        "--only", metavar="WHICH", help="operations by number, as 10:20, or by name, as 'conv*'"
+    )
     command("doctor", "list the tools found, and how to get the missing ones")
     return parser
 
@@ -184,6 +230,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from codesign.cli import commands
 
+        commands.load_plugins(arguments.plugin)
         outcome: commands.Outcome = getattr(commands, arguments.command)(arguments)
         text = json.dumps(outcome.data, indent=1) if arguments.json else outcome.text
         print(

@@ -2,11 +2,15 @@
 
 from itertools import pairwise
 
+from codesign.ir.workload import Workload
 from codesign.machine.hardware import BANKS
 from codesign.machine.library import Library
 from codesign.machine.tiling import ORDERS
+from codesign.rewrites.patterns import ADDED, PatternRule, shipped_rules
 from codesign.rewrites.rule import Facts, Rule
+from codesign.rewrites.saturate import EGraph, saturate
 from codesign.rewrites.software import RULES
+from codesign.rewrites.source import Source
 from codesign.schedule.fit import SLOTS
 
 # A shorter slice of a reduction would spend more on its instruction than on its work.
@@ -16,6 +20,16 @@ _SHORTEST_REDUCTION = 16
 def library_rules(library: Library) -> list[Rule]:
     """The rewrites within software, and those that the library's atoms bring."""
     return [*RULES, *(rule for kind in library.kinds for rule in kind.rules())]
+
+
+def saturated(workload: Workload, library: Library) -> EGraph:
+    source = Source(workload, library_patterns(library))
+    return saturate(source, library_rules(library), library_facts(library))
+
+
+def library_patterns(library: Library) -> list[PatternRule]:
+    own = (rule for kind in library.kinds for rule in kind.patterns())
+    return [*shipped_rules(), *ADDED.values(), *own]
 
 
 def library_facts(library: Library) -> Facts:

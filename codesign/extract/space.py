@@ -13,7 +13,7 @@ from codesign.fpga.resources import RESOURCES, Resources
 from codesign.fpga.target import Target
 from codesign.machine.area import hardware_resources, least_shared_resources, own_resources
 from codesign.machine.atom import Atom
-from codesign.machine.hardware import Hardware, Shell, own_memories
+from codesign.machine.hardware import MAX_ATOMS, Hardware, Shell, own_memories
 from codesign.machine.library import Library
 
 MAX_SETS = 1_000_000
@@ -37,6 +37,11 @@ class Space:
         if self.size > MAX_SETS:
             raise InputError(
                 f"the atom library makes {self.size:,} hardware sets; the limit is {MAX_SETS:,}"
+            )
+        if len(self.slots) > MAX_ATOMS:
+            raise InputError(
+                f"the library has {len(self.slots)} families of atoms, but a design holds at most "
+                f"{MAX_ATOMS}; choose among them with --atoms"
             )
         shape = (*(len(atoms) + 1 for atoms in self.slots), len(library.shells))
         *self.picks, self.shells = np.unravel_index(np.arange(self.size), shape)

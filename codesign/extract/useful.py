@@ -22,7 +22,7 @@ def useful_part(library: Library, graph: ValueGraph, target: Target, budget: Bud
     calls = (option.call for value in graph.order for option in value.options)
     jobs = list({call.job for call in calls if call and call.job})
     narrow = int(_bytes_suffice(graph))
-    atoms = [replace(atom, narrow=narrow) for atom in library.atoms]
+    atoms = [atom.narrowed(narrow) for atom in library.atoms]
     atoms += [form for atom in atoms for form in atom.extensions()]
     atoms = [atom for atom in atoms if not atom.is_wasted_on(jobs)]
     most = max(_channels_wanted(atoms, jobs), _FEWEST_CHANNELS)

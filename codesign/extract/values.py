@@ -6,10 +6,11 @@ from functools import cache
 from typing import NamedTuple
 
 from codesign.base.files import digest
+from codesign.extract.cycles import drop_cycles
 from codesign.extract.terms import KernelClass, Kernels
 from codesign.ir.dtypes import BYTES
 from codesign.ir.kernels.arithmetic import Bias, Matmul
-from codesign.ir.kernels.fused import stages_of
+from codesign.ir.kernels.fused import share_operands, stages_of
 from codesign.ir.kernels.quantized import ScaledSum
 from codesign.ir.kernels.windows import Conv
 from codesign.rewrites.saturate import ClassId, EGraph, ENode
@@ -78,9 +79,11 @@ class ValueGraph:
         for eclass, value in list(self._values.items()):
             value.options = self._options(eclass)
         for value in dict.fromkeys(self._numbered):
-            value.options = value.options or [self._original(value)]
-        self._share_room(readers := self._readers())
-        self._mark_biased(readers)
+            value.options = value.options or [self._original(value.origin)]
+        if source.equal:
+            self._admit_alternatives()
+        self._share_room(self._readers(rewritten=False))
+        self._mark_biased(self._readers(rewritten=True))
         self.outputs = {
             name: self._numbered[source.numbers[tensor]]
             for name, tensor in source.workload.output_ids.items()
@@ -96,18 +99,39 @@ class ValueGraph:
         ends = (first, value) if "fuse-residual" in option.rewrites else (first,)
         return "+".join(each.origin.label for each in ends if each.origin)
 
-    def _original(self, value: Value) -> Option:
-        origin = value.origin
+    def _admit_alternatives(self) -> None:
+        """A class of several origins has each as an option, as far as that closes no cycle."""
+        origins, made = self.source.origins, {}
+        for number in sorted({number for pair in self.source.equal for number in pair}):
+            value, option = self._numbered[number], self._original(origins[number])
+            if option.call and not any(_is_same_call(option, other) for other in value.options):
+                value.options.append(option)
+        for value, origin in zip(self._numbered, origins, strict=True):
+            if origin.rule:
+                made[_head(self._original(origin))] = origin.rule
+            if value.origin is origin and (value.given or value.fixed):
+                value.options = [self._original(origin)]
+        values = list(dict.fromkeys([*self._numbered, *self._values.values()]))
+        for value in values:
+            value.options = [
+                each._replace(rewrites=(made[key], *each.rewrites))
+                if (key := _head(each)) in made
+                else each
+                for each in value.options
+            ]
+        drop_cycles(values)
+
+    def _original(self, origin: Origin | None) -> Option:
         assert origin is not None
         operands = tuple((self._numbered[number],) for number in origin.operands)
         return Option(
             self._opaque(origin.kernel, origin.specs) if origin.kernel else None, operands
         )
 
-    def _readers(self) -> dict[int, list[int]]:
+    def _readers(self, *, rewritten: bool) -> dict[int, list[int]]:
         readers = defaultdict(list)
         for number, origin in enumerate(self.source.origins):
-            for operand in set(origin.operands):
+            for operand in set(origin.operands) if rewritten or not origin.rule else ():
                 readers[operand].append(number)
         return readers
 
@@ -173,6 +197,19 @@ class ValueGraph:
             beside = (a + b for a, b in zip(left[1:], right[1:], strict=True))
             return (left[0], *beside), (*(widths or (args[1],)), args[3])
         return tuple((self._value(value),) for value in args), ()
+
+
+def _head(option: Option) -> tuple[object, ...]:
+    """Its first stage, with that stage's operands."""
+    if option.call is None:
+        return ()
+    stage, operands = next(share_operands(option.call.kernel, option.operands))
+    return stage, *operands
+
+
+def _is_same_call(one: Option, other: Option) -> bool:
+    kernels = [each.call.kernel for each in (one, other) if each.call]
+    return kernels[:1] == kernels[1:] and one.operands == other.operands
 
 
 def _postorder(roots: list[Value]) -> list[Value]:

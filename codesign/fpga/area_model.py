@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from codesign.base.errors import InputError
 from codesign.base.files import read_toml
 from codesign.base.table import Table
-from codesign.fpga.bill import Bill, Delay, Product, Ram
+from codesign.fpga.bill import Bill, Delay, Guessed, Product, Ram
 from codesign.fpga.family import Family
 from codesign.fpga.resources import Resources
 
@@ -48,12 +48,14 @@ class AreaModel:
 
     def _price(self, bill: Bill) -> Resources:
         exact, named = itemise(bill, self.family)
-        if missing := named.keys() - self.costs.keys():
+        costs: PartCosts = {name: name.cost for name in named if isinstance(name, Guessed)}
+        costs = {**costs, **self.costs} if costs else self.costs
+        if missing := named.keys() - costs.keys():
             raise InputError(
                 f"the {self.family.name} area model has no cost for {', '.join(sorted(missing))}; "
                 "`codesigner calibrate` writes a target file that has"
             )
-        return sum((self.costs[name] * count for name, count in named.items()), exact)
+        return sum((costs[name] * count for name, count in named.items()), exact)
 
 
 @cache

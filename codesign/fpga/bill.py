@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from codesign.fpga.resources import Resources
+
 _DEEPEST_LUT_RAM = 64
 
 
@@ -34,6 +36,18 @@ class Product:
 
     wider: int
     narrower: int
+
+
+class Guessed(str):
+    """A named part that costs as its author says, until calibration has learned better."""
+
+    cost: Resources
+
+    @classmethod
+    def at(cls, name: str, luts: float, ffs: float) -> "Guessed":
+        part = cls(name)
+        part.cost = Resources(luts, ffs)
+        return part
 
 
 # A name stands for logic whose cost is learned from synthesis.

@@ -4,7 +4,7 @@ import math
 
 from codesign.base.errors import InputError
 from codesign.frontends.algebra import Algebra, Value
-from codesign.frontends.dims import Dims
+from codesign.ir.dims import Dims
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.rows import Normalize
 from codesign.ir.kernels.seeded import Seeded

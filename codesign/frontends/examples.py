@@ -6,8 +6,8 @@ import numpy as np
 
 from codesign.base.errors import InputError, check_choice
 from codesign.frontends.bert import bert
-from codesign.frontends.dims import Dims
 from codesign.ir.builder import Graph, Symbol
+from codesign.ir.dims import Dims
 from codesign.ir.workload import Workload
 
 

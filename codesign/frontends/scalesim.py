@@ -14,8 +14,8 @@ from codesign.base.files import read_text
 from codesign.base.numbers import ceil_div
 from codesign.base.progress import notice
 from codesign.base.table import brief
-from codesign.frontends.dims import Dims
 from codesign.frontends.topology_header import Header, find_header
+from codesign.ir.dims import Dims
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import MAX_ELEMENTS, Spec
 from codesign.ir.fixed_point import scale_parts

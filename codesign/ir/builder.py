@@ -11,14 +11,15 @@ import numpy.typing as npt
 
 from codesign.base.arrays import as_array
 from codesign.base.errors import InputError, check_choice
+from codesign.base.plugins import load_installed
 from codesign.ir.draft import Draft
-from codesign.ir.dtypes import DTYPES, Spec
+from codesign.ir.dtypes import DTYPES, MAX_RANK, Spec
 from codesign.ir.fixed_point import scale_parts
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel, check_integers, require
 from codesign.ir.kernels.layout import Reshape, Transpose
+from codesign.ir.kernels.registry import known_kernels
 from codesign.ir.kernels.windows import Conv, Pool
-from codesign.ir.schemas import MAX_RANK
 from codesign.ir.workload import Workload
 
 
@@ -164,6 +165,16 @@ class Graph:
         order = range(len(self._own(x).shape))[::-1] if axes is None else axes
         return self._apply(Transpose(_whole_numbers("axes", order)), x)
 
+    def apply(self, kernel: str, /, *operands: Symbol, **params: Any) -> Any:
+        """Any kernel by its name, a plugin's too. It gives a tuple if it has several results."""
+        load_installed()
+        check_choice("kernel", kernel, kinds := known_kernels())
+        plain = {name: _plain(v) for name, v in params.items()}
+        results = self._results(
+            kinds[kernel].from_params(plain).positional(len(operands)), operands
+        )
+        return results[0] if len(results) == 1 else tuple(results)
+
     def output(self, name: str, x: Symbol) -> None:
         self._check_port(name, "output")
         self._draft.output(name, self._own(x)._id)
@@ -189,14 +200,19 @@ class Graph:
         return Symbol(spec.shape, spec.dtype, self, tensor)
 
     def _apply(self, kernel: Kernel, *operands: Symbol) -> Symbol:
+        return self._results(kernel, operands)[0]
+
+    def _results(self, kernel: Kernel, operands: Sequence[Symbol]) -> list[Symbol]:
         label = f"{kernel.NAME.removeprefix('cd:')}_{self._operations}"
-        [result] = self._draft.apply(kernel, [self._own(x)._id for x in operands], label)
+        results = self._draft.apply(kernel, [self._own(x)._id for x in operands], label)
         self._operations += 1
-        return self._symbol(result)
+        return list(map(self._symbol, results))
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def _whole_numbers(name: str, values: Sequence[int]) -> tuple[int, ...]:

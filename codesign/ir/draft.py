@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.ir import loom
-from codesign.ir.dtypes import MAX_ELEMENTS, Spec
-from codesign.ir.geometry import Projection, Range
+from codesign.ir.dtypes import MAX_ELEMENTS, MAX_RANK, Spec
+from codesign.ir.geometry import Range
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.layout import Reshape
 from codesign.ir.loom import LoomGraph, Node, Operation, Selection, Tensor
 from codesign.ir.parent import Parent
-from codesign.ir.schemas import MAX_NODES, MAX_RANK
+from codesign.ir.schemas import MAX_NODES
+from codesign.ir.signing import signature_tags
 from codesign.ir.workload import Workload
 
 
@@ -63,18 +64,15 @@ class Draft:
         specs = [self.specs[operand] for operand in operands]
         results = [self._tensor(spec, label) for spec in kernel.infer(*specs)]
         self.made |= dict.fromkeys(results, Made(kernel, tuple(operands)))
-        reads = [self._whole(operand) for operand in operands]
-        tags = dict(tags or {})
-        if projections := kernel.projections(*specs):
-            tags |= _signature_tags(kernel, projections, self.specs[results[0]].shape)
+        reads, writes = list(map(self._whole, operands)), list(map(self._whole, results))
         operation = Operation(
             id=self._next_id(),
             label=label,
-            tags=tags,
+            tags={**(tags or {}), **signature_tags(kernel, specs, reads, writes)},
             kernel=kernel.NAME,
             params=kernel.params(),
-            inputs={name: tuple(group) for name, group in _named(kernel, reads).items()},
-            outputs={"result": tuple(map(self._whole, results))},
+            inputs=kernel.named_inputs(reads),
+            outputs=kernel.named_outputs(writes),
         )
         self.nodes[operation.id] = operation
         return results
@@ -130,20 +128,3 @@ def check_limits(spec: Spec) -> None:
     require(len(spec.shape) <= MAX_RANK, f"{len(spec.shape)} axes is over the limit of {MAX_RANK}")
     if spec.size > MAX_ELEMENTS:
         raise InputError(f"{spec} is over the limit of 2**40 elements")
-
-
-def _named(kernel: Kernel, values: list[Any]) -> dict[str, list[Any]]:
-    if kernel.VARIADIC:
-        return {kernel.OPERANDS[0]: values}
-    return {name: [value] for name, value in zip(kernel.OPERANDS, values, strict=True)}
-
-
-def _signature_tags(
-    kernel: Kernel, projections: list[Projection], shape: tuple[int, ...]
-) -> dict[str, Any]:
-    identity = Projection.following(range(len(shape)), shape, len(shape))
-    signature = {
-        "inputs": _named(kernel, [projection.to_json() for projection in projections]),
-        "outputs": {"result": [identity.to_json()]},
-    }
-    return {loom.SIGNATURE: signature, loom.INDEX: Range.of(shape).to_json()}

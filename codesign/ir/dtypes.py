@@ -12,6 +12,7 @@ DTYPES = (*INTEGERS, "float32")
 PORT_DTYPES = ("bool", "float16", "float64", "int64")  # only cast to and from
 
 MAX_ELEMENTS = 2**40
+MAX_RANK = 16
 
 
 @cache

@@ -33,19 +33,26 @@ def check_size(name: str, label: str, spec: Spec) -> None:
         )
 
 
+def read_box(graph: LoomGraph, box: Selection, values: Mapping[str, Array]) -> Array:
+    return np.asarray(values[box.tensor][box.range.slices(graph.tensors[box.tensor].range)])
+
+
+def write_box(
+    graph: LoomGraph, box: Selection, array: Array, values: MutableMapping[str, Array]
+) -> None:
+    """Elements that nothing writes are zero."""
+    tensor = graph.tensors[box.tensor]
+    if box.tensor not in values:
+        values[box.tensor] = np.zeros(tensor.range.shape, tensor.dtype)
+    values[box.tensor][box.range.slices(tensor.range)] = array
+
+
 def evaluate(graph: LoomGraph, call: Call, values: MutableMapping[str, Array]) -> None:
-    tensors = graph.tensors
-    operands = [
-        np.asarray(values[read.tensor][read.range.slices(tensors[read.tensor].range)])
-        for read in call.operands
-    ]
+    operands = [read_box(graph, read, values) for read in call.operands]
     with np.errstate(all="ignore"):  # floats have infinities and NaN for that
         results = call.kernel.evaluate(*operands)
     for write, result in zip(call.results, results, strict=True):
-        tensor = tensors[write.tensor]
-        if write.tensor not in values:
-            values[write.tensor] = np.zeros(tensor.range.shape, tensor.dtype)
-        values[write.tensor][write.range.slices(tensor.range)] = result
+        write_box(graph, write, result, values)
 
 
 class Folded(Mapping[str, Array]):

@@ -1,14 +1,15 @@
 """Boxes of integer points, and the affine maps that take an index box to a tensor box."""
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 
 def _integers(values: Iterable[Any]) -> tuple[int, ...]:
-    return tuple(int(value) for value in values)
+    return tuple(map(int, values))
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,30 @@ class Range:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return tuple(high - low for low, high in zip(self.start, self.end, strict=True))
+        return tuple(map(operator.sub, self.end, self.start))
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def contains(self, other: "Range") -> bool:
-        return self.rank == other.rank and Range.bounding([self, other]) == self
+        return (
+            self.rank == other.rank
+            and all(map(operator.le, self.start, other.start))
+            and all(map(operator.le, other.end, self.end))
+        )
 
-    def overlaps(self, other: "Range") -> bool:
-        axes = zip(self.start, self.end, other.start, other.end, strict=True)
-        return all(max(low, begin) < min(high, end) for low, high, begin, end in axes)
+    def clipped(self, within: "Range") -> "Range":
+        """The part of it that is `within`, which may be empty."""
+        start = tuple(map(max, self.start, within.start))
+        return Range(start, tuple(map(max, start, map(min, self.end, within.end))))
+
+    def along(self, axis: int, start: int, end: int) -> "Range":
+        """The same box, but from `start` to `end` on one axis."""
+        return Range(
+            (*self.start[:axis], start, *self.start[axis + 1 :]),
+            (*self.end[:axis], end, *self.end[axis + 1 :]),
+        )
 
     def slices(self, within: "Range") -> tuple[slice, ...]:
         """This box as a NumPy index into an array that holds `within`."""
@@ -62,20 +75,6 @@ class Range:
     def __str__(self) -> str:
         axes = zip(self.start, self.end, strict=False)
         return f"zr[{', '.join(f'{low}:{high}' for low, high in axes)}]"
-
-
-def first_overlap(ranges: Sequence[Range]) -> tuple[int, int] | None:
-    """The positions of two boxes that share a point, found by a sweep along the first axis."""
-    open_boxes: list[int] = []
-    for position in sorted(range(len(ranges)), key=lambda position: ranges[position].start):
-        box = ranges[position]
-        if box.rank:
-            open_boxes = [other for other in open_boxes if ranges[other].end[0] > box.start[0]]
-        for other in open_boxes:
-            if ranges[other].overlaps(box):
-                return other, position
-        open_boxes.append(position)
-    return None
 
 
 @dataclass(frozen=True)
@@ -105,6 +104,14 @@ class Projection:
         affine = {"projection": [list(row) for row in self.matrix], "offset": list(self.offset)}
         return {"affineMap": affine, "shape": list(self.shape)}
 
+    def moved(self, by: Sequence[int]) -> "Projection":
+        return Projection(self.matrix, tuple(map(operator.add, self.offset, by)), self.shape)
+
+    def narrowed(self, axis: int, low: int, high: int) -> "Projection":
+        """Each point's box is only from `low` to `high` of what it was, on one axis."""
+        moved = self.moved([low * (each == axis) for each in range(len(self.shape))])
+        return replace(moved, shape=(*self.shape[:axis], high - low, *self.shape[axis + 1 :]))
+
     def accepts(self, index: Range) -> bool:
         return len(self.matrix) == len(self.offset) == len(self.shape) and all(
             len(row) == index.rank for row in self.matrix
@@ -112,14 +119,21 @@ class Projection:
 
     def __call__(self, index: Range) -> Range:
         """The true bounding box of all the boxes that the points of `index` map to."""
-        start, end = [], []
-        for row, offset, extent in zip(self.matrix, self.offset, self.shape, strict=True):
-            first = [weight * low for weight, low in zip(row, index.start, strict=True)]
-            last = [weight * (high - 1) for weight, high in zip(row, index.end, strict=True)]
-            if index.size:
-                start.append(offset + sum(map(min, first, last)))
-                end.append(offset + sum(map(max, first, last)) + extent)
-            else:
-                start.append(offset + sum(first))
-                end.append(start[-1])
+        start, end, filled = [], [], index.size > 0
+        for row, low, extent in zip(self.matrix, self.offset, self.shape, strict=True):
+            high = low + extent
+            for weight, first, stop in zip(row, index.start, index.end, strict=True):
+                if weight:
+                    near, far = weight * first, weight * (stop - 1 if filled else first)
+                    low, high = low + min(near, far), high + max(near, far)
+            start.append(low)
+            end.append(high if filled else low)
         return Range(tuple(start), tuple(end))
+
+
+class Signature(NamedTuple):
+    """The shape of a kernel's index, and a projection for each operand and each result."""
+
+    shape: tuple[int, ...]
+    inputs: Sequence[Projection]
+    outputs: Sequence[Projection]

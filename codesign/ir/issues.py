@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from textwrap import indent
 from typing import Any
 
 from codesign.base.errors import InputError
+from codesign.ir.loom import Node, last_word
 
 SHOWN_IN_ERRORS = 10
 
@@ -17,15 +18,22 @@ class Context:
     """A place in the graph that an issue is about."""
 
     name: str
-    jsonpath: str
+    jsonpath: str = ""
     data: Any = None
+    message: str = ""
+
+    @classmethod
+    def of(cls, node: Node, rest: str = "") -> "Context":
+        """A node, or the place within it that the path `rest` leads to."""
+        return cls(last_word(node.type), node_path(node.id, rest))
 
     def to_json(self) -> dict[str, Any]:
-        data = {} if self.data is None else {"data": self.data}
-        return {"name": self.name, "jsonpath": self.jsonpath, **data}
+        texts = {key: text for key in ("message", "jsonpath") if (text := getattr(self, key))}
+        return {"name": self.name, **texts, **({} if self.data is None else {"data": self.data})}
 
     def __str__(self) -> str:
-        heading = f"  - {self.name}:: {self.jsonpath}"
+        heading = f"  - {self.name}:: {self.jsonpath}".rstrip()
+        heading += f"\n\n{indent(self.message, '    ')}" if self.message else ""
         if self.data is None:
             return heading
         text = json.dumps(self.data, indent=2, sort_keys=True, separators=(",", " : "))
@@ -39,12 +47,15 @@ class Issue:
     contexts: Sequence[Context] = ()
     type: str = "NodeValidationError"
     params: Mapping[str, str] = field(default_factory=dict)
+    message: str = ""
 
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = {"type": self.type}
         if self.params:
             data["params"] = dict(sorted(self.params.items()))
         data["summary"] = self.summary
+        if self.message:
+            data["message"] = self.message
         if self.contexts:
             data["contexts"] = [context.to_json() for context in self.contexts]
         return data
@@ -52,7 +63,21 @@ class Issue:
     def __str__(self) -> str:
         params = "".join(f"\n   └> {key}: {value}" for key, value in sorted(self.params.items()))
         heading = f"* Error [{self.type}]: {self.summary}{params}"
-        return "\n\n".join([heading, *map(str, self.contexts)])
+        message = [indent(self.message, "  ")] if self.message else []
+        return "\n\n".join([heading, *message, *map(str, self.contexts)])
+
+    def reworded(self, change: Callable[[str], str]) -> "Issue":
+        """With `change` made to each of its texts."""
+
+        def within(data: Any) -> Any:
+            if isinstance(data, dict):
+                return {key: within(value) for key, value in data.items()}
+            if isinstance(data, list):
+                return list(map(within, data))
+            return change(data) if isinstance(data, str) else data
+
+        data = within(self.to_json())
+        return Issue(**data | {"contexts": [Context(**each) for each in data.get("contexts", ())]})
 
 
 def node_path(node_id: str, rest: str = "") -> str:
@@ -71,4 +96,4 @@ class InvalidGraph(InputError):
 
     def __init__(self, where: str, issues: Sequence[Issue]) -> None:
         super().__init__(f"{where}: {report(issues, SHOWN_IN_ERRORS).rstrip()}")
-        self.issues = list(issues)
+        self.where, self.issues = where, list(issues)

@@ -1,8 +1,9 @@
 """The nodes of a loom graph, and their JSON form."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from codesign.ir.geometry import Range
@@ -14,12 +15,22 @@ SIGNATURE = f"{_TAPESTRY}tag_types.jsd#/tags/IPFSignature"
 INDEX = f"{_TAPESTRY}tag_types.jsd#/tags/IPFIndex"
 SEQUENCE_POINT = f"{_TAPESTRY}tag_types.jsd#/tags/IOSequencePoint"
 
-# Our own tags. The number is their format version.
+# Our own tags. The number is their format version, and that of our nodes.
 _OURS = "urn:codesign:loom:1:"
 CONSTANT = f"{_OURS}Constant"
 PORT = f"{_OURS}Port"
 PLACEMENT = f"{_OURS}Placement"
 TILING = f"{_OURS}Tiling"
+ORDER = f"{_OURS}Order"
+REDUCTION = f"{_OURS}Reduction"
+
+# Our own nodes.
+ABSTRACT_TENSOR = f"{_OURS}AbstractTensor"
+ABSTRACT_OPERATION = f"{_OURS}AbstractOperation"
+MACHINE = f"{_OURS}Machine"
+UNIT = f"{_OURS}Unit"
+MEMORY = f"{_OURS}Memory"
+BUFFER = f"{_OURS}Buffer"
 
 
 @dataclass(frozen=True)
@@ -45,7 +56,11 @@ class Node:
     def name(self) -> str:
         return self.label or self.id
 
-    def body(self) -> dict[str, Any]:
+    @property
+    def type(self) -> str:
+        return self.TYPE
+
+    def body(self) -> Any:
         return {}
 
     @cached_property
@@ -53,7 +68,7 @@ class Node:
         """Kept, because the mappings of a front share most of their nodes."""
         return {
             "id": self.id,
-            "type": self.TYPE,
+            "type": self.type,
             **_filled(label=self.label),
             "body": self.body(),
             **_filled(tags=dict(sorted(self.tags.items()))),
@@ -127,6 +142,21 @@ class Note(Node):
         return {"message": self.message}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Other(Node):
+    """A node of any further type, whose body is as its dialect's schema has it."""
+
+    uri: str
+    content: Any
+
+    @property
+    def type(self) -> str:
+        return self.uri
+
+    def body(self) -> Any:
+        return self.content
+
+
 N = TypeVar("N", bound=Node)
 
 
@@ -147,8 +177,27 @@ class LoomGraph:
     def applications(self) -> dict[str, Application]:
         return self._all(Application)
 
+    def of_type(self, uri: str) -> list[Node]:
+        """By id."""
+        return self._by_type.get(uri, [])
+
+    @cached_property
+    def _by_type(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        for key in sorted(self.nodes):
+            found.setdefault(self.nodes[key].type, []).append(self.nodes[key])
+        return found
+
+    def changed(self, added: Iterable[Node] = (), removed: Collection[str] = ()) -> "LoomGraph":
+        """A node that is added takes the place of one with its id."""
+        kept = {key: node for key, node in self.nodes.items() if key not in removed}
+        return LoomGraph(self.id, kept | {node.id: node for node in added})
+
+    def fresh_ids(self) -> Iterator[str]:
+        return unused_ids(self.nodes)
+
     def _all(self, kind: type[N]) -> dict[str, N]:
-        return {key: node for key, node in sorted(self.nodes.items()) if isinstance(node, kind)}
+        return {node.id: node for node in self.of_type(kind.TYPE) if isinstance(node, kind)}
 
     @classmethod
     def from_json(cls, document: Any) -> "LoomGraph":
@@ -164,6 +213,14 @@ class LoomGraph:
 def numbered_id(number: int) -> str:
     """Ids that repeat from run to run, and sort in the order that they were made."""
     return f"00000000-0000-4000-8000-{number:012x}"
+
+
+def unused_ids(taken: Container[str]) -> Iterator[str]:
+    return (key for key in map(numbered_id, count(1)) if key not in taken)
+
+
+def last_word(uri: str) -> str:
+    return uri.replace(":", "/").rpartition("/")[2]
 
 
 def _written_order(node_id: str) -> tuple[int, int]:
@@ -203,6 +260,8 @@ def _node_from_json(data: Any) -> Node:
         return Tensor(dtype=body["dtype"], range=Range.from_json(body["range"]), **common)
     if data["type"] == Note.TYPE:
         return Note(message=body["message"], **common)
+    if data["type"] not in (Operation.TYPE, Application.TYPE):
+        return Other(uri=data["type"], content=body, **common)
     common |= {side: _selections_from_json(body.get(side, {})) for side in ("inputs", "outputs")}
     if data["type"] == Application.TYPE:
         return Application(operation=body["operationId"].lower(), **common)

@@ -1,22 +1,16 @@
-"""The structure of loom documents: JSON schemas, and the stages that check raw JSON."""
+"""The JSON schemas of the bodies of nodes, and of tags."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import cache
 from typing import Any
 
-from codesign.base.errors import InputError, unknown
-from codesign.base.table import Table
 from codesign.ir import loom
-from codesign.ir.issues import Context, Issue, node_path
+from codesign.ir.dtypes import MAX_RANK
 
 MAX_NODES = 1_000_000
-MAX_RANK = 16
 
-_UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
+UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
 _TEXT = {"type": "string"}
-_ID = {"type": "string", "pattern": _UUID}
+_ID = {"type": "string", "pattern": UUID}
+_TABLE = {"type": "object"}
 
 
 def _record(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
@@ -33,8 +27,12 @@ def _by_name(values: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "propertyNames": names, "additionalProperties": values}
 
 
+def _list(items: dict[str, Any], least: int = 0) -> dict[str, Any]:
+    return {"type": "array", "items": items, **({"minItems": least} if least else {})}
+
+
 def _per_axis(items: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "array", "items": items, "maxItems": MAX_RANK}
+    return _list(items) | {"maxItems": MAX_RANK}
 
 
 def _count(least: int) -> dict[str, Any]:
@@ -43,13 +41,11 @@ def _count(least: int) -> dict[str, Any]:
 
 _POINT = _per_axis(_count(-(2**63)))
 _RANGE = _record({"start": _POINT, "end": _POINT})
-_SELECTIONS = _by_name(
-    {"type": "array", "minItems": 1, "items": _record({"tensorId": _ID, "range": _RANGE})}
-)
+_SELECTIONS = _by_name(_list(_record({"tensorId": _ID, "range": _RANGE}), 1))
 _AFFINE_MAP = _record({"projection": _per_axis(_POINT), "offset": _POINT})
-_PROJECTIONS = _by_name(
-    {"type": "array", "items": _record({"affineMap": _AFFINE_MAP, "shape": _POINT})}
-)
+_PROJECTIONS = _by_name(_list(_record({"affineMap": _AFFINE_MAP, "shape": _POINT})))
+_WHOLE_TENSORS = _by_name(_list(_ID, 1))
+_SUMMED_AXIS = _list(_record({"input": _TEXT, "position": _count(0), "axis": _count(0)}), 1)
 
 BODIES = {
     loom.Tensor.TYPE: _record({"dtype": _TEXT, "range": _RANGE}),
@@ -58,6 +54,29 @@ BODIES = {
     ),
     loom.Application.TYPE: _record({"operationId": _ID}, inputs=_SELECTIONS, outputs=_SELECTIONS),
     loom.Note.TYPE: _record({"message": _TEXT}),
+    loom.ABSTRACT_TENSOR: _record(
+        {}, dtype=_TEXT, shape=_per_axis(_count(0) | {"type": ["integer", "string"]})
+    ),
+    loom.ABSTRACT_OPERATION: _record(
+        {"kernel": _TEXT}, params=_by_name({}), inputs=_WHOLE_TENSORS, outputs=_WHOLE_TENSORS
+    ),
+    loom.MACHINE: _record(
+        {"generator": _count(1), "target": _TABLE}, scratchpad=_TABLE, busBytes=_count(1)
+    ),
+    loom.UNIT: _record({"name": _TEXT, "position": _count(0)}, atom=_TABLE),
+    loom.MEMORY: _record({"name": _TEXT, "banks": _count(1), "bankBytes": _count(1)}),
+    loom.BUFFER: _record(
+        {
+            "memoryId": _ID,
+            "bank": _count(0),
+            "address": _count(0),
+            "bytes": _count(1),
+            "live": _record({"start": _count(0), "end": _count(1)}),
+            "operationId": _ID,
+            "holds": {"enum": ["result", "result blocks", "operand blocks"]},
+        },
+        operand=_count(0),
+    ),
 }
 
 TAGS = {
@@ -68,88 +87,8 @@ TAGS = {
     loom.PORT: _record(
         {"direction": {"enum": ["input", "output"]}, "name": _TEXT, "position": _count(0)}
     ),
-    loom.PLACEMENT: _record({"unit": _TEXT}, rewrites={"type": "array", "items": _TEXT}),
+    loom.REDUCTION: _record({"axes": _per_axis(_SUMMED_AXIS)}, once=_list(_TEXT), combine=_TEXT),
+    loom.PLACEMENT: _record({"unit": _TEXT}, rewrites=_list(_TEXT)),
     loom.TILING: _record({"order": _TEXT, "sizes": _by_name(_count(1))}),
+    loom.ORDER: _record({"step": _count(0)}),
 }
-
-
-def check_envelope(document: Any, where: str) -> None:
-    """Refuse what is not a loom document at all."""
-    if isinstance(document, dict) and "mappings" in document:
-        raise InputError(f"{where}: this is a design, not a workload")
-    graph = Table(document, f"{where}: loom graph", ["id", "nodes"])
-    nodes = graph.items("nodes")
-    if len(nodes) > MAX_NODES:
-        raise InputError(f"{where}: {len(nodes):,} nodes is over the limit of {MAX_NODES:,}")
-    if "id" in document:
-        _check_id(graph)
-    for position, data in enumerate(nodes):
-        node = Table(data, f"{where}: nodes[{position}]", ["id", "type", "label", "body", "tags"])
-        _check_id(node)
-        node.text("type")
-        node.text("label", "")
-        node.value("body")
-        if not isinstance(node.value("tags", {}), dict):
-            raise node.wrong("tags", "an object")
-
-
-def _check_id(table: Table) -> None:
-    if not re.fullmatch(_UUID, table.text("id")):
-        raise table.wrong("id", "a UUID")
-
-
-def type_issues(document: Any) -> Iterator[Issue]:
-    for node_id, count in Counter(node["id"].lower() for node in document["nodes"]).items():
-        if count > 1:
-            yield Issue(
-                f"{count} nodes share the id {node_id}", [Context("Id", node_path(node_id))]
-            )
-    for node in document["nodes"]:
-        place = [Context("Node", node_path(node["id"]))]
-        if node["type"] not in BODIES:
-            yield Issue(unknown("node type", node["type"], BODIES), place)
-        for tag in node.get("tags", {}):
-            if tag not in TAGS:
-                yield Issue(unknown("tag type", tag, TAGS), place)
-
-
-def schema_issues(document: Any) -> Iterator[Issue]:
-    for node in document["nodes"]:
-        about = {"nodeType": node["type"]}
-        yield from _violations(node["type"], node["body"], node_path(node["id"], ".body"), about)
-        for tag, value in node.get("tags", {}).items():
-            path = node_path(node["id"], f".annotations['{tag}']")
-            yield from _violations(tag, value, path, about | {"annotationType": tag})
-
-
-@cache
-def _validator(uri: str) -> Callable[[Any], Any]:
-    import fastjsonschema
-
-    validator: Callable[[Any], Any] = fastjsonschema.compile((BODIES | TAGS)[uri])
-    return validator
-
-
-def _violations(uri: str, value: Any, path: str, about: dict[str, str]) -> Iterator[Issue]:
-    from fastjsonschema import JsonSchemaValueException
-
-    try:
-        _validator(uri)(value)
-    except JsonSchemaValueException as error:
-        inner = str(error.name).removeprefix("data")
-        params = {
-            "path": f"${inner}",
-            "schemaPath": uri,
-            "keyword": str(error.rule),
-            "keywordArgs": str(error.rule_definition),
-        }
-        summary = _misspelt(error) or f"${error.message.removeprefix('data')}"
-        yield Issue(summary, [Context("Data", path + inner)], "JSD_ERROR", params | about)
-
-
-def _misspelt(error: Any) -> str | None:
-    """A key that is missing is most likely there under another name."""
-    if error.rule not in ("required", "additionalProperties"):
-        return None
-    known = error.definition.get("properties", {})
-    return next((unknown("key", key, known) for key in error.value if key not in known), None)

@@ -7,13 +7,24 @@ from codesign.base.arrays import Array, npz_bytes, read_arrays
 from codesign.base.errors import InputError
 from codesign.base.files import check_destination, inside, json_bytes, read_json
 from codesign.ir import loom
+from codesign.ir.dialect import Dialect
+from codesign.ir.dims import Dims
+from codesign.ir.loom import LoomGraph
 from codesign.ir.parent import Parent
-from codesign.ir.validate import parse_graph
+from codesign.ir.validate import concrete, valid_graph
 from codesign.ir.workload import Workload
 
 
-def read_workload(path: Path, *, is_parent: bool = False) -> Workload:
-    graph = parse_graph(read_json(path), str(path))
+def read_workload(
+    path: Path, dims: Dims | None = None, dialect: Dialect | None = None, *, is_parent: bool = False
+) -> Workload:
+    """Symbolic sizes are lowered with `dims`."""
+    with valid_graph(read_json(path), str(path), dialect) as graph:
+        return with_data(concrete(graph, dims or Dims(None), str(path)), path, is_parent=is_parent)
+
+
+def with_data(graph: LoomGraph, path: Path, *, is_parent: bool = False) -> Workload:
+    """The graph's data lies beside `path`."""
     tags = (tensor.tags.get(loom.CONSTANT) for tensor in graph.tensors.values())
     files = {tag["file"] for tag in tags if tag}
     parents = sorted(file for file in files if file.endswith(".json"))

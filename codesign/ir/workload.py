@@ -2,12 +2,12 @@
 
 import copy
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -16,16 +16,22 @@ from codesign.base.errors import InputError
 from codesign.base.files import PathLike, as_path, write_files
 from codesign.ir import loom
 from codesign.ir.dtypes import DTYPES, MAX_ELEMENTS, Spec
-from codesign.ir.folding import Call, Folded, check_size, evaluate
+from codesign.ir.folding import Call, Folded, check_size, evaluate, read_box, write_box
 from codesign.ir.issues import Context, InvalidGraph, Issue, node_path
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.functions import Cast
-from codesign.ir.kernels.fused import find_kernel, share_operands
+from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Reshape
+from codesign.ir.kernels.registry import find_kernel, is_lenient
 from codesign.ir.loom import LoomGraph, Node, Operation, Selection
 from codesign.ir.order import topological
 from codesign.ir.parent import Parent
+from codesign.ir.ports import find_ports, is_port
 from codesign.ir.samples import Inputs, Outputs, Samples
+from codesign.ir.signing import signed
+
+if TYPE_CHECKING:
+    from codesign.ir.sharding import Parts
 
 MAX_TOTAL_BYTES = 2**34
 
@@ -46,10 +52,12 @@ class Workload:
         self.folded = Folded(name, graph)
         self.fixed: set[str] = set()  # constants, and what is computed from them alone
         self._calls: list[Call] = []
-        self._foreign: list[Operation] = []
+        self.unrunnable: list[str] = []  # the kernels that have no meaning here
         self._empty = [tensor.name for tensor in graph.tensors.values() if not tensor.range.size]
         self._issues: list[Issue] = []
-        self._written = {s.tensor for op in graph.operations.values() for s in op.writes()}
+        self._written = {
+            s.tensor for op in graph.operations.values() if not is_port(op) for s in op.writes()
+        }
         for tensor in graph.tensors.values():
             with self._reporting(tensor):
                 self._bind_tensor(tensor)
@@ -59,18 +67,20 @@ class Workload:
         for call in self._calls:
             with self._reporting(call.operation):
                 self._check_constants(call)
-        self.input_ids, self.output_ids = self._ports()
+        self.input_boxes, self.output_boxes = find_ports(graph)
+        self.input_ids = {name: box.tensor for name, box in self.input_boxes.items()}
+        self.output_ids = {name: box.tensor for name, box in self.output_boxes.items()}
         if self._issues:
             raise InvalidGraph(name, self._issues)
 
     @property
     def inputs(self) -> dict[str, Spec]:
         """The shape and dtype of each input, by name."""
-        return {name: self.spec(key) for name, key in self.input_ids.items()}
+        return dict(zip(self.input_boxes, self._specs(self.input_boxes.values()), strict=True))
 
     @property
     def outputs(self) -> dict[str, Spec]:
-        return {name: self.spec(key) for name, key in self.output_ids.items()}
+        return dict(zip(self.output_boxes, self._specs(self.output_boxes.values()), strict=True))
 
     @property
     def macs(self) -> int:
@@ -87,6 +97,28 @@ class Workload:
         from codesign.ir.storage import workload_files
 
         return write_files(workload_files(self, as_path(path)))
+
+    def shard(self, parts: "Parts" = 1, operation: str | None = None) -> "Workload":
+        """A copy in the application dialect, with one operation, or each, cut into shards.
+
+        `parts` is about how many; or by index axis, how many or where to cut. The axes that an
+        operation sums over follow those of its index.
+        """
+        from codesign.ir.sharding import sharded
+
+        return self.with_graph(sharded(self.signed(), parts, operation, self.name))
+
+    def signed(self) -> LoomGraph:
+        """Its graph, with the signature and the sums of each kernel that is known here."""
+        return self.graph.changed(signed(call) for call in self._calls)
+
+    def with_graph(self, graph: LoomGraph) -> "Workload":
+        return Workload(self.name, graph, self.data, self.parent)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        from codesign.ir.drawing import graph_picture
+
+        return graph_picture(self)._repr_mimebundle_() | {"text/plain": repr(self)}
 
     def __repr__(self) -> str:
         count = len(self.graph.operations)
@@ -111,9 +143,11 @@ class Workload:
     @property
     def calls(self) -> list[Call]:
         """Every operation, in an order that can run. Raises if the graph cannot be run."""
-        if self._foreign:
-            names = sorted({repr(operation.kernel) for operation in self._foreign})
-            raise InputError(f"{self.name}: no meaning is known for the kernels {', '.join(names)}")
+        if self.unrunnable:
+            names = ", ".join(sorted(set(self.unrunnable))[:10])
+            raise InputError(
+                f"{self.name}: no meaning is known for the kernels {names}; a plugin can give one"
+            )
         if not self.output_ids:
             raise InputError(f"{self.name}: the graph computes nothing")
         if self._empty:
@@ -131,7 +165,12 @@ class Workload:
 
     def values_with(self, sample: Mapping[str, Array]) -> MutableMapping[str, Array]:
         """The inputs and the fixed tensors by id, for results to be added to."""
-        inputs = {key: sample[name] for name, key in self.input_ids.items()}
+        inputs: dict[str, Array] = {}
+        for name, box in self.input_boxes.items():
+            if self.is_whole(box):
+                inputs[box.tensor] = sample[name]
+            else:
+                write_box(self.graph, box, sample[name], inputs)
         return ChainMap(inputs, cast(dict[str, Array], self.folded))
 
     def check_sizes(self) -> None:
@@ -149,7 +188,7 @@ class Workload:
         return all(write.tensor in self.fixed for write in call.results)
 
     def named_outputs(self, values: Mapping[str, Array]) -> dict[str, Array]:
-        return {name: values[key] for name, key in self.output_ids.items()}
+        return {name: read_box(self.graph, box, values) for name, box in self.output_boxes.items()}
 
     @contextmanager
     def _reporting(self, node: Node) -> Iterator[None]:
@@ -181,35 +220,48 @@ class Workload:
         self.folded.inherit(tensor, partial(self.parent.value, key, self.inherited.values()))
 
     def _bind_operation(self, operation: Operation) -> None:
-        kernel = find_kernel(operation.kernel, operation.params)
-        if kernel is None:
-            self._foreign.append(operation)
+        if is_port(operation):
             return
-        names = ", ".join(kernel.OPERANDS)
-        require(set(operation.inputs) == set(kernel.OPERANDS), f"the inputs must be: {names}")
-        require(set(operation.outputs) == {"result"}, "the output must be: result")
-        operands = tuple(read for name in kernel.OPERANDS for read in operation.inputs[name])
-        require(kernel.VARIADIC or len(operands) == len(kernel.OPERANDS), "too many operands")
-        specs, results = self._specs(operands), self._specs(operation.outputs["result"])
-        for spec in () if isinstance(kernel, Cast | Reshape) else specs:
-            require(spec.dtype in DTYPES, f"{spec} must first be cast to {' or '.join(DTYPES)}")
-        inferred = tuple(kernel.infer(*specs))
-        require(
-            results == inferred,
-            f"the result is {', '.join(map(str, inferred))}, not {', '.join(map(str, results))}",
-        )
-        call = Call(operation, kernel, operands, operation.outputs["result"], specs)
+        try:
+            call = self._call(operation)
+        except InputError as error:
+            if not is_lenient(operation.kernel):
+                raise
+            self.unrunnable.append(f"{operation.kernel!r} with these arguments ({error})")
+            return
+        if call is None or not call.kernel.has_meaning:
+            self.unrunnable.append(repr(operation.kernel))
+        if call is None:
+            return
         self._calls.append(call)
-        if all(read.tensor in self.fixed for read in operands) and self.writes_whole(call):
+        if all(read.tensor in self.fixed for read in call.operands) and self.writes_whole(call):
             self.fixed.update(write.tensor for write in call.results)
             self.folded.derive(call)
         else:
-            require(not kernel.FOLDS_ONLY, "it must make a whole tensor, from constants alone")
+            folds = call.kernel.FOLDS_ONLY
+            require(not folds, "it must make a whole tensor, from constants alone")
+
+    def _call(self, operation: Operation) -> Call | None:
+        if (kernel := find_kernel(operation.kernel, operation.params)) is None:
+            return None
+        kernel, operands, writes = kernel.arranged(operation.inputs, operation.outputs)
+        specs, results = self._specs(operands), self._specs(writes)
+        for spec in () if isinstance(kernel, Cast | Reshape) else specs:
+            if spec.dtype not in DTYPES:
+                raise InputError(f"{spec} must first be cast to {' or '.join(DTYPES)}")
+        if results != (inferred := tuple(kernel.infer(*specs))):
+            raise InputError(
+                f"the result is {', '.join(map(str, inferred))}, not {', '.join(map(str, results))}"
+            )
+        return Call(operation, kernel, operands, writes, specs)
 
     def writes_whole(self, call: Call) -> bool:
-        return all(write.range == self.graph.tensors[write.tensor].range for write in call.results)
+        return all(map(self.is_whole, call.results))
 
-    def _specs(self, selections: tuple[Selection, ...]) -> tuple[Spec, ...]:
+    def is_whole(self, selection: Selection) -> bool:
+        return selection.range == self.graph.tensors[selection.tensor].range
+
+    def _specs(self, selections: Iterable[Selection]) -> tuple[Spec, ...]:
         return tuple(Spec(s.range.shape, self.graph.tensors[s.tensor].dtype) for s in selections)
 
     def _check_constants(self, call: Call) -> None:
@@ -219,22 +271,6 @@ class Workload:
                 tensor = self.graph.tensors[read.tensor]
                 require(tensor.id in self.fixed, f"{tensor.name} must be a constant")
                 self.folded.check(tensor.id, partial(_check_values, stage, position, read, tensor))
-
-    def _ports(self) -> tuple[dict[str, str], dict[str, str]]:
-        """Tensor ids by name. Without Port tags, the outputs are the results that nothing reads."""
-        tensors = self.graph.tensors.values()
-        read = {s.tensor for op in self.graph.operations.values() for s in op.reads()}
-        inputs = [t for t in tensors if t.id not in self._written and loom.CONSTANT not in t.tags]
-        outputs = [t for t in tensors if t.tags.get(loom.PORT, {}).get("direction") == "output"]
-        outputs = outputs or [t for t in tensors if t.id in self._written and t.id not in read]
-        return self._by_name(inputs), self._by_name(outputs)
-
-    def _by_name(self, tensors: list[loom.Tensor]) -> dict[str, str]:
-        ids: dict[str, str] = {}
-        for tensor in sorted(tensors, key=lambda t: t.tags.get(loom.PORT, {}).get("position", 0)):
-            name = tensor.tags.get(loom.PORT, {}).get("name", tensor.name)
-            ids[tensor.id if name in ids else name] = tensor.id
-        return ids
 
 
 def _check_values(

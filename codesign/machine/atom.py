@@ -16,6 +16,7 @@ from codesign.ir.fixed_point import ROUNDINGS
 from codesign.machine.isa import BIAS_BYTES, SCALE_BYTES, Fields, Layout, Widths
 from codesign.machine.job import Job
 from codesign.machine.tiling import Block, Staging
+from codesign.rewrites.patterns import PatternRule
 from codesign.rewrites.rule import Facts, Rule
 
 UNBOUNDED = 2**62
@@ -70,6 +71,11 @@ class Atom(ABC):
     @abstractmethod
     def rules(cls) -> list[Rule]:
         """The rewrites that put work on this kind of atom."""
+
+    @classmethod
+    def patterns(cls) -> list[PatternRule]:
+        """The rewrites that gather operations into a kernel of its own."""
+        return []
 
     @property
     @abstractmethod
@@ -160,6 +166,9 @@ class Atom(ABC):
         readable = all(operand.dtype in self.TYPES for operand in job.operands)
         sized = self.bits == 16 or not job.has_halves
         return readable and sized and (job.is_narrow or not self.narrow)
+
+    def narrowed(self, narrow: int) -> Self:
+        return replace(self, narrow=narrow)
 
     def extensions(self) -> list[Self]:
         """Its forms beyond the default sweep, which only some workloads need."""

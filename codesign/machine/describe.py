@@ -10,6 +10,7 @@ from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requa
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import WeightedAdd
 from codesign.ir.kernels.fused import share_operands
+from codesign.ir.kernels.lanewise import Lanewise
 from codesign.ir.kernels.layout import Split, Transpose
 from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd, ScaledSum
 from codesign.ir.kernels.rows import FixedNormalize, TableSoftmax
@@ -39,6 +40,9 @@ def describe(kernel: Kernel, specs: tuple[Spec, ...]) -> Job | None:
     job = Job("sum", first.rows, 1, first.cols, (x,), None, epilogue, cols)
     if isinstance(head, Bias | Requantize | Clamp | Relu):
         return _with_epilogue(job, stages, specs, _BIAS)
+    if isinstance(head, Lanewise):
+        operands = tuple(Operand(position, specs[position].dtype, 0, "mn") for position in own)
+        return replace(job, operation=head.NAME, activations=operands) if head is kernel else None
     if isinstance(head, Windowed):
         window = _window(head, specs[: len(own)], first)
         if max(window.down.taps, window.across.taps) > MAX_TAPS:

@@ -7,7 +7,6 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from codesign.base.errors import InputError
 from codesign.ir.draft import Made
 from codesign.ir.folding import Call
 from codesign.ir.folding_draft import FoldingDraft
@@ -53,8 +52,6 @@ class _Simplifier:
     def add(self, call: Call) -> None:
         draft = self.draft
         draft.label = call.operation.label
-        if not self._old.writes_whole(call):
-            raise InputError(f"{self._old.name}: {call.operation.name} writes part of a tensor")
         results: list[str] = []
         for stage, own in share_operands(call.kernel, list(map(self._read, call.operands))):
             operands = results + own

@@ -1,12 +1,12 @@
 """Running the rules in egglog, and reading the e-graph back as plain data."""
 
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from codesign.rewrites.engine import Engine
 from codesign.rewrites.rule import Facts, Rule
 from codesign.rewrites.source import Source
 
@@ -57,56 +57,37 @@ def saturate(
     hardware_facts: Facts | None = None,
     node_limit: int = NODE_LIMIT,
 ) -> EGraph:
-    from egglog import bindings
-
-    engine = bindings.EGraph()
-
-    def run(program: str) -> list[Any]:
-        return engine.run_program(*engine.parse_program(program))
-
-    run(Path(__file__).with_name("language.egg").read_text())
-    # One statement a fact would take quadratic time and memory.
-    with tempfile.TemporaryDirectory() as folder:
-        for relation, rows in {**source.statements.facts, **(hardware_facts or {})}.items():
-            if text := "".join("\t".join(map(str, row)) + "\n" for row in sorted(set(rows))):
-                (path := Path(folder, f"{relation}.tsv")).write_text(text)
-                quoted = path.as_posix().replace("\\", "\\\\").replace('"', '\\"')
-                run(f'(input {relation} "{quoted}")')
-    run("\n".join(rule.egglog() for rule in rules))
+    engine = Engine(Path(__file__).with_name("language.egg").read_text())
+    engine.insert({**source.statements.facts, **(hardware_facts or {})})
+    engine.run("\n".join(rule.egglog() for rule in rules))
 
     matches: Counter[str] = Counter()
     stop_reason = "iteration_limit"
     for _ in range(ITERATION_LIMIT):
-        [outcome] = run("(run 1)")
+        [outcome] = engine.run("(run 1)")
         matches.update(outcome.report.num_matches_per_rule)
         if not outcome.report.updated:
-            stop_reason = "saturated"
+            stop_reason = source.stop_reason
             break
-        if engine.value_to_i64(engine.eval_expr(_size_query())[1]) > node_limit:
+        if engine.rows > node_limit:
             stop_reason = "node_limit"
             break
     return EGraph(source, *_read(engine), stop_reason, {r.name: matches[r.name] for r in rules})
 
 
-def _size_query() -> Any:
-    from egglog import bindings
-
-    return bindings.Call(bindings.RustSpan(__name__, 0, 0), "get-size!", [])
-
-
-def _read(engine: Any) -> tuple[_Classes, _Derivations]:
+def _read(engine: Engine) -> tuple[_Classes, _Derivations]:
     ids: dict[tuple[str, Any], ClassId] = {}
 
     def convert(sort: str, value: Any) -> Any:
         if sort == "i64":
-            return engine.value_to_i64(value)
+            return engine.number(value)
         if sort == "String":
-            return engine.value_to_string(value)
+            return engine.word(value)
         # Values of different sorts can compare equal.
         return ids.setdefault((sort, value), ClassId(sort, len(ids)))
 
     classes, derived = defaultdict(list), defaultdict(set)
-    for name, function in sorted(engine.freeze().functions.items()):
+    for name, function in sorted(engine.tables().items()):
         if name == "derived":
             for row in function.rows:
                 core, operands, rule = map(convert, function.input_sorts, row.inputs)

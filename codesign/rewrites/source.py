@@ -1,8 +1,8 @@
 """A workload's tensors by number, and where each comes from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from codesign.base.errors import InputError
 from codesign.ir.dtypes import Spec
 from codesign.ir.folding import Call
 from codesign.ir.kernels.base import Kernel
@@ -10,6 +10,8 @@ from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Slice, Split
 from codesign.ir.loom import Selection
 from codesign.ir.workload import Workload
+from codesign.rewrites.alternatives import Alternatives
+from codesign.rewrites.patterns import PatternRule
 from codesign.rewrites.statements import Statements
 
 
@@ -24,12 +26,16 @@ class Origin:
     kernel: Kernel | None = None
     operands: tuple[int, ...] = ()
     specs: tuple[Spec, ...] = ()
+    rule: str = ""  # that made it
 
 
 class Source:
-    """Views share their operand's number. Fused operations come apart into their stages."""
+    """Of an expanded workload, and of what `rules` make of it.
 
-    def __init__(self, workload: Workload) -> None:
+    Views share their operand's number. Fused operations come apart into their stages.
+    """
+
+    def __init__(self, workload: Workload, rules: Sequence[PatternRule] = ()) -> None:
         self.workload = workload
         self.origins: list[Origin] = []
         self.statements = Statements()
@@ -41,6 +47,22 @@ class Source:
         }
         for call in workload.calls:
             self._add_call(call)
+        alternatives = Alternatives(workload, rules)
+        self.stop_reason = alternatives.stop_reason
+        self.equal = self._add_alternatives(alternatives)
+        self.statements.equate(self.equal)
+
+    def _add_alternatives(self, found: Alternatives) -> list[tuple[int, int]]:
+        numbers: list[int] = []
+        for node in found.nodes:
+            if node.kernel is None:
+                numbers.append(self.numbers[node.tensor])
+                continue
+            operands = tuple(numbers[each] for each in node.operands)
+            specs = tuple(found.nodes[each].spec for each in node.operands)
+            label = self.origins[numbers[node.root]].label
+            numbers.append(self._apply(node.kernel, operands, specs, label, node.rule))
+        return [(numbers[a], numbers[b]) for a, b in found.equal if numbers[a] != numbers[b]]
 
     def _add(self, origin: Origin) -> int:
         self.origins.append(origin)
@@ -57,11 +79,6 @@ class Source:
 
     def _add_call(self, call: Call) -> None:
         label = call.operation.label
-        if not self.workload.writes_whole(call):
-            raise InputError(
-                f"{self.workload.name}: {call.operation.name} writes part of a tensor; "
-                "only operations that write whole tensors can be scheduled"
-            )
         if self.workload.is_fixed(call) and not call.kernel.is_view(*call.specs):
             for key in (write.tensor for write in call.results):
                 self.numbers[key] = self._add(Origin(self.workload.spec(key), label, True, key))
@@ -81,7 +98,12 @@ class Source:
             self.numbers[write.tensor] = number
 
     def _apply(
-        self, kernel: Kernel, operands: tuple[int, ...], specs: tuple[Spec, ...], label: str
+        self,
+        kernel: Kernel,
+        operands: tuple[int, ...],
+        specs: tuple[Spec, ...],
+        label: str,
+        rule: str = "",
     ) -> int:
         if kernel.is_view(*specs):
             return operands[0]
@@ -89,5 +111,5 @@ class Source:
         if not all(fixed):
             self.statements.add(len(self.origins), kernel, operands, specs, fixed)
         return self._add(
-            Origin(kernel.infer(*specs)[0], label, all(fixed), "", kernel, operands, specs)
+            Origin(kernel.infer(*specs)[0], label, all(fixed), "", kernel, operands, specs, rule)
         )

@@ -11,6 +11,7 @@ from codesign.ir.dtypes import INTEGERS, Spec
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import WeightedAdd
+from codesign.ir.kernels.lanewise import Lanewise
 from codesign.ir.kernels.layout import Transpose
 from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd, ScaledSum
 from codesign.ir.kernels.rows import IntegerRows
@@ -65,6 +66,9 @@ class Statements:
         neighbours = [pair for each in self._weights.values() for pair in pairwise(sorted(each))]
         return {**self._facts, "next-weight": neighbours}
 
+    def equate(self, pairs: list[tuple[int, int]]) -> None:
+        self._facts["same-value"] += pairs
+
     def add(
         self,
         number: int,
@@ -78,9 +82,10 @@ class Statements:
             depths = {min(2**power, specs[0].cols) for power in range(4, 41)}
             sizes = _spread_divisors(specs[0].shape[1]), depths
             self._add_head(number, ["batched"], Window(kernel, specs), operands, *sizes)
-        elif isinstance(kernel, IntegerRows):
+        elif isinstance(kernel, IntegerRows | Lanewise):
             heights = {min(2**power, specs[0].rows) for power in range(41)}
-            self._add_head(number, ["rows"], Window(kernel, specs), operands, heights, {1})
+            kind = kernel.NAME if isinstance(kernel, Lanewise) else "rows"
+            self._add_head(number, [kind], Window(kernel, specs), operands, heights, {1})
         elif isinstance(kernel, Transpose):
             if specs[0].dtype in INTEGERS and (shape := _as_swap(kernel, specs[0])):
                 swap = Window(Transpose((0, 2, 1, 3)), (Spec(shape, specs[0].dtype),))

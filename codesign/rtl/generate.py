@@ -38,6 +38,8 @@ def accelerator_verilog(hardware: Hardware) -> str:
     def make(folder: Path) -> None:
         (folder / f"{TOP}.v").write_text(generate_verilog(hardware), encoding="utf-8")
 
+    if any(not type(atom).__module__.startswith("codesign.") for atom in hardware.atoms):
+        return generate_verilog(hardware)  # nothing tells when a plugin's gateware has changed
     key = digest(repr(hardware), _generator_digest(), os.environ.get("AMARANTH_USE_YOSYS", ""))
     return (cached("verilog", key, make) / f"{TOP}.v").read_text(encoding="utf-8")
 

@@ -1,9 +1,9 @@
 """Which tensors of a run of accelerator steps stay on chip, and where every block lies."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from codesign.schedule.fit import operand_block, result_block, slotted
 from codesign.schedule.plan import AtomStep
@@ -28,30 +28,39 @@ class Allocation:
     slots: list[dict[int, Span]] = field(default_factory=list)
 
 
-def allocate(steps: Sequence[AtomStep], bank_bytes: int, *, keep_on_chip: bool) -> Allocation:
+Allocator: TypeAlias = Callable[[Sequence[AtomStep], int], Allocation]
+
+
+def last_reads(steps: Sequence[AtomStep]) -> dict[str, int]:
+    return {
+        step.operands[operand.position]: index
+        for index, step in enumerate(steps)
+        for operand in step.job.activations
+    }
+
+
+def allocate(
+    steps: Sequence[AtomStep], bank_bytes: int, *, keep_on_chip: bool = True
+) -> Allocation:
     """Keep all that a later step reads, then send the largest away until the rest fits.
 
     Where it can, a step reads one bank and writes the other. Its loads, its work and its stores
     then use four different ports, and overlap.
     """
-    last_read = {
-        step.operands[operand.position]: index
-        for index, step in enumerate(steps)
-        for operand in step.job.activations
-    }
+    last_read = last_reads(steps)
     sizes = {
         step.results[0]: step.result_specs[0].bytes
         for step in steps
         if keep_on_chip and len(step.results) == 1 and step.results[0] in last_read
     }
     kept = {tensor: size for tensor, size in sizes.items() if size <= bank_bytes}
-    streamed = [_slot_bytes(step) for step in steps]
+    streamed = [slot_bytes(step) for step in steps]
     while isinstance(outcome := _attempt(steps, streamed, bank_bytes, kept, last_read), list):
         del kept[max(outcome, key=kept.__getitem__)]
     return outcome
 
 
-def _slot_bytes(step: AtomStep) -> dict[int, int]:
+def slot_bytes(step: AtomStep) -> dict[int, int]:
     job, tiling = step.job, step.tiling
     blocks = {operand.position: operand_block(job, operand, tiling) for operand in job.activations}
     return {
@@ -59,7 +68,7 @@ def _slot_bytes(step: AtomStep) -> dict[int, int]:
     }
 
 
-def _read_together(step: AtomStep) -> tuple[str, str] | None:
+def read_together(step: AtomStep) -> tuple[str, str] | None:
     """A residual is read in the same cycles as the first operand, so it needs the other bank."""
     if not step.job.epilogue.residual:
         return None
@@ -75,7 +84,7 @@ def _attempt(
 ) -> Allocation | list[str]:
     """An allocation, or the resident tensors that were in the way of one."""
     allocation = Allocation()
-    pairs = list(filter(None, map(_read_together, steps)))
+    pairs = list(filter(None, map(read_together, steps)))
     partners = dict(pairs) | {second: first for first, second in pairs}
     live: dict[str, Span] = {}
     for index, step in enumerate(steps):
@@ -83,7 +92,7 @@ def _attempt(
         overlaps = index > 0 and steps[index - 1].unit != step.unit
         lingering = list(live.values()) if overlaps else []
         live = {tensor: span for tensor, span in live.items() if last_read[tensor] >= index}
-        result, pair = step.results[0], _read_together(step)
+        result, pair = step.results[0], read_together(step)
         sizes = {
             p: size
             for p, size in streamed[index].items()

@@ -12,7 +12,7 @@ from codesign.machine.atom import Atom
 from codesign.machine.hardware import Hardware
 from codesign.machine.job import Box, Job, Operand
 from codesign.machine.tiling import Block, Place, Staging
-from codesign.schedule.buffers import RESULT, allocate
+from codesign.schedule.buffers import RESULT, Allocator, allocate
 from codesign.schedule.fit import operand_block, result_block
 from codesign.schedule.hazards import Buffer, Instruction, Stream
 from codesign.schedule.image import Image
@@ -46,11 +46,10 @@ class Emitter:
         hardware: Hardware,
         image: Image,
         exported: Collection[str],
-        keep_on_chip: bool = True,
+        allocator: Allocator = allocate,
     ) -> None:
         self.steps, self.hardware, self.image, self.exported = steps, hardware, image, exported
-        bank_bytes = hardware.memories["activations"].bank_bytes
-        self.allocation = allocate(steps, bank_bytes, keep_on_chip=keep_on_chip)
+        self.allocation = allocator(steps, hardware.memories["activations"].bank_bytes)
 
     def segment(self, work: Iterable[tuple[int, Iterable[Block]]]) -> list[Instruction]:
         """Blocks of steps, which are given by position, once all earlier ones have finished."""
@@ -80,6 +79,7 @@ class _StepEmitter:
         self._run, self._slots = run, run.allocation.slots[position]
         self._step = step = run.steps[position]
         self._job, self._atom = step.job, run.hardware.atom(step.unit)
+        self._ports = self._atom.reads
         self._slot_bytes = {
             operand.position: int(operand_block(step.job, operand, step.tiling)[0])
             for operand in step.job.activations
@@ -106,7 +106,8 @@ class _StepEmitter:
         # Constants first: they wait for no earlier step, so they load behind it.
         weights = self._weights(job.weights, block, shape) if job.weights else None
         bias = self._biases(block.n, shape.repeats) if finish else None
-        scale = self._scales(block.n, shape.repeats) if finish else None
+        scales = finish and "scales" in self._ports
+        scale = self._scales(block.n, shape.repeats) if scales else None
         read = job.activations if finish else job.activations[:1]
         operands = [self._activations(operand, block) for operand in read]
         result, result_at = self._result(block) if finish else (None, _NOWHERE)

@@ -26,6 +26,7 @@ HOST = "host"
 class Step:
     """An operation that takes time. Its tensors are named by the ids that own their bytes."""
 
+    operation: str  # its id
     name: str
     kernel: Kernel
     operands: tuple[str, ...]
@@ -98,6 +99,7 @@ class Plan:
         placement = call.operation.tags.get(loom.PLACEMENT, {"unit": HOST})
         tensors_and_specs = operands, call.specs, results, result_specs
         step = (
+            call.operation.id,
             call.operation.name,
             call.kernel,
             *tensors_and_specs,

@@ -11,10 +11,12 @@ from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
 from codesign.machine.hardware import Hardware
 from codesign.machine.tiling import Block
+from codesign.schedule.buffers import allocate
 from codesign.schedule.image import Image
 from codesign.schedule.plan import AtomStep, Plan, Step
 from codesign.schedule.sequence import entry_room
 from codesign.schedule.starts import Outlines, Start, Starts
+from codesign.schedule.stored_buffers import allocator_of
 
 
 class Stored(NamedTuple):
@@ -69,12 +71,14 @@ def compile_program(
     keep_on_chip: bool = True,
 ) -> Program:
     plan.mapping.check_sizes()
-    return _program(plan, partial(Starts, blocks_of=blocks_of, keep_on_chip=keep_on_chip), True)
+    allocator = allocator_of(plan) if keep_on_chip else partial(allocate, keep_on_chip=False)
+    return _program(plan, partial(Starts, blocks_of=blocks_of, allocator=allocator), True)
 
 
 def outline(plan: Plan) -> Program:
     """A program with the same phases and timing, found quickly, whose image cannot be run."""
-    return _program(plan, partial(Outlines, blocks_of=tiled_blocks, keep_on_chip=True), False)
+    starts = partial(Outlines, blocks_of=tiled_blocks, allocator=allocator_of(plan))
+    return _program(plan, starts, False)
 
 
 def _program(

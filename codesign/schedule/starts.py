@@ -10,6 +10,7 @@ from codesign.machine import isa
 from codesign.machine.hardware import Hardware
 from codesign.machine.tiling import Block
 from codesign.schedule import sequence
+from codesign.schedule.buffers import Allocator
 from codesign.schedule.emit import Emitter
 from codesign.schedule.image import Image
 from codesign.schedule.plan import AtomStep
@@ -55,13 +56,13 @@ class Starts:
         exported: set[str],
         *,
         blocks_of: Callable[[AtomStep], Iterable[Block]],
-        keep_on_chip: bool,
+        allocator: Allocator,
     ) -> None:
         self._hardware, self._image, self._exported = hardware, image, exported
-        self._blocks_of, self._keep_on_chip = blocks_of, keep_on_chip
+        self._blocks_of, self._allocator = blocks_of, allocator
 
     def _emitter(self, steps: Sequence[AtomStep]) -> Emitter:
-        return Emitter(steps, self._hardware, self._image, self._exported, self._keep_on_chip)
+        return Emitter(steps, self._hardware, self._image, self._exported, self._allocator)
 
     def _segments(self, steps: Sequence[AtomStep]) -> Iterator[_Work]:
         for run in _runs(steps):

@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +41,7 @@ def small_forms(kinds: Sequence[type[Atom]]) -> list[Atom]:
         usual = kind.default_sweep()
         for atom in list(filter(_is_small, usual)) or usual:
             sparing = (form for family in FAMILIES.values() for form in atom.sparing_dsps(family))
-            forms += [replace(a, narrow=narrow) for a in (atom, *sparing) for narrow in (0, 1)]
+            forms += [a.narrowed(narrow) for a in (atom, *sparing) for narrow in (0, 1)]
     return list(dict.fromkeys(forms))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import codesign as cd
 from codesign.ir import loom
-from codesign.ir.geometry import Projection, Range, first_overlap
+from codesign.ir.geometry import Projection, Range
 from codesign.ir.issues import InvalidGraph
 from codesign.ir.validate import parse_graph
 
@@ -34,10 +34,6 @@ def test_geometry_agrees_with_listing_the_points(seed):
         tuple(corners.min(0)), tuple(corners.max(0) + np.array([2, 1]))
     )
 
-    boxes = [_random_range(rng, 2) for _ in range(3)]
-    disjoint = len(set().union(*map(_points, boxes))) == sum(box.size for box in boxes)
-    assert (first_overlap(boxes) is None) == disjoint
-
 
 @pytest.fixture
 def stored(tmp_path):
@@ -61,7 +57,7 @@ def _feed_back(nodes):
 @pytest.mark.parametrize(
     ("spoil", "kind", "summary"),
     [
-        (lambda n: n[0].update(type="Tensor"), "NodeValidationError", "unknown node type"),
+        (lambda n: n[0].update(type="loom:Tensor"), "NodeValidationError", "unknown node type"),
         (lambda n: n.append(n[0]), "NodeValidationError", "share the id"),
         (
             lambda n: n[0]["body"].update(dtpye=n[0]["body"].pop("dtype")),

@@ -33,7 +33,16 @@ def product_step(m, k, n, tiling):
     specs = Spec((m, k), "int8"), Spec((k, n), "int8")
     results = ("y",), (Spec((m, n), "int32"),)
     return AtomStep(
-        "p", Matmul(), ("x", "w"), specs, *results, (), "unit", describe(Matmul(), specs), tiling
+        "id",
+        "p",
+        Matmul(),
+        ("x", "w"),
+        specs,
+        *results,
+        (),
+        "unit",
+        describe(Matmul(), specs),
+        tiling,
     )
 
 

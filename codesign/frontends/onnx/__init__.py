@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from codesign.frontends.dims import Dims
 from codesign.frontends.onnx import (
     elementwise,
     layout,
@@ -17,6 +16,7 @@ from codesign.frontends.onnx import (
 from codesign.frontends.onnx.model import read_model
 from codesign.frontends.onnx.node import Translations
 from codesign.frontends.onnx.translate import translate
+from codesign.ir.dims import Dims
 from codesign.ir.workload import Workload
 from codesign.quantize.integers import with_own_scales
 from codesign.quantize.simplify import simplified

@@ -7,8 +7,8 @@ import numpy as np
 from codesign.frontends.algebra import Value, indices
 from codesign.frontends.onnx.node import Node, Translations, axes_within
 from codesign.frontends.onnx.tensors import narrowed
+from codesign.ir.dtypes import MAX_RANK
 from codesign.ir.kernels.base import require
-from codesign.ir.schemas import MAX_RANK
 
 
 def _sizes(n: Node, values: object) -> Value:

@@ -11,13 +11,12 @@ from codesign.base.errors import InputError
 from codesign.base.progress import notice
 from codesign.base.table import brief
 from codesign.frontends.algebra import Algebra, Value
-from codesign.frontends.dims import Dims
 from codesign.frontends.onnx.model import Model, operator_name, text
 from codesign.frontends.onnx.node import Node, Translations
 from codesign.frontends.onnx.tensors import Tensors, inner_type, port_type, synthetic
-from codesign.ir.dtypes import Spec
+from codesign.ir.dims import Dims
+from codesign.ir.dtypes import MAX_RANK, Spec
 from codesign.ir.kernels.base import require
-from codesign.ir.schemas import MAX_RANK
 from codesign.ir.workload import Workload
 
 _SHOWN = 5  # positions of each unsupported operator

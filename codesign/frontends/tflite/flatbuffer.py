@@ -11,7 +11,8 @@ import tflite
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.files import read_bytes
-from codesign.ir.schemas import MAX_NODES, MAX_RANK
+from codesign.ir.dtypes import MAX_RANK
+from codesign.ir.schemas import MAX_NODES
 
 
 def _names(enumeration: type) -> dict[int, str]:

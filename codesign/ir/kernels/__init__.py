@@ -5,6 +5,7 @@ from codesign.ir.kernels import (
     coding,
     functions,
     layout,
+    literal,
     quantized,
     rows,
     seeded,
@@ -13,9 +14,14 @@ from codesign.ir.kernels import (
 )
 from codesign.ir.kernels.base import Kernel
 
+_MODULES = arithmetic, coding, functions, layout, literal, quantized, rows, seeded, softmax, windows
+
 KERNELS: dict[str, type[Kernel]] = {
     kernel.NAME: kernel
-    for module in (arithmetic, coding, functions, layout, quantized, rows, seeded, softmax, windows)
+    for module in _MODULES
     for kernel in vars(module).values()
     if isinstance(kernel, type) and issubclass(kernel, Kernel) and hasattr(kernel, "NAME")
 }
+
+# Those that plugins have added, by name.
+ADDED: dict[str, type[Kernel]] = {}

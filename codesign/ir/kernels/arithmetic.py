@@ -11,12 +11,13 @@ from codesign.ir.fixed_point import MAX_SHIFT, MIN_SHIFT, MULTIPLIER_BITS, ROUND
 from codesign.ir.geometry import Projection
 from codesign.ir.kernels.base import (
     Kernel,
-    broadcast,
+    Sums,
     broadcasting,
     check_value,
     check_within,
     require,
 )
+from codesign.ir.kernels.declared import Declared
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ class Matmul(Kernel):
             Projection.following([0, None, rank - 1][-len(w.shape) :], w.shape, rank),
         ]
 
+    def sums(self, *operands: Spec) -> Sums:
+        x, w = operands
+        return Sums([{0: len(x.shape) - 1, 1: len(w.shape) - 2}])
+
     def macs(self, *operands: Spec) -> int:
         x, w = operands
         return x.size * w.cols
@@ -80,38 +85,29 @@ class Elementwise(Kernel):
 
 
 @dataclass(frozen=True)
-class Add(Elementwise):
+class Add(Declared, Elementwise):
     """`x + y`, broadcast as in NumPy."""
 
     NAME = "cd:add"
     OPERANDS = ("x", "y")
 
-    def infer(self, *operands: Spec) -> list[Spec]:
-        return [broadcast("add", *operands)]
-
     def evaluate(self, *operands: Array) -> list[Array]:
         return [np.add(*operands)]
 
 
 @dataclass(frozen=True)
-class Bias(Elementwise):
+class Bias(Declared, Elementwise):
     """`x + bias`, with one value for each position of the last axis."""
 
     NAME = "cd:bias"
     OPERANDS = ("x", "bias")
 
-    def infer(self, *operands: Spec) -> list[Spec]:
-        x, bias = operands
-        wanted = Spec(x.shape[-1:], x.dtype)
-        require(bias == wanted, f"the bias of {x} must be {wanted}, not {bias}")
-        return [x]
-
     def evaluate(self, *operands: Array) -> list[Array]:
         return [np.add(*operands)]
 
 
 @dataclass(frozen=True)
-class Clamp(Elementwise):
+class Clamp(Declared, Elementwise):
     """`x` held within `low` and `high`, either of which may be absent."""
 
     NAME = "cd:clamp"
@@ -120,7 +116,7 @@ class Clamp(Elementwise):
     high: float | None = None
 
     def infer(self, *operands: Spec) -> list[Spec]:
-        [x] = operands
+        [x] = super().infer(*operands)
         for name, bound in self.params().items():
             check_value(name, bound, x.dtype)
         ordered = self.low is None or self.high is None or self.low <= self.high
@@ -135,13 +131,10 @@ class Clamp(Elementwise):
 
 
 @dataclass(frozen=True)
-class Relu(Elementwise):
+class Relu(Declared, Elementwise):
     """`max(x, 0)`."""
 
     NAME = "cd:relu"
-
-    def infer(self, *operands: Spec) -> list[Spec]:
-        return list(operands)
 
     def evaluate(self, *operands: Array) -> list[Array]:
         return [np.maximum(operands[0], 0)]

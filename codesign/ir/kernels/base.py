@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from itertools import zip_longest
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,17 @@ from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.table import Table, brief
 from codesign.ir.dtypes import INTEGERS, Spec, limits
-from codesign.ir.geometry import Projection
+from codesign.ir.geometry import Projection, Signature
+
+T = TypeVar("T")
+
+
+class Sums(NamedTuple):
+    """For each axis that a kernel sums over, that axis in each operand that has it, by position.
+    The result is the sum of the results for pieces of those axes, if only one has `once`."""
+
+    axes: Sequence[Mapping[int, int]] = ()
+    once: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,33 @@ class Kernel(ABC):
             if (value := getattr(self, field.name)) != field.default
         }
 
+    def positional(self, count: int) -> Self:
+        """The kernel as it takes so many operands, in order."""
+        fits = count > 0 if self.VARIADIC else count == len(self.OPERANDS)
+        require(
+            fits, f"{self.NAME} takes {', '.join(self.OPERANDS) or 'nothing'}, not {count} operands"
+        )
+        return self
+
+    def arranged(
+        self, inputs: Mapping[str, Sequence[T]], outputs: Mapping[str, Sequence[T]]
+    ) -> tuple[Self, tuple[T, ...], tuple[T, ...]]:
+        """The kernel as it takes an operation's inputs and outputs, and those in its order."""
+        require(
+            inputs.keys() == {*self.OPERANDS}, f"the inputs must be: {', '.join(self.OPERANDS)}"
+        )
+        require(outputs.keys() == {"result"}, "the output must be: result")
+        operands = tuple(each for name in self.OPERANDS for each in inputs[name])
+        return self.positional(len(operands)), operands, tuple(outputs["result"])
+
+    def named_inputs(self, operands: Sequence[T]) -> dict[str, tuple[T, ...]]:
+        if self.VARIADIC:
+            return {self.OPERANDS[0]: tuple(operands)}
+        return {name: (each,) for name, each in zip(self.OPERANDS, operands, strict=True)}
+
+    def named_outputs(self, results: Sequence[T]) -> dict[str, tuple[T, ...]]:
+        return {"result": tuple(results)}
+
     @abstractmethod
     def infer(self, *operands: Spec) -> list[Spec]:
         """The results' shapes and types; raises `InputError` if operands or parameters are bad."""
@@ -50,6 +87,26 @@ class Kernel(ABC):
     def projections(self, *operands: Spec) -> list[Projection] | None:
         """What one point of the result reads from each operand, where that is affine."""
         return None
+
+    def signature(self, *operands: Spec) -> Signature | None:
+        if not (inputs := self.projections(*operands)):
+            return None
+        shape = self.infer(*operands)[0].shape
+        return Signature(
+            shape, inputs, [Projection.following(range(len(shape)), shape, len(shape))]
+        )
+
+    def sums(self, *operands: Spec) -> Sums:
+        return Sums()
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a shard's operands mean to it what they mean within the whole ones."""
+        return True
+
+    @property
+    def has_meaning(self) -> bool:
+        return True
 
     def constant_operands(self) -> tuple[int, ...]:
         """The positions of those that must be fixed, and pass `check_constant`."""

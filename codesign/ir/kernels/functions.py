@@ -9,9 +9,10 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import check_choice
-from codesign.ir.dtypes import DTYPES, INTEGERS, PORT_DTYPES, Spec
+from codesign.ir.dtypes import DTYPES, PORT_DTYPES, Spec
 from codesign.ir.kernels.arithmetic import Elementwise
 from codesign.ir.kernels.base import broadcast, check_value, require
+from codesign.ir.kernels.declared import Declared
 
 
 def _erf(x: Array) -> Array:
@@ -72,7 +73,7 @@ def _widened(x: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Unary(Elementwise):
+class Unary(Declared, Elementwise):
     """`function(x)`. `alpha` is the slope or the depth of an activation below zero."""
 
     NAME = "cd:unary"
@@ -81,7 +82,7 @@ class Unary(Elementwise):
     alpha: float = 0.0
 
     def infer(self, *operands: Spec) -> list[Spec]:
-        [x] = operands
+        [x] = super().infer(*operands)
         check_choice("function", self.function, UNARY)
         check_value("alpha", self.alpha, "float32")
         allowed = x.dtype == "float32" or self.function in _OF_INTEGERS
@@ -120,17 +121,11 @@ class Binary(Elementwise):
 
 
 @dataclass(frozen=True)
-class Select(Elementwise):
+class Select(Declared, Elementwise):
     """`x` where `condition` is not 0, and `y` elsewhere, all broadcast."""
 
     NAME = "cd:select"
     OPERANDS = ("condition", "x", "y")
-
-    def infer(self, *operands: Spec) -> list[Spec]:
-        condition, x, y = operands
-        require(condition.dtype in INTEGERS, f"a condition holds integers, not {condition}")
-        chosen = broadcast("choose between", x, y)
-        return [broadcast("choose with", Spec(condition.shape, x.dtype), chosen)]
 
     def evaluate(self, *operands: Array) -> list[Array]:
         return [np.where(operands[0] != 0, operands[1], operands[2])]

@@ -1,15 +1,15 @@
-"""Several kernels as one operation, and the kernel that an operation names."""
+"""Several kernels as one operation."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from codesign.base.arrays import Array
-from codesign.base.errors import InputError, check_choice, unknown
+from codesign.base.errors import check_choice
 from codesign.base.table import Table
 from codesign.ir.dtypes import Spec
 from codesign.ir.geometry import Projection
-from codesign.ir.kernels import KERNELS
+from codesign.ir.kernels import ADDED, KERNELS
 from codesign.ir.kernels.arithmetic import Elementwise, Matmul
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.layout import Split, Transpose
@@ -38,8 +38,8 @@ class Fused(Kernel):
         for data in Table(params, f"{cls.NAME} params", ["stages"]).items("stages"):
             stage = Table(data, f"{cls.NAME} stage", ["kernel", "params"])
             name = stage.text("kernel")
-            check_choice("kernel", name, KERNELS)
-            stages.append(KERNELS[name].from_params(stage.value("params", {})))
+            check_choice("kernel", name, known := KERNELS | ADDED)
+            stages.append(known[name].from_params(stage.value("params", {})))
         return cls(tuple(stages))
 
     def params(self) -> dict[str, Any]:
@@ -79,6 +79,10 @@ class Fused(Kernel):
         # A later stage's first operand is the running result.
         return [each for number, found in enumerate(own) for each in (found or [])[number > 0 :]]
 
+    @property
+    def is_local(self) -> bool:
+        return all(stage.is_local for stage in self.stages)
+
     def macs(self, *operands: Spec) -> int:
         return sum(stage.macs(*specs) for stage, specs in self._specs(operands))
 
@@ -111,11 +115,3 @@ def share_operands(kernel: Kernel, operands: Sequence[T]) -> Iterator[tuple[Kern
         count = len(operands) if stage.VARIADIC else len(stage.OPERANDS) - (position > 0)
         yield stage, list(operands[taken : taken + count])
         taken += count
-
-
-def find_kernel(name: str, params: Mapping[str, Any]) -> Kernel | None:
-    """The kernel of this name, or None for a foreign one, which has no meaning here."""
-    kind = Fused if name == Fused.NAME else KERNELS.get(name)
-    if kind is None and name.startswith("cd:"):
-        raise InputError(unknown("kernel", name, KERNELS))
-    return None if kind is None else kind.from_params(params)

@@ -9,9 +9,9 @@ from codesign.base.arrays import Array
 from codesign.base.errors import check_choice
 from codesign.ir.dtypes import BYTES, INTEGERS, Spec, limits
 from codesign.ir.fixed_point import MAX_SHIFT, MIN_SHIFT, MULTIPLIER_BITS, rescale
-from codesign.ir.geometry import Projection
 from codesign.ir.kernels.arithmetic import Clamp, Elementwise
-from codesign.ir.kernels.base import broadcast, broadcasting, check_integers, check_value, require
+from codesign.ir.kernels.base import broadcast, check_integers, check_value, require
+from codesign.ir.kernels.declared import Declared
 
 HEADROOM_BITS = 20
 TABLE_ENTRIES = 256
@@ -110,28 +110,15 @@ class Multiply(Elementwise):
 
 
 @dataclass(frozen=True)
-class Lookup(Elementwise):
+class Lookup(Declared, Elementwise):
     """`table[x]` for 8-bit `x`. A negative `x` counts from the end, as its bits do."""
 
     NAME = "cd:lookup"
     OPERANDS = ("x", "table")
 
-    def infer(self, *operands: Spec) -> list[Spec]:
-        x, table = operands
-        require(x.dtype in BYTES, f"only 8-bit values can be looked up, not {x}")
-        require(table.shape == (TABLE_ENTRIES,), f"the table must have 256 entries, not {table}")
-        return [Spec(x.shape, table.dtype)]
-
     def evaluate(self, *operands: Array) -> list[Array]:
         x, table = operands
         return [table[x]]
-
-    def projections(self, *operands: Spec) -> list[Projection]:
-        x, table = operands
-        return [
-            *broadcasting([x], x.shape),
-            Projection.following([None], table.shape, len(x.shape)),
-        ]
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import check_choice
-from codesign.ir.dtypes import BYTES, Spec, limits
-from codesign.ir.geometry import Projection
+from codesign.ir.dtypes import Spec, limits
 from codesign.ir.kernels.base import Kernel, check_value, check_within, require
-from codesign.ir.kernels.quantized import TABLE_ENTRIES
+from codesign.ir.kernels.declared import Declared
 
 MAX_ROW = 2**14
 FACTOR_BITS = 17  # of what a row is multiplied by: the most that one DSP block takes unsigned
@@ -31,14 +30,8 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 
 
 @dataclass(frozen=True)
-class Rowwise(Kernel):
+class Rowwise(Declared):
     """Its result at a point depends on that row of `x`, and on all of any other operand."""
-
-    def projections(self, *operands: Spec) -> list[Projection]:
-        x, *tables = operands
-        rank = len(x.shape)
-        whole = (Projection.following([None] * len(t.shape), t.shape, rank) for t in tables)
-        return [Projection.following([*range(rank - 1), None], x.shape, rank), *whole]
 
 
 @dataclass(frozen=True)
@@ -50,10 +43,8 @@ class Normalize(Rowwise):
     epsilon: float
 
     def infer(self, *operands: Spec) -> list[Spec]:
-        [x] = operands
-        require(x.dtype == "float32" and bool(x.shape), f"expected float32 with an axis, not {x}")
         check_value("epsilon", self.epsilon, "float32")
-        return [x]
+        return super().infer(*operands)
 
     def evaluate(self, *operands: Array) -> list[Array]:
         x = operands[0].astype(np.float64)
@@ -69,11 +60,10 @@ class IntegerRows(Rowwise):
     """Three passes over a row of bytes: for its centre, for the sum of its terms, and to multiply
     each term by a factor that follows from the sum. The result is int32."""
 
-    def _infer(self, x: Spec, other: Spec, wanted: Spec) -> list[Spec]:
-        require(x.dtype in BYTES and bool(x.shape), f"expected 8 bits and an axis, not {x}")
-        require(x.cols <= MAX_ROW, f"a row of {x.cols:,} is over the limit of {MAX_ROW:,}")
-        require(other == wanted, f"{self.OPERANDS[1]} must be {wanted}, not {other}")
-        return [Spec(x.shape, "int32")]
+    def infer(self, *operands: Spec) -> list[Spec]:
+        cols = operands[0].cols
+        require(cols <= MAX_ROW, f"a row of {cols:,} is over the limit of {MAX_ROW:,}")
+        return super().infer(*operands)
 
     def constant_operands(self) -> tuple[int, ...]:
         return (1,)
@@ -88,9 +78,6 @@ class TableSoftmax(IntegerRows):
 
     NAME = "cd:table_softmax"
     OPERANDS = ("x", "powers")
-
-    def infer(self, *operands: Spec) -> list[Spec]:
-        return self._infer(operands[0], operands[1], Spec((TABLE_ENTRIES,), "int16"))
 
     def check_constant(self, position: int, values: Array) -> None:
         check_within(values, 0, MOST_POWER)
@@ -109,9 +96,6 @@ class FixedNormalize(IntegerRows):
 
     NAME = "cd:fixed_normalize"
     OPERANDS = ("x", "epsilon")
-
-    def infer(self, *operands: Spec) -> list[Spec]:
-        return self._infer(operands[0], operands[1], Spec((), "int32"))
 
     def check_constant(self, position: int, values: Array) -> None:
         check_within(values, 0, limits("int32")[1])

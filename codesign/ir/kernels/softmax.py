@@ -8,7 +8,6 @@ from codesign.base.arrays import Array
 from codesign.ir.dtypes import Spec
 from codesign.ir.fixed_point import high_product, shift_away
 from codesign.ir.kernels.base import check_value, check_within, require
-from codesign.ir.kernels.quantized import TABLE_ENTRIES
 from codesign.ir.kernels.rows import Rowwise
 
 SUM_BITS = 12  # the sum of the exponentials has this many bits above the point
@@ -24,10 +23,8 @@ class Softmax(Rowwise):
     beta: float = 1.0
 
     def infer(self, *operands: Spec) -> list[Spec]:
-        [x] = operands
-        require(x.dtype == "float32" and bool(x.shape), f"expected float32 with an axis, not {x}")
         check_value("beta", self.beta, "float32")
-        return [x]
+        return super().infer(*operands)
 
     def evaluate(self, *operands: Array) -> list[Array]:
         [x] = operands
@@ -50,12 +47,9 @@ class FixedSoftmax(Rowwise):
     OPERANDS = ("x", "powers")
 
     def infer(self, *operands: Spec) -> list[Spec]:
-        x, powers = operands
-        require(x.dtype == "int8" and bool(x.shape), f"expected int8 with an axis, not {x}")
-        require(x.cols <= MAX_CLASSES, f"{x.cols} classes is over the limit of {MAX_CLASSES}")
-        wanted = Spec((TABLE_ENTRIES,), "int32")
-        require(powers == wanted, f"powers must be {wanted}, not {powers}")
-        return [x]
+        cols = operands[0].cols
+        require(cols <= MAX_CLASSES, f"{cols} classes is over the limit of {MAX_CLASSES}")
+        return super().infer(*operands)
 
     def evaluate(self, *operands: Array) -> list[Array]:
         x, table = (operand.astype(np.int64) for operand in operands)

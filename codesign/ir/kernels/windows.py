@@ -11,7 +11,7 @@ from codesign.base.errors import check_choice
 from codesign.ir.dtypes import INTEGERS, Spec, limits
 from codesign.ir.geometry import Projection, Range
 from codesign.ir.kernels.arithmetic import Matmul
-from codesign.ir.kernels.base import Kernel, check_integers, check_value, require
+from codesign.ir.kernels.base import Kernel, Sums, check_integers, check_value, require
 
 POOL_MODES = ("max", "average", "sum")
 
@@ -109,6 +109,13 @@ class Conv(Windowed):
         image = self._image_projection(*operands, channelwise=False)
         filters = Projection.following([None, None, None, 3], operands[1].shape, 4)
         return [image, filters] if image else None
+
+    def sums(self, *operands: Spec) -> Sums:
+        return Sums([{0: 3, 1: 2}] if self.groups == 1 else [])
+
+    @property
+    def is_local(self) -> bool:
+        return self.groups == 1
 
     def macs(self, *operands: Spec) -> int:
         return self.infer(*operands)[0].rows * operands[1].size

@@ -1,0 +1,131 @@
+"""A design as a loom graph in the accelerator dialect, and such a graph as a design."""
+
+from dataclasses import replace
+from typing import Any
+
+from codesign.atoms import KINDS
+from codesign.base.errors import InputError
+from codesign.base.table import Table
+from codesign.base.version import GENERATOR
+from codesign.fpga.target import Target
+from codesign.ir import loom
+from codesign.ir.dialect import checked
+from codesign.ir.dialects import ACCELERATOR
+from codesign.ir.issues import Context, InvalidGraph, Issue
+from codesign.ir.loom import Node, Other
+from codesign.ir.order import step_of
+from codesign.ir.sharding import sharded
+from codesign.ir.workload import Workload
+from codesign.machine.hardware import Hardware
+from codesign.schedule.plan import HOST, AtomStep, Plan
+from codesign.schedule.stored_buffers import SHARED, allocator_of, buffer_bodies
+
+
+def is_placed(workload: Workload) -> bool:
+    return bool(workload.graph.of_type(loom.MACHINE))
+
+
+def lowered(plan: Plan, target: Target) -> Workload:
+    """The plan's mapping with its machine, its order and its buffers, validated."""
+    mapping, hardware = plan.mapping, plan.hardware
+    if is_placed(mapping):
+        return mapping
+    graph = sharded(mapping.graph, 1, None, mapping.name)
+    ids = graph.fresh_ids()
+
+    def node(uri: str, body: dict[str, Any]) -> Node:
+        return Other(id=next(ids), uri=uri, content=body)
+
+    machine: dict[str, Any] = {"generator": GENERATOR, "target": target.to_json()}
+    nodes = [node(loom.UNIT, body) for body in _units(hardware)]
+    memories = {body["name"]: node(loom.MEMORY, body) for body in _memories(hardware)}
+    if hardware:
+        machine |= {"scratchpad": hardware.to_json()["scratchpad"], "busBytes": hardware.bus.bytes}
+        nodes += [node(loom.BUFFER, body) for body in buffer_bodies(plan, memories[SHARED].id)]
+    steps = {step.operation: (number, step) for number, step in enumerate(plan.steps)}
+    for key, operation in graph.operations.items():
+        tags = dict(operation.tags)
+        placement = tags.pop(loom.PLACEMENT, {"unit": HOST})
+        tags |= (
+            {loom.PLACEMENT: placement, loom.ORDER: {"step": steps[key][0]}} if key in steps else {}
+        )
+        nodes.append(replace(operation, tags=tags))
+    graph = graph.changed([node(loom.MACHINE, machine), *memories.values(), *nodes])
+    return mapping.with_graph(checked(graph, ACCELERATOR, mapping.name))
+
+
+def self_contained(workload: Workload) -> Workload:
+    """With the data that its tags name, and no parent."""
+    tensors = workload.graph.tensors
+    data = {
+        tensors[key].tags[loom.CONSTANT]["key"]: workload.folded[key]
+        for key in (*workload.constants, *workload.inherited)
+    }
+    return Workload(workload.name, workload.graph, data)
+
+
+def read_placed(workload: Workload) -> tuple[Plan, Target, int]:
+    """Also the generator that wrote it. Raises unless its machine can run it as it says."""
+    graph = workload.graph
+    [machine] = graph.of_type(loom.MACHINE)
+    try:
+        target = Target.parse(machine.body()["target"], "target")
+        hardware = _hardware(machine.body(), graph.of_type(loom.UNIT), target)
+        plan = Plan(workload, hardware)
+    except InputError as error:
+        summary = str(error).removeprefix(f"{workload.name}: ")
+        raise InvalidGraph(workload.name, [Issue(summary, [Context.of(machine)])]) from error
+    if issues := _disagreements(plan, machine):
+        raise InvalidGraph(workload.name, issues)
+    for steps in (phase for phase in plan.phases() if isinstance(phase, list)):
+        assert hardware is not None
+        allocator_of(plan)(steps, hardware.memories[SHARED].bank_bytes)
+    return plan, target, int(machine.body()["generator"])
+
+
+def _units(hardware: Hardware | None) -> list[dict[str, Any]]:
+    atoms = zip(hardware.units, hardware.atoms, strict=True) if hardware else ()
+    units: list[dict[str, Any]] = [
+        {"name": HOST},
+        *({"name": name, "atom": atom.to_json()} for name, atom in atoms),
+    ]
+    return [unit | {"position": position} for position, unit in enumerate(units)]
+
+
+def _memories(hardware: Hardware | None) -> list[dict[str, Any]]:
+    memories = hardware.memories if hardware else {}
+    return [{"name": k, "banks": m.banks, "bankBytes": m.bank_bytes} for k, m in memories.items()]
+
+
+def _hardware(machine: Any, units: list[Node], target: Target) -> Hardware | None:
+    bodies = sorted((unit.body() for unit in units), key=lambda body: body["position"])
+    if not (atoms := [body["atom"] for body in bodies if "atom" in body]):
+        return None
+    data = {
+        "atoms": atoms,
+        "scratchpad": machine.get("scratchpad"),
+        "bus_bytes": machine.get("busBytes"),
+    }
+    return Hardware.parse(Table(data, "hardware", data), KINDS, target.bus)
+
+
+def _disagreements(plan: Plan, machine: Node) -> list[Issue]:
+    graph, issues = plan.mapping.graph, []
+    for uri, wanted, keys in (
+        (loom.UNIT, _units(plan.hardware), ("name", "position")),
+        (loom.MEMORY, _memories(plan.hardware), ("name", "banks", "bankBytes")),
+    ):
+        own = {tuple(map(body.get, keys)) for body in wanted}
+        if own != {tuple(map(node.body().get, keys)) for node in graph.of_type(uri)}:
+            summary = f"The machine's {loom.last_word(uri)} nodes must have the {', '.join(keys)}"
+            issues.append(Issue(f"{summary} {sorted(own)}", [Context.of(machine)]))
+    numbers = {step.operation: number for number, step in enumerate(plan.steps)}
+    for key, operation in graph.operations.items():
+        if step_of(operation) != numbers.get(key, -1):
+            summary = "Just the operations that take time have a Placement and an Order"
+            return [*issues, Issue(summary, [Context.of(operation)])]
+    on_atoms = {step.operation for step in plan.steps if isinstance(step, AtomStep)}
+    for buffer in graph.of_type(loom.BUFFER):
+        if buffer.body()["operationId"].lower() not in on_atoms:
+            issues.append(Issue("Only an operation on an atom has buffers", [Context.of(buffer)]))
+    return issues

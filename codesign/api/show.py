@@ -1,0 +1,60 @@
+"""Pictures of workloads and designs."""
+
+from collections.abc import Mapping
+
+from codesign.api.design import Design, is_design_file, load_design
+from codesign.api.quantization import for_hardware
+from codesign.atoms.library import default_library
+from codesign.base.errors import InputError, check_choice
+from codesign.base.files import PathLike
+from codesign.base.picture import Picture
+from codesign.extract.library_facts import saturated
+from codesign.extract.values import ValueGraph
+from codesign.fpga.target import DEFAULT, load_target
+from codesign.frontends.load import load
+from codesign.ir.builder import Graph
+from codesign.ir.dims import Dims
+from codesign.ir.drawing import graph_picture, shards_picture
+from codesign.ir.expand import expanded
+from codesign.ir.workload import Workload
+from codesign.report.block_diagram import block_diagram
+from codesign.report.egraph_picture import egraph_picture
+
+VIEWS = ("graph", "shards", "egraph", "blocks")
+
+
+def show(
+    subject: Workload | Graph | Design | PathLike,
+    view: str | None = None,
+    *,
+    only: str | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> Picture:
+    """`view` is "graph", "shards", "egraph" or "blocks": the last for a design, else the first.
+
+    `only` picks operations by their numbers, as "10:20", or by a pattern of names, as "conv*".
+    """
+    if isinstance(subject, Workload | Graph | Design):
+        Dims(dims).check_used("what is shown")
+    elif is_design_file(subject):
+        Dims(dims).check_used(str(subject))
+        subject = load_design(subject)
+    else:
+        subject = load(subject, dims=dims)
+    check_choice(
+        "view", view := view or ("blocks" if isinstance(subject, Design) else "graph"), VIEWS
+    )
+    if view == "blocks":
+        if not isinstance(subject, Design) or only is not None:
+            raise InputError("the view `blocks` is of a design, and of the whole of it")
+        return block_diagram(subject._plan, subject._target, subject.id)
+    if isinstance(subject, Design):
+        workload = subject._source.workload if view == "egraph" else subject._placed.mapping
+    else:
+        workload = subject.workload() if isinstance(subject, Graph) else subject
+    if view != "egraph":
+        return (graph_picture if view == "graph" else shards_picture)(workload, only)
+    workload, _ = for_hardware(expanded(workload), "int8", None)
+    return egraph_picture(
+        ValueGraph(saturated(workload, default_library(load_target(DEFAULT)))), only
+    )

@@ -1,0 +1,1 @@
+"""The stages of validation. Each gives all the issues that it finds."""

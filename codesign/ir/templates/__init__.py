@@ -1,0 +1,1 @@
+"""The pattern language in which kernels and rules are declared."""

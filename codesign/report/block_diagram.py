@@ -1,0 +1,75 @@
+"""A design's blocks, with what each takes of the FPGA and of the workload."""
+
+from collections import Counter
+from typing import Any
+
+from codesign.base import picture
+from codesign.base.picture import Picture, canvas, listed, text
+from codesign.fpga.resources import Resources
+from codesign.fpga.target import Target
+from codesign.ir.kernels.fused import kernel_name
+from codesign.machine.area import block_bills
+from codesign.machine.hardware import Hardware
+from codesign.machine.isa import memory_of
+from codesign.schedule.plan import HOST, AtomStep, Plan
+
+_NAMES = {"luts": "LUTs", "dsps": "DSPs", "brams": "BRAMs"}
+
+
+def block_diagram(plan: Plan, target: Target, design: str) -> Picture:
+    def work(unit: str) -> list[str]:
+        own = (s for s in plan.steps if (s.unit if isinstance(s, AtomStep) else HOST) == unit)
+        counts = Counter(kernel_name(step.kernel) for step in own).most_common()
+        return listed((f"{count} x {name}" for name, count in counts), 5)
+
+    dot = canvas(f"{design} on {target.name}", ranksep="0.4", nodesep="0.4")
+    dot.node("host", text("host", *work(HOST)), fillcolor=picture.GREY)
+    dot.node("dram", "external memory", fillcolor=picture.YELLOW, style="filled")
+    dot.edge("host", "dram", dir="both", constraint="false")
+    if plan.hardware:
+        _draw(dot, plan.hardware, target, {unit: work(unit) for unit in plan.hardware.units})
+    return Picture(dot)
+
+
+def _size(count: int) -> str:
+    return f"{count // 1024:,} KiB" if count >= 1024 else f"{count} B"
+
+
+def _draw(dot: Any, hardware: Hardware, target: Target, work: dict[str, list[str]]) -> None:
+    bills, bus = block_bills(hardware), hardware.bus
+
+    def cost(block: str) -> str:
+        """An engine's includes its sequencer."""
+        own = (bills[name] for name in (block, f"{block}_sequencer") if name in bills)
+        used = sum(map(target.model.price, own), Resources()).rounded()
+        return ", ".join(f"{used[key]:,g} {name}" for key, name in _NAMES.items() if used[key])
+
+    def memory(within: Any, name: str) -> None:
+        own = hardware.memories[name]
+        size = f"{own.banks} x " * (own.banks > 1) + _size(own.bank_bytes)
+        label = text(f"{own.role}, {size}", cost(name))
+        within.node(name, label, fillcolor=picture.YELLOW, style="filled")
+
+    with dot.subgraph(name="cluster") as chip:
+        chip.attr(label="accelerator", labeljust="l", style="rounded", color=picture.MUTED)
+        chip.node("control", text("registers", cost("control")), fillcolor=picture.GREEN)
+        for mover, name in (("load", "loader"), ("store", "storer")):
+            chip.node(mover, text(name, cost(mover)), fillcolor=picture.GREEN)
+        memory(chip, "activations")
+        for number, (unit, atom) in enumerate(zip(hardware.units, hardware.atoms, strict=True)):
+            chip.node(f"unit{number}", text(str(atom), cost(unit), " ", *work[unit]))
+            for port, width in atom.reads.items():
+                if memory_of(port) != "activations":
+                    memory(chip, name := f"{unit}_{port}")
+                    chip.edge("load", name)
+                    chip.edge(name, f"unit{number}", f" {width} B")
+            read = sum(n for port, n in atom.reads.items() if memory_of(port) == "activations")
+            chip.edge(
+                "activations", f"unit{number}", f" {read} B in, {atom.writes} B out", dir="both"
+            )
+        chip.edge("control", "load", " start", style="dashed", constraint="false")
+        chip.edge("load", "activations")
+        chip.edge("store", "activations", dir="back")
+    dot.edge("host", "control", " AXI4-Lite, irq", dir="both", style="dashed")
+    dot.edge("dram", "load", f" AXI4, {bus.bytes} B a cycle")
+    dot.edge("dram", "store", dir="back")

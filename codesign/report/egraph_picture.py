@@ -1,0 +1,64 @@
+"""An e-graph's values: a frame for each class, and in it each way to compute that."""
+
+from codesign.base import picture
+from codesign.base.picture import Picture, canvas, text
+from codesign.extract.values import Option, Value, ValueGraph
+from codesign.ir.drawing import chosen
+from codesign.ir.kernels.fused import kernel_name
+
+_MOST_CLASSES, _MOST_OPTIONS = 16, 6
+
+
+def egraph_picture(graph: ValueGraph, only: str | None = None) -> Picture:
+    """Constants are left out. So are a kernel's splits and blocks, which are only counted."""
+    name = graph.source.workload.name
+    every = [value for value in graph.order if not value.fixed and not value.given]
+    picked = chosen([[_label(value)] for value in every], only, name)
+    shown = {every[i]: i for i in picked[:_MOST_CLASSES]}
+    part = f"{len(shown)} of " * (len(shown) < len(every))
+    hint = "--only FIRST:LAST shows others" * (len(picked) > len(shown))
+    dot = canvas(
+        name, f"{part}{len(every):,} classes of values; blue nodes can run on an atom", hint
+    )
+    outside: dict[Value, str] = {}
+    for value, number in shown.items():
+        options = value.options[:_MOST_OPTIONS]
+        with dot.subgraph(name=f"cluster{number}") as frame:
+            more = f"  (and {len(value.options) - len(options)} more)" * (options != value.options)
+            frame.attr(label=text(f"{number}  {_label(value)}{more}"), labeljust="l", fontsize="10")
+            frame.attr(style="dashed,rounded", color=picture.MUTED)
+            for position, option in enumerate(options):
+                fill = picture.BLUE if option.call and option.call.job else picture.GREY
+                frame.node(
+                    f"node{number}_{position}", text(*_lines(option)), fillcolor=fill, fontsize="10"
+                )
+        for position, option in enumerate(options):
+            for child in dict.fromkeys(c for c in option.children if not c.fixed):
+                head = f"node{number}_{position}"
+                if child in shown:
+                    dot.edge(
+                        f"node{shown[child]}_0", head, ltail=f"cluster{shown[child]}", minlen="2"
+                    )
+                    continue
+                if child not in outside:
+                    outside[child] = f"outside{len(outside)}"
+                    style = "filled" if child.given else "dashed"
+                    dot.node(
+                        outside[child], text(_label(child)), style=style, fillcolor=picture.YELLOW
+                    )
+                dot.edge(outside[child], head, minlen="2")
+    return Picture(dot)
+
+
+def _label(value: Value) -> str:
+    if origin := value.origin:
+        return origin.label or str(origin.spec)
+    return "from a rewrite"
+
+
+def _lines(option: Option) -> list[str]:
+    if (call := option.call) is None:
+        return [f"columns from {option.part}"]
+    tilings = f"{len(call.tilings):,} tilings" if call.job else ""
+    result = str(call.kernel.infer(*call.specs)[0])
+    return [kernel_name(call.kernel), result, ", ".join(option.rewrites), tilings]
