@@ -1,10 +1,16 @@
 """Fixtures that `tests` and `sim` share."""
 
+import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
+from codesign.atoms import KINDS
+from codesign.cli.main import main
+from codesign.ir import dialects, kernels
+from codesign.rewrites import patterns
 from codesign.verify.simulators import Icarus, Verilator
 
 os.environ.setdefault("CODESIGN_CACHE", str(Path(__file__).with_name(".pytest_cache") / "builds"))
@@ -33,6 +39,34 @@ def icarus():
 @pytest.fixture(scope="session")
 def verilator():
     return _required(Verilator.find(), "Verilator")
+
+
+@pytest.fixture(scope="session")
+def dot():
+    return _required(shutil.which("dot"), "Graphviz")
+
+
+@pytest.fixture
+def plugins():
+    """Forgets whatever a test registers."""
+    tables = KINDS, kernels.ADDED, patterns.ADDED, dialects.ADDED
+    before = [dict(table) for table in tables]
+    yield
+    for table, entries in zip(tables, before, strict=True):
+        table.clear()
+        table.update(entries)
+
+
+@pytest.fixture
+def ask(capsys):
+    """Runs a command, and gives what it printed under --json; or its error."""
+
+    def ask(*words, status=0):
+        assert main([*map(str, words), "--json"]) == status
+        printed = capsys.readouterr()
+        return json.loads(printed.out) if status < 2 else printed.err
+
+    return ask
 
 
 @pytest.fixture(scope="session")

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 
+import codesign as cd
 from codesign.atoms.library import read_library
 from codesign.fpga.target import Target, load_target
 from codesign.frontends.tflite import OPERATORS
-from codesign.ir.kernels import KERNELS
+from codesign.ir.kernels.registry import known_kernels
+from codesign.ir.loom import last_word
+from codesign.ir.schemas import BODIES, TAGS
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -26,8 +29,28 @@ def test_the_toml_examples_read(tmp_path):
 
 
 def test_every_operator_and_kernel_is_listed():
-    page = (DOCS / "workloads.md").read_text()
-    assert [name for name in (*OPERATORS, *KERNELS) if f"`{name}`" not in page] == []
+    page = (DOCS / "workloads.md").read_text() + (DOCS / "loom.md").read_text()
+    names = (*OPERATORS, *known_kernels(), *map(last_word, BODIES | TAGS))
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_the_loom_example_runs(ask, dot, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("graph.json").write_text(*examples("loom.md", "json"))
+    for line in examples("loom.md", "sh")[0].splitlines():
+        ask(*line.split()[1:])
+    assert Path("shards.svg").read_text().count("index zr") == 8
+
+
+def test_the_examples_of_extending_run(plugins, capsys):
+    for text in examples("extending.md", "yaml"):
+        cd.plugin.declare(text)
+    graph = cd.Graph()
+    x, w = graph.constant([[1, -2]], "int32"), graph.constant([[1, 5], [1, 0]], "int32")
+    graph.output("y", graph.apply("dense", x, w, floor=3))
+    assert graph.workload().evaluate().tolist() == [[3, 5]]
+    exec(*examples("extending.md", "python"), {})
+    assert "[Unowned]: Nobody owns it" in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import json
 import os
+import re
 import secrets
 import stat
 import tomllib
@@ -21,6 +22,8 @@ MAX_JSON_BYTES = 2**28
 MAX_TOML_BYTES = 2**20
 MAX_NESTING = 64
 
+_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NO_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 _one_line = json.JSONEncoder(check_circular=False).encode
 
 
@@ -90,8 +93,18 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: not valid JSON: {error}") from error
     except RecursionError:
         raise _too_deep(path) from None
-    _check_nesting(data, path)
+    _check_brackets(text, path)
     return data
+
+
+def _check_brackets(text: str, path: Path) -> None:
+    """On the text, which is many times quicker than a walk over what it holds."""
+    marks = re.sub(rb"\\.", b"", text.encode()).translate(_AS_SQUARE, _NO_MARKS)
+    brackets = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b""))
+    for _ in range(MAX_NESTING):
+        brackets = brackets.replace(b"[]", b"")
+    if brackets:
+        raise _too_deep(path)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

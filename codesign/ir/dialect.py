@@ -72,6 +72,12 @@ def parsed(document: Any, dialect: Dialect, where: str) -> LoomGraph:
     return checked(LoomGraph.from_json(document), dialect, where)
 
 
+def has_structure(document: Any, dialect: Dialect) -> bool:
+    """Whether it passes the stages that `checked` leaves out."""
+    types = type_issues(document, dialect.name, dialect.nodes, dialect.tags)
+    return not any(types) and not any(schema_issues(document, dialect.nodes, dialect.tags))
+
+
 def checked(graph: LoomGraph, dialect: Dialect, where: str) -> LoomGraph:
     """For a graph whose types and structure are known to be right."""
     _pass(where, operations.ranges(graph))

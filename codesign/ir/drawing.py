@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from codesign.base import picture
@@ -15,6 +16,7 @@ from codesign.ir.checks.operations import placed
 from codesign.ir.checks.shards import shards_by_operation
 from codesign.ir.dtypes import Spec
 from codesign.ir.geometry import Range
+from codesign.ir.kernels.layout import Reshape
 from codesign.ir.loom import Operation, Selecting, Tensor
 from codesign.ir.order import topological
 from codesign.ir.ports import is_port
@@ -95,7 +97,7 @@ class _Drawing:
 
     def title(self, *notes: str) -> list[str]:
         part = f"{len(self.shown):,} of " * (len(self.shown) < len(self.every))
-        return [self.workload.name, f"{part}{len(self.every):,} operations", *notes]
+        return [Path(self.workload.name).name, f"{part}{len(self.every):,} operations", *notes]
 
     def lines(self, group: _Group) -> list[str]:
         first, last = group[0], group[-1]
@@ -107,7 +109,8 @@ class _Drawing:
             named = first.label if first.label != first.kernel else ""
             return [self.heading(first), named, *(f"with {_sized(each)}" for each in largest)]
         if len(group) <= _MOST_LINES:
-            return [first.label, *map(self.heading, group)]
+            chief = next((op for op in group if op.kernel != Reshape.NAME), first)
+            return [chief.label, *map(self.heading, group)]
         counts = Counter(map(_kernel, group)).most_common(4)
         return [
             f"{self.numbers[first.id]}:{self.numbers[last.id]}  ({len(group):,} operations)",

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 
@@ -12,8 +12,7 @@ def _integers(values: Iterable[Any]) -> tuple[int, ...]:
     return tuple(map(int, values))
 
 
-@dataclass(frozen=True)
-class Range:
+class Range(NamedTuple):
     """A half-open box. Coordinates may be negative; rank 0 is one point."""
 
     start: tuple[int, ...]
@@ -25,13 +24,15 @@ class Range:
 
     @classmethod
     def bounding(cls, ranges: Sequence["Range"]) -> "Range":
+        if len(ranges) == 1:
+            return ranges[0]
         starts = zip(*(member.start for member in ranges), strict=True)
         ends = zip(*(member.end for member in ranges), strict=True)
         return cls(tuple(map(min, starts)), tuple(map(max, ends)))
 
     @classmethod
     def from_json(cls, data: Any) -> "Range":
-        return cls(_integers(data["start"]), _integers(data["end"]))
+        return _range(tuple(data["start"]), tuple(data["end"]))
 
     def to_json(self) -> Any:
         return {"start": list(self.start), "end": list(self.end)}
@@ -40,17 +41,17 @@ class Range:
     def rank(self) -> int:
         return len(self.start)
 
-    @cached_property
+    @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(operator.sub, self.end, self.start))
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(map(operator.sub, self.end, self.start))
 
     def contains(self, other: "Range") -> bool:
-        return (
-            self.rank == other.rank
+        return self == other or (
+            len(self.start) == len(other.start)
             and all(map(operator.le, self.start, other.start))
             and all(map(operator.le, other.end, self.end))
         )
@@ -77,6 +78,17 @@ class Range:
         return f"zr[{', '.join(f'{low}:{high}' for low, high in axes)}]"
 
 
+# A graph names few different boxes and projections, each many times.
+@lru_cache(maxsize=2**12)
+def _range(start: tuple[Any, ...], end: tuple[Any, ...]) -> Range:
+    return Range(_integers(start), _integers(end))
+
+
+@lru_cache(maxsize=2**12)
+def _projection(matrix: Any, offset: Any, shape: Any) -> "Projection":
+    return Projection(tuple(map(_integers, matrix)), _integers(offset), _integers(shape))
+
+
 @dataclass(frozen=True)
 class Projection:
     """Takes the index point `p` to the box at `matrix @ p + offset` with extent `shape`."""
@@ -97,8 +109,8 @@ class Projection:
     @classmethod
     def from_json(cls, data: Any) -> "Projection":
         affine = data["affineMap"]
-        matrix = tuple(_integers(row) for row in affine["projection"])
-        return cls(matrix, _integers(affine["offset"]), _integers(data["shape"]))
+        matrix = tuple(map(tuple, affine["projection"]))
+        return _projection(matrix, tuple(affine["offset"]), tuple(data["shape"]))
 
     def to_json(self) -> Any:
         affine = {"projection": [list(row) for row in self.matrix], "offset": list(self.offset)}
@@ -112,23 +124,32 @@ class Projection:
         moved = self.moved([low * (each == axis) for each in range(len(self.shape))])
         return replace(moved, shape=(*self.shape[:axis], high - low, *self.shape[axis + 1 :]))
 
+    @cached_property
+    def _ranks(self) -> set[int]:
+        """The lengths of its rows; -1 among them if its parts differ in length."""
+        alike = len(self.matrix) == len(self.offset) == len(self.shape)
+        return {*map(len, self.matrix), *(() if alike else [-1])}
+
+    @cached_property
+    def _terms(self) -> list[tuple[int, int, int]]:
+        rows = enumerate(self.matrix)
+        return [(axis, by, weight) for axis, row in rows for by, weight in enumerate(row) if weight]
+
     def accepts(self, index: Range) -> bool:
-        return len(self.matrix) == len(self.offset) == len(self.shape) and all(
-            len(row) == index.rank for row in self.matrix
-        )
+        return self._ranks <= {len(index.start)}
 
     def __call__(self, index: Range) -> Range:
         """The true bounding box of all the boxes that the points of `index` map to."""
-        start, end, filled = [], [], index.size > 0
-        for row, low, extent in zip(self.matrix, self.offset, self.shape, strict=True):
-            high = low + extent
-            for weight, first, stop in zip(row, index.start, index.end, strict=True):
-                if weight:
-                    near, far = weight * first, weight * (stop - 1 if filled else first)
-                    low, high = low + min(near, far), high + max(near, far)
-            start.append(low)
-            end.append(high if filled else low)
-        return Range(tuple(start), tuple(end))
+        first, stop = index
+        low, high = list(self.offset), list(map(operator.add, self.offset, self.shape))
+        if not all(map(operator.lt, first, stop)):
+            for axis, by, weight in self._terms:
+                low[axis] += weight * first[by]
+            return Range(tuple(low), tuple(low))
+        for axis, by, weight in self._terms:
+            low[axis] += weight * (first[by] if weight > 0 else stop[by] - 1)
+            high[axis] += weight * (stop[by] - 1 if weight > 0 else first[by])
+        return Range(tuple(low), tuple(high))
 
 
 class Signature(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from codesign.ir.geometry import Range
 
@@ -33,8 +33,7 @@ MEMORY = f"{_OURS}Memory"
 BUFFER = f"{_OURS}Buffer"
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """A box of one tensor, in that tensor's own coordinates."""
 
     tensor: str
@@ -240,13 +239,11 @@ def _selections_json(selections: Selections) -> dict[str, Any]:
 
 
 def _selections_from_json(data: Mapping[str, Any]) -> Selections:
-    return {
-        name: tuple(
-            Selection(member["tensorId"].lower(), Range.from_json(member["range"]))
-            for member in group
-        )
-        for name, group in data.items()
-    }
+    return {name: tuple(map(_selection_from_json, group)) for name, group in data.items()}
+
+
+def _selection_from_json(data: Any) -> Selection:
+    return Selection(data["tensorId"].lower(), Range.from_json(data["range"]))
 
 
 def _node_from_json(data: Any) -> Node:

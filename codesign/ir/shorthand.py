@@ -21,6 +21,10 @@ _NODE_WORDS, _TAG_WORDS = ({loom.last_word(uri): uri for uri in each} for each i
 _SIDES = ("inputs", "outputs")
 
 
+def has_uuids(document: Any) -> bool:
+    return all(_IS_UUID(each["id"]) for each in (document, *document["nodes"]) if "id" in each)
+
+
 class Longhand:
     """`document` has the same nodes in full. What is not shorthand is left for validation.
 
@@ -34,6 +38,8 @@ class Longhand:
         nodes = [self._renamed(node) for node in short["nodes"]]
         tensors = [n for n in nodes if n["type"] == Tensor.TYPE and isinstance(n["body"], dict)]
         shaped = [node for node in tensors if "range" not in node["body"]]
+        # Where no tensor has a shape, one without a range is a slip, and no shorthand.
+        shaped = shaped if any("shape" in node["body"] for node in shaped) else []
         self._abstract = abstract or not all(_is_concrete(node["body"]) for node in shaped)
         self._abstract |= any(node["type"] == loom.ABSTRACT_TENSOR for node in nodes)
         for node in shaped:

@@ -8,13 +8,13 @@ from codesign.base.progress import notice
 from codesign.ir import loom
 from codesign.ir.abstract import Lowered, MissingSize
 from codesign.ir.checks.document import check_envelope
-from codesign.ir.dialect import Dialect, checked, parsed
+from codesign.ir.dialect import Dialect, checked, has_structure, parsed
 from codesign.ir.dialects import ADDED, OPERATION, fitting_dialect
 from codesign.ir.dims import Dims
 from codesign.ir.issues import InvalidGraph
 from codesign.ir.loom import LoomGraph, Operation
 from codesign.ir.schemas import BODIES, TAGS
-from codesign.ir.shorthand import Longhand
+from codesign.ir.shorthand import Longhand, has_uuids
 
 _BATCH = "batch"
 
@@ -23,6 +23,10 @@ _BATCH = "batch"
 def valid_graph(document: Any, where: str, dialect: Dialect | None = None) -> Iterator[LoomGraph]:
     """Issues, those raised within the block too, name nodes by the ids that were typed."""
     check_envelope(document, where)
+    plain = dialect or fitting_dialect({node["type"] for node in document["nodes"]})
+    if has_uuids(document) and has_structure(document, plain):
+        yield checked(LoomGraph.from_json(document), plain, where)
+        return
     dialects = (*ADDED.values(), *filter(None, [dialect]))
     types = {*BODIES, *TAGS, *(uri for each in dialects for uri in (*each.nodes, *each.tags))}
     symbolic = dialect is not None and Operation.TYPE not in dialect.nodes

@@ -146,7 +146,7 @@ class Workload:
         if self.unrunnable:
             names = ", ".join(sorted(set(self.unrunnable))[:10])
             raise InputError(
-                f"{self.name}: no meaning is known for the kernels {names}; a plugin can give one"
+                f"{self.name}: no meaning is known for the kernels {names}; --plugin can give one"
             )
         if not self.output_ids:
             raise InputError(f"{self.name}: the graph computes nothing")

@@ -131,7 +131,8 @@ class Hardware:
             where = f"{table.where}: atoms[{position}]"
             kind = str(data.get("kind")) if isinstance(data, dict) else ""
             if kind not in kinds:
-                raise InputError(f"{where}: {unknown('atom kind', kind, kinds)}")
+                hint = "an atom of a plugin's needs --plugin"
+                raise InputError(f"{where}: {unknown('atom kind', kind, kinds)}; {hint}")
             atoms.append(kinds[kind].parse(Table(data, where, ["kind", *kinds[kind].parameters()])))
         if not 1 <= len(atoms) <= MAX_ATOMS:
             raise InputError(f"{table.where}: there must be 1 to {MAX_ATOMS} atoms")

@@ -22,7 +22,9 @@ def block_diagram(plan: Plan, target: Target, design: str) -> Picture:
         counts = Counter(kernel_name(step.kernel) for step in own).most_common()
         return listed((f"{count} x {name}" for name, count in counts), 5)
 
-    dot = canvas(f"{design} on {target.name}", ranksep="0.4", nodesep="0.4")
+    dot = canvas(
+        f"{design} on {target.name}, with modelled resources", ranksep="0.4", nodesep="0.4"
+    )
     dot.node("host", text("host", *work(HOST)), fillcolor=picture.GREY)
     dot.node("dram", "external memory", fillcolor=picture.YELLOW, style="filled")
     dot.edge("host", "dram", dir="both", constraint="false")

@@ -1,5 +1,7 @@
 """An e-graph's values: a frame for each class, and in it each way to compute that."""
 
+from pathlib import Path
+
 from codesign.base import picture
 from codesign.base.picture import Picture, canvas, text
 from codesign.extract.values import Option, Value, ValueGraph
@@ -11,7 +13,7 @@ _MOST_CLASSES, _MOST_OPTIONS = 16, 6
 
 def egraph_picture(graph: ValueGraph, only: str | None = None) -> Picture:
     """Constants are left out. So are a kernel's splits and blocks, which are only counted."""
-    name = graph.source.workload.name
+    name = Path(graph.source.workload.name).name
     every = [value for value in graph.order if not value.fixed and not value.given]
     picked = chosen([[_label(value)] for value in every], only, name)
     shown = {every[i]: i for i in picked[:_MOST_CLASSES]}
@@ -26,7 +28,7 @@ def egraph_picture(graph: ValueGraph, only: str | None = None) -> Picture:
         with dot.subgraph(name=f"cluster{number}") as frame:
             more = f"  (and {len(value.options) - len(options)} more)" * (options != value.options)
             frame.attr(label=text(f"{number}  {_label(value)}{more}"), labeljust="l", fontsize="10")
-            frame.attr(style="dashed,rounded", color=picture.MUTED)
+            frame.attr(style="dashed,rounded", labelloc="b", color=picture.MUTED)
             for position, option in enumerate(options):
                 fill = picture.BLUE if option.call and option.call.job else picture.GREY
                 frame.node(

@@ -1,6 +1,7 @@
 """A design's Verilog, generated once and then taken from the cache."""
 
 import os
+from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -38,10 +39,18 @@ def accelerator_verilog(hardware: Hardware) -> str:
     def make(folder: Path) -> None:
         (folder / f"{TOP}.v").write_text(generate_verilog(hardware), encoding="utf-8")
 
-    if any(not type(atom).__module__.startswith("codesign.") for atom in hardware.atoms):
-        return generate_verilog(hardware)  # nothing tells when a plugin's gateware has changed
-    key = digest(repr(hardware), _generator_digest(), os.environ.get("AMARANTH_USE_YOSYS", ""))
+    yosys = os.environ.get("AMARANTH_USE_YOSYS", "")
+    key = digest(repr(hardware), _generator_digest(), yosys, *_foreign_netlists(hardware))
     return (cached("verilog", key, make) / f"{TOP}.v").read_text(encoding="utf-8")
+
+
+def _foreign_netlists(hardware: Hardware) -> Iterator[str]:
+    """Nothing else tells when a plugin's gateware has changed."""
+    for atom in hardware.atoms:
+        if not type(atom).__module__.startswith("codesign."):
+            from amaranth.back import rtlil
+
+            yield rtlil.convert(atom.gateware(hardware.widths(atom)), emit_src=False)
 
 
 @cache

@@ -142,6 +142,29 @@ def test_files_of_format_1_still_open():
     assert_same(again.fastest().run(inputs, "numpy"), wanted)
 
 
+def test_graphs_of_each_dialect_and_templates_of_format_1_still_open(plugins):
+    """Never regenerate these either."""
+    folder = SAMPLES / "format1"
+    inputs, wanted = np.load(folder / "inputs.npy"), dict(np.load(folder / "outputs.npz"))
+    assert_same(cd.loom.run_shards(cd.load(folder / "sharded.json"), inputs), wanted)
+    assert_same(cd.load_design(folder / "accelerator.json").run(inputs, "numpy"), wanted)
+
+    cd.plugin.load(folder / "templates.yaml")
+    x, w = (np.arange(-9, a * b - 9, dtype=np.int32).reshape(a, b) for a, b in ((2, 4), (4, 6)))
+    got = cd.load(folder / "abstract.json", dims={"batch": 2}).evaluate({"x": x, "w": w})
+    assert_same(got, np.maximum(x @ w, -5).reshape(4, 3))
+
+
+def test_a_quantised_front_of_format_1_still_opens():
+    folder = SAMPLES / "format1" / "quantized"
+    samples = np.load(folder / "samples.npz")
+    front = cd.load_front(folder)
+    assert_same(front.fastest().run(samples["x"], "numpy"), samples["quantized"])
+    np.testing.assert_allclose(
+        front.smallest().run(samples["x"], "numpy"), samples["float"], atol=1e-5
+    )
+
+
 def test_a_changed_workload_gets_a_notice(front, saved, tmp_path, capsys):
     shutil.copytree(saved, tmp_path, dirs_exist_ok=True)
     cd.load_front(tmp_path)

@@ -15,15 +15,6 @@ def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
-@pytest.fixture
-def ask(capsys):
-    def ask(*words, status=0):
-        assert main([*map(str, words), "--json"]) == status
-        return json.loads(capsys.readouterr().out)
-
-    return ask
-
-
 @pytest.fixture(scope="module")
 def explored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dse")

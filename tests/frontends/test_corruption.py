@@ -70,6 +70,20 @@ def use_workload(path):
         workload.evaluate()
 
 
+def use_templates(path):
+    """Either the templates or the abstract graph that uses them."""
+    cd.plugin.load(path.with_name("templates.yaml"))
+    graph = path.with_name("abstract.json")
+    cd.loom.validate(graph, "abstract")
+    cd.loom.run_shards(cd.load(graph, dims={"batch": 2}).shard(2))
+
+
+def use_shards(path):
+    workload = cd.load(path)
+    assert cd.show(workload, "shards").source and cd.show(workload).source
+    cd.loom.run_shards(workload.shard({0: 2, 2: 2}))
+
+
 def stored(name):
     return lambda rng, folder: shutil.copytree(SAMPLES, folder / "samples") / name
 
@@ -110,6 +124,14 @@ FORMATS = {
         damaged_text,
         lambda path: cd.load_design(path).figures,
     ),
+    "sharded": (stored("sharded.json"), damaged_text, use_shards),
+    "abstract": (stored("abstract.json"), damaged_text, use_templates),
+    "templates": (stored("templates.yaml"), damaged_text, use_templates),
+    "accelerator": (
+        stored("accelerator.json"),
+        damaged_text,
+        lambda path: cd.load_design(path).figures,
+    ),
     "atoms": (stored("atoms.toml"), damaged_text, lambda path: read_library(path, XC7)),
     "target": (stored("target.toml"), damaged_text, load_target),
 }
@@ -119,7 +141,7 @@ FORMATS = {
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 20))]
 )
-def test_a_damaged_file_gives_a_result_or_a_clear_error(name, seed, tmp_path):
+def test_a_damaged_file_gives_a_result_or_a_clear_error(name, seed, tmp_path, plugins):
     rng, (make, damage, use) = np.random.default_rng(seed), FORMATS[name]
     path, refused = Path(make(rng, tmp_path)), 0
     content = path.read_bytes()

@@ -65,7 +65,11 @@ def _feed_back(nodes):
             "mean 'dtype'",
         ),
         (lambda n: n[0]["body"].pop("dtype"), "JSD_ERROR", "dtype"),
-        (lambda n: n[0]["tags"][loom.PORT].update(name=1), "JSD_ERROR", "name must be string"),
+        (
+            lambda n: n[0]["tags"][loom.PORT].update(name=1),
+            "JSD_ERROR",
+            '$.name: 1 is not of type "string"',
+        ),
         (lambda n: n[0]["body"].update(dtype="int4"), "NodeValidationError", "'int4'"),
         (
             lambda n: n[0]["body"]["range"].update(start=[0, 40]),

@@ -6,7 +6,7 @@ import numpy as np
 
 import codesign as cd
 from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
-from codesign.extract.library_facts import library_facts, library_rules
+from codesign.extract.library_facts import library_facts, library_patterns, library_rules
 from codesign.extract.lower import Lowering
 from codesign.extract.search import Decision
 from codesign.extract.values import ValueGraph
@@ -143,7 +143,12 @@ def target_of(hardware):
 
 def egraph_of(workload, hardware=SMALL, **limits):
     library = Library(hardware.atoms, (hardware.shell,))
-    return saturate(Source(workload), library_rules(library), library_facts(library), **limits)
+    return saturate(
+        Source(workload, library_patterns(library)),
+        library_rules(library),
+        library_facts(library),
+        **limits,
+    )
 
 
 def random_plan(rng, workload, hardware):

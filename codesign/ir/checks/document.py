@@ -1,11 +1,12 @@
 """The stages that check raw JSON: the envelope, the types, and the schemas."""
 
 import json
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
-from typing import Any
+from collections.abc import Iterator, Mapping
+from functools import cache, reduce
+from itertools import islice
+from operator import getitem
+from typing import Any, NoReturn
 
 from codesign.base.errors import InputError, unknown
 from codesign.base.table import Table
@@ -13,6 +14,7 @@ from codesign.ir.issues import Context, Issue, node_path
 from codesign.ir.schemas import BODIES, MAX_NODES, TAGS
 
 _NODE_KEYS = ("id", "type", "label", "body", "tags")
+_MOST_VIOLATIONS = 20  # of one body or tag
 _MOST_HINTS = 100  # finding the nearest name is slow
 
 
@@ -61,61 +63,63 @@ def type_issues(
 def schema_issues(
     document: Any, nodes: Mapping[str, Any], tags: Mapping[str, Any]
 ) -> Iterator[Issue]:
-    from fastjsonschema import JsonSchemaValueException
-
-    of_body = lru_cache(None)(lambda uri: compiled(nodes[uri]))
-    of_tag = lru_cache(None)(lambda uri: compiled(tags[uri]))
+    of_body = cache(lambda uri: compiled(nodes[uri]))
+    of_tag = cache(lambda uri: compiled(tags[uri]))
     for node in document["nodes"]:
         try:
-            of_body(node["type"])(node["body"])
-        except JsonSchemaValueException as error:
-            yield _violation(error, node, ".body", {"schemaPath": node["type"]})
-        for tag, value in node.get("tags", {}).items():
-            try:
-                of_tag(tag)(value)
-            except JsonSchemaValueException as error:
-                about = {"schemaPath": tag, "annotationType": tag}
-                yield _violation(error, node, f".annotations['{tag}']", about)
+            if not (validator := of_body(node["type"])).is_valid(node["body"]):
+                yield from _violations(validator, nodes[node["type"]], node, None)
+            for tag, value in node.get("tags", {}).items():
+                if not (validator := of_tag(tag)).is_valid(value):
+                    yield from _violations(validator, tags[tag], node, tag)
+        except ValueError as error:  # such as half of a surrogate pair
+            yield Issue(ascii(str(error)), [Context("Node", node_path(node["id"]))], "JSD_ERROR")
 
 
-def compiled(schema: Any) -> Callable[[Any], Any]:
+def compiled(schema: Any) -> Any:
+    import jsonschema_rs
+
+    def refuse(uri: str) -> NoReturn:
+        raise ValueError("a schema may refer only to its own parts")
+
     try:
-        return _compiled(json.dumps(schema))
-    except (ValueError, TypeError, AttributeError, LookupError, re.error) as error:
-        raise InputError(f"not a JSON schema: {error}") from error
+        return jsonschema_rs.validator_for(schema, retriever=refuse)
+    except (ValueError, TypeError, jsonschema_rs.ReferencingError) as error:
+        raise InputError(f"not a JSON schema: {str(error).splitlines()[0]}") from error
 
 
-@lru_cache(maxsize=2**8)
-def _compiled(schema: str) -> Callable[[Any], Any]:
-    import fastjsonschema
-
-    def refuse(uri: str) -> None:
-        raise ValueError(f"it may refer only to its own parts, not to {uri}")
-
-    handlers = dict.fromkeys(("http", "https", "ftp", "file", "data"), refuse)
-    validator: Callable[[Any], Any] = fastjsonschema.compile(
-        json.loads(schema), handlers, use_default=False
+def _violations(validator: Any, schema: Any, node: Any, tag: str | None) -> Iterator[Issue]:
+    value, within = (
+        (node["tags"][tag], f".annotations['{tag}']") if tag else (node["body"], ".body")
     )
-    return validator
+    errors = list(islice(validator.iter_errors(value), _MOST_VIOLATIONS))
+    # A key that is missing is most likely there under another name.
+    strays = [e.instance_path for e in errors if e.schema_path[-1:] == ["additionalProperties"]]
+    for error in errors:
+        *owner, keyword = error.schema_path or [""]
+        if keyword == "required" and error.instance_path in strays:
+            continue
+        inner = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error.instance_path)
+        rules, summary = _within(schema, owner), f"${inner}: {error.message[-200:]}"
+        if keyword == "additionalProperties" and isinstance(error.instance, dict):
+            known = rules.get("properties", {})
+            hints = (unknown("key", key, known) for key in error.instance if key not in known)
+            summary = next(hints, summary)
+        params = {
+            "path": f"${inner}",
+            "schemaPath": "/".join(map(str, [tag or node["type"], *error.schema_path])),
+            "keyword": str(keyword),
+            "keywordArgs": json.dumps(rules.get(keyword)),
+            "nodeType": node["type"],
+            **({"annotationType": tag} if tag else {}),
+        }
+        place = Context("Data", node_path(node["id"], within + inner))
+        yield Issue(summary, [place], "JSD_ERROR", params)
 
 
-def _violation(error: Any, node: Any, within: str, about: dict[str, str]) -> Issue:
-    inner = str(error.name).removeprefix("data")
-    params = {
-        "path": f"${inner}",
-        "keyword": str(error.rule),
-        "keywordArgs": str(error.rule_definition),
-        "nodeType": node["type"],
-    }
-    summary = _misspelt(error) or f"${error.message.removeprefix('data')}"
-    place = Context("Data", node_path(node["id"], within + inner))
-    return Issue(summary, [place], "JSD_ERROR", params | about)
-
-
-def _misspelt(error: Any) -> str | None:
-    """A key that is missing is most likely there under another name."""
-    if error.rule not in ("required", "additionalProperties"):
-        return None
-    known = error.definition.get("properties", {})
-    closed = error.definition.get("additionalProperties") is False
-    return next((unknown("key", k, known) for k in error.value if closed and k not in known), None)
+def _within(schema: Any, path: list[Any]) -> Mapping[str, Any]:
+    try:
+        found = reduce(getitem, path, schema)
+    except (LookupError, TypeError):
+        return {}
+    return found if isinstance(found, dict) else {}

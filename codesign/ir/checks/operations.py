@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -29,6 +30,7 @@ def at(node: Selecting, place: tuple[str, str, int]) -> Context:
     return Context.of(node, ".body.{}.{}[{}]".format(*place))
 
 
+@lru_cache(maxsize=2**12)
 def _fault(box: Range) -> str | None:
     if len(box.start) != len(box.end):
         return "A range's start and end differ in rank"
@@ -39,7 +41,9 @@ def ranges(graph: LoomGraph) -> Iterator[Issue]:
     for node in graph.nodes.values():
         if isinstance(node, Tensor) and (fault := _fault(node.range)):
             yield Issue(fault, [Context.of(node, ".body")])
-        if isinstance(node, Selecting):
+        if isinstance(node, Selecting) and any(
+            _fault(s.range) for s in node.reads() + node.writes()
+        ):
             for place, selection in placed(node):
                 if fault := _fault(selection.range):
                     yield Issue(fault, [at(node, place)])
@@ -99,12 +103,9 @@ def read_signature(tag: Any) -> dict[str, dict[str, list[Projection]]]:
 
 
 def projection_issues(node: Selecting, signature: Mapping[str, Any]) -> Iterator[Issue]:
+    """For a node with the signature's layout."""
     if loom.INDEX not in node.tags:
         yield Issue("A signature applies here, but there is no IPFIndex", [Context.of(node)])
-        return
-    if (own := layout(node.sides())) != layout(signature):
-        summary = f"Selections {own} do not match {layout(signature)} in the signature"
-        yield Issue(summary, [Context.of(node)])
         return
     index = Range.from_json(node.tags[loom.INDEX])
     for place, selection in placed(node):
@@ -118,8 +119,12 @@ def projection_issues(node: Selecting, signature: Mapping[str, Any]) -> Iterator
 
 def signatures(graph: LoomGraph) -> Iterator[Issue]:
     for operation in graph.operations.values():
-        if loom.SIGNATURE in operation.tags:
-            yield from projection_issues(operation, read_signature(operation.tags[loom.SIGNATURE]))
+        signature, own = operation.tags.get(loom.SIGNATURE), layout(operation.sides())
+        if signature and own != layout(signature):
+            summary = f"Selections {own} do not match {layout(signature)} in the signature"
+            yield Issue(summary, [Context.of(operation)])
+        elif signature:
+            yield from projection_issues(operation, read_signature(signature))
         if loom.REDUCTION in operation.tags:
             yield from _reduction_issues(operation, operation.tags[loom.REDUCTION])
 

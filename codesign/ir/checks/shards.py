@@ -33,6 +33,8 @@ def _parts(shards: list[Application], place: tuple[str, str, int]) -> list[Range
 def _disagreements(operation: Operation, shards: list[Application]) -> Iterator[Issue]:
     wholes, wanted = dict(placed(operation)), layout(operation.sides())
     for shard in shards:
+        if shard.sides() == operation.sides():
+            continue
         if layout(shard.sides()) != wanted:
             summary = "A shard's names, or its numbers of selections, are not its operation's"
             yield Issue(summary, [Context.of(shard), Context.of(operation)])
@@ -54,7 +56,7 @@ def shards_agree(graph: LoomGraph) -> Iterator[Issue]:
             yield Issue("An operation has no shards", [Context.of(operation)])
         elif issues := list(_disagreements(operation, shards)):
             yield from issues
-        else:
+        elif shards[0].sides() != operation.sides():
             for place, whole in placed(operation):
                 if (spanned := Range.bounding(_parts(shards, place))) != whole.range:
                     summary = f"The shards span {spanned}, not {whole.range}"
@@ -63,9 +65,12 @@ def shards_agree(graph: LoomGraph) -> Iterator[Issue]:
 
 def shard_signatures(graph: LoomGraph) -> Iterator[Issue]:
     for key, shards in shards_by_operation(graph).items():
-        if tag := graph.operations[key].tags.get(loom.SIGNATURE):
-            signature = read_signature(tag)
-            for shard in shards:
+        operation = graph.operations[key]
+        if tag := operation.tags.get(loom.SIGNATURE):
+            whole = operation.tags[loom.INDEX], operation.sides()  # these are checked already
+            parts = [s for s in shards if (s.tags.get(loom.INDEX), s.sides()) != whole]
+            signature = read_signature(tag) if parts else {}
+            for shard in parts:
                 yield from projection_issues(shard, signature)
 
 
