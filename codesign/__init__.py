@@ -9,18 +9,24 @@ if TYPE_CHECKING:
     from codesign.api.design import Design, load_design
     from codesign.api.explore import explore
     from codesign.api.front import Front, load_front
+    from codesign.api.loops import Schedule
     from codesign.api.show import show
+    from codesign.api.sources import loops
+    from codesign.api.tune import tune
     from codesign.base.errors import CodesignError, InputError, ToolError
     from codesign.frontends.load import load
     from codesign.ir.builder import Graph
     from codesign.ir.workload import Workload
+    from codesign.software.dependences import BrokenDependence
 
 __all__ = [
+    "BrokenDependence",
     "CodesignError",
     "Design",
     "Front",
     "Graph",
     "InputError",
+    "Schedule",
     "ToolError",
     "Workload",
     "__version__",
@@ -28,23 +34,29 @@ __all__ = [
     "load",
     "load_design",
     "load_front",
+    "loops",
     "show",
+    "tune",
 ]
 
 # Each is imported on first use, so that `codesigner --help` loads no NumPy.
 _HOMES = {
+    "BrokenDependence": "software.dependences",
     "CodesignError": "base.errors",
     "Design": "api.design",
     "Front": "api.front",
     "Graph": "ir.builder",
     "InputError": "base.errors",
+    "Schedule": "api.loops",
     "ToolError": "base.errors",
     "Workload": "ir.workload",
     "explore": "api.explore",
     "load": "frontends.load",
     "load_design": "api.design",
     "load_front": "api.front",
+    "loops": "api.sources",
     "show": "api.show",
+    "tune": "api.tune",
 }
 
 

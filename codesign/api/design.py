@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from codesign.api.accelerator_graph import is_placed, lowered, read_placed, self_contained
+from codesign.api.loops import Schedule
 from codesign.api.run import run_plan
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms import KINDS
@@ -53,6 +54,7 @@ class Design:
     ) -> None:
         self._source, self._plan, self._target = source, plan, target
         self._figures = known_figures
+        self._schedules: dict[str, Schedule] = {}
 
     @cached_property
     def id(self) -> str:
@@ -131,8 +133,25 @@ class Design:
         return synthesis(self._hardware("nothing to synthesise"), self._target, placed=place)
 
     def run(self, inputs: Inputs = None, backend: str = "auto") -> Outputs:
-        """Run the schedule in software: "numpy", "cuda", "cuda-emulated" or "auto"."""
-        return run_plan(self._plan, inputs, backend).outputs
+        """Run it in software: "numpy", "cpu", "cuda", "cuda-emulated" or "auto"."""
+        return run_plan(self._plan, inputs, backend, kept=self._schedules).outputs
+
+    def drive(
+        self,
+        inputs: Inputs,
+        start: Callable[[Any, int, int], object],
+        *,
+        allocate: Callable[[int], Any] | None = None,
+        threads: int = 2,
+    ) -> Outputs:
+        """Run it on an accelerator of yours, while the host works on other samples.
+
+        `start(memory, entry, entry_bytes)` starts the accelerator on a memory image, and returns
+        when it is done. `allocate(bytes)` gives a buffer for an image, such as one for DMA.
+        """
+        from codesign.api.drive import drive
+
+        return drive(self._placed, inputs, start, allocate, threads)
 
     def component(self) -> "wiring.Component":
         """The accelerator as a new Amaranth component, with `m_axi`, `s_axi` and `irq`."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from codesign.base.errors import ToolError
 from codesign.base.picture import find_dot
+from codesign.cpu import compiler
 from codesign.gpu.devices import find_compiler, find_gpu
 from codesign.synth.tools import find_tool
 from codesign.verify.simulators import Icarus, Simulator, Verilator, libpython
@@ -28,6 +29,7 @@ def survey() -> list[Tool]:
         _probe("yosys", "synth and calibrate", lambda: find_tool("yosys").version),
         _probe("nextpnr-ecp5", "synth --place", lambda: find_tool("nextpnr-ecp5").version),
         _probe("dot", "show, and pictures in notebooks", find_dot),
+        _probe("cc", "run --backend cpu", _c_compiler),
         _probe("c++", "run --backend cuda-emulated", find_compiler),
         _probe("cuda", "run --backend cuda", find_gpu),
     ]
@@ -44,6 +46,11 @@ def _simulator(kind: type[Simulator]) -> str:
     if found := kind.find():
         return f"{found.version} ({found.program})"
     raise ToolError(kind.INSTALL)
+
+
+def _c_compiler() -> str:
+    found = compiler.find_compiler()
+    return f"{found.command[0]}, with vectors of {32 * found.lanes} bits"
 
 
 def _libpython() -> str:

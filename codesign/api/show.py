@@ -2,21 +2,17 @@
 
 from collections.abc import Mapping
 
-from codesign.api.design import Design, is_design_file, load_design
+from codesign.api.design import Design
 from codesign.api.quantization import for_hardware
+from codesign.api.sources import Source, opened
 from codesign.atoms.library import default_library
 from codesign.base.errors import InputError, check_choice
-from codesign.base.files import PathLike
 from codesign.base.picture import Picture
 from codesign.extract.library_facts import saturated
 from codesign.extract.values import ValueGraph
 from codesign.fpga.target import DEFAULT, load_target
-from codesign.frontends.load import load
-from codesign.ir.builder import Graph
-from codesign.ir.dims import Dims
 from codesign.ir.drawing import graph_picture, shards_picture
 from codesign.ir.expand import expanded
-from codesign.ir.workload import Workload
 from codesign.report.block_diagram import block_diagram
 from codesign.report.egraph_picture import egraph_picture
 
@@ -24,7 +20,7 @@ VIEWS = ("graph", "shards", "egraph", "blocks")
 
 
 def show(
-    subject: Workload | Graph | Design | PathLike,
+    subject: Source,
     view: str | None = None,
     *,
     only: str | None = None,
@@ -34,13 +30,7 @@ def show(
 
     `only` picks operations by their numbers, as "10:20", or by a pattern of names, as "conv*".
     """
-    if isinstance(subject, Workload | Graph | Design):
-        Dims(dims).check_used("what is shown")
-    elif is_design_file(subject):
-        Dims(dims).check_used(str(subject))
-        subject = load_design(subject)
-    else:
-        subject = load(subject, dims=dims)
+    subject = opened(subject, dims)
     check_choice(
         "view", view := view or ("blocks" if isinstance(subject, Design) else "graph"), VIEWS
     )
@@ -51,7 +41,7 @@ def show(
     if isinstance(subject, Design):
         workload = subject._source.workload if view == "egraph" else subject._placed.mapping
     else:
-        workload = subject.workload() if isinstance(subject, Graph) else subject
+        workload = subject
     if view != "egraph":
         return (graph_picture if view == "graph" else shards_picture)(workload, only)
     workload, _ = for_hardware(expanded(workload), "int8", None)

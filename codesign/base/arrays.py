@@ -18,8 +18,9 @@ Array: TypeAlias = npt.NDArray[Any]
 
 def as_array(values: npt.ArrayLike) -> Array:
     try:
-        return np.asarray(values)
-    except (ValueError, TypeError) as error:
+        shared = hasattr(values, "__dlpack__") and not hasattr(values, "__array__")
+        return np.from_dlpack(values) if shared else np.asarray(values)  # type: ignore[arg-type]
+    except (ValueError, TypeError, BufferError, RuntimeError) as error:
         raise InputError(f"not an array: {error}") from error
 
 

@@ -20,6 +20,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CODESIGN_CACHE") or user_cache_path("codesign")).absolute()
 
 
+def find_program(variable: str, usual: list[str], bundled: str, user: str, remedy: str) -> str:
+    """The one that the environment variable names; or else the first at hand."""
+    names = [os.environ[variable]] if os.environ.get(variable) else usual
+    spare = sorted(map(str, BUNDLED_TOOLS.glob(bundled))) if names is usual else []
+    if program := next(filter(None, map(shutil.which, names + spare)), None):
+        return program
+    raise ToolError(
+        f"{user} finds no {' or '.join(names)}: install {remedy}, or name a compiler in {variable}"
+    )
+
+
 def cached(kind: str, key: str, make: Callable[[Path], None]) -> Path:
     """The cache's folder for `key`, filled by `make` on first use.
 

@@ -12,6 +12,11 @@ from codesign.ir.kernels.literal import Literal
 from codesign.ir.kernels.templated import Templated
 from codesign.ir.kernels.terms import build, inferred
 
+NO_C = (
+    "the kernel {} has only a NumPy function, so no C can be made of it; "
+    "give its template a body, or plugin.kernel a `c`"
+)
+
 
 @element.register
 def _lanewise(kernel: Lanewise, point: Sequence[str], *operands: Argument) -> str:
@@ -28,10 +33,7 @@ def _lanewise(kernel: Lanewise, point: Sequence[str], *operands: Argument) -> st
 def _templated(kernel: Templated, point: Sequence[str], *operands: Argument) -> str:
     """Its author is given the elements that this point reads, as C, in row-major order."""
     if (spelling := kernel.MEANING.spelling) is None:
-        raise InputError(
-            f"the kernel {kernel.NAME} has only a NumPy function, so no C can be made of it; "
-            "give its template a body, or plugin.kernel a `c`"
-        )
+        raise InputError(NO_C.format(kernel.NAME))
     shape, inputs, [output] = kernel.signature(*(each.spec for each in operands))
     plain = output == Projection.following(range(len(shape)), shape, len(shape))
     require(plain, f"`c` cannot serve {kernel.NAME}: its result must have the index's shape")

@@ -17,12 +17,13 @@ KERNEL_HELPER wide shift_away(wide value, int shift) {
   return shift ? (value + (1LL << (shift - 1)) - (value < 0)) >> shift : value;
 }
 
-KERNEL_HELPER wide rescale(wide value, int multiplier, int shift, Rounding rounding) {
-  const wide product = value * multiplier;
-  const int first = shift < 31 ? shift : 31;
-  if (rounding == AWAY) return shift_away(product, shift);
-  if (rounding == EVEN) return (product + (1LL << (shift - 1)) - 1 + ((product >> shift) & 1)) >> shift;
-  return shift_away((product + (1LL << (first - 1))) >> first, shift - first);
+/* Each rounding is one shift of the product plus a nudge, with no branch, so that it vectorises. */
+KERNEL_HELPER wide rescale(int value, int multiplier, int shift, Rounding rounding) {
+  const wide product = (wide)value * multiplier, negative = product >> 63, bits = shift;
+  const wide nudge = rounding == AWAY   ? negative
+                     : rounding == EVEN ? ((product >> bits) & 1) - 1
+                                        : ((31 - bits) >> 63) & ((1LL << 30) + negative * (1LL << 31));
+  return (((product + nudge) >> (bits - 1)) + 1) >> 1;
 }
 
 KERNEL_HELPER wide high_product(wide a, wide b) { return (a * b + (1LL << 30)) >> 31; }

@@ -3,14 +3,16 @@
 import time
 from argparse import Namespace
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from codesign.api.check import check as check_source
 from codesign.api.check import in_dialect
-from codesign.api.design import FOLDER, is_design_file, load_design
+from codesign.api.design import FOLDER, Design, load_design
 from codesign.api.explore import explore as explore_workload
-from codesign.api.run import run_plan, software_plan
+from codesign.api.run import run_plan
+from codesign.api.sources import opened, plan_of
 from codesign.base.arrays import npy_bytes, npz_bytes
 from codesign.base.errors import InputError
 from codesign.base.files import check_destination, check_writable, write_files
@@ -18,8 +20,6 @@ from codesign.base.memory import uncollected
 from codesign.base.plugins import load_installed
 from codesign.fpga.resources import RESOURCES
 from codesign.fpga.target import DEFAULT, load_target
-from codesign.frontends.load import load
-from codesign.ir.dims import Dims
 from codesign.ir.dtypes import Spec
 from codesign.ir.issues import InvalidGraph, report
 from codesign.ir.samples import Inputs, Outputs, Samples, read_samples
@@ -82,11 +82,8 @@ def build(arguments: Namespace) -> Outcome:
 
 def convert(arguments: Namespace) -> Outcome:
     check_destination(Path(arguments.output), ".json")
-    if is_design_file(arguments.source):
-        Dims(dict(arguments.dim)).check_used(arguments.source)
-        workload = load_design(arguments.source).to_loom()
-    else:
-        workload = load(arguments.source, dims=dict(arguments.dim))
+    source = opened(arguments.source, dict(arguments.dim))
+    workload = source.to_loom() if isinstance(source, Design) else source
     if arguments.dialect is not None:
         workload = in_dialect(workload, arguments.dialect)
     if arguments.shard and arguments.dialect == "operation":
@@ -159,15 +156,13 @@ def calibrate(arguments: Namespace) -> Outcome:
 
 
 def run(arguments: Namespace) -> Outcome:
-    path = Path(arguments.source)
-    if is_design_file(path):
-        Dims(dict(arguments.dim)).check_used(str(path))
-        design = load_design(path)
-        workload, plan = design._source.workload, design._plan
-    else:
-        workload = load(arguments.source, dims=dict(arguments.dim))
-        plan = software_plan(workload)
-    done = run_plan(plan, inputs := _read_inputs(arguments, plan.mapping), arguments.backend)
+    source = opened(arguments.source, dict(arguments.dim))
+    workload, plan = (
+        source._source.workload if isinstance(source, Design) else source,
+        plan_of(source),
+    )
+    inputs = _read_inputs(arguments, plan.mapping)
+    done = run_plan(plan, inputs, arguments.backend, arguments.threads)
     _write_outputs(arguments, plan.mapping, done.outputs)
     samples = _counted(done.samples, "sample")
     text = f"{samples} on {done.backend}: {done.seconds * 1e3:.3g} ms a sample"
@@ -175,6 +170,38 @@ def run(arguments: Namespace) -> Outcome:
     if error := quantization_error(workload, Samples.of(inputs, workload.inputs)):
         return Outcome(data | {"quantization_error": error}, f"{text}\n  {describe_error(error)}")
     return Outcome(data, text)
+
+
+def tune(arguments: Namespace) -> Outcome:
+    from codesign.api.tune import tune as tune_source
+
+    options = {
+        name: getattr(arguments, name) for name in ("budget", "threads", "fit_host", "target")
+    }
+    found = tune_source(arguments.source, arguments.backend, dims=dict(arguments.dim), **options)
+    before, after = (
+        sum(row["count"] * row[key] for row in found.nests) for key in ("before_us", "best_us")
+    )
+    columns = (
+        "operation",
+        "count",
+        "tried",
+        "before_us",
+        "best_us",
+        "share_of_peak",
+        "bound",
+        "schedule",
+    )
+    lines = [
+        aligned(found.nests, columns),
+        "",
+        f"{_counted(found.candidates, 'schedule')} on {found.backend}, {found.wrong} of them wrong: "
+        f"from {before:,.1f} to {after:,.1f} us a sample.",
+        "Measured peak, a second: {short:,.1f} G multiply-adds of bytes, {float:,.1f} G of floats, "
+        "{bytes:,.1f} GB of memory.".format(**{k: n / 1e9 for k, n in found.peaks.items()}),
+        *(f"{arguments.fit_host}: {name} = {cost:g}" for name, cost in (found.host or {}).items()),
+    ]
+    return Outcome(asdict(found), "\n".join(lines))
 
 
 def explain(arguments: Namespace) -> Outcome:

@@ -86,6 +86,11 @@ def _parser() -> argparse.ArgumentParser:
         meaning = "xc7 (default), xc7z020, xc7a35t, ecp5-85f, ecp5-25f, or a TOML file"
         sub.add_argument("--target", metavar="NAME|FILE", help=meaning)
 
+    def backend(sub: argparse.ArgumentParser, also: str) -> None:
+        meaning = f"{also}cpu, cuda, cuda-emulated or auto (default)"
+        sub.add_argument("--backend", metavar="B", default="auto", help=meaning)
+        sub.add_argument("--threads", metavar="N", type=int, help="for cpu (default: all cores)")
+
     def samples(sub: argparse.ArgumentParser) -> None:
         sub.add_argument(
             "--inputs",
@@ -156,12 +161,19 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command("run", "run a design or a workload in software", source=_EITHER)
     samples(run)
-    run.add_argument(
-        "--backend",
-        metavar="B",
-        default="auto",
-        help="numpy, cuda, cuda-emulated or auto (default)",
+    backend(run, "numpy, ")
+
+    tune = command("tune", "find and remember this machine's fastest schedules", source=_EITHER)
+    backend(tune, "")
+    tune.add_argument(
+        "--budget", metavar="SECONDS", type=float, default=30, help="about how long (default 30)"
     )
+    tune.add_argument(
+        "--fit-host",
+        metavar="F.toml",
+        help="write the target, with its host fitted to this machine",
+    )
+    target(tune)
 
     synth = command("synth", "synthesise a design for its target with Yosys", design=_DESIGN)
     synth.add_argument(

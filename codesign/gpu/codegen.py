@@ -1,95 +1,252 @@
-"""CUDA C from the loop tree: a kernel for each step.
-
-The tree's loops over rows and columns become the grid's x axis, and samples its y axis. The
-threads of a block, and the z axis, share the elements of a leaf.
-"""
+"""CUDA C from a nest. Loops that are bound share out the grid's blocks and a block's threads."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
 
-from codesign.base.numbers import ceil_div
-from codesign.ccode.step import element_statements, parameters, prelude, row_statements
-from codesign.schedule.loops import Leaf, Loop, blocks, nest, spell
-from codesign.schedule.plan import Plan, Step
+from codesign.base.errors import located
+from codesign.base.numbers import ceil_div, is_power_of_two
+from codesign.ccode.elements import C_TYPES
+from codesign.ccode.plugins import NO_C
+from codesign.ccode.step import prelude
+from codesign.gpu import tensor_cores
+from codesign.gpu.staging import Tile
+from codesign.gpu.tensor_cores import ONES, WarpTile, unrolled
+from codesign.ir.kernels.base import require
+from codesign.software.nest import BINDINGS, BLOCKS, THREADS, VECTOR, WARPS, Loop, Nest, position
+from codesign.software.walk import Walk, block, least
 
-THREADS = 128
-MAX_GRID = 65_535  # along y and z
+MAX_THREADS = 1024
+MAX_SHARED_BYTES = 48 * 1024
+_MOST_SUMS, _MOST_UNROLLED = 4096, 256
 
-_CUDA_SPELLINGS = "#define KERNEL_HELPER __device__ inline\n#define min(a, b) at_most(a, b)\n"
-
-
-@dataclass(frozen=True)
-class Launch:
-    """The kernel takes a pointer for each of `tensors`. Only fixed ones have no sample axis."""
-
-    name: str
-    tensors: tuple[str, ...]
-    leaves: int
-    shares: int
-
-    def grid(self, samples: int) -> tuple[int, int, int]:
-        return self.leaves, samples, self.shares
-
-
-@dataclass(frozen=True)
-class CudaProgram:
-    source: str
-    launches: list[Launch]
+_COMMON = """
+#define KERNEL_HELPER __device__ inline
+// Moved as one, in loads and stores of up to 16 bytes.
+template <class T, int COUNT>
+struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Pack { T at[COUNT]; };
+"""
 
 
-def generate(plan: Plan) -> CudaProgram:
-    source, launches = _CUDA_SPELLINGS + prelude(), []
-    for number, step in enumerate(plan.steps):
-        loops, leaf = _unnest(nest(step))
-        parallel = [loop for loop in loops if loop.axis != "k"]
-        first = next(blocks(step))
-        shares = min(ceil_div(len(first.m) * len(first.n), THREADS), MAX_GRID)
-        leaves = math.prod(len(loop.values) for loop in parallel)
-        launches.append(Launch(f"step{number}", step.operands + step.results, leaves, shares))
-        body = [*_sample_offsets(plan, step), *_bind(parallel), *_leaf(step, loops, leaf)]
-        source += f'\nextern "C" __global__ void step{number}({parameters(step)}) {{\n'
-        source += "".join(f"  {line}\n" for line in body) + "}\n"
-    return CudaProgram(source, launches)
+def header(*, emulated: bool) -> str:
+    own = Path(__file__).with_name("emulation.h" if emulated else "instructions.h")
+    return own.read_text() + _COMMON + prelude()
 
 
-def _unnest(node: Loop | Leaf) -> tuple[list[Loop], Leaf]:
-    loops = []
-    while isinstance(node, Loop):
-        loops.append(node)
-        node = node.body
-    return loops, node
+class Function(Walk):
+    """`NAME` stands for the kernel's name in `source`. Staged weights come as `packed`, which the
+    kernel `NAME_pack` fills."""
+
+    def __init__(self, nest: Nest) -> None:
+        super().__init__(nest)
+        self._bound = {mark: [x for x in nest.loops if x.mark == mark] for mark in BINDINGS}
+        with located(self.statement.name):
+            require(not self.statement.needs_python, NO_C.format(self.statement.kernels))
+            shared = self._bound[WARPS] + self._bound[THREADS]
+            trips = [nest.trips(loop) for loop in shared]
+            require(None not in trips, "a block cannot have a thread for each row, however many")
+            self.threads = math.prod(filter(None, trips)) * (32 if self._bound[WARPS] else 1)
+            require(self.threads <= MAX_THREADS, f"a block has at most {MAX_THREADS:,} threads")
+            self._leaf = self._warp_leaf() if self._bound[WARPS] else ()
+            units = {"x": tensor_cores.ROWS, "w": tensor_cores.COLS}
+            self.tiles = {
+                each: Tile(
+                    self,
+                    each,
+                    self.threads,
+                    self._leaf,
+                    (units[each], tensor_cores.TERMS) if self._leaf else (1, 1),
+                )
+                for each in sorted(self.stages, reverse=True)
+            }
+            for tile in self.tiles.values():
+                whole = set(tile.inner) >= set(shared)
+                require(whole, "all threads fill a stage, so it must be outside their loops")
+            size = sum(tile.bytes for tile in self.tiles.values())
+            require(
+                size <= MAX_SHARED_BYTES, f"its stages take {size:,} bytes of {MAX_SHARED_BYTES:,}"
+            )
+            self._warp = WarpTile(nest, self._leaf, *self.tiles.values()) if self._leaf else None
+            sums = self._warp.sums if self._warp else self.sums_count
+            require(0 < (sums or 0) <= _MOST_SUMS, f"a thread can keep at most {_MOST_SUMS:,} sums")
+
+    def _warp_leaf(self) -> tuple[Loop, ...]:
+        warps, leaf = self._bound[WARPS], self.nest.loops[-3:]
+        sums = self.summing[: -3 - len(warps)]
+        require(
+            self.statement.has_bytes
+            and sorted((x.axis, x.step, x.mark) for x in leaf) == [(a, 1, "") for a in "kmn"]
+            and self.summing == (*sums, *warps, *leaf)
+            and {(x.axis, x.mark in BINDINGS) for x in sums} == {("k", False)}
+            and [*self.stages.values()] == [sums[-1].name] * 2
+            and not self._bound[THREADS]
+            and all(map(self.nest.trips, leaf)),
+            "warps multiply tiles of bytes: a loop over k must stage x and w, and hold the warps' "
+            "loops, and they the innermost loop of each of m, n and k",
+        )
+        return leaf
+
+    def blocks(self, samples: int) -> int:
+        rows = samples * self.statement.m
+        trips = (self.nest.trips(x) or int(ceil_div(rows, x.step)) for x in self._bound[BLOCKS])
+        return math.prod(trips) * (rows // (self.statement.batch or rows))
+
+    @cached_property
+    def source(self) -> str:
+        packed = [f"const {self.tiles['w'].type}* __restrict__ packed"] if "w" in self.tiles else []
+        parameters = ", ".join([*self.body.parameters("__restrict__"), *packed, "wide rows"])
+        lines = [tile.declaration() for tile in self.tiles.values()]
+        if self.statement.batch:
+            lines.append(f"const wide batch = blockIdx.x / {self._stride(self._bound[BLOCKS])};")
+        title = f'extern "C" __global__ void __launch_bounds__({self.threads}) NAME({parameters})'
+        text = [f"// {self.statement.kernels}", *block(title, [*lines, *self.lines()])]
+        return "".join(
+            f"{line}\n" for line in (*text, *(self.tiles["w"].packer() if packed else ()))
+        )
+
+    def _stride(self, loops: Sequence[Loop]) -> str:
+        return f"(unsigned)({' * '.join(['1', *map(self.trips, loops)])})"
+
+    def held(self) -> list[Loop]:
+        return [loop for loop in self.finishing if loop.mark not in BINDINGS]
+
+    def open(
+        self,
+        loop: Loop,
+        outer: Sequence[Loop],
+        inner: Iterable[str],
+        *,
+        clipped: bool = True,
+        by: int = 1,
+    ) -> Iterator[str]:
+        name, trips = loop.name, self.nest.trips(loop)
+        kind = "int" if trips and trips * loop.step < 2**24 else "wide"
+        bounds = self.nest.bounds(loop, outer, clipped=clipped)
+        if loop.mark in BINDINGS:
+            unit = {BLOCKS: "blockIdx.x", WARPS: "threadIdx.x / 32", THREADS: "threadIdx.x"}[
+                loop.mark
+            ]
+            later = self._bound[loop.mark][self._bound[loop.mark].index(loop) + 1 :]
+            trip = f"{unit} / {self._stride(later)} % {self._stride([loop])}"
+            declared = f"const {kind} {name} = ({kind})({trip}) * {loop.step};"
+            return block(
+                "",
+                [declared, *_guarded(name, bounds[bool(trips) and bounds[0].isdigit() :], inner)],
+            )
+        if loop.mark and bounds[0].isdigit() and (trips or 0) <= _MOST_UNROLLED:
+            # Only a loop of fixed length unrolls, and only then do its sums stay in registers.
+            header = f"for ({kind} {name} = 0; {name} < {bounds[0]}; {name} += {loop.step * by})"
+            return iter(["#pragma unroll", *block(header, _guarded(name, bounds[1:], inner))])
+        return block(
+            f"for ({kind} {name} = 0; {name} < {least(bounds)}; {name} += {loop.step * by})", inner
+        )
+
+    def open_sum(self, loop: Loop, outer: Sequence[Loop], inner: Iterable[str]) -> Iterator[str]:
+        """Within both stages, terms past the ends are zero, and need no test."""
+        padded = len(self.tiles) == 2 and all(loop in tile.inner for tile in self.tiles.values())
+        by = 4 if self._dots and loop == self.summing[-1] else 1
+        return self.open(loop, outer, inner, clipped=not padded, by=by)
+
+    def before(self, loop: Loop) -> Iterator[str]:
+        if own := [tile for tile in self.tiles.values() if tile.loop == loop]:
+            yield from (line for tile in own for line in tile.filler())
+            if own[0].buffers == 2:
+                yield from ["__syncthreads();", *(f"fill_{tile.operand}(0);" for tile in own)]
+
+    def within(self, loop: Loop) -> Iterator[str]:
+        if not (own := [tile for tile in self.tiles.values() if tile.loop == loop]):
+            return
+        arrived = "await_copies();", "__syncthreads();"
+        if own[0].buffers == 1:
+            yield from [
+                "__syncthreads();",
+                *(f"fill_{t.operand}({loop.name});" for t in own),
+                *arrived,
+            ]
+            return
+        following = f"{loop.name} + {loop.step}"
+        end = least(self.nest.bounds(loop, self.nest.loops[: self.nest.loops.index(loop)]))
+        yield from arrived
+        yield from block(
+            f"if ({following} < {end})", (f"fill_{t.operand}({following});" for t in own)
+        )
+
+    def x(self) -> tuple[str, int]:
+        return (tile.at(), tile.zero_point) if (tile := self.tiles.get("x")) else super().x()
+
+    def w(self) -> tuple[str, int]:
+        return (tile.at(), tile.zero_point) if (tile := self.tiles.get("w")) else super().w()
+
+    def _is_vector(self, axis: str, width: int) -> bool:
+        """Whether the innermost loop is one of vectors along the axis, which all start aligned."""
+        *others, last = self.nest.loops
+        sizes = [x.step for x in others if x.axis == axis and self.nest.trips(x) != 1]
+        sizes += (
+            n for p, n in self.nest.limits if p.startswith(axis) and p != "k" and isinstance(n, int)
+        )
+        return last[1:] == (1, VECTOR) and last.axis == axis and all(n % width == 0 for n in sizes)
+
+    @cached_property
+    def _dots(self) -> bool:
+        staged = [tile for tile in self.tiles.values() if self.nest.loops[-1] in tile.inner]
+        return self.statement.has_bytes and len(staged) == 2 and self._is_vector("k", 4)
+
+    def term(self) -> Iterator[str]:
+        total = self.own_sum
+        if self._dots:
+            x, w = self.tiles.values()
+            dot, zeros = f"dp4a<{x.type}, {w.type}>", [f"{t.zero_point % 2**32}u" for t in (x, w)]
+            yield from (
+                f"const unsigned {t.operand} = *(const unsigned*)&{t.at()};" for t in (x, w)
+            )
+            yield f"{total} = {dot}(x, w, {total}) + 4 * {zeros[0]} * {zeros[1]};"
+            yield from [f"{total} -= {zeros[0]} * {dot}({ONES}, w, 0);"] * bool(x.zero_point)
+            yield from [f"{total} -= {zeros[1]} * {dot}(x, {ONES}, 0);"] * bool(w.zero_point)
+        elif self.body.sum_type == "float":
+            yield f"const wide col = {position('n', self.nest.loops)};"
+            yield f"{total} = fmaf({self.x()[0]}, {self.w()[0]}, {total});"
+        else:
+            yield from super().term()
+
+    def clear_sums(self) -> Iterator[str]:
+        return self._warp.declarations() if self._warp else super().clear_sums()
+
+    def adding(self, depth: int) -> Iterator[str]:
+        if self._warp and self.summing[depth:] == self._leaf:
+            return self._warp.products()
+        return super().adding(depth)
+
+    def finished(self, depth: int) -> Iterator[str]:
+        if not self._warp or depth < len(self.finishing) - 2:
+            return super().finished(depth)
+        opened = self.outer + self.finishing
+        lines: Iterable[str] = self.element(opened, self._warp.total)
+        for at in (-1, -2):
+            lines = _guarded(opened[at].name, self.nest.bounds(opened[at], opened[:at]), lines)
+        return self._warp.each_sum(lines)
+
+    def lines(self, depth: int = 0) -> Iterator[str]:
+        """The innermost loop of an elementwise statement moves its vector in wide loads."""
+        loop, body = self.nest.loops[-1], self.body
+        width = self.nest.trips(loop) or 0
+        packs = is_power_of_two(width) and width <= 16 and self._is_vector("n", width)
+        if self.statement.head or depth != len(self.outer) - 1 or not packs:
+            yield from super().lines(depth)
+            return
+        first = f"row * {self.statement.n} + {position('n', self.outer[:-1])}"
+        for key, dtype in body.streamed.items():
+            pack, name = f"Pack<{C_TYPES[dtype]}, {width}>", body.names[key]
+            yield f"const {pack} {name}_pack = *(const {pack}*)&{name}[{first}];"
+        loaded = {key: f"{body.names[key]}_pack.at[{loop.name}]" for key in body.streamed}
+        pack = f"Pack<{C_TYPES[self.statement.result.spec.dtype]}, {width}>"
+        each = body.element_lines("", f"results.at[{loop.name}]", loaded)
+        yield f"{pack} results;"
+        yield from unrolled(
+            loop.name, width, [f"const wide col = {position('n', self.outer)};", *each]
+        )
+        yield f"*({pack}*)&out[{first}] = results;"
 
 
-def _sample_offsets(plan: Plan, step: Step) -> Iterator[str]:
-    for i, (tensor, spec) in enumerate(zip(step.operands, step.specs, strict=True)):
-        if tensor not in plan.mapping.fixed:
-            yield f"in{i} += blockIdx.y * {spec.size}LL;"
-    for i, spec in enumerate(step.result_specs):
-        yield f"out{i} += blockIdx.y * {spec.size}LL;"
-
-
-def _bind(parallel: list[Loop]) -> Iterator[str]:
-    for depth, loop in enumerate(parallel):
-        inner = math.prod(len(other.values) for other in parallel[depth + 1 :])
-        trip = f"blockIdx.x / {inner} % {len(loop.values)}"
-        yield f"const wide {loop.axis} = {loop.values.start} + {trip} * {loop.values.step}LL;"
-
-
-def _leaf(step: Step, loops: list[Loop], leaf: Leaf) -> Iterator[str]:
-    (top, bottom), (left, right) = (map(spell, leaf.bounds[axis]) for axis in "mn")
-    yield f"const wide width = {right} - ({left}), count = ({bottom} - ({top})) * width;"
-    yield "for (wide i = (wide)blockIdx.z * blockDim.x + threadIdx.x; i < count;"
-    yield "     i += (wide)gridDim.z * blockDim.x) {"
-    yield f"  const wide row = {top} + i / width, col = {left} + i % width;"
-    element = element_statements(step, _reduction_loops(loops, leaf))
-    yield from (f"  {line}" for line in (*row_statements(step), *element))
-    yield "}"
-
-
-def _reduction_loops(loops: list[Loop], leaf: Leaf) -> str:
-    """The tree's loop over blocks of the reduction, then `j` over one block."""
-    blocks = (loop.values for loop in loops if loop.axis == "k")
-    outer = "".join(f"for (wide k = {k.start}; k < {k.stop}; k += {k.step}) " for k in blocks)
-    start, end = map(spell, leaf.bounds["k"])
-    return f"{outer}for (wide j = {start}; j < {end}; ++j)"
+def _guarded(name: str, bounds: Sequence[str], inner: Iterable[str]) -> Iterable[str]:
+    return block(f"if ({name} < {least(bounds)})", inner) if bounds else inner

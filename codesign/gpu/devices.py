@@ -1,125 +1,197 @@
 """Where CUDA C runs: a GPU through CuPy, or the CPU through a C++ compiler."""
 
 import ctypes
-import os
-import shutil
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from codesign.base.arrays import Array
+from codesign.base.arrays import Array, as_array
 from codesign.base.errors import ToolError
 from codesign.base.files import digest
 from codesign.base.progress import progress
-from codesign.base.tools import BUNDLED_TOOLS, cached, run_tool
-from codesign.gpu.codegen import THREADS, CudaProgram
+from codesign.base.tools import cached, find_program, run_tool
+from codesign.gpu.codegen import header
+from codesign.gpu.staging import CHUNK_BYTES
 
 INSTALL_CUPY = "install the `cuda` extra, as in `pip install '.[cuda]'`"
-INSTALL_COMPILER = "install g++ or clang++, or name a C++ compiler in CXX"
 _WITHOUT_GPU = "The backend cuda-emulated runs the same source on the CPU"
+# A fused multiply-add would make elementwise floats differ from the reference's.
+NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
+_CUDA_MEMORY = (2, 13)  # DLPack's numbers for device and managed memory
+_GRAPHS_KEPT = 16
+
+
+class Launch(NamedTuple):
+    """Its kernel takes the arrays, and then the number."""
+
+    kernel: str
+    blocks: int
+    threads: int
+    arrays: tuple[Any, ...]
+    number: int
+
+
+class Entry(NamedTuple):
+    arguments: int
+    waits: bool  # its threads wait for each other
 
 
 class Device(Protocol):
-    """Holds a compiled program."""
+    def load(self, source: str, kernels: Mapping[str, Entry]) -> None: ...
 
-    def upload(self, array: Array) -> Any: ...
+    def upload(self, array: Any) -> Any:
+        """Contiguous and aligned; the same memory if it is so already, and on the device."""
 
-    def allocate(self, shape: tuple[int, ...], dtype: str) -> Any: ...
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Any: ...
 
-    def launch(self, name: str, grid: tuple[int, int, int], buffers: Sequence[Any]) -> None: ...
+    def run(self, launches: Sequence[Launch]) -> None:
+        """In order. It need not wait for them."""
 
-    def download(self, buffer: Any) -> Array: ...
+    def wait(self) -> None: ...
+
+    def download(self, array: Any) -> Array: ...
 
 
-def find_gpu() -> str:
-    """The GPU's name; raises `ToolError` with the reason if there is none to use."""
+def is_on_gpu(array: Any) -> bool:
+    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _CUDA_MEMORY
+
+
+def _cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
         raise ToolError(
             f"the backend cuda needs CuPy and an NVIDIA GPU: {INSTALL_CUPY}. {_WITHOUT_GPU}"
         ) from error
+    return cupy
+
+
+def gpu_properties() -> dict[str, Any]:
+    """Raises `ToolError` with the reason if there is no GPU to use."""
+    cuda = _cupy().cuda
     try:
-        return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
+        return dict(cuda.runtime.getDeviceProperties(cuda.Device().id))
     except RuntimeError as error:
         raise ToolError(
             f"CuPy finds no usable NVIDIA GPU and driver ({error}). {_WITHOUT_GPU}"
         ) from error
 
 
-class Gpu:
-    def __init__(self, program: CudaProgram) -> None:
-        find_gpu()
-        import cupy
+def find_gpu() -> str:
+    return str(gpu_properties()["name"].decode())
 
-        self._cupy = cupy
+
+def gpu_array(array: Any) -> Any:
+    """One that is on a GPU as a CuPy array over the same memory; any other as a NumPy array."""
+    return _cupy().from_dlpack(array) if is_on_gpu(array) else as_array(array)
+
+
+class Gpu:
+    """It works on CuPy's current stream. Launches on the same arrays again replay a CUDA graph."""
+
+    def __init__(self) -> None:
+        find_gpu()
+        self._cupy = _cupy()
+        self._graphs: dict[tuple[Any, ...], Any] = {}
+
+    def load(self, source: str, kernels: Mapping[str, Entry]) -> None:
         try:
             with progress("compiling CUDA C"):
-                module = cupy.RawModule(code=program.source, options=("--std=c++17",))
-                self._kernels = {
-                    each.name: module.get_function(each.name) for each in program.launches
-                }
+                code = header(emulated=False) + source
+                module = self._cupy.RawModule(code=code, options=NVRTC_OPTIONS)
+                self._kernels = {name: module.get_function(name) for name in kernels}
         except Exception as error:  # a missing NVRTC library and a failed compile share no class
             raise ToolError(f"CuPy could not compile the kernels: {error}") from error
 
-    def upload(self, array: Array) -> Any:
-        return self._cupy.asarray(array, order="C")
+    def upload(self, array: Any) -> Any:
+        placed = self._cupy.asarray(array, order="C")
+        return placed.copy() if placed.data.ptr % CHUNK_BYTES else placed
 
-    def allocate(self, shape: tuple[int, ...], dtype: str) -> Any:
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         return self._cupy.empty(shape, dtype)
 
-    def launch(self, name: str, grid: tuple[int, int, int], buffers: Sequence[Any]) -> None:
-        self._kernels[name](grid, (THREADS,), tuple(buffers))
+    def run(self, launches: Sequence[Launch]) -> None:
+        key = tuple(
+            each._replace(arrays=tuple(a.data.ptr for a in each.arrays)) for each in launches
+        )
+        if launches:
+            self._graphs[key] = graph = self._graphs.pop(key, None) or self._captured(launches)
+            graph.launch(self._cupy.cuda.get_current_stream())
+        if len(self._graphs) > _GRAPHS_KEPT:
+            del self._graphs[next(iter(self._graphs))]
 
-    def download(self, buffer: Any) -> Array:
-        return np.asarray(buffer.get())
+    def _captured(self, launches: Sequence[Launch]) -> Any:
+        with self._cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                for kernel, blocks, threads, arrays, number in launches:
+                    self._kernels[kernel]((blocks,), (threads,), (*arrays, np.int64(number)))
+            finally:
+                graph = stream.end_capture()
+        return graph
+
+    def wait(self) -> None:
+        self._cupy.cuda.get_current_stream().synchronize()
+
+    def download(self, array: Any) -> Array:
+        return np.asarray(array.get())
 
 
 def find_compiler() -> str:
-    names = [os.environ["CXX"]] if os.environ.get("CXX") else ["c++", "g++", "clang++"]
-    bundled = [] if os.environ.get("CXX") else sorted(map(str, BUNDLED_TOOLS.glob("*-c++")))
-    if compiler := next(filter(None, map(shutil.which, names + bundled)), None):
-        return compiler
-    raise ToolError(f"the backend cuda-emulated finds no {' or '.join(names)}: {INSTALL_COMPILER}")
+    usual = ["c++", "g++", "clang++"]
+    return find_program("CXX", usual, "*-c++", "the backend cuda-emulated", "g++ or clang++")
 
 
-def emulation_source(program: CudaProgram) -> str:
+def emulation_source(source: str, kernels: Mapping[str, Entry]) -> str:
     """The same kernels, each with a function that runs all its threads."""
-    source = Path(__file__).with_name("emulation.h").read_text() + program.source
-    for each in program.launches:
-        arguments = ", ".join(f"buffers[{i}]" for i in range(len(each.tensors)))
+    for name, (count, waits) in kernels.items():
+        call = f"{name}({', '.join(f'given[{i}]' for i in range(count))})"
+        thread = f"[](const Argument* given) {{ {call}; }}"
         source += (
-            f'extern "C" void launch_{each.name}(const unsigned* grid, const Pointer* buffers) {{\n'
-            f"  launch(grid, [&] {{ {each.name}({arguments}); }});\n}}\n"
+            f'extern "C" void launch_{name}(int blocks, int threads, const Argument* all) {{\n'
         )
-    return source
+        source += f"  launch({thread}, {int(waits)}, blocks, threads, all);\n}}\n"
+    return header(emulated=True) + source
+
+
+EMULATION_FLAGS = ("-std=c++17", "-ffp-contract=off", "-fno-strict-aliasing")
 
 
 class Emulator:
-    def __init__(self, program: CudaProgram) -> None:
-        source = emulation_source(program)
-        command = [find_compiler(), "-std=c++17", "-O2", "-shared", "-fPIC", "-o", "kernels.so"]
+    _busy = threading.Lock()  # a library has one set of fibers
+
+    def load(self, source: str, kernels: Mapping[str, Entry]) -> None:
+        whole = emulation_source(source, kernels)
+        command = [find_compiler(), *EMULATION_FLAGS, "-O1", "-shared", "-fPIC", "-o", "kernels.so"]
 
         def make(folder: Path) -> None:
-            (folder / "kernels.cpp").write_text(source)
+            (folder / "kernels.cpp").write_text(whole)
             with progress("compiling CUDA C for the CPU"):
                 run_tool([*command, "kernels.cpp"], cwd=folder)
 
-        self._library = ctypes.CDLL(
-            str(cached("emulated", digest(source, *command), make) / "kernels.so")
-        )
+        folder = cached("emulated", digest(whole, *command), make)
+        self._library = ctypes.CDLL(str(folder / "kernels.so"))
 
     def upload(self, array: Array) -> Array:
-        return np.asarray(array, order="C")
+        placed = np.asarray(array, order="C")
+        return placed.copy() if placed.ctypes.data % CHUNK_BYTES else placed
 
-    def allocate(self, shape: tuple[int, ...], dtype: str) -> Array:
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         return np.empty(shape, dtype)
 
-    def launch(self, name: str, grid: tuple[int, int, int], buffers: Sequence[Array]) -> None:
-        pointers = (ctypes.c_void_p * len(buffers))(*(buffer.ctypes.data for buffer in buffers))
-        self._library[f"launch_{name}"]((ctypes.c_uint * 4)(*grid, THREADS), pointers)
+    def run(self, launches: Sequence[Launch]) -> None:
+        for kernel, blocks, threads, arrays, number in launches:
+            given = [*(array.ctypes.data for array in arrays), number]
+            with self._busy:
+                self._library[f"launch_{kernel}"](
+                    blocks, threads, (ctypes.c_longlong * len(given))(*given)
+                )
 
-    def download(self, buffer: Array) -> Array:
-        return buffer.copy()
+    def wait(self) -> None:
+        return
+
+    def download(self, array: Array) -> Array:
+        return array

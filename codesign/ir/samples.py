@@ -1,9 +1,9 @@
 """Users' input arrays as a checked list of samples, and results in the matching form."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -49,15 +49,18 @@ class Samples:
     batched: bool
 
     @classmethod
-    def of(cls, inputs: Inputs, specs: Mapping[str, Spec]) -> "Samples":
-        arrays = _by_name(inputs, specs)
+    def of(
+        cls, inputs: Inputs, specs: Mapping[str, Spec], array: Callable[[Any], Any] = as_array
+    ) -> "Samples":
+        """`array` makes one of each input; it may leave it on a device."""
+        arrays = {name: array(given) for name, given in _by_name(inputs, specs).items()}
         counts = {name: _count(name, arrays[name], spec) for name, spec in specs.items()}
         if len(set(counts.values())) > 1:
             found = ", ".join(f"{name} has {count or 'no axis'}" for name, count in counts.items())
             raise BadSamples(f"the inputs differ in their number of samples: {found}")
         count = next(iter(counts.values()), None)
         stacked = {
-            name: np.ascontiguousarray(arrays[name], spec.dtype).reshape(-1, *spec.shape)
+            name: arrays[name].astype(spec.dtype, "C", copy=False).reshape(-1, *spec.shape)
             for name, spec in specs.items()
         }
         return cls(stacked, count or 1, count is not None)
@@ -97,7 +100,7 @@ def _by_name(inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Array]:
     if set(inputs) != set(specs):
         given = ", ".join(map(repr, inputs)) or "nothing"
         raise BadSamples(f"the workload takes {wanted}, not {given}")
-    return {name: as_array(array) for name, array in inputs.items()}
+    return dict(inputs)
 
 
 def _count(name: str, array: Array, spec: Spec) -> int | None:

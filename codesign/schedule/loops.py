@@ -1,26 +1,23 @@
 """The schedule as a loop tree. isl makes each step's loops and the bounds of its blocks."""
 
-import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 from codesign.ir.kernels.fused import kernel_name
 from codesign.machine.tiling import Block, Tiling
+from codesign.schedule.expressions import Expr, evaluate, expression
 from codesign.schedule.plan import HOST, AtomStep, Plan, Step
 
-# A number, a loop's variable, or a function's name with its arguments.
-Expr: TypeAlias = int | str | tuple[Any, ...]
-
-# What isl bounds a block with: each function's meaning, and its spelling in C.
-_FUNCTIONS: dict[str, tuple[Callable[..., int], str]] = {
-    "add": (operator.add, "{} + {}"),
-    "min": (min, "min({}, {})"),
-    "eq": (operator.eq, "{} == {}"),
-    "le": (operator.le, "{} <= {}"),
-    "ge": (operator.ge, "{} >= {}"),
-    "select": (lambda holds, then, otherwise: then if holds else otherwise, "({} ? {} : {})"),
+# What isl bounds a block with.
+_SPELLINGS = {
+    "add": "{} + {}",
+    "min": "min({}, {})",
+    "eq": "{} == {}",
+    "le": "{} <= {}",
+    "ge": "{} >= {}",
+    "select": "({} ? {} : {})",
 }
 
 
@@ -40,18 +37,11 @@ class Loop:
     body: "Loop | Leaf"
 
 
-def evaluate(expression: Expr, variables: Mapping[str, int]) -> int:
-    if isinstance(expression, tuple):
-        function, *arguments = expression
-        return _FUNCTIONS[function][0](*(evaluate(argument, variables) for argument in arguments))
-    return variables[expression] if isinstance(expression, str) else expression
-
-
-def spell(expression: Expr) -> str:
-    if not isinstance(expression, tuple):
-        return str(expression)
-    function, *arguments = map(spell, expression)
-    return _FUNCTIONS[function][1].format(*arguments)
+def spell(tree: Expr) -> str:
+    if not isinstance(tree, tuple):
+        return str(tree)
+    function, *arguments = map(spell, tree)
+    return _SPELLINGS[function].format(*arguments)
 
 
 def extents(step: Step) -> tuple[int, int, int]:
@@ -98,7 +88,7 @@ def _nest(sizes: tuple[int, int, int], tiling: Tiling) -> Loop | Leaf:
 
         def bound(text: str) -> Expr:
             function = isl.PwAff(f"{{ block{space} -> [({text})] }}", context)
-            return _expression(build.expr_from_pw_aff(function.pullback_pw_multi_aff(inverse)))
+            return expression(build.expr_from_pw_aff(function.pullback_pw_multi_aff(inverse)))
 
         bounds.update({a: (bound(a), bound(f"min({a} + {size[a]}, {extent[a]})")) for a in "mkn"})
         return node
@@ -114,23 +104,13 @@ def _nest(sizes: tuple[int, int, int], tiling: Tiling) -> Loop | Leaf:
         if node.get_type() == isl.ast_node_type.user:
             return Leaf(bounds)
         first, step = (
-            evaluate(_expression(e), {}) for e in (node.for_get_init(), node.for_get_inc())
+            evaluate(expression(e), {}) for e in (node.for_get_init(), node.for_get_inc())
         )
-        last = evaluate(_expression(node.for_get_cond().get_op_arg(1)), {})
+        last = evaluate(expression(node.for_get_cond().get_op_arg(1)), {})
         axis = node.for_get_iterator().get_id().get_name()
         return Loop(axis, range(first, last + 1, step), convert(node.for_get_body()))
 
     return convert(root)
-
-
-def _expression(expression: Any) -> Expr:
-    kind = expression.get_type().name
-    if kind == "int":
-        return int(expression.get_val().to_python())
-    if kind == "id":
-        return str(expression.get_id().get_name())
-    arguments = (expression.get_op_arg(i) for i in range(expression.get_op_n_arg()))
-    return (expression.get_op_type().name, *map(_expression, arguments))
 
 
 def schedule_text(plan: Plan) -> str:

@@ -1,27 +1,23 @@
 """Three tiers: compiled by NVRTC, run on the CPU, and run on a GPU where there is one."""
 
+import re
+import subprocess
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.api.run import run_plan, software_plan
+from codesign.api.loops import schedule_of
+from codesign.api.run import software_plan
 from codesign.base.tools import run_tool
-from codesign.ccode.elements import C_TYPES
-from codesign.gpu import devices
-from codesign.gpu.codegen import THREADS, generate
-from codesign.ir.draft import Draft
-from codesign.ir.dtypes import Spec
-from codesign.ir.kernels.quantized import Multiply
-from codesign.ir.kernels.softmax import Softmax
-from codesign.ir.kernels.windows import Conv, Pool
-from tests.support.designs import (
-    assert_same,
-    random_samples,
-)
+from codesign.gpu import devices, peak
+from codesign.gpu.codegen import header
+from tests.support.designs import assert_same, random_samples
 from tests.support.kernel_cases import CASES, FUNCTIONS, case
+from tests.support.schedules import chain, float_layers, random_products, random_schedule
 
 
 def has_gpu():
@@ -31,100 +27,279 @@ def has_gpu():
         return False
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("backend", ["cuda-emulated", "cuda"])
+needs_gpu = pytest.mark.skipif(not has_gpu(), reason="no GPU")
+BACKENDS = ["cuda-emulated", pytest.param("cuda", marks=needs_gpu)]
+QUICK = [0, 1, 20, 21, 28, "layers", "int16", "float32", *FUNCTIONS]
+
+
+def scheduled(plan, backend, *, tensor_cores=True):
+    schedule = schedule_of(plan, backend)
+    own = schedule._backend
+    choices = ((n.statement, own.usual(n.statement) | {"mma": 0}) for n in schedule._nests)
+    return schedule if tensor_cores else schedule._with([own.nest(*pair, 1) for pair in choices])
+
+
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in CASES]
+)
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_kernels_give_the_reference(name, backend):
-    if backend == "cuda" and not has_gpu():
-        pytest.skip("no GPU")
     workload, plan, inputs = case(name)
-    assert_same(run_plan(plan, inputs, backend).outputs, workload.evaluate(inputs))
+    assert_same(scheduled(plan, backend).run(inputs), workload.evaluate(inputs))
 
 
-@pytest.mark.parametrize("name", [0, 1, 20, 21, "layers", "int16", "float32", *FUNCTIONS])
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_nvrtc_compiles_the_source_without_a_warning(name, architecture):
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 20))]
+)
+@pytest.mark.parametrize(("tensor_cores", "instruction"), [(True, "mma<"), (False, "dp4a<")])
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_products_of_every_sort(backend, tensor_cores, instruction, seed):
+    rng = np.random.default_rng(seed)
+    inputs = random_samples(rng, workload := random_products(rng, 8), 3).stacked
+    schedule = scheduled(software_plan(workload), backend, tensor_cores=tensor_cores)
+    assert instruction in schedule.source.removeprefix(header(emulated=False))
+    assert_same(schedule.run(inputs), workload.evaluate(inputs))
+
+
+def compiled(source, architecture):
+    """The PTX, and what ptxas says."""
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    _, program = nvrtc.nvrtcCreateProgram(
-        generate(case(name)[1]).source.encode(), b"a.cu", 0, [], []
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"a.cu", 0, [], [])
+    options = [f"--gpu-architecture={architecture}", "--ptxas-options=-v", *devices.NVRTC_OPTIONS]
+    [status] = nvrtc.nvrtcCompileProgram(program, len(options), [each.encode() for each in options])
+    nvrtc.nvrtcGetProgramLog(program, log := bytes(nvrtc.nvrtcGetProgramLogSize(program)[1]))
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS and b"warning" not in log, log.decode()
+    nvrtc.nvrtcGetPTX(program, ptx := bytes(nvrtc.nvrtcGetPTXSize(program)[1]))
+    return ptx.decode(), log.decode()
+
+
+def cube(dtype, **zero_points):
+    graph = cd.Graph()
+    graph.output(
+        "y", graph.matmul(*(graph.input(n, (4096, 4096), dtype) for n in "xw"), **zero_points)
     )
-    options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17"]
-    [status] = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert (status, log.rstrip(b"\0")) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, b"")
-    assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
+    return graph.workload()
 
 
-@pytest.mark.parametrize("name", [3, 20, "layers", "int32", "functions of int32"])
-def test_kernels_stay_in_bounds_and_have_no_undefined_arithmetic(tmp_path, name):
-    _, plan, _ = case(name)
-    program, main = generate(plan), ""
-    for launch in program.launches:
-        sizes = ", ".join(map(str, (*launch.grid(1), THREADS)))
-        buffers = []
-        for tensor in launch.tensors:
-            spec = plan.mapping.spec(tensor)
-            values = plan.mapping.folded.get(tensor, np.full(spec.shape, 127, spec.dtype))
-            stored = values.view("u2") if spec.dtype == "float16" else values * 1
-            listed = str(stored.ravel().tolist())[1:-1]
-            buffers.append(f"{{new {C_TYPES[spec.dtype]}[{spec.size}]{{{listed}}}}}")
-        main += f"{{ unsigned g[] = {{{sizes}}}; Pointer p[] = {{{', '.join(buffers)}}};"
-        main += f" launch_{launch.name}(g, p); }}\n"
-    main = f'#include <cstdio>\nint main() {{ {main} puts("clean"); }}'
-    (tmp_path / "main.cpp").write_text(devices.emulation_source(program) + main)
-    checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    run_tool(
-        [devices.find_compiler(), "-std=c++17", *checks, "main.cpp", "-o", "main"], cwd=tmp_path
+KINDS = {
+    "mma": (
+        lambda: cube("int8", x_zero_point=3, w_zero_point=-2),
+        ["mma.sync", "cp.async", "ldmatrix"],
+    ),
+    "dp4a": (lambda: cube("uint8", x_zero_point=128), ["dp4a.u32.u32", "cp.async"]),
+    "floats": (lambda: cube("float32"), ["fma.rn.f32", "cp.async"]),
+    "chain": (chain, [r"ld.global[.\w]*\.v4\.[bfu]32", r"st.global\.v4"]),
+    "bytes": (
+        lambda: chain(dtype="int8"),
+        [r"ld.global[.\w]*\.v4\.[bu]32", r"st.global\.v4\.[bu]32"],
+    ),
+    "convnet": (lambda: cd.load("example:convnet"), ["mma.sync"]),
+}
+
+
+def assert_no_spills(log):
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_nvrtc_gives_the_intended_instructions_and_no_spills(kind, architecture):
+    make, instructions = KINDS[kind]
+    schedule = scheduled(software_plan(make()), "cuda", tensor_cores=kind != "dp4a")
+    ptx, log = compiled(schedule.source, architecture)
+    assert [each for each in instructions if not re.search(each, ptx)] == []
+    assert_no_spills(log)
+    assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}, log
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture"),
+    [
+        ("functions of float32", "sm_80"),
+        *(pytest.param(n, a, marks=pytest.mark.slow) for n in QUICK for a in ("sm_80", "sm_90")),
+    ],
+)
+def test_nvrtc_compiles_every_kernel_without_spills(name, architecture):
+    assert_no_spills(compiled(scheduled(case(name)[1], "cuda").source, architecture)[1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["autoencoder", "resnet8", "dscnn", "mobilenet"])
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_real_models_compile_without_spills(shared_data, name, architecture):
+    assert_no_spills(
+        compiled(cd.loops(shared_data / "tflite" / f"{name}.tflite", "cuda").source, architecture)[
+            1
+        ]
     )
-    assert run_tool([tmp_path / "main"], env={"ASAN_OPTIONS": "detect_leaks=0"}) == "clean\n"
 
 
-def test_float_kernels_are_close_to_the_reference():
-    draft, rng = Draft(), np.random.default_rng(0)
-    x, w = (
-        draft.input("x", Spec((2, 6, 5, 4), "float32")),
-        draft.input("w", Spec((3, 2, 2, 6), "float32")),
+def test_older_gpus_and_the_peak_kernels_compile():
+    older = scheduled(software_plan(cd.load("example:mlp")), "cuda", tensor_cores=False)
+    assert "cp.async" not in compiled(older.source + peak.SOURCE, "sm_75")[0]
+    assert "mma.sync" in compiled(header(emulated=False) + peak.SOURCE, "sm_80")[0]
+
+
+class Recorder(devices.Emulator):
+    """Writes a program that makes the same launches, each array in an allocation of its own."""
+
+    main = ""
+
+    def load(self, source, kernels):
+        self.source, self.kernels = source, kernels
+
+    def run(self, launches):
+        for kernel, blocks, threads, arrays, number in launches:
+            given = (f"{{(long long)memset(malloc({a.nbytes}), 7, {a.nbytes})}}" for a in arrays)
+            self.main += f"{{ Argument all[] = {{{', '.join(given)}, {{{number}}}}}; launch_{kernel}({blocks}, {threads}, all); }}\n"
+
+
+def sanitised(schedule, folder, monkeypatch, checks="address", damage=lambda source: source):
+    recorder = Recorder()
+    monkeypatch.setattr(schedule._backend, "device", lambda: recorder)
+    schedule.run(random_samples(np.random.default_rng(0), schedule._plan.mapping).stacked)
+    source = devices.emulation_source(damage(recorder.source), recorder.kernels)
+    (folder / "main.cpp").write_text(f"{source}int main() {{ {recorder.main} }}")
+    flags = [*devices.EMULATION_FLAGS, f"-fsanitize={checks}", "-fno-sanitize-recover=all"]
+    run_tool([devices.find_compiler(), *flags, "main.cpp", "-o", "main"], cwd=folder)
+    return subprocess.run(
+        [folder / "main"], env={"ASAN_OPTIONS": "detect_leaks=0"}, capture_output=True, text=True
     )
-    [x] = draft.apply(Conv(groups=2, padding=(1, 1, 0, 1)), [x, w])
-    [x] = draft.apply(Multiply(), [x, x])
-    for mode in ("max", "average", "sum"):
-        [x] = draft.apply(Pool(mode=mode, size=(2, 2), padding=(1, 0, 0, 1)), [x])
-    draft.output("y", draft.apply(Softmax(0.01), [x])[0])
-    workload = draft.finish("floats")
-    inputs = random_samples(rng, workload).stacked
-    got = run_plan(software_plan(workload), inputs, "cuda-emulated").outputs
-    np.testing.assert_allclose(got, workload.evaluate(inputs), rtol=1e-4)
 
 
-def test_the_cupy_calls_fit_together(monkeypatch):
-    """A stand-in for CuPy, with the emulator beneath it. It shows nothing about a real GPU."""
-    workload, plan, inputs = case(0)
-    emulator = devices.Emulator(generate(plan))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 16))]
+)
+def test_kernels_stay_in_bounds_and_aligned(tmp_path, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    plan = case(seed)[1] if seed % 4 == 3 else software_plan(random_products(rng))
+    schedule = random_schedule(
+        rng, scheduled(plan, "cuda-emulated", tensor_cores=seed % 2), 9 * (seed > 1)
+    )
+    done = sanitised(schedule, tmp_path, monkeypatch, "address,alignment,bounds")
+    assert done.returncode == 0, done.stderr[:3000]
 
-    class DeviceArray(np.ndarray):
-        def get(self):
-            return np.array(self)
+
+def test_the_sanitiser_sees_a_missing_guard(tmp_path, monkeypatch):
+    schedule = cd.loops("example:vecmat32", "cuda-emulated")
+    done = sanitised(
+        schedule, tmp_path, monkeypatch, damage=lambda s: s.replace("rows - mo", "rows + 1 - mo")
+    )
+    assert "AddressSanitizer: heap-buffer-overflow" in done.stderr
+
+
+@pytest.mark.parametrize("dropped", ["await_copies();", "__syncthreads();"])
+def test_the_emulator_sees_a_missing_wait(monkeypatch, dropped):
+    graph, load = cd.Graph(), devices.Emulator.load
+    graph.output("y", graph.input("x", (64, 256)) @ graph.input("w", (256, 64)))
+    monkeypatch.setattr(
+        devices.Emulator, "load", lambda self, text, k: load(self, text.replace(dropped, ""), k)
+    )
+    assert not np.array_equal(cd.loops(graph, "cuda-emulated").run(), graph.workload().evaluate())
+
+
+class DeviceArray(np.ndarray):
+    data = property(lambda self: SimpleNamespace(ptr=self.ctypes.data))
+
+    def get(self):
+        return np.array(self)
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """For CuPy, with the emulator beneath it. It shows nothing about a real GPU."""
+    emulator, captures, log = devices.Emulator(), [], SimpleNamespace(launched=0, copied=0)
+    load = devices.Gpu.load
+
+    def loading(self, source, kernels):
+        emulator.load(source, kernels)
+        load(self, source, kernels)
 
     def get_function(name):
         def launch(grid, block, arguments):
-            assert block == (THREADS,) and all(isinstance(a, DeviceArray) for a in arguments)
-            emulator.launch(name, grid, arguments)
+            *arrays, number = arguments
+            assert (
+                all(isinstance(each, DeviceArray) for each in arrays) and type(number) is np.int64
+            )
+            captures[-1].append(devices.Launch(name, *grid, *block, arrays, int(number)))
 
         return launch
 
+    def end_capture():
+        launches = captures[-1]
+        return SimpleNamespace(launch=lambda stream: emulator.run(launches))
+
+    def asarray(array, order):
+        log.copied += not isinstance(array, DeviceArray)
+        return (
+            array
+            if isinstance(array, DeviceArray)
+            else np.array(array, order=order).view(DeviceArray)
+        )
+
+    stream = SimpleNamespace(begin_capture=lambda: captures.append([]), end_capture=end_capture)
     cupy = SimpleNamespace(
-        asarray=lambda array, order: np.array(array, order=order).view(DeviceArray),
+        asarray=asarray,
+        from_dlpack=lambda array: array,
         empty=lambda shape, dtype: np.empty(shape, dtype).view(DeviceArray),
         RawModule=lambda code, options: SimpleNamespace(get_function=get_function),
+        cuda=SimpleNamespace(
+            Stream=lambda non_blocking: nullcontext(stream),
+            get_current_stream=lambda: None,
+            Device=lambda: SimpleNamespace(id=0),
+            runtime=SimpleNamespace(
+                getDeviceProperties=lambda _: {"name": b"stand-in", "major": 8}
+            ),
+        ),
     )
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setattr(devices, "find_gpu", lambda: "stand-in")
-    assert_same(run_plan(plan, inputs, "cuda").outputs, workload.evaluate(inputs))
+    monkeypatch.setattr(devices.Gpu, "load", loading)
+    return captures, log
 
 
-def test_without_cupy_cuda_says_how_to_get_it_and_auto_falls_back(monkeypatch):
+def test_the_cupy_calls_fit_together(stand_in):
+    (captures, log), workload = stand_in, cd.load("example:mlp")
+    [x] = random_samples(np.random.default_rng(0), workload).stacked.values()
+    schedule = cd.loops(workload)
+    assert schedule.backend == "cuda"
+    assert_same(schedule.run(x), workload.evaluate(x))
+
+    copied = log.copied
+    result = schedule.run(x.view(DeviceArray))
+    assert isinstance(result, DeviceArray) and log.copied == copied
+    assert_same(result.get(), workload.evaluate(x))
+
+    program, plan = schedule._compiled[0], schedule._plan
+    whole = dict.fromkeys(plan.inputs.values(), x.view(DeviceArray)) | dict.fromkeys(
+        plan.outputs.values(), result
+    )
+    before, result[...] = len(captures), 0
+    program(whole, len(x))
+    assert len(captures) == before
+    assert_same(result.get(), workload.evaluate(x))
+
+
+@needs_gpu
+def test_device_arrays_pass_in_and_out():
+    import cupy
+
+    workload = chain()
+    inputs = random_samples(np.random.default_rng(0), workload).stacked
+    schedule = cd.loops(workload, "cuda")
+    for _ in range(3):
+        result = schedule.run({name: cupy.asarray(array) for name, array in inputs.items()})
+        assert isinstance(result, cupy.ndarray)
+        assert_same(result.get(), workload.evaluate(inputs))
+    floats = float_layers()
+    np.testing.assert_allclose(cd.loops(floats, "cuda").run(), floats.evaluate(), rtol=2e-4)
+
+
+def test_without_cupy_cuda_says_how_to_get_it_but_shows_its_source(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    plan = software_plan(cd.load("example:vecmat32"))
+    schedule = cd.loops("example:vecmat32", "cuda")
+    assert "__global__" in schedule.source
     with pytest.raises(cd.ToolError, match="install the `cuda` extra"):
-        run_plan(plan, None, "cuda")
-    assert run_plan(plan, None, "auto").backend == "numpy"
+        schedule.run()

@@ -1,0 +1,171 @@
+"""The backends that compile nests, behind one interface."""
+
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from codesign.base.arrays import Array, as_array
+from codesign.base.errors import ToolError, check_choice
+from codesign.base.files import digest
+from codesign.base.table import Table
+from codesign.cpu import codegen as c
+from codesign.cpu import nests as cpu_nests
+from codesign.cpu import peak as cpu_peak
+from codesign.cpu.compiler import find_compiler, usable_cores
+from codesign.cpu.packing import Packing
+from codesign.cpu.runner import CpuProgram
+from codesign.gpu import codegen as cuda
+from codesign.gpu import nests as gpu_nests
+from codesign.gpu import peak as gpu_peak
+from codesign.gpu.devices import Device, Emulator, Gpu, find_gpu, gpu_array, gpu_properties
+from codesign.gpu.runner import GpuProgram
+from codesign.software.body import Body
+from codesign.software.nest import Nest
+from codesign.software.statements import Statement
+from codesign.software.walk import linked
+
+COMPILED = ("cpu", "cuda", "cuda-emulated")
+MAX_THREADS = 1024
+
+# The few numbers from which a backend makes a statement's nest.
+Choice: TypeAlias = dict[str, int]
+
+
+class Program(Protocol):
+    def prepare(self, samples: int) -> object: ...
+
+    def __call__(self, whole: Mapping[str, Any], samples: int) -> None: ...
+
+
+class Memory(Protocol):
+    def upload(self, array: Any) -> Any: ...
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Any: ...
+
+    def wait(self) -> None: ...
+
+    def download(self, array: Any) -> Array: ...
+
+
+class _Host:
+    def upload(self, array: Array) -> Array:
+        return np.require(array, requirements=("C", "A"))
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        return np.empty(shape, dtype)
+
+    def wait(self) -> None:
+        return
+
+    def download(self, array: Array) -> Array:
+        return array
+
+
+class Cpu:
+    name = "cpu"
+    array = staticmethod(as_array)
+
+    def __init__(self, threads: int | None) -> None:
+        self.compiler, self.threads = find_compiler(), threads or usable_cores()
+
+    @property
+    def identity(self) -> str:
+        """Of the machine, for what the tuner remembers."""
+        model = platform.processor()
+        with suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
+            model = next(line for line in lines if line.startswith("model name"))
+        return digest(self.compiler.identity, model, str(self.threads))[:16]
+
+    def usual(self, statement: Statement) -> Choice:
+        return cpu_nests.usual_choice(statement, self.compiler)
+
+    def others(self, statement: Statement, best: Choice) -> Iterator[Choice]:
+        return cpu_nests.other_choices(statement, self.compiler, best)
+
+    def nest(self, statement: Statement, choice: Choice, together: int) -> Nest:
+        """A task takes so many small samples."""
+        return cpu_nests.nest_for(statement, self.compiler, together, choice)
+
+    def source(self, nests: Sequence[Nest]) -> str:
+        lanes = self.compiler.lanes
+        return c.header(lanes) + linked(c.Function(nest, lanes).source for nest in nests)[0]
+
+    def compile(
+        self, nests: Sequence[Nest], constants: Mapping[str, Array]
+    ) -> tuple[Program, Memory]:
+        return CpuProgram(nests, constants, self.compiler, self.threads), _Host()
+
+    def busy_samples(self, together: int) -> int:
+        return 4 * self.threads * together
+
+    def peaks(self) -> dict[str, float]:
+        return cpu_peak.peaks(self.compiler, self.threads)
+
+    def factors(self, statement: Statement) -> str:
+        """Which of `peaks` a product is held to."""
+        return Packing.of(statement, 1, paired=False).type
+
+
+class Cuda:
+    """Its nests and its source need no GPU; without one they are those for `sm_80`."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.identity, self._tensor_cores = name, name, True
+        self.array = gpu_array if name == "cuda" else as_array
+        with suppress(ToolError):
+            if name == "cuda":
+                gpu = gpu_properties()
+                self.identity, self._tensor_cores = digest(gpu["name"])[:16], gpu["major"] >= 8
+
+    def usual(self, statement: Statement) -> Choice:
+        return gpu_nests.usual_choice(statement, self._tensor_cores)
+
+    def others(self, statement: Statement, best: Choice) -> Iterator[Choice]:
+        return gpu_nests.other_choices(statement, self._tensor_cores, best)
+
+    def nest(self, statement: Statement, choice: Choice, together: int) -> Nest:
+        return gpu_nests.nest_for(statement, choice)
+
+    def source(self, nests: Sequence[Nest]) -> str:
+        return cuda.header(emulated=False) + linked(cuda.Function(n).source for n in nests)[0]
+
+    def device(self) -> Device:
+        return Gpu() if self.name == "cuda" else Emulator()
+
+    def compile(
+        self, nests: Sequence[Nest], constants: Mapping[str, Array]
+    ) -> tuple[Program, Memory]:
+        return GpuProgram(nests, constants, device := self.device()), device
+
+    def busy_samples(self, together: int) -> int:
+        return 4096 if self.name == "cuda" else 2
+
+    def peaks(self) -> dict[str, float]:
+        scale = 16384 if self.name == "cuda" else 4
+        return gpu_peak.peaks(self.device(), tensor_cores=self._tensor_cores, scale=scale)
+
+    def factors(self, statement: Statement) -> str:
+        return "short" if statement.has_bytes else Body(statement).sum_type
+
+
+Backend: TypeAlias = Cpu | Cuda
+
+
+def best_backend(*, needs_python: bool) -> str:
+    """`cuda` where there is a GPU; `cpu` where there is a C compiler; or else `numpy`."""
+    for name, find in (("cuda", find_gpu), ("cpu", find_compiler))[needs_python:]:
+        with suppress(ToolError):
+            find()
+            return name
+    return "numpy"
+
+
+def open_backend(name: str, threads: int | None) -> Backend:
+    check_choice("backend", name, COMPILED)
+    if threads is not None:
+        Table({"threads": threads}, name, ["threads"]).integer("threads", 1, MAX_THREADS)
+    return Cpu(threads) if name == "cpu" else Cuda(name)

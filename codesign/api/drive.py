@@ -1,0 +1,102 @@
+"""Running many samples on a real accelerator, with the host's work overlapped."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from codesign.api.backends import MAX_THREADS
+from codesign.base.arrays import Array
+from codesign.base.table import Table
+from codesign.ir.kernels.base import require
+from codesign.ir.samples import Inputs, Outputs, Samples
+from codesign.schedule.loops import blocks
+from codesign.schedule.plan import Plan
+from codesign.schedule.program import HostCall, Stored, compile_program
+from codesign.schedule.starts import Start
+from codesign.tasks.runtime import Task, execute
+
+
+def drive(
+    plan: Plan,
+    inputs: Inputs,
+    start: Callable[[Any, int, int], object],
+    allocate: Callable[[int], Any] | None,
+    threads: int,
+) -> Outputs:
+    Table({"threads": threads}, "drive", ["threads"]).integer("threads", 1, MAX_THREADS)
+    samples = Samples.of(inputs, plan.mapping.inputs)
+    phases = _Phases(plan, samples, start, allocate or (lambda size: np.empty(size, np.uint8)))
+    execute(phases, threads)
+    return samples.shaped(phases.outputs)
+
+
+class _Phases:
+    """A task is (sample, phase). Before the first phase the sample gets an image, and after the
+    last it hands that on, so the weights are written once for each sample in flight."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        samples: Samples,
+        start: Callable[[Any, int, int], object],
+        allocate: Callable[[int], Any],
+    ) -> None:
+        self._program = program = compile_program(plan, blocks)
+        self._contents = np.frombuffer(program.image.contents(), np.uint8)
+        self._samples, self._start, self._allocate = samples, start, allocate
+        self._phases = dict(enumerate(program.phases, 1))
+        self._images: dict[int, Any] = {}
+        self._spare: list[Any] = []
+        self.outputs = {
+            name: np.empty((samples.count, *spec.shape), spec.dtype)
+            for name, (_, spec) in program.outputs.items()
+        }
+
+    def sources(self) -> Iterator[Task]:
+        return ((sample, 0) for sample in range(self._samples.count))
+
+    def successors(self, task: Task) -> list[Task]:
+        return [(task[0], task[1] + 1)] if task[1] <= len(self._phases) else []
+
+    def predecessors(self, task: Task) -> int:
+        return 1
+
+    def is_exclusive(self, task: Task) -> bool:
+        return isinstance(self._phases.get(task[1]), Start)
+
+    def run(self, task: Task) -> None:
+        sample, phase = task[0], self._phases.get(task[1])
+        if not task[1]:
+            self._images[sample] = image = self._image()
+            for name, stored in self._program.inputs.items():
+                _view(image, stored)[...] = self._samples.stacked[name][sample]
+            return
+        image = self._images[sample]
+        if isinstance(phase, Start):
+            self._start(image, phase.entry, phase.entry_bytes)
+        elif isinstance(phase, HostCall):
+            with np.errstate(all="ignore"):
+                results = phase.kernel.evaluate(*(_view(image, each) for each in phase.operands))
+            for stored, result in zip(phase.results, results, strict=True):
+                _view(image, stored)[...] = result
+        else:
+            for name, stored in self._program.outputs.items():
+                self.outputs[name][sample] = _view(image, stored)
+            self._spare.append(self._images.pop(sample))
+
+    def _image(self) -> Any:
+        try:
+            return self._spare.pop()
+        except IndexError:
+            image = self._allocate(len(self._contents))
+        room = np.frombuffer(image, np.uint8)
+        fits = len(room) >= len(self._contents) and room.flags.writeable
+        require(fits, f"allocate must give a writable buffer of {len(self._contents):,} bytes")
+        room[: len(self._contents)] = self._contents
+        return image
+
+
+def _view(image: Any, stored: Stored) -> Array:
+    spec = stored.spec
+    return np.frombuffer(image, spec.dtype, spec.size, stored.offset).reshape(spec.shape)

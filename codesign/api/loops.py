@@ -1,0 +1,209 @@
+"""A software schedule: a tree of loops that can be reshaped, printed, compiled and run."""
+
+import statistics
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codesign.api.backends import Backend, Memory, Program, best_backend, open_backend
+from codesign.api.remembered import Remembered
+from codesign.base.errors import InputError, check_choice, located, unknown
+from codesign.cpu.compiler import find_compiler
+from codesign.cpu.nests import samples_together
+from codesign.gpu.devices import is_on_gpu
+from codesign.ir.kernels.base import require
+from codesign.ir.samples import Inputs, Outputs, Samples
+from codesign.schedule.plan import AtomStep, Plan
+from codesign.software.dependences import check_nest
+from codesign.software.fusion import Fusion
+from codesign.software.nest import BINDINGS, UNROLLED, VECTOR, Nest
+from codesign.software.statements import Statement
+
+_BATCH_BYTES = 2**28  # of all the tensors of the samples that run together
+
+
+class Run(NamedTuple):
+    outputs: Outputs
+    backend: str
+    samples: int
+    seconds: float  # the median for a sample, once compiled
+
+
+class Schedule:
+    """`cd.loops` makes one. Each step gives a new schedule, or raises `BrokenDependence`.
+
+    A step names any operation of the nest that it changes, as printing the schedule shows them.
+    """
+
+    def __init__(self, plan: Plan, fusion: Fusion, backend: Backend, nests: Sequence[Nest]) -> None:
+        self._plan, self._fusion, self._backend, self._nests = plan, fusion, backend, tuple(nests)
+        self._running = threading.Lock()
+
+    @property
+    def backend(self) -> str:
+        return self._backend.name
+
+    @property
+    def nests(self) -> dict[str, list[str]]:
+        """The loops of each nest, outermost first, by its first operation."""
+        return {nest.statement.name: [loop.name for loop in nest.loops] for nest in self._nests}
+
+    def split(self, operation: str, loop: str, size: int) -> "Schedule":
+        """Into `loop + "o"` around `loop + "i"`, which has `size` trips, or what is left."""
+        return self._changed(operation, lambda nest: nest.split(loop, size))
+
+    def reorder(self, operation: str, *loops: str) -> "Schedule":
+        """Those loops take each other's places, so that they come in this order."""
+        return self._changed(operation, lambda nest: nest.reordered(*loops))
+
+    def stage(self, operation: str, operand: str, loop: str) -> "Schedule":
+        """In each trip of `loop`, copy what it reads of a product's "x" or "w" to local memory."""
+        return self._changed(operation, lambda nest: nest.staged(operand, loop))
+
+    def unroll(self, operation: str, loop: str) -> "Schedule":
+        return self._changed(operation, lambda nest: nest.marked(loop, UNROLLED))
+
+    def vectorize(self, operation: str, loop: str) -> "Schedule":
+        return self._changed(operation, lambda nest: nest.marked(loop, VECTOR))
+
+    def bind(self, operation: str, loop: str, to: str) -> "Schedule":
+        """Run its trips at once, on "threads"; or on a GPU's "blocks" or "warps"."""
+        check_choice("binding", to, BINDINGS)
+        return self._changed(operation, lambda nest: nest.marked(loop, to))
+
+    def fuse(self, producer: str, consumer: str) -> "Schedule":
+        """Do the consumer at each point of the producer, whose result is then never stored."""
+        first, second = self._nest(producer), self._nest(consumer)
+        require(first is not second, f"{producer} and {consumer} are in one nest already")
+        joined = self._fusion.joined(first.statement, second.statement)
+        nest = (second if second.statement.head else first).around(joined)
+        return self._with([nest if n is second else n for n in self._nests if n is not first])
+
+    def separate(self, operation: str) -> "Schedule":
+        """Give each operation of its nest a nest of its own. The first keeps the loops."""
+        whole = self._nest(operation)
+        first, *others = (Statement((op,)) for op in whole.statement.ops)
+        apart = [whole.around(first), *map(Nest.plain, others)]
+        return self._with([each for n in self._nests for each in (apart if n is whole else [n])])
+
+    def reset(self, operation: str) -> "Schedule":
+        """Back to one plain loop for each axis."""
+        return self._changed(operation, lambda nest: Nest.plain(nest.statement))
+
+    @property
+    def source(self) -> str:
+        """Its C, or its CUDA C."""
+        return self._backend.source(self._nests)
+
+    def run(self, inputs: Inputs = None) -> Outputs:
+        """It compiles once. Inputs that are on the GPU stay there, and so then do the outputs."""
+        return self._timed(inputs).outputs
+
+    def __str__(self) -> str:
+        return "".join(f"{line}\n" for nest in self._nests for line in nest.lines())
+
+    def __repr__(self) -> str:
+        return (
+            f"<Schedule of {self._plan.mapping.name} for {self.backend}: {len(self._nests)} nests>"
+        )
+
+    def _nest(self, operation: str) -> Nest:
+        for nest in self._nests:
+            if any(op.name == operation for op in nest.statement.ops):
+                return nest
+        raise InputError(
+            unknown("operation", operation, (op.name for op in self._fusion.ops))[:2000]
+        )
+
+    def _with(self, nests: Sequence[Nest]) -> "Schedule":
+        return Schedule(self._plan, self._fusion, self._backend, nests)
+
+    def _changed(self, operation: str, change: Callable[[Nest], Nest]) -> "Schedule":
+        old = self._nest(operation)
+        with located(operation):
+            check_nest(new := change(old))
+        return self._with([new if nest is old else nest for nest in self._nests])
+
+    @cached_property
+    def _compiled(self) -> tuple[Program, Memory]:
+        self._plan.mapping.check_sizes()
+        return self._backend.compile(self._nests, self._plan.mapping.folded)
+
+    @cached_property
+    def _batch(self) -> int:
+        made = (nest.statement.result.spec for nest in self._nests)
+        size = sum(spec.bytes for spec in (*made, *self._plan.mapping.inputs.values()))
+        return max(_BATCH_BYTES // max(size, 1), 1)
+
+    def _timed(self, inputs: Inputs) -> Run:
+        plan, mapping = self._plan, self._plan.mapping
+        samples = Samples.of(inputs, mapping.inputs, self._backend.array)
+        program, memory = self._compiled
+        stays = any(map(is_on_gpu, samples.stacked.values()))
+        # Where the backend's memory is where the results go, it writes them in their places.
+        direct = stays or self.backend == "cpu"
+        make = memory.empty if direct else np.empty
+        outputs = {k: make((samples.count, *s.shape), s.dtype) for k, s in mapping.outputs.items()}
+        computed, times = {nest.statement.result.id for nest in self._nests}, []
+        with self._running:
+            for first in range(0, samples.count, self._batch):
+                part = slice(first, first + (count := min(self._batch, samples.count - first)))
+                program.prepare(count)
+                began = time.perf_counter()
+                whole = {
+                    key: memory.upload(samples.stacked[k][part]) for k, key in plan.inputs.items()
+                }
+                written = {key: name for name, key in plan.outputs.items() if key in computed}
+                for key, name in written.items():
+                    room = outputs[name][part]
+                    whole[key] = room if direct else memory.empty(room.shape, room.dtype.name)
+                program(whole, count)
+                for name, key in plan.outputs.items():
+                    if not direct or written.get(key) != name:
+                        self._copy(outputs[name][part], whole, key, stays)
+                times.append((time.perf_counter() - began) / count)
+        return Run(samples.shaped(outputs), self.backend, samples.count, statistics.median(times))
+
+    def _copy(self, room: Any, whole: Mapping[str, Any], key: str, stays: bool) -> None:
+        memory = self._compiled[1]
+        if key in whole:
+            room[...] = (whole[key] if stays else memory.download(whole[key])).reshape(room.shape)
+        else:
+            constant = self._plan.mapping.folded[key].reshape(room.shape[1:])
+            room[...] = memory.upload(constant) if stays else constant
+
+
+def chosen_backend(fusion: Fusion, name: str) -> str:
+    hosted = any(Statement((op,)).needs_python for op in fusion.ops)
+    return best_backend(needs_python=hosted) if name == "auto" else name
+
+
+def schedule_of(
+    plan: Plan, name: str, threads: int | None = None, *, plain: bool = False
+) -> Schedule:
+    fusion = Fusion(plan)
+    if (name := chosen_backend(fusion, name)) == "numpy":
+        find_compiler()  # it says how to get one
+    backend = open_backend(name, threads)
+    if plain:
+        return Schedule(
+            plan, fusion, backend, [_as_designed(Statement((op,))) for op in fusion.ops]
+        )
+    statements, remembered = fusion.greediest(), Remembered(backend)
+    together = samples_together(statements)
+    nests = [backend.nest(each, remembered.choice(each), together) for each in statements]
+    return Schedule(plan, fusion, backend, nests)
+
+
+def _as_designed(statement: Statement) -> Nest:
+    """A product that a design puts on an atom keeps that design's blocks."""
+    nest, step = Nest.plain(statement), statement.ops[0].step
+    if not (isinstance(step, AtomStep) and statement.product):
+        return nest
+    for axis in "mnk":
+        nest = nest.split(axis, getattr(step.tiling, axis))
+    return nest.reordered(*(f"{axis}o" for axis in step.tiling.order), "mi", "ni", "ki")

@@ -1,0 +1,153 @@
+"""What a statement does at one point, in C: at `row`, counted through all samples, and `col`."""
+
+import math
+from collections.abc import Generator, Iterator, Mapping, Sequence
+
+from codesign.ccode import functions, plugins  # noqa: F401  (they register their kernels)
+from codesign.ccode.elements import C_TYPES, Argument, array_argument, element
+from codesign.ccode.reductions import reduce
+from codesign.ccode.rows import row_summary
+from codesign.ir.kernels.arithmetic import Clamp, Relu, Requantize
+from codesign.ir.kernels.quantized import ScaledSum
+from codesign.ir.kernels.rows import Reduce
+from codesign.ir.kernels.windows import Conv, Pool
+from codesign.software.statements import Op, Statement
+
+_SATURATING = (Requantize, Clamp, Relu, ScaledSum)
+
+
+class Body:
+    """Its inputs are the arrays `in0`..., and its result is `out`."""
+
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+        self.names = {each.id: f"in{number}" for number, each in enumerate(statement.inputs)}
+        self.flat = f"row * {statement.n} + col"
+
+    def parameters(self, restrict: str) -> list[str]:
+        def pointer(dtype: str, name: str) -> str:
+            return f"{C_TYPES[dtype]}* {restrict} {name}"
+
+        reads = (f"const {pointer(t.spec.dtype, self.names[t.id])}" for t in self.statement.inputs)
+        return [*reads, pointer(self.statement.result.spec.dtype, "out")]
+
+    @property
+    def streamed(self) -> dict[str, str]:
+        """The dtypes of the inputs that vary and are read point by point, by tensor."""
+        reads = (
+            (t, op.is_pointwise(i)) for op in self.statement.ops for i, t in enumerate(op.operands)
+        )
+        return {
+            t.id: t.spec.dtype for t, alike in reads if alike and t.id in self.names and not t.fixed
+        }
+
+    @property
+    def sum_type(self) -> str:
+        return "float" if self.statement.x.spec.dtype == "float32" else "unsigned"
+
+    def point(self, op: Op) -> list[str]:
+        """Within one sample."""
+        statement, shape = self.statement, op.result.spec.shape
+        row = f"({'int' if statement.m < 2**31 else 'wide'})(row % {statement.m})"
+        by_rows = op.result.spec.cols == statement.n and bool(shape)
+        whole, sizes = (
+            (row, shape[:-1]) if by_rows else (f"((wide){row} * {statement.n} + col)", shape)
+        )
+        point = [
+            f"({whole} / {math.prod(sizes[axis + 1 :])} % {size})" if size > 1 else "0"
+            for axis, size in enumerate(sizes)
+        ]
+        return [*point, "col"] if by_rows else point
+
+    def argument(self, op: Op, position: int) -> Argument:
+        operand, statement = op.operands[position], self.statement
+        name = self.names[operand.id]
+        if op.is_pointwise(position):
+            row = f"(row % {statement.m})" if operand.fixed else "row"
+            return Argument(operand.spec, lambda _: f"{name}[{row} * {statement.n} + col]")
+        start = name if operand.fixed else f"({name} + row / {statement.m} * {operand.spec.size})"
+        return array_argument(start, operand.spec)
+
+    def row_lines(self) -> list[str]:
+        """What the elements of a row share."""
+        if (head := self.statement.head) is None:
+            return []
+        operands = (self.argument(head, position) for position in range(len(head.operands)))
+        return row_summary(head.kernel, self.point(head), *operands)
+
+    def element_lines(
+        self, total: str = "", target: str = "", loaded: Mapping[str, str] | None = None
+    ) -> Iterator[str]:
+        """`total` is a product's finished sum. `loaded` has the pointwise inputs at hand."""
+        values: dict[str, str] = {}
+        for number, op in enumerate(self.statement.ops):
+            at_hand = (
+                values.get(t.id) or (op.is_pointwise(i) and (loaded or {}).get(t.id))
+                for i, t in enumerate(op.operands)
+            )
+            operands = [
+                _variable(name, op, position) if name else self.argument(op, position)
+                for position, name in enumerate(at_hand)
+            ]
+            value = total if total and not number else (yield from self._value(op, operands))
+            values[op.result.id] = f"value{number}"
+            # Where no cast is needed none is made, since a narrow type narrows a loop's vectors.
+            in_range = isinstance(op.kernel, _SATURATING) and op.result.spec.dtype != "float32"
+            kind = "int" if in_range else C_TYPES[op.result.spec.dtype]
+            yield f"const {kind} value{number} = {value};"
+        yield f"{target or f'out[{self.flat}]'} = {values[self.statement.result.id]};"
+
+    def _value(self, op: Op, operands: list[Argument]) -> Generator[str, None, str]:
+        if isinstance(op.kernel, Pool | Reduce):
+            return (yield from reduce(op.kernel, operands, self.point(op), ""))
+        return element(op.kernel, self.point(op), *operands)
+
+    def tap(self, down: str, across: str) -> tuple[list[str], str]:
+        """The statements that find a convolution's `line` and `pixel`, and whether it has those."""
+        kernel, point = self.statement.product, self.point(self.statement.ops[0])
+        assert isinstance(kernel, Conv)
+        lines, inside = [], []
+        for axis, (name, tap) in enumerate((("line", down), ("pixel", across))):
+            origin = (
+                f"(wide){point[axis + 1]} * {kernel.strides[axis]} - {kernel.padding[2 * axis]}"
+            )
+            lines.append(f"const wide {name} = {origin} + ({tap}) * {kernel.dilations[axis]};")
+            inside += [f"{name} >= 0"] * bool(kernel.padding[2 * axis])
+            inside += [f"{name} < {self.statement.x.spec.shape[axis + 1]}"] * bool(
+                kernel.padding[2 * axis + 1]
+            )
+        return lines, " && ".join(inside)
+
+    def x_at(self, last: str) -> str:
+        """Of this row; or for a convolution, of the tap that has been found."""
+        head = self.statement.ops[0]
+        point: Sequence[str] = self.point(head)[:-1]
+        point = [point[0], "line", "pixel"] if isinstance(head.kernel, Conv) else point
+        return self.argument(head, 0).at([*point, last])
+
+    def x_term(self, term: str) -> tuple[list[str], str, str]:
+        """For one term of the sum: statements, the test that it is not padding, and its element."""
+        kernel = self.statement.product
+        if not isinstance(kernel, Conv):
+            return [], "", self.x_at(term)
+        _, across, depth, filters = self.statement.w.spec.shape
+        lines, inside = self.tap(f"{term} / {across * depth}", f"{term} / {depth} % {across}")
+        group = f"col / {filters // kernel.groups} * {depth} + " * (kernel.groups > 1)
+        return lines, inside, self.x_at(f"{group}{term} % {depth}")
+
+    @property
+    def weight_set(self) -> str:
+        """The position of this batch's weights among those in their array."""
+        statement = self.statement
+        if not statement.batch:
+            return "0"
+        return f"(batch % {statement.weight_sets})" if statement.w.fixed else "batch"
+
+    def w_at(self, term: str, col: str) -> str:
+        statement = self.statement
+        row = f"{self.weight_set} * (wide){statement.k} + {term}"
+        return f"{self.names[statement.w.id]}[({row}) * {statement.n} + {col}]"
+
+
+def _variable(name: str, op: Op, position: int) -> Argument:
+    return Argument(op.operands[position].spec, lambda _: name)

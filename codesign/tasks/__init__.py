@@ -1,0 +1,1 @@
+"""Event-driven tasks: each runs as soon as its inputs are ready."""
