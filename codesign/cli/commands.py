@@ -192,11 +192,12 @@ def tune(arguments: Namespace) -> Outcome:
         "bound",
         "schedule",
     )
+    tried = _counted(found.candidates, "schedule")
     lines = [
         aligned(found.nests, columns),
         "",
-        f"{_counted(found.candidates, 'schedule')} on {found.backend}, {found.wrong} of them wrong: "
-        f"from {before:,.1f} to {after:,.1f} us a sample.",
+        f"{tried} on {found.backend}, {found.wrong} of them wrong.",
+        f"Its nests took {before:,.1f} us a sample, and now take {after:,.1f}.",
         "Measured peak, a second: {short:,.1f} G multiply-adds of bytes, {float:,.1f} G of floats, "
         "{bytes:,.1f} GB of memory.".format(**{k: n / 1e9 for k, n in found.peaks.items()}),
         *(f"{arguments.fit_host}: {name} = {cost:g}" for name, cost in (found.host or {}).items()),

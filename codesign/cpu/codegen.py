@@ -16,6 +16,7 @@ from codesign.software.nest import BLOCKS, THREADS, UNROLLED, VECTOR, WARPS, Loo
 from codesign.software.walk import Walk, block, least
 
 _MOST_ON_STACK = 4096  # sums
+_MOST_COPIES = 32  # of a body by unrolling; more take long to compile, and gain nothing
 _MOST_VECTORS = 64  # in a tile of registers
 ADDERS = {"float": "add_floats", "unsigned": "add_words", "short": "add_pairs"}
 
@@ -166,7 +167,8 @@ class Function(Walk):
             yield from block("", [f"const wide {loop.name} = first_{loop.axis};", *inner])
             return
         if loop.mark == UNROLLED and not self._tile:
-            yield f"#pragma GCC unroll {min(self.nest.trips(loop) or 8, 64)}"
+            room = max(_MOST_COPIES // self.nest.copies(loop), 1)
+            yield f"#pragma GCC unroll {min(self.nest.trips(loop) or room, room)}"
         if loop.mark == VECTOR and loop.axis != "k":
             yield "#pragma GCC ivdep"
         yield from super().open(loop, outer, inner)

@@ -19,13 +19,19 @@ from codesign.software.walk import Walk, block, least
 
 MAX_THREADS = 1024
 MAX_SHARED_BYTES = 48 * 1024
-_MOST_SUMS, _MOST_UNROLLED = 4096, 256
+_MOST_SUMS = 4096
+_MOST_COPIES = 512  # of a body by unrolling
 
 _COMMON = """
 #define KERNEL_HELPER __device__ inline
 // Moved as one, in loads and stores of up to 16 bytes.
 template <class T, int COUNT>
 struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Pack { T at[COUNT]; };
+
+template <class T, int COUNT> __device__ inline void store(T* to, const Pack<T, COUNT>& pack) {
+  if constexpr (sizeof pack < 16) *(Pack<T, COUNT>*)to = pack;
+  else for (unsigned i = 0; i < sizeof pack; i += 16) store_chunk((char*)to + i, (char*)&pack + i);
+}
 """
 
 
@@ -134,7 +140,11 @@ class Function(Walk):
                 "",
                 [declared, *_guarded(name, bounds[bool(trips) and bounds[0].isdigit() :], inner)],
             )
-        if loop.mark and bounds[0].isdigit() and (trips or 0) <= _MOST_UNROLLED:
+        if (
+            loop.mark
+            and bounds[0].isdigit()
+            and (trips or 0) * self.nest.copies(loop) <= _MOST_COPIES
+        ):
             # Only a loop of fixed length unrolls, and only then do its sums stay in registers.
             header = f"for ({kind} {name} = 0; {name} < {bounds[0]}; {name} += {loop.step * by})"
             return iter(["#pragma unroll", *block(header, _guarded(name, bounds[1:], inner))])
@@ -245,7 +255,7 @@ class Function(Walk):
         yield from unrolled(
             loop.name, width, [f"const wide col = {position('n', self.outer)};", *each]
         )
-        yield f"*({pack}*)&out[{first}] = results;"
+        yield f"store(&out[{first}], results);"
 
 
 def _guarded(name: str, bounds: Sequence[str], inner: Iterable[str]) -> Iterable[str]:

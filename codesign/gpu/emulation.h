@@ -110,6 +110,8 @@ static void copy_async(void* to, const void* from) {
   own.copies[own.pending++] = {memset(to, 0xA5, 16), from};
 }
 
+static void store_chunk(void* to, const void* from) { check_aligned(to), memcpy(to, from, 16); }
+
 static void await_copies() {
   for (Fiber& own = fibers[threadIdx.x]; own.pending; --own.pending)
     memcpy(own.copies[own.pending - 1].to, own.copies[own.pending - 1].from, 16);

@@ -12,6 +12,13 @@ __device__ inline void copy_async(void* to, const void* from) {
 #endif
 }
 
+// To global memory. Left to itself, the compiler stores floats one by one.
+__device__ inline void store_chunk(void* to, const void* from) {
+  const uint4 words = *(const uint4*)from;
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+               ::"l"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w));
+}
+
 // Waits for this thread's copies.
 __device__ inline void await_copies() {
 #if __CUDA_ARCH__ >= 800

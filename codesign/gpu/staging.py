@@ -32,12 +32,12 @@ class Tile:
         self.dtype = getattr(statement, operand).spec.dtype
         self.type, self.chunk = C_TYPES[self.dtype], CHUNK_BYTES // item_bytes(self.dtype)
         self.zero_point: int = getattr(statement.product, f"{operand}_zero_point")
-        rows = nest.reach(self._axis, self.inner)
+        rows, terms = (nest.reach(axis, self.inner, clipped=False) for axis in (self._axis, "k"))
         require(
             rows is not None, f"{operand} is staged for all rows, however many; stage it further in"
         )
         self._rows = (rows or 0) + -(nest.reach(self._axis, leaf) or 1) % units[0]
-        self._depth = int(round_up(nest.reach("k", self.inner) or 1, max(self.chunk, units[1])))
+        self._depth = int(round_up(terms or 1, max(self.chunk, units[1])))
         self.buffers = 1 + (self.loop.axis == "k" and nest.trips(self.loop) != 1)
         self.packed_depth = int(round_up(statement.k, self.chunk))
 
@@ -105,13 +105,12 @@ class Tile:
         if self.operand == "x":
             found, inside, source = walk.body.x_term("term")
             return [f"const wide row = {walk.row(self._outer)} + r;", *found], inside, source
-        column = (
-            f"{walk.body.weight_set} * (wide){walk.statement.n} + {position('n', self._outer)} + r"
-        )
+        first = f"{walk.body.weight_set} * (wide){walk.statement.n}"
+        column = f"{first} + {position('n', self._outer)} + r"
         return [], "", f"packed[({column}) * {self.packed_depth} + term]"
 
     def packer(self) -> Iterator[str]:
-        """A kernel that turns `w` so that each column's terms are one run. A thread does a chunk."""
+        """A kernel that turns `w`, so that a column's terms are one run. A thread does a chunk."""
         statement, chunk = self._walk.statement, self.chunk
         chunks, zero = self.packed_depth // chunk, literal(self.zero_point, self.dtype)
         weight = f"w[(set * {statement.k} + first + t) * {statement.n} + col]"
@@ -125,7 +124,7 @@ class Tile:
             "#pragma unroll",
             f"for (int t = 0; t < {chunk}; ++t)",
             f"  run.at[t] = first + t < {statement.k} ? {weight} : {zero};",
-            f"*(Pack<{self.type}, {chunk}>*)&packed[{place}] = run;",
+            f"store(&packed[{place}], run);",
         ]
         parameters = (
             f"const {self.type}* __restrict__ w, {self.type}* __restrict__ packed, wide count"

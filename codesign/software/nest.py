@@ -110,13 +110,19 @@ class Nest:
         ]
         return int(ceil_div(min(known), loop.step)) if known else None
 
-    def reach(self, axis: str, loops: Sequence[Loop]) -> int | None:
-        """How many positions along the axis those loops span together, within its extent or not."""
+    def copies(self, loop: Loop) -> int:
+        """Of the innermost body, if the unrolled and vector loops within were spelt out."""
+        marked = (each for each in self.inside(loop.name) if each.mark in (UNROLLED, VECTOR))
+        return math.prod(self.trips(each) or 1 for each in marked)
+
+    def reach(self, axis: str, loops: Sequence[Loop], *, clipped: bool = True) -> int | None:
+        """The most positions along the axis that those loops span; `clipped` as in `bounds`."""
         own = [loop for loop in loops if loop.axis == axis]
         if None in (trips := list(map(self.trips, own))):
             return None
         widest = 1 + sum((count - 1) * x.step for x, count in zip(own, trips, strict=True) if count)
-        shared = (n for p, n in self.limits if all(x.name.startswith(p) for x in own))
+        limits = ((p, n) for p, n in self.limits if clipped or p != axis)
+        shared = (n for p, n in limits if all(x.name.startswith(p) for x in own))
         return min([widest, *(n for n in shared if isinstance(n, int))])
 
     def bounds(self, loop: Loop, outer: Sequence[Loop], *, clipped: bool = True) -> list[str]:
@@ -126,7 +132,7 @@ class Nest:
         for prefix, limit in self.limits:
             if loop.name.startswith(prefix):
                 before = [each for each in outer if each.name.startswith(prefix)]
-                if isinstance(limit, int) and not before:
+                if isinstance(limit, int) and not (before and (clipped or prefix != loop.axis)):
                     fixed.append(limit)
                 elif clipped or prefix != loop.axis:
                     moving.append((limit, before))

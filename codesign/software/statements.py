@@ -151,7 +151,7 @@ class Statement:
         if self.head or any(shaped) or _NARROWEST <= spec.cols <= _WIDEST:
             return spec.cols
         widths = [width for width in range(_WIDEST, _NARROWEST - 1, -1) if spec.size % width == 0]
-        return max(widths, key=lambda width: width % 16 == 0, default=spec.size)
+        return max(widths, key=lambda width: (width & -width, -width), default=spec.size)
 
     @property
     def m(self) -> int:

@@ -32,7 +32,8 @@ def test_each_width_of_vector_is_right(flags, lanes, monkeypatch):
     monkeypatch.setenv("CODESIGN_CFLAGS", flags)
     rng = np.random.default_rng(lanes)
     inputs = random_samples(rng, workload := random_products(rng, 6)).stacked
-    assert f"#define LANES {lanes}" in (schedule := cd.loops(workload, "cpu")).source
+    schedule = cd.loops(workload, "cpu")
+    assert f"#define LANES {lanes}" in schedule.source
     assert_same(schedule.run(inputs), workload.evaluate(inputs))
     floats = float_layers()
     np.testing.assert_allclose(cd.loops(floats, "cpu").run(), floats.evaluate(), rtol=2e-4)

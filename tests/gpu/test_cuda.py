@@ -151,7 +151,8 @@ class Recorder(devices.Emulator):
     def run(self, launches):
         for kernel, blocks, threads, arrays, number in launches:
             given = (f"{{(long long)memset(malloc({a.nbytes}), 7, {a.nbytes})}}" for a in arrays)
-            self.main += f"{{ Argument all[] = {{{', '.join(given)}, {{{number}}}}}; launch_{kernel}({blocks}, {threads}, all); }}\n"
+            self.main += f"{{ Argument all[] = {{{', '.join(given)}, {{{number}}}}};\n"
+            self.main += f"launch_{kernel}({blocks}, {threads}, all); }}\n"
 
 
 def sanitised(schedule, folder, monkeypatch, checks="address", damage=lambda source: source):
