@@ -128,27 +128,23 @@ class Nest:
     def bounds(self, loop: Loop, outer: Sequence[Loop], *, clipped: bool = True) -> list[str]:
         """What its variable stays below, within the loops `outer`. Unless `clipped`, it may run
         past the axis's end."""
-        fixed, moving = [], []
-        for prefix, limit in self.limits:
-            if loop.name.startswith(prefix):
-                before = [each for each in outer if each.name.startswith(prefix)]
-                if isinstance(limit, int) and not (before and (clipped or prefix != loop.axis)):
-                    fixed.append(limit)
-                elif clipped or prefix != loop.axis:
-                    moving.append((limit, before))
-        tight = min(fixed, default=0)
+        own = [(prefix, n) for prefix, n in self.limits if loop.name.startswith(prefix)]
+        tight = min((n for _, n in own if isinstance(n, int)), default=0)
+        found = [str(tight)] if tight else []
+        for prefix, limit in own:
+            before = [each for each in outer if each.name.startswith(prefix)]
+            if (clipped or prefix != loop.axis) and not self._is_slack(limit, before, loop, tight):
+                found.append(" - ".join([str(limit), *(each.name for each in before)]))
+        return found
 
-        def has_remainder(limit: Size, before: list[Loop]) -> bool:
-            whole = limit if isinstance(limit, int) else self.statement.m
-            steps = (each.step for each in before if self.trips(each) != 1)
-            return not tight or math.gcd(whole, *steps) % tight != 0
-
-        left = (
-            " - ".join([str(n), *(x.name for x in before)])
-            for n, before in moving
-            if has_remainder(n, before)
-        )
-        return [*[str(tight)] * bool(tight), *left]
+    def _is_slack(self, limit: Size, before: list[Loop], loop: Loop, tight: int) -> bool:
+        """Whether a loop that runs to `tight` can never pass the limit."""
+        steps = (each.step for each in before if self.trips(each) != 1)
+        whole = limit if isinstance(limit, int) else self.statement.m
+        if tight and math.gcd(whole, *steps) % tight == 0:
+            return True
+        lasts = (((self.trips(each) or 0) - 1) * each.step for each in (*before, loop))
+        return isinstance(limit, int) and sum(lasts) < limit
 
     def left(self, axis: str, name: str) -> list[str]:
         """Bounds on how much of the axis the loops inside `name` reach, in one trip of it."""
