@@ -19,6 +19,7 @@ from codesign.ir.kernels.templated import templated
 from codesign.ir.templates.read import read_templates
 from codesign.rewrites import patterns
 from codesign.rewrites.patterns import PatternRule
+from codesign.rewrites.signatures import check_signature
 from codesign.rewrites.soundness import Counterexample, check_bodies, check_rule
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def atom(kind: _Kind) -> _Kind:
         free = issubclass(KINDS.get(kind.KIND, StreamAtom), StreamAtom)
         require(free and kind.KIND not in _RESERVED_KINDS, f"the KIND {kind.KIND!r} is taken")
         require(bool(kind.default_sweep()), "its SWEEP is empty")
-    check_rule(kind.RULE)
+    check_rule(kind.RULE, names=(f"the atom {kind.KIND}", "REWRITE", "model"))
     ADDED[own_kernel.NAME] = own_kernel
     KINDS[kind.KIND] = kind
     return kind
@@ -129,6 +130,8 @@ def _declare(
             added.append(kind)
             if function and template.bodies:
                 check_bodies(kind)
+            if function or template.bodies:
+                kind.LOCAL = check_signature(kind)
         rules = [PatternRule.of(each, known) for each in rule_templates]
         for rule in rules:
             check_rule(rule)

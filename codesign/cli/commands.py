@@ -88,8 +88,12 @@ def convert(arguments: Namespace) -> Outcome:
         workload = in_dialect(workload, arguments.dialect)
     if arguments.shard and arguments.dialect == "operation":
         raise InputError("the operation dialect has no shards; leave out --shard or --dialect")
-    for parts, operation in arguments.shard:
-        workload = workload.shard(parts, operation)
+    for operation in dict.fromkeys(name for _, name in arguments.shard):
+        counts = [pair for pairs, name in arguments.shard if name == operation for pair in pairs]
+        parts = dict(counts)
+        if len(counts) > (1 if None in parts else len(parts)):
+            raise InputError(f"--shard cuts {operation or 'each operation'} in two different ways")
+        workload = workload.shard(parts.get(None, parts), operation)
     return _written(workload.save(arguments.output))
 
 

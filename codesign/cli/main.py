@@ -38,14 +38,15 @@ def _dim(text: str) -> tuple[str, int]:
     return name.strip(), int(size)
 
 
-def _shard(text: str) -> tuple[int | dict[int, int], str | None]:
+def _shard(text: str) -> tuple[list[tuple[int | None, int]], str | None]:
+    """Each count with its axis, if it has one; and the operation."""
     name, _, parts = text.replace(" ", "").rpartition(":")
     operation = text.rpartition(":")[0] if name else None
     if re.fullmatch(r"\d{1,9}", parts):
-        return int(parts), operation
+        return [(None, int(parts))], operation
     if not re.fullmatch(r"\d{1,9}=\d{1,9}(,\d{1,9}=\d{1,9})*", parts):
         raise argparse.ArgumentTypeError(f"expected 4, 0=2,1=3 or matmul:2=4, not {text!r}")
-    return {int(axis): int(n) for axis, n in re.findall(r"(\d+)=(\d+)", parts)}, operation
+    return [(int(axis), int(n)) for axis, n in re.findall(r"(\d+)=(\d+)", parts)], operation
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,25 +1,31 @@
 """Graphs whose shapes are symbolic or left out: their checks, and their lowering to operations."""
 
+import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import count, islice
 from typing import Any
 
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, unknown
 from codesign.ir import loom
 from codesign.ir.checks.operations import bad_reference
 from codesign.ir.dtypes import Spec
 from codesign.ir.geometry import Range
 from codesign.ir.issues import Context, Issue
 from codesign.ir.kernels.base import require
-from codesign.ir.kernels.registry import find_kernel
+from codesign.ir.kernels.registry import find_kernel, known_kernels
 from codesign.ir.loom import LoomGraph, Node, Operation, Selection, Selections, Tensor
 from codesign.ir.order import flows, running_order
 from codesign.ir.signing import signature_tags
 from codesign.ir.templates.syntax import Symbol, parse, symbols
 from codesign.ir.templates.values import thawed, value_of
 
-_FIRST_PROBE = 10_007
+_FIRST_PROBE = 101
+_SYMBOL = re.compile(r"\$\.?([A-Za-z_]\w*)", re.ASCII)
+_ABSTRACT = (loom.ABSTRACT_TENSOR, loom.ABSTRACT_OPERATION)
 
 
 class MissingSize(InputError):
@@ -29,6 +35,8 @@ class MissingSize(InputError):
 def references(graph: LoomGraph) -> Iterator[Issue]:
     writers = defaultdict(list)
     for key, flow in flows(graph).items():
+        if key in graph.operations:
+            continue
         place = Context.of(graph.nodes[key], ".body")
         for tensor in (*flow.reads, *flow.writes):
             issue = bad_reference(graph, tensor, place, loom.ABSTRACT_TENSOR, Tensor.TYPE)
@@ -41,30 +49,43 @@ def references(graph: LoomGraph) -> Iterator[Issue]:
 
 
 def shapes_agree(graph: LoomGraph) -> Iterator[Issue]:
-    """With a large prime of its own for each symbol, sizes agree only if they must."""
-    primes = (
-        n for n in range(_FIRST_PROBE, 2**31) if all(n % d for d in range(2, int(n**0.5) + 1))
-    )
-    probes: dict[str, str] = {}
+    """It tries a prime of its own for each symbol, in rising and in falling order of their names.
+    Sizes that agree at those seldom do so by chance."""
+    bodies = (node.body() for uri in _ABSTRACT for node in graph.of_type(uri))
+    names = sorted({name for body in bodies for name in _symbols_in(body)})
+    primes = (n for n in count(_FIRST_PROBE) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+    sizes = list(islice(primes, len(names)))
+    for order in (names, names[::-1]):
+        lowered = Lowered(graph, dict(zip(order, sizes, strict=True)).__getitem__)
+        tried = ", ".join(f"{name}={size}" for name, size in sorted(lowered.sizes.items())[:20])
+        yield from (
+            replace(issue, message=tried and f"Tried with {tried}") for issue in lowered.issues
+        )
+        if lowered.issues:
+            return
 
-    def probe(symbol: str) -> int:
-        probes[str(prime := next(primes))] = symbol
-        return prime
 
-    for issue in Lowered(graph, probe).issues:
-        named = re.sub(r"\d+", lambda size: probes.get(size[0], size[0]), issue.summary)
-        yield Issue(named, issue.contexts)
+def _symbols_in(body: Any) -> set[str]:
+    text = json.dumps([body.get("shape", []), body.get("params", {})])
+    plain = (size for size in body.get("shape", ()) if isinstance(size, str))
+    return {*_SYMBOL.findall(text), *(size for size in plain if "$" not in size)}
 
 
 class Lowered:
     """`graph` has operations with signatures, unless there are `issues`.
 
-    `size_of` is asked once for each symbol, but for one that an operation's result settles.
+    `size_of` is asked once for each symbol. One that an operation's result settles is held to
+    `given` instead, if that has it.
     """
 
-    def __init__(self, abstract: LoomGraph, size_of: Callable[[str], int]) -> None:
-        self._abstract, self._size_of = abstract, size_of
-        self._sizes: dict[str, int] = {}
+    def __init__(
+        self,
+        abstract: LoomGraph,
+        size_of: Callable[[str], int],
+        given: Callable[[str], int | None] = lambda _: None,
+    ) -> None:
+        self._abstract, self._size_of, self._given = abstract, size_of, given
+        self.sizes: dict[str, int] = {}
         self._tensors = dict(abstract.tensors)
         self.issues: list[Issue] = []
         flow, operations = flows(abstract), []
@@ -73,7 +94,7 @@ class Lowered:
             if node.id not in written:
                 self._attempt(node, self._declared)
         for key in running_order(abstract, flow):
-            if self._tensors.keys() >= set(flow[key].reads):
+            if key not in abstract.operations and self._tensors.keys() >= set(flow[key].reads):
                 operations.append(self._attempt(abstract.nodes[key], self._operation))
         self.graph = abstract.changed([*self._tensors.values(), *filter(None, operations)])
 
@@ -87,10 +108,12 @@ class Lowered:
             return None
 
     def _value(self, text: str) -> Any:
+        plain = "$" in text or re.fullmatch(r"[^\W\d][\w.]*", text)
+        require(bool(plain), f"{text!r} is no name; in an expression, a symbol has a $ before it")
         expression = parse(text) if "$" in text else Symbol(text)
-        for name in sorted(symbols(expression) - self._sizes.keys()):
-            self._sizes[name] = self._size_of(name)
-        return thawed(value_of(expression, self._sizes))
+        for name in sorted(symbols(expression) - self.sizes.keys()):
+            self.sizes[name] = self._size_of(name)
+        return thawed(value_of(expression, self.sizes))
 
     def _size(self, given: Any) -> int:
         size = self._value(given) if isinstance(given, str) else int(given)
@@ -100,7 +123,7 @@ class Lowered:
     def _param(self, given: Any) -> Any:
         if isinstance(given, list):
             return list(map(self._param, given))
-        return self._value(given) if isinstance(given, str) and "$" in given else given
+        return self._value(given) if isinstance(given, str) and _SYMBOL.search(given) else given
 
     def _tensor(self, node: Node, spec: Spec) -> Tensor:
         same: dict[str, Any] = {"id": node.id, "label": node.label, "tags": node.tags}
@@ -111,7 +134,7 @@ class Lowered:
         if isinstance(node, Tensor):
             return node
         body = node.body()
-        require(len(body) == 2, f"{node.name} needs a dtype and a shape: no known kernel makes it")
+        require(len(body) == 2, "an input needs a dtype and a shape")
         return self._tensor(node, Spec(tuple(map(self._size, body["shape"])), body["dtype"]))
 
     def _result(self, node: Node, spec: Spec) -> None:
@@ -121,7 +144,7 @@ class Lowered:
             shape = node.body().get("shape", spec.shape)
             for given, size in zip(shape, spec.shape, strict=False):
                 if isinstance(given, str) and (name := given.removeprefix("$")).isidentifier():
-                    self._sizes.setdefault(name, size)
+                    self.sizes.setdefault(name, self._given(name) or size)
             declared = Spec(tuple(map(self._size, shape)), node.body().get("dtype", spec.dtype))
             self._tensor(node, spec)
         require(declared == spec, f"the result is {spec}, not {declared}")
@@ -142,6 +165,9 @@ class Lowered:
         results = [self._abstract.nodes[key] for keys in outputs.values() for key in keys]
         if (kernel := find_kernel(body["kernel"], params)) is None:
             for result in results:
+                if not isinstance(result, Tensor) and len(result.body()) < 2:
+                    problem = unknown("kernel", body["kernel"], known_kernels()).partition(";")[0]
+                    raise InputError(f"{problem}, so {result.name} needs a dtype and a shape")
                 self._declared(result)
         else:
             kernel, reads, writes = kernel.arranged(inputs, outputs)

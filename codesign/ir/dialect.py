@@ -8,7 +8,7 @@ from codesign.base.errors import InputError
 from codesign.ir.checks import operations
 from codesign.ir.checks.document import compiled, schema_issues, type_issues
 from codesign.ir.dtypes import DTYPES, PORT_DTYPES
-from codesign.ir.issues import InvalidGraph, Issue
+from codesign.ir.issues import Context, InvalidGraph, Issue
 from codesign.ir.loom import LoomGraph
 from codesign.ir.schemas import BODIES, TAGS
 
@@ -83,8 +83,23 @@ def checked(graph: LoomGraph, dialect: Dialect, where: str) -> LoomGraph:
     _pass(where, operations.ranges(graph))
     _pass(where, operations.dtypes(graph, dialect.dtypes))
     for constraint in dialect.constraints:
-        _pass(where, constraint(graph))
+        _pass(where, _issues_of(constraint, graph, dialect.name))
     return graph
+
+
+def _issues_of(constraint: Constraint, graph: LoomGraph, dialect: str) -> list[Issue]:
+    if str(getattr(constraint, "__module__", "")).startswith("codesign."):
+        return list(constraint(graph))
+    name = f"the dialect {dialect}: {getattr(constraint, '__name__', 'a constraint')}"
+    try:
+        found = list(constraint(graph) or ())
+    except Exception as error:
+        raise InputError(f"{name} raised {error!r}") from error
+    for each in found:
+        listed = isinstance(each, Issue) and isinstance(each.contexts, list | tuple)
+        if not (listed and all(isinstance(place, Context) for place in each.contexts)):
+            raise InputError(f"{name} must give Issues, each with a list of Contexts, not {each!r}")
+    return found
 
 
 def _pass(where: str, found: Iterable[Issue]) -> None:

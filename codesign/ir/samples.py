@@ -60,7 +60,7 @@ class Samples:
             raise BadSamples(f"the inputs differ in their number of samples: {found}")
         count = next(iter(counts.values()), None)
         stacked = {
-            name: arrays[name].astype(spec.dtype, "C", copy=False).reshape(-1, *spec.shape)
+            name: arrays[name].astype(spec.dtype, "C", copy=False).reshape(count or 1, *spec.shape)
             for name, spec in specs.items()
         }
         return cls(stacked, count or 1, count is not None)

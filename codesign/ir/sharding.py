@@ -5,9 +5,12 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise, product
+from numbers import Integral
 from typing import Any, TypeAlias
 
-from codesign.base.errors import InputError, unknown
+import numpy as np
+
+from codesign.base.errors import InputError, located, unknown
 from codesign.base.numbers import ceil_div
 from codesign.base.table import brief
 from codesign.ir import loom
@@ -40,12 +43,19 @@ def sharded(graph: LoomGraph, parts: Parts, name: str | None, where: str) -> Loo
             if type(axis) is not int or not 0 <= axis < most:
                 raise InputError(f"{where}: no such operation has an index axis {brief(axis)}")
     cutter, existing = _Cutter(graph), shards_by_operation(graph)
-    for operation in operations:
-        try:
-            if operation.id in chosen or not existing[operation.id]:
-                cutter.cut(operation, _pieces(operation, parts if operation.id in chosen else 1))
-        except InputError as error:
-            raise InputError(f"{where}: {operation.label or operation.kernel}: {error}") from error
+    cuts, total = [], len(graph.nodes) - sum(len(existing[key]) for key in chosen)
+    for operation in (op for op in operations if op.id in chosen or not existing[op.id]):
+        with located(f"{where}: {operation.label or operation.kernel}"):
+            cuts.append(
+                (operation, pieces := _pieces(operation, parts if operation.id in chosen else 1))
+            )
+            rank = _index(operation).rank
+            shards, terms = (math.prod(map(len, each)) for each in (pieces[:rank], pieces[rank:]))
+            total += shards + (terms > 1) * terms * (shards + 2)
+            require(total <= MAX_NODES, f"the graph would be over the limit of {MAX_NODES:,} nodes")
+    for operation, pieces in cuts:
+        with located(f"{where}: {operation.label or operation.kernel}"):
+            cutter.cut(operation, pieces)
     result = graph.changed(cutter.nodes, {shard.id for key in chosen for shard in existing[key]})
     return checked(result, fitting_dialect({node.type for node in result.nodes.values()}), where)
 
@@ -78,10 +88,7 @@ def _pieces(operation: Operation, parts: Parts) -> list[_Pieces]:
             if size and _moves_outputs(operation, axis):
                 parts[axis] = min(left, size)
                 left = ceil_div(left, min(left, size))
-    pieces = [_cut(axis, *ends, parts.get(axis, 1)) for axis, ends in enumerate(extents)]
-    count = math.prod(map(len, pieces))
-    require(count <= MAX_NODES, f"{count:,} shards is over the limit of {MAX_NODES:,} nodes")
-    return pieces
+    return [_cut(axis, *ends, parts.get(axis, 1)) for axis, ends in enumerate(extents)]
 
 
 def _moves_outputs(operation: Operation, axis: int) -> bool:
@@ -90,12 +97,13 @@ def _moves_outputs(operation: Operation, axis: int) -> bool:
 
 
 def _count(given: Any) -> int:
-    counted = hasattr(given, "__index__") and 1 <= given <= MAX_NODES
+    counted = isinstance(given, Integral) and 1 <= int(given) <= MAX_NODES
     require(counted, f"a number of shards must be from 1 to {MAX_NODES:,}, not {brief(given)}")
     return operator.index(given)
 
 
 def _cut(axis: int, low: int, high: int, given: Any) -> _Pieces:
+    given = given.tolist() if isinstance(given, np.ndarray) else given
     if isinstance(given, Sequence):
         inside = all(hasattr(at, "__index__") and low < at < high for at in given)
         require(inside, f"axis {axis} runs from {low} to {high}, so it cannot be cut at {given}")
@@ -114,8 +122,6 @@ class _Cutter:
         terms = list(product(*pieces[rank:]))
         for each in self._split(operation, terms) if len(terms) > 1 else [operation]:
             self.nodes += [each, *self._shards(each, pieces[:rank])]
-            total = len(self.nodes) + len(self._graph.nodes)
-            require(total <= MAX_NODES, f"the graph would be over {MAX_NODES:,} nodes")
 
     def _shards(self, operation: Operation, pieces: list[_Pieces]) -> Iterator[Application]:
         if loom.SIGNATURE not in operation.tags:

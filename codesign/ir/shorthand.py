@@ -38,8 +38,9 @@ class Longhand:
         nodes = [self._renamed(node) for node in short["nodes"]]
         tensors = [n for n in nodes if n["type"] == Tensor.TYPE and isinstance(n["body"], dict)]
         shaped = [node for node in tensors if "range" not in node["body"]]
-        # Where no tensor has a shape, one without a range is a slip, and no shorthand.
-        shaped = shaped if any("shape" in node["body"] for node in shaped) else []
+        # Where all else is in full, a tensor without a range is a slip, and no shorthand.
+        in_full = all(node["type"] in types for node in short["nodes"])
+        shaped = [] if in_full and not any("shape" in node["body"] for node in shaped) else shaped
         self._abstract = abstract or not all(_is_concrete(node["body"]) for node in shaped)
         self._abstract |= any(node["type"] == loom.ABSTRACT_TENSOR for node in nodes)
         for node in shaped:

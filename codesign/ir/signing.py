@@ -16,6 +16,8 @@ def signature_tags(
     kernel: Kernel, specs: Sequence[Spec], reads: Sequence[Selection], writes: Sequence[Selection]
 ) -> dict[str, Any]:
     """Empty where the kernel has no signature. The index starts at the origin."""
+    if not all(each.range.size for each in (*reads, *writes)):
+        return {}  # an empty index projects to empty boxes, but not to these
     if (signature := kernel.signature(*specs)) is None:
         return {}
 

@@ -66,7 +66,7 @@ def concrete(graph: LoomGraph, dims: Dims, where: str) -> LoomGraph:
         return 1
 
     if is_abstract(graph):
-        lowered = Lowered(graph, size_of)
+        lowered = Lowered(graph, size_of, dims.get)
         if lowered.issues:
             raise InvalidGraph(where, lowered.issues)
         graph = checked(lowered.graph, OPERATION, where)

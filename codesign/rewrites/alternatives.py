@@ -17,6 +17,7 @@ from codesign.ir.kernels.terms import build, inferred
 from codesign.ir.workload import Workload
 from codesign.rewrites.engine import Engine
 from codesign.rewrites.patterns import PatternRule
+from codesign.rewrites.soundness import check_match
 
 MAX_ROUNDS = 8
 _SPARE_NODES = 200  # rules may add this many, and as many again as there were
@@ -60,6 +61,7 @@ class Alternatives:
         self._arities = sorted({len(term.operands) for term in calls})
         self._kernels: dict[Kernel, int] = {}
         self._made: dict[tuple[Kernel, tuple[int, ...]], int] = {}
+        self._checked: set[tuple[object, ...]] = set()
         self._facts = defaultdict[str, list[tuple[int | str, ...]]](list)
         self._read(workload)
         self._saturate()
@@ -122,7 +124,7 @@ class Alternatives:
     def _rewrite(self, rule: PatternRule, root: int, row: Sequence[int]) -> None:
         kernels, inputs = list(self._kernels), row[len(rule.calls) :]
         matched = [kernels[number] for number in row[: len(rule.calls)]]
-        bound = rule.bind(matched, [self.nodes[each].spec for each in inputs])
+        bound = rule.bind(matched, specs := [self.nodes[each].spec for each in inputs])
         if bound is None or self.nodes[root].fixed:
             return
 
@@ -144,6 +146,9 @@ class Alternatives:
         except InputError:  # these sizes pass a limit of some kernel's
             return
         if result != root and self.nodes[result].spec == self.nodes[root].spec:
+            if (form := (rule, *matched, *specs)) not in self._checked:
+                check_match(rule, specs, bound)
+                self._checked.add(form)
             self.equal.append((root, result))
             self._facts["same"].append((root, result))
 

@@ -55,7 +55,7 @@ def test_an_abstract_graph_lowers_with_its_sizes(ask, tmp_path):
 def test_symbolic_sizes_must_agree_whatever_they_are(tmp_path):
     path = written(tmp_path, *layer(depth="depth"))
     [issue] = validate(path, "abstract")
-    assert "y is int32[depth, 6]" in issue.summary and "$k is features" in issue.summary
+    assert "y is int32[103, 6]" in issue.summary and "depth=103, features=107" in issue.message
     assert issue.contexts[0].jsonpath == "$.nodes['product']"
     assert cd.load(path, dims={"features": 2, "depth": 2}).macs == 12
     with pytest.raises(InvalidGraph, match="does not match"):
@@ -105,7 +105,7 @@ def test_a_stage_reports_every_violation(tmp_path):
         ("$.range.end[0]", "maximum"),
         ("$.range.start[0]", "type"),
     ]
-    [issue] = validate(written(tmp_path, tensor("t", "int8")))
+    [issue] = validate(written(tmp_path, tensor("t", "int8") | {"type": loom.Tensor.TYPE}))
     assert issue.type == "JSD_ERROR" and '"range" is a required' in issue.summary
 
 
@@ -168,6 +168,43 @@ def test_tapestrys_network_runs_and_explores(shared_data):
     design = cd.explore(workload, max={"macs": 4}, calibrate=given).fastest()
     assert design.figures["host_macs"] == 0
     np.testing.assert_allclose(design.run(given, "numpy"), wanted, atol=0.05 * wanted.max())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_abstract_verdict_does_not_follow_the_order_of_nodes(tmp_path, order):
+    inputs = [tensor("x", "int8", ["a"]), tensor("z", "int8", ["b"])][::order]
+    cut = operation("f", "cd:slice", ["x"], ["y"], start=[0], end=["$b"])
+    assert "not within" in validate(written(tmp_path, *inputs, tensor("y"), cut))[0].summary
+
+
+def test_abstract_graphs_of_odd_sorts_load_or_say_why_not(tmp_path):
+    def relu(x, y=None, kernel="op:relu"):
+        return written(tmp_path, x, tensor("y", shape=y), operation("f", kernel, ["x"], ["y"]))
+
+    assert cd.load(relu(tensor("x", "int8", (2,), (-5,)))).outputs["y"].shape == (2,)
+    assert validate(relu(tensor("x", "int8", list("abcdefg")))) == []
+    assert cd.load(relu(tensor("x", "int8", ["a"]), ["b"]), dims={"a": 3, "b": 3}).outputs
+    with pytest.raises(cd.InputError, match="has no elements"):
+        cd.load(relu(tensor("x", "int8", [0, 3]))).shard(2).evaluate()
+    assert "has a $ before it" in validate(relu(tensor("x", "int8", ["2*n"])))[0].summary
+    assert (
+        "did you mean 'op:relu'"
+        in validate(relu(tensor("x", "int8", [2]), None, "op:rleu"))[0].summary
+    )
+    assert validate("example:mlp", cd.loom.ABSTRACT | OPERATION) == []
+
+
+@pytest.mark.parametrize(
+    ("constraint", "message"),
+    [
+        (lambda graph: graph.nodes["x"], "raised KeyError"),
+        (lambda graph: ["wrong"], "must give Issues"),
+        (lambda graph: [Issue("wrong", Context("place"))], "a list of Contexts"),
+    ],
+)
+def test_a_faulty_constraint_is_named(constraint, message):
+    with pytest.raises(cd.InputError, match=f"the dialect mine: .*{message}"):
+        validate("example:mlp", OPERATION.extended("mine", constraints=[constraint]))
 
 
 OWNER, REVIEW = "urn:example:Owner", "urn:example:Review"

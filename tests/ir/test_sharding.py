@@ -139,7 +139,21 @@ def test_an_impossible_sharding_is_refused(foreign, arguments, message):
 
 def test_convert_shards_and_unshards(ask, tmp_path):
     sharded, plain = tmp_path / "sharded.json", tmp_path / "plain.json"
-    ask("convert", "example:mlp", "-o", sharded, "--shard", "3", "--shard", "matmul_0:1=2,2=2")
+    ask(
+        "convert",
+        "example:mlp",
+        "-o",
+        sharded,
+        "--shard",
+        "3",
+        "--shard",
+        "matmul_0:2=2",
+        "--shard",
+        "matmul_0:1=2",
+    )
+    assert "two different ways" in ask(
+        "convert", "example:mlp", "-o", plain, "--shard", "0=2,0=3", status=2
+    )
     assert ask("check", sharded, "--dialect", "application")["macs"] == cd.load("example:mlp").macs
     assert not ask("check", sharded, "--dialect", "operation", status=1)["valid"]
     assert '"op:add"' in sharded.read_text()

@@ -145,7 +145,7 @@ def test_check_atom_finds_wrong_values_and_wrong_timing():
     [
         (
             {"model": staticmethod(lambda flag, x, y: np.where(flag, y, x))},
-            "choose-gather is wrong",
+            "its REWRITE gives .* but its model",
         ),
         ({"model": lambda self, flag, x, y: x}, "must be a @staticmethod"),
         ({"lane": None, "OUTPUT": None}, "lacks OUTPUT, lane"),
@@ -155,6 +155,8 @@ def test_check_atom_finds_wrong_values_and_wrong_timing():
         ({"REWRITE": "cd:select($flag, $x, cd:softmax($y))"}, "not elementwise"),
         ({"interval": 2}, "interval must be a whole number from 1 to 1"),
         ({"resources": lambda self: {"lut": 1}}, "did you mean 'luts'"),
+        ({"SWEEP": {"lanes": 4}}, "SWEEP must map"),
+        ({"INPUTS": ["x"]}, "INPUTS must map"),
         ({"SWEEP": {"lanes": [3]}}, "power of two"),
     ],
 )

@@ -76,6 +76,11 @@ def test_the_counterexample_is_one():
     [
         (rule("cd:softmax($x)", "$x"), "fits none of"),
         (rule("op:relu($x)", "cd:relu($x)"), "replaced by its body"),
+        (
+            rule("cd:transpose($x, axes=$p)", "$x", more="params: {p: {type: list, default: [0]}}"),
+            "needs an enum",
+        ),
+        (rule("cd:relu($x)", "cd:broadcast($x, shape=[99999999999, $s...])"), "over the limit"),
         (rule("$x", "$x"), "must be a call"),
         (rule("cd:relu($x)", "$y"), "unknown symbol"),
     ],
@@ -83,6 +88,20 @@ def test_the_counterexample_is_one():
 def test_a_rule_that_cannot_be_used_is_refused(text, message):
     with pytest.raises(cd.InputError, match=message):
         plugin.declare(text)
+
+
+def test_a_rule_that_is_wrong_only_beyond_its_test_is_caught_where_it_matches():
+    text = rule(
+        "cd:clamp($x, high=$high)",
+        "cd:clamp($x, high=min($high, 999))",
+        "int32",
+        "params: {high: }",
+    )
+    plugin.declare(text)
+    graph = cd.Graph()
+    graph.output("y", graph.clamp(graph.input("x", (64,), "int32"), None, 5000))
+    with pytest.raises(plugin.Counterexample, match="gives 5000, but its result 999"):
+        cd.explore(graph)
 
 
 def test_a_rule_halves_the_products_and_is_credited():

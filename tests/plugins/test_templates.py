@@ -175,6 +175,35 @@ def test_a_body_is_tested_against_the_function():
         plugin.kernel(template)(lambda terms: np.asarray(sum(terms[1:2], terms[0])))
 
 
+@pytest.mark.parametrize(
+    ("body", "more", "message"),
+    [
+        ("cd:matmul($x, $x)", "", "depend on more than its ipfs say"),
+        ("cd:relu(cd:matmul($w, $v))", 'sums: {over: "[$k]"}', "not the sum of those"),
+        ("cd:add($x, cd:literal(values=$n, dtype=int32))", "", None),
+    ],
+)
+def test_a_signature_is_tested_against_the_meaning(body, more, message):
+    template = f"""
+    mine:
+      index: "[$n, $n]"
+      inputs:
+        x: {{shape: "[$n, $n]", dtype: int32}}
+        w: {{shape: "[$n, $k]", dtype: int32, ipf: "[1, 0] :> [1, $k]"}}
+        v: {{shape: "[$k, $n]", dtype: int32, ipf: "[0, 1] :> [$k, 1]"}}
+      outputs:
+        y: {{dtype: int32, body: "{body}"}}
+      {more}
+    """
+    if message:
+        with pytest.raises(plugin.Counterexample, match=message):
+            plugin.declare(template)
+        return
+    plugin.declare(template)
+    workload = applied("mine", *[("int32", 4, 4)] * 3)
+    assert_same(run_shards(workload.shard({0: 2, 1: 2})), workload.evaluate())
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 40))
 
 
@@ -192,6 +221,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for 
         ('"[$b, $c]"', f'"{"[" * 99}"', "nested deeper"),
         ("$.dtype}", "$dtype, body: cd:matmol($left)}", "did you mean 'cd:matmul'"),
         ("$.dtype}", "$dtype, body: product($left)}", "unknown kernel 'product'"),
+        ("dtype: $dtype", "dtype: flot", "inputs: left: unknown dtype 'flot'"),
+        ("$shape..., $a, $c", "..., $a, $c", "runs have names"),
+        ("  inputs:", "  params: {p: {default: a}}\n  inputs:", "default must be of type integer"),
         ("product:", "cd:product:", "prefix is reserved"),
         ("product:", "format: 2\nproduct:", "format 2 is newer"),
         ("  outputs:", "  inputs: {}\n  outputs:", "line 14, column 3: .* 'inputs' appears twice"),

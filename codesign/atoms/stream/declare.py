@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from codesign.atoms.stream import StreamAtom
@@ -27,7 +28,13 @@ def completed(kind: type[StreamAtom]) -> type[Lanewise]:
     # It goes into egglog, Verilog and file names as it is.
     plain = isinstance(kind.KIND, str) and re.fullmatch(r"[a-z]([a-z0-9_]{0,30}[a-z])?", kind.KIND)
     require(bool(plain), "KIND must be lower-case letters, digits and _, and end in a letter")
-    require(1 <= len(kind.INPUTS) <= MAX_INPUTS, f"INPUTS must name 1 to {MAX_INPUTS} operands")
+    named = isinstance(kind.INPUTS, Mapping) and 1 <= len(kind.INPUTS) <= MAX_INPUTS
+    require(named, f"INPUTS must map the names of 1 to {MAX_INPUTS} operands to their dtypes")
+    swept = isinstance(kind.SWEEP, Mapping) and all(
+        isinstance(v, Sequence) for v in kind.SWEEP.values()
+    )
+    require(swept, "SWEEP must map parameters to lists of their values")
+    require(callable(kind.resources), "resources must be a method")
     for dtype in (*kind.INPUTS.values(), kind.OUTPUT):
         check_choice("dtype", dtype, INTEGERS)
 

@@ -56,6 +56,7 @@ class Templated(Kernel):
 
     TEMPLATE: ClassVar[Template]
     MEANING: ClassVar[Meaning]
+    LOCAL: ClassVar[bool] = True
     VARIADIC = True
 
     values: tuple[tuple[str, Any], ...]  # of its params
@@ -141,6 +142,10 @@ class Templated(Kernel):
             for symbol in template.summed.axes
         ]
         return Sums(axes, template.summed.once)
+
+    @property
+    def is_local(self) -> bool:
+        return self.LOCAL
 
     @property
     def has_meaning(self) -> bool:

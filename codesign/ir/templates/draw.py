@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, check_choice
 from codesign.ir.dtypes import DTYPES, Spec, limits
 from codesign.ir.samples import random_array
 from codesign.ir.templates.patterns import Arguments, Param, Pattern, run_name
@@ -15,7 +15,12 @@ from codesign.ir.templates.values import Bindings, sizes_of, value_of
 
 CASES = 120
 _ATTEMPTS = 3000
-_LARGEST = 2**16  # elements of an input
+LARGEST = 2**22  # elements of a tensor in a test
+_MOST_ELEMENTS = 2**22  # of the inputs of all cases, after which no more are drawn
+
+
+class Untestable(InputError):
+    """No random case was valid."""
 
 
 class Case(NamedTuple):
@@ -29,9 +34,13 @@ def cases(
 ) -> Iterator[Case]:
     """The small ones come first, so that a counterexample is easy to read."""
     rng, count, complaint = np.random.default_rng(seed), 0, "none was accepted"
+    elements = 0
     for attempt in range(_ATTEMPTS):
+        if elements >= _MOST_ELEMENTS:
+            break
         try:
             case = _case(arguments, rng, min(2 + count // 12 + attempt // 200, 12))
+            elements += sum(array.size for group in case.inputs.values() for array in group)
             usable = accepts(case)
         except InputError as error:
             usable, complaint = False, str(error)
@@ -40,9 +49,12 @@ def cases(
             if (count := count + 1) == CASES:
                 return
     if not count:
-        raise InputError(
-            f"{subject} fits none of {_ATTEMPTS:,} random cases; in the last, {complaint}"
-        )
+        raise Untestable(f"{subject} fits none of the random cases; in the last, {complaint}")
+
+
+def check_small(spec: Spec) -> None:
+    if spec.size > LARGEST:
+        raise InputError(f"{spec} is over the limit of {LARGEST:,} elements for a test")
 
 
 def random_values(rng: np.random.Generator, spec: Spec) -> Array:
@@ -106,8 +118,8 @@ def _case(arguments: Arguments, rng: np.random.Generator, most: int) -> Case:
         if pattern.broadcast and rng.random() < 0.5:
             shape = tuple(_pick(rng, (size, 1)) for size in shape)[rng.integers(len(shape) + 1) :]
         result = Spec(shape, value_of(pattern.dtype, drawn))
-        if result.size > _LARGEST or result.dtype not in DTYPES:
-            raise InputError(f"{pattern.name} would be {result}")
+        check_choice("dtype", result.dtype, DTYPES)
+        check_small(result)
         return result
 
     specs = {

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError, check_choice, located, unknown
 from codesign.base.table import Table, brief, check_format
+from codesign.ir.dtypes import DTYPES, PORT_DTYPES
 from codesign.ir.templates.patterns import PARAM_TYPES, Arguments, Param, Pattern, run_name
-from codesign.ir.templates.syntax import Expression, Items, Run, Symbol, parse, symbols
+from codesign.ir.templates.syntax import Expression, Items, Literal, Run, Symbol, parse, symbols
 from codesign.ir.templates.template import WHOLE_INDEX, Ipf, Summed, Template
 from codesign.ir.templates.values import frozen
 
@@ -76,7 +77,12 @@ def _pattern(name: str, table: Table, shape: str | None = None) -> Pattern:
     items, text = _items(table, "shape", shape), _spelt(table.value("shape", shape))
     if flags["broadcast"] and not (len(items.items) == 1 and run_name(items.items[0])):
         raise table.wrong("shape", 'one run, such as "[$shape...]", to broadcast')
-    return Pattern(name, items, text, _expression(table, "dtype", "$dtype"), **flags)
+    if isinstance(dtype := _expression(table, "dtype", "$dtype"), Literal):
+        with located(table.where):
+            check_choice("dtype", dtype.value, (*DTYPES, *PORT_DTYPES))
+    if shape and Run(None) in items.items:
+        raise table.wrong("shape", "a list whose runs have names")
+    return Pattern(name, items, text, dtype, **flags)
 
 
 def _tables(table: Table, key: str, keys: tuple[str, ...]) -> dict[str, Table]:
@@ -92,6 +98,8 @@ def _arguments(table: Table, inputs: Mapping[str, Table]) -> Arguments:
         with located(entry.where):
             check_choice("type", kind := entry.value("type", "integer"), PARAM_TYPES)
         params.append(Param(name, kind, frozen(entry.data.get("default"))))
+        if "default" in entry.data and type(params[-1].default) not in PARAM_TYPES[kind]:
+            raise entry.wrong("default", f"of type {kind}")
     ranks = Table(named := _section(table, "ranks"), f"{table.where}: ranks", named)
     arguments = Arguments(
         tuple(_pattern(name, entry) for name, entry in inputs.items()),
@@ -158,6 +166,8 @@ def _template(name: str, data: Any, where: str) -> Template:
         _summed(table, arguments),
         {key: _expression(entry, "body") for key, entry in outputs.items() if "body" in entry.data},
     )
+    if Run(None) in template.index.items:
+        raise table.wrong("index", "a list whose runs have names")
     if 0 < len(template.bodies) < len(outputs):
         raise InputError(f"{where}: give a body to every output, or to none")
     _check_bound(symbols(template.index) | set(template.summed.axes), arguments, where)
@@ -175,4 +185,8 @@ def _rule(name: str, data: Any, where: str) -> RuleTemplate:
     arguments = _arguments(table, _tables(table, "inputs", ("shape", "dtype")))
     match, result = _expression(table, "match"), _expression(table, "result")
     _check_bound(symbols(match) | symbols(result), arguments, where)
+    for param in arguments.params:
+        if param.type in ("text", "list") and param.name not in arguments.choices:
+            problem = "no value of it can be drawn at random, so it needs an enum in `constraints`"
+            raise InputError(f"{where}: params: {param.name}: {problem}")
     return RuleTemplate(name, arguments, match, result)

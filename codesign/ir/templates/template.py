@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from codesign.base.errors import InputError, check_choice
+from codesign.base.errors import InputError, check_choice, located
 from codesign.ir.dtypes import DTYPES, MAX_RANK, PORT_DTYPES, Spec
 from codesign.ir.geometry import Projection, Range
 from codesign.ir.templates.patterns import Arguments, Pattern, run_name
@@ -43,7 +43,8 @@ class Template:
 
     def bind(self, inputs: Mapping[str, Sequence[Spec]], params: Bindings) -> Bindings:
         bound = self.arguments.bind(inputs, params)
-        return {**bound, "index": sizes_of(self.index, bound)}
+        with located(f"the index of {self.name}"):
+            return {**bound, "index": sizes_of(self.index, bound)}
 
     def result(self, output: Pattern, bound: Bindings) -> Spec:
         spec = Spec(sizes_of(output.shape, bound), value_of(output.dtype, bound))
