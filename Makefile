@@ -3,7 +3,7 @@ BIN := .venv/bin
 VERILATOR := verilator=5.052
 TEST := $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: setup demo test test-all lint lock reports
+.PHONY: setup demo test test-all lint lock reports gpu
 
 setup: .venv/.ready
 
@@ -41,5 +41,13 @@ reports: setup
 	$(BIN)/python reports/benchmark.py $(MODELS)
 	$(BIN)/python reports/area.py
 	$(BIN)/python reports/validation.py
+	$(BIN)/python reports/software.py $(MODELS)
 	$(BIN)/python reports/onnx_nodes.py
 	$(BIN)/python reports/models.py $(MODELS)/../onnx $(MODELS)/../scalesim
+
+# Needs an NVIDIA GPU, with a driver for CUDA 13.
+gpu: setup
+	$(BIN)/pip install --quiet 'cupy-cuda13x[ctk]'
+	$(BIN)/codesigner run example:vecmat32 --backend cuda
+	$(BIN)/pytest tests/gpu
+	$(BIN)/python reports/gpu.py $(MODELS)

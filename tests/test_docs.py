@@ -59,3 +59,8 @@ def test_the_python_example_runs(simulator, tmp_path, monkeypatch):
     [example] = examples("python.md", "python")
     exec(example, {})
     assert (tmp_path / "out" / "accelerator.v").exists()
+
+
+def test_the_schedule_example_runs_and_prints_what_the_page_shows(capsys):
+    exec(examples("software.md", "python")[0], {})
+    assert examples("software.md", "text")[0] in capsys.readouterr().out

@@ -1,5 +1,6 @@
 """The backends that compile nests, behind one interface."""
 
+import math
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +18,7 @@ from codesign.cpu import nests as cpu_nests
 from codesign.cpu import peak as cpu_peak
 from codesign.cpu.compiler import find_compiler, usable_cores
 from codesign.cpu.packing import Packing
-from codesign.cpu.runner import CpuProgram
+from codesign.cpu.runner import CpuProgram, aligned
 from codesign.gpu import codegen as cuda
 from codesign.gpu import nests as gpu_nests
 from codesign.gpu import peak as gpu_peak
@@ -56,7 +57,7 @@ class _Host:
         return np.require(array, requirements=("C", "A"))
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
-        return np.empty(shape, dtype)
+        return aligned(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
 
     def wait(self) -> None:
         return
@@ -92,7 +93,7 @@ class Cpu:
 
     def source(self, nests: Sequence[Nest]) -> str:
         lanes = self.compiler.lanes
-        return c.header(lanes) + linked(c.Function(nest, lanes).source for nest in nests)[0]
+        return c.header(lanes) + linked(each.source for each in c.functions_of(nests, lanes))[0]
 
     def compile(
         self, nests: Sequence[Nest], constants: Mapping[str, Array]

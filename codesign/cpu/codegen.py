@@ -17,7 +17,11 @@ from codesign.software.walk import Walk, block, least
 
 _MOST_ON_STACK = 4096  # sums
 _MOST_COPIES = 32  # of a body by unrolling; more take long to compile, and gain nothing
+_PART_COPIES = 4  # of a loop too long to unroll whole; each copy may be a whole vector loop
 _MOST_VECTORS = 64  # in a tile of registers
+_NEAR_BYTES = 2**16  # a larger panel of weights is fetched ahead, from the second cache
+STREAMED_BYTES = 2**23  # a result of this size would leave the caches before anything read it
+_STREAMED_RUN = 64  # elements
 ADDERS = {"float": "add_floats", "unsigned": "add_words", "short": "add_pairs"}
 
 
@@ -27,15 +31,23 @@ def header(lanes: int) -> str:
     )
 
 
+def functions_of(nests: Sequence[Nest], lanes: int) -> list["Function"]:
+    read = {each.id for nest in nests for each in nest.statement.inputs}
+    return [Function(nest, lanes, is_last=nest.statement.result.id not in read) for nest in nests]
+
+
 class Function(Walk):
     """`NAME` stands for its name in `source`. It returns 0, or 1 if there is no memory.
 
     Fixed weights come as `packed`, which its function `NAME_pack` fills.
     """
 
-    def __init__(self, nest: Nest, lanes: int) -> None:
+    def __init__(self, nest: Nest, lanes: int, *, is_last: bool) -> None:
         super().__init__(nest)
-        self._lanes, statement = lanes, nest.statement
+        self._lanes, statement, innermost = lanes, nest.statement, nest.loops[-1]
+        along_row = (innermost.axis, innermost.step, innermost.mark) == ("n", 1, VECTOR)
+        large = statement.result.spec.bytes >= STREAMED_BYTES and statement.n >= _STREAMED_RUN
+        self._streams = is_last and large and along_row and not self.summing
         self.tasks = tuple(takewhile(lambda loop: loop.mark == THREADS, nest.loops))
         self.prepacked = bool(statement.product) and statement.w.fixed and not statement.batch
         if self.prepacked:
@@ -115,6 +127,7 @@ class Function(Walk):
             f"const int has_memory = {' && '.join(['1', *memories])};",
             *block("if (has_memory)", [*self._cleared(), *self.lines()]),
             *(f"free({name});" for name in memories),
+            *["finish_streams();"] * self._streams,
             "return !has_memory;",
         ]
         text = [
@@ -168,10 +181,39 @@ class Function(Walk):
             return
         if loop.mark == UNROLLED and not self._tile:
             room = max(_MOST_COPIES // self.nest.copies(loop), 1)
-            yield f"#pragma GCC unroll {min(self.nest.trips(loop) or room, room)}"
+            trips = self.nest.trips(loop) or room + 1
+            yield f"#pragma GCC unroll {trips if trips <= room else min(room, _PART_COPIES)}"
         if loop.mark == VECTOR and loop.axis != "k":
             yield "#pragma GCC ivdep"
         yield from super().open(loop, outer, inner)
+
+    def lines(self, depth: int = 0) -> Iterator[str]:
+        if not self._streams or depth != len(self.outer) - 1:
+            yield from super().lines(depth)
+            return
+        (*outer, loop), body, run = self.outer, self.body, _STREAMED_RUN
+        first = f"row * {self.statement.n} + {position('n', outer)} + part"
+
+        def each(count: str, target: str = "") -> Iterator[str]:
+            column = f"const wide col = {position('n', outer)} + part + i;"
+            lines = [column, *body.element_lines(target=target)]
+            return block(f"for (wide i = 0; i < {count}; ++i)", lines)
+
+        fetches = (body.names[key] for key in body.streamed)
+        whole = [
+            f"{C_TYPES[self.statement.result.spec.dtype]} results[{run}];",
+            *(f"fetch_ahead({name} + {first}, {run} * sizeof *{name});" for name in fetches),
+            *each(str(run), "results[i]"),
+            f"stream_lines(out + {first}, results, sizeof results);",
+        ]
+        end = least(self.nest.bounds(loop, outer))
+        part = [
+            f"const wide past_line = (size_t)(out + {first}) % 64 / sizeof *out;",
+            f"count = at_most({run} - past_line, {end} - part);",
+            *block(f"if (count == {run})", whole),
+            *block("else", each("count")),
+        ]
+        yield from block(f"for (wide part = 0, count; part < {end}; part += count)", part)
 
     def within(self, loop: Loop) -> Iterator[str]:
         for operand, axis in (("x", "m"), ("w", "n")):
@@ -248,6 +290,9 @@ class Function(Walk):
         column = position("n", [loop for loop in self._packed_loops if loop in outer])
         factor = "*(const Pair*)&x[{}]" if packing.together == 2 else "x[{}]"
         step = [f"const {vector} w{j} = ((const {vector}*)w)[{j}];" for j in range(vectors)]
+        if packing.depth * packing.width * packing.size > _NEAR_BYTES:
+            lines = range(0, vectors * lanes * 4, 64)
+            step += (f"__builtin_prefetch((void*)((size_t)w + {1024 + at}));" for at in lines)
         add, xs = ADDERS[packing.type], [factor.format(i * packing.depth) for i in range(rows)]
         step += (f"s{i}_{j} = {add}(s{i}_{j}, {xs[i]}, w{j});" for i, j in cells)
         advance = f"x += {packing.together}, w += {packing.together * packing.width}"

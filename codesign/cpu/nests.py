@@ -13,6 +13,7 @@ from codesign.software.statements import Statement
 # vector loops, with an element counted as `_ELEMENT` of them.
 _TASK_WORK, _ELEMENT = 2**25, 32
 _TILE_BYTES = 2**20  # of a task's result
+_ENOUGH_PIECES = 16  # for the threads to share
 _FIRST_CACHE, _SECOND_CACHE = 2**15, 2**18
 _FEWEST_ROWS = 96  # that make it worth reading all of large weights
 
@@ -70,7 +71,10 @@ def nest_for(
     if statement.needs_python:
         return nest.split("m", statement.m).marked("mo", THREADS)
     height, width = choice.get("rows", 1), choice.get("vectors", 4) * machine.lanes
-    pieces = max(_work(statement) / _TASK_WORK, statement.result.spec.bytes / _TILE_BYTES) / scale
+    pieces = max(_work(statement) / _TASK_WORK, statement.result.spec.bytes / _TILE_BYTES)
+    if statement.head is None:  # it reuses nothing, so small tiles would only be more tasks
+        pieces = min(pieces, max(pieces / 16, _ENOUGH_PIECES))
+    pieces /= scale
     rows, shares = statement.m * max(round(together * scale), 1), 1
     if pieces >= 2 or statement.batch:
         extent = statement.batch or statement.m

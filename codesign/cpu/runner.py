@@ -10,7 +10,7 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
-from codesign.cpu.codegen import Function, header
+from codesign.cpu.codegen import Function, functions_of, header
 from codesign.cpu.compiler import Compiler
 from codesign.software.accesses import Access, accesses
 from codesign.software.nest import Nest
@@ -43,9 +43,11 @@ class _Kernel:
             t.id: np.asarray(constants[t.id], order="C") for t in statement.inputs if t.fixed
         }
         self._addresses = {key: array.ctypes.data for key, array in self.constants.items()}
+        self._tensors = [each.id for each in (*statement.inputs, statement.result)]
         self._packed: list[int] = []
         if function.prepacked:
-            self._weights = _aligned(function.packed_bytes)
+            self._weights = aligned(function.packed_bytes)
+            self._weights[:] = 0
             self._packed = [self._weights.ctypes.data]
             library[f"{name}_pack"](
                 *map(ctypes.c_void_p, (self._addresses[statement.w.id], *self._packed))
@@ -69,14 +71,13 @@ class _Kernel:
         if statement.needs_python:
             self._in_python(band, arrays)
             return
-        pointers = [
-            self._addresses[t.id] if t.fixed else _origin(*arrays[t.id])
-            for t in (*statement.inputs, statement.result)
-        ]
         batch, within = divmod(band, bands.per_period)
-        if self._call(
-            *pointers, *self._packed, bands.rows, batch, within * bands.height, share * self.width
-        ):
+        origins = {key: _origin(*arrays[key]) for key in self._tensors if key in arrays}
+        self.at(origins, bands.rows, batch, within * bands.height, share * self.width)
+
+    def at(self, origins: Mapping[str, int], *tile: int) -> None:
+        pointers = [self._addresses.get(key) or origins[key] for key in self._tensors]
+        if self._call(*pointers, *self._packed, *tile):
             raise MemoryError
 
     def _in_python(self, sample: int, arrays: Mapping[str, tuple[Array, int]]) -> None:
@@ -97,9 +98,12 @@ def _origin(array: Array, first: int) -> int:
     return int(array.ctypes.data - first * array.itemsize) % 2**64
 
 
-def _aligned(size: int) -> Array:
-    spare = np.zeros(size + 64, np.uint8)
-    return spare[-spare.ctypes.data % 64 :][:size]
+def aligned(size: int) -> Array:
+    """Bytes that start a line of the cache. Many start a page, so that stores to them trail the
+    loads from a NumPy array, and are not taken for the same address."""
+    unit = 4096 if size > 2**20 else 64
+    spare = np.empty(size + unit, np.uint8)
+    return spare[-spare.ctypes.data % unit :][:size]
 
 
 class CpuProgram:
@@ -112,7 +116,7 @@ class CpuProgram:
         compiler: Compiler,
         threads: int,
     ) -> None:
-        functions = [Function(nest, compiler.lanes) for nest in nests]
+        functions = functions_of(nests, compiler.lanes)
         source, names = linked(function.source for function in functions)
         library, self._threads = compiler.library(header(compiler.lanes) + source), threads
         self._kernels = [
@@ -129,13 +133,12 @@ class CpuProgram:
     def __call__(self, whole: Mapping[str, Array], samples: int) -> None:
         """`whole` has the inputs, and room for the outputs, by tensor id."""
         tiles = self.prepare(samples)
-        flat = {key: (array.reshape(-1), 0) for key, array in whole.items()}
         if tiles.are_whole:  # so there is nothing to overlap, and a pool would only add its delays
+            origins = tiles.origins | {key: array.ctypes.data for key, array in whole.items()}
             for kernel, bands in zip(self._kernels, tiles.bands, strict=True):
-                if (result := kernel.statement.result).id not in flat:
-                    flat[result.id] = np.empty(samples * result.spec.size, result.spec.dtype), 0
-                kernel(bands, 0, 0, flat)
+                kernel.at(origins, bands.rows, 0, 0, 0)
             return
+        flat = {key: (array.reshape(-1), 0) for key, array in whole.items()}
         run = _Run(tiles, flat)
         self.report = Report(*execute(run, self._threads), run.blocks.most_bytes)
 
@@ -147,8 +150,12 @@ class _Tiles:
         self.kernels, self.samples = kernels, samples
         self.bands = [kernel.bands(samples) for kernel in kernels]
         self.are_whole = all(
-            b.total == k.shares == 1 for k, b in zip(kernels, self.bands, strict=True)
+            b.total == k.shares == 1 and not k.statement.needs_python
+            for k, b in zip(kernels, self.bands, strict=True)
         )
+        results = (kernel.statement.result for kernel in kernels if self.are_whole)
+        self._kept = {each.id: aligned(samples * each.spec.bytes) for each in results}
+        self.origins = {key: array.ctypes.data for key, array in self._kept.items()}
         self.writers: list[dict[int, Dependence]] = [{} for _ in kernels]
         self.readers: list[dict[int, Dependence]] = [{} for _ in kernels]
         made = {kernel.statement.result.id: number for number, kernel in enumerate(kernels)}

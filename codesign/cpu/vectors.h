@@ -38,3 +38,27 @@ static inline Words add_pairs(Words sums, unsigned x, Words w) {
 }
 
 static inline void* local_memory(long long bytes) { return aligned_alloc(64, (bytes / 64 + 2) * 64); }
+
+/* Whole lines of 64 bytes, past the caches, and so with no need to read what they overwrite. */
+static inline void stream_lines(void* to, const void* from, long long bytes) {
+#if LANES == 16
+  for (long long i = 0; i < bytes / 64; ++i)
+    _mm512_stream_si512((__m512i*)to + i, _mm512_loadu_si512((const __m512i*)from + i));
+#elif LANES == 8
+  for (long long i = 0; i < bytes / 32; ++i)
+    _mm256_stream_si256((__m256i*)to + i, _mm256_loadu_si256((const __m256i*)from + i));
+#else
+  memcpy(to, from, bytes);
+#endif
+}
+
+static inline void finish_streams(void) {
+#if defined(__AVX2__)
+  _mm_sfence();
+#endif
+}
+
+/* The hardware's own prefetching stops at each page. */
+static inline void fetch_ahead(const void* first, long long bytes) {
+  for (long long i = 0; i < bytes; i += 64) __builtin_prefetch((void*)((size_t)first + 4096 + i), 0, 2);
+}

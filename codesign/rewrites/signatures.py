@@ -58,15 +58,7 @@ def _check_shard(
     index = Range(
         tuple(start), tuple(int(rng.integers(a, b)) + 1 for a, b in zip(start, shape, strict=True))
     )
-    reads: list[Any]
-    writes: list[Any]
-    reads, writes = (
-        [
-            (*each(index).slices(Range.of(array.shape)), ...)
-            for each, array in zip(*side, strict=True)
-        ]
-        for side in ((inputs, operands), (outputs, results))
-    )
+    reads, writes = _boxes(inputs, operands, index), _boxes(outputs, results, index)
     # Ones are valid wherever anything is, as a divisor or a shift too.
     blinded = list(map(np.ones_like, operands))
     for copy, operand, box in zip(blinded, operands, reads, strict=True):
@@ -86,6 +78,11 @@ def _check_shard(
     except InputError:
         return False
     return all(map(_agree, own, wanted))
+
+
+def _boxes(projections: Sequence[Any], arrays: Sequence[Array], index: Range) -> list[Any]:
+    pairs = zip(projections, arrays, strict=True)
+    return [(*each(index).slices(Range.of(array.shape)), ...) for each, array in pairs]
 
 
 def _check_sums(

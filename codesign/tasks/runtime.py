@@ -7,9 +7,9 @@ last makes it ready. So the tasks that exist are those of the wavefront.
 import heapq
 import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import NamedTuple, Protocol, TypeAlias
+
+from codesign.tasks.pool import helpers
 
 # Of those that are ready, the least goes first.
 Task: TypeAlias = tuple[int, ...]
@@ -34,20 +34,16 @@ class Statistics(NamedTuple):
     most_live: int
 
 
-@cache
-def _pool(size: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(size, "codesign")
-
-
 def execute(graph: TaskGraph, workers: int) -> Statistics:
     """The caller is one of the workers. After an error, or Ctrl-C, no task starts; those that are
     running finish, and then the error is raised."""
     run = _Run(graph, workers)
-    helpers = [_pool(workers - 1).submit(run.work) for _ in range(workers - 1)]
+    pool = helpers(max(workers - 1, 1))
+    helping = [pool.submit(run.work) for _ in range(workers - 1)]
     try:
         run.work()
     finally:
-        for helper in helpers:
+        for helper in helping:
             if not helper.cancel():
                 helper.result()
     if run.failure:

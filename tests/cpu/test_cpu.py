@@ -48,6 +48,18 @@ def test_many_small_tasks_give_the_same(seed, threads, monkeypatch):
     assert_same(run_plan(plan, inputs, "cpu", threads).outputs, workload.evaluate(inputs))
 
 
+@pytest.mark.parametrize(("dtype", "cols"), [("int8", 64), ("int16", 333), ("float32", 1001)])
+def test_a_result_that_passes_the_caches_is_whole(dtype, cols, monkeypatch):
+    monkeypatch.setattr("codesign.cpu.codegen.STREAMED_BYTES", 0)
+    graph = cd.Graph()
+    x, y = (graph.input(name, (7, cols), dtype) for name in "xy")
+    graph.output("z", graph.relu(x + y))
+    inputs = random_samples(np.random.default_rng(0), workload := graph.workload(), 3).stacked
+    schedule = cd.loops(workload, "cpu")
+    assert "stream_lines(out" in schedule.source
+    assert_same(schedule.run(inputs), workload.evaluate(inputs))
+
+
 SANITISED = """
 import numpy as np, codesign as cd, codesign.cpu.nests as nests
 from tests.support.designs import assert_same, random_samples

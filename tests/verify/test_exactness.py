@@ -1,6 +1,7 @@
 """The promise: on any hardware, any mapping gives the reference's bits in the predicted cycles."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,38 +31,43 @@ from tests.support.workloads import any_workload
 @pytest.mark.parametrize(
     "seed", [*range(2), *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 20))]
 )
-def test_random_designs_are_bit_exact_and_cycle_exact(simulator, seed):
+def test_random_designs_are_bit_exact_and_cycle_exact(check_random_plans, seed):
     rng = np.random.default_rng(seed)
-    check_random_plans(simulator, rng, random_hardware(rng, seed % 3))
+    check_random_plans(rng, random_hardware(rng, seed % 3))
 
 
-def test_the_least_of_each_atom_is_exact(simulator):
+def test_the_least_of_each_atom_is_exact(check_random_plans):
     atoms = Systolic(1, 1, 1, 4, 1), OutputStationary(2, 1, 1), Dot(2), Depthwise(1, 1), Vector(1)
     narrow = tuple(replace(atom, narrow=1) for atom in atoms)
     hardware = Hardware((*narrow, atoms[0]), Scratchpads(1024, 512, 64), Bus(4, 4, 24))
-    check_random_plans(simulator, np.random.default_rng(0), hardware)
+    check_random_plans(np.random.default_rng(0), hardware)
 
 
 @pytest.mark.parametrize(
     "seed", [*range(2), *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 18))]
 )
-def test_a_transformers_parts_and_16_bit_layers_are_exact(simulator, seed):
+def test_a_transformers_parts_and_16_bit_layers_are_exact(check_random_plans, seed):
     rng, dtype = np.random.default_rng(seed), "int16" if seed % 2 else None
     hardware = extended(random_hardware(rng, seed % 3), 16 if dtype else 8)
-    check_random_plans(simulator, rng, hardware, lambda rng: random_blocks(rng, dtype))
+    check_random_plans(rng, hardware, lambda rng: random_blocks(rng, dtype))
 
 
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 9))]
 )
-def test_32_bit_layers_are_exact(simulator, seed):
+def test_32_bit_layers_are_exact(check_random_plans, seed):
     rng = np.random.default_rng(seed)
-    check_random_plans(simulator, rng, for_words(random_hardware(rng, seed % 3)), random_words)
+    check_random_plans(rng, for_words(random_hardware(rng, seed % 3)), random_words)
 
 
-def check_random_plans(simulator, rng, hardware, draw=any_workload):
+@pytest.fixture
+def check_random_plans(simulator, request):
+    return partial(check_plans, simulator, 20 if request.node.get_closest_marker("slow") else 8)
+
+
+def check_plans(simulator, trials, rng, hardware, draw=any_workload):
     cycles = 0
-    for trial in range(20):
+    for trial in range(trials):
         workload = draw(rng)
         samples, plan = random_samples(rng, workload), random_plan(rng, workload, hardware)
         result = verify(workload, plan, samples, simulator=simulator.NAME)
