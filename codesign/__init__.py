@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from codesign.api.loops import Schedule
     from codesign.api.show import show
     from codesign.api.sources import loops
+    from codesign.api.sweep import sweep
     from codesign.api.tune import tune
     from codesign.base.errors import CodesignError, InputError, ToolError
     from codesign.frontends.load import load
@@ -36,6 +37,7 @@ __all__ = [
     "load_front",
     "loops",
     "show",
+    "sweep",
     "tune",
 ]
 
@@ -56,6 +58,7 @@ _HOMES = {
     "load_front": "api.front",
     "loops": "api.sources",
     "show": "api.show",
+    "sweep": "api.sweep",
     "tune": "api.tune",
 }
 

@@ -37,6 +37,7 @@ def lowered(plan: Plan, target: Target) -> Workload:
         return Other(id=next(ids), uri=uri, content=body)
 
     machine: dict[str, Any] = {"generator": GENERATOR, "target": target.to_json()}
+    machine |= {"resident": True} if plan.resident else {}
     nodes = [node(loom.UNIT, body) for body in _units(hardware)]
     memories = {body["name"]: node(loom.MEMORY, body) for body in _memories(hardware)}
     if hardware:
@@ -71,7 +72,7 @@ def read_placed(workload: Workload) -> tuple[Plan, Target, int]:
     try:
         target = Target.parse(machine.body()["target"], "target")
         hardware = _hardware(machine.body(), graph.of_type(loom.UNIT), target)
-        plan = Plan(workload, hardware)
+        plan = Plan(workload, hardware, resident=machine.body().get("resident", False))
     except InputError as error:
         summary = str(error).removeprefix(f"{workload.name}: ")
         raise InvalidGraph(workload.name, [Issue(summary, [Context.of(machine)])]) from error

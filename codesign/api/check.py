@@ -29,7 +29,8 @@ def check(
     dialect: Dialect | str | None = None,
     dims: dict[str, int] | None = None,
 ) -> Workload | None:
-    """Raises `InvalidGraph`. None for a valid abstract graph whose sizes are not all given."""
+    """Raises `InvalidGraph`. None for a valid abstract graph whose sizes are not all given, and for
+    a design of several workloads."""
     load_installed()
     chosen = None if dialect is None else find_dialect(dialect)
     if (
@@ -42,6 +43,10 @@ def check(
         source = load_design(path)
     if isinstance(source, Design):
         Dims(dims).check_used(source.id)
+        for design in source.workloads.values():
+            check(design, dialect)
+        if source.workloads:
+            return None
         workload = source._placed.mapping
     else:
         workload = source if isinstance(source, Workload) else load(source, dims=dims)

@@ -45,6 +45,7 @@ class _Phases:
         self._program = program = compile_program(plan, blocks)
         self._contents = np.frombuffer(program.image.contents(), np.uint8)
         self._samples, self._start, self._allocate = samples, start, allocate
+        self._preload = program.preload
         self._phases = dict(enumerate(program.phases, 1))
         self._images: dict[int, Any] = {}
         self._spare: list[Any] = []
@@ -74,6 +75,9 @@ class _Phases:
             return
         image = self._images[sample]
         if isinstance(phase, Start):
+            if preload := self._preload:
+                self._start(image, preload.entry, preload.entry_bytes)
+                self._preload = None
             self._start(image, phase.entry, phase.entry_bytes)
         elif isinstance(phase, HostCall):
             with np.errstate(all="ignore"):

@@ -1,39 +1,54 @@
 """The result of an exploration."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from codesign.api.design import FOLDER, Design, read_design
-from codesign.api.stored_workload import StoredWorkload, stored_files
-from codesign.base.errors import InputError, unknown
+from codesign.api.design import Design
+from codesign.api.design_file import FOLDER, Reader, files_needed
+from codesign.base.errors import InputError, located, unknown
 from codesign.base.files import PathLike, as_path, json_bytes, read_json, write_files
+from codesign.base.memory import uncollected
 from codesign.base.progress import notice
 from codesign.base.table import Table, check_format
-from codesign.extract.pareto import undominated
+from codesign.extract.columns import ENERGY, USUAL_OBJECTIVES, checked_objectives, on_front
+from codesign.fpga.resources import RESOURCES
 from codesign.report.table import csv_bytes, short_table
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-FORMAT = 1
+FORMAT = 2
 INDEX_FILE = "front.json"
 _SUMMARY = ("hardware_sets", "enodes", "stop_reason", "front_proved", "quantization_error")
+_MEASURED = ("verified", "simulated_cycles", "mismatches", *(f"synth_{name}" for name in RESOURCES))
 
 
 class Front:
     """Designs by rising area. `cd.explore` and `cd.load_front` make one."""
 
-    def __init__(self, title: str, designs: Sequence[Design], summary: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        title: str,
+        designs: Sequence[Design],
+        summary: Mapping[str, Any],
+        objectives: Sequence[str] = USUAL_OBJECTIVES,
+        measured: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> None:
         self._title, self._summary = title, dict(summary)
+        self._objectives, self._measured = tuple(objectives), dict(measured or {})
         ordered = sorted(designs, key=lambda d: (d.figures["area"], d.figures["latency_cycles"]))
         self._designs = {design.id: design for design in ordered}
         rows = [design.figures for design in self]
         self._rows = [
-            row | {"on_front": on} for row, on in zip(rows, undominated(rows), strict=True)
+            _in_order(row | {"on_front": on} | dict(self._measured.get(row["design"], {})))
+            for row, on in zip(rows, on_front(rows, objectives), strict=True)
         ]
+
+    def _with(self, measured: Mapping[str, Mapping[str, Any]]) -> "Front":
+        return Front(self._title, list(self), self._summary, self._objectives, measured)
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -51,7 +66,7 @@ class Front:
     def plot(self) -> "Figure":
         from codesign.report.plot import plot_front
 
-        return plot_front(self._rows, self._title)
+        return plot_front(self._rows, self._title, self._objectives)
 
     def fastest(self) -> Design:
         return min(self, key=lambda design: design.figures["latency_cycles"])
@@ -60,17 +75,30 @@ class Front:
         """The first row: the all-software design, unless a budget rules that out."""
         return next(iter(self))
 
+    @uncollected()
     def save(self, folder: PathLike) -> list[Path]:
-        """Write the table, the plot, the designs and their workload. Nothing is deleted."""
+        """Write the table, plot, report, designs and workloads. Nothing is deleted."""
+        from codesign.report.page import Entry, page
         from codesign.report.plot import png_bytes
 
         root = as_path(folder)
-        index = {"format": FORMAT, "title": self._title, "designs": list(self._designs)}
+        index = {"title": self._title, "designs": list(self._designs), "summary": self._summary}
+        more: dict[str, Any] = {"measured": self._measured} if self._measured else {}
+        more |= {"objectives": self._objectives} if self._objectives != USUAL_OBJECTIVES else {}
+        entries = [
+            Entry(
+                row,
+                {each.name: timed for each, timed in zip(d._mappings, d._timings, strict=True)},
+                d._target,
+            )
+            for row, d in zip(self._rows, self, strict=True)
+        ]
         return write_files(
-            stored_files((design._source for design in self), root)
+            files_needed([each for design in self for each in design._mappings], root)
             | {root / FOLDER / f"{design.id}.json": design._file for design in self}
             | {root / "front.png": png_bytes(self.plot())}
-            | {root / INDEX_FILE: json_bytes(index | {"summary": self._summary})}
+            | {root / "report.html": page(self._title, self.summary, self._objectives, entries)}
+            | {root / INDEX_FILE: json_bytes({"format": FORMAT if more else 1, **index, **more})}
             | {root / "front.csv": csv_bytes(self._rows)}
         )
 
@@ -89,31 +117,58 @@ class Front:
         return len(self._designs)
 
     def __repr__(self) -> str:
-        return short_table(self._rows)
+        return short_table(self._rows, self._objectives)
+
+    def _repr_html_(self) -> str:
+        from codesign.report.notebook import front_html
+
+        return front_html(self._rows, self._objectives, self.summary, self.plot())
+
+
+def _in_order(row: dict[str, Any]) -> dict[str, Any]:
+    """The first columns never move, so all others follow `on_front`."""
+    first = [*takewhile(ENERGY.__ne__, row), "atoms", "on_front"]
+    return dict.fromkeys(first) | row
 
 
 class UnknownDesign(InputError, LookupError):
     """The front has no design of that name."""
 
 
+@uncollected()
 def load_front(folder: PathLike) -> Front:
     """Read a folder that `explore` or `Front.save` wrote."""
     root = as_path(folder)
     where = str(root / INDEX_FILE)
     document = read_json(root / INDEX_FILE)
     check_format(document, where, FORMAT)
-    index = Table(document, where, ["format", "title", "designs", "summary"])
+    index = Table(
+        document, where, ["format", "title", "designs", "summary", "objectives", "measured"]
+    )
     names = index.items("designs")
     if not names or not all(isinstance(name, str) and name.isalnum() for name in names):
         raise index.wrong("designs", "a list of the names of designs")
 
-    read_once = cache(lambda parent, name: StoredWorkload.read(parent, name, where))
-    designs, stale = [], False
-    for name in names:
-        design, other = read_design(root / FOLDER / f"{name}.json", lambda p, n, _: read_once(p, n))
-        designs.append(design)
-        stale |= other
-    if stale:
+    reader = Reader()
+    designs = [Design(*reader.read(root / FOLDER / f"{name}.json")) for name in names]
+    if reader.stale:
         notice(f"{root} is from another generator; its cycles and areas are worked out anew")
+    if len({tuple(design.figures) for design in designs}) > 1:
+        raise InputError(f"{where}: its designs are not all for the same workloads")
+    with located(where):
+        given = index.value("objectives", USUAL_OBJECTIVES)
+        objectives = checked_objectives(
+            given, list(designs[0].workloads), designs[0]._mappings[0].plan.resident
+        )
+    stored, measured = index.table("measured", names, {}), {}
+    for name, design in zip(names, designs, strict=True) if stored.data else ():
+        own = stored.table(name, _MEASURED)
+        for column in (
+            column for column, value in own.data.items() if not isinstance(value, int | float)
+        ):
+            raise own.wrong(column, "a number")
+        measured[design.id] = own.data
+    if len(set(map(tuple, measured.values()))) > 1:
+        raise index.wrong("measured", "the same columns for every design")
     summary = index.table("summary", _SUMMARY)
-    return Front(index.text("title"), designs, summary.data)
+    return Front(index.text("title"), designs, summary.data, objectives, measured)

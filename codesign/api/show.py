@@ -37,7 +37,7 @@ def show(
     if view == "blocks":
         if not isinstance(subject, Design) or only is not None:
             raise InputError("the view `blocks` is of a design, and of the whole of it")
-        return block_diagram(subject._plan, subject._target, subject.id)
+        return block_diagram([each.plan for each in subject._mappings], subject._target, subject.id)
     if isinstance(subject, Design):
         workload = subject._source.workload if view == "egraph" else subject._placed.mapping
     else:

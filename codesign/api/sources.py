@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from codesign.api.design import Design, is_design_file, load_design
+from codesign.api.design import Design, load_design
+from codesign.api.design_file import is_design_file
 from codesign.api.loops import Schedule, schedule_of
 from codesign.api.run import software_plan
 from codesign.base.files import PathLike

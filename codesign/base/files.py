@@ -144,9 +144,10 @@ def json_bytes(data: Any) -> bytes:
         if isinstance(value, dict) and value:
             parts = [f"{json.dumps(k)}: {spell(v, inner, k)}" for k, v in value.items()]
             return _bracketed("{}", parts, indent)
+        if isinstance(value, list) and value and key in ("nodes", "placements"):
+            return _bracketed("[]", list(map(_one_line, value)), indent)
         if isinstance(value, list) and value and isinstance(value[0], dict):
-            parts = [_one_line(item) if key == "nodes" else spell(item, inner) for item in value]
-            return _bracketed("[]", parts, indent)
+            return _bracketed("[]", [spell(item, inner) for item in value], indent)
         return json.dumps(value)
 
     return f"{spell(data, '')}\n".encode()

@@ -26,6 +26,16 @@ def run_file(path: Path) -> None:
     _guarded(str(path), lambda: exec(compile(source, path, "exec"), vars(module)))
 
 
+def pickled(thing: object) -> bytes:
+    """For a process of ours, which cannot import a plugin's file: so its code goes too."""
+    import cloudpickle
+
+    for module in FROM_FILES:
+        if sys.modules.get(module.__name__) is module:
+            cloudpickle.register_pickle_by_value(module)
+    return bytes(cloudpickle.dumps(thing))
+
+
 _started = False
 
 

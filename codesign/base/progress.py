@@ -29,6 +29,23 @@ def notice(message: str) -> None:
 
 
 @contextmanager
+def once_each() -> Iterator[None]:
+    """Meanwhile a message is not repeated."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        count = len(said)
+        said.add(record.getMessage())
+        return len(said) > count
+
+    _log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        _log.removeFilter(is_new)
+
+
+@contextmanager
 def progress(doing: str | Callable[[], str]) -> Iterator[None]:
     """Say what is going on, but only once it has taken long enough for a user to wonder."""
     finished = threading.Event()

@@ -28,7 +28,9 @@ def driver_files(plan: Plan, program: Program, design: str) -> dict[str, str]:
     }
     if plan.hardware:
         # A poll takes two cycles.
-        polls = min(max((s.timing.cycles for s in program.starts), default=0) + 1000, 2**32 - 1)
+        polls = min(
+            max((s.timing.cycles for s in program.first_starts), default=0) + 1000, 2**32 - 1
+        )
         places = {"inputs": _places(program.inputs), "outputs": _places(program.outputs)}
         files["driver/simulate.cpp"] = filled("simulate.cpp", most_polls=f"{polls}u", **places)
     return files
@@ -46,6 +48,8 @@ def _defines(hardware: Hardware | None, program: Program) -> dict[str, str]:
             defines[f"{side}{number}_OFFSET"] = f"{offset}u /* {spec} */"
             defines[f"{side}{number}_BYTES"] = f"{spec.bytes}u"
     defines["STARTS"] = str(len(program.starts))
+    if preload := program.preload:
+        defines |= {"PRELOAD": f"{preload.entry}u", "PRELOAD_BYTES": f"{preload.entry_bytes}u"}
     if hardware:
         defines["IDENTITY"] = f"{hardware.identity:#010x}u"
         defines["LAST_ADDRESS"] = f"{2**hardware.bus.address_bits - 1:#x}ull"

@@ -18,6 +18,7 @@ from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program, compile_program
 from codesign.synth import pack_dsps
 
+VERILOG = f"{TOP}.v"
 _ECP5_BLOCK_BYTES = 2048
 _STAND_INS = {XC7: "xc7z020", ECP5: "ecp5-85f"}  # where the target names no part of a family
 
@@ -27,7 +28,7 @@ def bundle(plan: Plan, target: Target, design: str) -> dict[str, bytes]:
     program = compile_program(plan, blocks)
     texts = driver_files(plan, program, design) | {"schedule.txt": schedule_text(plan)}
     if hardware := plan.hardware:
-        texts |= {f"{TOP}.v": accelerator_verilog(hardware), "registers.md": register_map()}
+        texts |= {VERILOG: accelerator_verilog(hardware), "registers.md": register_map()}
         texts |= self_test_files(plan, program, hardware)
         texts |= _scripts(hardware, program, target, design)
     files = {name: text.encode() for name, text in sorted(texts.items())}

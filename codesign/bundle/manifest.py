@@ -23,6 +23,7 @@ def manifest(program: Program, hardware: Hardware | None, design: str) -> bytes:
             "identity": hardware.identity if hardware else None,
             "inputs": {name: _tensor(stored) for name, stored in program.inputs.items()},
             "outputs": {name: _tensor(stored) for name, stored in program.outputs.items()},
+            **({"preload": _phase(program.preload)} if program.preload else {}),
             "phases": [_phase(phase) for phase in program.phases],
         }
     )

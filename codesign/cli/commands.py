@@ -4,19 +4,21 @@ import time
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from codesign.api.check import check as check_source
 from codesign.api.check import in_dialect
-from codesign.api.design import FOLDER, Design, load_design
+from codesign.api.design import Design, load_design
+from codesign.api.design_file import FOLDER, is_design_file
 from codesign.api.explore import explore as explore_workload
 from codesign.api.run import run_plan
 from codesign.api.sources import opened, plan_of
 from codesign.base.arrays import npy_bytes, npz_bytes
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, check_choice
 from codesign.base.files import check_destination, check_writable, write_files
-from codesign.base.memory import uncollected
 from codesign.base.plugins import load_installed
 from codesign.fpga.resources import RESOURCES
 from codesign.fpga.target import DEFAULT, load_target
@@ -25,7 +27,9 @@ from codesign.ir.issues import InvalidGraph, report
 from codesign.ir.samples import Inputs, Outputs, Samples, read_samples
 from codesign.ir.workload import Workload
 from codesign.quantize.calibrated import describe_error, quantization_error
-from codesign.report.table import aligned, csv_bytes
+from codesign.report.table import aligned, cell_text, csv_bytes
+
+T = TypeVar("T")
 
 
 class Outcome(NamedTuple):
@@ -42,47 +46,91 @@ def load_plugins(files: list[str]) -> None:
         plugin.load(file)
 
 
-@uncollected()
+def _search_options(arguments: Namespace) -> dict[str, Any]:
+    same = ("atoms", "all", "quantize", "weights", "objectives", "resident", "max_sets")
+    samples = arguments.calibrate
+    return {name: getattr(arguments, name) for name in same} | {
+        "max": dict(sorted(arguments.max, reverse=True)),  # of two on one column, the lower holds
+        "dims": dict(arguments.dim),
+        "calibrate": samples[-1] if samples and len(arguments.workload) == 1 else samples,
+    }
+
+
 def explore(arguments: Namespace) -> Outcome:
     began, folder = time.perf_counter(), Path(arguments.output)
     check_writable(folder / "front.csv")
-    limits = dict(sorted(arguments.max, reverse=True))  # of two on one column, the lower holds
-    front = explore_workload(
-        arguments.workload,
-        target=arguments.target,
-        atoms=arguments.atoms,
-        hardware=arguments.hardware,
-        max=limits,
-        all=arguments.all,
-        dims=dict(arguments.dim),
-        quantize=arguments.quantize,
-        calibrate=arguments.calibrate,
-    )
+    own = ("target", "hardware", "bus", "batch", "verify", "synth", "jobs", "scheduler")
+    options = {name: getattr(arguments, name) for name in own} | _search_options(arguments)
+    front = explore_workload(arguments.workload, **options)
     front.save(folder)
-    summary = front.summary
+    summary, best = front.summary, front.fastest()
     summary["seconds"] = round(time.perf_counter() - began, 3)
-    fastest = folder / FOLDER / f"{front.fastest().id}.json"
+    fastest = folder / FOLDER / f"{best.id}.json"
+    failed = [row["design"] for row in front._rows if not row.get("verified", True)]
     text = (
         f"{front}\n\n"
         f"{summary['hardware_sets']:,} hardware sets and {summary['enodes']:,} e-nodes "
         f"({summary['stop_reason'].replace('_', ' ')}) in {summary['seconds']:.1f} s; "
         f"the front is {'proved' if summary['front_proved'] else 'not proved'}"
         " under the search cost.\n"
-        f"latency_us assumes {front.fastest().figures['clock_mhz']:g} MHz.\n"
-        f"Front:   {folder / 'front.csv'} and {folder / 'front.png'}\n"
+        f"latency_us assumes {best.figures['clock_mhz']:g} MHz. "
+        f"Energy is an estimate, from: {cell_text(best._target.energy.source)}.\n"
+        f"Front:   {folder / 'front.csv'}, {folder / 'front.png'} and {folder / 'report.html'}\n"
         f"Fastest: {fastest}"
     )
-    return Outcome(summary | {"fastest": str(fastest)}, text)
+    if arguments.verify:
+        summary["failed"] = failed
+        text += f"\n{len(front) - len(failed)} of {_counted(len(front), 'design')} verified"
+        text += f"; FAILED: {', '.join(failed)}. `verify` on one says why" * bool(failed)
+    return Outcome(summary | {"fastest": str(fastest)}, text, not failed)
+
+
+def sweep(arguments: Namespace) -> Outcome:
+    from codesign.api.sweep import sweep_rows
+
+    check_destination(path := Path(arguments.output), ".csv")
+    axes = arguments.targets, arguments.buses, arguments.batches
+    workers = arguments.jobs, arguments.scheduler
+    rows = sweep_rows(arguments.workload, axes, *workers, _search_options(arguments))
+    write_files({path: csv_bytes(rows)})
+    fronts = groupby(rows, itemgetter(*(place := ("target", "bus", "batch"))))
+    fastest = [min(own, key=itemgetter("latency_cycles")) for _, own in fronts]
+    table = aligned(fastest, (*place, "area", "latency_cycles", "latency_us", "atoms"))
+    data = {"fronts": len(fastest), "designs": len(rows), "files": [str(path)]}
+    return Outcome(data, f"The fastest design of each front:\n{table}\n\nAll {len(rows):,}: {path}")
+
+
+def _chosen(source: T, arguments: Namespace) -> T | Design:
+    """Under --workload, one part of a design."""
+    if (name := arguments.workload) is None:
+        return source
+    if not isinstance(source, Design) or not source.workloads:
+        raise InputError("--workload picks from a design for several workloads, and this is none")
+    check_choice("workload", name, source.workloads)
+    return source.workloads[name]
+
+
+def _design(arguments: Namespace) -> Design:
+    return _chosen(load_design(arguments.design), arguments)
+
+
+def _source(arguments: Namespace) -> Workload | Design:
+    return _chosen(opened(arguments.source, dict(arguments.dim)), arguments)
+
+
+def _named(arguments: Namespace) -> Any:
+    """For a call that opens its source by itself."""
+    return arguments.source if arguments.workload is None else _source(arguments)
 
 
 def build(arguments: Namespace) -> Outcome:
     check_writable(Path(arguments.output, "program.json"))
-    return _written(load_design(arguments.design).build(arguments.output))
+    return _written(_design(arguments).build(arguments.output))
 
 
 def convert(arguments: Namespace) -> Outcome:
     check_destination(Path(arguments.output), ".json")
-    source = opened(arguments.source, dict(arguments.dim))
+    source = _source(arguments)
     workload = source.to_loom() if isinstance(source, Design) else source
     if arguments.dialect is not None:
         workload = in_dialect(workload, arguments.dialect)
@@ -101,7 +149,7 @@ def show(arguments: Namespace) -> Outcome:
     from codesign.api.show import show as draw
 
     options = {"only": arguments.only, "dims": dict(arguments.dim)}
-    return _written(draw(arguments.source, arguments.view, **options).save(arguments.output))
+    return _written(draw(_named(arguments), arguments.view, **options).save(arguments.output))
 
 
 def _written(files: list[Path]) -> Outcome:
@@ -109,11 +157,12 @@ def _written(files: list[Path]) -> Outcome:
 
 
 def verify(arguments: Namespace) -> Outcome:
-    design = load_design(arguments.design)
-    inputs = _read_inputs(arguments, design._plan.mapping)
+    design, has_files = _design(arguments), (arguments.inputs, arguments.outputs) != (None, None)
+    inputs = _read_inputs(arguments, design._plan.mapping) if has_files else None
     options = {name: getattr(arguments, name) for name in ("rtl", "waves", "simulator")}
     result = design.verify(inputs, **options)
-    _write_outputs(arguments, design._plan.mapping, result.outputs)
+    if has_files:
+        _write_outputs(arguments, design._plan.mapping, result.outputs)
     text = (
         f"{'PASSED' if result.passed else 'FAILED'}: {design.figures['atoms']}, "
         f"simulator {result.simulator}\n"
@@ -160,7 +209,7 @@ def calibrate(arguments: Namespace) -> Outcome:
 
 
 def run(arguments: Namespace) -> Outcome:
-    source = opened(arguments.source, dict(arguments.dim))
+    source = _source(arguments)
     workload, plan = (
         source._source.workload if isinstance(source, Design) else source,
         plan_of(source),
@@ -182,7 +231,7 @@ def tune(arguments: Namespace) -> Outcome:
     options = {
         name: getattr(arguments, name) for name in ("budget", "threads", "fit_host", "target")
     }
-    found = tune_source(arguments.source, arguments.backend, dims=dict(arguments.dim), **options)
+    found = tune_source(_named(arguments), arguments.backend, dims=dict(arguments.dim), **options)
     before, after = (
         sum(row["count"] * row[key] for row in found.nests) for key in ("before_us", "best_us")
     )
@@ -210,17 +259,25 @@ def tune(arguments: Namespace) -> Outcome:
 
 
 def explain(arguments: Namespace) -> Outcome:
-    design = load_design(arguments.design)
+    design = _design(arguments)
     rows = design._layers()
     if arguments.output:
         check_destination(Path(arguments.output), ".csv")
         write_files({Path(arguments.output): csv_bytes(rows)})
     columns = ("operation", "unit", "tiling", "cycles", "utilization", "dram_bytes", "bound")
+    named = ["workload"] * bool(design.workloads)
     derivations = (
         f"  {row['operation']}: {row['kernel']}; {row['rewrites'] or 'as written'}" for row in rows
     )
     text = "\n".join(
-        [repr(design), "", aligned(rows, columns), "", "Kernels and rewrites:", *derivations]
+        [
+            repr(design),
+            "",
+            aligned(rows, (*named, *columns)),
+            "",
+            "Kernels and rewrites:",
+            *derivations,
+        ]
     )
     return Outcome({"operations": rows}, text)
 
@@ -228,13 +285,19 @@ def explain(arguments: Namespace) -> Outcome:
 def check(arguments: Namespace) -> Outcome:
     data: dict[str, Any] = {"valid": True, "issues": [], "macs": None, "inputs": [], "outputs": []}
     try:
-        workload = check_source(arguments.source, arguments.dialect, dict(arguments.dim))
+        workload = check_source(_named(arguments), arguments.dialect, dict(arguments.dim))
     except InvalidGraph as error:
         invalid = {"valid": False, "issues": [issue.to_json() for issue in error.issues]}
         text = f"{arguments.source}: {report(error.issues).rstrip()}"
         return Outcome(data | invalid, text, passed=False)
     if workload is None:
-        return Outcome(data, f"{arguments.source}: {report([])}\n  --dim sets its symbolic sizes")
+        several = is_design_file(arguments.source)
+        hint = (
+            "--workload summarises one of its workloads"
+            if several
+            else "--dim sets its symbolic sizes"
+        )
+        return Outcome(data, f"{arguments.source}: {report([])}\n  {hint}")
 
     def listed(ports: Mapping[str, Spec]) -> list[dict[str, Any]]:
         return [{"name": n, "shape": list(s.shape), "dtype": s.dtype} for n, s in ports.items()]

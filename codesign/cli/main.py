@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from codesign.base.errors import CodesignError, ToolError
 from codesign.base.version import VERSION
+from codesign.cli.search_options import explore_options, search_options, sweep_options
 
 FAILED, BAD_INPUT, MISSING_TOOL, INTERRUPTED = 1, 2, 3, 130
 
@@ -19,16 +20,6 @@ _WORKLOAD = (
 )
 _DESIGN = "a file that explore wrote into DIR/designs"
 _EITHER = f"{_DESIGN}, or {_WORKLOAD}"
-
-
-def _limit(text: str) -> tuple[str, float]:
-    column, _, value = text.partition("=")
-    try:
-        return column.strip(), float(value)
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"expected COLUMN=NUMBER, as in macs=256, not {text!r}"
-        ) from None
 
 
 def _dim(text: str) -> tuple[str, int]:
@@ -73,12 +64,18 @@ def _parser() -> argparse.ArgumentParser:
             default=[],
             help="add the kernels, rules and atoms of a .py or .yaml file; repeatable",
         )
-        if positional.keys() & {"workload", "source"}:
-            meaning = "set a symbolic size, such as batch=4; repeatable"
-            sub.add_argument(
-                "--dim", metavar="NAME=N", type=_dim, action="append", default=[], help=meaning
-            )
+        if "source" in positional:
+            dims(sub)
+        if positional and name != "synth":
+            meaning = "of a design for several workloads, only this one"
+            sub.add_argument("--workload", metavar="NAME", help=meaning)
         return sub
+
+    def dims(sub: argparse.ArgumentParser) -> None:
+        meaning = "set a symbolic size, such as batch=4; repeatable"
+        sub.add_argument(
+            "--dim", metavar="NAME=N", type=_dim, action="append", default=[], help=meaning
+        )
 
     def destination(sub: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
         sub.add_argument("-o", dest="output", metavar=metavar, required=True, help=meaning)
@@ -101,38 +98,22 @@ def _parser() -> argparse.ArgumentParser:
         )
         sub.add_argument("--outputs", metavar="F", help="save the results as .npy or .npz")
 
-    explore = command("explore", "find the front of area against latency", workload=_WORKLOAD)
-    destination(explore, "DIR", "the folder for front.csv, front.png and the designs")
-    explore.add_argument("--atoms", metavar="FILE", help="a TOML library of atoms to sweep")
-    target(explore)
-    explore.add_argument(
-        "--hardware",
-        metavar="DESIGN",
-        help="map the workload onto that design's accelerator, unchanged",
-    )
-    explore.add_argument(
-        "--max",
-        metavar="COLUMN=VALUE",
-        type=_limit,
-        action="append",
-        default=[],
-        help="a budget on a column of front.csv, such as macs=256; repeatable",
-    )
-    explore.add_argument(
-        "--all", action="store_true", help="also list each atom alone, dominated or not"
-    )
+    def searching(name: str, does: str) -> argparse.ArgumentParser:
+        sub = command(name, does)
+        several = f"{_WORKLOAD}; several share one accelerator"
+        sub.add_argument("workload", metavar="WORKLOAD", nargs="+", help=several)
+        dims(sub)
+        search_options(sub)
+        return sub
 
-    explore.add_argument(
-        "--quantize",
-        metavar="TYPE",
-        default="int8",
-        help="what a float workload becomes: int8 (default), int16, or none",
-    )
-    explore.add_argument(
-        "--calibrate",
-        metavar="F",
-        help="samples for that, as .npy or .npz (default: seeded random ones)",
-    )
+    explore = searching("explore", "find the front of area against latency")
+    destination(explore, "DIR", "the folder for front.csv, report.html and the designs")
+    target(explore)
+    explore_options(explore)
+
+    sweep = searching("sweep", "find a front for each target, bus width and batch size")
+    destination(sweep, "F.csv", "one table of them all")
+    sweep_options(sweep)
 
     build = command(
         "build", "write a design's Verilog, program, driver, testbench and scripts", design=_DESIGN

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from codesign.base.errors import ToolError
 from codesign.base.files import digest
+from codesign.base.native import c_compiler
 from codesign.base.progress import progress
-from codesign.base.tools import ToolFailed, cached, find_program, run_tool
+from codesign.base.tools import ToolFailed, cached, run_tool
 
 # A fused multiply-add would make elementwise floats differ from the reference's.
 _FLAGS = ("-std=c11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fPIC")
@@ -44,7 +45,7 @@ class Compiler:
 
 def find_compiler() -> Compiler:
     """`CODESIGN_CFLAGS` takes the place of the flags that choose the instruction set."""
-    program = find_program("CC", ["cc", "gcc", "clang"], "*-cc", "the backend cpu", "gcc or clang")
+    program = c_compiler("the backend cpu")
     return _probed(program, os.environ.get("CODESIGN_CFLAGS"))
 
 

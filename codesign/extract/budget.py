@@ -2,23 +2,22 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 
 from codesign.base.errors import InputError, unknown
+from codesign.extract.columns import HARDWARE_COLUMNS, MAXIMISED, TRADED_COLUMNS, mapping_columns
 from codesign.fpga.target import Target
 
-HARDWARE_COLUMNS = ("area", "macs", "luts", "ffs", "dsps", "brams", "sram_bytes")
-LATENCY_COLUMNS = ("latency_cycles", "latency_us")
-# The fastest mapping may break a limit on these where a slower one would not.
-TRADED_COLUMNS = ("accel_cycles", "host_cycles", "host_macs", "dram_bytes")
-# The search knows these only roughly.
-ESTIMATED_COLUMNS = ("accel_cycles", "dram_bytes")
+_USUAL = mapping_columns((), resident=False)
 
 
 class Budget:
-    def __init__(self, asked: Mapping[str, float], target: Target) -> None:
-        columns = (*HARDWARE_COLUMNS, *LATENCY_COLUMNS, *TRADED_COLUMNS)
+    def __init__(
+        self, asked: Mapping[str, float], target: Target, mapped: Sequence[str] = _USUAL
+    ) -> None:
+        """`mapped` are the front's columns that depend on mappings."""
+        columns = [*HARDWARE_COLUMNS, *(column for column in mapped if column not in MAXIMISED)]
         if not isinstance(asked, Mapping):
             raise InputError(
                 f"max must map columns to limits, as {{'dsps': 200}} does, not {asked!r}"

@@ -1,30 +1,29 @@
 """What each kernel class costs on the host, and at best on each hardware set."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import product
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.extract.estimate import NEVER, Context, Estimator
+from codesign.base.numbers import ceil_div
+from codesign.extract.columns import ENERGY, LATENCY
+from codesign.extract.energy import bus_energy, host_energy, work_energy
+from codesign.extract.estimate import NEVER, Context, Estimator, Pinning
 from codesign.extract.space import Space
-from codesign.extract.terms import KernelClass, Kernels
+from codesign.extract.terms import KernelClass
+from codesign.extract.trellis import Work
 from codesign.machine.atom import Atom
 from codesign.machine.job import Job
-from codesign.machine.tiling import Tiling
 from codesign.schedule.program import host_cycles
 
 # Added for each operation, so that of extractions that take equally long the shortest wins.
 _TIE_BREAK = 2.0**-12
 _THREADS = 2
-
-
-class Placement(NamedTuple):
-    slot: int
-    tiling: Tiling
+_MOST_CELLS = 2**21  # of atoms by shells by tilings, estimated together
 
 
 class _Table(NamedTuple):
@@ -34,109 +33,160 @@ class _Table(NamedTuple):
     cost: Array
 
 
-class Costs:
-    """A cost is a vector: the latency, then each column in `penalties`.
+def is_able(atom: Atom, call: KernelClass, constant_weights: bool) -> bool:
+    if call.family != atom.FAMILY or not (job := call.job) or not atom.accepts(job):
+        return False
+    return (constant_weights or atom.takes_any_weights(job)) and atom.site in call.sites
 
-    The best is the one with the least `score`, in which a unit of a column counts as its penalty
-    in cycles. With no penalties, that is the fastest.
+
+class Costs:
+    """A cost is a vector: the latency, then each column in `prices`.
+
+    The best is the one with the least `score`, in which a unit of a column counts as its price
+    in cycles. It knows the atoms that `sets` have. `pinning` is by family, for resident weights.
     """
 
-    def __init__(self, kernels: Kernels, space: Space, penalties: Mapping[str, float]) -> None:
-        self._kernels, self._space = kernels, space
-        self.columns = ["latency_cycles", *penalties]
-        self._weights = [1.0, *penalties.values()]
-        self._tables: dict[tuple[str, Context], dict[int, _Table]] = {}
-        self.of_nothing = self._vector(latency_cycles=np.full(1, _TIE_BREAK))
+    def __init__(
+        self,
+        works: Iterable[Work],
+        space: Space,
+        sets: Array,
+        prices: Mapping[str, float],
+        pinning: Mapping[str, Pinning],
+    ) -> None:
+        self._space, self._pinning = space, pinning
+        self.columns, self._weights = [LATENCY, *prices], [1.0, *prices.values()]
+        self._present = [
+            [row for row in np.unique(picks).tolist() if row < len(atoms)]
+            for atoms, picks in zip(space.slots, space.picks(sets), strict=False)
+        ]
+        self._tables: dict[Work, dict[int, _Table]] = {}
+        alike: defaultdict[Hashable, list[Work]] = defaultdict(list)
+        forms: dict[tuple[KernelClass, bool], Hashable] = {}
+        for work in works:
+            if work.call and work.context:
+                if (key := (work.call, work.context.constant_weights)) not in forms:
+                    forms[key] = self._form(*key)
+                alike[forms[key]].append(work)
+        # NumPy lets go of the interpreter for arrays of this size.
+        with ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(self._tabulate, alike.values()))
 
     def score(self, cost: Array) -> Array:
-        if len(cost) == 1:
-            return np.asarray(cost[0])
-        return np.asarray(
-            sum(weight * row for weight, row in zip(self._weights, cost, strict=True))
-        )
-
-    def _vector(self, **columns: Array | float) -> Array:
-        rows = np.broadcast_arrays(*(columns.get(name, 0.0) for name in self.columns))
-        return np.stack(rows) if len(rows) > 1 else np.asarray(rows[0])[None]
-
-    def on_host(self, call: KernelClass) -> Array:
-        cycles = host_cycles(call.kernel, call.specs, self._space.target.host)
-        cost = self._vector(
-            latency_cycles=cycles, host_cycles=cycles, host_macs=call.kernel.macs(*call.specs)
-        )
-        return np.asarray(cost[:, None] + self.of_nothing)
+        priced = zip(self._weights[1:], cost[1:], strict=True)
+        return np.asarray(sum((np.float64(price) * row for price, row in priced if price), cost[0]))
 
     def cells(self, sets: Array) -> list[Array]:
         """For each slot, where each of `sets` is in its flattened tables."""
-        space = self._space
-        return [
-            picks[sets] * len(space.library.shells) + space.shells[sets] for picks in space.picks
-        ]
+        *picks, shells = self._space.picks(sets)
+        return [each * len(self._space.library.shells) + shells for each in picks]
 
-    def on_atoms(self, call: KernelClass, context: Context, cells: list[Array]) -> Array | None:
-        """The cost on each set, with the best of its atoms; None if no atom takes the call."""
-        best = None
-        for slot, table in self._tables_of(call, context).items():
-            cost = table.cost.reshape(len(self.columns), -1).take(cells[slot], axis=1)
-            best = (
-                cost if best is None else np.where(self.score(cost) < self.score(best), cost, best)
-            )
+    def of(self, work: Work, cells: list[Array]) -> Array:
+        """By column and set, with the best of a set's atoms. It may be one cost for all."""
+        if work.context is None or not self._tables[work]:
+            return self._elsewhere(work)[:, None]
+        best, *others = (cost for _, cost in self._options(work, cells))
+        for cost in others:
+            if len(cost) == 1:
+                np.minimum(best, cost, out=best)
+            else:
+                np.copyto(best, cost, where=self.score(cost) < self.score(best))
         return best
 
-    def placement(self, call: KernelClass, context: Context, index: int) -> Placement:
-        """The atom and tiling that give `on_atoms` its cost for one set."""
-        tables, space = self._tables_of(call, context), self._space
-        at = {slot: (space.picks[slot][index], space.shells[index]) for slot in tables}
-        slot = min(tables, key=lambda slot: float(self.score(tables[slot].cost[:, *at[slot]])))
-        return Placement(slot, call.tilings[tables[slot].best[at[slot]]])
-
-    def _tables_of(self, call: KernelClass, context: Context) -> dict[int, _Table]:
-        if (call.key, context) not in self._tables:
-            self._tabulate(call, context)
-        return self._tables[call.key, context]
-
-    def _able(self, atom: Atom, call: KernelClass, job: Job, context: Context) -> bool:
-        assert call.core is not None
-        if call.family != atom.FAMILY or not atom.accepts(job):
-            return False
-        weights = context.constant_weights or atom.takes_any_weights(job)
-        return weights and atom.site in self._kernels.sites(call.core)
-
-    def _tabulate(self, call: KernelClass, context: Context) -> None:
-        """All places within a start at once: the search asks for each, and they share much."""
-        job, space = call.job, self._space
-        assert job is not None
-        shells = space.library.shells
-        contexts = [
-            context._replace(opens=a, closes=b) for a, b in product((False, True), repeat=2)
-        ]
-        self._tables |= {(call.key, each): {} for each in contexts}
-        for (slot, atoms), kind in product(enumerate(space.slots), space.library.kinds):
-            rows = [
-                i
-                for i, atom in enumerate(atoms)
-                if type(atom) is kind and self._able(atom, call, job, context)
-            ]
-            if not rows:
-                continue
-            estimate = Estimator(job, call.tilings, [atoms[i] for i in rows], shells)
-            # NumPy lets go of the interpreter for arrays of this size.
-            with ThreadPoolExecutor(_THREADS) as pool:
-                found = list(pool.map(partial(self._best_tilings, estimate), contexts))
-            shape = len(atoms) + 1, len(shells)
-            for each, (best, cost) in zip(contexts, found, strict=True):
-                nowhere = self._vector(latency_cycles=np.full(shape, NEVER))
-                table = self._tables[call.key, each].setdefault(
-                    slot, _Table(np.zeros(shape, int), nowhere)
-                )
-                table.best[rows], table.cost[:, rows] = best, cost
-
-    def _best_tilings(self, estimate: Estimator, context: Context) -> _Table:
-        cycles, traffic = estimate(context)
-        start = context.opens * self._space.target.host.start_cycles
-        costs = self._vector(
-            latency_cycles=cycles, accel_cycles=cycles, host_cycles=start, dram_bytes=traffic
+    def placements(self, work: Work, cells: list[Array]) -> list[tuple[int, int]]:
+        """For each set, the slot and the position of the tiling that give `of` its cost."""
+        slots, costs = zip(*self._options(work, cells), strict=True)
+        chosen = np.argmin(list(map(self.score, costs)), axis=0)
+        tilings = np.choose(
+            chosen, [self._tables[work][slot].best.take(cells[slot]) for slot in slots]
         )
+        return list(zip(np.take(slots, chosen).tolist(), tilings.tolist(), strict=True))
+
+    def _options(self, work: Work, cells: list[Array]) -> list[tuple[int, Array]]:
+        return [
+            (slot, table.cost.reshape(len(self.columns), -1).take(cells[slot], axis=1))
+            for slot, table in self._tables[work].items()
+        ]
+
+    def _vector(self, columns: Mapping[str, Array | float]) -> Array:
+        rows = np.broadcast_arrays(*(columns.get(name, 0.0) for name in self.columns))
+        return np.stack(rows) if len(rows) > 1 else np.asarray(rows[0])[None]
+
+    def _elsewhere(self, work: Work) -> Array:
+        call, target = work.call, self._space.target
+        if call is None or work.context:
+            return self._vector({LATENCY: NEVER if call else _TIE_BREAK})
+        cycles, macs = (
+            host_cycles(call.kernel, call.specs, target.host),
+            call.kernel.macs(*call.specs),
+        )
+        spent = {
+            "host_cycles": cycles,
+            "host_macs": macs,
+            ENERGY: host_energy(cycles, target.energy),
+        }
+        return self._vector({LATENCY: cycles + _TIE_BREAK, **spent})
+
+    def _able(self, call: KernelClass, constant_weights: bool) -> tuple[tuple[int, int], ...]:
+        return tuple(
+            (slot, row)
+            for slot, (atoms, rows) in enumerate(zip(self._space.slots, self._present, strict=True))
+            for row in (rows if call.family == atoms[0].FAMILY else ())
+            if is_able(atoms[row], call, constant_weights)
+        )
+
+    def _form(self, call: KernelClass, constant_weights: bool) -> Hashable:
+        """Calls cost the same if they differ only in zero points, clamps and the like."""
+        assert call.job is not None
+        job, epilogue = call.job, call.job.epilogue
+        ends = epilogue.dtype, epilogue.bias is None, epilogue.per_channel, len(epilogue.own_scales)
+        operands = tuple((each.dtype, each.view) for each in job.operands)
+        shape = job.operation, job.m, job.k, job.n, job.window, job.batches, job.swap, operands
+        return shape, ends, not epilogue.residual, call.tilings, self._able(call, constant_weights)
+
+    def _tabulate(self, works: Sequence[Work]) -> None:
+        """For works of one form."""
+        (call, first), space = works[0], self._space
+        assert call and call.job and first
+        shells, contexts = space.library.shells, dict.fromkeys(work.context for work in works)
+        tables: dict[Context | None, dict[int, _Table]] = {context: {} for context in contexts}
+        able = self._able(call, first.constant_weights)
+        for (slot, _), group in groupby(able, lambda at: (at[0], type(space.slots[at[0]][at[1]]))):
+            rows, atoms = [row for _, row in group], space.slots[slot]
+            shape = len(atoms) + 1, len(shells)
+            count = min(
+                ceil_div(len(rows) * len(shells) * len(call.tilings), _MOST_CELLS), len(rows)
+            )
+            for part in np.array_split(rows, count):
+                chosen = [atoms[row] for row in part]
+                estimate = Estimator(
+                    call.job, call.tilings, chosen, shells, self._pinning.get(call.family)
+                )
+                for context, own in tables.items():
+                    assert context is not None
+                    if slot not in own:
+                        own[slot] = _Table(
+                            np.zeros(shape, np.int32),
+                            self._vector({LATENCY: np.full(shape, NEVER)}),
+                        )
+                    own[slot].best[part], own[slot].cost[:, part] = self._best(
+                        call.job, estimate, context
+                    )
+        self._tables.update((work, tables[work.context]) for work in works)
+
+    def _best(self, job: Job, estimate: Estimator, context: Context) -> _Table:
+        (cycles, traffic), target = estimate(context), self._space.target
+        start = context.opens * target.host.start_cycles
+        columns: dict[str, Any] = {
+            LATENCY: cycles,
+            "accel_cycles": cycles,
+            "host_cycles": start,
+            "dram_bytes": traffic,
+        }
+        if ENERGY in self.columns:
+            moving = bus_energy(traffic, target.energy) + host_energy(start, target.energy)
+            columns[ENERGY] = work_energy(job, estimate.accessed_bytes, target.energy) + moving
+        costs = self._vector(columns)
         best = self.score(costs).argmin(axis=-1)
         cost = np.take_along_axis(costs, best[None, ..., None], axis=-1)[..., 0].astype(float)
         cost[0] += start + _TIE_BREAK

@@ -5,13 +5,14 @@ It knows each instruction's cycles exactly, but only estimates how loads, work a
 
 import math
 from collections.abc import Sequence
-from itertools import product
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
+from codesign.extract.energy import accessed_bytes, block_sorts
 from codesign.ir.dtypes import item_bytes
 from codesign.machine import isa
 from codesign.machine.atom import Atom
@@ -42,6 +43,13 @@ class Context(NamedTuple):
     constant_weights: bool
 
 
+class Pinning(NamedTuple):
+    """What an atom's memories must hold for constants to stay in them."""
+
+    weight_bytes: float
+    channels: int
+
+
 class _Traffic(NamedTuple):
     """Some transfers of one kind."""
 
@@ -67,8 +75,10 @@ class Estimator:
         tilings: Sequence[Tiling],
         atoms: Sequence[Atom],
         shells: Sequence[Shell],
+        pinning: Pinning | None = None,
     ) -> None:
-        self._job, self._latency = job, shells[0].bus.latency
+        """With `pinning`, it costs a sample after the first."""
+        self._job, self._latency, self._pinning = job, shells[0].bus.latency, pinning
         widths = np.array([[shell.bus.bytes] for shell in shells])
         self._word = widths[:1] if np.all(widths == widths[0]) else widths
         columns: list[Any] = [np.array(column) for column in zip(*tilings, strict=True)]
@@ -96,20 +106,15 @@ class Estimator:
     def _work(self) -> tuple[Array, Array]:
         """The atom's cycles on all blocks, and on the last."""
         job, total, cycles = self._job, 0.0, 0
-        axes = zip((job.m, job.k, job.n), self._tiling.sizes, self._counts, strict=True)
-        kinds = []
-        for axis, (extent, size, count) in zip("mkn", axes, strict=True):
-            last = extent - (count - 1) * size
-            alike = axis != "k" and np.array_equal(last, size)
-            kinds.append(
-                [(size, count, True)] if alike else [(size, count - 1, False), (last, 1, True)]
-            )
-        for (m, ms, _), (k, ks, finish), (n, ns, _) in product(*kinds):
-            if np.any(count := 1.0 * ms * ks * ns):
-                cycles = self._atom.cycles(job, m, k, n, self._tiling.taps, finish)
-                total = total + count * cycles
+        for count, m, k, n, finish in block_sorts(job, self._tiling):
+            cycles = self._atom.cycles(job, m, k, n, self._tiling.taps, finish)
+            total = total + count * cycles
         issue = self._atom_words + ISSUE_LATENCY
         return _real(total) + issue * self._blocks, _real(cycles) + issue
+
+    @cached_property
+    def accessed_bytes(self) -> Any:
+        return accessed_bytes(self._job, self._tiling, self._atom)
 
     def _operand_traffic(self, operand: Operand) -> _Traffic:
         job, word, size = self._job, self._word, item_bytes(operand.dtype)
@@ -142,6 +147,8 @@ class Estimator:
         traffic = [table(isa.SCALE_BYTES) if job.epilogue.per_channel else _Traffic(1, 2, 2)]
         if job.epilogue.bias is not None:
             traffic.append(table(isa.BIAS_BYTES))
+        if self._pinning:
+            traffic = [t.only(self._pinning.channels > self._scratchpads.channels) for t in traffic]
         self._ring: Any = SLOTS
         if job.weights:
             rows, cols = self._atom.weight_shape(job, m, k, n)
@@ -150,6 +157,8 @@ class Estimator:
             traffic.append(packed(np.maximum(loads, job.batches) * ks * ns, size, filled))
             room = self._atom.weight_memory(self._scratchpads.weights)
             self._ring = np.clip(room // size, 1, _CHUNK)
+            if self._pinning:
+                traffic[-1] = traffic[-1].only(self._pinning.weight_bytes > room)
         total = _Traffic(*(_real(sum(parts)) for parts in zip(*traffic, strict=True)))
         return total._replace(first=total.first + len(traffic) * self._gap)
 

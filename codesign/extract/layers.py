@@ -1,71 +1,99 @@
 """What each step of a plan costs, and what bounds it."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from codesign.fpga.target import Target
 from codesign.ir.kernels.fused import kernel_name
 from codesign.machine.atom import Atom
+from codesign.machine.tiling import Tiling
 from codesign.schedule.plan import HOST, AtomStep, Plan, Step
-from codesign.schedule.program import host_cycles, outline
+from codesign.schedule.program import Program, host_cycles
 from codesign.schedule.timing import StepTiming
 
+PRELOAD = "(resident weights)"
 
-def layers(plan: Plan, target: Target) -> list[dict[str, Any]]:
-    """A row for each step. Steps overlap, so a step's cycles are those by which it moves the end.
+
+class Layer(NamedTuple):
+    """Steps overlap, so a step's `cycles` are those by which it moves the end. `spans` say when its
+    loads, its work and its stores begin and end, counted back from that new end."""
+
+    cycles: int
+    busy_cycles: int
+    dram_bytes: int = 0
+    bound: str = HOST
+    spans: tuple[int, ...] = ()
+
+
+_layer = lru_cache(maxsize=2**12)(Layer)  # so that layers which repeat are kept once
+
+
+def profile(plan: Plan, program: Program, target: Target) -> list[Layer]:
+    """One for each step, after one for the preload if there is that.
 
     They add up to the latency: the first step of an accelerator start also has the host's part.
     """
-    rows, starts, spent = [], iter(outline(plan).starts), 0.0
+    found, starts, spent = [], iter(program.first_starts), 0.0
 
     def whole_cycles(more: float) -> int:
         nonlocal spent
         spent += more
         return math.ceil(spent) - math.ceil(spent - more)
 
-    for phase in plan.phases():
+    for phase in [*[[]] * bool(program.preload), *plan.phases()]:
         if isinstance(phase, Step):
             cycles = whole_cycles(host_cycles(phase.kernel, phase.specs, target.host))
-            rows.append(_row(phase, HOST, cycles))
+            found.append(_layer(cycles, cycles))
             continue
-        assert plan.hardware is not None
         finished = -whole_cycles(target.host.start_cycles)
-        for position, timing in sorted(next(starts).timing.steps.items()):
-            step = phase[position]
-            cycles = max(timing.end - finished, 0)
-            finished += cycles
-            rows.append(
-                _row(step, step.unit, cycles)
-                | _on_atom(step, plan.hardware.atom(step.unit), timing)
-            )
-    return rows
+        for _, timing in sorted(next(starts).timing.steps.items()):
+            end = max(timing.end, finished)
+            found.append(_on_atom(timing, end - finished, end))
+            finished = end
+    return found
 
 
-def _row(step: Step, unit: str, cycles: int) -> dict[str, Any]:
-    return {
-        "operation": step.name,
-        "kernel": kernel_name(step.kernel),
-        "unit": unit,
-        "rewrites": " ".join(step.rewrites),
+def _on_atom(t: StepTiming, cycles: int, end: int) -> Layer:
+    spans = t.first_load, t.last_load, t.first_work, t.last_work, t.first_store, t.last_store
+    bound = "compute" if t.working >= max(t.loading, t.storing) else "memory"
+    return _layer(
+        cycles, t.working, t.bus_bytes, bound, tuple([end - at if at else -1 for at in spans])
+    )
+
+
+def rows_of(plan: Plan, layers: Sequence[Layer]) -> list[dict[str, Any]]:
+    steps: list[Step | None] = [*[None] * (len(layers) - len(plan.steps)), *plan.steps]
+    return [_row(plan, step, layer) for step, layer in zip(steps, layers, strict=True)]
+
+
+def spelt(tiling: Tiling) -> str:
+    return " ".join(f"{axis}={getattr(tiling, axis)}" for axis in tiling.order)
+
+
+def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
+    row = {
+        "operation": step.name if step else PRELOAD,
+        "kernel": kernel_name(step.kernel) if step else "preload",
+        "unit": HOST if step else "loader",
+        "rewrites": " ".join(step.rewrites if step else ()),
         "tiling": "",
-        "macs": step.kernel.macs(*step.specs),
-        "cycles": cycles,
-        "busy_cycles": cycles,
+        "macs": step.kernel.macs(*step.specs) if step else 0,
+        "cycles": layer.cycles,
+        "busy_cycles": layer.busy_cycles,
         "utilization": 0.0,
-        "dram_bytes": 0,
-        "bound": HOST,
+        "dram_bytes": layer.dram_bytes,
+        "bound": layer.bound,
     }
-
-
-def _on_atom(step: AtomStep, atom: Atom, timing: StepTiming) -> dict[str, Any]:
-    tiling = step.tiling
-    return {
+    if not isinstance(step, AtomStep) or plan.hardware is None:
+        return row
+    atom = plan.hardware.atom(step.unit)
+    return row | {
+        "unit": step.unit,
         "rewrites": " ".join([*step.rewrites, *_placing_rewrites(step, atom)]),
-        "tiling": " ".join(f"{axis}={getattr(tiling, axis)}" for axis in tiling.order),
-        "busy_cycles": timing.working,
-        "utilization": round(step.job.macs / max(1, atom.macs * timing.working), 4),
-        "dram_bytes": timing.bus_bytes,
-        "bound": "compute" if timing.working >= max(timing.loading, timing.storing) else "memory",
+        "tiling": spelt(step.tiling),
+        "utilization": round(step.job.macs / max(1, atom.macs * layer.busy_cycles), 4),
     }
 
 

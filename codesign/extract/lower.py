@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import TypeAlias
 
-from codesign.extract.search import Decision
+from codesign.extract.trellis import Decision
 from codesign.extract.values import Option, Value, ValueGraph
 from codesign.ir import loom
 from codesign.ir.draft import Draft
@@ -13,7 +13,7 @@ from codesign.ir.kernels.layout import Concat, Split
 from codesign.ir.parent import VALUE, Parent, key_of
 from codesign.ir.workload import Workload
 from codesign.machine.tiling import Tiling
-from codesign.schedule.plan import HOST, placement_tags
+from codesign.schedule.plan import HOST, Plan, placement_tags
 
 # A unit for each call, and on an atom its tiling. A call that has none runs on the host.
 Placements: TypeAlias = Mapping[Value, tuple[str, Tiling | None]]
@@ -25,6 +25,16 @@ class Lowering:
     def __init__(self, graph: ValueGraph) -> None:
         self._graph = graph
         self._built: dict[frozenset[Option], tuple[Workload, dict[Value, str]]] = {}
+        self._plans: dict[frozenset[Option], tuple[Plan, list[Value]]] = {}
+
+    def on_host(self, decisions: Mapping[Value, Decision]) -> tuple[Plan, list[Value]]:
+        """With the value of each of its steps."""
+        key = frozenset(decision.option for decision in decisions.values())
+        if key not in self._plans:
+            plan = Plan(self(decisions, {}), None)
+            values = {operation: value for value, operation in self._built[key][1].items()}
+            self._plans[key] = plan, [values[step.operation] for step in plan.steps]
+        return self._plans[key]
 
     def __call__(self, decisions: Mapping[Value, Decision], placements: Placements) -> Workload:
         """A value with no decision takes its first option."""

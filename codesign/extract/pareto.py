@@ -1,46 +1,52 @@
-"""From the costs of all hardware sets to the designs on the front."""
+"""From the best estimates to the designs on the front, timed exactly."""
 
-import heapq
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.progress import notice
-from codesign.extract.budget import ESTIMATED_COLUMNS, Budget
-from codesign.extract.costs import Costs
-from codesign.extract.estimate import NEVER
-from codesign.extract.figures import figures
-from codesign.extract.lower import Lowering, Placements
-from codesign.extract.overlap import overlapped
-from codesign.extract.search import Decision, Search
+from codesign.extract.budget import Budget
+from codesign.extract.columns import LATENCY, USUAL_OBJECTIVES, on_front
+from codesign.extract.costs import Costs, is_able
+from codesign.extract.figures import Timed, figures, timed
+from codesign.extract.lower import Lowering
+from codesign.extract.overlap import in_segments, overlapped
+from codesign.extract.problem import Problem, Share
+from codesign.extract.search import best_paths
+from codesign.extract.selection import USUAL_GAP
 from codesign.extract.space import Space
+from codesign.extract.sweep import MOST_SETS, Mapper, in_turn, sweep
 from codesign.extract.terms import KernelClass
+from codesign.extract.trellis import Decision, trellis_of
+from codesign.extract.useful import pinning_of
 from codesign.extract.values import Value, ValueGraph
-from codesign.machine.hardware import Hardware
-from codesign.machine.tiling import Tiling
-from codesign.schedule.plan import HOST, Plan
+from codesign.schedule.plan import Placement, Plan
 from codesign.schedule.program import ImageTooLarge
-from codesign.schedule.segments import count_blocks, segmented
 
-# Under a limit on a traded column, search again with each of these prices on it, in cycles.
-_PENALTIES = (2.0**-6, 2.0**-3, 1.0, 2.0**3, 2.0**6, 2.0**20)
-# The exact count is seldom further below the search cost than this, unless atoms overlap.
-_USUAL_GAP = 0.04
-_RUNNERS_UP = 8
-_FEW_BLOCKS = 512
-# A mapping whose estimate is over a limit by these shares may still meet it when timed exactly.
-_DOUBTS = (0.0, _USUAL_GAP, 0.15, 0.6)
+MOST_DESIGNS = 2000  # that are timed
+
+
+class OverBudget(InputError):
+    """No design meets the budget."""
+
+
+class Subject(NamedTuple):
+    """A workload. `software` stands in for its graph's own best mapping without hardware."""
+
+    graph: ValueGraph
+    name: str = ""
+    weight: float = 1
+    software: Plan | None = None
 
 
 @dataclass
 class Point:
-    plan: Plan
+    timings: list[Timed]  # one for each workload
     figures: dict[str, float]
     estimate: float  # its latency under the search cost
 
@@ -48,178 +54,137 @@ class Point:
 class Extraction(NamedTuple):
     points: list[Point]  # by rising area
     proved: bool
-    offloadable: bool  # some atom of the library can run some operation
-
-
-class _Best(NamedTuple):
-    """Each set's least latency within the budget, and the position of the costs that gave it."""
-
-    latency: Array
-    pricing: Array
+    offloadable: bool
+    sets_left_out: int
 
 
 class Extractor:
-    def __init__(self, graph: ValueGraph, space: Space, budget: Budget) -> None:
-        self._graph, self._space, self._budget = graph, space, budget
-        self._lower = Lowering(graph)
-        self._floors = space.floors()
-        self._pricings: list[Costs] = []
-        self._proved = True
-        self._offloadable = False
+    def __init__(
+        self,
+        subjects: Sequence[Subject],
+        space: Space,
+        budget: Budget,
+        objectives: tuple[str, ...] = USUAL_OBJECTIVES,
+        *,
+        every_atom: bool = False,
+        resident: bool = False,
+    ) -> None:
+        self._subjects, self._space, self._budget, self._resident = (
+            subjects,
+            space,
+            budget,
+            resident,
+        )
+        self._lowerings = [Lowering(subject.graph) for subject in subjects]
+        self._alone = self._point(
+            [self._software(*pair) for pair in zip(subjects, self._lowerings, strict=True)]
+        )
 
-    def extract(self, *, every_atom: bool = False, software: Plan | None = None) -> Extraction:
-        """`software` stands in for the graph's own best mapping without hardware."""
-        affordable = np.ones(self._space.size, bool)
-        for column, floor in self._floors.items():
-            affordable &= floor <= self._budget.limits.get(column, np.inf)
-        tiers = self._search(np.flatnonzero(affordable))
-        alone = self._software(software)
-        competes = self._budget.allows(alone.figures) and not self._space.library.fixed
-        chosen: dict[tuple[int, int], float] = {}  # estimates, by pricing and set
-        for best in tiers:
-            sets = self._front_sets(best.latency, alone.estimate if competes else NEVER)
-            sets += self._runners_up(best.latency)
-            sets += self._each_alone(best.latency) if every_atom else []
-            chosen |= {(best.pricing[index], index): best.latency[index] for index in sets}
-        reached = [alone, *self._points(chosen)]
+        @cache
+        def takes(call: KernelClass, constant_weights: bool) -> bool:
+            return any(is_able(atom, call, constant_weights) for atom in space.library.atoms)
+
+        shares, self._decisions = [], []
+        for graph, name, weight, _ in subjects:
+            trellis, decisions = trellis_of(
+                graph,
+                lambda call, at: takes(call, at.constant_weights),
+                must_offload=len(subjects) == 1,
+            )
+            shares.append(Share(name, weight, graph.source.workload.macs, trellis))
+            self._decisions.append(decisions)
+        competes = budget.allows(self._alone.figures) and not space.library.fixed
+        pinning = pinning_of(subjects[0].graph.source.workload) if resident else {}
+        software = self._alone.figures if competes else None
+        self.problem = Problem(shares, space, budget, objectives, every_atom, pinning, software)
+
+    def extract(
+        self, most_sets: int = MOST_SETS, mapper: Mapper = in_turn, parts: int = 1
+    ) -> Extraction:
+        problem, swept = self.problem, sweep(self.problem, most_sets, mapper, parts)
+        proved = swept.proved and all(share.trellis.exact for share in problem.shares)
+        if len(candidates := swept.candidates) > MOST_DESIGNS:
+            notice(f"the front may have {len(candidates):,} designs; {MOST_DESIGNS:,} are kept")
+            candidates.sort(key=lambda each: each["columns"][LATENCY])
+            spaced = np.linspace(0, len(candidates) - 1, MOST_DESIGNS).astype(int)
+            candidates, proved = [candidates[position] for position in spaced], False
+        reached = [self._alone, *self._points(candidates)]
         points = [point for point in reached if self._budget.allows(point.figures)]
         if not points:
-            raise InputError(self._shortfall(reached))
+            raise OverBudget(self._shortfall(reached))
 
-        points.sort(key=lambda point: (point.figures["area"], point.figures["latency_cycles"]))
-        on_front = undominated([point.figures for point in points])
+        points.sort(key=lambda point: (point.figures["area"], point.figures[LATENCY]))
+        marks = on_front([point.figures for point in points], problem.objectives)
         listed = [
             point
-            for point, on in zip(points, on_front, strict=True)
-            if on or (every_atom and _atom_count(point) == 1) or self._space.library.fixed
+            for point, on in zip(points, marks, strict=True)
+            if on or (problem.every_atom and _atom_count(point) == 1) or self._space.library.fixed
         ]
-        return Extraction(listed, self._proved, self._offloadable or not affordable.all())
+        return Extraction(listed, proved, swept.offloadable, swept.left_out)
 
-    def _search(self, sets: Array) -> list[_Best]:
-        """The best mappings that seem to be within the budget, for each degree of doubt."""
-        budget, size = self._budget, self._space.size
-        limits = np.array([budget.limits[column] for column in budget.traded]).reshape(-1, 1)
-        estimated = np.isin(budget.traded, ESTIMATED_COLUMNS).reshape(-1, 1)
-        doubts = _DOUBTS if estimated.any() else _DOUBTS[:1]
-        tiers = [_Best(np.full(size, NEVER), np.zeros(size, int)) for _ in doubts]
-        for penalty in (0.0, *_PENALTIES):
-            costs = Costs(self._graph.kernels, self._space, dict.fromkeys(budget.traded, penalty))
-            search = Search(self._graph, costs, sets)
-            latency, traded = (cost := search.costs())[0], cost[1:]
-            for best, doubt in zip(tiers, doubts, strict=True):
-                within = np.all(traded <= limits * (1 + doubt * estimated), axis=0)
-                better = within & (latency < best.latency[sets])
-                best.latency[sets[better]] = latency[better]
-                best.pricing[sets[better]] = len(self._pricings)
-            self._pricings.append(costs)
-            self._offloadable |= bool(np.any(latency < NEVER))
-            self._proved &= search.exact
-            if not penalty and np.all(np.all(traded <= limits, axis=0) | (latency >= NEVER)):
-                break
-            self._proved = False  # prices find good mappings within a limit, but not all of them
-        return tiers
-
-    def _software(self, given: Plan | None) -> Point:
-        if given:
-            row = figures(given, self._space.target)
-            return Point(given, row, row["latency_cycles"])
-        search = Search(self._graph, self._pricings[0], np.zeros(1, int), offload=False)
-        plan = Plan(self._lower(search.decisions()[0], {}), None)
-        return Point(plan, figures(plan, self._space.target), float(search.costs()[0, 0]))
-
-    def _front_sets(self, latency: Array, slowest: float) -> list[int]:
-        """The sets that are faster than every smaller one.
-
-        They are visited by a lower bound on their area, so most are beaten before their true area
-        is ever worked out.
-        """
-        floor, chosen = self._floors["area"], []
-        candidates = np.flatnonzero(latency < slowest)
-        candidates = candidates[np.argsort(floor[candidates], kind="stable")]
-        known: list[tuple[float, float, int]] = []  # a heap, by true area
-
-        def settle(below: float) -> None:
-            nonlocal slowest
-            while known and known[0][0] < below:
-                _, cycles, index = heapq.heappop(known)
-                if cycles < slowest:
-                    chosen.append(index)
-                    slowest = cycles
-
-        for batch in np.array_split(candidates, len(candidates) // 256 + 1):
-            for index in batch[latency[batch] < slowest].tolist():
-                settle(floor[index])
-                if latency[index] < slowest and self._budget.allows(
-                    row := self._space.columns(index)
-                ):
-                    heapq.heappush(known, (row["area"], latency[index], index))
-        settle(math.inf)
-        return chosen
-
-    def _runners_up(self, latency: Array) -> list[int]:
-        """Sets that are nearly the fastest, each with another first atom: timed, one may be."""
-        near = np.flatnonzero(
-            latency < min(NEVER, (1 + 2 * _USUAL_GAP) * latency.min(initial=NEVER))
+    def _software(self, subject: Subject, lowering: Lowering) -> Timed:
+        if (plan := subject.software) is None:
+            trellis, decisions = trellis_of(subject.graph, lambda *_: False, must_offload=False)
+            costs = Costs((), self._space, sets := np.zeros(1, int), {}, {})
+            [path] = best_paths(trellis, costs, sets)
+            plan = lowering.on_host(_decided(decisions, path))[0]
+        return timed(
+            plan.placed(None, [None] * len(plan.steps), resident=self._resident), self._space.target
         )
-        found: dict[int, int] = {}
-        for index in near[np.lexsort((self._floors["area"][near], latency[near]))].tolist():
-            first = self._space.picks[0][index]
-            if first not in found and self._budget.allows(self._space.columns(index)):
-                found[first] = index
-            if len(found) == _RUNNERS_UP:
-                break
-        return list(found.values())
 
-    def _each_alone(self, latency: Array) -> Iterable[int]:
-        """For each atom alone, the shell in which it is fastest; of equals, the smallest."""
-        columns = self._space.columns
-        for sets in self._space.alone():
-            usable = [
-                i for i in sets.tolist() if latency[i] < NEVER and self._budget.allows(columns(i))
+    def _point(self, timings: list[Timed], estimate: float | None = None) -> Point:
+        mix = [
+            (s.name, s.weight, timing) for s, timing in zip(self._subjects, timings, strict=True)
+        ]
+        row = figures(mix, self._space.target)
+        return Point(timings, row, row[LATENCY] if estimate is None else estimate)
+
+    def _points(self, candidates: Sequence[Mapping[str, Any]]) -> Iterator[Point]:
+        for each in candidates:
+            try:
+                yield self._timed(each)
+            except ImageTooLarge as error:
+                notice(f"{error}; {self._space.hardware(each['set'])} is left out")
+
+    def _timed(self, candidate: Mapping[str, Any]) -> Point:
+        hardware, estimate = self._space.hardware(candidate["set"]), candidate["columns"][LATENCY]
+        units = dict(zip(self._space.atoms(candidate["set"]), hardware.units, strict=True))
+        mapped = []
+        for lowering, decisions, path, places in zip(
+            self._lowerings, self._decisions, candidate["paths"], candidate["places"], strict=True
+        ):
+            base, values = lowering.on_host(decided := _decided(decisions, path))
+            on_atoms = (value for value, decision in decided.items() if decision.context)
+            chosen = dict(zip(on_atoms, places, strict=True))
+            calls = [decided[value].option.call for value in values]
+            placements = [
+                Placement(units[at[0]], call.tilings[at[1]])
+                if call and (at := chosen.get(value))
+                else None
+                for value, call in zip(values, calls, strict=True)
             ]
-            if usable:
-                yield min(usable, key=lambda index: (latency[index], columns(index)["area"]))
+            mapped.append((base, calls, placements, overlapped(placements, calls, hardware)))
 
-    def _points(self, chosen: Mapping[tuple[int, int], float]) -> Iterator[Point]:
-        for position, costs in enumerate(self._pricings):
-            sets = sorted(index for pricing, index in chosen if pricing == position)
-            found = Search(self._graph, costs, np.array(sets)).decisions() if sets else []
-            for index, decisions in zip(sets, found, strict=True):
-                try:
-                    yield self._point(index, costs, decisions, chosen[position, index])
-                except ImageTooLarge as error:
-                    notice(f"{error}; {self._space.hardware(index)} is left out")
-
-    def _point(
-        self, index: int, costs: Costs, decisions: dict[Value, Decision], estimate: float
-    ) -> Point:
-        """The set's design, timed exactly."""
-        hardware = self._space.hardware(index)
-        units = dict(zip(self._space.atoms(index), hardware.units, strict=True))
-        calls = {
-            v: d.option.call
-            for v, d in decisions.items()
-            if d.option.call and not d.option.call.is_view
-        }
-        placements: dict[Value, tuple[str, Tiling | None]] = dict.fromkeys(calls, (HOST, None))
-        for value, call in calls.items():
-            if context := decisions[value].context:
-                slot, tiling = costs.placement(call, context, index)
-                placements[value] = units[slot], tiling
-
-        def timed(variant: Placements) -> Point:
-            variant = _in_segments(variant, calls, hardware)
-            plan = Plan(self._lower(decisions, variant), hardware)
-            return Point(plan, figures(plan, self._space.target), estimate)
+        def point(finer: bool) -> Point:
+            plans = (
+                base.placed(
+                    hardware, in_segments(variants[finer], calls, hardware), resident=self._resident
+                )
+                for base, calls, *variants in mapped
+            )
+            return self._point([timed(plan, self._space.target) for plan in plans], estimate)
 
         def rank(point: Point) -> tuple[bool, float]:
-            return not self._budget.allows(point.figures), point.figures["latency_cycles"]
+            searched = "steady_cycles" if self._resident else LATENCY
+            return not self._budget.allows(point.figures), point.figures[searched]
 
-        finer = overlapped(placements, calls, hardware)
-        point = timed(finer)
-        if finer == placements or rank(point) < (False, (1 - _USUAL_GAP) * estimate):
-            return point
-        return min(timed(placements), point, key=rank)
+        finer = point(True)
+        if all(each[2] == each[3] for each in mapped) or rank(finer) < (
+            False,
+            (1 - USUAL_GAP) * estimate,
+        ):
+            return finer
+        return min(point(False), finer, key=rank)
 
     def _shortfall(self, reached: list[Point]) -> str:
         asked = self._budget.asked
@@ -231,37 +196,22 @@ class Extractor:
             return [column for column, limit in asked.items() if point.figures[column] > limit]
 
         nearest = min(reached, key=excess)
-        atoms = nearest.plan.hardware or "all software"
+        atoms = nearest.timings[0].plan.hardware or "all software"
         over = ", ".join(f"{column}={nearest.figures[column]:.12g}" for column in broken(nearest))
+        names = ", ".join(subject.graph.source.workload.name for subject in self._subjects)
         return (
-            f"{self._graph.source.workload.name}: no design on {self._space.target.name} meets "
+            f"{names}: no design on {self._space.target.name} meets "
             f"{self._budget}; the nearest found, {atoms}, has {over}"
         )
 
 
-def _in_segments(
-    placements: Placements, calls: Mapping[Value, KernelClass], hardware: Hardware
-) -> Placements:
-    """A program of few blocks is quick to time as it is, and then need not pause at all."""
-    placed = {
-        value: (job, tiling, hardware.atom(unit))
-        for value, (unit, tiling) in placements.items()
-        if tiling and (job := calls[value].job)
-    }
-    if sum(count_blocks(job, tiling) for job, tiling, _ in placed.values()) <= _FEW_BLOCKS:
-        return placements
-    cut = {
-        value: (placements[value][0], segmented(*it, hardware.bus)) for value, it in placed.items()
-    }
-    return {**placements, **cut}
-
-
-def undominated(rows: Sequence[Mapping[str, Any]]) -> list[bool]:
-    """Which rows, given by rising area and then latency, are faster than all before them."""
-    latencies = [row["latency_cycles"] for row in rows]
-    before = accumulate(latencies, min, initial=math.inf)
-    return [latency < fastest for latency, fastest in zip(latencies, before, strict=False)]
+def _decided(
+    decisions: Sequence[tuple[Value, Decision]], path: Sequence[int]
+) -> dict[Value, Decision]:
+    """A workload that needs no work has a move that decides nothing."""
+    return dict(map(decisions.__getitem__, path)) if decisions else {}
 
 
 def _atom_count(point: Point) -> int:
-    return len(point.plan.hardware.atoms) if point.plan.hardware else 0
+    hardware = point.timings[0].plan.hardware
+    return len(hardware.atoms) if hardware else 0

@@ -1,9 +1,8 @@
 """Every hardware set that a library allows, as columns of numbers."""
 
 import math
-from collections.abc import Callable
-from functools import cache
-from itertools import product
+from dataclasses import astuple
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.fpga.resources import RESOURCES, Resources
 from codesign.fpga.target import Target
-from codesign.machine.area import hardware_resources, least_shared_resources, own_resources
+from codesign.machine.area import hardware_resources, least_own_resources, least_shared_resources
 from codesign.machine.atom import Atom
-from codesign.machine.hardware import MAX_ATOMS, Hardware, Shell, own_memories
+from codesign.machine.hardware import MAX_ATOMS, Hardware, Shell
 from codesign.machine.library import Library
 
-MAX_SETS = 1_000_000
+MAX_SETS = 2**40
 
 
 def count_sets(library: Library) -> int:
@@ -26,10 +25,7 @@ def count_sets(library: Library) -> int:
 
 
 class Space:
-    """A set has at most one atom of each slot, at least one in all, and one shell.
-
-    `picks[i]` gives each set's atom of slot `i`, where one past the last means none.
-    """
+    """A set has at most one atom of each slot, at least one in all, and one shell."""
 
     def __init__(self, library: Library, target: Target) -> None:
         self.library, self.target, self.slots = library, target, library.slots
@@ -43,64 +39,63 @@ class Space:
                 f"the library has {len(self.slots)} families of atoms, but a design holds at most "
                 f"{MAX_ATOMS}; choose among them with --atoms"
             )
-        shape = (*(len(atoms) + 1 for atoms in self.slots), len(library.shells))
-        *self.picks, self.shells = np.unravel_index(np.arange(self.size), shape)
-        self.columns: Callable[[int], dict[str, float]] = cache(self._columns)
+        self.shape = (*(len(atoms) + 1 for atoms in self.slots), len(library.shells))
+        self._columns: dict[int, dict[str, float]] = {}
+
+    def picks(self, sets: Any) -> tuple[Array, ...]:
+        """Each set's atom of each slot, where one past the last means none; and then its shell."""
+        return np.unravel_index(sets, self.shape)
 
     def atoms(self, index: int) -> dict[int, Atom]:
         """A set's atoms, by slot."""
-        picked = enumerate(zip(self.slots, self.picks, strict=True))
-        return {
-            slot: atoms[picks[index]]
-            for slot, (atoms, picks) in picked
-            if picks[index] < len(atoms)
-        }
+        picked = enumerate(zip(self.slots, self.picks(index), strict=False))
+        return {slot: atoms[row] for slot, (atoms, row) in picked if row < len(atoms)}
 
     def hardware(self, index: int) -> Hardware:
-        return Hardware(tuple(self.atoms(index).values()), *self.library.shells[self.shells[index]])
+        return Hardware(
+            tuple(self.atoms(index).values()), *self.library.shells[index % self.shape[-1]]
+        )
 
-    def _columns(self, index: int) -> dict[str, float]:
-        return hardware_columns(self.hardware(index), self.target)
+    def columns(self, index: int) -> dict[str, float]:
+        if index not in self._columns:
+            self._columns[index] = hardware_columns(self.hardware(index), self.target)
+        return self._columns[index]
 
-    def floors(self) -> dict[str, Array]:
-        """Lower bounds on each set's hardware columns: its atoms, and the least shell."""
-        target, model, shells = self.target, self.target.model, self.library.shells
-
-        def row(used: Resources, macs: int, sram_bytes: int) -> list[float]:
-            # Rounding may take up to 1 off a sum that it does not take off its parts.
-            return [
-                target.area(used) - 1,
-                used.luts - 1,
-                used.ffs - 1,
-                used.dsps,
-                used.brams,
-                macs,
-                sram_bytes,
-            ]
+    def floors(self, sets: Array) -> dict[str, Array]:
+        """Lower bounds on the sets' hardware columns: their atoms, and the least shell."""
+        model, shells, (*picks, chosen) = self.target.model, self.library.shells, self.picks(sets)
 
         def least(shell: Shell) -> Array:
-            shared, sram_bytes = least_shared_resources(shell, model), shell.scratchpads.activations
-            return np.asarray(np.min([row(used, 0, sram_bytes) for used in shared], axis=0))
+            shared = np.min(list(map(_row, least_shared_resources(shell, model))), axis=0)
+            return np.array([*shared, 0, shell.scratchpads.activations])
 
-        total = np.array(list(map(least, shells)))[self.shells]
-        for atoms, picks in zip(self.slots, self.picks, strict=True):
+        total = np.array(list(map(least, shells)))[chosen]
+        for atoms, rows in zip(self.slots, picks, strict=True):
             table = np.zeros((len(atoms) + 1, len(shells), total.shape[1]))
-            for (i, atom), (j, shell) in product(enumerate(atoms), enumerate(shells)):
-                memories = own_memories(atom, shell.scratchpads, shell.bus.bytes)
-                sram_bytes = sum(memory.bank_bytes for memory in memories)
-                table[i, j] = row(own_resources(atom, shell, model), atom.macs, sram_bytes)
-            total += table[picks, self.shells]
-        return dict(zip(("area", *RESOURCES, "macs", "sram_bytes"), total.T, strict=True))
+            for row in np.unique(rows[rows < len(atoms)]):
+                atom, owned = atoms[row], least_own_resources(atoms[row], shells, model)
+                table[row] = [(*_row(used), atom.macs, size) for used, size in owned]
+            total += table[rows, chosen]
+        floors = dict(zip((*RESOURCES, "macs", "sram_bytes"), total.T, strict=True))
+        area = np.dot(astuple(self.target.area), total.T[: len(RESOURCES)])
+        # Rounding may take up to 1 off a sum.
+        return floors | {"area": area - 1, "luts": floors["luts"] - 1, "ffs": floors["ffs"] - 1}
 
-    def alone(self) -> list[Array]:
-        """For each atom, the sets that have it and no other."""
-        absent = [picks == len(atoms) for atoms, picks in zip(self.slots, self.picks, strict=True)]
-        single = np.flatnonzero(np.sum(absent, axis=0) == len(self.slots) - 1)
-        return [
-            single[picks[single] == row]
-            for atoms, picks in zip(self.slots, self.picks, strict=True)
-            for row in range(len(atoms))
-        ]
+    def is_alone(self, sets: Array) -> Array:
+        """Which have just one atom."""
+        pairs = zip(self.slots, self.picks(sets), strict=False)
+        return np.asarray(sum(rows < len(atoms) for atoms, rows in pairs) == 1)
+
+    def neighbours(self, index: int) -> Array:
+        """The sets with one atom added, dropped or swapped, or with another shell."""
+        strides = np.cumprod([1, *self.shape[:0:-1]])[::-1]
+        moves = zip(self.picks(index), self.shape, strides, strict=True)
+        found = np.concatenate([index + (np.arange(size) - at) * step for at, size, step in moves])
+        return np.asarray(found[found < self.size])
+
+
+def _row(used: Resources) -> tuple[float, ...]:
+    return used.luts, used.ffs, used.dsps, used.brams
 
 
 def hardware_columns(hardware: Hardware | None, target: Target) -> dict[str, float]:

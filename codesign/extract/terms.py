@@ -23,6 +23,7 @@ class KernelClass:
     family: str = ""
     core: ClassId | None = None
     tilings: tuple[Tiling, ...] = ()
+    sites: frozenset[str] = frozenset()  # the datapaths that can each do all of it
 
     @cached_property
     def is_view(self) -> bool:
@@ -60,7 +61,8 @@ class Kernels:
             (Tiling(*node[:5]) for node in egraph.nodes(eclass, "Staged")), reverse=True
         )
         [(family, *_)] = egraph.nodes(core, "Box")
-        return KernelClass(fuse(stages), tuple(specs), family, core, tuple(tilings))
+        sites = self.sites(core) if tilings else frozenset()
+        return KernelClass(fuse(stages), tuple(specs), family, core, tuple(tilings), sites)
 
     def _chain(self, chain: ClassId, size: dict[str, int]) -> tuple[list[Kernel], list[Spec]]:
         def spec(axes: str, dtype: str) -> Spec:

@@ -1,15 +1,22 @@
-"""The part of the default library that one workload and budget can gain from."""
+"""The part of the default library that some workloads and a budget can gain from."""
 
+import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from codesign.base.numbers import next_power_of_two
 from codesign.extract.budget import Budget
+from codesign.extract.estimate import Pinning
 from codesign.extract.values import Option, Value, ValueGraph
 from codesign.fpga.resources import RESOURCES
 from codesign.fpga.target import Target
-from codesign.machine.area import own_resources
+from codesign.ir.kernels.arithmetic import Matmul
+from codesign.ir.kernels.windows import Conv
+from codesign.ir.workload import Workload
+from codesign.machine.area import least_own_resources
 from codesign.machine.atom import Atom
-from codesign.machine.hardware import Shell
+from codesign.machine.hardware import FEWEST_WEIGHTS, MOST_BYTES, MOST_CHANNELS, Shell
 from codesign.machine.job import Job
 from codesign.machine.library import Library
 from codesign.schedule.fit import SLOTS
@@ -17,11 +24,13 @@ from codesign.schedule.fit import SLOTS
 _FEWEST_CHANNELS = 128  # fewer would save little, and keep tables from loading layers ahead
 
 
-def useful_part(library: Library, graph: ValueGraph, target: Target, budget: Budget) -> Library:
+def useful_part(
+    library: Library, graphs: Sequence[ValueGraph], target: Target, budget: Budget
+) -> Library:
     """Without the atoms and the table entries that can only add area, and narrow if bytes do."""
-    calls = (option.call for value in graph.order for option in value.options)
+    calls = (option.call for graph in graphs for value in graph.order for option in value.options)
     jobs = list({call.job for call in calls if call and call.job})
-    narrow = int(_bytes_suffice(graph))
+    narrow = int(all(map(_bytes_suffice, graphs)))
     atoms = [atom.narrowed(narrow) for atom in library.atoms]
     atoms += [form for atom in atoms for form in atom.extensions()]
     atoms = [atom for atom in atoms if not atom.is_wasted_on(jobs)]
@@ -34,8 +43,7 @@ def useful_part(library: Library, graph: ValueGraph, target: Target, budget: Bud
     def affordable(atom: Atom) -> bool:
         if not budget.limits.keys() & RESOURCES:
             return budget.allows({"macs": atom.macs})
-        own = (own_resources(atom, shell, target.model) for shell in shells)
-        rows = (used.rounded() for used in own)
+        rows = (used.rounded() for used, _ in least_own_resources(atom, shells, target.model))
         return budget.allows({"macs": atom.macs}) and any(map(budget.allows, rows))
 
     # With none affordable one stays, so that the budget and not the library is blamed.
@@ -71,3 +79,31 @@ def _bytes_suffice(graph: ValueGraph) -> bool:
         if value.fixed or value.given or any(map(narrow, options)):
             reached.add(value)
     return reached.issuperset(graph.outputs.values())
+
+
+def pinning_of(workload: Workload) -> dict[str, Pinning]:
+    """By family of atoms, about what they would have to hold of its constants."""
+    weights, channels = {"product": 0.0, "depthwise": 0.0}, Counter[str]()
+    for call in workload.calls:
+        if isinstance(call.kernel, Matmul | Conv) and not workload.is_fixed(call):
+            x, w = call.specs
+            depthwise = isinstance(call.kernel, Conv) and call.kernel.groups == x.cols == w.cols
+            for family in ("product", "depthwise")[: 1 + depthwise]:
+                weights[family] += (
+                    w.bytes if call.operands[1].tensor in workload.fixed else math.inf
+                )
+                channels[family] += w.cols
+    return {family: Pinning(size, channels[family]) for family, size in weights.items()}
+
+
+def with_room_for(library: Library, pinning: Pinning) -> Library:
+    """With shells that are large enough, also for weights that padding has grown."""
+    channels = min(next_power_of_two(max(pinning.channels, _FEWEST_CHANNELS)), MOST_CHANNELS)
+    least = next_power_of_two(int(min(max(pinning.weight_bytes, FEWEST_WEIGHTS), 2 * MOST_BYTES)))
+    roomy = (
+        Shell(replace(sizes, weights=size, channels=channels), bus)
+        for sizes, bus in library.shells
+        for size in (least, 2 * least)
+        if size <= MOST_BYTES
+    )
+    return replace(library, shells=tuple(dict.fromkeys([*library.shells, *roomy])))

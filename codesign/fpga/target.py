@@ -58,6 +58,27 @@ class AreaWeights:
 
 
 @dataclass(frozen=True)
+class Energy:
+    """Picojoules for each."""
+
+    source: str
+    mac: float  # of bytes
+    wide_mac: float
+    result: float  # through an epilogue
+    sram_byte: float
+    dram_byte: float
+    host_cycle: float
+
+    @classmethod
+    def parse(cls, table: Table, usual: dict[str, Any]) -> "Energy":
+        costs = {key: table.number(key, 0, 10**9, n) for key, n in usual.items() if key != "source"}
+        changed = any(cost != usual[key] for key, cost in costs.items())
+        return cls(
+            table.text("source", "the target's file" if changed else usual["source"]), **costs
+        )
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     clock_mhz: float
@@ -69,10 +90,14 @@ class Target:
     host: Host
     area: AreaWeights
     own_costs: PartCosts
+    energy: Energy
 
     @cached_property
     def model(self) -> AreaModel:
         return AreaModel(self.family, self.own_costs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "model"}
 
     @property
     def usable(self) -> dict[str, float]:
@@ -113,9 +138,12 @@ class Target:
             host=Host(**numbers("host")),
             area=AreaWeights(**numbers("area", lut=0.001)),
             own_costs=parse_costs(top.value("parts", {}), f"{where}: parts"),
+            energy=Energy.parse(top.table("energy", defaults["energy"], {}), defaults["energy"]),
         )
 
     def to_json(self) -> dict[str, Any]:
+        """The usual energies are left out, so that designs stored without any keep their ids."""
+        energy = asdict(self.energy)
         return {
             "format": FORMAT,
             "name": self.name,
@@ -130,6 +158,7 @@ class Target:
             "host": asdict(self.host),
             "area": asdict(self.area),
             "parts": costs_json(self.own_costs),
+            **({} if energy == _defaults()["energy"] else {"energy": energy}),
         }
 
     def to_toml(self) -> str:

@@ -18,8 +18,11 @@ from codesign.ir.workload import Workload
 def load(source: PathLike, *, dims: Mapping[str, int] | None = None) -> Workload:
     """Read a `.tflite` or `.onnx` model, a loom `.json` graph, a SCALE-Sim `.csv` topology, or
     `example:NAME`. `dims` gives its symbolic sizes."""
+    return read(source, Dims(dims))
+
+
+def read(source: PathLike, sizes: Dims) -> Workload:
     load_installed()
-    sizes = Dims(dims)
     if isinstance(source, str) and source.startswith("example:"):
         return example(source.removeprefix("example:"), sizes)
     path = as_path(source)

@@ -8,7 +8,9 @@ from codesign.ir.dtypes import MAX_ELEMENTS
 
 
 class Dims:
-    def __init__(self, given: Mapping[str, int] | None) -> None:
+    def __init__(self, given: Mapping[str, int] | None, *, shared: bool = False) -> None:
+        """While it is `shared` among workloads, a name may be for another of them."""
+        self.shared = shared
         if not isinstance(given, Mapping | None):
             raise InputError(f"dims must map names to sizes, as {{'batch': 4}} does, not {given!r}")
         self.given = dict(given or {})
@@ -27,7 +29,7 @@ class Dims:
 
     def check_used(self, where: str) -> None:
         """Refuse a name that `get` was never asked for."""
-        for name in sorted(self.given.keys() - self._symbols, key=str):
+        for name in () if self.shared else sorted(self.given.keys() - self._symbols, key=str):
             if not self._symbols:
                 raise InputError(f"{where}: it has no symbolic size, so dim {name} sets nothing")
             raise InputError(f"{where}: {unknown('dim', name, self._symbols)}")

@@ -61,7 +61,10 @@ BODIES = {
         {"kernel": _TEXT}, params=_by_name({}), inputs=_WHOLE_TENSORS, outputs=_WHOLE_TENSORS
     ),
     loom.MACHINE: _record(
-        {"generator": _count(1), "target": _TABLE}, scratchpad=_TABLE, busBytes=_count(1)
+        {"generator": _count(1), "target": _TABLE},
+        scratchpad=_TABLE,
+        busBytes=_count(1),
+        resident={"type": "boolean"},
     ),
     loom.UNIT: _record({"name": _TEXT, "position": _count(0)}, atom=_TABLE),
     loom.MEMORY: _record({"name": _TEXT, "banks": _count(1), "bankBytes": _count(1)}),

@@ -52,6 +52,7 @@ class Workload:
         self.folded = Folded(name, graph)
         self.fixed: set[str] = set()  # constants, and what is computed from them alone
         self._calls: list[Call] = []
+        self._known_specs: dict[str, Spec] = {}
         self.unrunnable: list[str] = []  # the kernels that have no meaning here
         self._empty = [tensor.name for tensor in graph.tensors.values() if not tensor.range.size]
         self._issues: list[Issue] = []
@@ -137,8 +138,10 @@ class Workload:
         return twin
 
     def spec(self, tensor_id: str) -> Spec:
-        tensor = self.graph.tensors[tensor_id]
-        return Spec(tensor.range.shape, tensor.dtype)
+        if (known := self._known_specs.get(tensor_id)) is None:
+            tensor = self.graph.tensors[tensor_id]
+            known = self._known_specs[tensor_id] = Spec(tensor.range.shape, tensor.dtype)
+        return known
 
     @property
     def calls(self) -> list[Call]:

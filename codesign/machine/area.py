@@ -3,7 +3,8 @@
 Each is cached, so that an area model meets the same object again and prices it once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 from codesign.base.numbers import ceil_log2
@@ -57,10 +58,18 @@ def least_shared_resources(shell: Shell, model: AreaModel) -> Iterator[Resources
         yield model.price(fixed + _bank(bank, word, (bus.bytes, 1), (bus.bytes, 1)) * BANKS)
 
 
-def own_resources(atom: Atom, shell: Shell, model: AreaModel) -> Resources:
-    """An atom with the memories that are its alone."""
-    memories = map(_scratchpad, own_memories(atom, shell.scratchpads, shell.bus.bytes))
-    return sum(map(model.price, memories), model.price(_atom(atom, widths_for(atom, *shell))))
+def least_own_resources(
+    atom: Atom, shells: Sequence[Shell], model: AreaModel
+) -> Iterator[tuple[Resources, int]]:
+    """For each shell: at least what an atom takes with its own memories, and their bytes."""
+    widths = (vars(widths_for(None, *shell)).values() for shell in shells)
+    narrowest = Widths(*map(min, zip(*widths, strict=True)))
+    narrowest = replace(narrowest, weights=ceil_log2(int(atom.weight_memory(2**narrowest.weights))))
+    engine = model.price(_atom(atom, narrowest))
+    for sizes, bus in shells:
+        memories = own_memories(atom, sizes, bus.bytes)
+        used = sum((model.price(_scratchpad(memory)) for memory in memories), engine)
+        yield used, sum(memory.bank_bytes for memory in memories)
 
 
 @cache

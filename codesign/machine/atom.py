@@ -40,8 +40,8 @@ OPTIONAL = {"optional": True}
 class Atom(ABC):
     """A compute engine. Its parameters are the dataclass's fields, all whole numbers.
 
-    `cycles`, `holds`, `weight_shape` and `repeats` must also work elementwise on arrays, of
-    arguments and of parameters: the search costs a whole library at once, through `stacked`.
+    `cycles`, `port_reads`, `holds`, `weight_shape` and `repeats` must also work elementwise on
+    arrays, of arguments and of parameters: the search costs a whole library at once, by `stacked`.
     """
 
     KIND: ClassVar[str]
@@ -118,6 +118,10 @@ class Atom(ABC):
 
         `taps` is the tiling's. `finish` is false if later blocks add to its sums.
         """
+
+    @abstractmethod
+    def port_reads(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> Mapping[str, Any]:
+        """How often a block reads the activations, and the weights, each at the port's width."""
 
     def holds(self, m: Any, n: Any) -> Any:
         """Whether it can keep `m` by `n` partial sums from one instruction to the next."""

@@ -19,6 +19,7 @@ from codesign.machine.isa import Layout, Widths
 BANKS = 2
 MAX_ATOMS = 6
 MAX_WORD = 128  # no port is wider, in bytes
+FEWEST_WEIGHTS, MOST_BYTES, MOST_CHANNELS = 512, 2**24, 2**14
 RAM_BYTES = 4  # with a write enable each; synthesis is slow on RAMs that have many more
 
 
@@ -33,9 +34,9 @@ class Scratchpads:
     @classmethod
     def parse(cls, table: Table) -> "Scratchpads":
         return cls(
-            table.power_of_two("activations", 1024, 2**24),
-            table.power_of_two("weights", 512, 2**24),
-            table.power_of_two("channels", 64, 2**14),
+            table.power_of_two("activations", 1024, MOST_BYTES),
+            table.power_of_two("weights", FEWEST_WEIGHTS, MOST_BYTES),
+            table.power_of_two("channels", 64, MOST_CHANNELS),
         )
 
 
@@ -95,11 +96,17 @@ def own_memories(atom: Atom, sizes: Scratchpads, bus_bytes: int) -> tuple[Memory
         "biases": sizes.channels * isa.BIAS_BYTES,
         "scales": sizes.channels * isa.SCALE_BYTES,
     }
+    reads = _reads(atom)
     return tuple(
-        Memory(role, 1, size, (atom.reads[role],), (bus_bytes,))
+        Memory(role, 1, size, (reads[role],), (bus_bytes,))
         for role, size in capacity.items()
-        if role in atom.reads
+        if role in reads
     )
+
+
+@cache
+def _reads(atom: Atom) -> Mapping[str, int]:
+    return atom.reads
 
 
 @cache

@@ -148,6 +148,10 @@ class Job:
     def _hash(self) -> int:
         return hash((self.operation, self.m, self.k, self.n, self.epilogue, self.window))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process hashes text differently."""
+        return {name: value for name, value in vars(self).items() if name != "_hash"}
+
     def given(self, values: Array) -> "Job":
         if isinstance(self.scaled, WeightedAdd):
             scaled = self.scaled.given(values)

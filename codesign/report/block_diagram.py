@@ -1,6 +1,7 @@
 """A design's blocks, with what each takes of the FPGA and of the workload."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from codesign.base import picture
@@ -9,16 +10,18 @@ from codesign.fpga.resources import Resources
 from codesign.fpga.target import Target
 from codesign.ir.kernels.fused import kernel_name
 from codesign.machine.area import block_bills
-from codesign.machine.hardware import Hardware
+from codesign.machine.hardware import Hardware, Memory
 from codesign.machine.isa import memory_of
 from codesign.schedule.plan import HOST, AtomStep, Plan
 
 _NAMES = {"luts": "LUTs", "dsps": "DSPs", "brams": "BRAMs"}
 
 
-def block_diagram(plan: Plan, target: Target, design: str) -> Picture:
+def block_diagram(plans: Sequence[Plan], target: Target, design: str) -> Picture:
+    hardware, steps = plans[0].hardware, [step for plan in plans for step in plan.steps]
+
     def work(unit: str) -> list[str]:
-        own = (s for s in plan.steps if (s.unit if isinstance(s, AtomStep) else HOST) == unit)
+        own = (s for s in steps if (s.unit if isinstance(s, AtomStep) else HOST) == unit)
         counts = Counter(kernel_name(step.kernel) for step in own).most_common()
         return listed((f"{count} x {name}" for name, count in counts), 5)
 
@@ -28,8 +31,8 @@ def block_diagram(plan: Plan, target: Target, design: str) -> Picture:
     dot.node("host", text("host", *work(HOST)), fillcolor=picture.GREY)
     dot.node("dram", "external memory", fillcolor=picture.YELLOW, style="filled")
     dot.edge("host", "dram", dir="both", constraint="false")
-    if plan.hardware:
-        _draw(dot, plan.hardware, target, {unit: work(unit) for unit in plan.hardware.units})
+    if hardware:
+        _draw(dot, hardware, target, {unit: work(unit) for unit in hardware.units})
     return Picture(dot)
 
 
@@ -37,19 +40,27 @@ def _size(count: int) -> str:
     return f"{count // 1024:,} KiB" if count >= 1024 else f"{count} B"
 
 
-def _draw(dot: Any, hardware: Hardware, target: Target, work: dict[str, list[str]]) -> None:
-    bills, bus = block_bills(hardware), hardware.bus
+def memory_label(memory: Memory) -> str:
+    return f"{memory.role}, " + f"{memory.banks} x " * (memory.banks > 1) + _size(memory.bank_bytes)
+
+
+def block_costs(hardware: Hardware, target: Target) -> dict[str, str]:
+    """In words, by block. An engine's includes its sequencer."""
+    bills = block_bills(hardware)
 
     def cost(block: str) -> str:
-        """An engine's includes its sequencer."""
         own = (bills[name] for name in (block, f"{block}_sequencer") if name in bills)
         used = sum(map(target.model.price, own), Resources()).rounded()
         return ", ".join(f"{used[key]:,g} {name}" for key, name in _NAMES.items() if used[key])
 
+    return {block: cost(block) for block in bills if not block.endswith("_sequencer")}
+
+
+def _draw(dot: Any, hardware: Hardware, target: Target, work: dict[str, list[str]]) -> None:
+    cost, bus = block_costs(hardware, target).__getitem__, hardware.bus
+
     def memory(within: Any, name: str) -> None:
-        own = hardware.memories[name]
-        size = f"{own.banks} x " * (own.banks > 1) + _size(own.bank_bytes)
-        label = text(f"{own.role}, {size}", cost(name))
+        label = text(memory_label(hardware.memories[name]), cost(name))
         within.node(name, label, fillcolor=picture.YELLOW, style="filled")
 
     with dot.subgraph(name="cluster") as chip:

@@ -1,15 +1,18 @@
 """The front as a picture."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from codesign.report.table import Row, spread
+from codesign.extract.columns import LATENCY, USUAL_OBJECTIVES
+from codesign.report.table import Row, plane, spread
 
 _MOST_LABELS = 7
 _NAME_WIDTH, _LINE = 54, 0.027  # characters, and a share of the height
@@ -22,10 +25,49 @@ class _FrontFigure(Figure):
         return png_bytes(self)
 
 
-def plot_front(rows: Sequence[Row], title: str) -> Figure:
+def plot_front(
+    rows: Sequence[Row], title: str, objectives: Sequence[str] = USUAL_OBJECTIVES
+) -> Figure:
     figure = _FrontFigure(figsize=(10.5, 5.8), dpi=110)
     figure.subplots_adjust(left=0.08, right=0.62, top=0.91, bottom=0.11)
     axes = figure.add_subplot(xscale="log", yscale="log")
+    (_curve if tuple(objectives) == USUAL_OBJECTIVES else _cloud)(figure, axes, rows, objectives)
+    axes.set_title(title if len(title) < 90 else f"...{title[-86:]}", loc="left", parse_math=False)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _cloud(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[str]) -> None:
+    """The first objective against the last, with one between them as the colour."""
+    columns, front = plane(objectives), [row for row in rows if row["on_front"]]
+    axes.scatter(
+        *_points([row for row in rows if not row["on_front"]], columns), s=12, color="#bbbbbb"
+    )
+    shades = [row[objectives[1]] for row in front] if len(objectives) > 2 else None
+    norm = SymLogNorm(1) if shades else None
+    dots = axes.scatter(*_points(front, columns), s=16, c=shades or _FRONT, norm=norm)
+    if shades:
+        figure.colorbar(
+            dots, label=objectives[1], format=EngFormatter(sep=""), pad=0.02, fraction=0.04
+        )
+        figure.subplots_adjust(right=0.58)
+    for name, values, column in zip("xy", _points(rows, columns), columns, strict=True):
+        if min(values) <= 0:
+            least = min((value for value in values if value > 0), default=1)
+            getattr(axes, f"set_{name}scale")(
+                "symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.3
+            )
+        axis = getattr(axes, f"{name}axis")
+        axis.set_label_text(column)
+        axis.set_major_formatter(EngFormatter(sep=""))
+        axis.set_minor_formatter(
+            EngFormatter(sep="") if max(values) < 6 * min(values) else NullFormatter()
+        )
+    _label(figure, axes, spread(front, _MOST_LABELS, objectives), columns)
+
+
+def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[str]) -> None:
     front = [row for row in rows if row["on_front"] and row["area"]]
     others = [row for row in rows if not row["on_front"]]
     if others:
@@ -41,7 +83,7 @@ def plot_front(rows: Sequence[Row], title: str) -> Figure:
         )
     latencies = _points(rows)[1]
     axes.set_ylim(min(latencies) / 1.4, max(latencies) * 1.4)
-    _label(figure, axes, spread(front, _MOST_LABELS))
+    _label(figure, axes, spread(front, _MOST_LABELS, objectives), objectives)
 
     for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
         steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
@@ -50,24 +92,20 @@ def plot_front(rows: Sequence[Row], title: str) -> Figure:
         axis.set_minor_formatter(NullFormatter())
     axes.set_xlabel("area (LUT equivalents, modelled)")
     axes.set_ylabel("latency (cycles a sample)")
-    axes.set_title(title if len(title) < 90 else f"...{title[-86:]}", loc="left", parse_math=False)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower left", frameon=False, fontsize=9)
-    return figure
 
 
-def _points(rows: Sequence[Row]) -> tuple[list[float], list[float]]:
-    return [row["area"] for row in rows], [max(row["latency_cycles"], 1) for row in rows]
+def _points(rows: Sequence[Row], columns: Sequence[str] = USUAL_OBJECTIVES) -> list[list[float]]:
+    return [[max(row[c], c == LATENCY) for row in rows] for c in columns]
 
 
-def _label(figure: Figure, axes: Any, rows: Sequence[Row]) -> None:
+def _label(figure: Figure, axes: Any, rows: Sequence[Row], columns: Sequence[str]) -> None:
     """Numbers at the points, and the names beside the plot, where they cannot collide."""
-    axes.scatter(*_points(rows), s=34, color=_MARKED, zorder=3)
+    axes.scatter(*_points(rows, columns), s=34, color=_MARKED, zorder=3)
     top = 0.92
-    for number, (row, *point) in enumerate(zip(rows, *_points(rows), strict=True), 1):
+    for number, (row, *point) in enumerate(zip(rows, *_points(rows, columns), strict=True), 1):
         mark = {"color": _MARKED, "weight": "bold"}
-        axes.annotate(str(number), point, (4, 6), textcoords="offset points", **mark)
+        axes.annotate(str(number), tuple(point), (4, 6), textcoords="offset points", **mark)
         figure.text(0.645, top, str(number), mark, va="top", fontsize=9)
         for line in textwrap.wrap(row["atoms"].replace("+", " +"), _NAME_WIDTH):
             figure.text(0.665, top, line, va="top", fontsize=8.5)

@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from codesign.extract.columns import HARDWARE_COLUMNS, LATENCY, own_latency
+
 Row: TypeAlias = Mapping[str, Any]
 
-_SHOWN = ("design", "area", "latency_cycles", "macs", "luts", "dsps", "brams", "atoms")
+_SHOWN = ("design", "area", "latency_cycles", "macs", "luts", "dsps", "brams")
 MOST_ROWS = 12
 
 
@@ -26,12 +28,18 @@ def _inert(value: Any) -> Any:
     return f"'{value}" if risky else value
 
 
-def spread(rows: Sequence[Row], most: int) -> list[Row]:
-    """Up to `most` rows of a front: its ends, and others evenly along its curve on log axes."""
+def plane(objectives: Sequence[str]) -> tuple[str, str]:
+    """The two columns to draw a front by."""
+    other = "area" if objectives[0] not in HARDWARE_COLUMNS else LATENCY
+    return (objectives[0], objectives[-1]) if len(objectives) > 1 else (other, objectives[0])
+
+
+def spread(rows: Sequence[Row], most: int, objectives: Sequence[str]) -> list[Row]:
+    """Up to `most` rows of a front: its ends, and others evenly along it on log axes."""
     if len(rows) <= most:
         return list(rows)
-    smallest = min((row["area"] for row in rows if row["area"]), default=1)
-    points = np.log([[max(row["area"], smallest), max(row["latency_cycles"], 1)] for row in rows])
+    values = np.array([[row[column] for column in objectives] for row in rows], float)
+    points = np.log(np.maximum(values, values.min(axis=0, where=values > 0, initial=1e30)))
     points /= np.maximum(np.ptp(points, axis=0), 1e-9)
     chosen = [0, len(rows) - 1]
     while len(chosen) < most:
@@ -40,14 +48,25 @@ def spread(rows: Sequence[Row], most: int) -> list[Row]:
     return [rows[index] for index in sorted(set(chosen))]
 
 
-def short_table(rows: Sequence[Row]) -> str:
-    shown = spread([row for row in rows if row["on_front"]], MOST_ROWS)
+def digest_of(rows: Sequence[Row], objectives: Sequence[str]) -> tuple[list[Row], list[str]]:
+    """The rows and the columns that give the gist of a front."""
+    notable = (
+        c
+        for c in rows[0]
+        if c.startswith(own_latency("")) or c in ("samples_per_second", "verified")
+    )
+    columns = list(dict.fromkeys([*_SHOWN, *objectives, *notable, "atoms"]))
+    return spread([row for row in rows if row["on_front"]], MOST_ROWS, objectives), columns
+
+
+def short_table(rows: Sequence[Row], objectives: Sequence[str]) -> str:
+    shown, columns = digest_of(rows, objectives)
     more = f"\n({len(shown)} of {len(rows)} designs)" if len(shown) < len(rows) else ""
-    return aligned(shown, _SHOWN) + more
+    return aligned(shown, columns) + more
 
 
 def aligned(rows: Sequence[Row], columns: Sequence[str]) -> str:
-    lines = [columns, *([_cell(row[column]) for column in columns] for row in rows)]
+    lines = [columns, *([cell_text(row[column]) for column in columns] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
         "  ".join(
@@ -58,7 +77,9 @@ def aligned(rows: Sequence[Row], columns: Sequence[str]) -> str:
     )
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return value if value.isprintable() else ascii(value)
+    if isinstance(value, bool):
+        return str(value)
     return f"{value:,}" if isinstance(value, int) else f"{value:,.12g}"

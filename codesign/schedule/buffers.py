@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
+from codesign.machine.job import Job
+from codesign.machine.tiling import Tiling
 from codesign.schedule.fit import operand_block, result_block, slotted
 from codesign.schedule.plan import AtomStep
 
@@ -55,13 +58,35 @@ def allocate(
     }
     kept = {tensor: size for tensor, size in sizes.items() if size <= bank_bytes}
     streamed = [slot_bytes(step) for step in steps]
-    while isinstance(outcome := _attempt(steps, streamed, bank_bytes, kept, last_read), list):
-        del kept[max(outcome, key=kept.__getitem__)]
-    return outcome
+    pairs = list(filter(None, map(read_together, steps)))
+    partners = dict(pairs) | {second: first for first, second in pairs}
+    made = {step.results[0]: index for index, step in enumerate(steps)}
+    placed: list[_Placed] = []
+    while (index := len(placed)) < len(steps):
+        step, earlier = steps[index], placed[-1].live if placed else {}
+        # Another atom may still be working on what the last step read.
+        lingering = tuple(earlier.values()) if index and steps[index - 1].unit != step.unit else ()
+        live = {tensor: span for tensor, span in earlier.items() if last_read[tensor] >= index}
+        result = step.results[0]
+        partner = live.get(partners.get(result, "")) if result in kept else None
+        outcome = _place_step(
+            step, streamed[index], kept.get(result), live, lingering, partner, bank_bytes
+        )
+        if isinstance(outcome, list):
+            del kept[evicted := max(outcome, key=kept.__getitem__)]
+            del placed[made[evicted] :]  # no step before that one knew of it
+        else:
+            placed.append(outcome)
+    resident = {tensor: placed[made[tensor]].live[tensor] for tensor in kept}
+    return Allocation(resident, [each.slots for each in placed])
 
 
-def slot_bytes(step: AtomStep) -> dict[int, int]:
-    job, tiling = step.job, step.tiling
+def slot_bytes(step: AtomStep) -> Mapping[int, int]:
+    return _slot_bytes(step.job, step.tiling)
+
+
+@lru_cache(maxsize=2**12)
+def _slot_bytes(job: Job, tiling: Tiling) -> Mapping[int, int]:
     blocks = {operand.position: operand_block(job, operand, tiling) for operand in job.activations}
     return {
         key: int(slotted(*b)) for key, b in (blocks | {RESULT: result_block(job, tiling)}).items()
@@ -75,56 +100,57 @@ def read_together(step: AtomStep) -> tuple[str, str] | None:
     return step.operands[0], step.operands[step.job.activations[-1].position]
 
 
-def _attempt(
-    steps: Sequence[AtomStep],
-    streamed: Sequence[Mapping[int, int]],
-    bank_bytes: int,
-    kept: Mapping[str, int],
-    last_read: Mapping[str, int],
-) -> Allocation | list[str]:
-    """An allocation, or the resident tensors that were in the way of one."""
-    allocation = Allocation()
-    pairs = list(filter(None, map(read_together, steps)))
-    partners = dict(pairs) | {second: first for first, second in pairs}
-    live: dict[str, Span] = {}
-    for index, step in enumerate(steps):
-        # Another atom may still be working on what the last step read.
-        overlaps = index > 0 and steps[index - 1].unit != step.unit
-        lingering = list(live.values()) if overlaps else []
-        live = {tensor: span for tensor, span in live.items() if last_read[tensor] >= index}
-        result, pair = step.results[0], read_together(step)
-        sizes = {
-            p: size
-            for p, size in streamed[index].items()
-            if p == RESULT or step.operands[p] not in live
-        }
-        sizes[RESULT] = kept.get(result, sizes[RESULT])
+class _Placed(NamedTuple):
+    slots: dict[int, Span]
+    live: dict[str, Span]  # once the step has run
 
-        banks = [0, 1]
-        if step.operands[0] in live:
-            banks = [live[step.operands[0]].bank] + (
-                [] if pair else [1 - live[step.operands[0]].bank]
-            )
-        if pair and pair[1] in live:
-            banks = [bank for bank in banks if bank != live[pair[1]].bank]
-            if not banks:
-                return list(pair)
-        partner = live.get(partners.get(result, "")) if result in kept else None
-        spans = None
-        for bank, flip, avoided in product(banks, (0, 1), (lingering, [])):
-            homes = dict.fromkeys(sizes, bank) | {
-                RESULT: 1 - (partner.bank if partner else bank) ^ flip
-            }
-            if pair:
-                homes[step.job.activations[-1].position] = 1 - bank
-            if spans := _place(sizes, homes, [*live.values(), *avoided], bank_bytes):
-                break
-        if not spans:
-            return [*live, *([result] if result in kept else [])]
-        if result in kept:
-            live[result] = allocation.resident[result] = spans.pop(RESULT)
-        allocation.slots.append(spans)
-    return allocation
+
+def _place_step(
+    step: AtomStep,
+    streamed: Mapping[int, int],
+    kept_bytes: int | None,
+    live: dict[str, Span],
+    lingering: tuple[Span, ...],
+    partner: Span | None,
+    bank_bytes: int,
+) -> _Placed | list[str]:
+    """Or else the resident tensors that are in its way."""
+    pair, operands = read_together(step), step.operands
+    sizes = {p: size for p, size in streamed.items() if p == RESULT or operands[p] not in live}
+    sizes[RESULT] = kept_bytes or sizes[RESULT]
+    banks = [0, 1]
+    if first := live.get(operands[0]):
+        banks = [first.bank] if pair else [first.bank, 1 - first.bank]
+    if pair and pair[1] in live:
+        banks = [bank for bank in banks if bank != live[pair[1]].bank]
+        if not banks:
+            return list(pair)
+    residual = step.job.activations[-1].position if pair else None
+    around = tuple(live.values()), lingering, partner
+    if not (found := _first_fit(tuple(sizes.items()), tuple(banks), residual, *around, bank_bytes)):
+        return [*live, *step.results[: bool(kept_bytes)]]
+    spans = dict(found)
+    if kept_bytes:
+        live[step.results[0]] = spans.pop(RESULT)
+    return _Placed(spans, live)
+
+
+@lru_cache(maxsize=2**12)
+def _first_fit(
+    sizes: tuple[tuple[int, int], ...],
+    banks: tuple[int, ...],
+    residual: int | None,
+    live: tuple[Span, ...],
+    lingering: tuple[Span, ...],
+    partner: Span | None,
+    bank_bytes: int,
+) -> Mapping[int, Span] | None:
+    for bank, flip, avoided in product(banks, (0, 1), (lingering, ())):
+        homes = {position: 1 - bank if position == residual else bank for position, _ in sizes}
+        homes[RESULT] = 1 - (partner.bank if partner else bank) ^ flip
+        if spans := _place(dict(sizes), homes, live + avoided, bank_bytes):
+            return spans
+    return None
 
 
 def _place(

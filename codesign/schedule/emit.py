@@ -2,39 +2,24 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from functools import lru_cache, partial
-from typing import NamedTuple
+from functools import partial
 
 from codesign.ir.dtypes import item_bytes
-from codesign.ir.kernels.coding import WeightedAdd
 from codesign.machine import isa
 from codesign.machine.atom import Atom
 from codesign.machine.hardware import Hardware
-from codesign.machine.job import Box, Job, Operand
+from codesign.machine.job import Box, Operand
 from codesign.machine.tiling import Block, Place, Staging
-from codesign.schedule.buffers import RESULT, Allocator, allocate
+from codesign.schedule.buffers import RESULT, Allocator
+from codesign.schedule.constants import TABLES, Constant, constants_of, settled, shape_of
 from codesign.schedule.fit import operand_block, result_block
 from codesign.schedule.hazards import Buffer, Instruction, Stream
 from codesign.schedule.image import Image
 from codesign.schedule.plan import AtomStep
+from codesign.schedule.residency import Residency
 from codesign.schedule.transfers import Transfers
 
 _NOWHERE = Place(0, 0, 0)
-
-
-class _Shape(NamedTuple):
-    """What an atom makes of a block of some size."""
-
-    cycles: int
-    repeats: int
-    weight_rows: int
-    weight_cols: int
-
-
-@lru_cache(maxsize=2**14)
-def _shape(atom: Atom, job: Job, m: int, k: int, n: int, taps: int, finish: bool) -> _Shape:
-    numbers = atom.cycles(job, m, k, n, taps, finish), atom.repeats(job, m, n)
-    return _Shape(*map(int, (*numbers, *atom.weight_shape(job, m, k, n))))
 
 
 class Emitter:
@@ -46,9 +31,11 @@ class Emitter:
         hardware: Hardware,
         image: Image,
         exported: Collection[str],
-        allocator: Allocator = allocate,
+        allocator: Allocator,
+        residency: Residency,
     ) -> None:
         self.steps, self.hardware, self.image, self.exported = steps, hardware, image, exported
+        self.residency = residency
         self.allocation = allocator(steps, hardware.memories["activations"].bank_bytes)
 
     def segment(self, work: Iterable[tuple[int, Iterable[Block]]]) -> list[Instruction]:
@@ -71,7 +58,8 @@ class Emitter:
         tensors = step.operands + step.results
         places = ((resident.get(t), tensors.index(t), self.image.is_fixed(t)) for t in tensors)
         slots = tuple(self.allocation.slots[position].items())
-        return step.job, step.tiling, step.unit, step.results[0] in self.exported, slots, *places
+        kept = step.results[0] in self.exported, *self.residency.pinned_tables(step.unit)
+        return step.job, step.tiling, step.unit, kept, slots, *places
 
 
 class _StepEmitter:
@@ -79,14 +67,12 @@ class _StepEmitter:
         self._run, self._slots = run, run.allocation.slots[position]
         self._step = step = run.steps[position]
         self._job, self._atom = step.job, run.hardware.atom(step.unit)
-        self._ports = self._atom.reads
         self._slot_bytes = {
             operand.position: int(operand_block(step.job, operand, step.tiling)[0])
             for operand in step.job.activations
         } | {RESULT: result_block(step.job, step.tiling)[0]}
         self._turns: Counter[int] = Counter()
         self._held: dict[Hashable, tuple[Hashable, Buffer]] = {}
-        self._shapes: dict[tuple[int, int, int, bool], _Shape] = {}
 
     def emit(self, blocks: Iterable[Block]) -> None:
         job, result = self._job, self._step.results[0]
@@ -98,16 +84,14 @@ class _StepEmitter:
 
     def _block(self, block: Block) -> None:
         run, step, job = self._run, self._step, self._job
-        finish, taps = block.k.stop == job.k, step.tiling.taps
-        if (key := (len(block.m), len(block.k), len(block.n), finish)) not in self._shapes:
-            self._shapes[key] = _shape(self._atom, job, *key[:3], taps, finish)
-        shape = self._shapes[key]
+        finish, shape = block.k.stop == job.k, shape_of(step, self._atom, block)
 
         # Constants first: they wait for no earlier step, so they load behind it.
-        weights = self._weights(job.weights, block, shape) if job.weights else None
-        bias = self._biases(block.n, shape.repeats) if finish else None
-        scales = finish and "scales" in self._ports
-        scale = self._scales(block.n, shape.repeats) if scales else None
+        constants = constants_of(step, self._atom, block)
+        weights, bias, scale = (
+            self._constant(role, constants[role], block) if role in constants else None
+            for role in TABLES
+        )
         read = job.activations if finish else job.activations[:1]
         operands = [self._activations(operand, block) for operand in read]
         result, result_at = self._result(block) if finish else (None, _NOWHERE)
@@ -134,45 +118,24 @@ class _StepEmitter:
             self._held[role] = key, load()
         return self._held[role][1]
 
-    def _constant(self, role: str, offset: int, size: int) -> Buffer:
-        load = partial(self._run.transfers.load_constant, f"{self._step.unit}_{role}", offset, size)
-        return self._hold(role, offset, load)
-
-    def _biases(self, n: range, repeats: int) -> Buffer | None:
-        if (position := self._job.epilogue.bias) is None:
-            return None
-        offset = self._run.image.biases(self._step.operands[position], n, repeats)
-        return self._constant("biases", offset, len(n) * repeats * isa.BIAS_BYTES)
-
-    def _scales(self, n: range, repeats: int) -> Buffer:
-        epilogue, image, lanes = self._job.epilogue, self._run.image, self._atom.lanes_out
-        if epilogue.scale is None:
-            step, count = self._step, len(epilogue.own_scales)
-            late = isinstance(step.job.scaled, WeightedAdd)
-            key = step.results if late else epilogue.own_scales
-            scales = partial(_own_scales, step, image)
-            offset, entries = image.own_scales(key, count, scales, lanes), count * lanes
-        else:
-            n, repeats = (n, repeats) if epilogue.per_channel else (range(1), lanes)
-            tensors = self._step.operands[epilogue.scale : epilogue.scale + 2]
-            offset, entries = image.scales(tensors, n, repeats), len(n) * repeats
-        return self._constant("scales", offset, entries * isa.SCALE_BYTES)
-
-    def _weights(self, operand: Operand, block: Block, shape: _Shape) -> Buffer:
-        run, tensor = self._run, self._step.operands[operand.position]
-        box, item = self._job.box(operand, block), self._job.weight_bytes
-        size = shape.weight_rows * shape.weight_cols * item
-        if run.image.is_fixed(tensor):
-            pack = partial(self._atom.pack, self._job, block)
-            offset = run.image.weights(tensor, box, size, pack, self._step.results[0])
-            return self._constant("weights", offset, size)
+    def _constant(self, role: str, constant: Constant, block: Block) -> Buffer:
+        run, memory, weights = self._run, f"{self._step.unit}_{role}", self._job.weights
+        if (address := run.residency.address(memory, constant)) is not None:
+            return Buffer(address=address)
 
         def load() -> Buffer:
-            buffer = run.transfers.next_in(f"{self._step.unit}_weights", size)
-            run.transfers.load(buffer, tensor, box, item)
+            tensor = self._step.operands[weights.position] if weights else ""
+            if not weights or role != "weights" or run.image.is_fixed(tensor):
+                return run.transfers.load_constant(
+                    memory, run.image.reserve(*constant), constant.size
+                )
+            buffer = run.transfers.next_in(memory, constant.size)
+            run.transfers.load(
+                buffer, tensor, self._job.box(weights, block), self._job.weight_bytes
+            )
             return buffer
 
-        return self._hold("weights", box, load)
+        return self._hold(role, constant.key, load)
 
     def _activations(self, operand: Operand, block: Block) -> tuple[Buffer, Place]:
         tensor, size = self._step.operands[operand.position], item_bytes(operand.dtype)
@@ -212,18 +175,8 @@ class _StepEmitter:
                 self._run.transfers.store(buffer, tensor, box, job.result_bytes, skip, len(n))
 
 
-def _settled(step: AtomStep, image: Image) -> Job:
-    """With its immediate values, which only encoding may ask for."""
-    position = step.job.immediate
-    return step.job if position is None else step.job.given(image.value(step.operands[position]))
-
-
-def _own_scales(step: AtomStep, image: Image) -> tuple[tuple[int, ...], ...]:
-    return _settled(step, image).epilogue.own_scales
-
-
 def _instruction(atom: Atom, step: AtomStep, image: Image, block: Block, at: Staging) -> isa.Fields:
-    return atom.instruction(_settled(step, image), block, at, step.tiling.taps)
+    return atom.instruction(settled(step, image.mapping), block, at, step.tiling.taps)
 
 
 def _place_in(whole: Buffer, box: Box, size: int) -> Place:

@@ -5,15 +5,11 @@ touches the weights.
 """
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import TypeAlias
 
 from codesign.base.arrays import Array
 from codesign.base.numbers import round_up
 from codesign.ir.workload import Workload
-from codesign.machine.isa import BIAS_BYTES, SCALE_BYTES
-from codesign.machine.job import Box
 
 # It is handed the mapping, so that it holds no reference back to its image.
 Content: TypeAlias = Callable[[Workload], bytes]
@@ -25,7 +21,7 @@ class Image:
     def __init__(self, mapping: Workload, word: int, *, filled: bool = True) -> None:
         """One that is not `filled` forgets its contents, and with them the program."""
         self._filled = filled
-        self._mapping, self.word = mapping, word
+        self.mapping, self.word = mapping, word
         self.size = self._entries = self._entries_end = 0
         self._offsets: dict[Hashable, int] = {}
         self._contents: dict[int, Content] = {}
@@ -58,57 +54,20 @@ class Image:
         if tensor in self._offsets:
             return self._offsets[tensor]
         fixed = self.is_fixed(tensor)
-        content = (lambda mapping: _little_endian(mapping.folded[tensor])) if fixed else None
-        return self.reserve(tensor, self._mapping.spec(tensor).bytes, content)
-
-    def value(self, tensor: str) -> Array:
-        return self._mapping.folded[tensor]
+        content = (lambda mapping: little_endian(mapping.folded[tensor])) if fixed else None
+        return self.reserve(tensor, self.mapping.spec(tensor).bytes, content)
 
     def is_fixed(self, tensor: str) -> bool:
-        return tensor in self._mapping.fixed
-
-    def weights(
-        self, tensor: str, box: Box, size: int, pack: Callable[[Array], Array], user: str
-    ) -> int:
-        """A block of a constant matrix as `user` needs it, apart so that one burst brings it."""
-
-        def content(mapping: Workload) -> bytes:
-            matrix = mapping.folded[tensor].reshape(-1, box.width)
-            block = matrix[box.rows.start : box.rows.stop, box.cols.start : box.cols.stop]
-            return _little_endian(pack(block).astype(matrix.dtype))
-
-        return self.reserve((user, box), size, content)
-
-    def biases(self, tensor: str, n: range, repeats: int) -> int:
-        return self._table((tensor,), n, repeats, BIAS_BYTES)
-
-    def scales(self, tensors: tuple[str, ...], n: range, repeats: int) -> int:
-        """`tensors` are the multipliers and the shifts."""
-        return self._table(tensors, n, repeats, SCALE_BYTES)
-
-    def _table(self, tensors: tuple[str, ...], n: range, repeats: int, entry: int) -> int:
-        def content(mapping: Workload) -> bytes:
-            columns = [mapping.folded[tensor].reshape(-1)[n.start : n.stop] for tensor in tensors]
-            return np.tile(np.stack(columns, axis=1), (repeats, 1)).astype("<i4").tobytes()
-
-        return self.reserve((tensors, n, repeats), len(n) * repeats * entry, content)
-
-    def own_scales(self, key: Hashable, count: int, scales: Callable[[], Any], lanes: int) -> int:
-        """A row of the table for each of `count` scales, the same in every lane."""
-
-        def content(mapping: Workload) -> bytes:
-            return np.repeat(scales(), lanes, axis=0).astype("<i4").tobytes()
-
-        return self.reserve((key, lanes), count * lanes * SCALE_BYTES, content)
+        return tensor in self.mapping.fixed
 
     def contents(self) -> bytearray:
-        self._mapping.check_sizes()
+        self.mapping.check_sizes()
         image = bytearray(self.size)
         for offset, content in self._contents.items():
-            data = content(self._mapping)
+            data = content(self.mapping)
             image[offset : offset + len(data)] = data
         return image
 
 
-def _little_endian(array: Array) -> bytes:
+def little_endian(array: Array) -> bytes:
     return array.astype(array.dtype.newbyteorder("<")).tobytes()

@@ -1,10 +1,11 @@
 """A mapping, checked against its hardware and read as a list of steps."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError, check_choice, unknown
 from codesign.ir import loom
@@ -43,6 +44,11 @@ class AtomStep(Step):
     tiling: Tiling
 
 
+class Placement(NamedTuple):
+    unit: str
+    tiling: Tiling
+
+
 def placement_tags(
     unit: str, tiling: Tiling | None = None, rewrites: Sequence[str] = ()
 ) -> dict[str, Any]:
@@ -59,9 +65,15 @@ class Plan:
     An operation with no Placement tag runs on the host.
     """
 
-    def __init__(self, mapping: Workload, hardware: Hardware | None) -> None:
-        self.mapping = mapping
-        self.hardware = hardware
+    def __init__(
+        self, mapping: Workload, hardware: Hardware | None, *, resident: bool = False
+    ) -> None:
+        """With `resident`, constants stay on chip between samples where they fit."""
+        self.untagged = mapping  # the mapping, but for tags that `placed` has yet to add
+        self.base: Plan | None = None  # that it was placed from
+        self._mapping: Workload | None = mapping
+        self._shared: dict[tuple[int, Placement], AtomStep] = {}
+        self.hardware, self.resident = hardware, resident
         self.steps: list[Step] = []
         self._owners: dict[str, str] = {}
         for call in mapping.calls:
@@ -72,6 +84,64 @@ class Plan:
                     raise InputError(f"{mapping.name}: {call.operation.name}: {error}") from error
         self.inputs = mapping.input_ids
         self.outputs = {name: self._owner(key) for name, key in mapping.output_ids.items()}
+
+    @property
+    def mapping(self) -> Workload:
+        if self._mapping is None:
+            on_atoms = (step for step in self.steps if isinstance(step, AtomStep))
+            tags = {s.operation: placement_tags(s.unit, s.tiling, s.rewrites) for s in on_atoms}
+            self._mapping = self.untagged.retagged(tags)
+        return self._mapping
+
+    def placed(
+        self, hardware: Hardware | None, placements: Sequence[Placement | None], *, resident: bool
+    ) -> "Plan":
+        """This all-software plan with a placement for each step, unchecked. The plans of a front
+        share their graph and most of their steps in this way."""
+        twin = copy.copy(self)
+        twin.hardware, twin.resident, twin.base, twin._mapping = hardware, resident, self, None
+        twin.steps = [
+            self._shared.get((number, place)) or self._share(number, place) if place else step
+            for number, (step, place) in enumerate(zip(self.steps, placements, strict=True))
+        ]
+        return twin
+
+    def _share(self, number: int, place: Placement) -> AtomStep:
+        step = self.steps[number]
+        job = describe(step.kernel, step.specs)
+        assert job is not None
+        self._shared[number, place] = AtomStep(
+            **vars(step), unit=place.unit, job=job, tiling=place.tiling
+        )
+        return self._shared[number, place]
+
+    def checked_placement(
+        self, step: Step, hardware: Hardware | None, unit: str, tag: Any
+    ) -> Placement:
+        """`tag` is a Tiling tag's content."""
+        if hardware is None or unit not in hardware.units:
+            raise InputError(unknown("unit", unit, [HOST, *(hardware.units if hardware else ())]))
+        atom, job, fixed = (
+            hardware.atom(unit),
+            describe(step.kernel, step.specs),
+            self.untagged.fixed,
+        )
+        if job is None or not atom.accepts(job):
+            raise InputError(f"{atom} cannot run it")
+        if job.epilogue.bias is not None:
+            require(step.operands[job.epilogue.bias] in fixed, "its bias is not constant")
+        if job.weights and not atom.takes_any_weights(job):
+            constant = step.operands[job.weights.position] in fixed
+            require(constant, f"{atom} can run it only with constant weights")
+
+        require(set(tag["sizes"]) - {"taps", "segment"} == {*"mkn"}, "it needs a tiling of m, k, n")
+        check_choice("loop order", tag["order"], ORDERS)
+        m, k, n = (min(int(tag["sizes"][axis]), getattr(job, axis)) for axis in "mkn")
+        taps, segment = tag["sizes"].get("taps", 1), tag["sizes"].get("segment", 0)
+        tiling = Tiling(tag["order"], m, k, n, int(taps), int(segment))
+        if problem := _misfit(job, tiling, atom, hardware.scratchpads):
+            raise InputError(f"blocks of m={m}, k={k}, n={n} {problem}")
+        return Placement(unit, tiling)
 
     def phases(self) -> list[Step | list[AtomStep]]:
         """Each host step, and each run of accelerator steps that one start covers."""
@@ -98,40 +168,15 @@ class Plan:
         result_specs = tuple(map(self.mapping.spec, results))
         placement = call.operation.tags.get(loom.PLACEMENT, {"unit": HOST})
         tensors_and_specs = operands, call.specs, results, result_specs
-        step = (
-            call.operation.id,
-            call.operation.name,
-            call.kernel,
-            *tensors_and_specs,
-            tuple(placement.get("rewrites", ())),
+        rewrites = tuple(placement.get("rewrites", ()))
+        step = Step(
+            call.operation.id, call.operation.name, call.kernel, *tensors_and_specs, rewrites
         )
-        if (unit := placement["unit"]) == HOST:
-            self.steps.append(Step(*step))
-        else:
-            self.steps.append(AtomStep(*step, unit, *self._placed(call, operands, unit)))
-
-    def _placed(self, call: Call, operands: tuple[str, ...], unit: str) -> tuple[Job, Tiling]:
-        hardware = self.hardware
-        if hardware is None or unit not in hardware.units:
-            raise InputError(unknown("unit", unit, [HOST, *(hardware.units if hardware else ())]))
-        atom, job = hardware.atom(unit), describe(call.kernel, call.specs)
-        if job is None or not atom.accepts(job):
-            raise InputError(f"{atom} cannot run it")
-        if job.epilogue.bias is not None:
-            require(operands[job.epilogue.bias] in self.mapping.fixed, "its bias is not constant")
-        if job.weights and not atom.takes_any_weights(job):
-            constant = operands[job.weights.position] in self.mapping.fixed
-            require(constant, f"{atom} can run it only with constant weights")
-
-        tag = call.operation.tags.get(loom.TILING, {"sizes": {}})
-        require(set(tag["sizes"]) - {"taps", "segment"} == {*"mkn"}, "it needs a tiling of m, k, n")
-        check_choice("loop order", tag["order"], ORDERS)
-        m, k, n = (min(int(tag["sizes"][axis]), getattr(job, axis)) for axis in "mkn")
-        taps, segment = tag["sizes"].get("taps", 1), tag["sizes"].get("segment", 0)
-        tiling = Tiling(tag["order"], m, k, n, int(taps), int(segment))
-        if problem := _misfit(job, tiling, atom, hardware.scratchpads):
-            raise InputError(f"blocks of m={m}, k={k}, n={n} {problem}")
-        return job, tiling
+        self.steps.append(step)
+        if (unit := placement["unit"]) != HOST:
+            tag = call.operation.tags.get(loom.TILING, {"sizes": {}})
+            place = self.checked_placement(step, self.hardware, unit, tag)
+            self.steps[-1] = self._share(len(self.steps) - 1, place)
 
 
 @lru_cache(maxsize=2**12)

@@ -1,9 +1,10 @@
 """A whole design's program: host steps and accelerator starts, over one memory image."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError
 from codesign.fpga.target import Host
@@ -14,6 +15,8 @@ from codesign.machine.tiling import Block
 from codesign.schedule.buffers import allocate
 from codesign.schedule.image import Image
 from codesign.schedule.plan import AtomStep, Plan, Step
+from codesign.schedule.replay import Replays, can_replay
+from codesign.schedule.residency import Residency
 from codesign.schedule.sequence import entry_room
 from codesign.schedule.starts import Outlines, Start, Starts
 from codesign.schedule.stored_buffers import allocator_of
@@ -39,13 +42,25 @@ class Program:
     inputs: dict[str, Stored]
     outputs: dict[str, Stored]
     phases: list[HostCall | Start]
+    preload: Start | None = None  # it runs once, before the first sample
+    resident_bytes: int = 0
 
     @property
     def starts(self) -> list[Start]:
         return [phase for phase in self.phases if isinstance(phase, Start)]
 
     @property
+    def first_starts(self) -> list[Start]:
+        """Those of the first sample."""
+        return [self.preload, *self.starts] if self.preload else self.starts
+
+    @property
     def cycles(self) -> int:
+        return sum(start.timing.cycles for start in self.first_starts)
+
+    @property
+    def steady_cycles(self) -> int:
+        """Of each later sample."""
         return sum(start.timing.cycles for start in self.starts)
 
 
@@ -70,26 +85,30 @@ def compile_program(
     *,
     keep_on_chip: bool = True,
 ) -> Program:
-    plan.mapping.check_sizes()
+    plan.untagged.check_sizes()
     allocator = allocator_of(plan) if keep_on_chip else partial(allocate, keep_on_chip=False)
     return _program(plan, partial(Starts, blocks_of=blocks_of, allocator=allocator), True)
 
 
 def outline(plan: Plan) -> Program:
     """A program with the same phases and timing, found quickly, whose image cannot be run."""
-    starts = partial(Outlines, blocks_of=tiled_blocks, allocator=allocator_of(plan))
-    return _program(plan, starts, False)
+    options: dict[str, Any] = {"blocks_of": tiled_blocks, "allocator": allocator_of(plan)}
+    if can_replay([step for step in plan.steps if isinstance(step, AtomStep)]):
+        with suppress(ImageTooLarge):  # the other counts a small image more closely
+            return _program(plan, partial(Replays, **options), False)
+    return _program(plan, partial(Outlines, **options), False)
 
 
 def _program(
-    plan: Plan, starts_for: Callable[[Hardware, Image, set[str]], Starts], filled: bool
+    plan: Plan, starts_for: Callable[[Hardware, Image, set[str], Residency], Starts], filled: bool
 ) -> Program:
-    mapping, hardware = plan.mapping, plan.hardware
+    mapping, hardware = plan.untagged, plan.hardware
     image = Image(mapping, hardware.bus.bytes if hardware else 4, filled=filled)
 
     phases = plan.phases()
     if hardware and hardware.bus.address_bits > 32:
-        image.set_aside(sum(isinstance(phase, list) for phase in phases) * entry_room(hardware))
+        count = plan.resident + sum(isinstance(phase, list) for phase in phases)
+        image.set_aside(count * entry_room(hardware))
 
     def stored(tensors: Iterable[str], specs: Iterable[Spec]) -> tuple[Stored, ...]:
         return tuple(map(Stored, map(image.tensor, tensors), specs))
@@ -100,7 +119,9 @@ def _program(
     program = Program(
         image, ports(plan.inputs, mapping.inputs), ports(plan.outputs, mapping.outputs), []
     )
-    starts = starts_for(hardware, image, _exported(plan, phases)) if hardware else None
+    residency = Residency(plan, image)
+    starts = starts_for(hardware, image, _exported(plan, phases), residency) if hardware else None
+    preload = starts.preload() if starts and plan.resident else None
     for phase in phases:
         if isinstance(phase, Step):
             operands, results = (
@@ -116,7 +137,7 @@ def _program(
             f"{mapping.name}: it needs {image.size:,} bytes of external memory, "
             f"but the accelerator can address {most:,}"
         )
-    return program
+    return replace(program, preload=preload, resident_bytes=residency.bytes)
 
 
 def _exported(plan: Plan, phases: list[Step | list[AtomStep]]) -> set[str]:

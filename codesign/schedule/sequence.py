@@ -12,7 +12,7 @@ from codesign.schedule.image import Image
 
 # No instruction waits for one further back than this in the other engine. With the queues'
 # depth, that bounds the tokens given and not yet taken below the counters' range.
-_FURTHEST_WAIT = 2**isa.TOKEN_BITS // 4
+FURTHEST_WAIT = 2**isa.TOKEN_BITS // 4
 
 
 @dataclass
@@ -63,10 +63,10 @@ def sequence(
 
 def entry_room(hardware: Hardware) -> int:
     """The most bytes that a start itself fetches."""
-    return _chunk_size(hardware, LOAD) * hardware.words[LOAD] * hardware.bus.bytes
+    return chunk_size(hardware, LOAD) * hardware.words[LOAD] * hardware.bus.bytes
 
 
-def _chunk_size(hardware: Hardware, engine: int) -> int:
+def chunk_size(hardware: Hardware, engine: int) -> int:
     """A queue holds two chunks, so that one can arrive while the other runs."""
     return hardware.queue_words(engine) // hardware.words[engine] // 2
 
@@ -81,7 +81,7 @@ def _fetch_others(work: list[Instruction], hardware: Hardware) -> list[Instructi
     earlier: defaultdict[int, list[Instruction]] = defaultdict(list)
     for instruction in work:
         if (engine := instruction.engine) != LOAD:
-            own, size = earlier[engine], _chunk_size(hardware, engine)
+            own, size = earlier[engine], chunk_size(hardware, engine)
             if len(own) % size:
                 instruction.fetched_by = own[-1].fetched_by
             else:
@@ -95,7 +95,7 @@ def _fetch_others(work: list[Instruction], hardware: Hardware) -> list[Instructi
 
 def _fetch_loads(work: list[Instruction], hardware: Hardware) -> list[Instruction]:
     """Each chunk of loads but the last begins by fetching the next; by then there is room."""
-    size = _chunk_size(hardware, LOAD)
+    size = chunk_size(hardware, LOAD)
     loads_left, room = sum(instruction.engine == LOAD for instruction in work), 0
     current = following = _fetch(hardware, LOAD)
     result = [current]
@@ -130,7 +130,7 @@ def _assign_tokens(instructions: list[Instruction], engines: int) -> None:
                 latest[earlier.engine] = awaited[engine][earlier.engine] = earlier.number
         instruction.waits = []
         for other, number in latest.items():
-            awaited[engine][other] = max(number, len(by_engine[other]) - _FURTHEST_WAIT)
+            awaited[engine][other] = max(number, len(by_engine[other]) - FURTHEST_WAIT)
             giver = by_engine[other][awaited[engine][other]]
             giver.fields["signal"] = giver.fields.get("signal", 0) | 1 << engine
             instruction.fields["wait"] = instruction.fields.get("wait", 0) | 1 << other

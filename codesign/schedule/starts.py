@@ -5,15 +5,16 @@ from functools import lru_cache
 from itertools import chain, groupby, pairwise
 from typing import NamedTuple, TypeAlias
 
-from codesign.base.numbers import ceil_div, round_up
 from codesign.machine import isa
 from codesign.machine.hardware import Hardware
 from codesign.machine.tiling import Block
 from codesign.schedule import sequence
 from codesign.schedule.buffers import Allocator
+from codesign.schedule.constants import constant_bytes
 from codesign.schedule.emit import Emitter
 from codesign.schedule.image import Image
 from codesign.schedule.plan import AtomStep
+from codesign.schedule.residency import Residency
 from codesign.schedule.segments import distinct_segments, every_segment
 from codesign.schedule.timing import Timing, in_turn, time_sequence
 
@@ -30,7 +31,7 @@ class Start(NamedTuple):
     timing: Timing
 
 
-def _runs(steps: Sequence[AtomStep]) -> list[list[int]]:
+def runs(steps: Sequence[AtomStep]) -> list[list[int]]:
     """By position: each step that has segments, alone, and the runs of others between those."""
     runs = groupby(range(len(steps)), lambda i: i if steps[i].tiling.segment else None)
     return [list(run) for _, run in runs]
@@ -54,18 +55,28 @@ class Starts:
         hardware: Hardware,
         image: Image,
         exported: set[str],
+        residency: Residency,
         *,
         blocks_of: Callable[[AtomStep], Iterable[Block]],
         allocator: Allocator,
     ) -> None:
         self._hardware, self._image, self._exported = hardware, image, exported
-        self._blocks_of, self._allocator = blocks_of, allocator
+        self._blocks_of, self._allocator, self._residency = blocks_of, allocator, residency
+
+    def preload(self) -> Start | None:
+        """The start that fills the pinned memories, if there are any."""
+        if not (loads := self._residency.loads()):
+            return None
+        run = sequence.sequence(loads, self._hardware, self._image, opens=True, halts=True)
+        return Start(("preload",), run.entry, run.entry_bytes, time_sequence(run, self._hardware))
 
     def _emitter(self, steps: Sequence[AtomStep]) -> Emitter:
-        return Emitter(steps, self._hardware, self._image, self._exported, self._allocator)
+        return Emitter(
+            steps, self._hardware, self._image, self._exported, self._allocator, self._residency
+        )
 
     def _segments(self, steps: Sequence[AtomStep]) -> Iterator[_Work]:
-        for run in _runs(steps):
+        for run in runs(steps):
             if not (step := steps[run[0]]).tiling.segment:
                 yield [(position, self._blocks_of(steps[position])) for position in run]
                 continue
@@ -92,7 +103,7 @@ class Outlines(Starts):
 
     def compile(self, steps: Sequence[AtomStep]) -> Start:
         emitter, timings = self._emitter(steps), []
-        for run in _runs(steps):
+        for run in runs(steps):
             halts = run[-1] == len(steps) - 1
             if steps[run[0]].tiling.segment:
                 timings.append(self._segmented(emitter, run[0], halts))
@@ -112,7 +123,8 @@ class Outlines(Starts):
         known = _timings(_setting(self._hardware, step.unit))
         if (key := (emitter.likeness(position), halts)) not in known:
             segments = list(distinct_segments(step.job, step.tiling, image.word))
-            timings, size = [], self._constant_bytes(step)
+            atom = self._hardware.atom(step.unit)
+            timings, size = [], constant_bytes(step.job, step.tiling, atom, image.word)
             for each in segments:
                 last = halts and each is segments[-1]
                 timing, program = self._timed(emitter, [(position, each.blocks)], last)
@@ -125,13 +137,3 @@ class Outlines(Starts):
             if not image.is_fixed(tensor) and tensor not in emitter.allocation.resident:
                 image.tensor(tensor)
         return timing._replace(steps=dict.fromkeys([position], *timing.steps.values()))
-
-    def _constant_bytes(self, step: AtomStep) -> int:
-        job, tiling, word = step.job, step.tiling, self._image.word
-        atom = self._hardware.atom(step.unit)
-        rows, cols = atom.weight_shape(job, *tiling.sizes)
-        weights = round_up(int(rows * cols) * job.weight_bytes, word)
-        channels = int(tiling.n * atom.repeats(job, tiling.m, tiling.n)) + atom.lanes_out
-        tables = channels * (isa.BIAS_BYTES + isa.SCALE_BYTES) + 2 * word
-        strip = job.batches * ceil_div(job.k, tiling.k) * weights + tables
-        return round_up(int(ceil_div(job.n, tiling.n) * strip), word)

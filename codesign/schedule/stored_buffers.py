@@ -55,7 +55,7 @@ def buffer_bodies(plan: Plan, memory_id: str) -> Iterator[dict[str, Any]]:
 
 def allocator_of(plan: Plan) -> Allocator:
     """A graph in the accelerator dialect says where its buffers are; a mapping leaves that open."""
-    graph = plan.mapping.graph
+    graph = plan.untagged.graph
     if not graph.of_type(loom.MACHINE):
         return allocate
     owned = defaultdict(list)

@@ -21,15 +21,41 @@ WALK_LATENCY = 2  # from a transfer's start to its first beat
 BOOT_START = 3
 
 
-@dataclass
+@dataclass(slots=True)
 class StepTiming:
-    """When a step's last instruction retires, and how long it keeps each kind of engine busy."""
+    """When a step's last instruction retires, and how long it keeps each kind of engine busy;
+    then when each kind first starts on it, and when it is done, or 0 if it has no part."""
 
     end: int = 0
-    working: int = 0
     loading: int = 0
     storing: int = 0
+    working: int = 0
     bus_bytes: int = 0
+    first_load: int = 0
+    first_store: int = 0
+    first_work: int = 0
+    last_load: int = 0
+    last_store: int = 0
+    last_work: int = 0
+
+    def then(self, part: "StepTiming", begins: int, period: int, times: int) -> None:
+        """Add a segment that begins at that cycle, and runs so many times."""
+        final = begins + (times - 1) * period
+        self.end, self.bus_bytes = final + part.end, self.bus_bytes + times * part.bus_bytes
+        if part.last_load:
+            self.first_load = self.first_load if self.last_load else begins + part.first_load
+            self.last_load, self.loading = (
+                final + part.last_load,
+                self.loading + times * part.loading,
+            )
+        if part.last_store:
+            self.first_store = self.first_store if self.last_store else begins + part.first_store
+            self.last_store, self.storing = (
+                final + part.last_store,
+                self.storing + times * part.storing,
+            )
+        self.first_work = self.first_work if self.last_work else begins + part.first_work
+        self.last_work, self.working = final + part.last_work, self.working + times * part.working
 
 
 class Timing(NamedTuple):
@@ -86,12 +112,19 @@ def time_sequence(sequence: Sequence, hardware: Hardware) -> Timing:
             latency = load_latency if engine == LOAD else store_latency
             retired[instruction] = last_beat + latency(bus.latency)
             free[engine] = last_beat if engine == LOAD else retired[instruction]
-            step.loading += (free[engine] - start) * (engine == LOAD)
-            step.storing += (free[engine] - start) * (engine == STORE)
         else:
             retired[instruction] = free[engine] = start + instruction.cycles
-            step.working += instruction.cycles
-        step.end = max(step.end, retired[instruction] + 1)
+        busy, end = free[engine] - start, retired[instruction] + 1
+        if engine == LOAD:
+            step.first_load, step.last_load = step.first_load or start, end
+            step.loading += busy
+        elif engine == STORE:
+            step.first_store, step.last_store = step.first_store or start, end
+            step.storing += busy
+        else:
+            step.first_work, step.last_work = step.first_work or start, end
+            step.working += busy
+        step.end = max(step.end, end)
     moved = sum(step.bus_bytes for step in steps.values())
     cycles = start - BOOT_START if sequence.link else retired[instruction] + 1
     return Timing(cycles, moved, {key: step for key, step in steps.items() if key is not None})
@@ -103,9 +136,6 @@ def in_turn(segments: Iterable[tuple[Timing, int]]) -> Timing:
     steps: defaultdict[int, StepTiming] = defaultdict(StepTiming)
     for timing, times in segments:
         for position, part in timing.steps.items():
-            step = steps[position]
-            step.end = cycles + (times - 1) * timing.cycles + part.end
-            for name in ("working", "loading", "storing", "bus_bytes"):
-                setattr(step, name, getattr(step, name) + times * getattr(part, name))
+            steps[position].then(part, cycles, timing.cycles, times)
         cycles, bus_bytes = cycles + times * timing.cycles, bus_bytes + times * timing.bus_bytes
     return Timing(cycles, bus_bytes, dict(steps))

@@ -53,10 +53,12 @@ def verify(
     chosen = choose_simulator(simulator, needs_verilog=rtl is not None)
     harness = Harness(plan.hardware, chosen, rtl)
     program = compile_program(plan, blocks)
-    traces = _simulate(harness, plan, program, program.outputs, list(samples), waves)
+    # It takes a second sample to show that resident weights stay.
+    given = list(samples) * (2 if program.preload and samples.count == 1 else 1)
+    traces = _simulate(harness, plan, program, program.outputs, given, waves)
 
     mismatches, failure = 0, None
-    for number, (sample, trace) in enumerate(zip(samples, traces, strict=False)):
+    for number, (sample, trace) in enumerate(zip(given, traces, strict=False)):
         wanted = workload.named_outputs(workload.trace(sample))
         wrong = sum(_differences(trace.tensors[name], wanted[name]).sum() for name in wanted)
         mismatches += int(wrong)
@@ -70,8 +72,8 @@ def verify(
         elif wrong:
             cause = _first_wrong_step(harness, plan, sample) or _first_wrong(trace.tensors, wanted)
             failure = f"sample {number}: {cause}"
-        elif trace.cycles != program.cycles:
-            failure = f"sample {number} took {trace.cycles:,} cycles, not {program.cycles:,}"
+        elif trace.cycles != (due := program.steady_cycles if number else program.cycles):
+            failure = f"sample {number} took {trace.cycles:,} cycles, not {due:,}"
     return Verification(
         passed=failure is None,
         simulator=chosen.NAME if chosen else BUILT_IN,
@@ -80,7 +82,7 @@ def verify(
         predicted_cycles=program.cycles,
         simulated_cycles=traces[0].cycles,
         failure=failure,
-        outputs=samples.gather([trace.tensors for trace in traces]),
+        outputs=samples.gather([trace.tensors for trace in traces[: samples.count]]),
     )
 
 
@@ -119,7 +121,9 @@ def _simulate(
         for tensor in sorted(results)
         if program.image.has(tensor)
     ]
-    session = Session(bus.bytes, program.phases, program.inputs, watched, computed, samples)
+    session = Session(
+        bus.bytes, program.phases, program.inputs, watched, computed, samples, program.preload
+    )
     return harness.run(bytes(program.image.contents()), session, waves)
 
 

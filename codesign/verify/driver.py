@@ -45,6 +45,7 @@ class Session:
     watched: dict[str, Stored]
     computed: list[Stored]
     samples: list[dict[str, Array]]
+    preload: Start | None = None
 
 
 @dataclass
@@ -83,7 +84,7 @@ async def drive(bench: Bench, session: Session) -> list[Trace]:
             await write(stored.offset, bytes([STALE]) * stored.spec.bytes)
         for name, stored in session.inputs.items():
             await write(stored.offset, sample[name].tobytes())
-        for phase in session.phases:
+        for phase in (*filter(None, [session.preload] * (len(traces) == 1)), *session.phases):
             if isinstance(phase, HostCall):
                 results = phase.kernel.evaluate(
                     *[await read(operand) for operand in phase.operands]

@@ -2,7 +2,6 @@
 
 import pickle
 import shutil
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from codesign.base.errors import InputError, ToolError, check_choice
 from codesign.base.files import check_destination, read_text
 from codesign.base.numbers import next_power_of_two
-from codesign.base.plugins import FROM_FILES
+from codesign.base.plugins import pickled
 from codesign.base.progress import notice, progress
 from codesign.base.tools import ToolFailed
 from codesign.machine.hardware import Hardware
@@ -100,21 +99,11 @@ class Harness:
                 ) from error
             raise
         (folder / testbench.IMAGE_FILE).write_text(testbench.image_text(image, bus.bytes))
-        (folder / "session.pickle").write_bytes(_pickled(session))
+        (folder / "session.pickle").write_bytes(pickled(session))
         with progress(f"simulating with {simulator.NAME}"):
             simulator.run(build, testbench.TOP, "codesign.verify.cocotb_bench", folder, waves=waves)
         traces: list[Trace] = pickle.loads((folder / "traces.pickle").read_bytes())
         return traces
-
-
-def _pickled(session: Session) -> bytes:
-    """The simulator's process cannot import a plugin's kernels, so their code goes with them."""
-    import cloudpickle
-
-    for module in FROM_FILES:
-        if sys.modules.get(module.__name__) is module:
-            cloudpickle.register_pickle_by_value(module)
-    return bytes(cloudpickle.dumps(session))
 
 
 def _keep(dump: Path, waves: Path) -> None:

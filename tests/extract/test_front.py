@@ -12,7 +12,7 @@ from codesign.extract.figures import figures
 from codesign.extract.library_facts import library_facts, library_rules
 from codesign.extract.lower import Lowering
 from codesign.extract.pareto import Extractor
-from codesign.extract.search import Decision
+from codesign.extract.trellis import Decision
 from codesign.extract.space import Space, hardware_columns
 from codesign.extract.values import ValueGraph
 from codesign.machine.hardware import Hardware, Scratchpads, Shell

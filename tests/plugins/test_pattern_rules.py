@@ -7,7 +7,7 @@ import codesign as cd
 from codesign import plugin
 from codesign.extract.library_facts import saturated
 from codesign.extract.lower import Lowering
-from codesign.extract.search import Decision
+from codesign.extract.trellis import Decision
 from codesign.extract.values import ValueGraph
 from codesign.machine.library import Library
 from codesign.rewrites.patterns import shipped_rules

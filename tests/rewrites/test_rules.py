@@ -6,7 +6,7 @@ import pytest
 
 import codesign as cd
 from codesign.extract.lower import Lowering
-from codesign.extract.search import Decision
+from codesign.extract.trellis import Decision
 from codesign.extract.values import ValueGraph
 from codesign.ir.kernels.fused import stages_of
 from codesign.ir.kernels.layout import Split

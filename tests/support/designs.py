@@ -8,7 +8,7 @@ import codesign as cd
 from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
 from codesign.extract.library_facts import library_facts, library_patterns, library_rules
 from codesign.extract.lower import Lowering
-from codesign.extract.search import Decision
+from codesign.extract.trellis import Decision
 from codesign.extract.values import ValueGraph
 from codesign.fpga.target import Bus, load_target
 from codesign.ir.dtypes import Spec

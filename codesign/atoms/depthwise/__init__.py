@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from codesign.atoms.multiplying import Multiplying, parse_lanes, timing, usual_lanes
+from codesign.atoms.multiplying import Multiplying, parse_lanes, usual_lanes
 from codesign.atoms.multiplying.area import products_bill
 from codesign.atoms.multiplying.timing import Grid
 from codesign.base.arrays import Array
@@ -74,11 +74,9 @@ class Depthwise(Multiplying):
         fields |= {name: fields[name] // fold for name in ("m", "width")}
         return fields | {name: fields[name] * fold for name in ("n", "across", "out_stride")}
 
-    def cycles(self, job: Job, m: Any, k: Any, n: Any, taps: Any, finish: Any) -> Any:
+    def _loops(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> dict[str, Any]:
         fold = self.repeats(job, m, n)
-        return timing.cycles(
-            self.grid, m=m // fold, batch=1, taps=k, run=1, n=n * fold, finish=finish
-        )
+        return {"m": m // fold, "batch": 1, "taps": k, "run": 1, "n": n * fold}
 
     def weight_memory(self, offered: Any) -> Any:
         return np.minimum(offered, _MOST_WEIGHTS)

@@ -186,10 +186,16 @@ class Multiplying(Atom):
         return ceil_div(m, ceil_div(m, self.grid.depth))
 
     def cycles(self, job: Job, m: Any, k: Any, n: Any, taps: Any, finish: Any) -> Any:
-        run = job.window.channels // job.groups * taps if job.window else k
-        loops = {"m": m, "batch": self._batch(m), "taps": k // run, "n": n}
-        total = timing.cycles(self.grid, run=run * self._groups_in(job, n), finish=finish, **loops)
+        total = timing.cycles(self.grid, finish=finish, **self._loops(job, m, k, n, taps))
         return total + finish * isa.RESIDUAL_LATENCY if job.epilogue.residual else total
+
+    def port_reads(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> Mapping[str, Any]:
+        return timing.port_reads(self.grid, **self._loops(job, m, k, n, taps))
+
+    def _loops(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> dict[str, Any]:
+        run = job.window.channels // job.groups * taps if job.window else k
+        gathered = run * self._groups_in(job, n)
+        return {"m": m, "batch": self._batch(m), "taps": k // run, "run": gathered, "n": n}
 
     def holds(self, m: Any, n: Any) -> Any:
         return (m <= self.grid.depth) & (n <= self.grid.cols)

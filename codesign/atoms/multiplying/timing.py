@@ -60,3 +60,10 @@ def cycles(grid: Grid, *, m: Any, batch: Any, taps: Any, run: Any, n: Any, finis
     summed = final_tile + OPERAND_LATENCY + grid.latency + grid.sums_in_place * last_loads + 1
     drained = last_batch * last_steps + grid.queues * QUEUE_LATENCY + EPILOGUE_LATENCY
     return summed + np.where(finish, drained, last_batch)
+
+
+def port_reads(grid: Grid, *, m: Any, batch: Any, taps: Any, run: Any, n: Any) -> dict[str, Any]:
+    """Each pixel meets each tile, and each batch loads each tile's weights."""
+    tiles, passes = ceil_div(run, grid.rows), ceil_div(n, grid.cols) * taps
+    loads = passes * ceil_div(m, batch) * (run if grid.loads else tiles)
+    return {"activations": passes * tiles * m, "weights": loads}

@@ -178,6 +178,9 @@ class StreamAtom(Atom):
         last_read = (m * ceil_div(n, self.lanes) - 1) * period + len(self.INPUTS)
         return last_read + OPERAND_LATENCY + latency + 1
 
+    def port_reads(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> Mapping[str, Any]:
+        return {"activations": m * ceil_div(n, self.lanes) * len(self.INPUTS)}
+
     def bill(self, widths: Widths) -> Bill:
         guess, address = self.resources(), widths.activations
         # Each form has a part of its own, since nothing says how its parameters bear on its cost.

@@ -130,13 +130,13 @@ class Vector(Atom):
             pauses = 2 * total_latency(self.lanes) + SOLVE_LATENCY * (1 if softmax else 2)
             latency = PRODUCT_LATENCY + 1 - isa.READ_LATENCY + isa.EPILOGUE_LATENCY
             return m * (3 * ceil_div(n, self.lanes) + pauses) + latency + POWER_WORDS * softmax
-        reads = job.window.down.taps * job.window.across.taps if job.window else 1 + _reads_y(job)
         latency = TOTAL_LATENCY - isa.READ_LATENCY + isa.EPILOGUE_LATENCY
-        return (
-            m * ceil_div(n, self.lanes) * reads
-            + latency
-            + TABLE_WORDS * (job.operation == "lookup")
-        )
+        return self.port_reads(job, m, k, n, taps)["activations"] + latency
+
+    def port_reads(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> Mapping[str, Any]:
+        reads = job.window.down.taps * job.window.across.taps if job.window else 1 + _reads_y(job)
+        table = {"lookup": TABLE_WORDS, "softmax": POWER_WORDS}.get(job.operation, 0)
+        return {"activations": m * ceil_div(n, self.lanes) * (3 if job.by_rows else reads) + table}
 
     def bill(self, widths: Widths) -> Bill:
         lane = Bill(narrow_vector_lane=self.narrow, wide_vector_lane=1 - self.narrow)

@@ -52,6 +52,17 @@ static accelerator_result start(const accelerator_device *device, accelerator_co
 }
 #endif
 
+accelerator_result accelerator_preload(const accelerator_device *device, accelerator_counters *counters) {
+  if (counters) counters->cycles = counters->stalls = counters->bus_stalls = 0;
+#ifdef ACCELERATOR_PRELOAD
+  const accelerator_result result = prepare(device);
+  return result != ACCELERATOR_OK ? result : start(device, counters, ACCELERATOR_PRELOAD, ACCELERATOR_PRELOAD_BYTES);
+#else
+  (void)device;
+  return ACCELERATOR_OK;
+#endif
+}
+
 accelerator_result accelerator_run(const accelerator_device *device, accelerator_counters *counters) {
   uint8_t *const memory = device->memory;
   accelerator_result result = ACCELERATOR_OK;

@@ -37,6 +37,10 @@ typedef enum {
   ACCELERATOR_TIMED_OUT
 } accelerator_result;
 
+/* Fills the scratchpads of a design with resident weights; for any other it does nothing.
+   Call it before the first sample, and again after a reset or another program. */
+accelerator_result accelerator_preload(const accelerator_device *device, accelerator_counters *counters);
+
 /* Computes the outputs in `memory` from the inputs in it. `counters` may be NULL. */
 accelerator_result accelerator_run(const accelerator_device *device, accelerator_counters *counters);
 

@@ -54,6 +54,9 @@ int main(int count, char **words) {
   const uint64_t bus_address = count > 4 ? std::strtoull(words[4], nullptr, 0) : 0;
   const accelerator_device device = {read_register, write_register, &chip, memory, bus_address, @MOST_POLLS@};
 
+  if (const accelerator_result result = accelerator_preload(&device, nullptr))
+    fail("accelerator", accelerator_explain(result));
+
   const struct { size_t offset, bytes; } inputs[] = {@INPUTS@}, outputs[] = {@OUTPUTS@};
   FILE *source = open_file(words[2], "rb"), *results = open_file(words[3], "wb");
   for (int next; (next = std::fgetc(source)) != EOF;) {

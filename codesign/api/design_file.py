@@ -1,0 +1,194 @@
+"""A design's file: its target, its hardware, and a mapping for each of its workloads."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from codesign.api.accelerator_graph import is_placed, read_placed
+from codesign.api.stored_workload import FOLDER as WORKLOADS
+from codesign.api.stored_workload import StoredWorkload, stored_files
+from codesign.atoms import KINDS
+from codesign.base.errors import InputError, located
+from codesign.base.files import PathLike, as_path, digest, json_bytes, read_json
+from codesign.base.plugins import load_installed
+from codesign.base.table import Table, brief, check_format
+from codesign.base.version import GENERATOR
+from codesign.fpga.target import Target
+from codesign.ir import loom
+from codesign.ir.parent import Parent
+from codesign.ir.storage import graph_document, read_workload
+from codesign.ir.validate import parse_graph
+from codesign.ir.workload import Workload
+from codesign.machine.hardware import Hardware
+from codesign.machine.tiling import Tiling
+from codesign.schedule.plan import HOST, AtomStep, Placement, Plan, Step
+
+FORMAT = 2
+FOLDER = "designs"
+MAX_WORKLOADS, LEAST_WEIGHT, MOST_WEIGHT = 64, 1e-6, 10**9
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+# The designs of a front differ only in their placements, so a larger graph is written just once.
+_MOST_INLINE_NODES = 128
+
+_shared_graphs: WeakKeyDictionary[Plan, tuple[str, bytes]] = WeakKeyDictionary()
+
+
+class Mapped(NamedTuple):
+    """One of a design's workloads. It has a name only if there are several."""
+
+    source: StoredWorkload
+    plan: Plan
+    name: str = ""
+    weight: float = 1
+
+
+def design_bytes(mappings: Sequence[Mapped], target: Target) -> bytes:
+    """In the oldest format that can hold it."""
+    plan, entries = mappings[0].plan, list(map(_entry, mappings))
+    plain = len(entries) == 1 and not plan.resident and "placements" not in entries[0]
+    document = {
+        "format": 1 if plain else FORMAT,
+        "generator": GENERATOR,
+        "target": target.to_json(),
+        "hardware": plan.hardware.to_json() if plan.hardware else None,
+        **({"resident": True} if plan.resident else {}),
+        "mappings": entries,
+    }
+    return json_bytes(document)
+
+
+def _entry(mapped: Mapped) -> dict[str, Any]:
+    source, plan, name, weight = mapped
+    entry = {"workload": source.name, **({"name": name, "weight": float(weight)} if name else {})}
+    if not (shared := _shared_graph(mapped)):
+        return entry | {"graph": _graph(plan.mapping, source)}
+    placements = [[s.unit, *s.tiling] if isinstance(s, AtomStep) else [HOST] for s in plan.steps]
+    return entry | {"graph": shared[0], "placements": placements}
+
+
+def _graph(mapping: Workload, source: StoredWorkload) -> dict[str, Any]:
+    return graph_document(mapping, source.data_file, f"{source.name}.json")
+
+
+def _shared_graph(mapped: Mapped) -> tuple[str, bytes] | None:
+    if (base := mapped.plan.base) is None or len(base.mapping.graph.nodes) <= _MOST_INLINE_NODES:
+        return None
+    if base not in _shared_graphs:
+        content = json_bytes(_graph(base.mapping, mapped.source))
+        _shared_graphs[base] = f"m{digest(content)[:12]}", content
+    return _shared_graphs[base]
+
+
+def files_needed(mappings: Sequence[Mapped], folder: Path) -> dict[Path, bytes]:
+    """The workloads and graphs that designs with these mappings refer to."""
+    graphs = dict(filter(None, map(_shared_graph, mappings)))
+    own = {folder / WORKLOADS / f"{name}.json": content for name, content in graphs.items()}
+    return stored_files((each.source for each in mappings), folder) | own
+
+
+def is_design(document: Any) -> bool:
+    """Or a graph in the accelerator dialect."""
+    if not isinstance(document, dict):
+        return False
+    nodes = document["nodes"] if isinstance(document.get("nodes"), list) else []
+    placed = (isinstance(node, dict) and node.get("type") == loom.MACHINE for node in nodes)
+    return "mappings" in document or any(placed)
+
+
+def is_design_file(source: PathLike) -> bool:
+    path = as_path(source)
+    return path.suffix == ".json" and is_design(read_json(path))
+
+
+class Reader:
+    """It reads each workload and shared graph once. `stale` tells of another generator."""
+
+    def __init__(self) -> None:
+        load_installed()
+        self.stale, self._where = False, ""
+        self._source = cache(lambda folder, name: StoredWorkload.read(folder, name, self._where))
+        self._base = cache(self._read_base)
+
+    def read(self, path: Path) -> tuple[list[Mapped], Target]:
+        self._where = where = str(path)
+        if path.suffix != ".json" or not is_design(document := read_json(path)):
+            raise InputError(f"{path}: not a design; `explore` writes those, into DIR/{FOLDER}")
+        if "mappings" not in document:
+            plan, target, generator = read_placed(workload := read_workload(path))
+            self.stale |= generator != GENERATOR
+            return [Mapped(StoredWorkload(workload), plan)], target
+        check_format(document, where, FORMAT)
+        keys = ["format", "generator", "target", "hardware", "resident", "mappings"]
+        top, hardware = Table(document, where, keys), None
+        target = Target.parse(top.value("target"), f"{where}: target")
+        if top.value("hardware") is not None:
+            described = top.table("hardware", ["atoms", "scratchpad", "bus_bytes"])
+            hardware = Hardware.parse(described, KINDS, target.bus)
+        if not isinstance(resident := top.value("resident", False), bool):
+            raise top.wrong("resident", "true or false")
+        entries, most = top.items("mappings"), 1 if resident else MAX_WORKLOADS
+        if not 1 <= len(entries) <= most:
+            raise top.wrong("mappings", "a list of one mapping" + f", or up to {most}" * (most > 1))
+        keys = ["workload", "graph", "placements", *["name", "weight"] * (len(entries) > 1)]
+        mappings: list[Mapped] = []
+        for number, data in enumerate(entries):
+            entry = Table(data, f"{where}: mappings[{number}]", keys)
+            mapped = self._mapped(entry, path.resolve().parent.parent, hardware, resident)
+            if len(entries) > 1:
+                name, weight = entry.text("name"), entry.number("weight", LEAST_WEIGHT, MOST_WEIGHT)
+                if not NAME.fullmatch(name) or name in (each.name for each in mappings):
+                    raise entry.wrong("name", "letters, digits, _ and -, and unlike the others")
+                mapped = mapped._replace(name=name, weight=weight)
+            mappings.append(mapped)
+        self.stale |= top.integer("generator", 1, 10**6) != GENERATOR
+        return mappings, target
+
+    def _mapped(
+        self, entry: Table, folder: Path, hardware: Hardware | None, resident: bool
+    ) -> Mapped:
+        source = self._source(folder, entry.text("workload"))
+        if "placements" not in entry.data:
+            if is_placed(mapping := _mapping(entry.value("graph"), source, self._where)):
+                read_placed(mapping)
+            return Mapped(source, Plan(mapping, hardware, resident=resident))
+        base = self._base(folder, entry.text("graph"), source)
+        if len(given := entry.items("placements")) != len(base.steps):
+            raise entry.wrong(
+                "placements", f"a list of {len(base.steps):,}, one for each operation"
+            )
+        placements = []
+        for step, words in zip(base.steps, given, strict=True):
+            with located(f"{entry.where}: {step.name}"):
+                placements.append(_placement(base, step, hardware, words))
+        return Mapped(source, base.placed(hardware, placements, resident=resident))
+
+    def _read_base(self, folder: Path, name: str, source: StoredWorkload) -> Plan:
+        if not name.isalnum() or not (path := folder / WORKLOADS / f"{name}.json").exists():
+            raise InputError(
+                f"{self._where}: its graph {name} is missing; move the whole folder, not one file"
+            )
+        if is_placed(mapping := _mapping(read_json(path), source, str(path))):
+            raise InputError(f"{path}: a graph that designs share cannot have a machine of its own")
+        return Plan(mapping, None)
+
+
+def _mapping(document: Any, source: StoredWorkload, where: str) -> Workload:
+    workload = source.workload
+    mapping = Workload(where, parse_graph(document, where), workload.data, Parent(workload))
+    if (mapping.inputs, mapping.outputs) != (workload.inputs, workload.outputs):
+        raise InputError(f"{where}: its inputs and outputs are not those of its workload")
+    return mapping
+
+
+def _placement(base: Plan, step: Step, hardware: Hardware | None, words: Any) -> Placement | None:
+    if words == [HOST]:
+        return None
+    typed = isinstance(words, list) and list(map(type, words)) == [str, str, *[int] * 5]
+    if not (typed and min(words[2:-1]) >= 1 and words[-1] >= 0 and max(words[2:]) < 2**48):
+        form = ", ".join(("unit", *Tiling._fields))
+        raise InputError(f'a placement must be ["{HOST}"] or [{form}], not {brief(words)}')
+    tag = {"order": words[1], "sizes": dict(zip(Tiling._fields[1:], words[2:], strict=True))}
+    return base.checked_placement(step, hardware, words[0], tag)

@@ -1,0 +1,249 @@
+"""One exploration: its arguments, and the steps from those to a front."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from codesign.api.design import Design, load_design
+from codesign.api.design_file import Mapped
+from codesign.api.front import Front
+from codesign.api.mix import checked_weights, named, opened, samples_for
+from codesign.api.quantization import for_hardware
+from codesign.api.run import software_plan
+from codesign.api.stored_workload import StoredWorkload
+from codesign.atoms.library import default_library, read_library
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError, check_choice
+from codesign.base.files import PathLike, as_path, digest
+from codesign.base.progress import notice, progress
+from codesign.base.table import Table
+from codesign.extract.budget import Budget
+from codesign.extract.columns import checked_objectives, mapping_columns
+from codesign.extract.figures import Timed
+from codesign.extract.library_facts import saturated
+from codesign.extract.pareto import Extraction, Extractor, Subject
+from codesign.extract.problem import Problem, search_sets
+from codesign.extract.space import MAX_SETS, Space, count_sets, hardware_columns
+from codesign.extract.sweep import MOST_SETS
+from codesign.extract.useful import pinning_of, useful_part, with_room_for
+from codesign.extract.values import ValueGraph
+from codesign.fpga.target import DEFAULT, NARROWEST_BUS, WIDEST_BUS, Target, load_target
+from codesign.ir.batching import batched
+from codesign.ir.builder import Graph
+from codesign.ir.dims import Dims
+from codesign.ir.expand import expanded
+from codesign.ir.workload import Workload
+from codesign.jobs.workers import Job, Workers
+from codesign.machine.hardware import Shell
+from codesign.machine.isa import MAX_TAPS
+from codesign.machine.library import Library
+from codesign.quantize.calibrated import TYPES
+from codesign.schedule.fit import MAX_BLOCKS
+
+_WORTH_A_START = 2000  # cycles; less work than this may be quicker on the host
+_FEWEST_PARTS = 4  # of a search, so that an interrupted one has some to keep
+
+Given: TypeAlias = Workload | Graph | PathLike
+Several: TypeAlias = Given | Sequence[Given] | Mapping[str, Given]
+
+
+class Question:
+    """The arguments of `explore`, checked, with every file read. So it can go to a worker."""
+
+    def __init__(
+        self,
+        workload: Several,
+        *,
+        target: PathLike | None = None,
+        atoms: PathLike | None = None,
+        hardware: Design | PathLike | None = None,
+        max: Mapping[str, float] | None = None,
+        all: bool = False,
+        dims: Mapping[str, int] | None = None,
+        quantize: str = "int8",
+        calibrate: Any = None,
+        weights: Sequence[float] | None = None,
+        objectives: Sequence[str] | str | None = None,
+        resident: bool = False,
+        bus: int | None = None,
+        batch: int | None = None,
+        max_sets: int = MOST_SETS,
+    ) -> None:
+        given = named(workload)
+        self._names, self._weights = list(given), checked_weights(weights, len(given))
+        self._every_atom, self._resident = bool(all), bool(resident)
+        if resident and len(given) > 1:
+            raise InputError("weights can stay on chip for one workload, but not for several")
+        self._objectives = checked_objectives(objectives, self._names, self._resident)
+        self._most_sets = Table({"max_sets": max_sets}, "explore", ["max_sets"]).integer(
+            "max_sets", 1, MAX_SETS
+        )
+        library, self.target = _machine(target, atoms, hardware, bus)
+        mapped = mapping_columns(self._names, self._resident)
+        self._budget = budget = Budget({} if max is None else max, self.target, mapped)
+        self._is_default = library is None
+        self._library = library or default_library(self.target, budget.limits.get("dsps", math.inf))
+        if self._library.fixed:
+            built = Space(self._library, self.target).hardware(0)
+            budget.check_fits(hardware_columns(built, self.target), f"the hardware {built}")
+        check_choice("type to quantize to", quantize, (*TYPES, "none"))
+
+        sizes, self._sources, errors = Dims(dims, shared=len(given) > 1), [], []
+        workloads = [opened(each, sizes) for each in given.values()]
+        sizes.shared = False
+        sizes.check_used(", ".join(each.name for each in workloads))
+        for one, samples in zip(workloads, samples_for(calibrate, len(given)), strict=True):
+            one, error = for_hardware(batched(expanded(one), batch), quantize, samples)
+            if hardware is None and target in (None, DEFAULT):
+                self._library, self.target = _widened(one, self._library, self.target)
+            self._sources.append(StoredWorkload(one))
+            errors += [error] if error else []
+        self._error = (
+            sorted(errors, key=lambda error: error["relative_rms"]).pop() if errors else None
+        )
+
+    @property
+    def key(self) -> str:
+        """Of all that its answer depends on."""
+        workloads = [source.name for source in self._sources], self._names, self._weights
+        asked = (
+            self._objectives,
+            self._budget.asked,
+            self._every_atom,
+            self._resident,
+            self._most_sets,
+        )
+        return digest(
+            repr((workloads, asked, self._library, self._is_default, self.target.to_json()))
+        )
+
+    def answer(self, workers: Workers | None = None) -> Front:
+        library, subjects, egraphs = self._library, [], []
+        with progress("rewriting"):
+            for source, name, weight in zip(self._sources, self._names, self._weights, strict=True):
+                unquantized = software_plan(source.parent.workload) if source.parent else None
+                egraph = saturated(source.workload, library)
+                subjects.append(Subject(ValueGraph(egraph), name, weight, unquantized))
+                egraphs.append((egraph.enodes, egraph.stop_reason))
+        if self._is_default:
+            roomy = pinning_of(self._sources[0].workload).get("product") if self._resident else None
+            sets = count_sets(with_room_for(library, roomy) if roomy else library)
+            library = useful_part(
+                library, [each.graph for each in subjects], self.target, self._budget
+            )
+            library = with_room_for(library, roomy) if roomy else library
+        else:
+            sets = count_sets(library)
+        with progress(f"costing {sets:,} hardware sets"):
+            found = self._extract(subjects, Space(library, self.target), workers)
+        stop_reason = next((reason for _, reason in egraphs if reason != "saturated"), "saturated")
+        if found.sets_left_out:
+            sets, stop_reason = count_sets(library) - found.sets_left_out, "set_limit"
+        if stop_reason != "saturated":
+            limit = stop_reason.replace("_", " ")
+            notice(f"the search stopped at its {limit}; better designs may exist")
+        names = ", ".join(Path(source.workload.name).name for source in self._sources)
+        _note_host_work(names, found, self.target, limited=bool(self._budget.limits))
+        summary = {
+            "hardware_sets": sets + 1,
+            "enodes": sum(count for count, _ in egraphs),
+            "stop_reason": stop_reason,
+            "front_proved": found.proved and stop_reason == "saturated",
+            **({"quantization_error": self._error} if self._error else {}),
+        }
+        designs = [self._design(point.timings) for point in found.points]
+        return Front(f"{names} on {self.target.name}", designs, summary, self._objectives)
+
+    def _extract(
+        self, subjects: list[Subject], space: Space, workers: Workers | None
+    ) -> Extraction:
+        options = {"every_atom": self._every_atom, "resident": self._resident}
+        extractor = Extractor(subjects, space, self._budget, self._objectives, **options)
+        if workers is None or not workers.are_elsewhere:
+            return extractor.extract(self._most_sets)
+        key = self.key
+
+        def mapper(problem: Problem, parts: Sequence[Array]) -> list[dict[str, Any]]:
+            jobs = [
+                Job(("sets", key, digest(p.tobytes())), search_sets, (problem, p)) for p in parts
+            ]
+            return workers.run("costing hardware sets", jobs)
+
+        return extractor.extract(self._most_sets, mapper, max(workers.count, _FEWEST_PARTS))
+
+    def _design(self, timings: Sequence[Timed]) -> Design:
+        mappings = [
+            Mapped(
+                source if each.plan.hardware else source.parent or source, each.plan, name, weight
+            )
+            for source, each, name, weight in zip(
+                self._sources, timings, self._names, self._weights, strict=True
+            )
+        ]
+        return Design(mappings, self.target, timings)
+
+
+def _widened(workload: Workload, library: Library, target: Target) -> tuple[Library, Target]:
+    """The default target is no particular device, so it gets the addresses that tensors need."""
+    held = {*workload.input_ids.values(), *workload.output_ids.values()}
+    for call in (call for call in workload.calls if not workload.is_fixed(call)):
+        held.update(
+            read.tensor for read in call.operands if workload.spec(read.tensor).dtype != "int32"
+        )
+    needed = sum(workload.spec(tensor).bytes for tensor in held)
+    if needed < 2 ** (target.bus.address_bits - 1):
+        return library, target
+    bits = min(needed.bit_length() + 2, 64)  # with room for the program
+    notice(
+        f"{workload.name}: its tensors take {needed:,} bytes, so the bus gets {bits} address bits"
+    )
+    shells = tuple(Shell(sizes, replace(bus, address_bits=bits)) for sizes, bus in library.shells)
+    return replace(library, shells=shells), replace(
+        target, bus=replace(target.bus, address_bits=bits)
+    )
+
+
+def _note_host_work(name: str, found: Extraction, target: Target, limited: bool) -> None:
+    """Say so where hardware cannot take work that matters, unless a budget may be why."""
+    left = min(point.figures["host_macs"] for point in found.points)
+    if not found.offloadable:
+        finding = f"no atom of the library can take any operation of {name}"
+    elif left * target.host.mac_cycles > _WORTH_A_START and not limited:
+        finding = f"every design leaves {left:,} multiply-accumulates to the host"
+    else:
+        return
+    notice(
+        f"{finding}. An atom multiplies integers of its `bits`, over at most {MAX_TAPS} taps "
+        f"an axis, in at most {MAX_BLOCKS:,} blocks that fit its scratchpads"
+    )
+
+
+def _machine(
+    target: PathLike | None,
+    atoms: PathLike | None,
+    hardware: Design | PathLike | None,
+    bus: int | None,
+) -> tuple[Library | None, Target]:
+    if hardware is None:
+        machine = _with_bus(load_target(DEFAULT if target is None else target), bus)
+        return None if atoms is None else read_library(as_path(atoms), machine), machine
+    if atoms is not None:
+        raise InputError("give either a library of atoms or a design's hardware, not both")
+    owner = hardware if isinstance(hardware, Design) else load_design(hardware)
+    if (built := owner._built) is None:
+        raise InputError(f"{hardware}: this design is all software, so it has no hardware to use")
+    machine = _with_bus(owner._target if target is None else load_target(target), bus)
+    if replace(machine.bus, bytes=min(machine.bus.bytes, built.bus.bytes)) != built.bus:
+        raise InputError(
+            f"{hardware}: it is built for {built.bus}, but {machine.name} has {machine.bus}"
+        )
+    return Library(built.atoms, (built.shell,), fixed=True), machine
+
+
+def _with_bus(target: Target, width: int | None) -> Target:
+    if width is None:
+        return target
+    width = Table({"bus": width}, "explore", ["bus"]).power_of_two("bus", NARROWEST_BUS, WIDEST_BUS)
+    return replace(target, bus=replace(target.bus, bytes=width))

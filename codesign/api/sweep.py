@@ -1,0 +1,114 @@
+"""Fronts for several targets, bus widths and batch sizes, as one table."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import islice, product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from codesign.api.jobs import workers_for
+from codesign.api.question import Question, Several
+from codesign.base.errors import InputError, unknown
+from codesign.base.files import PathLike
+from codesign.base.memory import uncollected
+from codesign.base.progress import notice, once_each
+from codesign.base.table import brief
+from codesign.extract.pareto import OverBudget
+from codesign.jobs.workers import Job
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_POINTS = 1000
+OPTIONS = (
+    "atoms",
+    "max",
+    "all",
+    "dims",
+    "quantize",
+    "calibrate",
+    "weights",
+    "objectives",
+    "resident",
+    "max_sets",
+)
+
+
+def sweep(
+    workload: Several,
+    *,
+    targets: Sequence[PathLike] | None = None,
+    buses: Sequence[int] | None = None,
+    batches: Sequence[int] | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> "pd.DataFrame":
+    """A row for each design of each combination's front, after its `target`, `bus` and `batch`.
+
+    The other options are those of `explore`. Given those three, that makes the same designs.
+    """
+    import pandas as pd
+
+    return pd.DataFrame(sweep_rows(workload, (targets, buses, batches), jobs, scheduler, options))
+
+
+def sweep_rows(
+    workload: Several,
+    axes: Sequence[Any],
+    jobs: int | None,
+    scheduler: str | None,
+    options: dict[str, Any],
+) -> list[dict[str, Any]]:
+    for name in options.keys() - OPTIONS:
+        raise InputError(f"sweep: {unknown('option', name, OPTIONS)}")
+    values = [
+        _listed(name, axis)
+        for name, axis in zip(("targets", "buses", "batches"), axes, strict=True)
+    ]
+    if (count := math.prod(map(len, values))) > MAX_POINTS:
+        raise InputError(f"a sweep of {count:,} fronts is over the limit of {MAX_POINTS:,}")
+    with workers_for(jobs, scheduler) as workers, once_each():
+        points = list(product(*values))
+        with uncollected():
+            questions = [
+                Question(workload, target=t, bus=bus, batch=n, **options) for t, bus, n in points
+            ]
+        found = workers.run("sweeping", [Job(("front", q.key), _rows, (q,)) for q in questions])
+    rows: list[dict[str, Any]] = []
+    for question, (_, _, batch), result in zip(questions, points, found, strict=True):
+        place = {
+            "target": question.target.name,
+            "bus": question.target.bus.bytes,
+            "batch": batch or 1,
+        }
+        rows += (place | row for row in result["rows"])
+        if result["shortfall"]:
+            notice(f"bus {place['bus']}, batch {place['batch']}: {result['shortfall']}")
+    if not rows:
+        raise InputError(found[0]["shortfall"])
+    return rows
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    if values is None:
+        return [None]
+    if (
+        isinstance(values, str | bytes)
+        or not isinstance(values, Iterable)
+        or not (listed := list(islice(values, MAX_POINTS + 1)))
+    ):
+        raise InputError(f"sweep: {name} must be a list that is not empty, not {brief(values)}")
+    plain = [value.item() if isinstance(value, np.generic) else value for value in listed]
+    return [value for position, value in enumerate(plain) if value not in plain[:position]]
+
+
+@uncollected()
+def _rows(question: Question) -> dict[str, Any]:
+    try:
+        front = question.answer()
+    except OverBudget as error:
+        return {"rows": [], "shortfall": str(error)}
+    proved = {"front_proved": front.summary["front_proved"]}
+    return {"rows": [row | proved for row in front._rows], "shortfall": ""}

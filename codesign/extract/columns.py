@@ -1,0 +1,70 @@
+"""The front's numeric columns, and which rows beat which on some of them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError, unknown
+
+ENERGY = "energy_uj_estimate"
+LATENCY = "latency_cycles"
+STEADY = ("steady_cycles", "samples_per_second")  # only with resident weights
+
+HARDWARE_COLUMNS = ("area", "macs", "luts", "ffs", "dsps", "brams", "sram_bytes")
+LATENCY_COLUMNS = (LATENCY, "latency_us")
+# The fastest mapping may be worse in these than a slower one.
+TRADED_COLUMNS = ("accel_cycles", "host_cycles", "host_macs", "dram_bytes", ENERGY)
+# The search knows all others only roughly.
+EXACT_COLUMNS = (*HARDWARE_COLUMNS, "host_cycles", "host_macs")
+MAXIMISED = ("utilization", "samples_per_second")
+
+USUAL_OBJECTIVES = ("area", LATENCY)
+
+
+def own_latency(workload: str) -> str:
+    return f"{LATENCY}_{workload}"
+
+
+def mapping_columns(names: Sequence[str], resident: bool) -> list[str]:
+    """Those that depend on more than the hardware, for workloads of these names."""
+    own = map(own_latency, names) if len(names) > 1 else ()
+    return [*LATENCY_COLUMNS, *TRADED_COLUMNS, "utilization", *own, *STEADY * resident]
+
+
+def checked_objectives(given: Any, names: Sequence[str], resident: bool) -> tuple[str, ...]:
+    if given is None:
+        return ("area", "samples_per_second") if resident else USUAL_OBJECTIVES
+    listed = [word.strip() for word in given.split(",")] if isinstance(given, str) else given
+    if not isinstance(listed, Sequence) or not listed:
+        raise InputError(
+            f"objectives must list columns, as 'dsps,latency_cycles' does, not {given!r}"
+        )
+    known = [*HARDWARE_COLUMNS, *mapping_columns(names, resident)]
+    for column in listed:
+        if column in STEADY and not resident:
+            raise InputError(f"objectives: there is a column {column} only with resident weights")
+        if column not in known:
+            raise InputError(f"objectives: {unknown('column', column, known)}")
+    return tuple(dict.fromkeys(listed))
+
+
+def signed(row: Mapping[str, Any], objectives: Sequence[str]) -> list[Any]:
+    """Less is better in each."""
+    return [-row[column] if column in MAXIMISED else row[column] for column in objectives]
+
+
+def undominated(points: Array) -> Array:
+    """Which rows no other beats. Of equal ones the first does."""
+    on_front, left = np.zeros(len(points), bool), np.lexsort(points.T[::-1])
+    while len(left):
+        on_front[left[0]] = True
+        left = left[np.any(points[left] < points[left[0]], axis=1)]
+    return on_front
+
+
+def on_front(rows: Sequence[Mapping[str, Any]], objectives: Sequence[str]) -> list[bool]:
+    """For rows by rising area, so that of equals the smallest counts."""
+    points = np.array([signed(row, objectives) for row in rows], float)
+    return list(map(bool, undominated(points.reshape(len(rows), len(objectives)))))

@@ -1,0 +1,144 @@
+"""One search as plain data, and the job that costs some of its hardware sets."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.extract.budget import Budget
+from codesign.extract.columns import (
+    ENERGY,
+    HARDWARE_COLUMNS,
+    LATENCY,
+    LATENCY_COLUMNS,
+    STEADY,
+    TRADED_COLUMNS,
+    own_latency,
+)
+from codesign.extract.costs import Costs
+from codesign.extract.estimate import NEVER, Pinning
+from codesign.extract.search import best_costs, best_paths
+from codesign.extract.selection import Estimates, Selector
+from codesign.extract.space import Space
+from codesign.extract.trellis import Trellis
+
+# For a column that mappings trade against latency, search again with each of these prices on it,
+# in cycles; for energy, in cycles a nanojoule.
+_PRICES = (2.0**-6, 2.0**-3, 1.0, 2.0**3, 2.0**6, 2.0**20)
+
+
+class Share(NamedTuple):
+    """One workload of the mix."""
+
+    name: str
+    weight: float
+    macs: int
+    trellis: Trellis
+
+
+@dataclass(frozen=True)
+class Problem:
+    shares: Sequence[Share]
+    space: Space
+    budget: Budget
+    objectives: tuple[str, ...]
+    every_atom: bool
+    pinning: Mapping[str, Pinning]  # empty unless weights are to be resident
+    software: Mapping[str, float] | None  # the row of the all-software design, if that competes
+
+    @cached_property
+    def traded(self) -> list[str]:
+        return [c for c in TRADED_COLUMNS if c in self.objectives or c in self.budget.limits]
+
+    @property
+    def only_latency_varies(self) -> bool:
+        """Then each set's fastest mapping is its best."""
+        own = [own_latency(share.name) for share in self.shares]
+        timed = STEADY if self.pinning else (*LATENCY_COLUMNS, *own)
+        return {*HARDWARE_COLUMNS, *timed}.issuperset(self.objectives)
+
+    @property
+    def selector(self) -> Selector:
+        return Selector(self.space, self.budget, self.objectives, self.every_atom, self.software)
+
+    def pricings(self) -> Iterator[dict[str, float]]:
+        """No prices first; then on the limited columns together, and on each objective as well."""
+        counted = ["accel_cycles", "host_macs"] * ("utilization" in self.objectives)
+        free = dict.fromkeys([*self.traded, *counted], 0.0)
+        yield free
+        limited = tuple(self.budget.traded)
+        groups = [limited, *((*limited, c) for c in self.traded if c not in limited)]
+        for group in filter(None, groups):
+            for price in _PRICES:
+                yield free | {column: price * (1000 if column == ENERGY else 1) for column in group}
+
+
+def search_sets(problem: Problem, given: Any) -> dict[str, Any]:
+    """The designs among those sets that may be on the front, with their mappings, as JSON."""
+    space, budget, sets = problem.space, problem.budget, np.asarray(given, int)
+    floors, affordable = space.floors(sets), np.ones(len(sets), bool)
+    for column, floor in floors.items():
+        affordable &= floor <= budget.limits.get(column, np.inf)
+    sets, floors = sets[affordable], {c: floor[affordable] for c, floor in floors.items()}
+
+    works = [work for share in problem.shares for work in share.trellis.works]
+    found: list[dict[str, Any]] = []
+    proved, offloadable = problem.only_latency_varies, not affordable.all()
+    for pricing, prices in enumerate(problem.pricings()):
+        costs = Costs(works, space, sets, prices, problem.pinning)
+        columns = _estimates(problem, costs, sets, floors["macs"])
+        possible = columns[LATENCY] < NEVER
+        offloadable |= bool(possible.any())
+        estimates = Estimates(sets, floors | columns).taken(possible)
+        found += _candidates(problem, costs, estimates.taken(problem.selector(estimates)), pricing)
+        within = all(np.all(estimates.columns[c] <= budget.limits[c]) for c in budget.traded)
+        if not pricing and within and {*problem.traded}.isdisjoint(problem.objectives):
+            break
+        proved = False  # prices find good mappings, but not all of them
+    return {"candidates": found, "proved": proved, "offloadable": offloadable}
+
+
+def _estimates(problem: Problem, costs: Costs, sets: Array, macs: Array) -> dict[str, Array]:
+    each = [best_costs(share.trellis, costs, sets) for share in problem.shares]
+    total = sum(share.weight * cost for share, cost in zip(problem.shares, each, strict=True))
+    columns = dict(zip(costs.columns, np.asarray(total), strict=True))
+    latency = np.where(np.max(each, axis=0)[0] < NEVER, columns[LATENCY], NEVER)
+    clock = problem.space.target.clock_mhz
+    columns |= {LATENCY: latency, "latency_us": latency / clock}
+    if problem.pinning:
+        columns |= {"steady_cycles": latency, "samples_per_second": clock * 1e6 / latency}
+    if len(each) > 1:
+        columns |= {own_latency(s.name): c[0] for s, c in zip(problem.shares, each, strict=True)}
+    if "utilization" in problem.objectives:
+        offloaded = (
+            sum(share.weight * share.macs for share in problem.shares) - columns["host_macs"]
+        )
+        columns["utilization"] = offloaded / np.maximum(macs * columns["accel_cycles"], 1)
+    return columns
+
+
+def _candidates(
+    problem: Problem, costs: Costs, chosen: Estimates, pricing: int
+) -> list[dict[str, Any]]:
+    """A path lists moves, and `places` a slot and a tiling's position for those on an atom."""
+    columns = {name: column.tolist() for name, column in chosen.columns.items()}
+    found: list[dict[str, Any]] = [
+        {"set": index, "pricing": pricing, "paths": [], "places": []}
+        | {"columns": {name: column[position] for name, column in columns.items()}}
+        for position, index in enumerate(chosen.sets.tolist())
+    ]
+    cells = costs.cells(chosen.sets)
+    for trellis in (share.trellis for share in problem.shares if found):
+        paths = best_paths(trellis, costs, chosen.sets)
+        used = {trellis.moves[move][2] for move in set().union(*paths)}
+        places = {
+            w: costs.placements(trellis.works[w], cells) for w in used if trellis.works[w].context
+        }
+        for position, (candidate, path) in enumerate(zip(found, paths, strict=True)):
+            works = (trellis.moves[move][2] for move in path)
+            candidate["paths"].append(path)
+            candidate["places"].append([places[work][position] for work in works if work in places])
+    return found
