@@ -12,6 +12,7 @@ setup: .venv/.ready
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/python -m compileall -q codesign
 	$(BIN)/python scripts/install_verilator.py $(VERILATOR)
 	touch $@
 

@@ -225,7 +225,7 @@ class Design:
         size = f"area {row['area']:,}, {row['latency_cycles']:,} cycles"
         return f"<Design {self.id}: {row['atoms']}, {size}>"
 
-    @property
+    @cached_property
     def _file(self) -> bytes:
         return design_bytes(self._mappings, self._target)
 

@@ -56,9 +56,9 @@ def explore(
         )
         with uncollected():
             question = Question(
-                workload, target=target, atoms=atoms, hardware=hardware, max=max, all=all, dims=dims,
-                quantize=quantize, calibrate=calibrate, weights=weights, objectives=objectives,
-                resident=resident, bus=bus, batch=batch, max_sets=max_sets,
+                workload, target=target, atoms=atoms, hardware=hardware, max=max, all=all,
+                dims=dims, quantize=quantize, calibrate=calibrate, weights=weights, bus=bus,
+                objectives=objectives, resident=resident, batch=batch, max_sets=max_sets,
             )  # fmt: skip
             front = question.answer(workers)
         return front._with(measured(list(front), tools, workers)) if tools else front

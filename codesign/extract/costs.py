@@ -1,9 +1,8 @@
 """What each kernel class costs on the host, and at best on each hardware set."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ from codesign.schedule.program import host_cycles
 
 # Added for each operation, so that of extractions that take equally long the shortest wins.
 _TIE_BREAK = 2.0**-12
-_THREADS = 2
+_THREADS, _MANY_ATOMS = 2, 32
 _MOST_CELLS = 2**21  # of atoms by shells by tilings, estimated together
 
 
@@ -61,6 +60,7 @@ class Costs:
             for atoms, picks in zip(space.slots, space.picks(sets), strict=False)
         ]
         self._tables: dict[Work, dict[int, _Table]] = {}
+        self._fixed: dict[Work, Array] = {}
         alike: defaultdict[Hashable, list[Work]] = defaultdict(list)
         forms: dict[tuple[KernelClass, bool], Hashable] = {}
         for work in works:
@@ -84,7 +84,9 @@ class Costs:
     def of(self, work: Work, cells: list[Array]) -> Array:
         """By column and set, with the best of a set's atoms. It may be one cost for all."""
         if work.context is None or not self._tables[work]:
-            return self._elsewhere(work)[:, None]
+            if work not in self._fixed:
+                self._fixed[work] = self._elsewhere(work)[:, None]
+            return self._fixed[work]
         best, *others = (cost for _, cost in self._options(work, cells))
         for cost in others:
             if len(cost) == 1:
@@ -150,9 +152,16 @@ class Costs:
         assert call and call.job and first
         shells, contexts = space.library.shells, dict.fromkeys(work.context for work in works)
         tables: dict[Context | None, dict[int, _Table]] = {context: {} for context in contexts}
+        groups = defaultdict(list)
         able = self._able(call, first.constant_weights)
-        for (slot, _), group in groupby(able, lambda at: (at[0], type(space.slots[at[0]][at[1]]))):
-            rows, atoms = [row for _, row in group], space.slots[slot]
+        counts = Counter(type(space.slots[slot][row]) for slot, row in able)
+        for slot, row in able:
+            # Groups make the traffic depend on an atom's width, so many atoms go width by width.
+            atom = space.slots[slot][row]
+            by_width = call.job.groups > 1 and counts[type(atom)] > _MANY_ATOMS
+            groups[slot, type(atom), by_width and atom.datapath.n].append(row)
+        for (slot, *_), rows in groups.items():
+            atoms = space.slots[slot]
             shape = len(atoms) + 1, len(shells)
             count = min(
                 ceil_div(len(rows) * len(shells) * len(call.tilings), _MOST_CELLS), len(rows)
@@ -175,8 +184,12 @@ class Costs:
         self._tables.update((work, tables[work.context]) for work in works)
 
     def _best(self, job: Job, estimate: Estimator, context: Context) -> _Table:
-        (cycles, traffic), target = estimate(context), self._space.target
+        (bounds, traffic), target = estimate(context), self._space.target
         start = context.opens * target.host.start_cycles
+        if len(self.columns) == 1:
+            best, least = bounds.least()
+            return _Table(best, least[None].astype(float) + (start + _TIE_BREAK))
+        cycles = bounds.cycles
         columns: dict[str, Any] = {
             LATENCY: cycles,
             "accel_cycles": cycles,

@@ -6,11 +6,13 @@ It knows each instruction's cycles exactly, but only estimates how loads, work a
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from codesign.base.arrays import Array
+from codesign.base.native import native
 from codesign.base.numbers import ceil_div
 from codesign.extract.energy import accessed_bytes, block_sorts
 from codesign.ir.dtypes import item_bytes
@@ -31,6 +33,7 @@ _TRANSFER_BYTES, _ATOM_BYTES = 22, 52
 _CHUNK = isa.QUEUE_INSTRUCTIONS // 2
 # The share of a job's first constants and last block that its neighbours are taken not to hide.
 _EXPOSED = 1 / 8
+_SOURCE = Path(__file__).with_name("least.c")
 
 
 class Context(NamedTuple):
@@ -64,6 +67,44 @@ class _Traffic(NamedTuple):
 def _real(values: Any) -> Array:
     """Seven digits are plenty for an estimate, and the search is bound by memory."""
     return np.asarray(values, np.float32)
+
+
+class Bounds(NamedTuple):
+    """A job takes as long as the longest of its work, its slots' turns and its transfers."""
+
+    feasible_work: Array
+    work: Array
+    last_work: Array
+    ends: Array
+    slots: Array
+    turning: Array
+    moving: Array
+
+    @property
+    def cycles(self) -> Array:
+        """They are over `NEVER` where the tiling does not fit."""
+        turns = np.maximum(self.work / self.slots + self.turning, self.last_work + self.moving)
+        return np.asarray(np.maximum(self.feasible_work + self.ends, turns))
+
+    def least(self) -> tuple[Array, Array]:
+        """By atom and shell: the position of the first fastest tiling, and its cycles."""
+        if (library := native(_SOURCE)) is None:
+            return (cycles := self.cycles).argmin(axis=-1), cycles.min(axis=-1)
+        shape = np.broadcast_shapes(*(term.shape for term in self))
+        rows = (np.ascontiguousarray(np.broadcast_to(t, (*t.shape[:-1], shape[2]))) for t in self)
+        terms = [np.broadcast_to(term, shape) for term in rows]
+        addresses = np.array([term.ctypes.data for term in terms], np.uintp)
+        strides = np.array([term.strides[:2] for term in terms], np.int64) // 4
+        found = np.empty(shape[:2], np.intc), np.empty(shape[:2], np.float32)
+        library.least(
+            *(each.ctypes for each in (addresses, strides, np.array(shape, np.int64), *found))
+        )
+        return found
+
+
+def _shared(values: Any) -> Any:
+    """Without its axis of atoms, if they all agree: what follows from it is then much smaller."""
+    return values[:1] if np.ndim(values) == 3 and np.all(values == values[:1]) else values
 
 
 class Estimator:
@@ -105,10 +146,18 @@ class Estimator:
 
     def _work(self) -> tuple[Array, Array]:
         """The atom's cycles on all blocks, and on the last."""
-        job, total, cycles = self._job, 0.0, 0
-        for count, m, k, n, finish in block_sorts(job, self._tiling):
-            cycles = self._atom.cycles(job, m, k, n, self._tiling.taps, finish)
-            total = total + count * cycles
+        sorts = list(block_sorts(self._job, self._tiling))
+        counts = np.array([np.broadcast_to(count, self._blocks.shape) for count, *_ in sorts])
+        shapes = np.array([np.broadcast_arrays(*shape, self._tiling.taps) for _, *shape in sorts])
+        # Tilings share most of their shapes of block, so each is timed once.
+        distinct, where = np.unique(
+            shapes.transpose(0, 2, 1)[counts > 0], axis=0, return_inverse=True
+        )
+        m, k, n, finish, taps = distinct.T
+        positions = np.zeros(counts.shape, int)
+        positions[counts > 0] = where.ravel()
+        each = self._atom.cycles(self._job, m, k, n, taps, finish).take(positions, axis=-1)
+        total, cycles = (each * counts).sum(axis=-2), each[..., -1, :]
         issue = self._atom_words + ISSUE_LATENCY
         return _real(total) + issue * self._blocks, _real(cycles) + issue
 
@@ -151,7 +200,7 @@ class Estimator:
             traffic = [t.only(self._pinning.channels > self._scratchpads.channels) for t in traffic]
         self._ring: Any = SLOTS
         if job.weights:
-            rows, cols = self._atom.weight_shape(job, m, k, n)
+            rows, cols = map(_shared, self._atom.weight_shape(job, m, k, n))
             filled = job.k * job.n / (ks * k * ns * n)
             size, loads = rows * cols * job.weight_bytes, np.where(ks > 1, ms, passes)
             traffic.append(packed(np.maximum(loads, job.batches) * ks * ns, size, filled))
@@ -170,8 +219,8 @@ class Estimator:
     def _moves(self, size: int, room: int, forced: bool) -> Any:
         return forced | (max(size, room) > self._scratchpads.activations // BANKS)
 
-    def __call__(self, context: Context) -> tuple[Array, Array]:
-        """Cycles, which are over `NEVER` where the tiling does not fit; and bytes over the bus."""
+    def __call__(self, context: Context) -> tuple[Bounds, Array]:
+        """With the bytes over the bus."""
         job, latency, gap, words = self._job, self._latency, self._gap, self._transfer_words
         round_trip, store_trip = gap + load_latency(latency), gap + store_latency(latency)
         operands = [
@@ -213,12 +262,16 @@ class Estimator:
         turning = np.maximum(
             loading + np.minimum(self._blocks, loads) * round_trip, storing - after
         )
-        cycles = self._feasible_work + (ends + blocked)
-        np.maximum(cycles, self._all_work / slots + (turning / slots + ends), out=cycles)
         moving = np.maximum(loading + boot + context.opens * round_trip + after, before + storing)
-        np.maximum(
-            cycles, self._last_work * (1 if context.closes else _EXPOSED) + moving, out=cycles
+        last = self._last_work * (1 if context.closes else _EXPOSED)
+        terms = (
+            self._feasible_work,
+            self._all_work,
+            last,
+            ends + blocked,
+            slots,
+            turning / slots + ends,
+            moving,
         )
-        return cycles, (constants.beats + streamed.beats + stores.beats + program) * _real(
-            self._word
-        )
+        moved = (constants.beats + streamed.beats + stores.beats + program) * _real(self._word)
+        return Bounds(*map(_real, terms)), moved

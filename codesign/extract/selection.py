@@ -67,13 +67,12 @@ class Selector:
         floors = np.array([*signed(tier.columns, self.objectives), tier.columns["area"]]).T
         order, rows = np.argsort(floors[:, -1], kind="stable"), []
         known = [[*signed(self.software, self.objectives), -1]] if self.software else []
-        rivals = np.array(known).reshape(-1, floors.shape[1])
+        rivals = np.array(known, float).reshape(-1, floors.shape[1])
         for batch in np.array_split(order, len(order) // _BATCH + 1):
-            for rival in rivals[
-                np.all(rivals <= floors[batch].max(axis=0, initial=-np.inf), axis=1)
-            ][::-1]:
-                if not len(batch := batch[np.any(floors[batch] < rival, axis=1)]):
-                    break
+            beaten = np.ones((len(rivals), len(batch)), bool)
+            for rival, own in zip(rivals.T, floors[batch].T, strict=True):
+                beaten &= rival[:, None] <= own
+            batch = batch[~beaten.any(axis=0)]
             while len(batch):
                 row, batch = batch.item(0), batch[1:]
                 if self._fits(index := tier.sets.item(row)):

@@ -1,8 +1,9 @@
 """Running the rules in egglog, and reading the e-graph back as plain data."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -76,25 +77,28 @@ def saturate(
 
 
 def _read(engine: Engine) -> tuple[_Classes, _Derivations]:
-    ids: dict[tuple[str, Any], ClassId] = {}
+    # Values of different sorts can compare equal, so each sort has a table of its own.
+    converters: dict[str, Callable[[Any], Any]] = {"i64": engine.number, "String": engine.word}
+    numbers = count()
 
-    def convert(sort: str, value: Any) -> Any:
-        if sort == "i64":
-            return engine.number(value)
-        if sort == "String":
-            return engine.word(value)
-        # Values of different sorts can compare equal.
-        return ids.setdefault((sort, value), ClassId(sort, len(ids)))
+    def column(sort: str, values: Iterable[Any]) -> Iterable[Any]:
+        if sort not in converters:
+            converters[sort] = defaultdict(lambda: ClassId(sort, next(numbers))).__getitem__
+        return map(converters[sort], values)
+
+    def arguments(function: Any, rows: list[Any]) -> Iterable[tuple[Any, ...]]:
+        columns = zip(*(row.inputs for row in rows), strict=True)
+        sorts = function.input_sorts
+        return zip(*map(column, sorts, columns), strict=True) if sorts else [()] * len(rows)
 
     classes, derived = defaultdict(list), defaultdict(set)
     for name, function in sorted(engine.tables().items()):
         if name == "derived":
-            for row in function.rows:
-                core, operands, rule = map(convert, function.input_sorts, row.inputs)
+            for core, operands, rule in arguments(function, function.rows):
                 derived[core, operands].add(rule)
         elif (sort := function.output_sort) in _TERM_SORTS:
-            sorts = function.input_sorts
-            for row in function.rows:
-                arguments = tuple(map(convert, sorts, row.inputs))
-                classes[convert(sort, row.output)].append(ENode(name, arguments))
+            rows = function.rows
+            outputs = column(sort, (row.output for row in rows))
+            for eclass, own in zip(outputs, arguments(function, rows), strict=True):
+                classes[eclass].append(ENode(name, own))
     return dict(classes), dict(derived)
