@@ -43,6 +43,9 @@ reports: setup
 	$(BIN)/python reports/area.py
 	$(BIN)/python reports/validation.py
 	$(BIN)/python reports/software.py $(MODELS)
+	$(BIN)/python reports/scale.py $(MODELS)/../onnx
+	$(BIN)/python reports/explorers.py $(MODELS)/..
+	$(BIN)/python reports/rewrites.py $(MODELS)/..
 	$(BIN)/python reports/onnx_nodes.py
 	$(BIN)/python reports/models.py $(MODELS)/../onnx $(MODELS)/../scalesim
 

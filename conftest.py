@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,7 @@ from codesign.cli.main import main
 from codesign.ir import dialects, kernels
 from codesign.rewrites import patterns
 from codesign.verify.simulators import Icarus, Verilator
+from tests.support import fronts
 
 os.environ.setdefault("CODESIGN_CACHE", str(Path(__file__).with_name(".pytest_cache") / "builds"))
 
@@ -44,6 +46,24 @@ def verilator():
 @pytest.fixture(scope="session")
 def dot():
     return _required(shutil.which("dot"), "Graphviz")
+
+
+@pytest.fixture(scope="session")
+def libraries(tmp_path_factory):
+    """Files of a small library, and of a single tiny design that several tests simulate."""
+    folder = tmp_path_factory.mktemp("libraries")
+    for name, text in (("small.toml", fronts.LIBRARY), ("one.toml", fronts.ONE_ARRAY)):
+        (folder / name).write_text(text)
+    return SimpleNamespace(small=folder / "small.toml", one=folder / "one.toml")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """The browser and its driver."""
+    browser = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    return _required(browser, "Chromium"), _required(shutil.which("chromedriver"), "ChromeDriver")
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ import codesign as cd
 from codesign.atoms.library import default_library
 from codesign.extract.budget import Budget
 from codesign.extract.library_facts import library_facts, library_rules
-from codesign.extract.pareto import Extractor
+from codesign.extract.pareto import Extractor, Subject
 from codesign.extract.space import Space
 from codesign.extract.useful import useful_part
 from codesign.extract.values import ValueGraph
@@ -43,8 +43,8 @@ def search_gaps(model):
     library = default_library(target)
     egraph = saturate(Source(cd.load(model)), library_rules(library), library_facts(library))
     graph, budget = ValueGraph(egraph), Budget({}, target)
-    space = Space(useful_part(library, graph, target, budget), target)
-    found = Extractor(graph, space, budget).extract()
+    space = Space(useful_part(library, [graph], target, budget), target)
+    found = Extractor([Subject(graph)], space, budget).extract()
     gaps = [point.figures["latency_cycles"] / point.estimate - 1 for point in found.points]
     return {"least_gap": round(min(gaps), 3), "greatest_gap": round(max(gaps), 3)}
 

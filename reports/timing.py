@@ -4,8 +4,6 @@ import statistics
 import time
 from pathlib import Path
 
-import pandas as pd
-
 
 def side_by_side(calls, rounds=15, rest=0.0):
     """The median seconds of each. They take turns, so that a change in load falls on all alike.
@@ -25,6 +23,8 @@ def side_by_side(calls, rounds=15, rest=0.0):
 
 
 def publish(name, rows):
+    import pandas as pd  # late, or a child's peak memory would count it
+
     table = pd.DataFrame(rows)
     table.to_csv(Path(__file__).with_name(f"{name}.csv"), index=False)
     print(table.to_string(index=False), end="\n\n")

@@ -64,3 +64,9 @@ def test_the_python_example_runs(simulator, tmp_path, monkeypatch):
 def test_the_schedule_example_runs_and_prints_what_the_page_shows(capsys):
     exec(examples("software.md", "python")[0], {})
     assert examples("software.md", "text")[0] in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_examples_of_exploring_run(ask, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert all(ask(*line.split()[1:])["designs"] > 5 for line in examples("exploring.md", "sh"))

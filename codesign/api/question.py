@@ -20,7 +20,7 @@ from codesign.base.files import PathLike, as_path, digest
 from codesign.base.progress import notice, progress
 from codesign.base.table import Table
 from codesign.extract.budget import Budget
-from codesign.extract.columns import checked_objectives, mapping_columns
+from codesign.extract.columns import USUAL_OBJECTIVES, checked_objectives, mapping_columns
 from codesign.extract.figures import Timed
 from codesign.extract.library_facts import saturated
 from codesign.extract.pareto import Extraction, Extractor, Subject
@@ -145,7 +145,8 @@ class Question:
             limit = stop_reason.replace("_", " ")
             notice(f"the search stopped at its {limit}; better designs may exist")
         names = ", ".join(Path(source.workload.name).name for source in self._sources)
-        _note_host_work(names, found, self.target, limited=bool(self._budget.limits))
+        limited = bool(self._budget.limits) or self._objectives != USUAL_OBJECTIVES
+        _note_host_work(names, found, self.target, limited)
         summary = {
             "hardware_sets": sets + 1,
             "enodes": sum(count for count, _ in egraphs),
@@ -206,7 +207,7 @@ def _widened(workload: Workload, library: Library, target: Target) -> tuple[Libr
 
 
 def _note_host_work(name: str, found: Extraction, target: Target, limited: bool) -> None:
-    """Say so where hardware cannot take work that matters, unless a budget may be why."""
+    """Say so where hardware cannot take work that matters, unless what was asked may be why."""
     left = min(point.figures["host_macs"] for point in found.points)
     if not found.offloadable:
         finding = f"no atom of the library can take any operation of {name}"

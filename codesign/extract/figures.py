@@ -87,7 +87,7 @@ def figures(mix: Sequence[tuple[str, float, Timed]], target: Target) -> dict[str
         row[own_latency(name)] = own["accel_cycles"] + own["host_cycles"]
     if plan.resident:
         steady = total("steady_cycles")
-        rate = float(f"{target.clock_mhz * 1e6 / max(steady, 1):.9g}")
+        rate = float(f"{target.clock_mhz * 1e6 / max(steady, 1):.6g}")
         row |= {
             "steady_cycles": steady,
             "samples_per_second": rate,

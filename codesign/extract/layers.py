@@ -25,6 +25,7 @@ class Layer(NamedTuple):
     dram_bytes: int = 0
     bound: str = HOST
     spans: tuple[int, ...] = ()
+    moving_cycles: int = 0  # of its loads or its stores, whichever take longer
 
 
 _layer = lru_cache(maxsize=2**12)(Layer)  # so that layers which repeat are kept once
@@ -57,9 +58,14 @@ def profile(plan: Plan, program: Program, target: Target) -> list[Layer]:
 
 def _on_atom(t: StepTiming, cycles: int, end: int) -> Layer:
     spans = t.first_load, t.last_load, t.first_work, t.last_work, t.first_store, t.last_store
-    bound = "compute" if t.working >= max(t.loading, t.storing) else "memory"
+    bound = "compute" if t.working >= (moving := max(t.loading, t.storing)) else "memory"
     return _layer(
-        cycles, t.working, t.bus_bytes, bound, tuple([end - at if at else -1 for at in spans])
+        cycles,
+        t.working,
+        t.bus_bytes,
+        bound,
+        tuple([end - at if at else -1 for at in spans]),
+        moving,
     )
 
 

@@ -61,9 +61,9 @@ function layersOf(mapping) {
   let end = 0;
   return mapping.layers.map((number, position) => {
     const [operation, kernel, macs] = named[position];
-    const [unit, tiling, cycles, busy_cycles, dram_bytes, bound, spans] = data.layers[number];
+    const [unit, tiling, cycles, busy_cycles, dram_bytes, bound, spans, moving] = data.layers[number];
     end += cycles;
-    return { operation, kernel, unit, tiling, macs, cycles, busy_cycles, dram_bytes, bound, spans, end };
+    return { operation, kernel, unit, tiling, macs, cycles, busy_cycles, dram_bytes, bound, spans, moving, end };
   });
 }
 
@@ -104,8 +104,7 @@ function drawTimeline(layers) {
 function drawRoofline(layers, design) {
   const products = layers.filter((layer) => layer.macs && layer.unit !== "host");
   const intensity = (layer) => layer.macs / Math.max(layer.dram_bytes, 1);
-  // From its first work to its last, or longer if the layer moves the end by more.
-  const rate = (layer) => layer.macs / Math.max(layer.cycles, layer.spans[2] - layer.spans[3]);
+  const rate = (layer) => layer.macs / Math.max(layer.cycles, layer.busy_cycles, layer.moving);
   const traces = [["compute", BLUE], ["memory", ORANGE]].map(([bound, color]) => {
     const own = products.filter((layer) => layer.bound === bound);
     const text = own.map((layer) => hover(layer.operation, `${shown(Math.round(10 * rate(layer)) / 10)} a cycle`));
@@ -114,8 +113,10 @@ function drawRoofline(layers, design) {
   if (products.length) {
     const [peak, bus] = [design.row.macs, design.hardware.bus];
     const every = [peak / bus, ...products.map(intensity)];
-    const x = [every.reduce((a, b) => Math.min(a, b)) / 2, peak / bus, every.reduce((a, b) => Math.max(a, b)) * 2];
-    traces.push({ name: "roof", x, y: x.map((each) => Math.min(peak, each * bus)), mode: "lines", hoverinfo: "skip", line: { color: GREY } });
+    for (const [name, bytes, dash] of [["roof", bus, "solid"], ["both ways", 2 * bus, "dot"]]) {
+      const x = [every.reduce((a, b) => Math.min(a, b)) / 2, peak / bytes, every.reduce((a, b) => Math.max(a, b)) * 2];
+      traces.push({ name, x, y: x.map((each) => Math.min(peak, each * bytes)), mode: "lines", hoverinfo: "skip", line: { color: GREY, dash } });
+    }
   }
   const axes = ["multiply-accumulates a byte over the bus", "multiply-accumulates a cycle"].map((text) => ({ title: title(text), type: "log", exponentformat: "SI" }));
   return Plotly.react("roofline", traces, layout(380, ...axes), CONFIG);
@@ -135,7 +136,7 @@ function drawBlocks(hardware) {
   const wire = (points, dashed) => add("polyline", { points: points.join(" "), fill: "none", stroke: "#777", "stroke-dasharray": dashed ? "4 3" : "" });
   const [MEMORY, MOVER, ATOM] = ["#fbf3cf", "#dcf1dc", "#dbe9f9"];
   const units = hardware?.units ?? [];
-  const column = Math.max(190, 580 / Math.max(units.length, 1));
+  const column = Math.max(215, 580 / Math.max(units.length, 1));
   const width = 20 + column * Math.max(units.length, 1);
   const height = hardware ? 300 + 40 * Math.max(...units.map((unit) => unit.memories.length)) : 60;
   svg.replaceChildren();
@@ -150,7 +151,7 @@ function drawBlocks(hardware) {
   add("text", { x: 400, y: 58 }, `AXI4, ${hardware.bus} bytes a cycle`);
   [300, 500].forEach((x) => wire([x, 42, x, 140]));
   wire([170, 96, 220, 96], true);
-  wire([250, 114, 250, 126, 10, 126, 10, height - 12, width - column / 2 - 10, height - 12]);
+  wire([250, 114, 250, 126, 10, 126, 10, height - 12, width - column / 2 - 5, height - 12]);
   box(20, 78, 150, 36, MOVER, ["registers", hardware.control]);
   box(220, 78, 165, 36, MOVER, ["loader", hardware.load]);
   box(415, 78, 165, 36, MOVER, ["storer", hardware.store]);

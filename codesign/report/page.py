@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from html import escape
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,8 +30,13 @@ class Entry(NamedTuple):
 def page(
     title: str, summary: Mapping[str, Any], objectives: Sequence[str], entries: Sequence[Entry]
 ) -> bytes:
-    graphs: dict[Plan, int] = {}
+    graphs: dict[Hashable, int] = {}
     layers: dict[Hashable, int] = {}  # many repeat, within a design and between designs
+
+    @cache
+    def graph(plan: Plan) -> int:
+        steps = tuple((s.name, kernel_name(s.kernel), s.kernel.macs(*s.specs)) for s in plan.steps)
+        return graphs.setdefault(steps, len(graphs))
 
     def mapping(name: str, timed: Timed) -> dict[str, Any]:
         plan = timed.plan
@@ -43,7 +49,7 @@ def page(
         ]
         return {
             "name": name,
-            "graph": graphs.setdefault(plan.base or plan, len(graphs)),
+            "graph": graph(plan.base or plan),
             "layers": own,
         }
 
@@ -63,10 +69,7 @@ def page(
         "energySource": entries[0].target.energy.source,
         "preload": PRELOAD,
         "designs": designs,
-        "graphs": [
-            [(s.name, kernel_name(s.kernel), s.kernel.macs(*s.specs)) for s in plan.steps]
-            for plan in graphs
-        ],
+        "graphs": list(graphs),
         "layers": [
             (unit, spelt(tiling) if tiling else "", *layer) for (unit, tiling), layer in pairs
         ],

@@ -59,7 +59,7 @@ class Residency:
         return self._placed[memory][constant.key][0] if memory in self._placed else None
 
     def loads(self) -> list[Instruction]:
-        """One for each pinned memory."""
+        """One for each pinned memory; and since only a store can end a start, an idle one."""
         assert self._hardware is not None
         transfers = Transfers(self._hardware, self._image, stream := Stream())
         for name, size in self._sizes.items():
@@ -67,6 +67,8 @@ class Residency:
             transfers.load_constant(
                 name, self._image.reserve(("pinned", name), size, content), size
             )
+        if self._sizes:
+            transfers.echo(self._image.reserve("spare", self._image.word))
         return stream.instructions
 
 

@@ -36,6 +36,12 @@ class Transfers:
         self._move(isa.LOAD, buffer, Buffer(), {"offset": offset, "length": size})
         return buffer
 
+    def echo(self, offset: int) -> None:
+        """Load a word, and store it back."""
+        buffer = self.activations(0, 0, self._image.word)
+        for engine in (isa.LOAD, isa.STORE):
+            self._move(engine, buffer, Buffer(), {"offset": offset, "length": self._image.word})
+
     def load(self, buffer: Buffer, tensor: str, box: Box, size: int) -> None:
         """A box of a tensor whose elements have `size` bytes, with its rows close together."""
         self._move_box(isa.LOAD, buffer, tensor, box, size, 0, len(box.cols))

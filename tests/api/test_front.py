@@ -8,16 +8,14 @@ import pytest
 from amaranth.lib.wiring import Component
 
 import codesign as cd
+from codesign.fpga.target import load_target
 from codesign.ir import loom
 from tests.support.designs import assert_same
+from tests.support.fronts import contents
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 COLUMNS = """design area latency_cycles latency_us clock_mhz accel_cycles host_cycles host_macs macs
-utilization luts ffs dsps brams sram_bytes dram_bytes atoms on_front"""
-
-
-def contents(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+utilization luts ffs dsps brams sram_bytes dram_bytes atoms on_front energy_uj_estimate"""
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +97,7 @@ def _huge_blocks(document):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda d: d.update(format=2), "format 2 is newer"),
+        (lambda d: d.update(format=3), "format 3 is newer"),
         (lambda d: d.update(hardware=None), "unknown unit"),
         (lambda d: d["hardware"].update(atoms=[{"kind": "dot", "width": 3}]), "width must be"),
         (lambda d: d["hardware"]["atoms"][0].update(kind="tpu"), "unknown atom kind"),
@@ -119,7 +117,7 @@ def test_an_edited_design_is_refused_with_the_reason(front, saved, tmp_path, spo
 
 def test_a_design_from_another_generator_is_costed_anew(front, saved, monkeypatch, capsys):
     wanted = front.fastest().figures
-    monkeypatch.setattr("codesign.api.design.GENERATOR", 99)
+    monkeypatch.setattr("codesign.api.design_file.GENERATOR", 99)
     assert cd.load_design(saved / "designs" / f"{wanted['design']}.json").figures == wanted
     assert "another generator" in capsys.readouterr().err
 
@@ -192,3 +190,20 @@ def test_a_changed_workload_gets_a_notice(front, saved, tmp_path, capsys):
 def test_arguments_of_the_wrong_type_raise_our_error(front, mistake):
     with pytest.raises(cd.InputError):
         mistake(front)
+
+
+@pytest.mark.parametrize("name", ["several", "resident"])
+def test_files_of_format_2_still_open(name):
+    """Never regenerate these. Their figures may move with the models, but not their columns."""
+    folder = SAMPLES / "format2"
+    stored, front = pd.read_csv(folder / name / "front.csv"), cd.load_front(folder / name)
+    assert list(front.table) == list(stored) and set(front.table.design) == set(stored.design)
+    assert front.fastest()._target.energy.source == "a sample"
+    inputs, wanted = (
+        np.load(SAMPLES / "format1/inputs.npy"),
+        dict(np.load(SAMPLES / "format1/outputs.npz")),
+    )
+    for design in front:
+        assert_same(design.workloads.get("graph", design).run(inputs, "numpy"), wanted)
+    assert cd.load_design(folder / "accelerator.json").figures["resident_bytes"]
+    assert load_target(folder / "target.toml").energy.mac == 1.5

@@ -8,12 +8,12 @@ import codesign as cd
 from codesign.atoms import Depthwise, Dot, Systolic, Vector
 from codesign.extract.budget import Budget
 from codesign.extract.estimate import OFF_CHIP, Context, Estimator
-from codesign.extract.figures import figures
+from codesign.extract.figures import timed
 from codesign.extract.library_facts import library_facts, library_rules
 from codesign.extract.lower import Lowering
-from codesign.extract.pareto import Extractor
-from codesign.extract.trellis import Decision
+from codesign.extract.pareto import Extractor, Subject
 from codesign.extract.space import Space, hardware_columns
+from codesign.extract.trellis import Decision
 from codesign.extract.values import ValueGraph
 from codesign.machine.hardware import Hardware, Scratchpads, Shell
 from codesign.machine.library import Library
@@ -90,7 +90,7 @@ def brute_force_latency(graph, hardware):
         job = call.job
         if (call.key, context) not in known:
             cycles = [
-                Estimator(job, [tiling], [atom], [hardware.shell])(context)[0].item()
+                Estimator(job, [tiling], [atom], [hardware.shell])(context)[0].cycles.item()
                 for atom in hardware.atoms
                 for tiling in call.tilings
                 if call.family == atom.FAMILY
@@ -149,8 +149,8 @@ def test_the_search_finds_the_front_that_brute_force_does(kind, limits, monkeypa
     wanted = pareto(
         [(hardware_columns(h, XC7)["area"], brute_force_latency(graph, h)) for h in allowed]
     )
-    monkeypatch.setattr("codesign.extract.pareto.undominated", lambda rows: [True] * len(rows))
-    found = Extractor(graph, Space(LIBRARY, XC7), Budget(limits, XC7)).extract()
+    monkeypatch.setattr("codesign.extract.pareto.on_front", lambda rows, _: [True] * len(rows))
+    found = Extractor([Subject(graph)], Space(LIBRARY, XC7), Budget(limits, XC7)).extract()
     assert found.proved and len(wanted) > 1
     got = pareto([(point.figures["area"], point.estimate) for point in found.points])
     np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=0.01)
@@ -168,10 +168,11 @@ def test_the_front_is_close_to_that_of_every_design_timed_exactly(seed):
                 mapping = Lowering(graph)(
                     {value: Decision(option)}, {value: (next(iter(hardware.units)), tiling)}
                 )
-                row = figures(Plan(mapping, hardware), XC7)
-                exact.append((row["area"], row["latency_cycles"]))
+                totals = timed(Plan(mapping, hardware), XC7).totals
+                exact.append((hardware_columns(hardware, XC7)["area"], totals["steady_cycles"]))
     found = [
-        p.figures for p in Extractor(graph, Space(LIBRARY, XC7), Budget({}, XC7)).extract().points
+        p.figures
+        for p in Extractor([Subject(graph)], Space(LIBRARY, XC7), Budget({}, XC7)).extract().points
     ]
     for area, latency in pareto(exact):
         assert min(row["latency_cycles"] for row in found if row["area"] <= area) <= 1.05 * latency

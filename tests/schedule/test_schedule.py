@@ -10,12 +10,14 @@ from codesign.ir.kernels.arithmetic import Matmul
 from codesign.machine import isa
 from codesign.machine.describe import describe
 from codesign.machine.tiling import ORDERS, Tiling
+from codesign.schedule.buffers import allocate
 from codesign.schedule.emit import Emitter
 from codesign.schedule.image import Image
 from codesign.schedule.interpret import interpret
 from codesign.schedule.loops import blocks, schedule_text
 from codesign.schedule.plan import AtomStep
 from codesign.schedule.program import tiled_blocks
+from codesign.schedule.residency import Residency
 from codesign.schedule.sequence import sequence
 from codesign.schedule.timing import beats
 from tests.support.designs import (
@@ -100,7 +102,9 @@ def test_programs_finish_and_overflow_nothing_whichever_engine_runs_ahead(seed):
     engines = range(hardware.engines)
     for steps in (phase for phase in plan.phases() if isinstance(phase, list)):
         image = Image(plan.mapping, hardware.bus.bytes)
-        work = Emitter(steps, hardware, image, ()).segment(enumerate(map(tiled_blocks, steps)))
+        work = Emitter(steps, hardware, image, (), allocate, Residency(plan, image)).segment(
+            enumerate(map(tiled_blocks, steps))
+        )
         program = sequence(work, hardware, image, opens=True, halts=True).instructions
         left = [[i.fields for i in program[::-1] if i.engine == engine] for engine in engines]
         queued, tokens = Counter({isa.LOAD: hardware.words[isa.LOAD]}), Counter()

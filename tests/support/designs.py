@@ -151,7 +151,7 @@ def egraph_of(workload, hardware=SMALL, **limits):
     )
 
 
-def random_plan(rng, workload, hardware):
+def random_plan(rng, workload, hardware, *, resident=False):
     """Any extraction, on any unit that can take it, in blocks of any size that fits."""
     graph = ValueGraph(egraph_of(workload, hardware))
     decisions = {value: Decision(pick(rng, value.options)) for value in graph.order}
@@ -174,7 +174,7 @@ def random_plan(rng, workload, hardware):
         return HOST, None
 
     placements = {v: place(d.option) for v, d in decisions.items() if d.option.call}
-    return Plan(Lowering(graph)(decisions, placements), hardware)
+    return Plan(Lowering(graph)(decisions, placements), hardware, resident=resident)
 
 
 def random_samples(rng, workload, count=2):

@@ -69,7 +69,8 @@ def check_plans(simulator, trials, rng, hardware, draw=any_workload):
     cycles = 0
     for trial in range(trials):
         workload = draw(rng)
-        samples, plan = random_samples(rng, workload), random_plan(rng, workload, hardware)
+        samples = random_samples(rng, workload)
+        plan = random_plan(rng, workload, hardware, resident=trial % 3 == 2)
         result = verify(workload, plan, samples, simulator=simulator.NAME)
         assert result.failure is None, (hardware, trial)
         assert result.simulated_cycles == result.predicted_cycles == outline(plan).cycles

@@ -1,0 +1,49 @@
+"""The timing in C, against the instructions that the accelerator is given."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import codesign as cd
+from codesign.base import native
+from codesign.machine.hardware import Scratchpads
+from codesign.schedule import program
+from codesign.schedule.program import compile_program, outline
+from tests.support.blocks import random_blocks
+from tests.support.designs import extended, random_hardware, random_plan, random_workload
+from tests.support.workloads import any_workload
+
+
+def timings(whole):
+    return [start.timing for start in whole.first_starts]
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(s, marks=pytest.mark.slow) for s in range(12, 400))]
+)
+def test_it_gives_each_steps_times_and_a_bound_on_the_image(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    hardware = extended(random_hardware(rng), 8)
+    if seed % 4 == 3:
+        hardware = replace(hardware, scratchpads=Scratchpads(4096, 2**15, 1024))
+    draw = [any_workload, random_blocks, lambda rng: random_workload(rng, 120)][seed % 3]
+    plan = random_plan(rng, draw(rng), hardware, resident=seed % 2 == 1)
+    assert program.can_replay([])
+    quick, whole = outline(plan), compile_program(plan)
+    assert [t[:2] for t in timings(quick)] == [t[:2] for t in timings(whole)]
+    assert quick.image.size >= whole.image.size
+    monkeypatch.setattr(program, "can_replay", lambda steps: False)
+    assert timings(quick) == timings(outline(plan))
+
+
+def test_without_a_compiler_the_front_is_the_same(monkeypatch, tmp_path, capsys):
+    wanted = cd.explore("example:convnet", max={"macs": 8}).table
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setenv("CODESIGN_CACHE", str(tmp_path))
+    native.native.cache_clear()
+    try:
+        assert cd.explore("example:convnet", max={"macs": 8}).table.equals(wanted)
+    finally:
+        native.native.cache_clear()
+    assert capsys.readouterr().err.count("The results are the same") == 1
