@@ -74,12 +74,16 @@ def _graph(mapping: Workload, source: StoredWorkload) -> dict[str, Any]:
 
 
 def _shared_graph(mapped: Mapped) -> tuple[str, bytes] | None:
-    if (base := mapped.plan.base) is None or len(base.mapping.graph.nodes) <= _MOST_INLINE_NODES:
+    if (base := mapped.plan.base) is None:
         return None
-    if base not in _shared_graphs:
-        content = json_bytes(_graph(base.mapping, mapped.source))
-        _shared_graphs[base] = f"m{digest(content)[:12]}", content
-    return _shared_graphs[base]
+    if base not in _shared_graphs and len(base.mapping.graph.nodes) > _MOST_INLINE_NODES:
+        _share(base, mapped.source)
+    return _shared_graphs.get(base)
+
+
+def _share(base: Plan, source: StoredWorkload) -> None:
+    content = json_bytes(_graph(base.mapping, source))
+    _shared_graphs[base] = f"m{digest(content)[:12]}", content
 
 
 def files_needed(mappings: Sequence[Mapped], folder: Path) -> dict[Path, bytes]:
@@ -172,7 +176,8 @@ class Reader:
             )
         if is_placed(mapping := _mapping(read_json(path), source, str(path))):
             raise InputError(f"{path}: a graph that designs share cannot have a machine of its own")
-        return Plan(mapping, None)
+        _share(base := Plan(mapping, None), source)
+        return base
 
 
 def _mapping(document: Any, source: StoredWorkload, where: str) -> Workload:
