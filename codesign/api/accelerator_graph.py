@@ -9,6 +9,7 @@ from codesign.base.table import Table
 from codesign.base.version import GENERATOR
 from codesign.fpga.target import Target
 from codesign.ir import loom
+from codesign.ir.batching import MAX_BATCH
 from codesign.ir.dialect import checked
 from codesign.ir.dialects import ACCELERATOR
 from codesign.ir.issues import Context, InvalidGraph, Issue
@@ -37,7 +38,7 @@ def lowered(plan: Plan, target: Target) -> Workload:
         return Other(id=next(ids), uri=uri, content=body)
 
     machine: dict[str, Any] = {"generator": GENERATOR, "target": target.to_json()}
-    machine |= {"resident": True} if plan.resident else {}
+    machine |= {"resident": True, "batch": plan.batch} if plan.resident else {}
     nodes = [node(loom.UNIT, body) for body in _units(hardware)]
     memories = {body["name"]: node(loom.MEMORY, body) for body in _memories(hardware)}
     if hardware:
@@ -72,7 +73,8 @@ def read_placed(workload: Workload) -> tuple[Plan, Target, int]:
     try:
         target = Target.parse(machine.body()["target"], "target")
         hardware = _hardware(machine.body(), graph.of_type(loom.UNIT), target)
-        plan = Plan(workload, hardware, resident=machine.body().get("resident", False))
+        resident, batch = machine.body().get("resident", False), int(machine.body().get("batch", 1))
+        plan = Plan(workload, hardware, resident=resident, batch=min(batch, MAX_BATCH))
     except InputError as error:
         summary = str(error).removeprefix(f"{workload.name}: ")
         raise InvalidGraph(workload.name, [Issue(summary, [Context.of(machine)])]) from error

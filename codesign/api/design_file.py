@@ -18,6 +18,7 @@ from codesign.base.table import Table, brief, check_format
 from codesign.base.version import GENERATOR
 from codesign.fpga.target import Target
 from codesign.ir import loom
+from codesign.ir.batching import MAX_BATCH
 from codesign.ir.parent import Parent
 from codesign.ir.storage import graph_document, read_workload
 from codesign.ir.validate import parse_graph
@@ -54,7 +55,7 @@ def design_bytes(mappings: Sequence[Mapped], target: Target) -> bytes:
         "generator": GENERATOR,
         "target": target.to_json(),
         "hardware": plan.hardware.to_json() if plan.hardware else None,
-        **({"resident": True} if plan.resident else {}),
+        **({"resident": True, "batch": plan.batch} if plan.resident else {}),
         "mappings": entries,
     }
     return json_bytes(document)
@@ -125,7 +126,7 @@ class Reader:
             self.stale |= generator != GENERATOR
             return [Mapped(StoredWorkload(workload), plan)], target
         check_format(document, where, FORMAT)
-        keys = ["format", "generator", "target", "hardware", "resident", "mappings"]
+        keys = ["format", "generator", "target", "hardware", "resident", "batch", "mappings"]
         top, hardware = Table(document, where, keys), None
         target = Target.parse(top.value("target"), f"{where}: target")
         if top.value("hardware") is not None:
@@ -133,6 +134,7 @@ class Reader:
             hardware = Hardware.parse(described, KINDS, target.bus)
         if not isinstance(resident := top.value("resident", False), bool):
             raise top.wrong("resident", "true or false")
+        batch = top.integer("batch", 1, MAX_BATCH, 1)
         entries, most = top.items("mappings"), 1 if resident else MAX_WORKLOADS
         if not 1 <= len(entries) <= most:
             raise top.wrong("mappings", "a list of one mapping" + f", or up to {most}" * (most > 1))
@@ -140,10 +142,12 @@ class Reader:
         mappings: list[Mapped] = []
         for number, data in enumerate(entries):
             entry = Table(data, f"{where}: mappings[{number}]", keys)
-            mapped = self._mapped(entry, path.resolve().parent.parent, hardware, resident)
+            mapped = self._mapped(entry, path.resolve().parent.parent, hardware, resident, batch)
             if len(entries) > 1:
                 name, weight = entry.text("name"), entry.number("weight", LEAST_WEIGHT, MOST_WEIGHT)
-                if not NAME.fullmatch(name) or name in (each.name for each in mappings):
+                if not NAME.fullmatch(name) or name.lower() in (
+                    each.name.lower() for each in mappings
+                ):
                     raise entry.wrong("name", "letters, digits, _ and -, and unlike the others")
                 mapped = mapped._replace(name=name, weight=weight)
             mappings.append(mapped)
@@ -151,13 +155,13 @@ class Reader:
         return mappings, target
 
     def _mapped(
-        self, entry: Table, folder: Path, hardware: Hardware | None, resident: bool
+        self, entry: Table, folder: Path, hardware: Hardware | None, resident: bool, batch: int
     ) -> Mapped:
         source = self._source(folder, entry.text("workload"))
         if "placements" not in entry.data:
             if is_placed(mapping := _mapping(entry.value("graph"), source, self._where)):
                 read_placed(mapping)
-            return Mapped(source, Plan(mapping, hardware, resident=resident))
+            return Mapped(source, Plan(mapping, hardware, resident=resident, batch=batch))
         base = self._base(folder, entry.text("graph"), source)
         if len(given := entry.items("placements")) != len(base.steps):
             raise entry.wrong(
@@ -167,7 +171,7 @@ class Reader:
         for step, words in zip(base.steps, given, strict=True):
             with located(f"{entry.where}: {step.name}"):
                 placements.append(_placement(base, step, hardware, words))
-        return Mapped(source, base.placed(hardware, placements, resident=resident))
+        return Mapped(source, base.placed(hardware, placements, resident=resident, batch=batch))
 
     def _read_base(self, folder: Path, name: str, source: StoredWorkload) -> Plan:
         if not name.isalnum() or not (path := folder / WORKLOADS / f"{name}.json").exists():

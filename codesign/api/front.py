@@ -14,7 +14,7 @@ from codesign.base.progress import notice
 from codesign.base.table import Table, check_format
 from codesign.extract.columns import ENERGY, USUAL_OBJECTIVES, checked_objectives, on_front
 from codesign.fpga.resources import RESOURCES
-from codesign.report.table import csv_bytes, short_table
+from codesign.report.table import csv_bytes, cycles_a_run, short_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +69,8 @@ class Front:
         return plot_front(self._rows, self._title, self._objectives)
 
     def fastest(self) -> Design:
-        return min(self, key=lambda design: design.figures["latency_cycles"])
+        """With resident weights, in the steady state."""
+        return self[min(self._rows, key=cycles_a_run)["design"]]
 
     def smallest(self) -> Design:
         """The first row: the all-software design, unless a budget rules that out."""
@@ -171,4 +172,6 @@ def load_front(folder: PathLike) -> Front:
     if len(set(map(tuple, measured.values()))) > 1:
         raise index.wrong("measured", "the same columns for every design")
     summary = index.table("summary", _SUMMARY)
+    if not isinstance(summary.value("front_proved", False), bool):
+        raise summary.wrong("front_proved", "true or false")
     return Front(index.text("title"), designs, summary.data, objectives, measured)

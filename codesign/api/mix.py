@@ -1,17 +1,23 @@
 """The workloads that share an accelerator: their names, weights and samples."""
 
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from codesign.api.design_file import LEAST_WEIGHT, MAX_WORKLOADS, MOST_WEIGHT
 from codesign.base.errors import InputError
+from codesign.base.files import as_path
+from codesign.base.numbers import round_up
 from codesign.base.table import Table, brief
 from codesign.frontends.load import read
 from codesign.ir.builder import Graph
 from codesign.ir.dims import Dims
+from codesign.ir.samples import Samples, read_samples
 from codesign.ir.workload import Workload
 
 
@@ -49,12 +55,30 @@ def _stem(given: object) -> str:
 def checked_weights(given: Any, count: int) -> list[float]:
     if given is None:
         return [1.0] * count
-    if count == 1 or not isinstance(given, Sequence) or len(given) != count:
-        raise InputError(
-            f"weights are for several workloads, one each; here are {count} and {brief(given)}"
-        )
-    tables = (Table({"weight": each}, "weights", ["weight"]) for each in given)
-    return [table.number("weight", LEAST_WEIGHT, MOST_WEIGHT) for table in tables]
+    given = given.tolist() if isinstance(given, np.ndarray) else given
+    if count == 1:
+        raise InputError("weights are for several workloads, and there is one")
+    if not isinstance(given, list | tuple) or len(given) != count:
+        raise InputError(f"weights must be a list of {count} numbers, one each, not {brief(given)}")
+    plain = (each.item() if isinstance(each, np.generic) else each for each in given)
+    tables = (Table({"weight": each}, "weights", ["weight"]) for each in plain)
+    weights = [table.number("weight", LEAST_WEIGHT, MOST_WEIGHT) for table in tables]
+    # Totals are whole cycles, so very small weights would round them away.
+    return [weight / min(math.fsum(weights), 1) for weight in weights]
+
+
+def in_batches(given: Any, workload: Workload, batch: int) -> Any:
+    """Calibration samples of the workload, repeated until they fill whole batches."""
+    if given is None or batch == 1:
+        return given
+    if isinstance(given, str | os.PathLike):
+        given = read_samples(as_path(given), workload.inputs)
+    samples = Samples.of(given, workload.inputs)
+    taken = np.arange(round_up(samples.count, batch)) % samples.count
+    return {
+        name: x[taken].reshape(-1, batch * x.shape[1], *x.shape[2:])
+        for name, x in samples.stacked.items()
+    }
 
 
 def samples_for(given: Any, count: int) -> Sequence[Any]:

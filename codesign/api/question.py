@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from codesign.api.design import Design, load_design
 from codesign.api.design_file import Mapped
 from codesign.api.front import Front
-from codesign.api.mix import checked_weights, named, opened, samples_for
+from codesign.api.mix import checked_weights, in_batches, named, opened, samples_for
 from codesign.api.quantization import for_hardware
 from codesign.api.run import software_plan
 from codesign.api.stored_workload import StoredWorkload
@@ -73,7 +73,7 @@ class Question:
     ) -> None:
         given = named(workload)
         self._names, self._weights = list(given), checked_weights(weights, len(given))
-        self._every_atom, self._resident = bool(all), bool(resident)
+        self._every_atom, self._resident, self._batch = bool(all), bool(resident), batch or 1
         if resident and len(given) > 1:
             raise InputError("weights can stay on chip for one workload, but not for several")
         self._objectives = checked_objectives(objectives, self._names, self._resident)
@@ -95,7 +95,8 @@ class Question:
         sizes.shared = False
         sizes.check_used(", ".join(each.name for each in workloads))
         for one, samples in zip(workloads, samples_for(calibrate, len(given)), strict=True):
-            one, error = for_hardware(batched(expanded(one), batch), quantize, samples)
+            whole = batched(single := expanded(one), batch)
+            one, error = for_hardware(whole, quantize, in_batches(samples, single, self._batch))
             if hardware is None and target in (None, DEFAULT):
                 self._library, self.target = _widened(one, self._library, self.target)
             self._sources.append(StoredWorkload(one))
@@ -107,7 +108,12 @@ class Question:
     @property
     def key(self) -> str:
         """Of all that its answer depends on."""
-        workloads = [source.name for source in self._sources], self._names, self._weights
+        workloads = (
+            [source.name for source in self._sources],
+            self._batch,
+            self._names,
+            self._weights,
+        )
         asked = (
             self._objectives,
             self._budget.asked,
@@ -160,8 +166,10 @@ class Question:
     def _extract(
         self, subjects: list[Subject], space: Space, workers: Workers | None
     ) -> Extraction:
-        options = {"every_atom": self._every_atom, "resident": self._resident}
-        extractor = Extractor(subjects, space, self._budget, self._objectives, **options)
+        asked = subjects, space, self._budget, self._objectives
+        extractor = Extractor(
+            *asked, every_atom=self._every_atom, resident=self._resident, batch=self._batch
+        )
         if workers is None or not workers.are_elsewhere:
             return extractor.extract(self._most_sets)
         key = self.key
@@ -229,7 +237,9 @@ def _machine(
 ) -> tuple[Library | None, Target]:
     if hardware is None:
         machine = _with_bus(load_target(DEFAULT if target is None else target), bus)
-        return None if atoms is None else read_library(as_path(atoms), machine), machine
+        return None if atoms is None else read_library(
+            as_path(atoms), machine, own_bus=bus is None
+        ), machine
     if atoms is not None:
         raise InputError("give either a library of atoms or a design's hardware, not both")
     owner = hardware if isinstance(hardware, Design) else load_design(hardware)

@@ -37,8 +37,10 @@ def default_library(target: Target, most_dsps: float = math.inf) -> Library:
     return Library(tuple(atoms), _shells({}, "the default library", target.bus))
 
 
-def read_library(path: Path, target: Target) -> Library:
+def read_library(path: Path, target: Target, *, own_bus: bool = True) -> Library:
+    """Without `own_bus`, the target's width takes the place of any that the file gives."""
     data = read_toml(path)
+    data |= {"bus": {}} if "bus" in data and not own_bus else {}
     check_format(data, str(path), FORMAT)
     Table(data, str(path), ["format", "scratchpad", "bus", *KINDS])
     atoms: list[Atom] = []

@@ -27,7 +27,7 @@ from codesign.ir.issues import InvalidGraph, report
 from codesign.ir.samples import Inputs, Outputs, Samples, read_samples
 from codesign.ir.workload import Workload
 from codesign.quantize.calibrated import describe_error, quantization_error
-from codesign.report.table import aligned, cell_text, csv_bytes
+from codesign.report.table import aligned, cell_text, csv_bytes, cycles_a_run
 
 T = TypeVar("T")
 
@@ -94,8 +94,9 @@ def sweep(arguments: Namespace) -> Outcome:
     rows = sweep_rows(arguments.workload, axes, *workers, _search_options(arguments))
     write_files({path: csv_bytes(rows)})
     fronts = groupby(rows, itemgetter(*(place := ("target", "bus", "batch"))))
-    fastest = [min(own, key=itemgetter("latency_cycles")) for _, own in fronts]
-    table = aligned(fastest, (*place, "area", "latency_cycles", "latency_us", "atoms"))
+    fastest = [min(own, key=cycles_a_run) for _, own in fronts]
+    speed = "samples_per_second" if arguments.resident else "latency_us"
+    table = aligned(fastest, (*place, "area", "latency_cycles", speed, "atoms"))
     data = {"fronts": len(fastest), "designs": len(rows), "files": [str(path)]}
     return Outcome(data, f"The fastest design of each front:\n{table}\n\nAll {len(rows):,}: {path}")
 

@@ -23,6 +23,8 @@ class Budget:
                 f"max must map columns to limits, as {{'dsps': 200}} does, not {asked!r}"
             )
         for column, limit in asked.items():
+            if column == "samples_per_second":
+                raise InputError("max: for at least so many samples a second, limit steady_cycles")
             if column not in columns:
                 raise InputError(f"max: {unknown('column to limit', column, columns)}")
             if isinstance(limit, bool) or not isinstance(limit, Real) or not limit >= 0:

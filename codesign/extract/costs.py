@@ -21,7 +21,7 @@ from codesign.schedule.program import host_cycles
 
 # Added for each operation, so that of extractions that take equally long the shortest wins.
 _TIE_BREAK = 2.0**-12
-_THREADS, _MANY_ATOMS = 2, 32
+THREADS, _MANY_ATOMS = 2, 32
 _MOST_CELLS = 2**21  # of atoms by shells by tilings, estimated together
 
 
@@ -69,7 +69,7 @@ class Costs:
                     forms[key] = self._form(*key)
                 alike[forms[key]].append(work)
         # NumPy lets go of the interpreter for arrays of this size.
-        with ThreadPoolExecutor(_THREADS) as pool:
+        with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(self._tabulate, alike.values()))
 
     def score(self, cost: Array) -> Array:

@@ -63,6 +63,9 @@ def figures(mix: Sequence[tuple[str, float, Timed]], target: Target) -> dict[str
     def total(column: str) -> int:
         return weighted([(weight, each.totals[column]) for _, weight, each in mix])
 
+    def exact(column: str) -> float:
+        return sum(weight * each.totals[column] for _, weight, each in mix)
+
     plan = mix[0][2].plan
     hardware, accel, host = (
         hardware_columns(plan.hardware, target),
@@ -78,16 +81,18 @@ def figures(mix: Sequence[tuple[str, float, Timed]], target: Target) -> dict[str
         "host_cycles": host,
         "host_macs": total("host_macs"),
         "macs": hardware["macs"],
-        "utilization": round(total("atom_macs") / max(1, hardware["macs"] * accel), 4),
+        "utilization": round(
+            exact("atom_macs") / (hardware["macs"] * exact("accel_cycles") or 1), 4
+        ),
         **{column: hardware[column] for column in ("luts", "ffs", "dsps", "brams", "sram_bytes")},
         "dram_bytes": total("dram_bytes"),
-        ENERGY: float(f"{sum(weight * each.totals[ENERGY] for _, weight, each in mix):.6g}"),
+        ENERGY: float(f"{exact(ENERGY):.6g}"),
     }
     for name, _, (_, own, _) in mix if len(mix) > 1 else ():
         row[own_latency(name)] = own["accel_cycles"] + own["host_cycles"]
     if plan.resident:
         steady = total("steady_cycles")
-        rate = float(f"{target.clock_mhz * 1e6 / max(steady, 1):.6g}")
+        rate = float(f"{plan.batch * target.clock_mhz * 1e6 / max(steady, 1):.6g}")
         row |= {
             "steady_cycles": steady,
             "samples_per_second": rate,

@@ -68,6 +68,7 @@ class Extractor:
         *,
         every_atom: bool = False,
         resident: bool = False,
+        batch: int = 1,
     ) -> None:
         self._subjects, self._space, self._budget, self._resident = (
             subjects,
@@ -75,6 +76,7 @@ class Extractor:
             budget,
             resident,
         )
+        self._batch = batch
         self._lowerings = [Lowering(subject.graph) for subject in subjects]
         self._alone = self._point(
             [self._software(*pair) for pair in zip(subjects, self._lowerings, strict=True)]
@@ -96,7 +98,9 @@ class Extractor:
         competes = budget.allows(self._alone.figures) and not space.library.fixed
         pinning = pinning_of(subjects[0].graph.source.workload) if resident else {}
         software = self._alone.figures if competes else None
-        self.problem = Problem(shares, space, budget, objectives, every_atom, pinning, software)
+        self.problem = Problem(
+            shares, space, budget, objectives, every_atom, pinning, batch, software
+        )
 
     def extract(
         self, most_sets: int = MOST_SETS, mapper: Mapper = in_turn, parts: int = 1
@@ -111,7 +115,10 @@ class Extractor:
         reached = [self._alone, *self._points(candidates)]
         points = [point for point in reached if self._budget.allows(point.figures)]
         if not points:
-            raise OverBudget(self._shortfall(reached))
+            cut = f". The limit on hardware sets left {swept.left_out:,} uncosted" * bool(
+                swept.left_out
+            )
+            raise OverBudget(self._shortfall(reached) + cut)
 
         points.sort(key=lambda point: (point.figures["area"], point.figures[LATENCY]))
         marks = on_front([point.figures for point in points], problem.objectives)
@@ -129,7 +136,8 @@ class Extractor:
             [path] = best_paths(trellis, costs, sets)
             plan = lowering.on_host(_decided(decisions, path))[0]
         return timed(
-            plan.placed(None, [None] * len(plan.steps), resident=self._resident), self._space.target
+            plan.placed(None, [None] * len(plan.steps), resident=self._resident, batch=self._batch),
+            self._space.target,
         )
 
     def _point(self, timings: list[Timed], estimate: float | None = None) -> Point:
@@ -147,7 +155,8 @@ class Extractor:
                 notice(f"{error}; {self._space.hardware(each['set'])} is left out")
 
     def _timed(self, candidate: Mapping[str, Any]) -> Point:
-        hardware, estimate = self._space.hardware(candidate["set"]), candidate["columns"][LATENCY]
+        searched = "steady_cycles" if self._resident else LATENCY
+        hardware, estimate = self._space.hardware(candidate["set"]), candidate["columns"][searched]
         units = dict(zip(self._space.atoms(candidate["set"]), hardware.units, strict=True))
         mapped = []
         for lowering, decisions, path, places in zip(
@@ -168,14 +177,16 @@ class Extractor:
         def point(finer: bool) -> Point:
             plans = (
                 base.placed(
-                    hardware, in_segments(variants[finer], calls, hardware), resident=self._resident
+                    hardware,
+                    in_segments(variants[finer], calls, hardware),
+                    resident=self._resident,
+                    batch=self._batch,
                 )
                 for base, calls, *variants in mapped
             )
             return self._point([timed(plan, self._space.target) for plan in plans], estimate)
 
         def rank(point: Point) -> tuple[bool, float]:
-            searched = "steady_cycles" if self._resident else LATENCY
             return not self._budget.allows(point.figures), point.figures[searched]
 
         finer = point(True)

@@ -11,6 +11,7 @@ from codesign.base.arrays import Array
 from codesign.extract.budget import Budget
 from codesign.extract.columns import (
     ENERGY,
+    EXACT_COLUMNS,
     HARDWARE_COLUMNS,
     LATENCY,
     LATENCY_COLUMNS,
@@ -47,6 +48,7 @@ class Problem:
     objectives: tuple[str, ...]
     every_atom: bool
     pinning: Mapping[str, Pinning]  # empty unless weights are to be resident
+    batch: int
     software: Mapping[str, float] | None  # the row of the all-software design, if that competes
 
     @cached_property
@@ -58,7 +60,11 @@ class Problem:
         """Then each set's fastest mapping is its best."""
         own = [own_latency(share.name) for share in self.shares]
         timed = STEADY if self.pinning else (*LATENCY_COLUMNS, *own)
-        return {*HARDWARE_COLUMNS, *timed}.issuperset(self.objectives)
+        # A limit that only the exact counts can judge may rule out a design that hid another.
+        judged = {*EXACT_COLUMNS, *TRADED_COLUMNS, *self.selector.spared}.issuperset(
+            self.budget.limits
+        )
+        return judged and {*HARDWARE_COLUMNS, *timed}.issuperset(self.objectives)
 
     @property
     def selector(self) -> Selector:
@@ -107,9 +113,15 @@ def _estimates(problem: Problem, costs: Costs, sets: Array, macs: Array) -> dict
     columns = dict(zip(costs.columns, np.asarray(total), strict=True))
     latency = np.where(np.max(each, axis=0)[0] < NEVER, columns[LATENCY], NEVER)
     clock = problem.space.target.clock_mhz
-    columns |= {LATENCY: latency, "latency_us": latency / clock}
     if problem.pinning:
-        columns |= {"steady_cycles": latency, "samples_per_second": clock * 1e6 / latency}
+        columns |= {
+            "steady_cycles": latency,
+            "samples_per_second": problem.batch * clock * 1e6 / latency,
+        }
+        size, shells = problem.pinning["product"].weight_bytes, problem.space.library.shells
+        preloads = [size / bus.bytes if size <= sizes.weights else 0 for sizes, bus in shells]
+        latency = latency + np.take(preloads, problem.space.picks(sets)[-1])
+    columns |= {LATENCY: latency, "latency_us": latency / clock}
     if len(each) > 1:
         columns |= {own_latency(s.name): c[0] for s, c in zip(problem.shares, each, strict=True)}
     if "utilization" in problem.objectives:

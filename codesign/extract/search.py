@@ -1,9 +1,11 @@
 """The best path through a trellis, for many hardware sets at once."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.extract.costs import Costs
+from codesign.extract.costs import THREADS, Costs
 from codesign.extract.estimate import NEVER
 from codesign.extract.trellis import GOAL, Trellis
 
@@ -13,7 +15,10 @@ _TOGETHER = 2**14  # sets, so that the live states stay in the cache
 def best_costs(trellis: Trellis, costs: Costs, sets: Array) -> Array:
     """By column and set."""
     parts = np.array_split(sets, len(sets) // _TOGETHER + 1)
-    return np.concatenate([_walk(trellis, costs, part, None) for part in parts], axis=1)
+    with ThreadPoolExecutor(THREADS) as pool:
+        return np.concatenate(
+            list(pool.map(lambda part: _walk(trellis, costs, part, None), parts)), axis=1
+        )
 
 
 def best_paths(trellis: Trellis, costs: Costs, sets: Array) -> list[list[int]]:

@@ -12,14 +12,21 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.extract.budget import Budget
-from codesign.extract.columns import EXACT_COLUMNS, LATENCY, LATENCY_COLUMNS, signed, undominated
+from codesign.extract.columns import (
+    EXACT_COLUMNS,
+    LATENCY,
+    LATENCY_COLUMNS,
+    STEADY,
+    signed,
+    undominated,
+)
 from codesign.extract.space import Space
 
 # The exact count is seldom further below the search cost than this, unless atoms overlap.
 USUAL_GAP = 0.04
 _RUNNERS_UP = 8
-# A mapping whose estimate is over a limit by these shares may still meet it when timed exactly.
-_DOUBTS = (0.0, USUAL_GAP, 0.15, 0.6)
+# Timed exactly, a mapping may meet a limit that its estimate is over by these shares, or miss one.
+_DOUBTS = (0.0, USUAL_GAP, 0.15, 0.6, -USUAL_GAP, -0.15, -0.4)
 _BATCH = 1024
 
 
@@ -41,11 +48,15 @@ class Selector:
     every_atom: bool
     software: Mapping[str, float] | None
 
+    @property
+    def spared(self) -> set[str]:
+        """A limit on a latency that is minimised anyway is left to the exact counts."""
+        alike = ({*LATENCY_COLUMNS}, {*STEADY})
+        return set().union(*(each for each in alike if each.intersection(self.objectives)))
+
     def __call__(self, estimates: Estimates) -> list[int]:
         """Positions among the estimates."""
-        # A limit on a latency that is minimised anyway is left to the exact counts.
-        spared = LATENCY_COLUMNS if LATENCY in self.objectives else ()
-        limits = {c: n for c, n in self.budget.limits.items() if c not in spared}
+        limits = {c: n for c, n in self.budget.limits.items() if c not in self.spared}
         chosen: set[int] = set()
         for doubt in _DOUBTS if limits.keys() - EXACT_COLUMNS else _DOUBTS[:1]:
             within = np.ones(len(estimates.sets), bool)
@@ -90,7 +101,10 @@ class Selector:
         return [row for row in found[ranked][undominated(points[ranked, :-1])].tolist() if row >= 0]
 
     def _extras(self, tier: Estimates) -> Iterable[int]:
-        latency, picks = tier.columns[LATENCY], self.space.picks(tier.sets)
+        latency, picks = (
+            tier.columns.get("steady_cycles", tier.columns[LATENCY]),
+            self.space.picks(tier.sets),
+        )
 
         def fastest(rows: Array) -> list[int]:
             order = np.lexsort((tier.sets[rows], tier.columns["area"][rows], latency[rows]))

@@ -88,5 +88,7 @@ def _for_batch(call: Call, varies: list[bool], count: int) -> Kernel:
     else:  # these keep the first axis's length only by leaving it alone
         apart = isinstance(kernel, Pad | Reduce) and result.shape[:1] == x.shape[:1]
     if not apart:
-        raise InputError("it works along the first axis; export the model with a symbolic batch")
+        raise InputError(
+            "as it was read, it works along its first axis; a symbolic batch can be set by --dim"
+        )
     return kernel

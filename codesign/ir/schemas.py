@@ -65,6 +65,7 @@ BODIES = {
         scratchpad=_TABLE,
         busBytes=_count(1),
         resident={"type": "boolean"},
+        batch=_count(1),
     ),
     loom.UNIT: _record({"name": _TEXT, "position": _count(0)}, atom=_TABLE),
     loom.MEMORY: _record({"name": _TEXT, "banks": _count(1), "bankBytes": _count(1)}),

@@ -57,7 +57,11 @@ class Workers:
     def __enter__(self) -> Self:
         if self._scheduler is not None:
             client = self._open.enter_context(_dask_client(self._scheduler))
-            self.count = max(sum(client.nthreads().values()), 1)
+            if not (threads := sum(client.nthreads().values())):
+                notice(
+                    f"the cluster at {self._scheduler} has no workers yet, so its jobs will wait"
+                )
+            self.count = max(threads, 1)
             self._executor = client.get_executor(pure=False)
         return self
 

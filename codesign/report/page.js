@@ -181,7 +181,8 @@ function choose() {
 }
 
 const columns = Object.keys(rows[0]).filter((column) => typeof rows[0][column] === "number");
-const fastest = rows.reduce((best, row, number) => (row.latency_cycles < rows[best].latency_cycles ? number : best), 0);
+const cycles = (row) => row.steady_cycles ?? row.latency_cycles;
+const fastest = rows.reduce((best, row, number) => (cycles(row) < cycles(rows[best]) ? number : best), 0);
 fill(byId("across"), columns, columns.indexOf(data.plane[0]));
 fill(byId("up"), columns, columns.indexOf(data.plane[1]));
 fill(byId("design"), rows.map((row) => `${row.design}, area ${shown(row.area)}`), fastest);

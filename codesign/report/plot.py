@@ -30,7 +30,7 @@ def plot_front(
 ) -> Figure:
     figure = _FrontFigure(figsize=(10.5, 5.8), dpi=110)
     figure.subplots_adjust(left=0.08, right=0.62, top=0.91, bottom=0.11)
-    axes = figure.add_subplot(xscale="log", yscale="log")
+    axes = figure.add_subplot()
     (_curve if tuple(objectives) == USUAL_OBJECTIVES else _cloud)(figure, axes, rows, objectives)
     axes.set_title(title if len(title) < 90 else f"...{title[-86:]}", loc="left", parse_math=False)
     axes.grid(alpha=0.25)
@@ -53,7 +53,9 @@ def _cloud(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
         )
         figure.subplots_adjust(right=0.58)
     for name, values, column in zip("xy", _points(rows, columns), columns, strict=True):
-        if min(values) <= 0:
+        if min(values) > 0:
+            getattr(axes, f"set_{name}scale")("log")
+        else:
             least = min((value for value in values if value > 0), default=1)
             getattr(axes, f"set_{name}scale")(
                 "symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.3
@@ -68,6 +70,7 @@ def _cloud(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
 
 
 def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[str]) -> None:
+    axes.set(xscale="log", yscale="log")
     front = [row for row in rows if row["on_front"] and row["area"]]
     others = [row for row in rows if not row["on_front"]]
     if others:

@@ -28,6 +28,10 @@ def _inert(value: Any) -> Any:
     return f"'{value}" if risky else value
 
 
+def cycles_a_run(row: Row) -> int:
+    return int(row.get("steady_cycles", row[LATENCY]))
+
+
 def plane(objectives: Sequence[str]) -> tuple[str, str]:
     """The two columns to draw a front by."""
     other = "area" if objectives[0] not in HARDWARE_COLUMNS else LATENCY

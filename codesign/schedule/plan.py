@@ -66,14 +66,20 @@ class Plan:
     """
 
     def __init__(
-        self, mapping: Workload, hardware: Hardware | None, *, resident: bool = False
+        self,
+        mapping: Workload,
+        hardware: Hardware | None,
+        *,
+        resident: bool = False,
+        batch: int = 1,
     ) -> None:
-        """With `resident`, constants stay on chip between samples where they fit."""
+        """With `resident`, constants stay on chip between samples where they fit. One run
+        of it counts as `batch` samples."""
         self.untagged = mapping  # the mapping, but for tags that `placed` has yet to add
         self.base: Plan | None = None  # that it was placed from
         self._mapping: Workload | None = mapping
         self._shared: dict[tuple[int, Placement], AtomStep] = {}
-        self.hardware, self.resident = hardware, resident
+        self.hardware, self.resident, self.batch = hardware, resident, batch
         self.steps: list[Step] = []
         self._owners: dict[str, str] = {}
         for call in mapping.calls:
@@ -94,12 +100,18 @@ class Plan:
         return self._mapping
 
     def placed(
-        self, hardware: Hardware | None, placements: Sequence[Placement | None], *, resident: bool
+        self,
+        hardware: Hardware | None,
+        placements: Sequence[Placement | None],
+        *,
+        resident: bool,
+        batch: int,
     ) -> "Plan":
         """This all-software plan with a placement for each step, unchecked. The plans of a front
         share their graph and most of their steps in this way."""
         twin = copy.copy(self)
         twin.hardware, twin.resident, twin.base, twin._mapping = hardware, resident, self, None
+        twin.batch = batch
         twin.steps = [
             self._shared.get((number, place)) or self._share(number, place) if place else step
             for number, (step, place) in enumerate(zip(self.steps, placements, strict=True))

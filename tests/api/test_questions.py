@@ -244,6 +244,7 @@ def test_the_designs_of_a_large_workload_share_their_graph(libraries, tmp_path, 
         (MIX[0], {"objectives": []}, "must list columns"),
         (MIX[0], {"bus": 12}, "power of two"),
         (MIX[0], {"batch": 0}, "batch must be"),
+        (MIX[0], {"max_sets": 1, "max": {"latency_cycles": 1}}, "left [0-9,]+ uncosted"),
         (MIX[0], {"max_sets": 0}, "max_sets must be"),
         (MIX[0], {"jobs": 0}, "jobs must be"),
         (MIX[0], {"jobs": 2, "scheduler": "tcp://127.0.0.1:1"}, "not both"),
@@ -252,3 +253,40 @@ def test_the_designs_of_a_large_workload_share_their_graph(libraries, tmp_path, 
 def test_bad_arguments_are_refused_with_the_reason(workload, options, message):
     with pytest.raises(cd.InputError, match=message):
         cd.explore(workload, **options)
+
+
+def test_a_batch_counts_as_so_many_samples_a_second(libraries, tmp_path):
+    options = {"atoms": libraries.one, "resident": True}
+    cd.explore("example:mlp", batch=8, **options).save(tmp_path)
+    one, eight = cd.explore("example:mlp", **options).table, cd.load_front(tmp_path).table
+    np.testing.assert_allclose(eight.samples_per_second, one.samples_per_second, rtol=0.1)
+
+
+def test_a_limit_on_the_cold_latency_finds_the_smallest_resident_design(libraries):
+    options = {"atoms": libraries.small, "resident": True}
+    for row in cd.explore("example:vecmat32", all=True, **options).table[1::4].itertuples():
+        front = cd.explore(
+            "example:vecmat32", max={"latency_cycles": row.latency_cycles}, **options
+        )
+        assert front.table.area[0] <= row.area and not front.summary["front_proved"]
+
+
+def test_small_weights_give_the_front_of_their_ratio(libraries):
+    small, whole = (
+        cd.explore(MIX, weights=w, atoms=libraries.one).table
+        for w in (np.array([1e-6, 3e-6]), [1, 3])
+    )
+    assert small.area.equals(whole.area) and small.utilization.equals(whole.utilization)
+
+
+def test_a_models_own_samples_calibrate_its_batches(libraries):
+    rng, graph = np.random.default_rng(0), cd.Graph()
+    graph.output(
+        "y",
+        graph.input("x", (2, 64), "float32") @ graph.constant(rng.normal(size=(64, 32)), "float32"),
+    )
+    x = rng.normal(size=(3, 2, 64)).astype("float32")
+    one, two = (
+        cd.explore(graph, atoms=libraries.one, calibrate=x, batch=n).fastest() for n in (1, 2)
+    )
+    assert_same(two.run(np.concatenate(x[:2]), "numpy"), np.concatenate(one.run(x[:2], "numpy")))

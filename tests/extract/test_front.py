@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -82,6 +83,16 @@ def extractions(graph):
         yield [(v, o) for v, o in chosen if o.call and not o.call.kernel.is_view(*o.call.specs)]
 
 
+@cache
+def cycles_on(call, atom, shell, context):
+    tilings = [tiling for tiling in call.tilings if fits(call.job, tiling, atom, shell.scratchpads)]
+    return (
+        Estimator(call.job, tilings, [atom], [shell])(context)[0].cycles.min().item()
+        if tilings
+        else np.inf
+    )
+
+
 def brute_force_latency(graph, hardware):
     """Try every extraction, with each step on the host, starting the accelerator or continuing."""
     known = {}
@@ -90,13 +101,11 @@ def brute_force_latency(graph, hardware):
         job = call.job
         if (call.key, context) not in known:
             cycles = [
-                Estimator(job, [tiling], [atom], [hardware.shell])(context)[0].cycles.item()
+                cycles_on(call, atom, hardware.shell, context)
                 for atom in hardware.atoms
-                for tiling in call.tilings
                 if call.family == atom.FAMILY
                 and atom.accepts(job)
                 and (context.constant_weights or atom.takes_any_weights(job))
-                and fits(job, tiling, atom, hardware.scratchpads)
             ]
             known[call.key, context] = min(cycles, default=np.inf)
         return known[call.key, context] + context.opens * XC7.host.start_cycles

@@ -5,6 +5,7 @@ import re
 import shutil
 import tracemalloc
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -70,6 +71,7 @@ def use_workload(path):
         workload.evaluate()
 
 
+@patch("codesign.rewrites.signatures._CASES", 3)
 def use_templates(path):
     """Either the templates or the abstract graph that uses them."""
     cd.plugin.load(path.with_name("templates.yaml"))

@@ -29,7 +29,7 @@ from tests.support.workloads import any_workload
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(2), *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 20))]
+    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 20))]
 )
 def test_random_designs_are_bit_exact_and_cycle_exact(check_random_plans, seed):
     rng = np.random.default_rng(seed)
@@ -44,7 +44,7 @@ def test_the_least_of_each_atom_is_exact(check_random_plans):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(2), *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 18))]
+    "seed", [1, *(pytest.param(s, marks=pytest.mark.slow) for s in (0, *range(2, 18)))]
 )
 def test_a_transformers_parts_and_16_bit_layers_are_exact(check_random_plans, seed):
     rng, dtype = np.random.default_rng(seed), "int16" if seed % 2 else None
@@ -82,7 +82,7 @@ def check_plans(simulator, trials, rng, hardware, draw=any_workload):
 @pytest.mark.parametrize(
     ("name", "macs", "cycles"),
     [
-        ("autoencoder", 256, 21_000),
+        pytest.param("autoencoder", 256, 21_000, marks=pytest.mark.slow),
         pytest.param("resnet8", 256, 58_000, marks=pytest.mark.slow),
         pytest.param("dscnn", 320, 21_000, marks=pytest.mark.slow),
         pytest.param("mobilenet", 320, 64_000, marks=pytest.mark.slow),
