@@ -108,22 +108,10 @@ class Question:
     @property
     def key(self) -> str:
         """Of all that its answer depends on."""
-        workloads = (
-            [source.name for source in self._sources],
-            self._batch,
-            self._names,
-            self._weights,
-        )
-        asked = (
-            self._objectives,
-            self._budget.asked,
-            self._every_atom,
-            self._resident,
-            self._most_sets,
-        )
-        return digest(
-            repr((workloads, asked, self._library, self._is_default, self.target.to_json()))
-        )
+        mix = [source.name for source in self._sources], self._names, self._weights, self._batch
+        asked = self._objectives, self._budget.asked, self._every_atom, self._resident
+        offered = self._library, self._is_default, self._most_sets, self.target.to_json()
+        return digest(repr((mix, asked, offered)))
 
     def answer(self, workers: Workers | None = None) -> Front:
         library, subjects, egraphs = self._library, [], []
@@ -237,9 +225,9 @@ def _machine(
 ) -> tuple[Library | None, Target]:
     if hardware is None:
         machine = _with_bus(load_target(DEFAULT if target is None else target), bus)
-        return None if atoms is None else read_library(
-            as_path(atoms), machine, own_bus=bus is None
-        ), machine
+        if atoms is None:
+            return None, machine
+        return read_library(as_path(atoms), machine, own_bus=bus is None), machine
     if atoms is not None:
         raise InputError("give either a library of atoms or a design's hardware, not both")
     owner = hardware if isinstance(hardware, Design) else load_design(hardware)

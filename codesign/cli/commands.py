@@ -1,25 +1,22 @@
-"""Each command, as a thin layer over the library."""
+"""The commands that do not search, as a thin layer over the library."""
 
-import time
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import asdict
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from codesign.api.check import check as check_source
 from codesign.api.check import in_dialect
 from codesign.api.design import Design, load_design
-from codesign.api.design_file import FOLDER, is_design_file
-from codesign.api.explore import explore as explore_workload
+from codesign.api.design_file import is_design_file
 from codesign.api.run import run_plan
 from codesign.api.sources import opened, plan_of
 from codesign.base.arrays import npy_bytes, npz_bytes
 from codesign.base.errors import InputError, check_choice
 from codesign.base.files import check_destination, check_writable, write_files
 from codesign.base.plugins import load_installed
+from codesign.cli.outcome import Outcome, counted
 from codesign.fpga.resources import RESOURCES
 from codesign.fpga.target import DEFAULT, load_target
 from codesign.ir.dtypes import Spec
@@ -27,15 +24,9 @@ from codesign.ir.issues import InvalidGraph, report
 from codesign.ir.samples import Inputs, Outputs, Samples, read_samples
 from codesign.ir.workload import Workload
 from codesign.quantize.calibrated import describe_error, quantization_error
-from codesign.report.table import aligned, cell_text, csv_bytes, cycles_a_run
+from codesign.report.table import aligned, csv_bytes
 
 T = TypeVar("T")
-
-
-class Outcome(NamedTuple):
-    data: dict[str, Any]  # for --json
-    text: str
-    passed: bool = True
 
 
 def load_plugins(files: list[str]) -> None:
@@ -44,61 +35,6 @@ def load_plugins(files: list[str]) -> None:
         from codesign import plugin
 
         plugin.load(file)
-
-
-def _search_options(arguments: Namespace) -> dict[str, Any]:
-    same = ("atoms", "all", "quantize", "weights", "objectives", "resident", "max_sets")
-    samples = arguments.calibrate
-    return {name: getattr(arguments, name) for name in same} | {
-        "max": dict(sorted(arguments.max, reverse=True)),  # of two on one column, the lower holds
-        "dims": dict(arguments.dim),
-        "calibrate": samples[-1] if samples and len(arguments.workload) == 1 else samples,
-    }
-
-
-def explore(arguments: Namespace) -> Outcome:
-    began, folder = time.perf_counter(), Path(arguments.output)
-    check_writable(folder / "front.csv")
-    own = ("target", "hardware", "bus", "batch", "verify", "synth", "jobs", "scheduler")
-    options = {name: getattr(arguments, name) for name in own} | _search_options(arguments)
-    front = explore_workload(arguments.workload, **options)
-    front.save(folder)
-    summary, best = front.summary, front.fastest()
-    summary["seconds"] = round(time.perf_counter() - began, 3)
-    fastest = folder / FOLDER / f"{best.id}.json"
-    failed = [row["design"] for row in front._rows if not row.get("verified", True)]
-    text = (
-        f"{front}\n\n"
-        f"{summary['hardware_sets']:,} hardware sets and {summary['enodes']:,} e-nodes "
-        f"({summary['stop_reason'].replace('_', ' ')}) in {summary['seconds']:.1f} s; "
-        f"the front is {'proved' if summary['front_proved'] else 'not proved'}"
-        " under the search cost.\n"
-        f"latency_us assumes {best.figures['clock_mhz']:g} MHz. "
-        f"Energy is an estimate, from: {cell_text(best._target.energy.source)}.\n"
-        f"Front:   {folder / 'front.csv'}, {folder / 'front.png'} and {folder / 'report.html'}\n"
-        f"Fastest: {fastest}"
-    )
-    if arguments.verify:
-        summary["failed"] = failed
-        text += f"\n{len(front) - len(failed)} of {_counted(len(front), 'design')} verified"
-        text += f"; FAILED: {', '.join(failed)}. `verify` on one says why" * bool(failed)
-    return Outcome(summary | {"fastest": str(fastest)}, text, not failed)
-
-
-def sweep(arguments: Namespace) -> Outcome:
-    from codesign.api.sweep import sweep_rows
-
-    check_destination(path := Path(arguments.output), ".csv")
-    axes = arguments.targets, arguments.buses, arguments.batches
-    workers = arguments.jobs, arguments.scheduler
-    rows = sweep_rows(arguments.workload, axes, *workers, _search_options(arguments))
-    write_files({path: csv_bytes(rows)})
-    fronts = groupby(rows, itemgetter(*(place := ("target", "bus", "batch"))))
-    fastest = [min(own, key=cycles_a_run) for _, own in fronts]
-    speed = "samples_per_second" if arguments.resident else "latency_us"
-    table = aligned(fastest, (*place, "area", "latency_cycles", speed, "atoms"))
-    data = {"fronts": len(fastest), "designs": len(rows), "files": [str(path)]}
-    return Outcome(data, f"The fastest design of each front:\n{table}\n\nAll {len(rows):,}: {path}")
 
 
 def _chosen(source: T, arguments: Namespace) -> T | Design:
@@ -167,7 +103,7 @@ def verify(arguments: Namespace) -> Outcome:
     text = (
         f"{'PASSED' if result.passed else 'FAILED'}: {design.figures['atoms']}, "
         f"simulator {result.simulator}\n"
-        f"  {_counted(result.samples, 'sample')}, {_counted(result.mismatches, 'wrong element')}\n"
+        f"  {counted(result.samples, 'sample')}, {counted(result.mismatches, 'wrong element')}\n"
         f"  {result.simulated_cycles:,} cycles simulated, {result.predicted_cycles:,} predicted"
     )
     text += f"\n  {result.failure}" if result.failure else ""
@@ -218,7 +154,7 @@ def run(arguments: Namespace) -> Outcome:
     inputs = _read_inputs(arguments, plan.mapping)
     done = run_plan(plan, inputs, arguments.backend, arguments.threads)
     _write_outputs(arguments, plan.mapping, done.outputs)
-    samples = _counted(done.samples, "sample")
+    samples = counted(done.samples, "sample")
     text = f"{samples} on {done.backend}: {done.seconds * 1e3:.3g} ms a sample"
     data = {"backend": done.backend, "samples": done.samples, "seconds": done.seconds}
     if error := quantization_error(workload, Samples.of(inputs, workload.inputs)):
@@ -246,7 +182,7 @@ def tune(arguments: Namespace) -> Outcome:
         "bound",
         "schedule",
     )
-    tried = _counted(found.candidates, "schedule")
+    tried = counted(found.candidates, "schedule")
     lines = [
         aligned(found.nests, columns),
         "",
@@ -306,7 +242,7 @@ def check(arguments: Namespace) -> Outcome:
     operations = len(workload.graph.operations)
     lines = [
         f"{arguments.source}: {report([])}",
-        f"  {_counted(operations, 'operation')}, {_counted(workload.macs, 'multiply-accumulate')}",
+        f"  {counted(operations, 'operation')}, {counted(workload.macs, 'multiply-accumulate')}",
         *(f"  input  {name!r}: {spec}" for name, spec in workload.inputs.items()),
         *(f"  output {name!r}: {spec}" for name, spec in workload.outputs.items()),
         *(f"  no meaning is known for {name}" for name in dict.fromkeys(workload.unrunnable)),
@@ -327,10 +263,6 @@ def doctor(arguments: Namespace) -> Outcome:
     ]
     data = {"tools": [tool._asdict() for tool in tools], "cache": str(cache_folder())}
     return Outcome(data, "\n".join([*lines, f"Builds are cached in {cache_folder()}"]))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _read_inputs(arguments: Namespace, workload: Workload) -> Inputs:

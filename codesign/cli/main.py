@@ -222,10 +222,11 @@ def program() -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        from codesign.cli import commands
+        from codesign.cli import commands, searching
 
         commands.load_plugins(arguments.plugin)
-        outcome: commands.Outcome = getattr(commands, arguments.command)(arguments)
+        home = searching if arguments.command in ("explore", "sweep") else commands
+        outcome = getattr(home, arguments.command)(arguments)
         text = json.dumps(outcome.data, indent=1) if arguments.json else outcome.text
         print(
             text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding),

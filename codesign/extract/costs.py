@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +61,7 @@ class Costs:
             for atoms, picks in zip(space.slots, space.picks(sets), strict=False)
         ]
         self._tables: dict[Work, dict[int, _Table]] = {}
+        self._able = cache(self._able_atoms)
         self._fixed: dict[Work, Array] = {}
         alike: defaultdict[Hashable, list[Work]] = defaultdict(list)
         forms: dict[tuple[KernelClass, bool], Hashable] = {}
@@ -129,7 +131,7 @@ class Costs:
         }
         return self._vector({LATENCY: cycles + _TIE_BREAK, **spent})
 
-    def _able(self, call: KernelClass, constant_weights: bool) -> tuple[tuple[int, int], ...]:
+    def _able_atoms(self, call: KernelClass, constant_weights: bool) -> tuple[tuple[int, int], ...]:
         return tuple(
             (slot, row)
             for slot, (atoms, rows) in enumerate(zip(self._space.slots, self._present, strict=True))

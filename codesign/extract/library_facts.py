@@ -1,6 +1,7 @@
 """A hardware library as rules and facts for the e-graph."""
 
 from itertools import pairwise
+from typing import Any
 
 from codesign.ir.workload import Workload
 from codesign.machine.hardware import BANKS
@@ -38,6 +39,9 @@ def library_facts(library: Library) -> Facts:
     for atom in library.atoms:
         for relation, rows in atom.facts().items():
             facts.setdefault(relation, set()).update(rows)
+    # Only the largest accumulators decide what blocks there are, and each more is another join.
+    held = facts.get("accumulators", set())
+    facts["accumulators"] = {a for a in held if not any(_is_within(a, b) for b in held - {a})}
     for family in {atom.FAMILY for atom in library.atoms}:
         datapaths = [atom.datapath for atom in library.atoms if family == atom.FAMILY]
         for axis, all_sizes in zip("mkn", zip(*datapaths, strict=True), strict=True):
@@ -61,3 +65,7 @@ def library_facts(library: Library) -> Facts:
     facts["block-bytes"] = {(bank, weights)}
     facts["loop-order"] = {(order, int(order[0] == "m")) for order in ORDERS}
     return facts
+
+
+def _is_within(one: Any, other: Any) -> bool:
+    return bool(one[0] == other[0] and one[1] <= other[1] and one[2] <= other[2])

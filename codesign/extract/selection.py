@@ -27,7 +27,7 @@ USUAL_GAP = 0.04
 _RUNNERS_UP = 8
 # Timed exactly, a mapping may meet a limit that its estimate is over by these shares, or miss one.
 _DOUBTS = (0.0, USUAL_GAP, 0.15, 0.6, -USUAL_GAP, -0.15, -0.4)
-_BATCH = 1024
+_BATCH = 2048
 
 
 class Estimates(NamedTuple):
@@ -80,6 +80,9 @@ class Selector:
         known = [[*signed(self.software, self.objectives), -1]] if self.software else []
         rivals = np.array(known, float).reshape(-1, floors.shape[1])
         for batch in np.array_split(order, len(order) // _BATCH + 1):
+            # The last of the smaller rivals mostly beats nearly all, and is quick to try alone.
+            for rival in rivals[rivals[:, -1] <= floors[batch[:1], -1].min(initial=np.inf)][-1:]:
+                batch = batch[np.any(floors[batch] < rival, axis=1)]
             beaten = np.ones((len(rivals), len(batch)), bool)
             for rival, own in zip(rivals.T, floors[batch].T, strict=True):
                 beaten &= rival[:, None] <= own

@@ -4,7 +4,7 @@ Memories, multipliers and delay lines are counted exactly. Each named part costs
 flip-flops that calibration has learned for it.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from pathlib import Path
@@ -24,18 +24,19 @@ FOLDER = Path(__file__).with_name("parts")
 
 def itemise(bill: Bill, family: Family) -> tuple[Resources, dict[str, float]]:
     """What is counted exactly, and how many there are of each named part."""
-    exact, named = Resources(), Counter[str]()
+    exact, named = Resources(), defaultdict[str, float](int)
     for part, count in bill.counts.items():
         if isinstance(part, Ram):
             cells, multiplexers = family.ram(part)
             exact += cells * count
-            named.update({"ram_multiplexer": multiplexers * count} if multiplexers else {})
+            if multiplexers:
+                named["ram_multiplexer"] += multiplexers * count
         elif isinstance(part, Delay):
             exact += family.delay(part.cycles) * count
         elif isinstance(part, Product):
             exact += Resources(dsps=family.dsps(part.wider, part.narrower) * count)
         else:
-            named.update({part: count})
+            named[part] += count
     return exact, dict(named)
 
 

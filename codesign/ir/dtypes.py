@@ -20,6 +20,7 @@ def item_bytes(dtype: str) -> int:
     return np.dtype(dtype).itemsize
 
 
+@cache
 def limits(dtype: str) -> tuple[int, int]:
     """The least and the greatest value of an integer type."""
     info = np.iinfo(dtype)

@@ -217,6 +217,6 @@ class Atom(ABC):
         return f"{self.KIND}({','.join(shown)})"
 
 
-def epilogue_reads(lanes: int, residual: Any = False) -> dict[str, int]:
+def epilogue_reads(lanes: int, residual: bool = False) -> dict[str, int]:
     tables = {"biases": BIAS_BYTES * lanes, "scales": SCALE_BYTES * lanes}
-    return tables | {"residuals": lanes} if np.any(residual) else tables
+    return tables | {"residuals": lanes} if residual else tables

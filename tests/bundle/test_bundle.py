@@ -111,7 +111,7 @@ def run_driver(design, inputs, folder, verilator):
     (folder / "blank.bin").write_bytes(bytes((folder / "memory.bin").stat().st_size))
     assert "illegal instruction" in run("blank.bin").stderr
     counted = re.findall(r"(?m)^(\d+) cycles, [1-9]\d* stalls, 0 bus stalls", run().stdout)
-    assert counted == [str(design.figures["accel_cycles"])] * len(inputs)
+    assert counted == [str(compile_program(design._placed).steady_cycles)] * len(inputs)
     return (folder / "out.bin").read_bytes()
 
 
@@ -119,6 +119,15 @@ def test_the_driver_runs_the_verilated_design(design, verilator, tmp_path):
     inputs = np.random.default_rng(0).integers(-128, 128, (3, 5, 14), np.int8)
     wanted = design._source.workload.evaluate(inputs)
     assert run_driver(design, inputs, tmp_path, verilator) == wanted.tobytes()
+
+
+@pytest.mark.slow
+def test_the_driver_and_the_testbench_preload_resident_weights(verilator, libraries, tmp_path):
+    design = cd.explore("example:vecmat32", atoms=libraries.one, resident=True).fastest()
+    inputs = np.random.default_rng(0).integers(-128, 128, (3, 1, 32), np.int8)
+    wanted = design._source.workload.evaluate(inputs)
+    assert run_driver(design, inputs, tmp_path, verilator) == wanted.tobytes()
+    assert "PASSED" in make(tmp_path, "test", verilator)[1]
 
 
 @pytest.mark.slow

@@ -80,6 +80,19 @@ def use_templates(path):
     cd.loom.run_shards(cd.load(graph, dims={"batch": 2}).shard(2))
 
 
+def of_format_2(pattern):
+    def make(_, folder):
+        shutil.copytree(Path(__file__).parent.parent / "samples/format2/several", folder / "front")
+        return max((folder / "front").glob(pattern), key=lambda path: path.stat().st_size)
+
+    return make
+
+
+def use_front(path):
+    front = cd.load_front(next(folder for folder in path.parents if folder.name == "front"))
+    assert repr(front) and len(front.fastest().layers)
+
+
 def use_shards(path):
     workload = cd.load(path)
     assert cd.show(workload, "shards").source and cd.show(workload).source
@@ -134,6 +147,9 @@ FORMATS = {
         damaged_text,
         lambda path: cd.load_design(path).figures,
     ),
+    "front": (of_format_2("front.json"), damaged_text, use_front),
+    "placements": (of_format_2("designs/*.json"), damaged_text, use_front),
+    "shared graph": (of_format_2("workloads/m*.json"), damaged_text, use_front),
     "atoms": (stored("atoms.toml"), damaged_text, lambda path: read_library(path, XC7)),
     "target": (stored("target.toml"), damaged_text, load_target),
 }

@@ -197,3 +197,10 @@ def test_driving_the_simulated_hardware(mixed, simulator):
 
     x = np.random.default_rng(0).integers(-128, 128, (3, 8, 32), np.int8)
     assert_same(design.drive(x, start), workload.evaluate(x))
+
+
+def test_driving_preloads_resident_weights_once(libraries):
+    design = cd.explore("example:vecmat32", atoms=libraries.one, resident=True).fastest()
+    program, entries = compile_program(design._placed), []
+    design.drive(np.zeros((5, 1, 32), np.int8), lambda memory, entry, size: entries.append(entry))
+    assert entries == [program.preload.entry, *[program.starts[0].entry] * 5]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -51,7 +52,7 @@ class Depthwise(Multiplying):
         channelwise = job.window is not None and job.window.channels == job.groups == job.n
         return channelwise and super().accepts(job)
 
-    @property
+    @cached_property
     def grid(self) -> Grid:
         return Grid(rows=1, cols=self.width, lanes=self.lanes, depth=1, latency=1)
 

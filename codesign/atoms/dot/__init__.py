@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -35,7 +36,7 @@ class Dot(Multiplying):
     def default_sweep(cls) -> list[Self]:
         return [cls(2**power) for power in range(1, 7)]
 
-    @property
+    @cached_property
     def grid(self) -> Grid:
         levels = np.log2(self.width).astype(int)
         return Grid(self.width, cols=1, lanes=1, depth=1, latency=1 + levels, loads=False)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -28,6 +29,10 @@ from codesign.rewrites.hardware import invoke_rule, staging_rule
 from codesign.rewrites.rule import Facts, Rule
 
 MAX_SIDE = 128
+
+
+def _any(flags: Any) -> bool:
+    return bool(flags.any() if isinstance(flags, np.ndarray) else flags)
 
 
 def usual_lanes(cols: int, share: int = 4) -> int:
@@ -76,7 +81,7 @@ class Multiplying(Atom):
         packs = self.MOST_PER_DSP > 1 and self.grid.cols > 1 and family.dsps(*PACKED_FACTORS) == 1
         return [replace(self, per_dsp=products) for products in ((0, 2) if packs else (0,))]
 
-    @property
+    @cached_property
     @abstractmethod
     def grid(self) -> Grid: ...
 
@@ -116,7 +121,7 @@ class Multiplying(Atom):
     def reads(self) -> Mapping[str, int]:
         rows, cols, lanes = self.grid[:3]
         operands = {"activations": rows * self.bits // 8, "weights": cols * self.bits // 8}
-        return operands | epilogue_reads(lanes, self.grid.residual)
+        return operands | epilogue_reads(lanes, _any(self.grid.residual))
 
     @abstractmethod
     def _array_bill(self) -> Bill: ...

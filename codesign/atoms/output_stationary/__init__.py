@@ -1,6 +1,7 @@
 """An output-stationary array: each multiplier keeps one result until it is whole."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from codesign.atoms.multiplying import Multiplying, parse_lanes, usual_lanes
@@ -37,7 +38,7 @@ class OutputStationary(Multiplying):
         shapes = [(2, 2), (2, 8), (4, 4), (4, 16), (8, 8), (8, 32), (16, 16), (32, 32)]
         return [cls(rows, cols, usual_lanes(cols)) for rows, cols in shapes]
 
-    @property
+    @cached_property
     def grid(self) -> Grid:
         shape = self.rows, self.cols, self.lanes
         return Grid(*shape, self.rows, LATENCY, self.residual, sums_in_place=True)

@@ -1,7 +1,7 @@
 """A weight-stationary systolic array with a fused epilogue."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 from codesign.atoms.multiplying import Multiplying, parse_lanes, usual_lanes
@@ -84,7 +84,7 @@ class Systolic(Multiplying):
             for residual in range(1 + (lanes == usual_lanes(cols) and min(rows, cols) >= 4))
         ]
 
-    @property
+    @cached_property
     def grid(self) -> Grid:
         latency = array_latency(self.rows, self.cols)
         return Grid(self.rows, self.cols, self.lanes, self.depth, latency, self.residual)
