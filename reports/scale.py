@@ -1,6 +1,7 @@
 """Real networks: `python reports/scale.py ONNX_FOLDER`. Writes `scale.csv` and `rtl.csv` here.
 
-A time is the median of three whole commands. The simulation starts from an empty cache.
+A time is the median of three whole commands. The simulation starts from an empty cache; `--no-rtl`
+leaves it out.
 """
 
 import csv
