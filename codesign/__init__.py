@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from codesign.api.sweep import sweep
     from codesign.api.tune import tune
     from codesign.base.errors import CodesignError, InputError, ToolError
+    from codesign.frontends.einsum import einsum
     from codesign.frontends.load import load
     from codesign.ir.builder import Graph
     from codesign.ir.workload import Workload
@@ -31,6 +32,7 @@ __all__ = [
     "ToolError",
     "Workload",
     "__version__",
+    "einsum",
     "explore",
     "load",
     "load_design",
@@ -52,6 +54,7 @@ _HOMES = {
     "Schedule": "api.loops",
     "ToolError": "base.errors",
     "Workload": "ir.workload",
+    "einsum": "frontends.einsum",
     "explore": "api.explore",
     "load": "frontends.load",
     "load_design": "api.design",

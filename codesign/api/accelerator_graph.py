@@ -16,6 +16,7 @@ from codesign.ir.issues import Context, InvalidGraph, Issue
 from codesign.ir.loom import Node, Other
 from codesign.ir.order import step_of
 from codesign.ir.sharding import sharded
+from codesign.ir.sparse.tags import default_data
 from codesign.ir.workload import Workload
 from codesign.machine.hardware import Hardware
 from codesign.schedule.plan import HOST, AtomStep, Plan
@@ -63,6 +64,8 @@ def self_contained(workload: Workload) -> Workload:
         tensors[key].tags[loom.CONSTANT]["key"]: workload.folded[key]
         for key in (*workload.constants, *workload.inherited)
     }
+    for key, value in workload.defaults.items():
+        data |= default_data(tensors[key].tags[loom.DEFAULT]["key"], value)
     return Workload(workload.name, workload.graph, data)
 
 

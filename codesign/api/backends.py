@@ -52,7 +52,7 @@ class Memory(Protocol):
     def download(self, array: Any) -> Array: ...
 
 
-class _Host:
+class HostMemory:
     def upload(self, array: Array) -> Array:
         return np.require(array, requirements=("C", "A"))
 
@@ -98,7 +98,7 @@ class Cpu:
     def compile(
         self, nests: Sequence[Nest], constants: Mapping[str, Array]
     ) -> tuple[Program, Memory]:
-        return CpuProgram(nests, constants, self.compiler, self.threads), _Host()
+        return CpuProgram(nests, constants, self.compiler, self.threads), HostMemory()
 
     def busy_samples(self, together: int) -> int:
         return 4 * self.threads * together

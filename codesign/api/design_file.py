@@ -20,12 +20,13 @@ from codesign.fpga.target import Target
 from codesign.ir import loom
 from codesign.ir.batching import MAX_BATCH
 from codesign.ir.parent import Parent
+from codesign.ir.sparse.tensor import form_of
 from codesign.ir.storage import graph_document, read_workload
 from codesign.ir.validate import parse_graph
 from codesign.ir.workload import Workload
 from codesign.machine.hardware import Hardware
 from codesign.machine.tiling import Tiling
-from codesign.schedule.plan import HOST, AtomStep, Placement, Plan, Step
+from codesign.schedule.plan import HOST, Placement, Plan, Step, tiling_of, unit_of
 
 FORMAT = 2
 FOLDER = "designs"
@@ -66,7 +67,7 @@ def _entry(mapped: Mapped) -> dict[str, Any]:
     entry = {"workload": source.name, **({"name": name, "weight": float(weight)} if name else {})}
     if not (shared := _shared_graph(mapped)):
         return entry | {"graph": _graph(plan.mapping, source)}
-    placements = [[s.unit, *s.tiling] if isinstance(s, AtomStep) else [HOST] for s in plan.steps]
+    placements = [[unit_of(step), *(tiling_of(step) or ())] for step in plan.steps]
     return entry | {"graph": shared[0], "placements": placements}
 
 
@@ -187,7 +188,11 @@ class Reader:
 def _mapping(document: Any, source: StoredWorkload, where: str) -> Workload:
     workload = source.workload
     mapping = Workload(where, parse_graph(document, where), workload.data, Parent(workload))
-    if (mapping.inputs, mapping.outputs) != (workload.inputs, workload.outputs):
+    ports = [
+        (each.inputs, {name: form_of(spec) for name, spec in each.outputs.items()})
+        for each in (mapping, workload)
+    ]
+    if ports[0] != ports[1]:
         raise InputError(f"{where}: its inputs and outputs are not those of its workload")
     return mapping
 
@@ -195,6 +200,8 @@ def _mapping(document: Any, source: StoredWorkload, where: str) -> Workload:
 def _placement(base: Plan, step: Step, hardware: Hardware | None, words: Any) -> Placement | None:
     if words == [HOST]:
         return None
+    if isinstance(words, list) and list(map(type, words)) == [str]:
+        return base.checked_placement(step, hardware, words[0], {"sizes": {}})
     typed = isinstance(words, list) and list(map(type, words)) == [str, str, *[int] * 5]
     if not (typed and min(words[2:-1]) >= 1 and words[-1] >= 0 and max(words[2:]) < 2**48):
         form = ", ".join(("unit", *Tiling._fields))

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from codesign.api.backends import MAX_THREADS
-from codesign.base.arrays import Array
 from codesign.base.table import Table
 from codesign.ir.kernels.base import require
 from codesign.ir.samples import Inputs, Outputs, Samples
+from codesign.ir.sparse.tensor import Sparse, SparseSpec, unpacked
 from codesign.schedule.loops import blocks
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import HostCall, Stored, compile_program
@@ -26,6 +26,12 @@ def drive(
 ) -> Outputs:
     Table({"threads": threads}, "drive", ["threads"]).integer("threads", 1, MAX_THREADS)
     samples = Samples.of(inputs, plan.mapping.inputs)
+    varying = (k for k, a in samples.stacked.items() if a.dtype == object and len(set(a)) > 1)
+    require(
+        not (name := next(varying, "")),
+        f"a memory image holds {name}, so all samples must share it",
+    )
+    plan = plan.for_sample(samples.sample(0))
     phases = _Phases(plan, samples, start, allocate or (lambda size: np.empty(size, np.uint8)))
     execute(phases, threads)
     return samples.shaped(phases.outputs)
@@ -50,7 +56,9 @@ class _Phases:
         self._images: dict[int, Any] = {}
         self._spare: list[Any] = []
         self.outputs = {
-            name: np.empty((samples.count, *spec.shape), spec.dtype)
+            name: np.empty(samples.count, object)
+            if isinstance(spec, SparseSpec)
+            else np.empty((samples.count, *spec.shape), spec.dtype)
             for name, (_, spec) in program.outputs.items()
         }
 
@@ -83,7 +91,9 @@ class _Phases:
             with np.errstate(all="ignore"):
                 results = phase.kernel.evaluate(*(_view(image, each) for each in phase.operands))
             for stored, result in zip(phase.results, results, strict=True):
-                _view(image, stored)[...] = result
+                np.frombuffer(image, np.uint8, stored.spec.bytes, stored.offset)[:] = memoryview(
+                    result.tobytes()
+                )
         else:
             for name, stored in self._program.outputs.items():
                 self.outputs[name][sample] = _view(image, stored)
@@ -101,6 +111,7 @@ class _Phases:
         return image
 
 
-def _view(image: Any, stored: Stored) -> Array:
-    spec = stored.spec
-    return np.frombuffer(image, spec.dtype, spec.size, stored.offset).reshape(spec.shape)
+def _view(image: Any, stored: Stored) -> Any:
+    """Of a compressed tensor, a copy of its values with the pattern that the program is for."""
+    tensor = unpacked(image, spec := stored.spec, stored.offset)
+    return Sparse(spec.pattern, tensor.values) if isinstance(spec, SparseSpec) else tensor

@@ -31,9 +31,13 @@ def for_hardware(
             )
         return workload, None
     error = None
-    if samples or _is_quick(workload):
-        error = quantization_error(result, samples or seeded_samples(workload.inputs, 2, seed=0))
+    if samples or workload.defaults or _is_quick(workload):
+        count = 1 if workload.defaults else 2
+        error = quantization_error(
+            result, samples or seeded_samples(workload.inputs, count, seed=0)
+        )
     basis = f"{SEEDED_SAMPLES} seeded random samples; real data needs --calibrate"
+    basis = "its default inputs" if workload.defaults else basis
     basis = f"{samples.count:,} sample{'s' * (samples.count != 1)}" if samples else basis
     notice(f"{workload.name}: quantised to {dtype} for hardware, calibrated on {basis}")
     notice(

@@ -13,7 +13,7 @@ from codesign.api.mix import checked_weights, in_batches, named, opened, samples
 from codesign.api.quantization import for_hardware
 from codesign.api.run import software_plan
 from codesign.api.stored_workload import StoredWorkload
-from codesign.atoms.library import default_library, read_library
+from codesign.atoms.library import default_library, read_library, with_pipelines
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice
 from codesign.base.files import PathLike, as_path, digest
@@ -27,7 +27,7 @@ from codesign.extract.pareto import Extraction, Extractor, Subject
 from codesign.extract.problem import Problem, search_sets
 from codesign.extract.space import MAX_SETS, Space, count_sets, hardware_columns
 from codesign.extract.sweep import MOST_SETS
-from codesign.extract.useful import pinning_of, useful_part, with_room_for
+from codesign.extract.useful import pinning_of, useful_part, with_room_for, worth_pipelines
 from codesign.extract.values import ValueGraph
 from codesign.fpga.target import DEFAULT, NARROWEST_BUS, WIDEST_BUS, Target, load_target
 from codesign.ir.batching import batched
@@ -121,15 +121,8 @@ class Question:
                 egraph = saturated(source.workload, library)
                 subjects.append(Subject(ValueGraph(egraph), name, weight, unquantized))
                 egraphs.append((egraph.enodes, egraph.stop_reason))
-        if self._is_default:
-            roomy = pinning_of(self._sources[0].workload).get("product") if self._resident else None
-            sets = count_sets(with_room_for(library, roomy) if roomy else library)
-            library = useful_part(
-                library, [each.graph for each in subjects], self.target, self._budget
-            )
-            library = with_room_for(library, roomy) if roomy else library
-        else:
-            sets = count_sets(library)
+        offered, library = self._libraries([each.graph for each in subjects])
+        sets = count_sets(offered)
         with progress(f"costing {sets:,} hardware sets"):
             found = self._extract(subjects, Space(library, self.target), workers)
         stop_reason = next((reason for _, reason in egraphs if reason != "saturated"), "saturated")
@@ -150,6 +143,19 @@ class Question:
         }
         designs = [self._design(point.timings) for point in found.points]
         return Front(f"{names} on {self.target.name}", designs, summary, self._objectives)
+
+    def _libraries(self, graphs: list[ValueGraph]) -> tuple[Library, Library]:
+        """All that is on offer, and the part of that which is costed."""
+        libraries = [self._library] * 2
+        if self._is_default:
+            libraries[1] = useful_part(self._library, graphs, self.target, self._budget)
+            if self._resident:
+                roomy = pinning_of(self._sources[0].workload)["product"]
+                libraries = [with_room_for(each, roomy) for each in libraries]
+        jobs = [job for graph in graphs for job in graph.sparse_jobs]
+        usual = self._is_default and any(map(worth_pipelines, graphs))
+        offered, costed = (with_pipelines(each, jobs, usual=usual) for each in libraries)
+        return offered, costed
 
     def _extract(
         self, subjects: list[Subject], space: Space, workers: Workers | None

@@ -3,11 +3,14 @@
 import statistics
 import time
 
-from codesign.api.backends import COMPILED
+from codesign.api.backends import COMPILED, best_backend, open_backend
 from codesign.api.loops import Run, Schedule, chosen_backend, schedule_of
+from codesign.api.streams import StreamSchedule, has_streams
 from codesign.base.errors import check_choice
 from codesign.base.progress import progress
+from codesign.cpu.compiler import find_compiler
 from codesign.extract.lower import Lowering
+from codesign.extract.on_cpu import quickest_on_cpu
 from codesign.extract.values import ValueGraph
 from codesign.ir.expand import expanded
 from codesign.ir.samples import Inputs, Samples
@@ -16,16 +19,32 @@ from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.interpret import interpret
 from codesign.schedule.loops import nest
-from codesign.schedule.plan import Plan
+from codesign.schedule.plan import AtomStep, Plan
 from codesign.software.fusion import Fusion
 
 BACKENDS = ("auto", "numpy", *COMPILED)
 
 
 def software_plan(workload: Workload) -> Plan:
-    """The workload as it is written, all on the host."""
-    source = Source(expanded(workload))
-    return Plan(Lowering(ValueGraph(saturate(source, rules=())))({}, {}), None)
+    """The workload as it is written, all on the host. Index notation takes its quickest form."""
+    graph = ValueGraph(saturate(Source(expanded(workload)), rules=()))
+    return Plan(Lowering(graph)(quickest_on_cpu(graph), {}), None)
+
+
+def compiled(
+    plan: Plan, backend: str, threads: int | None = None, *, plain: bool = False
+) -> Schedule:
+    if not has_streams(plan):
+        return schedule_of(plan, backend, threads, plain=plain)
+    if (name := _chosen(plan, backend)) == "numpy":
+        find_compiler()  # it says how to get one
+    return StreamSchedule(plan, open_backend(name, threads), threads)
+
+
+def _chosen(plan: Plan, backend: str) -> str:
+    if has_streams(plan):
+        return best_backend(needs_python=False) if backend == "auto" else backend
+    return chosen_backend(Fusion(plan), backend)
 
 
 def run_plan(
@@ -39,15 +58,15 @@ def run_plan(
     check_choice("backend", backend, BACKENDS)
     kept = {} if kept is None else kept
     if backend not in kept:
-        if (name := chosen_backend(Fusion(plan), backend)) == "numpy":
+        if (name := _chosen(plan, backend)) == "numpy":
             return _interpreted(plan, Samples.of(inputs, plan.mapping.inputs))
-        kept[backend] = schedule_of(plan, name, threads)
+        kept[backend] = compiled(plan, name, threads)
     with progress(f"running with {kept[backend].backend}"):
         return kept[backend]._timed(inputs)
 
 
 def _interpreted(plan: Plan, samples: Samples) -> Run:
-    for step in plan.steps:
+    for step in (step for step in plan.steps if isinstance(step, AtomStep)):
         nest(step)  # built once, outside the timing
     results, times = [], []
     with progress("running with numpy"):

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 from codesign.api.design import Design, load_design
 from codesign.api.design_file import is_design_file
-from codesign.api.loops import Schedule, schedule_of
-from codesign.api.run import software_plan
+from codesign.api.loops import Schedule
+from codesign.api.run import compiled, software_plan
 from codesign.base.files import PathLike
 from codesign.frontends.load import load
 from codesign.ir.builder import Graph
@@ -44,4 +44,4 @@ def loops(
 
     A `plain` one has a nest for each operation, with no marks. `threads` are the CPU's.
     """
-    return schedule_of(plan_of(opened(source, dims)), backend, threads, plain=plain)
+    return compiled(plan_of(opened(source, dims)), backend, threads, plain=plain)

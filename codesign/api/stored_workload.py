@@ -37,7 +37,7 @@ class StoredWorkload:
     @cached_property
     def parent(self) -> "StoredWorkload | None":
         """The float model that it was quantised from."""
-        model = self.workload.parent if self.workload.inherited else None
+        model = self.workload.parent if self.workload.needs_parent else None
         return StoredWorkload(model.workload) if model else None
 
     @cached_property

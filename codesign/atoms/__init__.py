@@ -3,10 +3,11 @@
 from codesign.atoms.depthwise import Depthwise
 from codesign.atoms.dot import Dot
 from codesign.atoms.output_stationary import OutputStationary
+from codesign.atoms.sparse import Sparse
 from codesign.atoms.systolic import Systolic
 from codesign.atoms.vector import Vector
 from codesign.machine.atom import Atom
 
 KINDS: dict[str, type[Atom]] = {
-    kind.KIND: kind for kind in (Systolic, OutputStationary, Dot, Depthwise, Vector)
+    kind.KIND: kind for kind in (Systolic, OutputStationary, Dot, Depthwise, Vector, Sparse)
 }

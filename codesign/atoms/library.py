@@ -1,13 +1,14 @@
 """The atoms and shells to search over: the default ones, or a TOML file's."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from codesign.atoms import KINDS
+from codesign.atoms.sparse import USUAL_LANES, Sparse
 from codesign.base.errors import InputError
 from codesign.base.files import read_toml
 from codesign.base.table import Table, check_format
@@ -15,6 +16,7 @@ from codesign.fpga.target import NARROWEST_BUS, Bus, Target
 from codesign.machine.atom import Atom
 from codesign.machine.hardware import Scratchpads, Shell
 from codesign.machine.library import Library
+from codesign.machine.sparse.job import SparseJob
 
 FORMAT = 1
 MAX_VARIANTS = 2000
@@ -27,6 +29,8 @@ _SCRATCHPADS = {
 # Only around scratchpads up to these sizes is the bus much of the area.
 _SMALL_ACTIVATIONS, _SMALL_WEIGHTS = 32 * 1024, 16 * 1024
 _NARROW_BUSES = (4, 8)
+# A search needs an atom, even if no outline came to anything.
+_IDLE = Sparse(1, 512, 512, "y(i)=a(i)", "int32:d int8:d")
 
 
 def default_library(target: Target, most_dsps: float = math.inf) -> Library:
@@ -91,3 +95,12 @@ def _sweep(data: Any, where: str, keys: list[str], defaults: dict[str, Any]) -> 
             )
         for chosen in product(*lists.values()):
             yield Table(dict(zip(lists, chosen, strict=True)), place, keys)
+
+
+def with_pipelines(library: Library, jobs: Sequence[SparseJob], *, usual: bool) -> Library:
+    """Its outlines composed for the jobs; with `usual`, also the default library's."""
+    outlines = [atom for atom in library.atoms if isinstance(atom, Sparse)]
+    outlines += map(Sparse, USUAL_LANES * usual)
+    others = [atom for atom in library.atoms if not isinstance(atom, Sparse)]
+    composed = dict.fromkeys(atom for outline in outlines for atom in outline.composed(jobs))
+    return library if library.fixed else replace(library, atoms=(*others, *composed) or (_IDLE,))

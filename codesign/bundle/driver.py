@@ -5,15 +5,23 @@ from collections.abc import Iterator, Mapping
 from codesign.bundle.template import filled
 from codesign.ccode.elements import C_TYPES
 from codesign.ccode.step import element_statements, parameters, prelude, row_statements
+from codesign.ir.dtypes import Spec, limits
+from codesign.ir.kernels.base import require
+from codesign.ir.kernels.indexed import Einsum, Recode
+from codesign.ir.sparse.tensor import VALUES, SparseSpec, format_of, parts_of
 from codesign.machine.hardware import Hardware
 from codesign.machine.registers import Command, Register, Status
-from codesign.schedule.plan import AtomStep, Plan, Step
+from codesign.schedule.plan import HOST, Plan, Step, unit_of
 from codesign.schedule.program import Program, Stored
 from codesign.schedule.starts import Start
+from codesign.streams.kernel import driver_function, helpers
 
 
 def driver_files(plan: Plan, program: Program, design: str) -> dict[str, str]:
-    hosted = [step for step in plan.steps if not isinstance(step, AtomStep)]
+    hosted = [
+        s for s in plan.steps if unit_of(s) == HOST and s.results[0] not in plan.mapping.laid_out
+    ]
+    streams = helpers() * any(isinstance(step.kernel, Einsum) for step in hosted)
     defines = _defines(plan.hardware, program)
     header = "\n".join(f"#define ACCELERATOR_{name} {value}" for name, value in defines.items())
     files = {
@@ -21,7 +29,7 @@ def driver_files(plan: Plan, program: Program, design: str) -> dict[str, str]:
         "driver/accelerator.c": filled(
             "accelerator.c",
             design=design,
-            prelude=prelude() if hosted else "",
+            prelude=prelude() + streams if hosted else "",
             host_operations="".join(map(_host_function, hosted, range(len(hosted)))),
             phases="\n".join(_phases(program)),
         ),
@@ -47,6 +55,9 @@ def _defines(hardware: Hardware | None, program: Program) -> dict[str, str]:
         for number, (offset, spec) in enumerate(tensors.values()):
             defines[f"{side}{number}_OFFSET"] = f"{offset}u /* {spec} */"
             defines[f"{side}{number}_BYTES"] = f"{spec.bytes}u"
+            for name, part in spec.parts.items() if isinstance(spec, SparseSpec) else ():
+                place = f"{offset + part.offset}u /* {part.dtype}[{part.count}] */"
+                defines[f"{side}{number}_{name.upper()}_OFFSET"] = place
     defines["STARTS"] = str(len(program.starts))
     if preload := program.preload:
         defines |= {"PRELOAD": f"{preload.entry}u", "PRELOAD_BYTES": f"{preload.entry_bytes}u"}
@@ -60,6 +71,12 @@ def _defines(hardware: Hardware | None, program: Program) -> dict[str, str]:
 
 
 def _host_function(step: Step, number: int) -> str:
+    if isinstance(step.kernel, Einsum):
+        return "\n" + driver_function(
+            f"host{number}", step.kernel, step.specs, step.result_specs[0]
+        )
+    if isinstance(step.kernel, Recode):
+        return _recoding(f"host{number}", step.kernel, step.specs[0], step.result_specs[0])
     rows, cols = step.result_specs[0].rows, sum(spec.cols for spec in step.result_specs)
     terms = step.kernel.macs(*step.specs) // (rows * cols)
     element = element_statements(step, f"for (wide j = 0; j < {terms}; ++j)")
@@ -75,6 +92,25 @@ def _host_function(step: Step, number: int) -> str:
         "}",
     ]
     return "\n" + "\n".join(lines) + "\n"
+
+
+def _recoding(name: str, kernel: Recode, x: Spec, y: Spec) -> str:
+    """Of the values alone. A change of format is made when the image is."""
+    require(format_of(x) == format_of(y), "a driver can change the format only of an input")
+    source, result, step = parts_of(x)[VALUES], parts_of(y)[VALUES], f"(float){kernel.step!r}"
+    value = f"((const {C_TYPES[x.dtype]}*)((const char*)x + {source.offset}))[i]"
+    if (x.dtype == "float32") != (y.dtype == "float32"):
+        coded = "encode({} / {}, 0, {}LL, {}LL)"
+        value = (
+            f"(float){value} * {step}"
+            if y.dtype == "float32"
+            else coded.format(value, step, *limits(y.dtype))
+        )
+    return (
+        f"\nstatic void {name}(const void* x, void* y) {{\n"
+        f"  for (wide i = 0; i < {result.count}; ++i)\n"
+        f"    (({C_TYPES[y.dtype]}*)((char*)y + {result.offset}))[i] = {value};\n}}\n"
+    )
 
 
 def _phases(program: Program) -> Iterator[str]:

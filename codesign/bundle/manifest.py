@@ -3,6 +3,9 @@
 from typing import Any
 
 from codesign.base.files import json_bytes
+from codesign.ir.loom import FORMAT as FORMAT_TAG
+from codesign.ir.sparse.tags import format_tags
+from codesign.ir.sparse.tensor import SparseSpec
 from codesign.machine.hardware import Hardware
 from codesign.machine.registers import Register
 from codesign.schedule.program import HostCall, Program, Stored
@@ -30,7 +33,12 @@ def manifest(program: Program, hardware: Hardware | None, design: str) -> bytes:
 
 
 def _tensor(stored: Stored) -> dict[str, Any]:
-    return {"offset": stored.offset, "shape": list(stored.spec.shape), "dtype": stored.spec.dtype}
+    offset, spec = stored
+    entry = {"offset": offset, "shape": list(spec.shape), "dtype": spec.dtype}
+    if isinstance(spec, SparseSpec):
+        arrays = {k: p._replace(offset=offset + p.offset)._asdict() for k, p in spec.parts.items()}
+        entry |= {"format": format_tags(spec)[FORMAT_TAG], "arrays": arrays}
+    return entry
 
 
 def _phase(phase: HostCall | Start) -> dict[str, Any]:

@@ -9,11 +9,12 @@ from codesign.base.numbers import ceil_log2
 from codesign.bundle.template import filled
 from codesign.fpga.target import Bus
 from codesign.ir.samples import Samples
+from codesign.ir.sparse.tensor import parts_of
 from codesign.machine.hardware import Hardware
 from codesign.machine.registers import Command, Register, Status
 from codesign.rtl.ports import axi_lite_master, axi_master
 from codesign.rtl.verilog import to_verilog
-from codesign.schedule.plan import AtomStep, Plan
+from codesign.schedule.plan import HOST, Plan, unit_of
 from codesign.schedule.program import Program
 from codesign.verify.driver import HANDSHAKE_LIMIT, STALE, cycle_limit
 from codesign.verify.memory_model import MemoryModel
@@ -67,13 +68,15 @@ def _memories(plan: Plan, program: Program) -> tuple[bytes, bytes, list[slice]]:
     values = plan.mapping.trace(sample)
     before, after, written = image.contents(), image.contents(), []
     given = [(tensor, False) for tensor in plan.inputs.values()]
-    made = [(tensor, isinstance(step, AtomStep)) for step in plan.steps for tensor in step.results]
+    made = [(tensor, unit_of(step) != HOST) for step in plan.steps for tensor in step.results]
     for tensor, accelerated in (each for each in given + made if image.has(each[0])):
         first, content = image.tensor(tensor), values[tensor].tobytes()
-        span = slice(first, first + len(content))
-        after[span] = content
-        before[span] = bytes([STALE]) * len(content) if accelerated else content
-        written += [slice(first, span.stop + -span.stop % image.word)] * accelerated
+        for part in parts_of(plan.mapping.spec(tensor)).values():
+            own = content[part.offset :][: part.count * part.item]
+            span = slice(first + part.offset, first + part.offset + len(own))
+            after[span] = own
+            before[span] = bytes([STALE]) * len(own) if accelerated else own
+            written += [slice(span.start, span.stop + -span.stop % image.word)] * accelerated
     return bytes(before), bytes(after), written
 
 

@@ -12,16 +12,16 @@ from codesign.api.design import Design, load_design
 from codesign.api.design_file import is_design_file
 from codesign.api.run import run_plan
 from codesign.api.sources import opened, plan_of
-from codesign.base.arrays import npy_bytes, npz_bytes
 from codesign.base.errors import InputError, check_choice
 from codesign.base.files import check_destination, check_writable, write_files
 from codesign.base.plugins import load_installed
 from codesign.cli.outcome import Outcome, counted
+from codesign.cli.tensors import read_inputs, tensor_files, write_outputs
 from codesign.fpga.resources import RESOURCES
 from codesign.fpga.target import DEFAULT, load_target
 from codesign.ir.dtypes import Spec
 from codesign.ir.issues import InvalidGraph, report
-from codesign.ir.samples import Inputs, Outputs, Samples, read_samples
+from codesign.ir.samples import Samples
 from codesign.ir.workload import Workload
 from codesign.quantize.calibrated import describe_error, quantization_error
 from codesign.report.table import aligned, csv_bytes
@@ -82,6 +82,20 @@ def convert(arguments: Namespace) -> Outcome:
     return _written(workload.save(arguments.output))
 
 
+def einsum(arguments: Namespace) -> Outcome:
+    from codesign.frontends.einsum import einsum as make
+    from codesign.ir.sparse.notation import parse
+
+    check_destination(Path(arguments.output), ".json")
+    formats = {name: format for name, _, format in arguments.tensor if format}
+    if arguments.format is not None:
+        formats[parse(arguments.expression).result.tensor] = arguments.format
+    workload = make(arguments.expression, tensor_files(arguments), formats)
+    written = _written(workload.save(arguments.output))
+    ports = (*workload.inputs.items(), *workload.outputs.items())
+    return written._replace(text="\n".join([*(f"{k}: {spec}" for k, spec in ports), written.text]))
+
+
 def show(arguments: Namespace) -> Outcome:
     from codesign.api.show import show as draw
 
@@ -94,12 +108,13 @@ def _written(files: list[Path]) -> Outcome:
 
 
 def verify(arguments: Namespace) -> Outcome:
-    design, has_files = _design(arguments), (arguments.inputs, arguments.outputs) != (None, None)
-    inputs = _read_inputs(arguments, design._plan.mapping) if has_files else None
+    design = _design(arguments)
+    has_files = (arguments.inputs, arguments.outputs) != (None, None) or arguments.tensor
+    inputs = read_inputs(arguments, design._plan.mapping) if has_files else None
     options = {name: getattr(arguments, name) for name in ("rtl", "waves", "simulator")}
     result = design.verify(inputs, **options)
     if has_files:
-        _write_outputs(arguments, design._plan.mapping, result.outputs)
+        write_outputs(arguments, design._plan.mapping, result.outputs)
     text = (
         f"{'PASSED' if result.passed else 'FAILED'}: {design.figures['atoms']}, "
         f"simulator {result.simulator}\n"
@@ -151,9 +166,9 @@ def run(arguments: Namespace) -> Outcome:
         source._source.workload if isinstance(source, Design) else source,
         plan_of(source),
     )
-    inputs = _read_inputs(arguments, plan.mapping)
+    inputs = read_inputs(arguments, plan.mapping)
     done = run_plan(plan, inputs, arguments.backend, arguments.threads)
-    _write_outputs(arguments, plan.mapping, done.outputs)
+    write_outputs(arguments, plan.mapping, done.outputs)
     samples = counted(done.samples, "sample")
     text = f"{samples} on {done.backend}: {done.seconds * 1e3:.3g} ms a sample"
     data = {"backend": done.backend, "samples": done.samples, "seconds": done.seconds}
@@ -263,22 +278,3 @@ def doctor(arguments: Namespace) -> Outcome:
     ]
     data = {"tools": [tool._asdict() for tool in tools], "cache": str(cache_folder())}
     return Outcome(data, "\n".join([*lines, f"Builds are cached in {cache_folder()}"]))
-
-
-def _read_inputs(arguments: Namespace, workload: Workload) -> Inputs:
-    """Also checks where the outputs will go, so that a slip there costs no simulation."""
-    if arguments.outputs is not None:
-        allowed = (".npz",) if len(workload.outputs) > 1 else (".npy", ".npz")
-        check_destination(Path(arguments.outputs), *allowed)
-    if arguments.inputs is None:
-        return None
-    return read_samples(Path(arguments.inputs), workload.inputs)
-
-
-def _write_outputs(arguments: Namespace, workload: Workload, outputs: Outputs) -> None:
-    if arguments.outputs is not None:
-        path = Path(arguments.outputs)
-        named = outputs if isinstance(outputs, dict) else dict.fromkeys(workload.outputs, outputs)
-        write_files(
-            {path: npz_bytes(named) if path.suffix == ".npz" else npy_bytes(*named.values())}
-        )

@@ -29,6 +29,13 @@ def _dim(text: str) -> tuple[str, int]:
     return name.strip(), int(size)
 
 
+def _tensor(text: str) -> tuple[str, str, str | None]:
+    """Its name, its file, and its format if it has one. A file's name may hold a colon."""
+    if not (found := re.fullmatch(r"\s*(\w+)\s*=(.+?)(?::(\w+))?", text, re.DOTALL)):
+        raise argparse.ArgumentTypeError(f"expected NAME=FILE or NAME=FILE:FORMAT, not {text!r}")
+    return found[1], found[2], found[3]
+
+
 def _shard(text: str) -> tuple[list[tuple[int | None, int]], str | None]:
     """Each count with its axis, if it has one; and the operation."""
     name, _, parts = text.replace(" ", "").rpartition(":")
@@ -94,9 +101,15 @@ def _parser() -> argparse.ArgumentParser:
             "--inputs",
             metavar="F",
             help=".npy for one tensor, or .npz by name; one extra leading axis holds several "
-            "samples (default: a seeded random one)",
+            "samples (default: the workload's own, or a seeded random one)",
         )
-        sub.add_argument("--outputs", metavar="F", help="save the results as .npy or .npz")
+        tensors(sub, "NAME=FILE", "one input, from a .mtx, .tns or .npy file")
+        meaning = "save the results as .npy or .npz, or one result's entries as .mtx or .tns"
+        sub.add_argument("--outputs", metavar="F", help=meaning)
+
+    def tensors(sub: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
+        options = {"metavar": metavar, "help": f"{meaning}; repeatable"}
+        sub.add_argument("--tensor", type=_tensor, action="append", default=[], **options)
 
     def searching(name: str, does: str) -> argparse.ArgumentParser:
         sub = command(name, does)
@@ -196,6 +209,13 @@ def _parser() -> argparse.ArgumentParser:
         help="cut operations into shards: N for about so many (default 2), or AXIS=N,... along "
         "axes of the index; OPERATION: before either picks a label or a kernel; repeatable",
     )
+
+    einsum = command("einsum", "make a workload from index notation")
+    einsum.add_argument("expression", metavar="EXPR", help="such as 'y(i) = A(i,j) * x(j)'")
+    formats = "csr, csc, dcsr, dcsc, csf or dense"
+    tensors(einsum, "NAME=FILE[:FORMAT]", f"a .mtx, .tns or .npy file, to be held as {formats}")
+    einsum.add_argument("--format", metavar="F", help="the result's (default: by its operands)")
+    destination(einsum, "F.json", "the graph; its tensors go in F.data.npz")
 
     show = command("show", "draw a workload or a design with Graphviz", source=_EITHER)
     destination(show, "F.svg", "the picture: .svg, .png, .pdf or .dot")

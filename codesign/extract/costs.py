@@ -1,5 +1,6 @@
 """What each kernel class costs on the host, and at best on each hardware set."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,13 +12,16 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
 from codesign.extract.columns import ENERGY, LATENCY
-from codesign.extract.energy import bus_energy, host_energy, work_energy
+from codesign.extract.energy import bus_energy, host_energy, sparse_energy, work_energy
 from codesign.extract.estimate import NEVER, Context, Estimator, Pinning
 from codesign.extract.space import Space
+from codesign.extract.sparse import estimates
 from codesign.extract.terms import KernelClass
 from codesign.extract.trellis import Work
 from codesign.machine.atom import Atom
 from codesign.machine.job import Job
+from codesign.machine.sparse.atom import SparseAtom
+from codesign.machine.sparse.job import SparseJob
 from codesign.schedule.program import host_cycles
 
 # Added for each operation, so that of extractions that take equally long the shortest wins.
@@ -34,6 +38,8 @@ class _Table(NamedTuple):
 
 
 def is_able(atom: Atom, call: KernelClass, constant_weights: bool) -> bool:
+    if call.sparse:
+        return isinstance(atom, SparseAtom) and atom.misfit(call.sparse, math.inf) is None
     if call.family != atom.FAMILY or not (job := call.job) or not atom.accepts(job):
         return False
     return (constant_weights or atom.takes_any_weights(job)) and atom.site in call.sites
@@ -66,7 +72,9 @@ class Costs:
         alike: defaultdict[Hashable, list[Work]] = defaultdict(list)
         forms: dict[tuple[KernelClass, bool], Hashable] = {}
         for work in works:
-            if work.call and work.context:
+            if work.call and work.call.sparse:
+                self._tables[work] = self._tabulate_sparse(work.call, work.call.sparse)
+            elif work.call and work.context:
                 if (key := (work.call, work.context.constant_weights)) not in forms:
                     forms[key] = self._form(*key)
                 alike[forms[key]].append(work)
@@ -184,6 +192,33 @@ class Costs:
                         call.job, estimate, context
                     )
         self._tables.update((work, tables[work.context]) for work in works)
+
+    def _tabulate_sparse(self, call: KernelClass, job: SparseJob) -> dict[int, _Table]:
+        space, target, tables = self._space, self._space.target, dict[int, _Table]()
+        start = target.host.start_cycles
+        for slot, row in self._able(call, True):
+            atom, shape = (
+                space.slots[slot][row],
+                (len(space.slots[slot]) + 1, len(space.library.shells)),
+            )
+            assert isinstance(atom, SparseAtom)
+            if slot not in tables:
+                tables[slot] = _Table(
+                    np.zeros(shape, np.int32), self._vector({LATENCY: np.full(shape, NEVER)})
+                )
+            for shell, estimate in enumerate(estimates(job, atom, space.library.shells)):
+                if estimate:
+                    cycles, moved, accessed = estimate
+                    energy = sparse_energy(job, accessed, target.energy) + bus_energy(
+                        moved, target.energy
+                    )
+                    spent = {"accel_cycles": cycles, "host_cycles": start, "dram_bytes": moved}
+                    spent |= {
+                        LATENCY: cycles + start + _TIE_BREAK,
+                        ENERGY: energy + host_energy(start, target.energy),
+                    }
+                    tables[slot].cost[:, row, shell] = self._vector(spent)
+        return tables
 
     def _best(self, job: Job, estimate: Estimator, context: Context) -> _Table:
         (bounds, traffic), target = estimate(context), self._space.target

@@ -11,8 +11,11 @@ import numpy as np
 
 from codesign.base.numbers import ceil_div
 from codesign.fpga.target import Energy
+from codesign.ir.dtypes import BYTES
+from codesign.ir.sparse.tensor import VALUES, parts_of
 from codesign.machine.atom import Atom
 from codesign.machine.job import Job
+from codesign.machine.sparse.job import SparseJob
 from codesign.machine.tiling import Tiling
 
 MICROJOULES = 1e-6  # in a picojoule
@@ -45,6 +48,15 @@ def accessed_bytes(job: Job, tiling: Tiling, atom: Atom) -> Any:
 def work_energy(job: Job, accessed: Any, table: Energy) -> Any:
     products = job.macs * (table.wide_mac if job.weight_bytes > 1 else table.mac)
     return (products + job.m * job.n * table.result + accessed * table.sram_byte) * MICROJOULES
+
+
+def sparse_energy(job: SparseJob, accessed: float, table: Energy) -> float:
+    wide = any(each.dtype not in BYTES for each in list(job.pipeline.operands.values())[:2])
+    products, results = (
+        job.macs * (table.wide_mac if wide else table.mac),
+        parts_of(job.result)[VALUES].count,
+    )
+    return (products + results * table.result + accessed * table.sram_byte) * MICROJOULES
 
 
 def bus_energy(bus_bytes: Any, table: Energy) -> Any:

@@ -6,12 +6,20 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from codesign.extract import sparse
 from codesign.extract.columns import ENERGY, LATENCY, own_latency
-from codesign.extract.energy import accessed_bytes, bus_energy, host_energy, work_energy
+from codesign.extract.energy import (
+    accessed_bytes,
+    bus_energy,
+    host_energy,
+    sparse_energy,
+    work_energy,
+)
 from codesign.extract.layers import Layer, profile
 from codesign.extract.space import hardware_columns
 from codesign.fpga.target import Target
-from codesign.schedule.plan import AtomStep, Plan
+from codesign.machine.sparse.atom import SparseAtom
+from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, unit_of
 from codesign.schedule.program import host_cycles, outline
 
 _accessed_bytes = lru_cache(maxsize=2**13)(accessed_bytes)
@@ -27,7 +35,7 @@ class Timed(NamedTuple):
 
 def timed(plan: Plan, target: Target) -> Timed:
     program, hardware = outline(plan), plan.hardware
-    hosted = [step for step in plan.steps if not isinstance(step, AtomStep)]
+    hosted = [step for step in plan.steps if unit_of(step) == HOST]
     work = sum(host_cycles(step.kernel, step.specs, target.host) for step in hosted)
     host = math.ceil(work + len(program.first_starts) * target.host.start_cycles)
     moved = sum(start.timing.bus_bytes for start in program.first_starts)
@@ -38,11 +46,17 @@ def timed(plan: Plan, target: Target) -> Timed:
         energy += count * work_energy(
             job, _accessed_bytes(job, tiling, hardware.atom(unit)), target.energy
         )
+    streamed = [step for step in plan.steps if isinstance(step, SparseStep)]
+    for step in streamed:
+        atom = hardware and hardware.atom(step.unit)
+        assert isinstance(atom, SparseAtom)
+        energy += sparse_energy(step.job, sparse.accessed_bytes(step.job, atom), target.energy)
     totals = {
         "accel_cycles": program.cycles,
         "host_cycles": host,
         "host_macs": sum(step.kernel.macs(*step.specs) for step in hosted),
-        "atom_macs": sum(job.macs * count for (job, _, _), count in placed.items()),
+        "atom_macs": sum(job.macs * count for (job, _, _), count in placed.items())
+        + sum(step.job.macs for step in streamed),
         "dram_bytes": moved,
         ENERGY: float(energy),
         "steady_cycles": program.steady_cycles

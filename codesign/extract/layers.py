@@ -9,7 +9,7 @@ from codesign.fpga.target import Target
 from codesign.ir.kernels.fused import kernel_name
 from codesign.machine.atom import Atom
 from codesign.machine.tiling import Tiling
-from codesign.schedule.plan import HOST, AtomStep, Plan, Step
+from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, Step
 from codesign.schedule.program import Program, host_cycles
 from codesign.schedule.timing import StepTiming
 
@@ -44,7 +44,7 @@ def profile(plan: Plan, program: Program, target: Target) -> list[Layer]:
         return math.ceil(spent) - math.ceil(spent - more)
 
     for phase in [*[[]] * bool(program.preload), *plan.phases()]:
-        if isinstance(phase, Step):
+        if isinstance(phase, Step) and not isinstance(phase, SparseStep):
             cycles = whole_cycles(host_cycles(phase.kernel, phase.specs, target.host))
             found.append(_layer(cycles, cycles))
             continue
@@ -74,6 +74,11 @@ def rows_of(plan: Plan, layers: Sequence[Layer]) -> list[dict[str, Any]]:
     return [_row(plan, step, layer) for step, layer in zip(steps, layers, strict=True)]
 
 
+def macs_of(step: Step) -> int:
+    """A pipeline skips a layer's zeros."""
+    return step.job.macs if isinstance(step, SparseStep) else step.kernel.macs(*step.specs)
+
+
 def spelt(tiling: Tiling) -> str:
     return " ".join(f"{axis}={getattr(tiling, axis)}" for axis in tiling.order)
 
@@ -85,21 +90,27 @@ def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
         "unit": HOST if step else "loader",
         "rewrites": " ".join(step.rewrites if step else ()),
         "tiling": "",
-        "macs": step.kernel.macs(*step.specs) if step else 0,
+        "macs": macs_of(step) if step else 0,
         "cycles": layer.cycles,
         "busy_cycles": layer.busy_cycles,
         "utilization": 0.0,
         "dram_bytes": layer.dram_bytes,
         "bound": layer.bound,
     }
-    if not isinstance(step, AtomStep) or plan.hardware is None:
+    if not isinstance(step, AtomStep | SparseStep) or plan.hardware is None:
         return row
     atom = plan.hardware.atom(step.unit)
+    share = (
+        round(step.job.macs / (atom.macs * layer.busy_cycles), 4)
+        if atom.macs * layer.busy_cycles
+        else 0.0
+    )
+    row |= {"unit": step.unit, "utilization": share}
+    if isinstance(step, SparseStep):
+        return row | {"rewrites": " ".join([*step.rewrites, f"{atom.KIND}-compose"])}
     return row | {
-        "unit": step.unit,
         "rewrites": " ".join([*step.rewrites, *_placing_rewrites(step, atom)]),
         "tiling": spelt(step.tiling),
-        "utilization": round(step.job.macs / max(1, atom.macs * layer.busy_cycles), 4),
     }
 
 

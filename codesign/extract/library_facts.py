@@ -1,11 +1,13 @@
 """A hardware library as rules and facts for the e-graph."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from codesign.ir.workload import Workload
 from codesign.machine.hardware import BANKS
 from codesign.machine.library import Library
+from codesign.machine.sparse.atom import SparseAtom
 from codesign.machine.tiling import ORDERS
 from codesign.rewrites.patterns import ADDED, PatternRule, shipped_rules
 from codesign.rewrites.rule import Facts, Rule
@@ -36,6 +38,9 @@ def library_patterns(library: Library) -> list[PatternRule]:
 def library_facts(library: Library) -> Facts:
     """What the atoms say of themselves, and the splits, pads and blocks that they call for."""
     facts: dict[str, set[tuple[int | str, ...]]] = {"cut": set(), "pad-to": set()}
+    library = replace(
+        library, atoms=tuple(a for a in library.atoms if not isinstance(a, SparseAtom))
+    )
     for atom in library.atoms:
         for relation, rows in atom.facts().items():
             facts.setdefault(relation, set()).update(rows)

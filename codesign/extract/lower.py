@@ -61,9 +61,7 @@ def _build(
     """The graph, and the id of the operation of each value that takes time."""
     workload, labels = graph.source.workload, _needed(graph, decisions)
     draft = Draft(Parent(workload))
-    inputs = {
-        key: draft.input(name, workload.spec(key)) for name, key in workload.input_ids.items()
-    }
+    inputs = {key: draft.input_of(workload, name) for name, key in workload.input_ids.items()}
     results: dict[Value, dict[int, str]] = {}  # tensors by their first column
     operations = {}
     for value in filter(labels.__contains__, graph.order):

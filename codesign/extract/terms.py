@@ -10,6 +10,7 @@ from codesign.ir.kernels.fused import fuse
 from codesign.ir.kernels.layout import Transpose
 from codesign.machine.describe import describe
 from codesign.machine.job import Job
+from codesign.machine.sparse.job import SparseJob
 from codesign.machine.tiling import Tiling
 from codesign.rewrites.saturate import ClassId, EGraph
 
@@ -24,6 +25,7 @@ class KernelClass:
     core: ClassId | None = None
     tilings: tuple[Tiling, ...] = ()
     sites: frozenset[str] = frozenset()  # the datapaths that can each do all of it
+    sparse: SparseJob | None = None  # it runs on a pipeline of streams, and nowhere else
 
     @cached_property
     def is_view(self) -> bool:
@@ -32,7 +34,7 @@ class KernelClass:
     @cached_property
     def job(self) -> Job | None:
         """The kernel as a job, if the e-graph puts it on hardware."""
-        return describe(self.kernel, self.specs) if self.tilings else None
+        return describe(self.kernel, self.specs) if self.tilings and not self.sparse else None
 
     @cached_property
     def key(self) -> str:

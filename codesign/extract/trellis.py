@@ -40,6 +40,7 @@ class Trellis(NamedTuple):
 
 
 GOAL = 1
+_OWN_START = Context(True, True, (), OFF_CHIP, True)
 
 # The positions of the values that are owed; whether the next step is on the accelerator and does
 # not start it; and whether the accelerator is still to be used.
@@ -101,6 +102,10 @@ def _ways(
     call = option.call
     if call is None or call.is_view:
         yield Work(None, None), running
+        return
+    if call.sparse:
+        if not (running or value.only_biased) and takes(call, _OWN_START):
+            yield Work(call, _OWN_START), False
         return
     if not running:
         yield Work(call, None), False

@@ -12,6 +12,7 @@ from codesign.extract.values import Option, Value, ValueGraph
 from codesign.fpga.resources import RESOURCES
 from codesign.fpga.target import Target
 from codesign.ir.kernels.arithmetic import Matmul
+from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.kernels.windows import Conv
 from codesign.ir.workload import Workload
 from codesign.machine.area import least_own_resources
@@ -69,6 +70,8 @@ def _bytes_suffice(graph: ValueGraph) -> bool:
         call = option.call
         if call is None or call.is_view:
             return True
+        if call.sparse or isinstance(call.kernel, Einsum):
+            return False
         if call.job:
             return call.job.is_narrow
         # A fusion that only the host can run may hide work that a wide atom would take.
@@ -79,6 +82,17 @@ def _bytes_suffice(graph: ValueGraph) -> bool:
         if value.fixed or value.given or any(map(narrow, options)):
             reached.add(value)
     return reached.issuperset(graph.outputs.values())
+
+
+def worth_pipelines(graph: ValueGraph) -> bool:
+    """For index notation; or where pruned layers have at least half of the multiply-accumulates."""
+    layers: dict[tuple[Value, ...], int] = {}
+    for option in (option for value in graph.order for option in value.options):
+        if option.call and (job := option.call.sparse):
+            if job.layer is None:
+                return True
+            layers[tuple(option.children[:2])] = job.layer.macs
+    return bool(layers) and 2 * sum(layers.values()) >= graph.source.workload.macs
 
 
 def pinning_of(workload: Workload) -> dict[str, Pinning]:

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from codesign.base.files import digest
 from codesign.extract.cycles import drop_cycles
+from codesign.extract.sparse import Finder
 from codesign.extract.terms import KernelClass, Kernels
 from codesign.ir.dtypes import BYTES
 from codesign.ir.kernels.arithmetic import Bias, Matmul
 from codesign.ir.kernels.fused import share_operands, stages_of
 from codesign.ir.kernels.quantized import ScaledSum
 from codesign.ir.kernels.windows import Conv
+from codesign.machine.sparse.job import SparseJob
 from codesign.rewrites.saturate import ClassId, EGraph, ENode
 from codesign.rewrites.source import Origin
 
@@ -89,6 +91,14 @@ class ValueGraph:
             for name, tensor in source.workload.output_ids.items()
         }
         self.order = _postorder(list(self.outputs.values()))
+        finder = Finder(source.workload)
+        for value in (value for value in self.order if not value.fixed):
+            value.options += [twin for option in value.options for twin in finder.twins(option)]
+
+    @property
+    def sparse_jobs(self) -> list[SparseJob]:
+        calls = (option.call for value in self.order for option in value.options)
+        return list(dict.fromkeys(call.sparse for call in calls if call and call.sparse))
 
     def label(self, value: Value, option: Option) -> str:
         """A fused operation is named after its first stage, and after a residual sum too."""

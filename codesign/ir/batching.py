@@ -25,6 +25,8 @@ def batched(workload: Workload, count: int | None) -> Workload:
         or Table({"batch": count}, workload.name, ["batch"]).integer("batch", 1, MAX_BATCH) == 1
     ):
         return workload
+    if workload.defaults:
+        raise InputError(f"{workload.name}: its inputs have defaults, so it cannot take a batch")
     draft, tensors = Draft(workload.parent), workload.graph.tensors
     new = {}
     for name, key in workload.input_ids.items():

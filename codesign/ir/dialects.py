@@ -25,7 +25,10 @@ ABSTRACT = _SYMBOLIC.extended("abstract", constraints=[abstract.shapes_agree])
 OPERATION = Dialect(
     "operation",
     _types(Tensor.TYPE, Operation.TYPE),
-    {**ABSTRACT.tags, **_types(loom.SIGNATURE, loom.INDEX, loom.REDUCTION)},
+    {
+        **ABSTRACT.tags,
+        **_types(loom.SIGNATURE, loom.INDEX, loom.REDUCTION, loom.FORMAT, loom.DEFAULT),
+    },
     (operations.selections, operations.no_cycles, operations.signatures, operations.single_writers),
 )
 APPLICATION = OPERATION.extended(

@@ -15,6 +15,8 @@ from codesign.ir.loom import LoomGraph, Node, Operation, Selection, Tensor
 from codesign.ir.parent import Parent
 from codesign.ir.schemas import MAX_NODES
 from codesign.ir.signing import signature_tags
+from codesign.ir.sparse.tags import default_data, format_tags
+from codesign.ir.sparse.tensor import SparseSpec
 from codesign.ir.workload import Workload
 
 
@@ -34,8 +36,18 @@ class Draft:
         self.data: dict[str, Array] = {}
         self.ports: dict[str, set[str]] = {"input": set(), "output": set()}
 
-    def input(self, name: str, spec: Spec) -> str:
-        return self._tag_port(self._tensor(spec, name), "input", name)
+    def input(self, name: str, spec: Spec, default: Any = None) -> str:
+        key, tags = f"input{len(self.ports['input'])}", {}
+        if default is not None:
+            self.data |= default_data(key, default)
+            tags = {loom.DEFAULT: {"file": "", "key": key}}
+        return self._tag_port(self._tensor(spec, name, tags), "input", name)
+
+    def input_of(self, workload: Workload, name: str) -> str:
+        """Like that workload's. Its default, if it has one, stays in that workload's data."""
+        tensor = workload.graph.tensors[workload.input_ids[name]]
+        tags = {uri: tag for uri, tag in tensor.tags.items() if uri == loom.DEFAULT}
+        return self._tag_port(self._tensor(workload.spec(tensor.id), name, tags), "input", name)
 
     def constant(self, array: Array, label: str = "", key: str | None = None) -> str:
         key = key or f"c{len(self.data)}"
@@ -98,7 +110,8 @@ class Draft:
                 needed |= {node.id, *(s.tensor for s in node.reads() + node.writes())}
         nodes = {key: node for key, node in self.nodes.items() if key in needed}
         keys = {node.tags.get(loom.CONSTANT, {}).get("key") for node in nodes.values()}
-        data = {key: array for key, array in self.data.items() if key in keys}
+        keys |= {node.tags.get(loom.DEFAULT, {}).get("key") for node in nodes.values()}
+        data = {k: array for k, array in self.data.items() if {k, k.rpartition(".")[0]} & keys}
         return Workload(name, LoomGraph(loom.numbered_id(0), nodes), data, self.parent)
 
     def _next_id(self) -> str:
@@ -111,8 +124,8 @@ class Draft:
         check_limits(spec)
         key = self._next_id()
         require(len(self.nodes) < MAX_NODES, f"the graph is over the limit of {MAX_NODES:,} nodes")
-        box = Range.of(spec.shape)
-        self.nodes[key] = Tensor(id=key, label=label, tags=tags or {}, dtype=spec.dtype, range=box)
+        box, tags = Range.of(spec.shape), {**(tags or {}), **format_tags(spec)}
+        self.nodes[key] = Tensor(id=key, label=label, tags=tags, dtype=spec.dtype, range=box)
         self.specs[key] = spec
         return key
 
@@ -126,5 +139,5 @@ class Draft:
 
 def check_limits(spec: Spec) -> None:
     require(len(spec.shape) <= MAX_RANK, f"{len(spec.shape)} axes is over the limit of {MAX_RANK}")
-    if spec.size > MAX_ELEMENTS:
+    if spec.size > MAX_ELEMENTS and not isinstance(spec, SparseSpec):
         raise InputError(f"{spec} is over the limit of 2**40 elements")

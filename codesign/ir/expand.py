@@ -52,9 +52,8 @@ class _Expander:
         self._graph, self.draft, self._label = workload.graph, Draft(workload.parent), ""
         self._pieces = defaultdict[str, list[tuple[Range, str]]](list)
         for name, box in workload.input_boxes.items():
-            self._pieces[box.tensor].append(
-                (box.range, self.draft.input(name, workload.inputs[name]))
-            )
+            new = self.draft.input(name, workload.inputs[name], workload.defaults.get(box.tensor))
+            self._pieces[box.tensor].append((box.range, new))
         for key in (*workload.constants, *workload.inherited):
             tensor = self._graph.tensors[key]
             stored = tensor.tags[loom.CONSTANT]["key"]

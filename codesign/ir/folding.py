@@ -11,6 +11,7 @@ from codesign.base.errors import InputError
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.loom import LoomGraph, Operation, Selection
+from codesign.ir.sparse.tensor import Sparse
 
 MAX_TENSOR_BYTES = 2**31  # for its values to be worked out
 
@@ -34,6 +35,8 @@ def check_size(name: str, label: str, spec: Spec) -> None:
 
 
 def read_box(graph: LoomGraph, box: Selection, values: Mapping[str, Array]) -> Array:
+    if isinstance(values[box.tensor], Sparse):
+        return values[box.tensor]
     return np.asarray(values[box.tensor][box.range.slices(graph.tensors[box.tensor].range)])
 
 
@@ -42,6 +45,9 @@ def write_box(
 ) -> None:
     """Elements that nothing writes are zero."""
     tensor = graph.tensors[box.tensor]
+    if isinstance(array, Sparse):
+        values[box.tensor] = array
+        return
     if box.tensor not in values:
         values[box.tensor] = np.zeros(tensor.range.shape, tensor.dtype)
     values[box.tensor][box.range.slices(tensor.range)] = array

@@ -23,6 +23,8 @@ PLACEMENT = f"{_OURS}Placement"
 TILING = f"{_OURS}Tiling"
 ORDER = f"{_OURS}Order"
 REDUCTION = f"{_OURS}Reduction"
+FORMAT = f"{_OURS}Format"
+DEFAULT = f"{_OURS}Default"
 
 # Our own nodes.
 ABSTRACT_TENSOR = f"{_OURS}AbstractTensor"

@@ -10,12 +10,20 @@ import numpy as np
 from codesign.base.arrays import Array, as_array, read_arrays
 from codesign.base.errors import InputError
 from codesign.ir.dtypes import INTEGERS, Spec, limits
+from codesign.ir.sparse.convert import densified, fitted, for_users, is_scipy
+from codesign.ir.sparse.tensor import Sparse, format_of
 
 Inputs: TypeAlias = Array | Mapping[str, Array] | None
 Outputs: TypeAlias = Array | dict[str, Array]
 
 MAX_RANDOM_BYTES = 2**31
 _INDICES = ("bool", "int64")  # masks and token ids, for both of which 0 and 1 are valid
+
+
+class InputSpecs(dict[str, Spec]):
+    """By name, with the values that some of them have unless others are given."""
+
+    defaults: Mapping[str, Any] = {}
 
 
 class BadSamples(InputError):
@@ -33,16 +41,26 @@ def random_array(rng: np.random.Generator, spec: Spec) -> Array:
 def seeded_samples(
     specs: Mapping[str, Spec], count: int, seed: int = 1
 ) -> Iterator[dict[str, Array]]:
-    if sum(spec.bytes for spec in specs.values()) > MAX_RANDOM_BYTES:
+    """An input that has a default has that."""
+    defaults = _defaults(specs)
+    random = {name: spec for name, spec in specs.items() if name not in defaults}
+    if sum(spec.bytes for spec in random.values()) > MAX_RANDOM_BYTES:
         raise BadSamples(f"random inputs would be over {MAX_RANDOM_BYTES:,} bytes")
     rng = np.random.default_rng(seed)
     for _ in range(count):
-        yield {name: random_array(rng, spec) for name, spec in specs.items()}
+        yield {**defaults, **{name: random_array(rng, spec) for name, spec in random.items()}}
+
+
+def _defaults(specs: Mapping[str, Spec]) -> Mapping[str, Any]:
+    return specs.defaults if isinstance(specs, InputSpecs) else {}
 
 
 @dataclass(frozen=True)
 class Samples:
-    """`stacked` has a leading sample axis; `batched` says whether the user's arrays had one."""
+    """`stacked` has a leading sample axis; `batched` says whether the user's arrays had one.
+
+    Compressed tensors are stacked as objects.
+    """
 
     stacked: dict[str, Array]
     count: int
@@ -53,30 +71,89 @@ class Samples:
         cls, inputs: Inputs, specs: Mapping[str, Spec], array: Callable[[Any], Any] = as_array
     ) -> "Samples":
         """`array` makes one of each input; it may leave it on a device."""
-        arrays = {name: array(given) for name, given in _by_name(inputs, specs).items()}
-        counts = {name: _count(name, arrays[name], spec) for name, spec in specs.items()}
+        given, defaults = _by_name(inputs, specs), _defaults(specs)
+        arrays, counts = {}, {}
+        for name in (name for name in specs if name in given):
+            if name in defaults:
+                arrays[name], counts[name] = _like_default(name, given[name], specs[name])
+            else:
+                arrays[name] = array(
+                    densified(given[name]) if is_scipy(given[name]) else given[name]
+                )
+                counts[name] = _count(name, arrays[name], specs[name])
         if len(set(counts.values())) > 1:
             found = ", ".join(f"{name} has {count or 'no axis'}" for name, count in counts.items())
             raise BadSamples(f"the inputs differ in their number of samples: {found}")
         count = next(iter(counts.values()), None)
-        stacked = {
-            name: arrays[name].astype(spec.dtype, "C", copy=False).reshape(count or 1, *spec.shape)
-            for name, spec in specs.items()
-        }
+        stacked = {}
+        for name, spec in specs.items():
+            if name not in given:
+                one = _stack([defaults[name]])
+                stacked[name] = np.broadcast_to(one, (count, *one.shape[1:])) if count else one
+            elif name in defaults:
+                stacked[name] = arrays[name]
+            else:
+                typed = arrays[name].astype(spec.dtype, "C", copy=False)
+                stacked[name] = typed.reshape(count or 1, *spec.shape)
         return cls(stacked, count or 1, count is not None)
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
-        for index in range(self.count):
-            yield {name: array[index, ...] for name, array in self.stacked.items()}
+        return map(self.sample, range(self.count))
+
+    def sample(self, index: int) -> dict[str, Array]:
+        return {
+            k: a[index] if a.dtype == object else a[index, ...] for k, a in self.stacked.items()
+        }
 
     def gather(self, results: Sequence[Mapping[str, Array]]) -> Outputs:
-        """One result a sample, as `shaped` gives them."""
-        return self.shaped({name: np.stack([r[name] for r in results]) for name in results[0]})
+        """One result a sample, as `shaped` gives them. They are copies."""
+        return self.shaped({k: _stack([r[k] for r in results], copy=True) for k in results[0]})
 
     def shaped(self, stacked: Mapping[str, Array]) -> Outputs:
-        """One array for one output, else arrays by name; with a sample axis if inputs had one."""
-        arrays = {name: a if self.batched else a[0, ...] for name, a in stacked.items()}
+        """One array for one output, else arrays by name; with a sample axis if inputs had one.
+
+        Compressed tensors become SciPy's, and samples of them a list.
+        """
+        arrays: dict[str, Any] = {}
+        for name, array in stacked.items():
+            if array.dtype == object:
+                arrays[name] = list(map(for_users, array)) if self.batched else for_users(array[0])
+            else:
+                arrays[name] = array if self.batched else array[0, ...]
         return next(iter(arrays.values())) if len(arrays) == 1 else arrays
+
+
+def _stack(values: Sequence[Any], *, copy: bool = False) -> Array:
+    if isinstance(values[0], Sparse):
+        return np.fromiter(values, object, len(values))
+    return np.stack(values) if copy or len(values) > 1 else np.asarray(values[0])[None]
+
+
+def _like_default(name: str, given: Any, spec: Spec) -> tuple[Array, int | None]:
+    """Stacked, and how many there are. Any kind of tensor will do, whose values the type holds."""
+
+    def is_compressed(tensor: object) -> bool:
+        return isinstance(tensor, Sparse) or is_scipy(tensor)
+
+    listed = isinstance(given, list | tuple) and any(map(is_compressed, given))
+    tensors = [t if is_compressed(t) else as_array(t) for t in (given if listed else [given])]
+    if not listed and isinstance(whole := tensors[0], np.ndarray) and whole.ndim > len(spec.shape):
+        listed = whole.shape[1:] == spec.shape and len(whole) > 0
+        tensors = [whole[index, ...] for index in range(len(whole))] if listed else tensors
+    for tensor in (tensor for tensor in tensors if tensor.shape != spec.shape):
+        raise _wrong_shape(name, tensor.shape, spec)
+    try:
+        values = [fitted(tensor, spec, format_of(spec)) for tensor in tensors]
+    except InputError as error:
+        raise BadSamples(f"the input {name!r}: {error}") from error
+    return _stack(values), len(values) if listed else None
+
+
+def _wrong_shape(name: str, shape: tuple[int, ...], spec: Spec) -> BadSamples:
+    return BadSamples(
+        f"the input {name!r} must have the shape {spec.shape}, "
+        f"or one more leading axis of samples, not {shape}"
+    )
 
 
 def read_samples(path: Path, specs: Mapping[str, Spec]) -> Inputs:
@@ -92,12 +169,13 @@ def read_samples(path: Path, specs: Mapping[str, Spec]) -> Inputs:
 def _by_name(inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Array]:
     wanted = ", ".join(map(repr, specs))
     if inputs is None:
-        return next(seeded_samples(specs, 1, seed=0))
+        drawn = next(seeded_samples(specs, 1, seed=0))
+        return {name: array for name, array in drawn.items() if name not in _defaults(specs)}
     if not isinstance(inputs, Mapping):
         if len(specs) != 1:
             raise BadSamples(f"the workload takes {len(specs)} inputs; give them by name: {wanted}")
         inputs = dict.fromkeys(specs, inputs)
-    if set(inputs) != set(specs):
+    if not specs.keys() - _defaults(specs) <= set(inputs) <= set(specs):
         given = ", ".join(map(repr, inputs)) or "nothing"
         raise BadSamples(f"the workload takes {wanted}, not {given}")
     return dict(inputs)
@@ -112,10 +190,7 @@ def _count(name: str, array: Array, spec: Spec) -> int | None:
     if array.shape == spec.shape:
         return None
     if array.shape[1:] != spec.shape:
-        raise BadSamples(
-            f"the input {name!r} must have the shape {spec.shape}, "
-            f"or one more leading axis of samples, not {array.shape}"
-        )
+        raise _wrong_shape(name, array.shape, spec)
     if not len(array):
         raise BadSamples(f"the input {name!r} has no samples")
     return len(array)

@@ -88,6 +88,10 @@ TAGS = {
     loom.INDEX: _RANGE,
     loom.SEQUENCE_POINT: _record({}),
     loom.CONSTANT: _record({"file": _TEXT, "key": _TEXT}),
+    loom.DEFAULT: _record({"file": _TEXT, "key": _TEXT}),
+    loom.FORMAT: _record(
+        {"levels": _per_axis({"enum": ["dense", "compressed"]}), "axes": _per_axis(_count(0))}
+    ),
     loom.PORT: _record(
         {"direction": {"enum": ["input", "output"]}, "name": _TEXT, "position": _count(0)}
     ),

@@ -14,6 +14,8 @@ from codesign.ir.parent import Parent
 from codesign.ir.validate import concrete, valid_graph
 from codesign.ir.workload import Workload
 
+_WITH_DATA = loom.CONSTANT, loom.DEFAULT
+
 
 def read_workload(
     path: Path, dims: Dims | None = None, dialect: Dialect | None = None, *, is_parent: bool = False
@@ -25,7 +27,7 @@ def read_workload(
 
 def with_data(graph: LoomGraph, path: Path, *, is_parent: bool = False) -> Workload:
     """The graph's data lies beside `path`."""
-    tags = (tensor.tags.get(loom.CONSTANT) for tensor in graph.tensors.values())
+    tags = (tensor.tags.get(uri) for tensor in graph.tensors.values() for uri in _WITH_DATA)
     files = {tag["file"] for tag in tags if tag}
     parents = sorted(file for file in files if file.endswith(".json"))
     archives = sorted(files.difference(parents))
@@ -45,12 +47,14 @@ def with_data(graph: LoomGraph, path: Path, *, is_parent: bool = False) -> Workl
 
 
 def graph_document(workload: Workload, data_file: str, parent_file: str) -> dict[str, Any]:
-    """The graph as JSON, with each Constant tag naming the file that it comes from."""
+    """The graph as JSON, with each Constant or Default tag naming the file that it comes from."""
     document = workload.graph.to_json()
     for position, node in enumerate(document["nodes"]):
-        if tag := node.get("tags", {}).get(loom.CONSTANT):
-            file = parent_file if node["id"] in workload.inherited else data_file
-            tags = node["tags"] | {loom.CONSTANT: tag | {"file": file}}
+        for uri in node.get("tags", {}).keys() & _WITH_DATA:
+            given = node["id"] in workload.inherited or node["id"] in workload.borrowed
+            tags = node["tags"] | {
+                uri: node["tags"][uri] | {"file": parent_file if given else data_file}
+            }
             document["nodes"][position] = node | {"tags": tags}
     return document
 
@@ -59,7 +63,7 @@ def workload_files(workload: Workload, path: Path) -> dict[Path, bytes]:
     """With those of its parent, if it has one."""
     check_destination(path, ".json")
     parent_path, files = path.with_suffix(".float.json"), {}
-    if workload.parent and workload.inherited:
+    if workload.parent and workload.needs_parent:
         files = workload_files(workload.parent.workload, parent_path)
     return files | own_files(workload, path, parent_path.name)
 

@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -21,14 +21,17 @@ from codesign.ir.issues import Context, InvalidGraph, Issue, node_path
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.functions import Cast
 from codesign.ir.kernels.fused import share_operands
+from codesign.ir.kernels.indexed import Recode
 from codesign.ir.kernels.layout import Reshape
 from codesign.ir.kernels.registry import find_kernel, is_lenient
 from codesign.ir.loom import LoomGraph, Node, Operation, Selection
 from codesign.ir.order import topological
 from codesign.ir.parent import Parent
 from codesign.ir.ports import find_ports, is_port
-from codesign.ir.samples import Inputs, Outputs, Samples
+from codesign.ir.samples import Inputs, InputSpecs, Outputs, Samples
 from codesign.ir.signing import signed
+from codesign.ir.sparse.tags import default_data, read_default, tagged_format
+from codesign.ir.sparse.tensor import VALUES, Sparse, SparseSpec, form_of
 
 if TYPE_CHECKING:
     from codesign.ir.sharding import Parts
@@ -49,6 +52,8 @@ class Workload:
         self.parent = parent
         self.constants: dict[str, Array] = {}  # those in `data`
         self.inherited: dict[str, str] = {}  # the others' keys
+        self.defaults: dict[str, Any] = {}  # of inputs, by id
+        self.borrowed: set[str] = set()  # those of them that the parent supplies
         self.folded = Folded(name, graph)
         self.fixed: set[str] = set()  # constants, and what is computed from them alone
         self._calls: list[Call] = []
@@ -77,7 +82,13 @@ class Workload:
     @property
     def inputs(self) -> dict[str, Spec]:
         """The shape and dtype of each input, by name."""
-        return dict(zip(self.input_boxes, self._specs(self.input_boxes.values()), strict=True))
+        specs = InputSpecs(
+            zip(self.input_boxes, self._specs(self.input_boxes.values()), strict=True)
+        )
+        specs.defaults = {
+            n: self.defaults[k] for n, k in self.input_ids.items() if k in self.defaults
+        }
+        return specs
 
     @property
     def outputs(self) -> dict[str, Spec]:
@@ -115,6 +126,38 @@ class Workload:
 
     def with_graph(self, graph: LoomGraph) -> "Workload":
         return Workload(self.name, graph, self.data, self.parent)
+
+    def for_sample(self, sample: Mapping[str, Any]) -> "Workload":
+        """With the sample's compressed inputs as its defaults, which its specs follow."""
+        data = dict(self.data)
+        for name, key in self.input_ids.items():
+            if isinstance(sample[name], Sparse) and sample[name] is not self.defaults[key]:
+                data |= default_data(
+                    self.graph.tensors[key].tags[loom.DEFAULT]["key"], sample[name]
+                )
+        changed = any(array is not self.data.get(key) for key, array in data.items())
+        return Workload(self.name, self.graph, data, self.parent) if changed else self
+
+    @cached_property
+    def laid_out(self) -> dict[str, Call | None]:
+        """The compressed inputs, and what is recoded from those. A program is made for them, so
+        its memory image holds them as it holds weights."""
+        found: dict[str, Call | None] = {
+            k: None for k, v in self.defaults.items() if isinstance(v, Sparse)
+        }
+        for call in self._calls if found else ():
+            if isinstance(call.kernel, Recode) and call.operands[0].tensor in found:
+                found[call.results[0].tensor] = call
+        return found
+
+    def laid_out_value(self, tensor: str) -> Any:
+        if (call := self.laid_out[tensor]) is None:
+            return self.defaults[tensor]
+        return call.kernel.evaluate(self.laid_out_value(call.operands[0].tensor))[0]
+
+    @property
+    def needs_parent(self) -> bool:
+        return bool(self.inherited or self.borrowed)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         from codesign.ir.drawing import graph_picture
@@ -179,6 +222,7 @@ class Workload:
     def check_sizes(self) -> None:
         """Refuse a workload whose values would not fit in memory."""
         specs = {key: self.spec(key) for key in self.graph.tensors}
+        specs = {key: spec for key, spec in specs.items() if not isinstance(spec, SparseSpec)}
         for key, spec in specs.items():
             check_size(self.name, self.graph.tensors[key].name, spec)
         if (total := sum(spec.bytes for spec in specs.values())) > MAX_TOTAL_BYTES:
@@ -203,11 +247,38 @@ class Workload:
 
     def _bind_tensor(self, tensor: loom.Tensor) -> None:
         spec = self.spec(tensor.id)
-        require(spec.size <= MAX_ELEMENTS, f"{spec} is over the limit of 2**40 elements")
+        dense = loom.FORMAT not in tensor.tags or tagged_format(tensor).is_dense
+        require(
+            spec.size <= MAX_ELEMENTS or not dense, f"{spec} is over the limit of 2**40 elements"
+        )
+        if tag := tensor.tags.get(loom.DEFAULT):
+            self._bind_default(tensor, tag["key"])
+        elif not dense:
+            given = tensor.id in self._written and loom.CONSTANT not in tensor.tags
+            require(given, "a compressed tensor must be a result, or an input with a Default tag")
         if tag := tensor.tags.get(loom.CONSTANT):
             require(tensor.id not in self._written, "an operation writes to a constant")
             self._bind_constant(tensor.id, tag["key"], spec)
             self.fixed.add(tensor.id)
+
+    def _bind_default(self, tensor: loom.Tensor, key: str) -> None:
+        given = tensor.id not in self._written and loom.CONSTANT not in tensor.tags
+        require(given, "only an input has a default")
+        owner = self
+        while f"{key}.{VALUES}" not in owner.data and owner.parent:
+            self.borrowed.add(tensor.id)
+            owner = owner.parent.workload
+        spec, format = self.spec(tensor.id), tagged_format(tensor)
+        offered = (
+            value
+            for own, value in owner.defaults.items()
+            if owner is not self and owner.graph.tensors[own].tags[loom.DEFAULT]["key"] == key
+            if form_of(owner.spec(own)) == (spec.shape, spec.dtype, format)
+        )
+        if (value := next(offered, None)) is None:
+            value = read_default(owner.data, key, spec, format)
+        self.defaults[tensor.id] = value
+        self._known_specs[tensor.id] = value.spec if isinstance(value, Sparse) else spec
 
     def _bind_constant(self, tensor: str, key: str, spec: Spec) -> None:
         if (array := self.data.get(key)) is not None:
@@ -252,11 +323,27 @@ class Workload:
         for spec in () if isinstance(kernel, Cast | Reshape) else specs:
             if spec.dtype not in DTYPES:
                 raise InputError(f"{spec} must first be cast to {' or '.join(DTYPES)}")
+        if kernel.TAKES_SPARSE:
+            results = self._bind_results(kernel, specs, writes)
+        elif any(loom.FORMAT in self.graph.tensors[s.tensor].tags for s in (*operands, *writes)):
+            raise InputError(f"{kernel.NAME} takes no tensor that has a Format tag")
         if results != (inferred := tuple(kernel.infer(*specs))):
             raise InputError(
                 f"the result is {', '.join(map(str, inferred))}, not {', '.join(map(str, results))}"
             )
         return Call(operation, kernel, operands, writes, specs)
+
+    def _bind_results(
+        self, kernel: Kernel, specs: tuple[Spec, ...], writes: tuple[Selection, ...]
+    ) -> tuple[Spec, ...]:
+        """Where a compressed result has its entries follows from the operands."""
+        for spec, write in zip(kernel.infer(*specs), writes, strict=False):
+            tensor = self.graph.tensors[write.tensor]
+            if form_of(spec) == (tensor.range.shape, tensor.dtype, tagged_format(tensor)):
+                self._known_specs[tensor.id] = spec
+            else:
+                require(tagged_format(tensor).is_dense, f"the result is {spec}, unlike its tensor")
+        return self._specs(writes)
 
     def writes_whole(self, call: Call) -> bool:
         return all(map(self.is_whole, call.results))
@@ -265,7 +352,15 @@ class Workload:
         return selection.range == self.graph.tensors[selection.tensor].range
 
     def _specs(self, selections: Iterable[Selection]) -> tuple[Spec, ...]:
-        return tuple(Spec(s.range.shape, self.graph.tensors[s.tensor].dtype) for s in selections)
+        return tuple(map(self._spec_of, selections))
+
+    def _spec_of(self, selection: Selection) -> Spec:
+        tensor = self.graph.tensors[selection.tensor]
+        if loom.FORMAT not in tensor.tags and loom.DEFAULT not in tensor.tags:
+            return Spec(selection.range.shape, tensor.dtype)
+        if not self.is_whole(selection):
+            raise InputError(f"{tensor.name} has a format or a default, so it must be taken whole")
+        return self.spec(tensor.id)
 
     def _check_constants(self, call: Call) -> None:
         for stage, own in share_operands(call.kernel, call.operands):

@@ -13,7 +13,7 @@ from codesign.fpga.bill import Bill, Product, Ram, registers
 from codesign.fpga.resources import Resources
 from codesign.fpga.target import Bus
 from codesign.machine import isa
-from codesign.machine.atom import Atom
+from codesign.machine.atom import Atom, Gathered
 from codesign.machine.hardware import (
     BANKS,
     MAX_WORD,
@@ -69,7 +69,7 @@ def least_own_resources(
     for sizes, bus in shells:
         memories = own_memories(atom, sizes, bus.bytes)
         used = sum((model.price(_scratchpad(memory)) for memory in memories), engine)
-        yield used, sum(memory.bank_bytes for memory in memories)
+        yield used, sum(memory.bytes for memory in memories)
 
 
 @cache
@@ -125,6 +125,8 @@ def _rotator(word: int, kept: int, grain: int = 1) -> int:
 @cache
 def _scratchpad(memory: Memory) -> Bill:
     word = memory.word
+    if memory.gathered:
+        return _array(memory, memory.gathered)
     if memory.aligned:
         stored = [sum(map(len, runs)) for runs in memory.stored_bits]
         used = sum(stored) / (8 * word)
@@ -139,6 +141,17 @@ def _scratchpad(memory: Memory) -> Bill:
         bill += Bill(read_rotator=_rotator(word, width), bank_choice=word * (memory.banks - 1))
         bill += registers(8 * width) + registers(ceil_log2(word), isa.READ_LATENCY - 1)
     return bill
+
+
+def _array(memory: Memory, array: Gathered) -> Bill:
+    bus, halves = memory.writers[0], 1 + (array.span > 1)
+    entries, address = memory.word // array.item, ceil_log2(memory.rows)
+    width = bus // array.item * array.bits or 8 * bus
+    copy = Bill.of(Ram(width, memory.rows // halves), halves * memory.word // bus)
+    choices = _rotator(entries, array.span) + entries * (halves - 1)
+    copy += Bill(array_choice_bit=choices * array.bits, array_address_bit=address * (halves - 1))
+    copy += registers(array.span * array.bits + ceil_log2(entries * halves))
+    return copy * array.copies + registers(width + address + 1)
 
 
 def _bank(size: int, word: int, readers: tuple[int, ...], writers: tuple[int, ...]) -> Bill:

@@ -13,7 +13,7 @@ from codesign.base.table import Table
 from codesign.fpga.bill import Bill
 from codesign.fpga.family import Family
 from codesign.ir.fixed_point import ROUNDINGS
-from codesign.machine.isa import BIAS_BYTES, SCALE_BYTES, Fields, Layout, Widths
+from codesign.machine.isa import BIAS_BYTES, SCALE_BYTES, Fields, Layout, Widths, memory_of
 from codesign.machine.job import Job
 from codesign.machine.tiling import Block, Staging
 from codesign.rewrites.patterns import PatternRule
@@ -31,6 +31,17 @@ class Datapath(NamedTuple):
     n: int
 
 
+class Gathered(NamedTuple):
+    """An array of an atom's own. Of each entry's `item` bytes it keeps the low `bits`. A read gives
+    `span` neighbouring entries from each of `copies` addresses."""
+
+    entries: int
+    item: int
+    bits: int
+    span: int
+    copies: int
+
+
 # Marks a parameter that a file may lack. It is not written while it has its default, so that the
 # designs in such files keep their ids, and their hardware its identity.
 OPTIONAL = {"optional": True}
@@ -38,7 +49,7 @@ OPTIONAL = {"optional": True}
 
 @dataclass(frozen=True)
 class Atom(ABC):
-    """A compute engine. Its parameters are the dataclass's fields, all whole numbers.
+    """A compute engine. Its parameters are the dataclass's fields.
 
     `cycles`, `port_reads`, `holds`, `weight_shape` and `repeats` must also work elementwise on
     arrays, of arguments and of parameters: the search costs a whole library at once, by `stacked`.
@@ -90,6 +101,20 @@ class Atom(ABC):
     @abstractmethod
     def reads(self) -> Mapping[str, int]:
         """The bytes a cycle that it reads, by port. Only the activations are shared."""
+
+    def arrays(self) -> Mapping[str, Gathered]:
+        """Its memories beside those of `reads`, by port."""
+        return {}
+
+    @property
+    def own_ports(self) -> list[str]:
+        """Those to memories that no other engine reads."""
+        return [*(port for port in self.reads if memory_of(port) != "activations"), *self.arrays()]
+
+    @property
+    def is_outline(self) -> bool:
+        """Whether a workload has yet to say what it is built for."""
+        return False
 
     @cached_property
     def lanes_out(self) -> Any:

@@ -13,7 +13,7 @@ from codesign.base.version import GENERATOR
 from codesign.fpga.target import NARROWEST_BUS, Bus
 from codesign.ir.fixed_point import MULTIPLIER_BITS
 from codesign.machine import isa
-from codesign.machine.atom import Atom
+from codesign.machine.atom import Atom, Gathered
 from codesign.machine.isa import Layout, Widths
 
 BANKS = 2
@@ -56,6 +56,11 @@ class Memory:
     bank_bytes: int
     readers: tuple[int, ...]  # the bytes a cycle of each engine that reads it
     writers: tuple[int, ...]
+    gathered: Gathered | None = None  # then its role is an array's name
+
+    @property
+    def bytes(self) -> int:
+        return self.banks * self.bank_bytes * (self.gathered.copies if self.gathered else 1)
 
     @property
     def aligned(self) -> bool:
@@ -97,11 +102,16 @@ def own_memories(atom: Atom, sizes: Scratchpads, bus_bytes: int) -> tuple[Memory
         "scales": sizes.channels * isa.SCALE_BYTES,
     }
     reads = _reads(atom)
-    return tuple(
+    tables = (
         Memory(role, 1, size, (reads[role],), (bus_bytes,))
         for role, size in capacity.items()
         if role in reads
     )
+    arrays = (
+        Memory(name, 1, each.entries * each.item, (each.span * each.item,), (bus_bytes,), each)
+        for name, each in atom.arrays().items()
+    )
+    return (*tables, *arrays)
 
 
 @cache
@@ -141,11 +151,16 @@ class Hardware:
                 hint = "an atom of a plugin's needs --plugin"
                 raise InputError(f"{where}: {unknown('atom kind', kind, kinds)}; {hint}")
             atoms.append(kinds[kind].parse(Table(data, where, ["kind", *kinds[kind].parameters()])))
+            if atoms[-1].is_outline:
+                raise InputError(f"{where}: it does not say what it computes")
         if not 1 <= len(atoms) <= MAX_ATOMS:
             raise InputError(f"{table.where}: there must be 1 to {MAX_ATOMS} atoms")
         sizes = table.table("scratchpad", ["activations", "weights", "channels"])
         width = table.power_of_two("bus_bytes", NARROWEST_BUS, bus.bytes)
-        return cls(tuple(atoms), Scratchpads.parse(sizes), replace(bus, bytes=width))
+        hardware = cls(tuple(atoms), Scratchpads.parse(sizes), replace(bus, bytes=width))
+        if hardware.queue_number(hardware.engines) > 2 ** hardware.layouts[isa.LOAD]["memory"]:
+            raise InputError(f"{table.where}: its atoms have more memories than a load can name")
+        return hardware
 
     def to_json(self) -> dict[str, Any]:
         atoms = [atom.to_json() for atom in self.atoms]
@@ -187,7 +202,7 @@ class Hardware:
 
     @property
     def sram_bytes(self) -> int:
-        return sum(memory.banks * memory.bank_bytes for memory in self.memories.values())
+        return sum(memory.bytes for memory in self.memories.values())
 
     @property
     def macs(self) -> int:

@@ -7,9 +7,11 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.progress import progress
-from codesign.ir.samples import Samples
+from codesign.ir.samples import Samples, seeded_samples
+from codesign.ir.sparse.tensor import values_of
 from codesign.ir.workload import Workload
 from codesign.quantize.floats import Floats
+from codesign.quantize.indexed import quantized_einsum
 from codesign.quantize.integers import in_integers, pays_in_integers
 from codesign.quantize.simplify import simplified
 
@@ -20,6 +22,8 @@ MOST_COMPARED = 64  # samples
 def quantized(workload: Workload, dtype: str, samples: Samples | None) -> Workload | None:
     """None if it has no float work that hardware could take. With no samples, seeded ones are used
     when values are first needed; given ones are used at once, and kept in its data."""
+    if workload.defaults or any(call.kernel.TAKES_SPARSE for call in workload.calls):
+        return quantized_einsum(workload, dtype, samples or seeded_samples(workload.inputs, 1))
     floating = (c for c in workload.calls if c.specs and c.specs[0].dtype == "float32")
     if workload.inherited or not any(not workload.is_fixed(call) for call in floating):
         return None
@@ -60,9 +64,11 @@ def quantization_error(
             got, wanted = (each.named_outputs(each.trace(sample)) for each in (workload, model))
             for name in wanted:
                 ours, exact = (
-                    np.atleast_1d(np.nan_to_num(each[name].astype(np.float32))).astype(float)
-                    for each in (got, wanted)
+                    np.atleast_1d(np.nan_to_num(values.astype(np.float32))).astype(float)
+                    for values in (values_of(got[name]), values_of(wanted[name]))
                 )
+                if not exact.size:
+                    continue
                 worst = max(worst, abs(ours - exact).max())
                 noise, signal = noise + np.sum((ours - exact) ** 2), signal + np.sum(exact**2)
                 alike = ours.argmax(axis=-1) == exact.argmax(axis=-1)
@@ -70,7 +76,7 @@ def quantization_error(
     figures = {
         "max_abs": worst,
         "relative_rms": (noise / (signal or 1)) ** 0.5,
-        "same_top": agreed / rows,
+        "same_top": agreed / rows if rows else 1,
     }
     return {"samples": count, **{name: float(f"{size:.4g}") for name, size in figures.items()}}
 

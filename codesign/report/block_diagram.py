@@ -12,7 +12,7 @@ from codesign.ir.kernels.fused import kernel_name
 from codesign.machine.area import block_bills
 from codesign.machine.hardware import Hardware, Memory
 from codesign.machine.isa import memory_of
-from codesign.schedule.plan import HOST, AtomStep, Plan
+from codesign.schedule.plan import HOST, Plan, unit_of
 
 _NAMES = {"luts": "LUTs", "dsps": "DSPs", "brams": "BRAMs"}
 
@@ -21,7 +21,7 @@ def block_diagram(plans: Sequence[Plan], target: Target, design: str) -> Picture
     hardware, steps = plans[0].hardware, [step for plan in plans for step in plan.steps]
 
     def work(unit: str) -> list[str]:
-        own = (s for s in steps if (s.unit if isinstance(s, AtomStep) else HOST) == unit)
+        own = (s for s in steps if unit_of(s) == unit)
         counts = Counter(kernel_name(step.kernel) for step in own).most_common()
         return listed((f"{count} x {name}" for name, count in counts), 5)
 
@@ -41,7 +41,8 @@ def _size(count: int) -> str:
 
 
 def memory_label(memory: Memory) -> str:
-    return f"{memory.role}, " + f"{memory.banks} x " * (memory.banks > 1) + _size(memory.bank_bytes)
+    count = memory.bytes // memory.bank_bytes
+    return f"{memory.role}, " + f"{count} x " * (count > 1) + _size(memory.bank_bytes)
 
 
 def block_costs(hardware: Hardware, target: Target) -> dict[str, str]:
@@ -71,15 +72,13 @@ def _draw(dot: Any, hardware: Hardware, target: Target, work: dict[str, list[str
         memory(chip, "activations")
         for number, (unit, atom) in enumerate(zip(hardware.units, hardware.atoms, strict=True)):
             chip.node(f"unit{number}", text(str(atom), cost(unit), " ", *work[unit]))
-            for port, width in atom.reads.items():
-                if memory_of(port) != "activations":
-                    memory(chip, name := f"{unit}_{port}")
-                    chip.edge("load", name)
-                    chip.edge(name, f"unit{number}", f" {width} B")
+            for name in (f"{unit}_{port}" for port in atom.own_ports):
+                memory(chip, name)
+                chip.edge("load", name)
+                chip.edge(name, f"unit{number}", f" {hardware.memories[name].readers[0]} B")
             read = sum(n for port, n in atom.reads.items() if memory_of(port) == "activations")
-            chip.edge(
-                "activations", f"unit{number}", f" {read} B in, {atom.writes} B out", dir="both"
-            )
+            label = f" {read} B in," * bool(read) + f" {atom.writes} B out"
+            chip.edge("activations", f"unit{number}", label, dir="both" if read else "back")
         chip.edge("control", "load", " start", style="dashed", constraint="false")
         chip.edge("load", "activations")
         chip.edge("store", "activations", dir="back")

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 from codesign.base.errors import ToolError
 from codesign.extract.figures import Timed
-from codesign.extract.layers import PRELOAD, spelt
+from codesign.extract.layers import PRELOAD, macs_of, spelt
 from codesign.fpga.target import Target
 from codesign.ir.kernels.fused import kernel_name
 from codesign.machine.hardware import Hardware
-from codesign.machine.isa import memory_of
 from codesign.report.block_diagram import block_costs, memory_label
 from codesign.report.table import Row, plane
-from codesign.schedule.plan import HOST, AtomStep, Plan
+from codesign.schedule.plan import Plan, SparseStep, tiling_of, unit_of
 
 
 class Entry(NamedTuple):
@@ -35,21 +34,21 @@ def page(
 
     @cache
     def graph(plan: Plan) -> int:
-        steps = tuple((s.name, kernel_name(s.kernel), s.kernel.macs(*s.specs)) for s in plan.steps)
+        steps = tuple((s.name, kernel_name(s.kernel), macs_of(s)) for s in plan.steps)
         return graphs.setdefault(steps, len(graphs))
 
     def mapping(name: str, timed: Timed) -> dict[str, Any]:
         plan = timed.plan
-        places = [
-            (s.unit, s.tiling) if isinstance(s, AtomStep) else (HOST, None) for s in plan.steps
-        ]
+        places = [(unit_of(step), tiling_of(step)) for step in plan.steps]
         places = [("loader", None)] * (len(timed.layers) - len(places)) + places
         own = [
             layers.setdefault(pair, len(layers)) for pair in zip(places, timed.layers, strict=True)
         ]
         return {
             "name": name,
-            "graph": graph(plan.base or plan),
+            "graph": graph(
+                plan if any(isinstance(s, SparseStep) for s in plan.steps) else plan.base or plan
+            ),
             "layers": own,
         }
 
@@ -112,9 +111,7 @@ def _blocks(hardware: Hardware | None, target: Target) -> dict[str, Any] | None:
             "name": unit,
             "lines": [str(atom), costs[unit]],
             "macs": atom.macs,
-            "memories": [
-                memory(f"{unit}_{port}") for port in atom.reads if memory_of(port) != "activations"
-            ],
+            "memories": [memory(f"{unit}_{port}") for port in atom.own_ports],
         }
         for unit, atom in zip(hardware.units, hardware.atoms, strict=True)
     ]

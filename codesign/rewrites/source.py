@@ -11,6 +11,7 @@ from codesign.ir.kernels.layout import Slice, Split
 from codesign.ir.loom import Selection
 from codesign.ir.workload import Workload
 from codesign.rewrites.alternatives import Alternatives
+from codesign.rewrites.indexed import IndexedAlternatives
 from codesign.rewrites.patterns import PatternRule
 from codesign.rewrites.statements import Statements
 
@@ -50,9 +51,10 @@ class Source:
         alternatives = Alternatives(workload, rules)
         self.stop_reason = alternatives.stop_reason
         self.equal = self._add_alternatives(alternatives)
+        self.equal += self._add_alternatives(IndexedAlternatives(workload))
         self.statements.equate(self.equal)
 
-    def _add_alternatives(self, found: Alternatives) -> list[tuple[int, int]]:
+    def _add_alternatives(self, found: Alternatives | IndexedAlternatives) -> list[tuple[int, int]]:
         numbers: list[int] = []
         for node in found.nodes:
             if node.kernel is None:

@@ -11,6 +11,7 @@ from amaranth.lib.wiring import In, Out
 from codesign.base.numbers import ceil_log2
 from codesign.machine.hardware import Hardware
 from codesign.machine.isa import FIRST_ATOM, LOAD, STORE, memory_of
+from codesign.rtl.array_memory import ArrayMemory
 from codesign.rtl.control import Control
 from codesign.rtl.dma import Loader, Storer
 from codesign.rtl.ports import Component, Hdl, axi_lite_master, axi_master
@@ -31,7 +32,10 @@ def blocks(hardware: Hardware) -> dict[str, Callable[[], Hdl]]:
         makers[unit] = partial(atom.gateware, hardware.widths(atom))
     for number, name in enumerate(list(makers)):
         makers[f"{name}_sequencer"] = partial(Sequencer, hardware, number)
-    memories = {name: partial(Scratchpad, memory) for name, memory in hardware.memories.items()}
+    memories = {
+        name: partial(ArrayMemory if memory.gathered else Scratchpad, memory)
+        for name, memory in hardware.memories.items()
+    }
     return {"control": partial(Control, hardware.identity), **makers, **memories}
 
 
@@ -100,7 +104,7 @@ class Accelerator(Component):
         hardware, loader = self._hardware, engines["load"]
         readers = defaultdict(list, activations=[engines["store"].activations])
         for unit in hardware.units:
-            for port in hardware.atom(unit).reads:
+            for port in (*hardware.atom(unit).reads, *hardware.atom(unit).arrays()):
                 name = "activations" if memory_of(port) == "activations" else f"{unit}_{port}"
                 readers[name].append(getattr(engines[unit], port))
         for number, name in enumerate(hardware.memories):

@@ -5,10 +5,12 @@ touches the weights.
 """
 
 from collections.abc import Callable, Hashable
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 from codesign.base.arrays import Array
 from codesign.base.numbers import round_up
+from codesign.ir.sparse.tensor import Sparse, SparseSpec, blank
 from codesign.ir.workload import Workload
 
 # It is handed the mapping, so that it holds no reference back to its image.
@@ -50,12 +52,14 @@ class Image:
         return tensor in self._offsets
 
     def tensor(self, tensor: str) -> int:
-        """A whole tensor, row-major and little-endian."""
+        """A whole tensor, little-endian, and row-major if it is dense."""
         if tensor in self._offsets:
             return self._offsets[tensor]
-        fixed = self.is_fixed(tensor)
-        content = (lambda mapping: little_endian(mapping.folded[tensor])) if fixed else None
-        return self.reserve(tensor, self.mapping.spec(tensor).bytes, content)
+        spec = self.mapping.spec(tensor)
+        known = (
+            self.is_fixed(tensor) or tensor in self.mapping.laid_out or isinstance(spec, SparseSpec)
+        )
+        return self.reserve(tensor, spec.bytes, partial(_content, tensor) if known else None)
 
     def is_fixed(self, tensor: str) -> bool:
         return tensor in self.mapping.fixed
@@ -67,6 +71,17 @@ class Image:
             data = content(self.mapping)
             image[offset : offset + len(data)] = data
         return image
+
+
+def _content(tensor: str, mapping: Workload) -> bytes:
+    """Of a compressed result, only its pattern."""
+    if tensor in mapping.fixed or tensor in mapping.laid_out:
+        value: Any = (
+            mapping.folded[tensor] if tensor in mapping.fixed else mapping.laid_out_value(tensor)
+        )
+    else:
+        value = blank(mapping.spec(tensor))
+    return value.tobytes() if isinstance(value, Sparse) else little_endian(value)
 
 
 def little_endian(array: Array) -> bytes:

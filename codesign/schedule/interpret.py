@@ -14,6 +14,8 @@ from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Split, Transpose
 from codesign.ir.kernels.rows import Rowwise
 from codesign.ir.kernels.windows import Conv, Pool
+from codesign.ir.sparse.convert import shaped
+from codesign.ir.sparse.tensor import Sparse
 from codesign.machine.job import Job
 from codesign.schedule.loops import blocks
 from codesign.schedule.plan import AtomStep, Plan
@@ -25,10 +27,7 @@ def interpret(plan: Plan, sample: Mapping[str, Array]) -> dict[str, Array]:
     """The outputs by name, for one sample."""
     values = plan.mapping.values_with(sample)
     for step in plan.steps:
-        operands = [
-            values[tensor].reshape(spec.shape)
-            for tensor, spec in zip(step.operands, step.specs, strict=True)
-        ]
+        operands = list(map(shaped, map(values.__getitem__, step.operands), step.specs))
         with np.errstate(all="ignore"):
             results = (
                 _tiled(step, operands)
@@ -36,9 +35,10 @@ def interpret(plan: Plan, sample: Mapping[str, Array]) -> dict[str, Array]:
                 else step.kernel.evaluate(*operands)
             )
         # The order of a float sum follows the layout, which must so be the reference's.
-        values.update(zip(step.results, (np.asarray(r, order="C") for r in results), strict=True))
-    shapes = {name: spec.shape for name, spec in plan.mapping.outputs.items()}
-    return {name: values[key].reshape(shapes[name]) for name, key in plan.outputs.items()}
+        for tensor, result in zip(step.results, results, strict=True):
+            values[tensor] = result if isinstance(result, Sparse) else np.asarray(result, order="C")
+    specs = plan.mapping.outputs
+    return {name: shaped(values[key], specs[name]) for name, key in plan.outputs.items()}
 
 
 def _tiled(step: AtomStep, operands: list[Array]) -> list[Array]:

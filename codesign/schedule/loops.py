@@ -6,9 +6,11 @@ from functools import cache
 from typing import Any
 
 from codesign.ir.kernels.fused import kernel_name
+from codesign.ir.kernels.indexed import Einsum, Indexed
+from codesign.ir.sparse.nests import Nest, nest_lines
 from codesign.machine.tiling import Block, Tiling
 from codesign.schedule.expressions import Expr, evaluate, expression
-from codesign.schedule.plan import HOST, AtomStep, Plan, Step
+from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, Step
 
 # What isl bounds a block with.
 _SPELLINGS = {
@@ -117,7 +119,9 @@ def schedule_text(plan: Plan) -> str:
     """The whole tree, with the steps of each accelerator start indented under it."""
     lines: list[str] = []
     for phase in plan.phases():
-        if isinstance(phase, Step):
+        if isinstance(phase, SparseStep):
+            lines += ["start accelerator:", *_step_lines(phase, phase.unit, "  ")]
+        elif isinstance(phase, Step):
             lines += _step_lines(phase, HOST, "")
         else:
             lines.append("start accelerator:")
@@ -128,6 +132,9 @@ def schedule_text(plan: Plan) -> str:
 def _step_lines(step: Step, unit: str, indent: str) -> Iterator[str]:
     name = step.name if step.name.isprintable() else ascii(step.name)
     yield f"{indent}# {name}: {step.specs[0]} -> {', '.join(map(str, step.result_specs))}"
+    if isinstance(step, SparseStep) or isinstance(step.kernel, Indexed):
+        yield from (f"{indent}{line}" for line in _stream_lines(step, unit))
+        return
     node = nest(step)
     while isinstance(node, Loop):
         start, step_size = node.values.start, node.values.step
@@ -137,3 +144,14 @@ def _step_lines(step: Step, unit: str, indent: str) -> Iterator[str]:
     axes = "mkn" if step.kernel.macs(*step.specs) else "mn"
     box = ", ".join(f"{a}: {' .. '.join(map(spell, node.bounds[a]))}" for a in axes)
     yield f"{indent}{unit}.{kernel_name(step.kernel)}[{box}]"
+
+
+def _stream_lines(step: Step, unit: str) -> list[str]:
+    if isinstance(step.kernel, Einsum):
+        *loops, last = nest_lines(step.kernel.nest)
+    elif isinstance(step, SparseStep):
+        statement = step.job.pipeline.statement
+        *loops, last = nest_lines(Nest(statement.result, statement.result.indices, statement.body))
+    else:
+        return [f"{unit}.{kernel_name(step.kernel)}"]
+    return [*loops, f"{'  ' * len(loops)}{unit}.{kernel_name(step.kernel)}[{last.strip()}]"]

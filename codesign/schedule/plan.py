@@ -1,7 +1,7 @@
 """A mapping, checked against its hardware and read as a list of steps."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
@@ -12,11 +12,14 @@ from codesign.ir import loom
 from codesign.ir.dtypes import Spec
 from codesign.ir.folding import Call
 from codesign.ir.kernels.base import Kernel, require
+from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.workload import Workload
 from codesign.machine.atom import Atom
 from codesign.machine.describe import describe
 from codesign.machine.hardware import Hardware, Scratchpads
 from codesign.machine.job import Job
+from codesign.machine.sparse.atom import BY_PATTERN, SparseAtom
+from codesign.machine.sparse.job import SparseJob, einsum_job, layer_jobs, pruned, takes_layer
 from codesign.machine.tiling import ORDERS, Tiling
 from codesign.schedule.fit import follows_image, needs
 
@@ -42,6 +45,22 @@ class AtomStep(Step):
     unit: str
     job: Job
     tiling: Tiling
+
+
+@dataclass(frozen=True)
+class SparseStep(Step):
+    """It runs on a pipeline, in a start of its own."""
+
+    unit: str
+    job: SparseJob
+
+
+def unit_of(step: Step) -> str:
+    return step.unit if isinstance(step, AtomStep | SparseStep) else HOST
+
+
+def tiling_of(step: Step) -> Tiling | None:
+    return step.tiling if isinstance(step, AtomStep) else None
 
 
 class Placement(NamedTuple):
@@ -79,6 +98,7 @@ class Plan:
         self.base: Plan | None = None  # that it was placed from
         self._mapping: Workload | None = mapping
         self._shared: dict[tuple[int, Placement], AtomStep] = {}
+        self._sparse_jobs: dict[str, list[SparseJob]] = {}
         self.hardware, self.resident, self.batch = hardware, resident, batch
         self.steps: list[Step] = []
         self._owners: dict[str, str] = {}
@@ -94,8 +114,10 @@ class Plan:
     @property
     def mapping(self) -> Workload:
         if self._mapping is None:
-            on_atoms = (step for step in self.steps if isinstance(step, AtomStep))
-            tags = {s.operation: placement_tags(s.unit, s.tiling, s.rewrites) for s in on_atoms}
+            on_atoms = (step for step in self.steps if unit_of(step) != HOST)
+            tags = {
+                s.operation: placement_tags(unit_of(s), tiling_of(s), s.rewrites) for s in on_atoms
+            }
             self._mapping = self.untagged.retagged(tags)
         return self._mapping
 
@@ -113,13 +135,41 @@ class Plan:
         twin.hardware, twin.resident, twin.base, twin._mapping = hardware, resident, self, None
         twin.batch = batch
         twin.steps = [
-            self._shared.get((number, place)) or self._share(number, place) if place else step
+            self._shared.get((number, place)) or self._share(number, place, hardware)
+            if place
+            else step
             for number, (step, place) in enumerate(zip(self.steps, placements, strict=True))
         ]
         return twin
 
-    def _share(self, number: int, place: Placement) -> AtomStep:
+    def for_sample(self, sample: Mapping[str, Any]) -> "Plan":
+        """The same placements, for the sample's compressed inputs."""
+        if (mapping := self.mapping.for_sample(sample)) is self.mapping:
+            return self
+        return Plan(mapping, self.hardware, resident=self.resident, batch=self.batch)
+
+    def _sparse_job(self, step: Step, hardware: Hardware, unit: str) -> SparseJob:
+        atom, mapping = hardware.atom(unit), self.untagged
+        assert isinstance(atom, SparseAtom)
+        if isinstance(step.kernel, Einsum):
+            jobs = [einsum_job(step.kernel, step.specs)]
+        elif (jobs := self._sparse_jobs.get(step.operation, [])) == []:
+            job = describe(step.kernel, step.specs)
+            if job and takes_layer(job) and mapping.fixed.issuperset(step.operands[1:]):
+                weights = pruned(job, mapping.folded[step.operands[1]])
+                jobs = self._sparse_jobs[step.operation] = layer_jobs(job, weights)
+        require(bool(jobs), f"{atom} cannot run it")
+        chosen = max(jobs, key=lambda job: job.form == (atom.expression, atom.types))
+        cause = atom.misfit(chosen, hardware.memories["activations"].bank_bytes)
+        require(cause is None, f"{atom} cannot run it: {cause}")
+        return chosen
+
+    def _share(self, number: int, place: Placement, hardware: Hardware | None) -> Step:
         step = self.steps[number]
+        if hardware and place.tiling == BY_PATTERN:
+            return SparseStep(
+                **vars(step), unit=place.unit, job=self._sparse_job(step, hardware, place.unit)
+            )
         job = describe(step.kernel, step.specs)
         assert job is not None
         self._shared[number, place] = AtomStep(
@@ -133,6 +183,10 @@ class Plan:
         """`tag` is a Tiling tag's content."""
         if hardware is None or unit not in hardware.units:
             raise InputError(unknown("unit", unit, [HOST, *(hardware.units if hardware else ())]))
+        if isinstance(hardware.atom(unit), SparseAtom):
+            require(not tag["sizes"], "a pipeline takes no tiling")
+            self._sparse_job(step, hardware, unit)
+            return Placement(unit, BY_PATTERN)
         atom, job, fixed = (
             hardware.atom(unit),
             describe(step.kernel, step.specs),
@@ -156,7 +210,7 @@ class Plan:
         return Placement(unit, tiling)
 
     def phases(self) -> list[Step | list[AtomStep]]:
-        """Each host step, and each run of accelerator steps that one start covers."""
+        """Each step on the host or a pipeline, and each run of others that one start covers."""
         phases: list[Step | list[AtomStep]] = []
         for on_atoms, group in groupby(self.steps, lambda step: isinstance(step, AtomStep)):
             steps = list(group)
@@ -188,7 +242,7 @@ class Plan:
         if (unit := placement["unit"]) != HOST:
             tag = call.operation.tags.get(loom.TILING, {"sizes": {}})
             place = self.checked_placement(step, self.hardware, unit, tag)
-            self.steps[-1] = self._share(len(self.steps) - 1, place)
+            self.steps[-1] = self._share(len(self.steps) - 1, place, self.hardware)
 
 
 @lru_cache(maxsize=2**12)

@@ -14,10 +14,11 @@ from codesign.machine.hardware import Hardware
 from codesign.machine.tiling import Block
 from codesign.schedule.buffers import allocate
 from codesign.schedule.image import Image
-from codesign.schedule.plan import AtomStep, Plan, Step
+from codesign.schedule.plan import AtomStep, Plan, SparseStep, Step
 from codesign.schedule.replay import Replays, can_replay
 from codesign.schedule.residency import Residency
 from codesign.schedule.sequence import entry_room
+from codesign.schedule.sparse import sparse_start
 from codesign.schedule.starts import Outlines, Start, Starts
 from codesign.schedule.stored_buffers import allocator_of
 
@@ -107,22 +108,28 @@ def _program(
 
     phases = plan.phases()
     if hardware and hardware.bus.address_bits > 32:
-        count = plan.resident + sum(isinstance(phase, list) for phase in phases)
+        count = plan.resident + sum(isinstance(phase, list | SparseStep) for phase in phases)
         image.set_aside(count * entry_room(hardware))
 
     def stored(tensors: Iterable[str], specs: Iterable[Spec]) -> tuple[Stored, ...]:
         return tuple(map(Stored, map(image.tensor, tensors), specs))
 
     def ports(ids: dict[str, str], specs: dict[str, Spec]) -> dict[str, Stored]:
-        return dict(zip(ids, stored(ids.values(), specs.values()), strict=True))
+        return dict(zip(ids, stored(ids.values(), map(specs.__getitem__, ids)), strict=True))
 
-    program = Program(
-        image, ports(plan.inputs, mapping.inputs), ports(plan.outputs, mapping.outputs), []
+    inputs = ports(
+        {k: key for k, key in plan.inputs.items() if key not in mapping.laid_out}, mapping.inputs
     )
+    program = Program(image, inputs, ports(plan.outputs, mapping.outputs), [])
     residency = Residency(plan, image)
     starts = starts_for(hardware, image, _exported(plan, phases), residency) if hardware else None
     preload = starts.preload() if starts and plan.resident else None
     for phase in phases:
+        if isinstance(phase, SparseStep) and hardware:
+            program.phases.append(sparse_start(phase, hardware, image))
+            continue
+        if isinstance(phase, Step) and phase.results[0] in mapping.laid_out:
+            continue
         if isinstance(phase, Step):
             operands, results = (
                 stored(phase.operands, phase.specs),

@@ -36,6 +36,9 @@ class Transfers:
         self._move(isa.LOAD, buffer, Buffer(), {"offset": offset, "length": size})
         return buffer
 
+    def store_bytes(self, buffer: Buffer, local: int, offset: int, size: int) -> None:
+        self._move(isa.STORE, buffer, Buffer(), {"local": local, "offset": offset, "length": size})
+
     def echo(self, offset: int) -> None:
         """Load a word, and store it back."""
         buffer = self.activations(0, 0, self._image.word)

@@ -1,11 +1,12 @@
 """What a host does to run a program: the same under every simulator."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from codesign.base.arrays import Array
+from codesign.ir.sparse.tensor import VALUES, Sparse, SparseSpec, unpacked
 from codesign.machine.registers import Command, Register
 from codesign.schedule.program import HostCall, Stored
 from codesign.schedule.starts import Start
@@ -54,6 +55,7 @@ class Trace:
 
     cycles: int = 0
     hung_in: Start | None = None
+    misplaced: int = 0  # wrong elements of the `pos` and `crd` arrays that were read
     tensors: dict[str, Array] = field(default_factory=dict)
 
 
@@ -69,13 +71,21 @@ async def drive(bench: Bench, session: Session) -> list[Trace]:
             value = int.from_bytes(content[at : at + session.word], "little")
             await bench.write_word((BASE + offset + at) // session.word, value)
 
-    async def read(stored: Stored) -> Array:
+    async def read(stored: Stored) -> Any:
         first, spec = (BASE + stored.offset) // session.word, stored.spec
         content = bytearray()
         while len(content) < spec.bytes:
             value = await bench.read_word(first + len(content) // session.word)
             content += value.to_bytes(session.word, "little")
-        return np.frombuffer(content, spec.dtype, spec.size).reshape(spec.shape)
+        tensor = unpacked(content, spec)
+        if not isinstance(spec, SparseSpec):
+            return tensor
+        wanted = Sparse(spec.pattern, tensor.values)
+        for name, array in wanted.arrays.items():
+            traces[-1].misplaced += (
+                int(np.sum(array != tensor.arrays[name])) if name != VALUES else 0
+            )
+        return wanted
 
     traces: list[Trace] = []
     for sample in session.samples:

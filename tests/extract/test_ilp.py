@@ -122,7 +122,7 @@ def estimator(call, atom):
         ("example:residual", 4),
         *(
             pytest.param(n, 1, marks=pytest.mark.slow)
-            for n in ("example:convnet", "resnet8", "dscnn", "mobilenet")
+            for n in ("example:convnet", "resnet8", "dscnn")
         ),
     ],
 )

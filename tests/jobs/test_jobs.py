@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -136,7 +137,11 @@ def test_a_stopped_command_resumes_and_two_can_share_the_cache(how, libraries, t
             tmp_path / name,
             *more,
         ]
-        return subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        # A shell's background job ignores Ctrl-C, and would hand that on.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen(
+            line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, preexec_fn=heed
+        )
 
     stopped = start("none.csv", "--jobs", "2")
     while not list(cache.glob("*.json")):

@@ -4,6 +4,7 @@ from codesign.ir.kernels import (
     arithmetic,
     coding,
     functions,
+    indexed,
     layout,
     literal,
     quantized,
@@ -14,7 +15,19 @@ from codesign.ir.kernels import (
 )
 from codesign.ir.kernels.base import Kernel
 
-_MODULES = arithmetic, coding, functions, layout, literal, quantized, rows, seeded, softmax, windows
+_MODULES = (
+    arithmetic,
+    coding,
+    functions,
+    indexed,
+    layout,
+    literal,
+    quantized,
+    rows,
+    seeded,
+    softmax,
+    windows,
+)
 
 KERNELS: dict[str, type[Kernel]] = {
     kernel.NAME: kernel

@@ -34,6 +34,7 @@ class Kernel(ABC):
     OPERANDS: ClassVar[tuple[str, ...]] = ("x",)
     VARIADIC: ClassVar[bool] = False  # one name stands for any number of operands
     FOLDS_ONLY: ClassVar[bool] = False  # it takes only constants, so no backend runs it
+    TAKES_SPARSE: ClassVar[bool] = False
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:

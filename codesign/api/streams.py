@@ -1,0 +1,213 @@
+"""Running a plan that has index notation in it, step by step, as compiled streams."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from codesign.api.backends import Backend, Cpu, HostMemory, Memory
+from codesign.api.loops import Run, Schedule, schedule_of
+from codesign.base.errors import InputError, located
+from codesign.base.numbers import ceil_div
+from codesign.cpu import streams as on_cpu
+from codesign.gpu import streams as on_gpu
+from codesign.gpu.codegen import header
+from codesign.ir.draft import Draft
+from codesign.ir.dtypes import Spec
+from codesign.ir.kernels.indexed import Einsum, Indexed
+from codesign.ir.samples import Inputs, Samples
+from codesign.ir.sparse.convert import shaped, stored
+from codesign.ir.sparse.nests import nest_lines
+from codesign.ir.sparse.tensor import MAX_STORED, VALUES, Format, Sparse, SparseSpec, format_of
+from codesign.schedule.plan import Plan, Step
+from codesign.software.nest import Nest
+from codesign.streams.kernel import Parts
+
+_MOST_PRIVATE = 2**24  # elements of all the parts' own copies or workspaces
+_WORTH_A_COPY = 2  # reads of each element, for an operand to be transposed first
+
+
+def has_streams(plan: Plan) -> bool:
+    return any(isinstance(step.kernel, Indexed) for step in plan.steps)
+
+
+class StreamSchedule(Schedule):
+    """Its loops follow from its expression and its formats, so it has no nests to change."""
+
+    def __init__(self, plan: Plan, backend: Backend, threads: int | None) -> None:
+        self._plan, self._backend, self._threads, self._nests = plan, backend, threads, ()
+        self._statements = {
+            s.operation: _Statement(s.kernel, s.specs, backend)
+            for s in plan.steps
+            if isinstance(s.kernel, Einsum)
+        }
+
+    @property
+    def source(self) -> str:
+        return "\n".join(each.source for each in self._statements.values())
+
+    def __str__(self) -> str:
+        kernels = (step.kernel for step in self._plan.steps if isinstance(step.kernel, Einsum))
+        return "".join(f"{line}\n" for kernel in kernels for line in nest_lines(kernel.nest))
+
+    def _nest(self, operation: str) -> Nest:
+        raise InputError(
+            "the loops of index notation follow from its formats; no step changes them"
+        )
+
+    @cached_property
+    def _calls(self) -> list[Callable[..., Sequence[Any]]]:
+        self._plan.mapping.check_sizes()
+        return list(map(self._call, self._plan.steps))
+
+    def _call(self, step: Step) -> Callable[..., Sequence[Any]]:
+        if statement := self._statements.get(step.operation):
+            return statement.compiled()
+        if isinstance(step.kernel, Indexed):
+            return _Remembering(step.kernel.evaluate)
+        draft = Draft()
+        fixed, names = self._plan.mapping.folded, [f"x{i}" for i in range(len(step.specs))]
+        operands = [
+            draft.constant(fixed[key].reshape(spec.shape))
+            if key in fixed
+            else draft.input(name, spec)
+            for name, key, spec in zip(names, step.operands, step.specs, strict=True)
+        ]
+        for position, result in enumerate(draft.apply(step.kernel, operands, step.name)):
+            draft.output(f"y{position}", result)
+        alone = schedule_of(Plan(draft.finish(step.name), None), self.backend, self._threads)
+
+        def run(*values: Any) -> list[Any]:
+            given = {k: v for k, v in zip(names, values, strict=True) if k in draft.ports["input"]}
+            return list(made.values()) if isinstance(made := alone.run(given), dict) else [made]
+
+        return run
+
+    @cached_property
+    def _ports(self) -> tuple[dict[str, Spec], dict[str, Spec]]:
+        return self._plan.mapping.inputs, self._plan.mapping.outputs
+
+    def _timed(self, inputs: Inputs) -> Run:
+        plan, calls, results, times = self._plan, self._calls, [], []
+        for sample in (samples := Samples.of(inputs, self._ports[0])):
+            began, values = time.perf_counter(), plan.mapping.values_with(sample)
+            for step, call in zip(plan.steps, calls, strict=True):
+                operands = map(shaped, map(values.__getitem__, step.operands), step.specs)
+                with located(f"{plan.mapping.name}: {step.name}"), np.errstate(all="ignore"):
+                    values.update(zip(step.results, call(*operands), strict=True))
+            results.append(
+                {k: shaped(values[key], self._ports[1][k]) for k, key in plan.outputs.items()}
+            )
+            times.append(time.perf_counter() - began)
+        return Run(samples.gather(results), self.backend, samples.count, statistics.median(times))
+
+
+class _Remembering:
+    """A compressed tensor never changes, so what was made of the last one serves again."""
+
+    def __init__(self, make: Callable[[Any], Any]) -> None:
+        self._make, self._last = make, (None, None)
+
+    def __call__(self, tensor: Any) -> Any:
+        if not isinstance(tensor, Sparse):
+            return self._make(tensor)
+        if (last := self._last)[0] is not tensor:
+            self._last = last = tensor, self._make(tensor)
+        return last[1]
+
+
+class _Statement:
+    def __init__(self, kernel: Einsum, specs: Sequence[Spec], backend: Backend) -> None:
+        self._kernel, self._backend = kernel, backend
+        self._sizes, self._steps = kernel.sizes(specs), kernel.work(specs).steps
+        [self._result] = kernel.infer(*specs)
+        self._formats = [self._layout(name, spec) for name, spec in kernel.named(specs).items()]
+        shape, axes = self._result.shape, kernel.result_format.axes
+        self._row = shape[axes[-1]] if axes else 1
+        dtypes, roomy = [spec.dtype for spec in specs], self._row <= _MOST_PRIVATE
+        self._parts = Parts(kernel, self._formats, dtypes, self._result.dtype, roomy=roomy)
+
+    def _layout(self, name: str, spec: Spec) -> Format:
+        """A dense operand that is read many times gets its axes in the order of the loops."""
+        (access, path), *others = (
+            pair for pair in self._kernel.nest.paths() if pair[0].tensor == name
+        )
+        format = format_of(spec)
+        if isinstance(spec, SparseSpec) or others or self._steps < _WORTH_A_COPY * spec.size:
+            return format
+        axes = sorted(format.axes, key=lambda axis: path.index(access.indices[axis]))
+        return format if axes[-1:] == [*format.axes[-1:]] else Format(format.levels, tuple(axes))
+
+    @property
+    def source(self) -> str:
+        if isinstance(self._backend, Cpu):
+            return on_cpu.source(self._parts)
+        return header(emulated=False) + on_gpu.source(self._parts)
+
+    def compiled(self) -> Callable[..., Sequence[Any]]:
+        backend, parts = self._backend, self._parts
+        self._launch: on_cpu.CpuParts | on_gpu.GpuParts
+        self._memory: Memory
+        if isinstance(backend, Cpu):
+            self._launch, self._memory = (
+                on_cpu.CpuParts(parts, backend.compiler, backend.threads),
+                HostMemory(),
+            )
+        else:
+            self._launch, self._memory = on_gpu.GpuParts(parts, device := backend.device()), device
+        own = self._result.size if parts.copies else self._row * parts.workspace
+        most = self._launch.most_parts(self._steps, own_room=bool(own))
+        # Clearing and adding up the parts' own room must not outweigh the work.
+        most = min(most, int(min(_MOST_PRIVATE, 4 * self._steps) // own)) if own else most
+        extent = self._sizes.get(parts.outer or "", 1)
+        length = int(ceil_div(extent, max(most, 1)))
+        self._count = int(ceil_div(extent, length))
+        sizes = [*map(self._sizes.__getitem__, parts.indices), length]
+        self._numbers = self._memory.upload(np.array(sizes, np.int64))
+        self._uploads = [_Remembering(self._uploader(format)) for format in self._formats]
+        return self._run
+
+    def _uploader(self, format: Format) -> Callable[[Any], list[Any]]:
+        def upload(tensor: Any) -> list[Any]:
+            arrays = (
+                tensor.arrays
+                if isinstance(tensor, Sparse)
+                else {VALUES: tensor.transpose(format.axes)}
+            )
+            return list(map(self._memory.upload, arrays.values()))
+
+        return upload
+
+    def _run(self, *operands: Any) -> list[Any]:
+        memory, parts, count, dtype = self._memory, self._parts, self._count, self._result.dtype
+        pairs = zip(self._uploads, operands, strict=True)
+        given, shape = [*(a for up, x in pairs for a in up(x)), self._numbers], self._result.shape
+        if not parts.listed:
+            out = memory.empty((count if parts.copies else 1, math.prod(shape)), dtype)
+            self._launch("fill", [*given, out], count)
+            copies = memory.download(out)
+            return [(copies.sum(axis=0, dtype=dtype) if len(copies) > 1 else copies).reshape(shape)]
+
+        room = [
+            memory.empty((count * self._row,), t)
+            for t in ("int32", "int32", dtype) * parts.workspace
+        ]
+
+        def launch(name: str, starts: Any, total: int) -> list[Any]:
+            lists = [memory.empty((total,), t) for t in (dtype, *["int32"] * len(shape))]
+            self._launch(name, [*given, lists[0], starts, *lists[1:], *room], count)
+            return lists
+
+        launch("count", counts := memory.empty((count,), "int64"), 0)
+        starts = np.cumsum(np.concatenate([[0], memory.download(counts)]))
+        if starts[-1] > MAX_STORED:
+            raise InputError(f"its result has {starts[-1]:,} terms; the limit is {MAX_STORED:,}")
+        values, *levels = map(
+            memory.download, launch("fill", memory.upload(starts), int(starts[-1]))
+        )
+        format = self._kernel.result_format
+        return [stored(shape, format, [levels[depth] for depth in np.argsort(format.axes)], values)]

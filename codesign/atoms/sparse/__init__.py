@@ -1,0 +1,117 @@
+"""A pipeline of stream operators, composed for one expression."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from codesign.atoms.sparse.area import pipeline_bill
+from codesign.base.errors import InputError, located
+from codesign.base.numbers import next_power_of_two
+from codesign.base.table import Table
+from codesign.fpga.bill import Bill
+from codesign.ir.sparse.terms import Contraction, Number, Product, subterms
+from codesign.machine.atom import MAX_LANES
+from codesign.machine.isa import Widths
+from codesign.machine.sparse.atom import FEWEST_ENTRIES, MOST_ENTRIES, SparseAtom, entries_needed
+from codesign.machine.sparse.job import SparseJob
+from codesign.rewrites.rule import Rule
+
+USUAL_LANES = (1, 2, 4, 8, 16)
+_USUAL_RING = 2048  # a shorter one would take as many block RAMs
+
+
+@dataclass(frozen=True)
+class Sparse(SparseAtom):
+    """Without an expression it is an outline, in which a size of 0 is still open."""
+
+    KIND = "sparse"
+
+    lanes: int = 1
+    ring: int = 0
+    held: int = 0
+    expression: str = ""
+    types: str = ""
+    along: str = ""
+
+    @classmethod
+    def parameters(cls) -> list[str]:
+        return ["lanes", "ring", "held", "expression", "types", "along"]
+
+    @classmethod
+    def parse(cls, table: Table) -> Self:
+        words = [table.text(name, "") for name in ("expression", "types", "along")]
+        ring, held = (
+            table.power_of_two(name, FEWEST_ENTRIES, MOST_ENTRIES)
+            if any(words) or name in table.data
+            else 0
+            for name in ("ring", "held")
+        )
+        atom = cls(table.power_of_two("lanes", 1, MAX_LANES, 1), ring, held, *words)
+        if any(words):
+            with located(table.where):
+                atom.arrays()  # composing it finds what is wrong
+        return atom
+
+    @classmethod
+    def default_sweep(cls) -> list[Self]:
+        """None until there is a workload; then `composed` makes them of `USUAL_LANES`."""
+        return []
+
+    @classmethod
+    def rules(cls) -> list[Rule]:
+        return []
+
+    @property
+    def is_outline(self) -> bool:
+        return not self.expression
+
+    def composed(self, jobs: Sequence[SparseJob]) -> Iterator[Self]:
+        """For each form among the jobs, with its lanes along each loop that can take them."""
+        if not self.is_outline:
+            yield self
+            return
+        for form in dict.fromkeys(job.form for job in jobs):
+            alike = [job for job in jobs if job.form == form]
+            for along in alike[0].pipeline.loops if self.lanes > 1 else [""]:
+                if not along or self.lanes < 2 * max(job.sizes[along] for job in alike):
+                    with suppress(InputError):
+                        yield self._sized(
+                            replace(self, expression=form[0], types=form[1], along=along), alike
+                        )
+
+    def _sized(self, atom: Self, jobs: Sequence[SparseJob]) -> Self:
+        def entries(*, streamed: bool, least: int) -> int:
+            own = (table for table in atom.netlist.tables.values() if table.streamed == streamed)
+            needs = (entries_needed(job, table) for table in own for job in jobs)
+            return next_power_of_two(max([least, *(n for n in needs if n <= MOST_ENTRIES)]))
+
+        ring = self.ring or entries(streamed=True, least=_USUAL_RING)
+        return replace(
+            atom, ring=ring, held=self.held or entries(streamed=False, least=FEWEST_ENTRIES)
+        )
+
+    @property
+    def macs(self) -> int:
+        """Those of its innermost sum."""
+        sums = [
+            t for t in subterms(self.netlist.pipeline.statement.body) if isinstance(t, Contraction)
+        ]
+        products = (t for each in sums[-1:] for t in subterms(each) if isinstance(t, Product))
+        factors = (sum(not isinstance(part, Number) for part in each.parts) for each in products)
+        return self.lanes * sum(max(count - 1, 0) for count in factors)
+
+    def bill(self, widths: Widths) -> Bill:
+        return pipeline_bill(self, widths)
+
+    def gateware(self, widths: Widths) -> Any:
+        from codesign.atoms.sparse.engine import SparseEngine
+
+        return SparseEngine(self, widths)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.KIND} | self.values()
+
+    def __str__(self) -> str:
+        lanes = f"lanes={self.lanes}" + f",along={self.along}" * bool(self.along)
+        return f"{self.KIND}({lanes},ring={self.ring},held={self.held},{self.expression})"

@@ -1,0 +1,38 @@
+"""The parts of a statement, each on a thread of a GPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from codesign.base.numbers import ceil_div
+from codesign.gpu.devices import Device, Entry, Launch
+from codesign.streams.kernel import Parts, helpers
+
+THREADS = 128
+_MOST_PARTS = 2**20
+
+
+def source(parts: Parts) -> str:
+    arrays = "".join(f"{type}* {name}, " for name, type in parts.parameters.items())
+    kernels = (
+        f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}({arrays}wide parts) {{\n'
+        "  const wide part = (wide)blockIdx.x * blockDim.x + threadIdx.x;\n"
+        f"  if (part < parts) {name}_part({', '.join(parts.parameters)}, part);\n}}\n"
+        for name in parts.names
+    )
+    return helpers() + parts.source(simd=False) + "".join(kernels)
+
+
+class GpuParts:
+    def __init__(self, parts: Parts, device: Device) -> None:
+        device.load(
+            source(parts), dict.fromkeys(parts.names, Entry(len(parts.parameters) + 1, False))
+        )
+        self._device = device
+
+    def most_parts(self, steps: float, *, own_room: bool) -> int:
+        return _MOST_PARTS
+
+    def __call__(self, name: str, arrays: Sequence[Any], count: int) -> None:
+        self._device.run(
+            [Launch(name, int(ceil_div(count, THREADS)), THREADS, tuple(arrays), count)]
+        )

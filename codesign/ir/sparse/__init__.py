@@ -1,0 +1,1 @@
+"""Index notation, compressed tensors, and what the one means for the other."""

@@ -1,0 +1,1 @@
+"""Index notation as C and CUDA C, by way of indexed streams."""
