@@ -43,6 +43,7 @@ reports: setup
 	$(BIN)/python reports/area.py
 	$(BIN)/python reports/validation.py
 	$(BIN)/python reports/software.py $(MODELS)
+	$(BIN)/python reports/sparse.py
 	$(BIN)/python reports/scale.py $(MODELS)/../onnx
 	$(BIN)/python reports/explorers.py $(MODELS)/..
 	$(BIN)/python reports/rewrites.py $(MODELS)/..

@@ -7,6 +7,7 @@ from pathlib import Path
 FOLDER = Path(__file__).resolve().parent.parent / "build" / "peers"
 REQUIREMENTS = {
     "loop_tool": ["loop-tool==0.1.0", "numpy<2"],  # its only Linux wheel is for Python 3.11
+    "tensora": ["tensora", "numpy"],
     "zigzag": ["zigzag-dse==3.10.*"],
     "scalesim": ["scalesim==3.0.*", "numpy==1.26.4", "pandas<3"],
 }

@@ -6,11 +6,17 @@ from typing import Any, NamedTuple
 
 from codesign.atoms import KINDS
 from codesign.atoms.library import read_library
+from codesign.atoms.sparse import SPECIMENS, Sparse
 from codesign.base.files import write_files
 from codesign.fpga.target import Target
 from codesign.report.table import csv_bytes
-from codesign.synth.calibrate import comparison, fit, fit_extensions, measure, solver
-from codesign.synth.samples import choose_samples, extension_samples, usual_samples
+from codesign.synth.calibrate import comparison, fit, fit_extensions, measure
+from codesign.synth.samples import (
+    choose_samples,
+    extension_samples,
+    pipeline_samples,
+    usual_samples,
+)
 
 TARGET_FILE, MEASUREMENTS_FILE = "target.toml", "measurements.csv"
 
@@ -29,16 +35,19 @@ class Calibration(NamedTuple):
 
 def calibrate(target: Target, atoms: Path | None = None) -> Calibration:
     """With `atoms`, only that library's atoms are measured, and known costs move little."""
-    solver()
     if atoms:
-        samples = choose_samples(read_library(atoms, target).atoms, target.family, shell=False)
+        listed = read_library(atoms, target).atoms
+        boxed = [atom for atom in listed if not isinstance(atom, Sparse)]
+        samples = choose_samples(boxed, target.family, shell=False) if boxed else []
+        samples += pipeline_samples(SPECIMENS) if len(boxed) < len(listed) else []
     else:
         samples = usual_samples(list(KINDS.values()), target.family)
     measured = measure(samples, target.family)
     costs = fit(measured, target.family, target.model.costs if atoms else {})
     if not atoms:
-        extended = measure(extension_samples(list(KINDS.values())), target.family)
-        costs = {**costs, **fit_extensions(extended, target.family, costs)}
-        measured += extended
+        for more in (extension_samples(list(KINDS.values())), pipeline_samples(SPECIMENS)):
+            extended = measure(more, target.family)
+            costs = {**costs, **fit_extensions(extended, target.family, costs)}
+            measured += extended
     fitted = replace(target, own_costs={**target.own_costs, **costs})
     return Calibration(fitted, comparison(measured, fitted.model))

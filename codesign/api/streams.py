@@ -110,7 +110,8 @@ class _Remembering:
     """A compressed tensor never changes, so what was made of the last one serves again."""
 
     def __init__(self, make: Callable[[Any], Any]) -> None:
-        self._make, self._last = make, (None, None)
+        self._make = make
+        self._last: tuple[Any, Any] = None, None
 
     def __call__(self, tensor: Any) -> Any:
         if not isinstance(tensor, Sparse):

@@ -56,7 +56,7 @@ def _defines(hardware: Hardware | None, program: Program) -> dict[str, str]:
             defines[f"{side}{number}_OFFSET"] = f"{offset}u /* {spec} */"
             defines[f"{side}{number}_BYTES"] = f"{spec.bytes}u"
             for name, part in spec.parts.items() if isinstance(spec, SparseSpec) else ():
-                place = f"{offset + part.offset}u /* {part.dtype}[{part.count}] */"
+                place = f"{offset + part.offset}u /* {part.dtype}[{part.length}] */"
                 defines[f"{side}{number}_{name.upper()}_OFFSET"] = place
     defines["STARTS"] = str(len(program.starts))
     if preload := program.preload:
@@ -108,7 +108,7 @@ def _recoding(name: str, kernel: Recode, x: Spec, y: Spec) -> str:
         )
     return (
         f"\nstatic void {name}(const void* x, void* y) {{\n"
-        f"  for (wide i = 0; i < {result.count}; ++i)\n"
+        f"  for (wide i = 0; i < {result.length}; ++i)\n"
         f"    (({C_TYPES[y.dtype]}*)((char*)y + {result.offset}))[i] = {value};\n}}\n"
     )
 

@@ -72,7 +72,7 @@ def _memories(plan: Plan, program: Program) -> tuple[bytes, bytes, list[slice]]:
     for tensor, accelerated in (each for each in given + made if image.has(each[0])):
         first, content = image.tensor(tensor), values[tensor].tobytes()
         for part in parts_of(plan.mapping.spec(tensor)).values():
-            own = content[part.offset :][: part.count * part.item]
+            own = content[part.offset :][: part.length * part.item]
             span = slice(first + part.offset, first + part.offset + len(own))
             after[span] = own
             before[span] = bytes([STALE]) * len(own) if accelerated else own

@@ -108,8 +108,10 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--outputs", metavar="F", help=meaning)
 
     def tensors(sub: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
-        options = {"metavar": metavar, "help": f"{meaning}; repeatable"}
-        sub.add_argument("--tensor", type=_tensor, action="append", default=[], **options)
+        meaning += "; repeatable"
+        sub.add_argument(
+            "--tensor", type=_tensor, action="append", default=[], metavar=metavar, help=meaning
+        )
 
     def searching(name: str, does: str) -> argparse.ArgumentParser:
         sub = command(name, does)

@@ -54,7 +54,7 @@ def sparse_energy(job: SparseJob, accessed: float, table: Energy) -> float:
     wide = any(each.dtype not in BYTES for each in list(job.pipeline.operands.values())[:2])
     products, results = (
         job.macs * (table.wide_mac if wide else table.mac),
-        parts_of(job.result)[VALUES].count,
+        parts_of(job.result)[VALUES].length,
     )
     return (products + results * table.result + accessed * table.sram_byte) * MICROJOULES
 

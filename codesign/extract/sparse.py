@@ -96,10 +96,12 @@ def estimates(
 ) -> Iterator[Estimate | None]:
     """Loads, work and stores overlap, but for what is held and for one block's worth of each."""
     netlist, (steps, _), written = atom.netlist, _work(job, atom), parts_of(job.result)
-    counts = {t: parts_of(job.feeds[t.operand].spec)[t.part].count for t in netlist.tables.values()}
+    counts = {
+        t: parts_of(job.feeds[t.operand].spec)[t.part].length for t in netlist.tables.values()
+    }
     rings = {table: count for table, count in counts.items() if table.streamed}
     streamed, loaded = (sum(t.item * n for t, n in each.items()) for each in (rings, counts))
-    stored = sum(part.count * part.item for part in written.values())
+    stored = sum(part.length * part.item for part in written.values())
     for sizes, bus in shells:
         if result_needed(job) > (bank := sizes.activations // BANKS):
             yield None

@@ -264,16 +264,19 @@ class Workload:
     def _bind_default(self, tensor: loom.Tensor, key: str) -> None:
         given = tensor.id not in self._written and loom.CONSTANT not in tensor.tags
         require(given, "only an input has a default")
-        owner = self
-        while f"{key}.{VALUES}" not in owner.data and owner.parent:
+        owner, name = self, f"{key}.{VALUES}"
+        while owner.parent:
+            own = owner.data.get(name)
+            if own is not None and own is not owner.parent.workload.data.get(name):
+                break
             self.borrowed.add(tensor.id)
             owner = owner.parent.workload
         spec, format = self.spec(tensor.id), tagged_format(tensor)
         offered = (
             value
-            for own, value in owner.defaults.items()
-            if owner is not self and owner.graph.tensors[own].tags[loom.DEFAULT]["key"] == key
-            if form_of(owner.spec(own)) == (spec.shape, spec.dtype, format)
+            for other, value in owner.defaults.items()
+            if owner is not self and owner.graph.tensors[other].tags[loom.DEFAULT]["key"] == key
+            if form_of(owner.spec(other)) == (spec.shape, spec.dtype, format)
         )
         if (value := next(offered, None)) is None:
             value = read_default(owner.data, key, spec, format)

@@ -76,14 +76,17 @@ def quantization_error(
     figures = {
         "max_abs": worst,
         "relative_rms": (noise / (signal or 1)) ** 0.5,
-        "same_top": agreed / rows if rows else 1,
     }
+    figures |= {} if workload.defaults else {"same_top": agreed / rows}
     return {"samples": count, **{name: float(f"{size:.4g}") for name, size in figures.items()}}
 
 
 def describe_error(error: Mapping[str, float]) -> str:
     return (
         f"against the float model on {error['samples']:,} sample{'s' * (error['samples'] != 1)}: "
-        f"{error['relative_rms']:.2%} RMS error, at most {error['max_abs']:.3g}; "
-        f"the top answer is the same in {error['same_top']:.1%} of rows"
+        f"{error['relative_rms']:.2%} RMS error, at most {error['max_abs']:.3g}"
+    ) + (
+        f"; the top answer is the same in {error['same_top']:.1%} of rows"
+        if "same_top" in error
+        else ""
     )

@@ -274,8 +274,9 @@ class IndexedAlternatives:
         if (key := (kernel, tuple(operands))) not in self._made:
             given = [self.nodes[each] for each in operands]
             [spec] = kernel.infer(*(each.spec for each in given))
+            namesake = operands[0] if isinstance(kernel, Recode) else self._root
             self.nodes.append(
-                Node(spec, all(each.fixed for each in given), "", *key, rule, self._root)
+                Node(spec, all(each.fixed for each in given), "", *key, rule, namesake)
             )
             self._made[key] = len(self.nodes) - 1
         return self._made[key]

@@ -102,7 +102,7 @@ class _Emitter:
                 firsts.tolist(), (firsts[1:] + table.part.startswith("pos")).tolist(), strict=False
             )
         else:
-            spans = zip([0] * len(self._cuts), [part.count] * len(self._cuts), strict=True)
+            spans = zip([0] * len(self._cuts), [part.length] * len(self._cuts), strict=True)
         base, loaded, held = (
             self._place(feed.source, feed.spec.bytes) + part.offset,
             0,

@@ -75,7 +75,7 @@ class While(NamedTuple):
 class For(NamedTuple):
     """With `total`, the body only adds to that, in any order."""
 
-    index: Expr
+    counter: Expr
     first: Expr
     end: Expr
     body: "Code"
@@ -105,7 +105,8 @@ class Variables:
         return Expr(name)
 
     def declarations(self) -> list[str]:
-        return [f"{type} {name} = 0;" for type, name in self._declared]
+        """Some are only ever set, of which a user's compiler is not to warn."""
+        return [f"{type} {name} = 0; (void){name};" for type, name in self._declared]
 
 
 def lines(code: Code, *, simd: bool) -> Iterator[str]:
@@ -124,7 +125,7 @@ def lines(code: Code, *, simd: bool) -> Iterator[str]:
         elif isinstance(each, For):
             if simd and each.total:
                 yield f"#pragma omp simd reduction(+ : {each.total})"
-            yield f"for ({each.index} = {each.first}; {each.index} < {each.end}; ++{each.index}) {{"
+            yield f"for ({each.counter} = {each.first}; {each.counter} < {each.end}; ++{each.counter}) {{"
             yield from inner(each.body)
         elif each.before:
             yield from ("for (;;) {", *inner(each.before), f"  if (!{each.condition}) break;")

@@ -104,7 +104,7 @@ def driver_function(name: str, kernel: Einsum, specs: Sequence[Spec], result: Sp
             arrays.append(
                 f"{type}* const {prefix}_{array} = ({type}*)((char*){prefix} + {part.offset});"
             )
-    count = Expr(f"{parts_of(result)[VALUES].count}LL")
+    count = Expr(f"{parts_of(result)[VALUES].length}LL")
     code = [
         *function.cleared(function.out.array(VALUES), ZERO, count),
         *function.walk(function.added),
@@ -149,7 +149,7 @@ class Parts:
     @cached_property
     def parameters(self) -> dict[str, str]:
         """The type of each array, by name. `sizes` has each index's, and then a part's length."""
-        arrays = {}
+        arrays: dict[str, str] = {}
         for i, (format, dtype) in enumerate(zip(self._formats, self._dtypes, strict=True)):
             for depth in (d for d, kind in enumerate(format.levels) if kind == COMPRESSED):
                 arrays |= {f"in{i}_pos{depth}": "const int", f"in{i}_crd{depth}": "const int"}

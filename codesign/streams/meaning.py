@@ -96,8 +96,8 @@ class Meaning:
         indices = by_level(access, held.format)
 
         def below(depth: int, at: Expr, bound: Mapping[str, Expr], loops: Sequence[str]) -> Nested:
-            index = indices[depth] if depth < len(indices) else None
-            dense = index is not None and held.format.levels[depth] == DENSE
+            index = indices[depth] if depth < len(indices) else ""
+            dense = bool(index) and held.format.levels[depth] == DENSE
             pos, crd = held.array(f"pos{depth}"), held.array(f"crd{depth}")
             if index in bound and dense:
                 return below(depth + 1, at * self._sizes[index] + bound[index], bound, loops)

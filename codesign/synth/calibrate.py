@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from codesign.base.errors import ToolError
 from codesign.base.progress import progress
 from codesign.fpga.area_model import AreaModel, PartCosts, itemise
 from codesign.fpga.bill import Bill
@@ -56,7 +55,8 @@ def fit(measurements: Sequence[Measurement], family: Family, known: PartCosts) -
 
     Where the blocks cannot tell parts apart, those that are `known` keep their costs.
     """
-    nnls = solver()
+    from scipy.optimize import nnls
+
     exact, counts = zip(*(itemise(each.sample.bill, family) for each in measurements), strict=True)
     parts = sorted({part for named in counts for part in named})
     matrix = np.array([[named.get(part, 0) for part in parts] for named in counts], float)
@@ -86,14 +86,6 @@ def fit_extensions(
         )
         rests.append(Measurement(sample._replace(bill=rest), sum(known, used)))
     return {part: cost for part, cost in fit(rests, family, {}).items() if part not in fixed}
-
-
-def solver() -> Any:
-    try:
-        from scipy.optimize import nnls
-    except ImportError:
-        raise ToolError("calibration needs SciPy; run `pip install scipy`") from None
-    return nnls
 
 
 def comparison(measurements: Sequence[Measurement], model: AreaModel) -> list[dict[str, Any]]:

@@ -68,7 +68,7 @@ def extension_samples(kinds: Sequence[type[Atom]]) -> list[Sample]:
     for kind in kinds:
         usual = [a for a in kind.default_sweep() if a.macs <= 2 * _MOST_MACS and a.lanes_out <= 8]
         usual.sort(key=lambda atom: (atom.macs, -abs(atom.datapath.k - atom.datapath.n)))
-        for atom in (usual[0], usual[len(usual) // 2], usual[-1]):
+        for atom in (usual[0], usual[len(usual) // 2], usual[-1]) if usual else ():
             for form in atom.extensions():
                 hardware = Hardware((form,), Scratchpads(2**16, 2**15, 256), Bus(16, 32, 32))
                 [unit] = hardware.units
@@ -110,3 +110,22 @@ def _designs(atoms: Sequence[Atom]) -> Iterator[Hardware]:
         sizes = Scratchpads(*(2 ** rng.randint(*ends) for ends in ((13, 19), (12, 18), (7, 9))))
         bus = Bus(rng.choice((4, 8, 16)), rng.choice((12, 32, 32)), rng.choice((24, 32, 32, 40)))
         yield Hardware((atoms[draw % len(atoms)], *others), sizes, bus)
+
+
+def pipeline_samples(atoms: Sequence[Atom]) -> list[Sample]:
+    """Each pipeline, and those of its arrays that are unlike the others'."""
+    found = {}
+    for number, atom in enumerate(atoms):
+        hardware = Hardware(
+            (atom,), Scratchpads(2 ** (13 + number % 3), 2**12, 256), Bus(4 << number % 3, 32, 32)
+        )
+        for block, bill in block_bills(hardware).items():
+            memory = hardware.memories.get(block)
+            if block in hardware.units or (memory and memory.gathered):
+                key = (
+                    (memory.gathered.item, memory.gathered.span)
+                    if memory and memory.gathered
+                    else atom
+                )
+                found[key] = Sample(hardware, block, bill)
+    return list(found.values())

@@ -16,6 +16,7 @@ from codesign.base.files import write_files
 from codesign.bundle.files import bundle
 from codesign.schedule.program import compile_program
 from tests.support.designs import SMALL, XC7, constant, random_hardware, random_plan
+from tests.support.sparse import kernel_case
 from tests.support.workloads import any_workload
 
 
@@ -145,3 +146,15 @@ def test_the_top_packs_to_a_bitstream(design, tmp_path):
     status, said = make(tmp_path, "bitstream")
     assert status == 0 and "PASS at 25.00 MHz" in said, said[-2000:]
     assert b"LFE5U-25F" in (tmp_path / "build" / "top.bit").read_bytes()[:100]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["add", *(pytest.param(n, marks=pytest.mark.slow) for n in ("spmm", "sddmm", "product"))],
+)
+def test_a_pipelines_bundle_lints_and_passes_its_own_test(name, verilator, icarus, tmp_path):
+    (library := tmp_path / "atoms.toml").write_text("[[sparse]]\nlanes = [1, 4]\n")
+    cd.explore(kernel_case(name, 0.5, "float32").workload, atoms=library).fastest().build(tmp_path)
+    status, said = make(tmp_path, "lint", verilator)
+    assert status == 0, said
+    assert "PASSED" in make(tmp_path, "test-icarus")[1]

@@ -80,9 +80,9 @@ def use_templates(path):
     cd.loom.run_shards(cd.load(graph, dims={"batch": 2}).shard(2))
 
 
-def of_format_2(pattern):
+def of_format_2(pattern, name="several"):
     def make(_, folder):
-        shutil.copytree(Path(__file__).parent.parent / "samples/format2/several", folder / "front")
+        shutil.copytree(SAMPLES.with_name("format2") / name, folder / "front")
         return max((folder / "front").glob(pattern), key=lambda path: path.stat().st_size)
 
     return make
@@ -111,7 +111,30 @@ def topology(rng, folder):
     return path
 
 
+def written(name, text):
+    def make(_, folder):
+        (folder / name).write_text(text)
+        return folder / name
+
+    return make
+
+
+def use_tensor(path):
+    cd.einsum("t() = A(i,j) * A(i,j)", {"A": path}, {"A": "dcsr"}).evaluate()
+
+
+def use_pipeline(path):
+    use_front(path)
+    cd.load_front(path.parent.parent).fastest().run(backend="numpy")
+
+
+MATRIX = "%%MatrixMarket matrix coordinate real symmetric\n3 3 3\n1 1 0.5\n3 1 -2\n3 2 1e3\n"
+
 FORMATS = {
+    "mtx": (written("a.mtx", MATRIX), damaged_text, use_tensor),
+    "tns": (written("a.tns", "2 3\n4 4\n1 1 5\n3 1 -2\n3 4 1\n"), damaged_text, use_tensor),
+    "pipeline": (of_format_2("designs/*.json", "sparse"), damaged_text, use_pipeline),
+    "einsum": (of_format_2("workloads/*.json", "sparse"), damaged_text, use_pipeline),
     "onnx": (
         lambda rng, at: onnx_models.random_network(rng, at / "a.onnx"),
         damaged_model,

@@ -18,6 +18,7 @@ from codesign.gpu.codegen import header
 from tests.support.designs import assert_same, random_samples
 from tests.support.kernel_cases import CASES, FUNCTIONS, case
 from tests.support.schedules import chain, float_layers, random_products, random_schedule
+from tests.support.sparse import KERNELS, kernel_case
 
 
 def has_gpu():
@@ -71,6 +72,21 @@ def compiled(source, architecture):
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS and b"warning" not in log, log.decode()
     nvrtc.nvrtcGetPTX(program, ptx := bytes(nvrtc.nvrtcGetPTXSize(program)[1]))
     return ptx.decode(), log.decode()
+
+
+@pytest.mark.parametrize("name", ["sddmm", "spgemm", "mttkrp"])
+def test_streams_compile_with_no_spills(name):
+    source = cd.loops(kernel_case(name, 0.2).workload, "cuda").source
+    for architecture in ("sm_80", "sm_90"):
+        assert_no_spills(compiled(source, architecture)[1])
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", KERNELS)
+def test_streams_on_a_gpu(name):
+    for density in (0, 0.2):
+        streamed = kernel_case(name, density, sizes=(300, 200, 20, 8))
+        streamed.check(cd.loops(streamed.workload, "cuda").run())
 
 
 def cube(dtype, **zero_points):

@@ -115,3 +115,27 @@ class Sparse(SparseAtom):
     def __str__(self) -> str:
         lanes = f"lanes={self.lanes}" + f",along={self.along}" * bool(self.along)
         return f"{self.KIND}({lanes},ring={self.ring},held={self.held},{self.expression})"
+
+
+_SPMV, _ADD = "y(i)=sum(j,a(i,j)*b(j))", "y(i,j)=a(i,j)+b(i,j)"
+# Between them these have every part, so calibration measures them.
+SPECIMENS = (
+    Sparse(1, 2048, 512, _SPMV, "int32:d int8:dc int8:d"),
+    Sparse(8, 2048, 1024, _SPMV, "int32:d int8:dc int16:d", "j"),
+    Sparse(4, 2048, 8192, "y(i,j)=sum(k,a(i,k)*b(k,j))", "int32:dd int8:dc int8:dd", "j"),
+    Sparse(
+        2, 4096, 4096, "y(i,j)=a(i,j)*sum(k,b(i,k)*c(j,k))", "int32:dc int8:dc int8:dd int8:dd", "k"
+    ),
+    Sparse(1, 2048, 512, _ADD, "int32:dc int8:dc int16:dc"),
+    Sparse(1, 2048, 512, "y(i,j)=a(i,j)*b(i,j)", "int32:CC int32:CC int32:CC"),
+    Sparse(
+        1,
+        2048,
+        4096,
+        "y()=sum(i,sum(j,a(i,j)*sum(k,b(j,k)*c(i,k))))",
+        "int32: int8:dc int8:dc int8:dc",
+    ),
+    Sparse(2, 2048, 512, "y(i)=sum(j,a(i,j)*b(j))+c(i)", "int8:d int8:dc int8:d int32:d", "j"),
+    Sparse(8, 2048, 512, "y(i)=relu(a(i)+negate(b(i)))", "int32:d int16:d int16:d", "i"),
+    Sparse(1, 512, 512, "y(i,j,k)=a(i,j,k)+b(i,j,k)*c(k)", "int32:ccc int8:ccc int8:dcc int8:c"),
+)

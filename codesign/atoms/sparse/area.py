@@ -55,7 +55,8 @@ def _arithmetic(netlist: Netlist, stage: Compute) -> Bill:
                 * result.bits
             }
         )
-    pairs = limb_pairs(*(each.bits + (not each.signed) for each in operands[:2]), result.bits)
+    a, b = (each.bits + (not each.signed) for each in operands[:2])
+    pairs = limb_pairs(a, b, result.bits)
     lane = Bill(
         adder_bit=sum(result.bits - i - j for i, j in pairs[1:]) + result.bits * (len(operands) - 2)
     )

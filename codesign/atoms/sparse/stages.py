@@ -186,7 +186,7 @@ class Compute(Paced):
         if operation in ("add", "ramp"):
             return list(map(add, x, others[0] if others else range(lanes)))
         functions = {"negate": lambda v: -v, "abs": abs, "relu": lambda v: Mux(v < 0, 0, v)}
-        return [functions[operation](value) for value in x]  # type: ignore[operator]
+        return [functions[operation](value) for value in x]
 
 
 class Reduce(Paced):

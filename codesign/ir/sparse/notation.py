@@ -147,7 +147,7 @@ class _Parser:
         if name.text != _SUM:
             self._functions[id(term := Map(name.text, self._closed()))] = name
             return term
-        indices, first = [], len(self._uses)
+        indices, first = list[_Token](), len(self._uses)
         while not indices or (self._sees("name") and self._sees(",", ahead=1)):
             indices.append(self._take("name", "an index, as in sum(j, A(i,j))"))
             self._take(",", "',' after the index, as in sum(j, A(i,j))")

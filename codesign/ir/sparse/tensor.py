@@ -186,7 +186,7 @@ class Part(NamedTuple):
     """One of a tensor's arrays in a memory image."""
 
     offset: int
-    count: int
+    length: int
     dtype: str
 
     @property
@@ -218,7 +218,7 @@ class SparseSpec(Spec):
     @cached_property
     def bytes(self) -> int:
         last = self.parts[VALUES]
-        return last.offset + last.count * last.item
+        return last.offset + last.length * last.item
 
     def __str__(self) -> str:
         return f"{super().__str__()} as {self.pattern.format}"
@@ -285,7 +285,7 @@ class Sparse:
         """As it lies in a memory image."""
         whole, arrays = bytearray((spec := self.spec).bytes), self.arrays
         for name, part in spec.parts.items():
-            np.frombuffer(whole, part.dtype, part.count, part.offset)[:] = arrays[name]
+            np.frombuffer(whole, part.dtype, part.length, part.offset)[:] = arrays[name]
         return bytes(whole)
 
 
@@ -303,7 +303,7 @@ def blank(spec: Spec) -> Any:
 def unpacked(content: Any, spec: Spec, offset: int = 0) -> Any:
     """A tensor in a memory image. A compressed one is a copy, and is not checked."""
     arrays = {
-        name: np.frombuffer(content, part.dtype, part.count, offset + part.offset)
+        name: np.frombuffer(content, part.dtype, part.length, offset + part.offset)
         for name, part in parts_of(spec).items()
     }
     if not isinstance(spec, SparseSpec):

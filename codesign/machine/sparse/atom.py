@@ -119,11 +119,11 @@ class SparseAtom(Atom):
     def accepts(self, job: Job) -> bool:
         return False
 
-    def _takes_no_boxes(self, *_: Any) -> NoReturn:
+    def _takes_no_boxes(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(f"{self.KIND} accepts no job that is cut into boxes")
 
     instruction = cycles = port_reads = _takes_no_boxes
-    datapath = property(_takes_no_boxes)  # type: ignore[assignment]
+    datapath = property(_takes_no_boxes)
 
 
 @lru_cache(maxsize=2**6)
@@ -136,7 +136,7 @@ def reaches(job: SparseJob, operand: str, part: str) -> Array:
 def entries_needed(job: SparseJob, table: Table) -> int:
     """A ring is loaded in whole words, so a row may bring parts of two others."""
     if not table.streamed:
-        return parts_of(job.feeds[table.operand].spec)[table.part].count
+        return parts_of(job.feeds[table.operand].spec)[table.part].length
     return (
         int(np.diff(reaches(job, table.operand, table.part)).max())
         + 2 * _WIDEST_WORD // table.item
