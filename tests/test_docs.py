@@ -1,9 +1,11 @@
 """The manual's examples work as they are printed."""
 
 import re
+import shlex
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import codesign as cd
@@ -70,3 +72,16 @@ def test_the_schedule_example_runs_and_prints_what_the_page_shows(capsys):
 def test_the_examples_of_exploring_run(ask, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert all(ask(*line.split()[1:])["designs"] > 5 for line in examples("exploring.md", "sh"))
+
+
+def test_the_sparse_examples_run(ask, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("matrix.mtx").write_text("%%MatrixMarket matrix coordinate pattern general\n2 2 1\n2 1\n")
+    np.save("x.npy", [3, 4])
+    for line in examples("sparse.md", "sh")[0].splitlines():
+        ask(*shlex.split(line)[1:])
+    assert np.load("y.npy").tolist() == [0, 3]
+    exec(*examples("sparse.md", "python"), {})
+    assert "sparse(lanes=4" in capsys.readouterr().out
+    Path("atoms.toml").write_text(*examples("sparse.md", "toml"))
+    assert len(read_library(Path("atoms.toml"), load_target("xc7")).atoms) == 3

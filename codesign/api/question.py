@@ -13,6 +13,7 @@ from codesign.api.mix import checked_weights, in_batches, named, opened, samples
 from codesign.api.quantization import for_hardware
 from codesign.api.run import software_plan
 from codesign.api.stored_workload import StoredWorkload
+from codesign.api.streams import has_streams
 from codesign.atoms.library import default_library, read_library, with_pipelines
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice
@@ -39,6 +40,7 @@ from codesign.jobs.workers import Job, Workers
 from codesign.machine.hardware import Shell
 from codesign.machine.isa import MAX_TAPS
 from codesign.machine.library import Library
+from codesign.machine.sparse.job import MAX_STEPS
 from codesign.quantize.calibrated import TYPES
 from codesign.schedule.fit import MAX_BLOCKS
 
@@ -217,10 +219,16 @@ def _note_host_work(name: str, found: Extraction, target: Target, limited: bool)
         finding = f"every design leaves {left:,} multiply-accumulates to the host"
     else:
         return
-    notice(
-        f"{finding}. An atom multiplies integers of its `bits`, over at most {MAX_TAPS} taps "
-        f"an axis, in at most {MAX_BLOCKS:,} blocks that fit its scratchpads"
+    rule = (
+        f"An atom multiplies integers of its `bits`, over at most {MAX_TAPS} taps an axis, in at "
+        f"most {MAX_BLOCKS:,} blocks that fit its scratchpads"
     )
+    if any(has_streams(each.plan) for each in found.points[0].timings):
+        rule = (
+            "A pipeline takes integers, with the result's indices as its outer loops, in at most "
+            f"{MAX_STEPS:,} steps, and one row at a time must fit; --all lists any that is slower"
+        )
+    notice(f"{finding}. {rule}")
 
 
 def _machine(

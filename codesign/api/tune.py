@@ -13,6 +13,7 @@ from codesign.api.loops import schedule_of
 from codesign.api.remembered import Remembered
 from codesign.api.run import software_plan
 from codesign.api.sources import Source, opened, plan_of
+from codesign.api.streams import has_streams
 from codesign.api.trials import Trial
 from codesign.base.errors import InputError
 from codesign.base.files import PathLike, as_path, check_destination, write_files
@@ -69,7 +70,9 @@ def tune(
     machine = load_target(DEFAULT if target is None else target)
     if fit_host is not None:
         check_destination(as_path(fit_host), ".toml")
-    schedule = schedule_of(plan_of(opened(source, dims)), backend, threads)
+    if has_streams(plan := plan_of(opened(source, dims))):
+        raise InputError(f"{plan.mapping.name}: index notation has no schedules to tune")
+    schedule = schedule_of(plan, backend, threads)
     schedule._plan.mapping.check_sizes()
     statements = [nest.statement for nest in schedule._nests]
     own, together = schedule._backend, samples_together(statements)

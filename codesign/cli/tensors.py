@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from codesign.base.arrays import npy_bytes, npz_bytes, read_arrays
-from codesign.base.errors import InputError, check_choice, located
+from codesign.base.errors import check_choice, located
 from codesign.base.files import check_destination, write_files
 from codesign.frontends.einsum import as_input
 from codesign.frontends.tensor_files import FROSTT, MATRIX_MARKET, text_of
 from codesign.ir.kernels.base import require
-from codesign.ir.samples import Inputs, Outputs, Samples
+from codesign.ir.samples import Inputs, Outputs, Samples, only_input
 from codesign.ir.sparse.convert import densified
 from codesign.ir.sparse.tensor import MAX_STORED
 from codesign.ir.workload import Workload
@@ -35,17 +35,14 @@ def read_inputs(arguments: Namespace, workload: Workload) -> Inputs:
     if arguments.inputs is not None:
         listed = Path(arguments.inputs).suffix.lower() in _LISTED
         arrays = None if listed else read_arrays(Path(arguments.inputs))
-        left = [name for name in specs if name not in files]
         if isinstance(arrays, dict):
             given = arrays
-        elif len(left) != 1:
-            names = ", ".join(map(repr, left))
-            wanted = f"the workload takes {len(left)} inputs; give them by name: {names}"
-            raise InputError(f"{arguments.inputs}: {wanted}")
         else:
-            given[left[0]] = (
-                as_input(arguments.inputs, left[0], specs[left[0]]) if listed else arrays
-            )
+            with located(arguments.inputs):
+                name = only_input(
+                    {k: s for k, s in specs.items() if k not in files}, compressed=listed
+                )
+            given[name] = as_input(arguments.inputs, name, specs[name]) if listed else arrays
     for name, file in files.items():
         check_choice("input", name, specs)
         given[name] = as_input(file, name, specs[name])

@@ -20,6 +20,7 @@ from codesign.ir.kernels.layout import Reshape
 from codesign.ir.loom import Operation, Selecting, Tensor
 from codesign.ir.order import topological
 from codesign.ir.ports import is_port
+from codesign.ir.sparse.tags import tagged_format
 from codesign.ir.workload import Workload
 
 _Group: TypeAlias = list[Operation]
@@ -52,12 +53,11 @@ def _kernel(operation: Operation) -> str:
 
 
 def _sized(tensor: Tensor) -> str:
-    at_origin = not any(tensor.range.start)
-    return (
-        str(Spec(tensor.range.shape, tensor.dtype))
-        if at_origin
-        else f"{tensor.dtype} {tensor.range}"
-    )
+    if loom.FORMAT in tensor.tags:
+        return f"{Spec(tensor.range.shape, tensor.dtype)} as {tagged_format(tensor)}"
+    if any(tensor.range.start):
+        return f"{tensor.dtype} {tensor.range}"
+    return str(Spec(tensor.range.shape, tensor.dtype))
 
 
 def _unit(operation: Operation) -> str:

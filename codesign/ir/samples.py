@@ -11,7 +11,7 @@ from codesign.base.arrays import Array, as_array, read_arrays
 from codesign.base.errors import InputError
 from codesign.ir.dtypes import INTEGERS, Spec, limits
 from codesign.ir.sparse.convert import densified, fitted, for_users, is_scipy
-from codesign.ir.sparse.tensor import Sparse, format_of
+from codesign.ir.sparse.tensor import Sparse, SparseSpec, format_of
 
 Inputs: TypeAlias = Array | Mapping[str, Array] | None
 Outputs: TypeAlias = Array | dict[str, Array]
@@ -166,15 +166,22 @@ def read_samples(path: Path, specs: Mapping[str, Spec]) -> Inputs:
     return inputs
 
 
+def only_input(specs: Mapping[str, Spec], *, compressed: bool) -> str:
+    """That a tensor with no name is for: the only one, or else the only one of its kind."""
+    alike = [name for name, spec in specs.items() if isinstance(spec, SparseSpec) == compressed]
+    if len(names := list(specs) if len(specs) == 1 else alike) != 1:
+        wanted = ", ".join(map(repr, specs))
+        raise BadSamples(f"the workload takes {len(specs)} inputs; give them by name: {wanted}")
+    return names[0]
+
+
 def _by_name(inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Array]:
     wanted = ", ".join(map(repr, specs))
     if inputs is None:
         drawn = next(seeded_samples(specs, 1, seed=0))
         return {name: array for name, array in drawn.items() if name not in _defaults(specs)}
     if not isinstance(inputs, Mapping):
-        if len(specs) != 1:
-            raise BadSamples(f"the workload takes {len(specs)} inputs; give them by name: {wanted}")
-        inputs = dict.fromkeys(specs, inputs)
+        inputs = {only_input(specs, compressed=is_scipy(inputs)): inputs}
     if not specs.keys() - _defaults(specs) <= set(inputs) <= set(specs):
         given = ", ".join(map(repr, inputs)) or "nothing"
         raise BadSamples(f"the workload takes {wanted}, not {given}")

@@ -7,6 +7,7 @@ from codesign.base.picture import Picture, canvas, text
 from codesign.extract.values import Option, Value, ValueGraph
 from codesign.ir.drawing import chosen
 from codesign.ir.kernels.fused import kernel_name
+from codesign.ir.kernels.indexed import Einsum
 
 _MOST_CLASSES, _MOST_OPTIONS = 16, 6
 
@@ -24,13 +25,17 @@ def egraph_picture(graph: ValueGraph, only: str | None = None) -> Picture:
     )
     outside: dict[Value, str] = {}
     for value, number in shown.items():
-        options = value.options[:_MOST_OPTIONS]
+        own = [option for option in value.options if not (option.call and option.call.sparse)]
+        piped = {(o.call.kernel, o.operands) for o in value.options if o.call and o.call.sparse}
+        options = own[:_MOST_OPTIONS]
         with dot.subgraph(name=f"cluster{number}") as frame:
-            more = f"  (and {len(value.options) - len(options)} more)" * (options != value.options)
+            more = f"  (and {len(own) - len(options)} more)" * (options != own)
             frame.attr(label=text(f"{number}  {_label(value)}{more}"), labeljust="l", fontsize="10")
             frame.attr(style="dashed,rounded", labelloc="b", color=picture.MUTED)
             for position, option in enumerate(options):
-                fill = picture.BLUE if option.call and option.call.job else picture.GREY
+                call = option.call
+                taken = call and (call.job or (call.kernel, option.operands) in piped)
+                fill = picture.BLUE if taken else picture.GREY
                 frame.node(
                     f"node{number}_{position}", text(*_lines(option)), fillcolor=fill, fontsize="10"
                 )
@@ -63,4 +68,6 @@ def _lines(option: Option) -> list[str]:
         return [f"columns from {option.part}"]
     tilings = f"{len(call.tilings):,} tilings" if call.job else ""
     result = str(call.kernel.infer(*call.specs)[0])
-    return [kernel_name(call.kernel), result, ", ".join(option.rewrites), tilings]
+    nest = call.kernel.nest if isinstance(call.kernel, Einsum) else None
+    loops = f"for {','.join(nest.loops)}: " * bool(nest.loops) + str(nest.body) if nest else ""
+    return [kernel_name(call.kernel), loops, result, ", ".join(option.rewrites), tilings]

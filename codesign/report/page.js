@@ -158,9 +158,9 @@ function drawBlocks(hardware) {
   box(20, 140, width - 30, 36, MEMORY, hardware.activations);
   units.forEach((unit, number) => {
     const [left, inner] = [20 + number * column, column - 10];
-    const [kind, parameters] = unit.lines[0].slice(0, -1).split("(");
+    const [, kind, parameters] = unit.lines[0].match(/^(\w+)\((.*)\)$/);
     wire([left + inner / 2, 176, left + inner / 2, height - 12]);
-    box(left, 194, inner, 70, ATOM, [kind, ...(parameters.replaceAll(",", " ").match(/\S.{0,29}(?=\s|$)/g) ?? []), unit.lines[1]]);
+    box(left, 194, inner, 70, ATOM, [kind, ...(parameters.replace(/,(?=\w+(=|\([^()]*\)=))/g, " ").match(/\S.{0,29}(?=\s|$)|\S+/g) ?? []), unit.lines[1]]);
     unit.memories.forEach((lines, row) => box(left + inner / 2 - 80, 276 + 40 * row, 160, 32, MEMORY, lines));
   });
 }

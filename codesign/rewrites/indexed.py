@@ -102,11 +102,18 @@ class IndexedAlternatives:
             ways = sorted(dict.fromkeys(ways), key=lambda way: way.steps)
             hopeful = [way for way in ways if way.hoped <= _MOST_SLOWER * ways[0].steps]
             kept = [*hopeful[:_MOST_KEPT], min(hopeful, key=lambda way: way.hoped)]
+            kept += [way for way in ways if self._is_in_order(way)][:1]
             kept += self._as_product(statement, operands, ways[0].steps) if format.is_dense else ()
             self.equal += ((ways[0].node, way.node) for way in kept if way.node != ways[0].node)
             best = ways[0]._replace(hoped=min(way.hoped for way in kept))
             self._values[key] = self._costs[best.node] = best
         return self._values[key]
+
+    def _is_in_order(self, way: _Way) -> bool:
+        """A pipeline needs the result's own loops outermost, however slow that is on a host."""
+        kernel = self.nodes[way.node].kernel
+        assert isinstance(kernel, Einsum)
+        return list(kernel.nest.loops) == by_level(kernel.nest.result, kernel.result_format)
 
     def _orders(
         self, statement: Statement, operands: Mapping[str, int], format: Format

@@ -125,7 +125,8 @@ def lines(code: Code, *, simd: bool) -> Iterator[str]:
         elif isinstance(each, For):
             if simd and each.total:
                 yield f"#pragma omp simd reduction(+ : {each.total})"
-            yield f"for ({each.counter} = {each.first}; {each.counter} < {each.end}; ++{each.counter}) {{"
+            at = each.counter
+            yield f"for ({at} = {each.first}; {at} < {each.end}; ++{at}) {{"
             yield from inner(each.body)
         elif each.before:
             yield from ("for (;;) {", *inner(each.before), f"  if (!{each.condition}) break;")

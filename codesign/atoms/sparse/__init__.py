@@ -114,7 +114,7 @@ class Sparse(SparseAtom):
 
     def __str__(self) -> str:
         lanes = f"lanes={self.lanes}" + f",along={self.along}" * bool(self.along)
-        return f"{self.KIND}({lanes},ring={self.ring},held={self.held},{self.expression})"
+        return f"{self.KIND}({lanes},{self.expression})"
 
 
 _SPMV, _ADD = "y(i)=sum(j,a(i,j)*b(j))", "y(i,j)=a(i,j)+b(i,j)"

@@ -107,10 +107,11 @@ class Einsum(Indexed):
 
     @classmethod
     def of(cls, statement: Statement, format: Format, order: Sequence[str] = ()) -> "Einsum":
-        kernel = cls(expression=str(statement), order=tuple(order))
-        return (
-            kernel if format.is_dense else replace(kernel, levels=format.levels, axes=format.axes)
-        )
+        """With no more parameters than it needs."""
+        own = ("", ()) if format.is_dense else format
+        usual = cls(expression=str(statement), levels=own[0], axes=own[1])
+        ordered = replace(usual, order=tuple(order))
+        return usual if ordered.nest == usual.nest else ordered
 
     @cached_property
     def statement(self) -> Statement:
