@@ -22,7 +22,17 @@ from codesign.ir.kernels.indexed import Einsum, Indexed
 from codesign.ir.samples import Inputs, Samples
 from codesign.ir.sparse.convert import shaped, stored
 from codesign.ir.sparse.nests import nest_lines
-from codesign.ir.sparse.tensor import MAX_STORED, VALUES, Format, Sparse, SparseSpec, format_of
+from codesign.ir.sparse.tensor import (
+    COMPRESSED,
+    DENSE,
+    MAX_STORED,
+    VALUES,
+    Format,
+    Pattern,
+    Sparse,
+    SparseSpec,
+    format_of,
+)
 from codesign.schedule.plan import Plan, Step
 from codesign.software.nest import Nest
 from codesign.streams.kernel import Parts
@@ -91,6 +101,14 @@ class StreamSchedule(Schedule):
     def _ports(self) -> tuple[dict[str, Spec], dict[str, Spec]]:
         return self._plan.mapping.inputs, self._plan.mapping.outputs
 
+    @cached_property
+    def _statements_give_all(self) -> bool:
+        """Then no output is an input or a constant, which a user might write over."""
+        made = [s.results[0] for s in self._plan.steps if s.operation in self._statements]
+        return sorted(set(made) & {*self._plan.outputs.values()}) == sorted(
+            self._plan.outputs.values()
+        )
+
     def _timed(self, inputs: Inputs) -> Run:
         plan, calls, results, times = self._plan, self._calls, [], []
         for sample in (samples := Samples.of(inputs, self._ports[0])):
@@ -103,7 +121,8 @@ class StreamSchedule(Schedule):
                 {k: shaped(values[key], self._ports[1][k]) for k, key in plan.outputs.items()}
             )
             times.append(time.perf_counter() - began)
-        return Run(samples.gather(results), self.backend, samples.count, statistics.median(times))
+        outputs = samples.gather(results, fresh=self._statements_give_all)
+        return Run(outputs, self.backend, samples.count, statistics.median(times))
 
 
 class _Remembering:
@@ -167,6 +186,7 @@ class _Statement:
         extent = self._sizes.get(parts.outer or "", 1)
         length = int(ceil_div(extent, max(most, 1)))
         self._count = int(ceil_div(extent, length))
+        self._counts = np.zeros(self._count, np.int64)
         sizes = [*map(self._sizes.__getitem__, parts.indices), length]
         self._numbers = self._memory.upload(np.array(sizes, np.int64))
         self._uploads = [_Remembering(self._uploader(format)) for format in self._formats]
@@ -189,7 +209,7 @@ class _Statement:
         given, shape = [*(a for up, x in pairs for a in up(x)), self._numbers], self._result.shape
         if not parts.listed:
             out = memory.empty((count if parts.copies else 1, math.prod(shape)), dtype)
-            self._launch("fill", [*given, out], count)
+            self._launch([*given, out], count)
             copies = memory.download(out)
             return [(copies.sum(axis=0, dtype=dtype) if len(copies) > 1 else copies).reshape(shape)]
 
@@ -197,18 +217,20 @@ class _Statement:
             memory.empty((count * self._row,), t)
             for t in ("int32", "int32", dtype) * parts.workspace
         ]
-
-        def launch(name: str, starts: Any, total: int) -> list[Any]:
+        # The last counts mostly hold again, and then one pass does.
+        counts, counted = self._counts, memory.empty((count,), "int64")
+        while True:
+            starts = np.concatenate([[0], np.cumsum(counts)])
+            if (total := int(starts[-1])) > MAX_STORED:
+                raise InputError(f"its result has {total:,} terms; the limit is {MAX_STORED:,}")
             lists = [memory.empty((total,), t) for t in (dtype, *["int32"] * len(shape))]
-            self._launch(name, [*given, lists[0], starts, *lists[1:], *room], count)
-            return lists
-
-        launch("count", counts := memory.empty((count,), "int64"), 0)
-        starts = np.cumsum(np.concatenate([[0], memory.download(counts)]))
-        if starts[-1] > MAX_STORED:
-            raise InputError(f"its result has {starts[-1]:,} terms; the limit is {MAX_STORED:,}")
-        values, *levels = map(
-            memory.download, launch("fill", memory.upload(starts), int(starts[-1]))
-        )
-        format = self._kernel.result_format
+            self._launch(
+                [*given, lists[0], memory.upload(starts), counted, *lists[1:], *room], count
+            )
+            if np.array_equal(counts, counts := memory.download(counted).copy()):
+                break
+        self._counts, format = counts, self._kernel.result_format
+        values, *levels = map(memory.download, lists)
+        if parts.in_order and format.levels.lstrip(DENSE) == COMPRESSED:
+            return [Sparse(Pattern.of_rows(shape, format, levels), values)]
         return [stored(shape, format, [levels[depth] for depth in np.argsort(format.axes)], values)]

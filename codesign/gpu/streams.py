@@ -13,26 +13,23 @@ _MOST_PARTS = 2**20
 
 def source(parts: Parts) -> str:
     arrays = "".join(f"{type}* {name}, " for name, type in parts.parameters.items())
-    kernels = (
-        f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}({arrays}wide parts) {{\n'
+    kernel = (
+        f'extern "C" __global__ void __launch_bounds__({THREADS}) run({arrays}wide parts) {{\n'
         "  const wide part = (wide)blockIdx.x * blockDim.x + threadIdx.x;\n"
-        f"  if (part < parts) {name}_part({', '.join(parts.parameters)}, part);\n}}\n"
-        for name in parts.names
+        f"  if (part < parts) run_part({', '.join(parts.parameters)}, part);\n}}\n"
     )
-    return helpers() + parts.source(simd=False) + "".join(kernels)
+    return helpers() + parts.source(simd=False) + kernel
 
 
 class GpuParts:
     def __init__(self, parts: Parts, device: Device) -> None:
-        device.load(
-            source(parts), dict.fromkeys(parts.names, Entry(len(parts.parameters) + 1, False))
-        )
+        device.load(source(parts), {"run": Entry(len(parts.parameters) + 1, False)})
         self._device = device
 
     def most_parts(self, steps: float, *, own_room: bool) -> int:
         return _MOST_PARTS
 
-    def __call__(self, name: str, arrays: Sequence[Any], count: int) -> None:
+    def __call__(self, arrays: Sequence[Any], count: int) -> None:
         self._device.run(
-            [Launch(name, int(ceil_div(count, THREADS)), THREADS, tuple(arrays), count)]
+            [Launch("run", int(ceil_div(count, THREADS)), THREADS, tuple(arrays), count)]
         )

@@ -105,9 +105,9 @@ class Samples:
             k: a[index] if a.dtype == object else a[index, ...] for k, a in self.stacked.items()
         }
 
-    def gather(self, results: Sequence[Mapping[str, Array]]) -> Outputs:
-        """One result a sample, as `shaped` gives them. They are copies."""
-        return self.shaped({k: _stack([r[k] for r in results], copy=True) for k in results[0]})
+    def gather(self, results: Sequence[Mapping[str, Array]], *, fresh: bool = False) -> Outputs:
+        """One result a sample, as `shaped` gives them. Unless they are `fresh`, they are copied."""
+        return self.shaped({k: _stack([r[k] for r in results], copy=not fresh) for k in results[0]})
 
     def shaped(self, stacked: Mapping[str, Array]) -> Outputs:
         """One array for one output, else arrays by name; with a sample axis if inputs had one.

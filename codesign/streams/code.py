@@ -18,6 +18,9 @@ class Expr:
     def __add__(self, other: "Expr") -> "Expr":
         return other if self is ZERO else Expr("({} + {})", (self, other))
 
+    def __sub__(self, other: "Expr") -> "Expr":
+        return Expr("({} - {})", (self, other))
+
     def __mul__(self, other: "Expr") -> "Expr":
         return ZERO if self is ZERO else Expr("({} * {})", (self, other))
 
@@ -73,12 +76,13 @@ class While(NamedTuple):
 
 
 class For(NamedTuple):
-    """With `total`, the body only adds to that, in any order."""
+    """`apart` trips need no other, though all may add to `total`, in any order."""
 
     counter: Expr
     first: Expr
     end: Expr
     body: "Code"
+    apart: bool = False
     total: Expr | None = None
 
 
@@ -110,7 +114,7 @@ class Variables:
 
 
 def lines(code: Code, *, simd: bool) -> Iterator[str]:
-    """With `simd`, the compiler is told which sums it may reorder."""
+    """With `simd`, the compiler is told which loops it may vectorise."""
 
     def inner(code: Code) -> Iterator[str]:
         return (f"  {line}" for line in lines(code, simd=simd))
@@ -123,8 +127,8 @@ def lines(code: Code, *, simd: bool) -> Iterator[str]:
             yield from (f"if ({each.condition}) {{", *inner(each.then))
             yield from ("} else {", *inner(each.otherwise)) if each.otherwise else ()
         elif isinstance(each, For):
-            if simd and each.total:
-                yield f"#pragma omp simd reduction(+ : {each.total})"
+            if simd and each.apart:
+                yield "#pragma omp simd" + f" reduction(+ : {each.total})" * bool(each.total)
             at = each.counter
             yield f"for ({at} = {each.first}; {at} < {each.end}; ++{at}) {{"
             yield from inner(each.body)

@@ -66,7 +66,12 @@ class _Function:
             if isinstance(x, Scalar):
                 return around(bound, [*x.start, *when(x.present, leaf(bound, x.value))])
             loop, span = loops[len(bound)], None if bound else self._span
-            each = self.meaning.operators.each(x, lambda i, y: inside(y, {**bound, loop: i}), span)
+            each = self.meaning.operators.each(
+                x,
+                lambda i, y: inside(y, {**bound, loop: i}),
+                span,
+                apart=loop in self.nest.result.indices,
+            )
             return around(bound, each)
 
         return inside(self.meaning.of(body, loops), {})
@@ -114,11 +119,11 @@ def driver_function(name: str, kernel: Einsum, specs: Sequence[Spec], result: Sp
 
 
 class Parts:
-    """Functions that each do one `part`: a stretch of the outermost loop, which needs no other.
+    """A function that does one `part`: a stretch of the outermost loop, which needs no other.
 
     A dense result is written in place where that loop is its first axis, and else in a `copy` for
-    each part. A compressed one is listed: `count` finds how many terms each part has, and `fill`
-    writes them. If only its last axis is out of order, a `workspace` row sums that up first.
+    each part. A compressed one is listed: a part `counts` its terms, and writes those that fit
+    between its `starts`. If only its last axis is out of order, a `workspace` row sums that first.
     """
 
     def __init__(
@@ -141,10 +146,7 @@ class Parts:
         rows = self.levels[:-1]
         in_rows = bool(rows) and list(nest.loops[: len(rows)]) == rows
         self.workspace = self.listed and in_rows and list(nest.loops) != self.levels and roomy
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return ("count", "fill") if self.listed else ("fill",)
+        self.in_order = self.workspace or list(nest.loops) == self.levels
 
     @cached_property
     def parameters(self) -> dict[str, str]:
@@ -157,22 +159,22 @@ class Parts:
         value = "float" if self._dtype == "float32" else "unsigned"
         arrays |= {"sizes": "const wide", f"out_{VALUES}": value}
         if self.listed:
-            arrays |= {"starts": "wide", **{f"out_crd{d}": "int" for d in range(len(self.levels))}}
+            arrays |= {
+                "starts": "const wide",
+                "counts": "wide",
+                **{f"out_crd{d}": "int" for d in range(len(self.levels))},
+            }
         return arrays | ({"marks": "int", "list": "int", "sums": value} if self.workspace else {})
 
     def source(self, *, simd: bool) -> str:
-        """`NAME_part` for each of `names`."""
-        return "".join(self._function(name, simd) for name in self.names)
-
-    def _function(self, name: str, simd: bool) -> str:
         sizes = {index: Expr(f"size{i}") for i, index in enumerate(self.indices)}
         function = _Function(self._kernel, self._formats, self._dtype, sizes, (_FIRST, _END))
         known = [f"size{i} = sizes[{i}]" for i in range(len(sizes))]
         length, whole = f"sizes[{len(sizes)}]", sizes.get(self.outer or "", ONE)
         known += [f"first = part * {length}", f"end = at_most(first + {length}, {whole})"]
-        code = self._listing(function, name == "fill") if self.listed else self._dense(function)
+        code = self._listing(function) if self.listed else self._dense(function)
         arrays = (f"{type}* __restrict__ {array}" for array, type in self.parameters.items())
-        head = f"KERNEL_HELPER void {name}_part({', '.join(arrays)}, wide part)"
+        head = f"KERNEL_HELPER void run_part({', '.join(arrays)}, wide part)"
         return function.text(head, code, simd=simd, first=[f"const wide {', '.join(known)};"])
 
     def _dense(self, function: _Function) -> Code:
@@ -186,25 +188,32 @@ class Parts:
             *function.walk(lambda bound, value: function.added(bound, value, base)),
         ]
 
-    def _listing(self, function: _Function, fills: bool) -> Code:
-        at, starts, out = function.variables.new("at"), Expr("starts"), function.out
+    def _listing(self, function: _Function) -> Code:
+        at, end = function.variables.new("at"), function.variables.new("end")
+        starts, out = Expr("starts"), function.out
 
         def listed(bound: _Bound, value: Expr) -> Code:
             columns = [(out.array(f"crd{d}"), bound[index]) for d, index in enumerate(self.levels)]
             writes = [
                 Set(array[at], each) for array, each in (*columns, (out.array(VALUES), value))
             ]
-            return [*writes * fills, Set(at, at + ONE)]
+            return [If(at < end, writes), Set(at, at + ONE)]
 
         walk = (
-            self._through_workspace(function, listed, fills)
+            self._through_workspace(function, listed, at < end)
             if self.workspace
             else function.walk(listed)
         )
-        return [Set(at, starts[_PART]), *walk] if fills else [*walk, Set(starts[_PART], at)]
+        count = at - starts[_PART]
+        return [
+            Set(at, starts[_PART]),
+            Set(end, starts[_PART + ONE]),
+            *walk,
+            Set(Expr("counts")[_PART], count),
+        ]
 
     def _through_workspace(
-        self, function: _Function, listed: Callable[[_Bound, Expr], Code], fills: bool
+        self, function: _Function, listed: Callable[[_Bound, Expr], Code], has_room: Expr
     ) -> Code:
         *rows, last = self.levels
         base = _PART * function.sizes[last]
@@ -215,19 +224,23 @@ class Parts:
 
         def added(bound: _Bound, value: Expr) -> Code:
             j = bound[last]
-            new = [Set(marks[j], ONE), Set(columns[count], j), Set(count, count + ONE)]
-            return [
-                If(~marks[j], new + [Set(sums[j], ZERO)] * fills),
-                *[Set(sums[j], sums[j] + value)] * fills,
+            new = [
+                Set(marks[j], ONE),
+                Set(sums[j], ZERO),
+                Set(columns[count], j),
+                Set(count, count + ONE),
             ]
+            return [If(~marks[j], new), Set(sums[j], sums[j] + value)]
 
         def flushed(bound: _Bound, code: Code) -> Code:
             if len(bound) != len(rows):
                 return code
             j = columns[at]
             each = [*listed({**bound, last: j}, sums[j]), Set(marks[j], ZERO)]
-            ordered = [Do(call("sort_coordinates", columns, count))] * fills
-            return [Set(count, ZERO), *code, *ordered, For(at, ZERO, count, each)]
+            ordered = If(has_room, [Do(call("sort_coordinates", columns, count))])
+            return [Set(count, ZERO), *code, ordered, For(at, ZERO, count, each)]
 
-        blank = [] if fills else function.cleared(marks, ZERO, function.sizes[last])
-        return [*blank, *function.walk(added, flushed)]
+        return [
+            *function.cleared(marks, ZERO, function.sizes[last]),
+            *function.walk(added, flushed),
+        ]

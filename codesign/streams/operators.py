@@ -23,6 +23,8 @@ from codesign.streams.code import (
     when,
 )
 
+_SUMS, _LONG_FIBRE = 4, 24
+
 
 @dataclass(frozen=True)
 class Scalar:
@@ -49,6 +51,7 @@ class Stream:
     step: Code
     seek: Callable[[Expr], Code]
     value: Callable[[Expr], "Nested"]
+    left: Expr | None = None  # how many ready indices are to come, where that is known
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,10 @@ def guarded(condition: Expr, x: Nested) -> Nested:
     """Nothing, unless the condition holds; then none of its code runs."""
     if not isinstance(x, Stream):
         return replace(x, start=when(condition, x.start), present=condition & x.present)
+    if condition is TRUE:
+        return x
     start, peek = when(condition, x.start), when(condition, x.peek)
-    return replace(x, start=start, peek=peek, live=condition & x.live)
+    return replace(x, start=start, peek=peek, live=condition & x.live, left=None)
 
 
 def under(depth: int, change: Callable[[Nested], Nested], x: Nested) -> Nested:
@@ -108,6 +113,7 @@ class Operators:
             step=[Set(at, at + ONE)],
             seek=lambda bound: skipped(crd, at, end, bound),
             value=lambda index: value(index, at),
+            left=end - at,
         )
 
     def counted(self, x: Stream | Everywhere) -> Stream:
@@ -220,36 +226,65 @@ class Operators:
     def contract(self, x: Nested) -> Scalar:
         """The sum of a stream of scalars."""
         assert not isinstance(x, Scalar)
-        total, seen = self._new("sum", self._type), []
+        total, seen, doubts = self._new("sum", self._type), self._new("seen", "int"), False
 
         def take(_: Expr, term: Nested) -> Code:
+            nonlocal doubts
             assert isinstance(term, Scalar)
-            if isinstance(x, Stream) or term.present is not TRUE:
-                seen.append(self._new("seen", "int"))
-            adding = [Set(total, total + term.value), *(Set(flag, ONE) for flag in seen)]
+            doubts = isinstance(x, Stream) or term.present is not TRUE
+            adding = [Set(total, total + term.value), *[Set(seen, ONE)] * doubts]
             return [*term.start, *when(term.present, adding)]
 
-        loop = self.each(x, take, total=total)
-        present = seen[0] if seen or isinstance(x, Stream) else x.present
-        return Scalar([*(Set(each, ZERO) for each in (total, *seen)), *loop], present, total)
+        loop = self.each(
+            self._begun(x, total, seen) if isinstance(x, Stream) else x,
+            take,
+            apart=True,
+            total=total,
+        )
+        present = seen if isinstance(x, Stream) or doubts else x.present
+        return Scalar([Set(total, ZERO), Set(seen, ZERO), *loop], present, total)
+
+    def _begun(self, x: Stream, total: Expr, seen: Expr) -> Stream:
+        """With most of a long fibre added up first, in sums that need not wait for each other."""
+        if x.left is None or self._type != "float":
+            return x
+        term = x.value(index := self._new("i"))
+        if not isinstance(term, Scalar) or term.start or term.present is not TRUE:
+            return x
+        sums = [self._new("sum", self._type) for _ in range(_SUMS)]
+        trip = [
+            line
+            for own in sums
+            for line in (Set(index, x.index), Set(own, own + term.value), *x.step)
+        ]
+        most = [
+            *(Set(own, ZERO) for own in sums),
+            While([], ~(x.left < Expr(str(_SUMS))), trip),
+            Set(total, sum(sums, ZERO)),
+            Set(seen, ONE),
+        ]
+        return replace(x, start=[*x.start, If(Expr(str(_LONG_FIBRE)) < x.left, most)])
 
     def each(
         self,
         x: Nested,
         body: Callable[[Expr, Nested], Code],
         span: tuple[Expr, Expr] | None = None,
+        *,
+        apart: bool = False,
         total: Expr | None = None,
     ) -> Code:
-        """Run `body` on each index and value; with `span`, from its first to below its second."""
+        """Run `body` on each index and value; with `span`, from its first to below its second.
+
+        `apart` and `total` are as for a `For`, should the body be one assignment.
+        """
         assert not isinstance(x, Scalar)
         index = self._new("i")
         inner = body(index, x.value(index))
         if isinstance(x, Everywhere):
-            alone = total if len(inner) == 1 and isinstance(inner[0], Set) else None
-            return [
-                *x.start,
-                *when(x.present, [For(index, *(span or (ZERO, x.size)), inner, alone)]),
-            ]
+            apart = apart and len(inner) == 1 and isinstance(inner[0], Set)
+            loop = For(index, *(span or (ZERO, x.size)), inner, apart, total)
+            return [*x.start, *when(x.present, [loop])]
         trip = [*inner, *x.step]
         trip = [
             Set(index, x.index),

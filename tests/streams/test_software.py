@@ -38,8 +38,8 @@ def same_entries(got, wanted):
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_usual_kernels_agree_with_dense_numpy(name):
-    for density, dtype in ((0.2, "int8"), (0, "int8"), (0.2, "float32")):
-        case = kernel_case(name, density, dtype)
+    for density, dtype in ((0.2, "int8"), (0, "int8"), (0.6, "float32")):
+        case = kernel_case(name, density, dtype, sizes=(23, 43, 9, 5))
         case.check(case.workload.evaluate())
         case.check(cd.loops(case.workload, "cpu").run())
     case.check(cd.loops(case.workload, "cuda-emulated").run())
