@@ -14,7 +14,7 @@ _MOST_PARTS = 2**20
 def source(parts: Parts) -> str:
     arrays = "".join(f"{type}* {name}, " for name, type in parts.parameters.items())
     kernel = (
-        f'extern "C" __global__ void __launch_bounds__({THREADS}) run({arrays}wide parts) {{\n'
+        f'extern "C" __global__ void run({arrays}wide parts) {{\n'
         "  const wide part = (wide)blockIdx.x * blockDim.x + threadIdx.x;\n"
         f"  if (part < parts) run_part({', '.join(parts.parameters)}, part);\n}}\n"
     )

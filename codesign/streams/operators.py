@@ -257,7 +257,7 @@ class Operators:
             for own in sums
             for line in (Set(index, x.index), Set(own, own + term.value), *x.step)
         ]
-        most = [
+        most: Code = [
             *(Set(own, ZERO) for own in sums),
             While([], ~(x.left < Expr(str(_SUMS))), trip),
             Set(total, sum(sums, ZERO)),
