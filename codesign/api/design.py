@@ -21,6 +21,7 @@ from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.ir.workload import Workload
 from codesign.machine.hardware import Hardware
 from codesign.quantize.calibrated import quantization_error
+from codesign.quantize.indexed import check_sums
 from codesign.schedule.loops import schedule_text
 from codesign.schedule.plan import Plan
 
@@ -133,6 +134,7 @@ class Design:
             return self._verify_each(rtl, simulator)
         workload = self._source.workload
         samples = Samples.of(inputs, workload.inputs)
+        check_sums(workload, inputs)
         files = {"rtl": as_path(rtl) if rtl else None, "waves": as_path(waves) if waves else None}
         result = verify(workload, self._placed, samples, simulator=simulator, **files)
         return replace(result, quantization_error=quantization_error(workload, samples))
@@ -184,6 +186,7 @@ class Design:
 
     def run(self, inputs: Inputs = None, backend: str = "auto") -> Outputs:
         """Run it in software: "numpy", "cpu", "cuda", "cuda-emulated" or "auto"."""
+        check_sums(self._source.workload, inputs)
         return run_plan(self._plan, inputs, backend, kept=self._schedules).outputs
 
     def drive(
@@ -201,6 +204,7 @@ class Design:
         """
         from codesign.api.drive import drive
 
+        check_sums(self._source.workload, inputs)
         return drive(self._placed, inputs, start, allocate, threads)
 
     def component(self) -> "wiring.Component":

@@ -29,7 +29,7 @@ def drive(
     varying = (k for k, a in samples.stacked.items() if a.dtype == object and len(set(a)) > 1)
     require(
         not (name := next(varying, "")),
-        f"a memory image holds {name}, so all samples must share it",
+        f"a memory image holds {name}, so give one for all samples",
     )
     plan = plan.for_sample(samples.sample(0))
     phases = _Phases(plan, samples, start, allocate or (lambda size: np.empty(size, np.uint8)))

@@ -1,11 +1,15 @@
 """Quantising a float workload for an exploration, and saying what that did."""
 
 import os
+from pathlib import Path
 
+from codesign.base.errors import located
 from codesign.base.files import PathLike, as_path
 from codesign.base.progress import notice
+from codesign.frontends.einsum import as_input
+from codesign.frontends.tensor_files import FROSTT, MATRIX_MARKET
 from codesign.ir.parent import SEEDED_SAMPLES
-from codesign.ir.samples import Inputs, Samples, read_samples, seeded_samples
+from codesign.ir.samples import Inputs, Samples, only_input, read_samples, seeded_samples
 from codesign.ir.workload import Workload
 from codesign.quantize.calibrated import describe_error, quantization_error, quantized
 
@@ -20,7 +24,7 @@ def for_hardware(
     """The workload to explore, and its error against the float one if that is known."""
     samples = None
     if isinstance(calibrate, str | os.PathLike):
-        samples = Samples.of(read_samples(as_path(calibrate), workload.inputs), workload.inputs)
+        samples = Samples.of(_read(as_path(calibrate), workload), workload.inputs)
     elif calibrate is not None:
         samples = Samples.of(calibrate, workload.inputs)
     result = None if dtype == "none" else quantized(workload, dtype, samples)
@@ -46,6 +50,14 @@ def for_hardware(
     if error and error["relative_rms"] > _LARGE_ERROR and dtype == "int8":
         notice("that is a large error; more samples or --quantize int16 may lower it")
     return result, error
+
+
+def _read(path: Path, workload: Workload) -> Inputs:
+    if path.suffix.lower() not in (MATRIX_MARKET, FROSTT):
+        return read_samples(path, workload.inputs)
+    with located(str(path)):
+        name = only_input(workload.inputs, compressed=True)
+    return {name: as_input(str(path), name, workload.inputs[name])}
 
 
 def _is_quick(workload: Workload) -> bool:

@@ -1,8 +1,10 @@
 """One exploration: its arguments, and the steps from those to a front."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,7 +15,6 @@ from codesign.api.mix import checked_weights, in_batches, named, opened, samples
 from codesign.api.quantization import for_hardware
 from codesign.api.run import software_plan
 from codesign.api.stored_workload import StoredWorkload
-from codesign.api.streams import has_streams
 from codesign.atoms.library import default_library, read_library, with_pipelines
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice
@@ -37,10 +38,10 @@ from codesign.ir.dims import Dims
 from codesign.ir.expand import expanded
 from codesign.ir.workload import Workload
 from codesign.jobs.workers import Job, Workers
-from codesign.machine.hardware import Shell
+from codesign.machine.hardware import BANKS, Shell
 from codesign.machine.isa import MAX_TAPS
 from codesign.machine.library import Library
-from codesign.machine.sparse.job import MAX_STEPS
+from codesign.machine.sparse.atom import SparseAtom
 from codesign.quantize.calibrated import TYPES
 from codesign.schedule.fit import MAX_BLOCKS
 
@@ -135,7 +136,7 @@ class Question:
             notice(f"the search stopped at its {limit}; better designs may exist")
         names = ", ".join(Path(source.workload.name).name for source in self._sources)
         limited = bool(self._budget.limits) or self._objectives != USUAL_OBJECTIVES
-        _note_host_work(names, found, self.target, limited)
+        _note_host_work(names, found, self.target, _no_pipeline(subjects, offered), limited)
         summary = {
             "hardware_sets": sets + 1,
             "enodes": sum(count for count, _ in egraphs),
@@ -210,7 +211,28 @@ def _widened(workload: Workload, library: Library, target: Target) -> tuple[Libr
     )
 
 
-def _note_host_work(name: str, found: Extraction, target: Target, limited: bool) -> None:
+def _no_pipeline(subjects: Sequence[Subject], library: Library) -> str | None:
+    """For index notation, what may keep it off the library's pipelines."""
+    jobs = [job for each in subjects for job in each.graph.sparse_jobs if job.layer is None]
+    atoms = [atom for atom in library.atoms if isinstance(atom, SparseAtom)]
+    if not jobs:
+        causes = Counter(cause for each in subjects for cause in each.graph.refusals)
+        return f"No pipeline can run it: {causes.most_common(1)[0][0]}" if causes else None
+    if not library.fixed and {job.form for job in jobs}.isdisjoint(
+        (a.expression, a.types) for a in atoms
+    ):
+        return "The library has no pipeline for it; some statements take only `lanes = 1`"
+    if not atoms:
+        return "That hardware has no pipeline"
+    bank = max(sizes.activations for sizes, _ in library.shells) // BANKS
+    pairs = sorted(product(jobs, atoms), key=lambda p: p[0].form != (p[1].expression, p[1].types))
+    misfits = [atom.misfit(job, bank) for job, atom in pairs]
+    return f"No pipeline fits: {misfits[0]}" if all(misfits) else "--all lists slower pipelines"
+
+
+def _note_host_work(
+    name: str, found: Extraction, target: Target, cause: str | None, limited: bool
+) -> None:
     """Say so where hardware cannot take work that matters, unless what was asked may be why."""
     left = min(point.figures["host_macs"] for point in found.points)
     if not found.offloadable:
@@ -223,12 +245,7 @@ def _note_host_work(name: str, found: Extraction, target: Target, limited: bool)
         f"An atom multiplies integers of its `bits`, over at most {MAX_TAPS} taps an axis, in at "
         f"most {MAX_BLOCKS:,} blocks that fit its scratchpads"
     )
-    if any(has_streams(each.plan) for each in found.points[0].timings):
-        rule = (
-            "A pipeline takes integers, with the result's indices as its outer loops, in at most "
-            f"{MAX_STEPS:,} steps, and one row at a time must fit; --all lists any that is slower"
-        )
-    notice(f"{finding}. {rule}")
+    notice(f"{finding}. {cause or rule}")
 
 
 def _machine(

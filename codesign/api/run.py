@@ -38,7 +38,7 @@ def compiled(
         return schedule_of(plan, backend, threads, plain=plain)
     if (name := _chosen(plan, backend)) == "numpy":
         find_compiler()  # it says how to get one
-    return StreamSchedule(plan, open_backend(name, threads), threads)
+    return StreamSchedule(plan, open_backend(name, threads), threads, software_plan)
 
 
 def _chosen(plan: Plan, backend: str) -> str:

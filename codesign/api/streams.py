@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -33,11 +33,13 @@ from codesign.ir.sparse.tensor import (
     SparseSpec,
     format_of,
 )
+from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan, Step
 from codesign.software.nest import Nest
 from codesign.streams.kernel import Parts
 
 _MOST_PRIVATE = 2**24  # elements of all the parts' own copies or workspaces
+_MUCH_FULLER = 16
 _WORTH_A_COPY = 2  # reads of each element, for an operand to be transposed first
 
 
@@ -48,7 +50,10 @@ def has_streams(plan: Plan) -> bool:
 class StreamSchedule(Schedule):
     """Its loops follow from its expression and its formats, so it has no nests to change."""
 
-    def __init__(self, plan: Plan, backend: Backend, threads: int | None) -> None:
+    def __init__(
+        self, plan: Plan, backend: Backend, threads: int | None, planner: Callable[[Workload], Plan]
+    ) -> None:
+        self._planner, self._fuller = planner, dict[tuple[int, ...], StreamSchedule]()
         self._plan, self._backend, self._threads, self._nests = plan, backend, threads, ()
         self._statements = {
             s.operation: _Statement(s.kernel, s.specs, backend)
@@ -109,9 +114,30 @@ class StreamSchedule(Schedule):
             self._plan.outputs.values()
         )
 
+    @cached_property
+    def _entries(self) -> dict[str, int]:
+        """Of the default inputs, for which its loops were chosen."""
+        specs = self._ports[0].items()
+        return {k: int(s.pattern.expected[-1]) for k, s in specs if isinstance(s, SparseSpec)}
+
+    def _suited(self, sample: Mapping[str, Any]) -> "StreamSchedule":
+        """Loops that suit a nearly empty matrix may take quadratic time on a fuller one."""
+        growth = tuple(
+            int(math.log((len(sample[name].values) + 1) / (entries + 1), _MUCH_FULLER))
+            for name, entries in self._entries.items()
+        )
+        if max(growth, default=0) < 1:
+            return self
+        if growth not in self._fuller:
+            plan = self._planner(self._plan.untagged.for_sample(sample))
+            self._fuller[growth] = StreamSchedule(plan, self._backend, self._threads, self._planner)
+        return self._fuller[growth]
+
     def _timed(self, inputs: Inputs) -> Run:
-        plan, calls, results, times = self._plan, self._calls, [], []
-        for sample in (samples := Samples.of(inputs, self._ports[0])):
+        samples, results, times, fresh = Samples.of(inputs, self._ports[0]), [], [], True
+        for sample in samples:
+            own = self._suited(sample)
+            plan, calls, fresh = own._plan, own._calls, fresh and own._statements_give_all
             began, values = time.perf_counter(), plan.mapping.values_with(sample)
             for step, call in zip(plan.steps, calls, strict=True):
                 operands = map(shaped, map(values.__getitem__, step.operands), step.specs)
@@ -121,7 +147,7 @@ class StreamSchedule(Schedule):
                 {k: shaped(values[key], self._ports[1][k]) for k, key in plan.outputs.items()}
             )
             times.append(time.perf_counter() - began)
-        outputs = samples.gather(results, fresh=self._statements_give_all)
+        outputs = samples.gather(results, fresh=fresh)
         return Run(outputs, self.backend, samples.count, statistics.median(times))
 
 

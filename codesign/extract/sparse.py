@@ -1,7 +1,6 @@
 """Work for pipelines: which options it could be, and what it would cost them."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,7 +13,9 @@ from codesign.extract.terms import KernelClass
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.sparse.tensor import parts_of
 from codesign.ir.workload import Workload
+from codesign.machine.describe import describe
 from codesign.machine.hardware import BANKS, Shell, instruction_bits, widths_for
+from codesign.machine.job import Job
 from codesign.machine.sparse.atom import BLOCKS_A_RING, BY_PATTERN, SparseAtom, result_needed
 from codesign.machine.sparse.job import SparseJob, einsum_job, layer_jobs, pruned, takes_layer
 from codesign.machine.sparse.steps import counted
@@ -36,7 +37,8 @@ class Finder:
         owners = [workload, *([workload.parent.workload] if workload.parent else [])]
         stored = (array for owner in owners for array in owner.constants.values() if array.ndim > 1)
         self._sizes = {a.size for a in stored if a.size >= _FEWEST_WEIGHTS and _is_pruned(a)}
-        self._classes = cache(self._on_pipelines)
+        self._classes, self._layers = cache(self._on_pipelines), cache(_layer)
+        self.refusals: list[str] = []
 
     def twins(self, option: "Option") -> Iterator["Option"]:
         """The same call, as each job that it can be."""
@@ -44,7 +46,7 @@ class Finder:
             return
         weights = ""
         if not isinstance(call.kernel, Einsum):
-            if not (self._sizes and call.job and takes_layer(call.job)) or option.widths:
+            if not self._sizes or option.widths or not self._layers(call):
                 return
             origin = option.operands[1][0].origin
             if not (origin and origin.tensor and all(v.fixed for v in option.children[1:])):
@@ -55,10 +57,12 @@ class Finder:
     def _on_pipelines(self, call: KernelClass, weights: str) -> list[KernelClass]:
         jobs: list[SparseJob] = []
         if isinstance(call.kernel, Einsum):
-            with suppress(InputError):
+            try:
                 jobs = [einsum_job(call.kernel, call.specs)]
+            except InputError as error:
+                self.refusals.append(str(error))
         elif (
-            (job := call.job)
+            (job := self._layers(call))
             and job.k * job.n in self._sizes
             and _is_pruned(values := self._workload.folded[weights])
         ):
@@ -67,6 +71,12 @@ class Finder:
             KernelClass(call.kernel, call.specs, SparseAtom.FAMILY, None, (BY_PATTERN,), sparse=job)
             for job in jobs
         ]
+
+
+def _layer(call: KernelClass) -> Job | None:
+    """Whether or not a dense atom takes it."""
+    job = describe(call.kernel, call.specs)
+    return job if job and takes_layer(job) else None
 
 
 def _is_pruned(weights: Array) -> bool:

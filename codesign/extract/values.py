@@ -94,6 +94,7 @@ class ValueGraph:
         finder = Finder(source.workload)
         for value in (value for value in self.order if not value.fixed):
             value.options += [twin for option in value.options for twin in finder.twins(option)]
+        self.refusals = finder.refusals  # why forms of index notation suit no pipeline
 
     @property
     def sparse_jobs(self) -> list[SparseJob]:

@@ -22,8 +22,9 @@ MATRIX_MARKET, FROSTT = ".mtx", ".tns"
 SUFFIXES = (MATRIX_MARKET, FROSTT, ".npy")
 MAX_TEXT_BYTES = 2**30
 
-_SYMMETRIES = {"general": 0, "symmetric": 1, "skew-symmetric": -1}
-_FIELDS = ("real", "double", "integer", "pattern")
+_SYMMETRIES = {"general": 0, "symmetric": 1, "skew-symmetric": -1, "hermitian": 1}
+_FIELDS = ("real", "double", "integer", "unsigned-integer", "pattern")
+_SIZES = re.compile(r"\s*# sizes((?: [1-9][0-9]{0,9})+)\s")
 _COMMENT = re.compile(r"[%#][^\n]*")
 
 
@@ -68,6 +69,11 @@ class _Lines:
             line[0].split()
             for _, line in islice(self._numbered(), self._taken, self._taken + count)
         ]
+
+    @property
+    def are_whole(self) -> bool:
+        """Whether all numbers are written as integers."""
+        return not re.search(r"[^0-9+\-\s]", self._text)
 
     def fault(self, row: int, cause: str) -> InputError:
         """At a row after those taken; past the end, at the last line."""
@@ -139,7 +145,7 @@ def _matrix_market(text: str) -> Listed | Array:
             )
         layout, field, symmetry = words[2:]
         check_choice("layout", layout, ("coordinate", "array"))
-        check_choice("field", field, _FIELDS[: 3 if layout == "array" else 4])
+        check_choice("field", field, _FIELDS[:-1] if layout == "array" else _FIELDS)
         check_choice("symmetry", symmetry, _SYMMETRIES)
     lines, mirror, listed = _Lines(text), _SYMMETRIES[symmetry], layout == "coordinate"
     height, width, *count = lines.counts(["rows", "columns", *["entries"] * listed])
@@ -158,7 +164,7 @@ def _matrix_market(text: str) -> Listed | Array:
         )
     if field == "pattern":
         values = np.ones(len(table), np.int64)
-    elif field == "integer":
+    elif field.endswith("integer"):
         values = lines.whole(table[:, -1], *limits("int32"), "the value")
     else:
         values = lines.reals(table[:, -1])
@@ -174,10 +180,16 @@ def _matrix_market(text: str) -> Listed | Array:
 
 
 def _frostt(text: str, rank: int) -> Listed:
-    """Some files begin with a line of the rank and the entries, and one of the sizes."""
+    """Some files begin with a line of the rank and the entries, and one of the sizes. Ours give the
+    sizes in a comment, which other readers pass over."""
     lines, sizes = _Lines(text), None
-    first = lines.ahead(2)
-    if len(first) == 2 and len(first[0]) <= 2 and first[0][0] == str(len(first[1])):
+    first = lines.ahead(3)
+    widths = [len(words) for words in first]
+    is_vector = widths == [2, 2, 2] or (widths == [2, 2] and rank == 1)
+    if comment := _SIZES.match(text):
+        sizes, count = [min(int(word), MAX_SIZE) for word in comment[1].split()], list[int]()
+        rank = len(sizes)
+    elif widths[1:] and widths[0] <= 2 and first[0][0] == str(widths[1]) and not is_vector:
         rank, *count = lines.counts(["axes", "entries"][: len(first[0])])
         sizes = lines.counts(["coordinates"] * min(rank, MAX_RANK))
     else:
@@ -190,7 +202,7 @@ def _frostt(text: str, rank: int) -> Listed:
         for axis, most in enumerate(sizes or [MAX_SIZE] * rank)
     ]
     values = lines.reals(table[:, -1])
-    whole = np.all((values == np.floor(values)) & (abs(values) <= limits("int32")[1]))
+    whole = lines.are_whole and np.all(abs(values) <= limits("int32")[1])
     shape = sizes or [int(along.max(initial=0)) + 1 for along in coordinates]
     return Listed(
         tuple(shape), coordinates, values.astype(np.int64) if whole else values, bool(sizes)
@@ -208,7 +220,9 @@ def text_of(tensor: Any, suffix: str) -> bytes:
         shape, coordinates = (*shape, 1)[:2], [*coordinates, np.zeros(len(values), int)][:2]
         header = f"%%MatrixMarket matrix coordinate {'real' if real else 'integer'} general\n"
         stream.write(f"{header}{shape[0]} {shape[1]} {len(values)}\n".encode())
+    else:
+        stream.write(f"# sizes {' '.join(map(str, shape))}\n".encode())
     digits = math.ceil(values.dtype.itemsize * 2.125)
     table = np.column_stack([*(along + 1 for along in coordinates), values.astype(float)])
-    np.savetxt(stream, table, ["%d"] * len(shape) + [f"%.{digits}g" if real else "%d"])
+    np.savetxt(stream, table, ["%d"] * len(shape) + [f"%#.{digits}g" if real else "%d"])
     return stream.getvalue()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -81,14 +82,18 @@ class Samples:
                     densified(given[name]) if is_scipy(given[name]) else given[name]
                 )
                 counts[name] = _count(name, arrays[name], specs[name])
+        if any(
+            counts.values()
+        ):  # one tensor in place of a default serves all samples, as that does
+            counts = {name: n for name, n in counts.items() if n or name not in defaults}
         if len(set(counts.values())) > 1:
             found = ", ".join(f"{name} has {count or 'no axis'}" for name, count in counts.items())
             raise BadSamples(f"the inputs differ in their number of samples: {found}")
         count = next(iter(counts.values()), None)
         stacked = {}
         for name, spec in specs.items():
-            if name not in given:
-                one = _stack([defaults[name]])
+            if name not in counts:
+                one = arrays[name] if name in given else _stack([defaults[name]])
                 stacked[name] = np.broadcast_to(one, (count, *one.shape[1:])) if count else one
             elif name in defaults:
                 stacked[name] = arrays[name]
@@ -107,9 +112,10 @@ class Samples:
 
     def gather(self, results: Sequence[Mapping[str, Array]], *, fresh: bool = False) -> Outputs:
         """One result a sample, as `shaped` gives them. Unless they are `fresh`, they are copied."""
-        return self.shaped({k: _stack([r[k] for r in results], copy=not fresh) for k in results[0]})
+        stacked = {k: _stack([r[k] for r in results], copy=not fresh) for k in results[0]}
+        return self.shaped(stacked, fresh=fresh)
 
-    def shaped(self, stacked: Mapping[str, Array]) -> Outputs:
+    def shaped(self, stacked: Mapping[str, Array], *, fresh: bool = False) -> Outputs:
         """One array for one output, else arrays by name; with a sample axis if inputs had one.
 
         Compressed tensors become SciPy's, and samples of them a list.
@@ -117,7 +123,8 @@ class Samples:
         arrays: dict[str, Any] = {}
         for name, array in stacked.items():
             if array.dtype == object:
-                arrays[name] = list(map(for_users, array)) if self.batched else for_users(array[0])
+                each = [for_users(tensor, copy=not fresh) for tensor in array]
+                arrays[name] = each if self.batched else each[0]
             else:
                 arrays[name] = array if self.batched else array[0, ...]
         return next(iter(arrays.values())) if len(arrays) == 1 else arrays
@@ -135,6 +142,10 @@ def _like_default(name: str, given: Any, spec: Spec) -> tuple[Array, int | None]
     def is_compressed(tensor: object) -> bool:
         return isinstance(tensor, Sparse) or is_scipy(tensor)
 
+    if isinstance(given, str | PathLike):
+        raise BadSamples(
+            f"the input {name!r} must be an array or a SciPy matrix, not a file's name"
+        )
     listed = isinstance(given, list | tuple) and any(map(is_compressed, given))
     tensors = [t if is_compressed(t) else as_array(t) for t in (given if listed else [given])]
     if not listed and isinstance(whole := tensors[0], np.ndarray) and whole.ndim > len(spec.shape):
@@ -184,7 +195,8 @@ def _by_name(inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Array]:
         inputs = {only_input(specs, compressed=is_scipy(inputs)): inputs}
     if not specs.keys() - _defaults(specs) <= set(inputs) <= set(specs):
         given = ", ".join(map(repr, inputs)) or "nothing"
-        raise BadSamples(f"the workload takes {wanted}, not {given}")
+        hint = "; save a SciPy matrix as .mtx" * ("indptr" in inputs)
+        raise BadSamples(f"the workload takes {wanted}, not {given}{hint}")
     return dict(inputs)
 
 

@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from codesign.base.errors import InputError
 from codesign.base.progress import notice
 from codesign.ir.draft import Draft
-from codesign.ir.dtypes import limits
+from codesign.ir.dtypes import Spec, limits
 from codesign.ir.kernels.indexed import Einsum, Recode
 from codesign.ir.parent import Parent
+from codesign.ir.samples import Inputs, Samples
 from codesign.ir.sparse.tensor import Sparse, format_of, values_of
 from codesign.ir.sparse.terms import (
     INTEGER_FUNCTIONS,
     Access,
     Add,
+    Contraction,
     Map,
     Number,
     Product,
@@ -64,10 +67,15 @@ def quantized_einsum(
         )
         largest = max(largest, _peak(bound.evaluate(*sizes.values())[0]))
     real = {
-        name: peaks[name]
+        name: peaks[name] or 1.0
         for name, spec in kernel.named(call.specs).items()
         if spec.dtype == "float32"
     }
+    for name in (name for name in real if not peaks[name]):
+        notice(
+            f"{workload.name}: {inputs[name]} is all 0, so it is taken to span -1 to 1; "
+            "give --calibrate"
+        )
     most = limits(dtype)[1] if math.isfinite(largest) else 0
     while most:
         scaler = _Scaler(kernel.statement, real, most)
@@ -85,6 +93,37 @@ def quantized_einsum(
         most //= 2
     notice(f"{workload.name}: its values span too much for 32-bit sums, so it stays on the host")
     return None
+
+
+def check_sums(workload: Workload, inputs: Inputs) -> None:
+    """Other inputs than it was calibrated on may have more terms than its sums have room for."""
+    sums = [call for call in workload.calls if isinstance(call.kernel, Einsum)]
+    if inputs is None or workload.parent is None or len(sums) != 1:
+        return
+    kernel, specs, decode = sums[0].kernel, sums[0].specs, workload.calls[-1].kernel
+    if not isinstance(kernel, Einsum) or not isinstance(decode, Recode):
+        return
+    if _worst(kernel.statement.body, kernel.named(specs), kernel.sizes(specs)) < 2 * _ROOM:
+        return
+    real, most = workload.parent.workload, 2 * _ROOM * decode.step
+    for sample in Samples.of(inputs, workload.inputs):
+        [result] = real.named_outputs(real.trace(sample)).values()
+        if most <= (peak := _peak(_magnitudes(result))) < math.inf:
+            raise InputError(
+                f"{workload.name}: on these inputs its result reaches {peak:.4g}, but its "
+                f"quantised sums wrap at {most:.4g}; explore again with them as --calibrate"
+            )
+
+
+def _worst(term: Term, specs: Mapping[str, Spec], sizes: Mapping[str, int]) -> float:
+    """Its largest value, for any pattern."""
+    if isinstance(term, Access):
+        return max(map(abs, limits(specs[term.tensor].dtype)))
+    if isinstance(term, Number):
+        return abs(term.value)
+    parts = [_worst(child, specs, sizes) for child in children(term)]
+    parts += [sizes[index] for index in term.indices] if isinstance(term, Contraction) else []
+    return sum(parts) if isinstance(term, Add) else math.prod(parts)
 
 
 def _magnitudes(tensor: Any) -> Any:
@@ -111,7 +150,7 @@ class _Scaler:
         ] = {}  # a tensor and its step, which is 0 for integers
 
     def _step(self, peak: float) -> float:
-        step = (peak or self.most) / self.most
+        step = peak / self.most
         return 2.0 ** math.ceil(math.log2(step)) if self._adds else float(np.float32(step)) or step
 
     def scaled(self, term: Term, coarser: float = 1) -> tuple[Term, float]:

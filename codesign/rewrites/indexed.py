@@ -19,7 +19,10 @@ from codesign.ir.sparse.nests import Nest, by_level, is_scanned, nested
 from codesign.ir.sparse.tensor import COMPRESSED, DENSE, Format, SparseSpec, format_of, pattern_of
 from codesign.ir.sparse.terms import (
     Access,
+    Add,
     Contraction,
+    Map,
+    Number,
     Product,
     Statement,
     Term,
@@ -191,7 +194,11 @@ class IndexedAlternatives:
         held = Access(_fresh("t", operands, statement), tuple(free(part)))
         rest = Statement(statement.result, _replaced(statement.body, part, held))
         if self._is_real(statement, operands) != self._is_real(Statement(held, part), operands):
-            return  # by itself it would wrap
+            if len(accesses(rest.body)) == 1 and not any(
+                isinstance(term, Map | Add) for term in subterms(rest.body)
+            ):
+                return  # only numbers would be left, which every order of loops takes inside
+            part = Product((Number(1.0, real=True), part))  # as integers it would wrap
         for own in self._temporary_formats(Statement(held, part), operands):
             first = self._value(Statement(held, part), operands, own, PRECOMPUTE)
             yield self._value(rest, {**operands, held.tensor: first.node}, format, PRECOMPUTE)

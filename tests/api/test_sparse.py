@@ -207,3 +207,104 @@ def test_a_stored_front_of_pipelines_opens_whole():
     np.testing.assert_array_equal(
         front.fastest().run(backend="numpy").toarray(), np.load(folder / "outputs.npy")
     )
+
+
+def test_a_pruned_layer_needs_no_dense_atom_and_its_design_takes_it_again(atoms):
+    workload = pruned_network(1, 0.05)
+    design = cd.explore(workload, atoms=atoms("[[sparse]]\nlanes = 1\n")).fastest()
+    assert "sparse-compose" in rewrites(design)
+    again = cd.explore(workload, hardware=design).fastest()
+    assert again.figures["latency_cycles"] == design.figures["latency_cycles"]
+
+
+def on_pipeline(workload, **options):
+    return next(
+        d for d in cd.explore(workload, all=True, **options) if "sparse-compose" in rewrites(d)
+    )
+
+
+def ring(size, dtype):
+    return scipy.sparse.csr_array(
+        scipy.sparse.eye_array(size, k=1) + scipy.sparse.eye_array(size, k=-2), dtype=dtype
+    )
+
+
+def test_one_pipeline_serves_its_factors_in_any_order(atoms):
+    tensors = {"A": ring(400, "int8"), "x": np.arange(400, dtype="int16")}
+    library = atoms("[[sparse]]\nlanes = 1\n")
+    design = on_pipeline(cd.einsum("y(i)=A(i,j)*x(j)", tensors), atoms=library)
+    turned = cd.explore(cd.einsum("z(r)=x(c)*A(r,c)", tensors), hardware=design, all=True)
+    assert any(each.figures["host_macs"] == 0 for each in turned)
+
+
+@pytest.mark.parametrize(
+    ("expression", "library", "cause"),
+    [
+        ("y(i)=A(i,i)*x(i)", "lanes = 1", "its loops do not follow the levels"),
+        ("Y(i,j)=A(i,j)+A(i,j)", "lanes = 2", "only `lanes = 1`"),
+        ("y(i)=A(i,j)*x(j)", "lanes = 1\nheld = 512", "needs to hold 600 entries, not 512"),
+    ],
+)
+def test_a_notice_says_what_keeps_a_statement_off_the_pipelines(
+    atoms, caplog, expression, library, cause
+):
+    given = {"A": ring(600, "int8"), "x": np.ones(600, "int8")}
+    workload = cd.einsum(expression, {k: v for k, v in given.items() if k in expression})
+    with caplog.at_level("INFO"):
+        cd.explore(workload, atoms=atoms(f"[[sparse]]\n{library}\n"), all=True)
+    assert cause in caplog.text
+
+
+def test_exploring_follows_the_entries_and_not_the_rows():
+    matrix = scipy.sparse.coo_array(([1, 2], ([0, 7], [5, 1])), (2**31 - 1,) * 2, dtype="int8")
+    assert len(cd.explore(cd.einsum("y(i)=A(i,j)", {"A": matrix}))) == 1
+
+
+@pytest.mark.parametrize("expression", ["0.5*A(i,k)*A(k,j)+A(i,j)", "sqrt(sum(k,A(i,k)*A(k,j)))"])
+def test_a_sum_of_integers_among_floats_is_computed_first_and_does_not_wrap(expression):
+    matrix = ring(4000, "int32") * 2**20
+    schedule = cd.loops(cd.einsum(f"Y(i,j)={expression}", {"A": matrix}), "cpu")
+    assert "for k" in str(schedule)
+    square = matrix.astype(float) @ matrix.astype(float)
+    expected = square.sqrt() if "sqrt" in expression else square / 2 + matrix
+    assert abs(schedule.run() - expected).max() <= 1e-6 * expected.max()
+
+
+def test_an_empty_default_leaves_no_inner_products_for_a_full_matrix():
+    empty = scipy.sparse.csr_array((3000, 3000), dtype="float32")
+    schedule = cd.loops(cd.einsum("Y(i,j)=A(i,k)*A(k,j)", {"A": empty}), "cpu")
+    matrix = ring(3000, "float32")
+    assert (schedule.run({"A": matrix}) != matrix @ matrix).nnz == 0
+    [replanned] = schedule._fuller.values()
+    assert "for k" in str(replanned)
+
+
+def test_inputs_may_have_either_order_of_bytes_and_one_matrix_serves_a_batch():
+    workload = cd.einsum("y(i)=A(i,j)*x(j)", {"A": ring(9, "float32"), "x": np.ones(9)})
+    matrix, xs = 2 * ring(9, "float32").T, np.arange(27, dtype=">f4").reshape(3, 9)
+    schedule = cd.loops(workload, "cpu")
+    assert np.array_equal(schedule.run({"A": matrix, "x": xs}), xs @ matrix.T.toarray())
+    assert np.array_equal(schedule.run({"A": matrix, "x": xs[1]}), matrix.toarray() @ xs[1])
+
+
+def test_a_quantised_design_refuses_inputs_that_wrap_its_sums(atoms):
+    tensors = {"A": scipy.sparse.eye_array(64), "x": np.ones(64)}
+    workload, library = cd.einsum("y(i)=A(i,j)*x(j)", tensors), atoms("[[sparse]]\nlanes = 1\n")
+    design = on_pipeline(workload, atoms=library, quantize="int16")
+    assert np.allclose(design.run({"A": np.eye(64)[::-1]}, "numpy"), 1, atol=1e-3)
+    for use in (design.run, design.verify):
+        with pytest.raises(cd.InputError, match="reaches 64, but its quantised sums wrap"):
+            use({"A": np.ones((64, 64))})
+
+
+def test_a_default_of_zeros_is_taken_to_span_one(atoms):
+    workload = cd.einsum("y(i)=A(i,j)*x(j)", {"A": ring(64, "float32"), "x": np.zeros(64)})
+    design = on_pipeline(workload, atoms=atoms("[[sparse]]\nlanes = 1\n"))
+    assert design.run({"x": np.full(64, 0.4)}, "numpy")[9] == pytest.approx(0.8, abs=0.01)
+
+
+def test_a_driven_result_is_the_users_own(atoms):
+    workload = cd.einsum("Y(i,j)=A(i,j)+A(i,j)", {"A": ring(40, "int8")})
+    design = on_pipeline(workload, atoms=atoms("[[sparse]]\nlanes = 1\n"))
+    design.drive(None, lambda *_: None).eliminate_zeros()
+    assert design.drive(None, lambda *_: None).nnz == ring(40, "int8").nnz

@@ -199,3 +199,16 @@ def test_formats_are_tags_and_a_damaged_pattern_is_refused(tmp_path):
         np.savez(data, **arrays | {f"input0.{name}": damaged})
         with pytest.raises(cd.InputError, match=f"its default is damaged: {name}"):
             cd.load(graph)
+
+
+@pytest.mark.parametrize("given", [[0, 5, 0, 7, 0], [0, 1e5, 0], [0, 0], [[0, 0, 0], [2, 0, 0]]])
+def test_a_written_tns_file_gives_back_its_sizes_and_its_kind_of_number(tmp_path, given):
+    tensor, indices = np.array(given), ",".join("ij"[: np.ndim(given)])
+    (path := tmp_path / "t.tns").write_bytes(text_of(tensor, ".tns"))
+    result = cd.einsum(f"y({indices})=x({indices})*x({indices})", {"x": path}).evaluate()
+    assert np.array_equal(densified(result), tensor * tensor)
+
+
+def test_a_tns_vector_may_begin_at_2(tmp_path):
+    (path := tmp_path / "t.tns").write_text("2 5\n4 7\n")
+    assert cd.einsum("y(i)=x(i)", {"x": path}).evaluate().tolist() == [0, 5, 0, 7]

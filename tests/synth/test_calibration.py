@@ -8,6 +8,7 @@ from amaranth.hdl import Signal
 import codesign as cd
 from codesign.atoms import KINDS, Dot
 from codesign.atoms.dot.engine import DotEngine
+from codesign.atoms.sparse import SPECIMENS
 from codesign.cli.main import main
 from codesign.fpga.area_model import AreaModel
 from codesign.fpga.bill import Bill
@@ -15,7 +16,7 @@ from codesign.fpga.family import FAMILIES
 from codesign.fpga.resources import RESOURCES, Resources
 from codesign.fpga.target import load_target
 from codesign.synth.calibrate import Measurement, fit, fit_extensions
-from codesign.synth.samples import extension_samples, usual_samples
+from codesign.synth.samples import extension_samples, pipeline_samples, usual_samples
 
 
 @pytest.mark.parametrize("family", ["xc7", "ecp5"])
@@ -24,14 +25,16 @@ def test_the_shipped_costs_are_those_that_the_shipped_measurements_gave(family):
 
     kinds = list(KINDS.values())
     usual = usual_samples(kinds, FAMILIES[family])
-    samples = usual + extension_samples(kinds)
+    extended = usual + extension_samples(kinds)
+    samples = extended + pipeline_samples(SPECIMENS)
     with (Path(__file__).parents[2] / "reports" / f"calibration_{family}.csv").open() as table:
         rows = list(csv.DictReader(table))
     assert [(r["block"], r["atoms"]) for r in rows] == [(s.block, str(s.hardware)) for s in samples]
     used = (Resources(*(float(row[f"yosys_{name}"]) for name in RESOURCES)) for row in rows)
     measured = list(map(Measurement, samples, used))
     refitted = fit(measured[: len(usual)], FAMILIES[family], {})
-    refitted |= fit_extensions(measured[len(usual) :], FAMILIES[family], refitted)
+    for more in (measured[len(usual) : len(extended)], measured[len(extended) :]):
+        refitted |= fit_extensions(more, FAMILIES[family], refitted)
     again, shipped = (AreaModel(FAMILIES[family], own) for own in (refitted, {}))
     for sample, row in zip(samples, rows, strict=True):
         price = shipped.price(sample.bill)

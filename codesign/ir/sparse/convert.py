@@ -72,8 +72,9 @@ def is_scipy(tensor: object) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(tensor))
 
 
-def for_users(tensor: Any) -> Any:
-    """A compressed tensor as SciPy's `csr_array` or `csc_array`, or else its `coo_array`."""
+def for_users(tensor: Any, *, copy: bool = True) -> Any:
+    """A compressed tensor as SciPy's `csr_array` or `csc_array`, or else its `coo_array`. Users may
+    change those in place, so only a tensor that nothing else holds needs no copy."""
     if not isinstance(tensor, Sparse):
         return tensor
     import scipy.sparse
@@ -81,13 +82,14 @@ def for_users(tensor: Any) -> Any:
     pattern = tensor.pattern
     if (name := str(pattern.format)) in ("csr", "csc"):
         arrays = tensor.values, *pattern.levels[1][::-1]
-        return getattr(scipy.sparse, f"{name}_array")(arrays, shape=tensor.shape)
-    return scipy.sparse.coo_array((tensor.values, tuple(pattern.coordinates())), shape=tensor.shape)
+        return getattr(scipy.sparse, f"{name}_array")(arrays, shape=tensor.shape, copy=copy)
+    listed = tensor.values, tuple(pattern.coordinates())
+    return scipy.sparse.coo_array(listed, shape=tensor.shape, copy=copy)
 
 
 def cast(values: Array, dtype: str) -> Array:
     """Only where no value changes, but for the rounding of floats."""
-    if values.dtype.name == dtype:
+    if values.dtype == np.dtype(dtype):  # a name leaves out the order of bytes
         return values
     if values.dtype.kind not in "biuf":
         raise InputError(f"it holds {values.dtype.name}, not real numbers")
@@ -100,7 +102,8 @@ def cast(values: Array, dtype: str) -> Array:
     low, high = limits(dtype)
     whole = values == np.floor(values) if values.dtype.kind == "f" else True
     if not np.all(held := whole & (values.astype(float) >= low) & (values.astype(float) <= high)):
-        raise InputError(f"it holds {values[~held][0]}, which is no value of {dtype}")
+        hint = "; a workload takes the type of the tensor that it is made from"
+        raise InputError(f"it holds {values[~held][0]}, which is no value of {dtype}{hint}")
     return values.astype(dtype)
 
 

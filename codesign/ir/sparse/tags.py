@@ -53,7 +53,7 @@ def read_default(data: Mapping[str, Array], key: str, spec: Spec, format: Format
     types = {f"{name}{depth}": "int32" for depth in depths for name in ("pos", "crd")}
     arrays = {}
     for name, dtype in (types | {VALUES: spec.dtype}).items():
-        if (array := data.get(f"{key}.{name}")) is None or array.dtype.name != dtype:
+        if (array := data.get(f"{key}.{name}")) is None or array.dtype != np.dtype(dtype):
             raise InputError(f"its data file has no {dtype} array {f'{key}.{name}'!r}")
         arrays[name] = np.asarray(array, dtype, order="C")
     if format.is_dense:

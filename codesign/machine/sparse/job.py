@@ -14,12 +14,13 @@ from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.sparse.convert import reformatted
 from codesign.ir.sparse.nests import Nest
 from codesign.ir.sparse.notation import parse
-from codesign.ir.sparse.tensor import DENSE, VALUES, Format, Pattern, Sparse, pattern_of
+from codesign.ir.sparse.tensor import DENSE, VALUES, Format, Pattern, Sparse, format_of, pattern_of
 from codesign.machine.job import Job
 from codesign.machine.sparse.netlist import SCALES
 from codesign.machine.sparse.pipeline import Pipeline, canonical
 
 MAX_STEPS = 2**26  # of its loops; its timing follows every one but those of the innermost
+MAX_ROWS = 2**24
 WEIGHTS, BIASES = "weights", "biases"
 
 _LAYERS = {
@@ -87,11 +88,15 @@ def einsum_job(kernel: Einsum, specs: tuple[Spec, ...]) -> SparseJob:
     """Raises with the reason if no pipeline can run it."""
     [result], named = kernel.infer(*specs), kernel.named(specs)
     if result.dtype != "int32":
-        raise InputError("a pipeline takes only integers")
+        raise InputError("it is not of integers")
     if (steps := kernel.work(specs).steps) > MAX_STEPS:
         raise InputError(
             f"it takes about {steps:,.0f} steps; the limit for a pipeline is {MAX_STEPS:,}"
         )
+    tensors = (spec for spec in (result, *specs) if spec.shape)
+    dense = (pattern_of(spec) for spec in tensors if format_of(spec).levels[0] == DENSE)
+    if (rows := max((pattern.sizes[0] for pattern in dense), default=0)) > MAX_ROWS:
+        raise InputError(f"a tensor has {rows:,} dense rows; the limit is {MAX_ROWS:,}")
     sources: dict[str, int | str] = {name: position for position, name in enumerate(named)}
     return _job(
         kernel.nest, named, sources, result, kernel.sizes(specs), steps, kernel.macs(*specs)

@@ -15,6 +15,7 @@ from codesign.ir.sparse.tensor import COMPRESSED, DENSE, Format, coordinate_type
 from codesign.ir.sparse.terms import (
     Access,
     Contraction,
+    Product,
     Statement,
     Term,
     accesses,
@@ -81,14 +82,36 @@ def _chain(nest: Nest) -> Iterator[str]:
         term = inner.of
 
 
+def _sorted(term: Term, loops: Sequence[str], specs: Mapping[str, Spec]) -> Term:
+    """So that one pipeline serves `A * x` and `x * A`."""
+
+    def key(part: Term) -> list[tuple[list[int], str]]:
+        reads = ((each, specs[each.tensor]) for each in accesses(part))
+        return [
+            ([*map(loops.index, by_level(each, format_of(spec)))], str(Stored.of(spec)))
+            for each, spec in reads
+        ]
+
+    term = with_children(term, lambda child: _sorted(child, loops, specs))
+    if isinstance(term, Product):
+        return Product(tuple(sorted(term.parts, key=lambda p: (bool(inner_sum(p)), key(p)))))
+    return term
+
+
 def canonical(
     nest: Nest, specs: Mapping[str, Spec], result: Spec
 ) -> tuple[Pipeline, list[Access], list[str]]:
     """With the accesses and the indices that it renames. Raises if no pipeline can run the nest."""
-    reads, loops = accesses(nest.body), list(_chain(nest))
-    require(len(reads) <= len(OPERANDS) and len(loops) <= len(LOOPS), "it is too large")
+    loops = list(_chain(nest))
+    nest = nest._replace(body=_sorted(nest.body, loops, specs))
+    reads = accesses(nest.body)
     require(
-        list(nest.loops) == by_level(nest.result, format_of(result)), "its result is out of order"
+        len(reads) <= len(OPERANDS) and len(loops) <= len(LOOPS),
+        f"it has over {len(LOOPS)} reads or loops",
+    )
+    require(
+        list(nest.loops) == by_level(nest.result, format_of(result)),
+        "the result's indices must be its outer loops",
     )
     letters, names = dict(zip(loops, LOOPS, strict=False)), iter(OPERANDS)
 
