@@ -81,7 +81,7 @@ class Rig:
         [x], [y] = self.program.inputs.values(), self.program.outputs.values()
         sample = self.rng.integers(-128, 128, x.spec.shape, np.int8)
         self.memory.bytes[:] = self.rng.bytes(len(self.memory.bytes))
-        self._place(0, self.program.image.contents())
+        self._place(0, self.program.image.contents)
         self._place(x.offset, sample.tobytes())
         # The bytes that pad the output to a whole word show a strobe too many.
         self._place(y.offset, self.rng.bytes(y.spec.bytes + -y.spec.bytes % 8))

@@ -10,9 +10,9 @@ from codesign.base.table import Table
 from codesign.ir.kernels.base import require
 from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.ir.sparse.tensor import Sparse, SparseSpec, unpacked
-from codesign.schedule.loops import blocks
+from codesign.schedule.checked import checked_program
 from codesign.schedule.plan import Plan
-from codesign.schedule.program import HostCall, Stored, compile_program
+from codesign.schedule.program import HostCall, Stored
 from codesign.schedule.starts import Start
 from codesign.tasks.runtime import Task, execute
 
@@ -48,8 +48,8 @@ class _Phases:
         start: Callable[[Any, int, int], object],
         allocate: Callable[[int], Any],
     ) -> None:
-        self._program = program = compile_program(plan, blocks)
-        self._contents = np.frombuffer(program.image.contents(), np.uint8)
+        self._program = program = checked_program(plan)
+        self._contents = np.frombuffer(program.image.contents, np.uint8)
         self._samples, self._start, self._allocate = samples, start, allocate
         self._preload = program.preload
         self._phases = dict(enumerate(program.phases, 1))

@@ -13,9 +13,10 @@ from codesign.fpga.target import Target, load_target
 from codesign.machine.hardware import Hardware
 from codesign.machine.registers import MEANINGS, Command, Register, Status
 from codesign.rtl.generate import TOP, accelerator_verilog
-from codesign.schedule.loops import blocks, schedule_text
+from codesign.schedule.checked import checked_program
+from codesign.schedule.loops import schedule_text
 from codesign.schedule.plan import Plan
-from codesign.schedule.program import Program, compile_program
+from codesign.schedule.program import Program
 from codesign.synth import pack_dsps
 
 VERILOG = f"{TOP}.v"
@@ -25,7 +26,7 @@ _STAND_INS = {XC7: "xc7z020", ECP5: "ecp5-85f"}  # where the target names no par
 
 def bundle(plan: Plan, target: Target, design: str) -> dict[str, bytes]:
     """Contents by file name. An all-software design has only its program and its driver."""
-    program = compile_program(plan, blocks)
+    program = checked_program(plan)
     texts = driver_files(plan, program, design) | {"schedule.txt": schedule_text(plan)}
     if hardware := plan.hardware:
         texts |= {VERILOG: accelerator_verilog(hardware), "registers.md": register_map()}
@@ -33,7 +34,7 @@ def bundle(plan: Plan, target: Target, design: str) -> dict[str, bytes]:
         texts |= _scripts(hardware, program, target, design)
     files = {name: text.encode() for name, text in sorted(texts.items())}
     return files | {
-        "memory.bin": bytes(program.image.contents()),
+        "memory.bin": program.image.contents,
         MANIFEST: manifest(program, hardware, design),
     }
 

@@ -66,7 +66,7 @@ def _memories(plan: Plan, program: Program) -> tuple[bytes, bytes, list[slice]]:
     image = program.image
     [sample] = Samples.of(None, plan.mapping.inputs)
     values = plan.mapping.trace(sample)
-    before, after, written = image.contents(), image.contents(), []
+    before, after, written = bytearray(image.contents), bytearray(image.contents), []
     given = [(tensor, False) for tensor in plan.inputs.values()]
     made = [(tensor, unit_of(step) != HOST) for step in plan.steps for tensor in step.results]
     for tensor, accelerated in (each for each in given + made if image.has(each[0])):

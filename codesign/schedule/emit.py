@@ -104,7 +104,7 @@ class _StepEmitter:
             result_at,
         )
         operation = partial(_instruction, self._atom, step, run.image, block, staging)
-        call = Instruction(run.hardware.units[step.unit], {}, operation, shape.cycles)
+        call = Instruction(run.hardware.units[step.unit], {}, operation, shape.cycles, block=block)
         reads = [weights, bias, scale, *(buffer for buffer, _ in operands)]
         run.stream.add(call, filter(None, reads), filter(None, [result]))
         if result and run.resident(step.results[0]):

@@ -1,7 +1,7 @@
 """Instructions, and the earlier ones that each must wait for."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from codesign.machine.isa import Fields
@@ -17,6 +17,7 @@ class Instruction:
     fetched_by: "Instruction | None" = None
     queue_slot: int = 0  # among the instructions of that fetch
     step: int | None = None  # among those of its start; a fetch has none
+    block: Sequence[range] = ()  # an atom's, for the checker
     number: int = 0  # among its engine's instructions
 
 

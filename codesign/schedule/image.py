@@ -1,11 +1,11 @@
 """External memory: where each tensor, packed constant and instruction lies.
 
-Laying it out needs only sizes. Contents are made when `contents` is called, so exploring never
+Laying it out needs only sizes. Contents are made when they are asked for, so exploring never
 touches the weights.
 """
 
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from codesign.base.arrays import Array
@@ -64,13 +64,14 @@ class Image:
     def is_fixed(self, tensor: str) -> bool:
         return tensor in self.mapping.fixed
 
-    def contents(self) -> bytearray:
+    @cached_property
+    def contents(self) -> bytes:
         self.mapping.check_sizes()
         image = bytearray(self.size)
         for offset, content in self._contents.items():
             data = content(self.mapping)
             image[offset : offset + len(data)] = data
-        return image
+        return bytes(image)
 
 
 def _content(tensor: str, mapping: Workload) -> bytes:

@@ -35,6 +35,7 @@ class HostCall(NamedTuple):
     kernel: Kernel
     operands: tuple[Stored, ...]
     results: tuple[Stored, ...]
+    operation: str = ""  # its id
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,9 @@ def _program(
                 stored(phase.operands, phase.specs),
                 stored(phase.results, phase.result_specs),
             )
-            program.phases.append(HostCall(phase.name, phase.kernel, operands, results))
+            program.phases.append(
+                HostCall(phase.name, phase.kernel, operands, results, phase.operation)
+            )
             continue
         assert starts is not None
         program.phases.append(starts.compile(phase))

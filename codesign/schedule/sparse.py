@@ -21,7 +21,7 @@ from codesign.schedule.hazards import Buffer, Instruction, Stream
 from codesign.schedule.image import Image
 from codesign.schedule.plan import SparseStep
 from codesign.schedule.sequence import sequence
-from codesign.schedule.starts import Start
+from codesign.schedule.starts import Start, claims_of
 from codesign.schedule.timing import time_sequence
 from codesign.schedule.transfers import Transfers
 
@@ -30,7 +30,8 @@ def sparse_start(step: SparseStep, hardware: Hardware, image: Image) -> Start:
     run = sequence(
         _Emitter(step, hardware, image).instructions(), hardware, image, opens=True, halts=True
     )
-    return Start((step.name,), run.entry, run.entry_bytes, time_sequence(run, hardware))
+    timing, claims = time_sequence(run, hardware), claims_of(run.instructions, [step])
+    return Start((step.name,), run.entry, run.entry_bytes, timing, claims)
 
 
 class _Emitter:
@@ -62,6 +63,7 @@ class _Emitter:
             call = Instruction(
                 self._engine, {}, partial(self._fields, given, block, places), cycles
             )
+            call.block = [range(*cuts[block : block + 2].tolist())]
             self._stream.add(call, reads, [result])
             for name, part in parts.items():
                 skipped, first, count = self._stored(name, block, *reached[name][block : block + 2])

@@ -5,6 +5,7 @@ from functools import lru_cache
 from itertools import chain, groupby, pairwise
 from typing import NamedTuple, TypeAlias
 
+from codesign.checker.claims import Claim
 from codesign.machine import isa
 from codesign.machine.hardware import Hardware
 from codesign.machine.tiling import Block
@@ -12,8 +13,9 @@ from codesign.schedule import sequence
 from codesign.schedule.buffers import Allocator
 from codesign.schedule.constants import constant_bytes
 from codesign.schedule.emit import Emitter
+from codesign.schedule.hazards import Instruction
 from codesign.schedule.image import Image
-from codesign.schedule.plan import AtomStep
+from codesign.schedule.plan import AtomStep, Step
 from codesign.schedule.residency import Residency
 from codesign.schedule.segments import distinct_segments, every_segment
 from codesign.schedule.timing import Timing, in_turn, time_sequence
@@ -29,6 +31,11 @@ class Start(NamedTuple):
     entry: int
     entry_bytes: int
     timing: Timing
+    claims: Sequence[Claim] = ()
+
+
+def claims_of(instructions: Iterable[Instruction], steps: Sequence[Step]) -> list[Claim]:
+    return [Claim(i.engine, steps[i.step or 0].operation, i.block) for i in instructions if i.block]
 
 
 def runs(steps: Sequence[AtomStep]) -> list[list[int]]:
@@ -84,7 +91,7 @@ class Starts:
                 yield [(run[0], segment.blocks)]
 
     def compile(self, steps: Sequence[AtomStep]) -> Start:
-        emitter, timings = self._emitter(steps), []
+        emitter, timings, claims = self._emitter(steps), [], []
         first = previous = None
         for work, following in pairwise(chain(self._segments(steps), [[]])):
             ends = {"opens": first is None, "halts": not following}
@@ -92,10 +99,11 @@ class Starts:
             if previous:
                 previous.lead_to(run)
             first, previous = first or run, run
+            claims += claims_of(run.instructions, steps)
             timings.append((time_sequence(run, self._hardware), 1))
         assert first is not None
         names = tuple(step.name for step in steps)
-        return Start(names, first.entry, first.entry_bytes, in_turn(timings))
+        return Start(names, first.entry, first.entry_bytes, in_turn(timings), claims)
 
 
 class Outlines(Starts):

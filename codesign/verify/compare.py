@@ -15,6 +15,7 @@ from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.samples import Outputs, Samples
 from codesign.ir.sparse.tensor import Sparse, values_of
 from codesign.ir.workload import Workload
+from codesign.schedule.checked import checked_program
 from codesign.schedule.loops import blocks
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program, Stored, compile_program
@@ -99,7 +100,7 @@ class _Run(NamedTuple):
 def _runs(harness: Harness, plan: Plan, samples: Samples, waves: Path | None) -> Iterator[_Run]:
     """A sample with compressed inputs of its own has a program of its own."""
     for number, (own, alike) in enumerate(groupby(samples, plan.for_sample)):
-        program, given = compile_program(own, blocks), list(alike)
+        program, given = checked_program(own), list(alike)
         # It takes a second sample to show that resident weights stay.
         given *= 2 if program.preload and samples.count == 1 else 1
         traces = _simulate(harness, own, program, program.outputs, given, None if number else waves)
@@ -161,7 +162,7 @@ def _simulate(
     session = Session(
         bus.bytes, program.phases, program.inputs, watched, computed, samples, program.preload
     )
-    return harness.run(bytes(program.image.contents()), session, waves)
+    return harness.run(program.image.contents, session, waves)
 
 
 def _first_wrong_step(harness: Harness, plan: Plan, sample: dict[str, Array]) -> str | None:

@@ -25,7 +25,7 @@ def test_any_design_validates_and_comes_back_as_the_same_program(seed, tmp_path)
     assert validate(path, "accelerator") == []
     again = read_placed(cd.load(path))[0]
     assert again.hardware == hardware
-    assert compile_program(again).image.contents() == compile_program(plan).image.contents()
+    assert compile_program(again).image.contents == compile_program(plan).image.contents
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +102,7 @@ def test_a_wrong_edit_is_refused(edited, change, words):
 
 def test_the_program_takes_its_buffers_from_the_graph(design, edited, simulator):
     moved = cd.load_design(edited(lambda parts: parts.kept.update(address=4003)))
-    images = [compile_program(each._placed).image.contents() for each in (design, moved)]
+    images = [compile_program(each._placed).image.contents for each in (design, moved)]
     assert images[0] != images[1]
     result = moved.verify()
     assert result.passed and result.simulated_cycles == moved.figures["accel_cycles"]

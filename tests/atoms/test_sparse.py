@@ -1,42 +1,14 @@
 """Pipelines in simulation: their values against dense NumPy, and their cycles against the model."""
 
-from contextlib import suppress
-from itertools import permutations
-
 import numpy as np
 import pytest
 import scipy.sparse
 
 import codesign as cd
-from codesign.atoms.sparse import Sparse
-from codesign.fpga.target import Bus
-from codesign.ir.draft import Draft
-from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.samples import Samples
-from codesign.ir.sparse.terms import mentioned
-from codesign.machine.hardware import Hardware, Scratchpads
-from codesign.machine.sparse.job import einsum_job
-from codesign.schedule.plan import Plan, placement_tags
 from codesign.verify.compare import verify
+from tests.support.cases import pipeline_plans as plans
 from tests.support.sparse import Case, kernel_case, random_case, values
-
-
-def plans(workload, lanes, bus=16, activations=1024):
-    """For each order of loops that a pipeline can run, with the shortest rings."""
-    [call] = workload.calls
-    for order in permutations(mentioned(call.kernel.statement.body)):
-        kernel = Einsum.of(call.kernel.statement, call.kernel.result_format, order)
-        with suppress(cd.InputError):
-            job = einsum_job(kernel, call.specs)
-            for atom in Sparse(lanes, ring=512).composed([job]):
-                draft, specs = Draft(), workload.inputs
-                given = [
-                    draft.input(name, spec, specs.defaults[name]) for name, spec in specs.items()
-                ]
-                [result] = draft.apply(kernel, given, tags=placement_tags("sparse0"))
-                draft.output(*workload.outputs, result)
-                hardware = Hardware((atom,), Scratchpads(activations, 512, 64), Bus(bus, 32, 32))
-                yield Plan(draft.finish(workload.name), hardware)
 
 
 def check(case, plan, simulator, inputs=None):

@@ -1,0 +1,75 @@
+"""Any hardware, with a way to draw workloads and mappings for it."""
+
+from contextlib import suppress
+from functools import partial
+from itertools import count, permutations
+
+import numpy as np
+
+import codesign as cd
+from codesign.atoms.sparse import Sparse
+from codesign.fpga.target import Bus
+from codesign.ir.draft import Draft
+from codesign.ir.kernels.indexed import Einsum
+from codesign.ir.sparse.terms import mentioned
+from codesign.machine.hardware import Hardware, Scratchpads
+from codesign.machine.sparse.job import einsum_job
+from codesign.schedule.plan import Plan, placement_tags
+from tests.support.blocks import random_blocks
+from tests.support.designs import extended, pick, random_hardware, random_plan
+from tests.support.sparse import random_case
+from tests.support.words import for_words, random_words
+from tests.support.workloads import any_workload
+
+
+def pipeline_plans(workload, lanes, bus=16, activations=1024, latency=32):
+    """For each order of loops that a pipeline can run, with the shortest rings."""
+    [call] = workload.calls
+    for order in permutations(mentioned(call.kernel.statement.body)):
+        kernel = Einsum.of(call.kernel.statement, call.kernel.result_format, order)
+        with suppress(cd.InputError):
+            job = einsum_job(kernel, call.specs)
+            for atom in Sparse(lanes, ring=512).composed([job]):
+                draft, specs = Draft(), workload.inputs
+                given = [
+                    draft.input(name, spec, specs.defaults[name]) for name, spec in specs.items()
+                ]
+                [result] = draft.apply(kernel, given, tags=placement_tags("sparse0"))
+                draft.output(*workload.outputs, result)
+                hardware = Hardware(
+                    (atom,), Scratchpads(activations, 512, 64), Bus(bus, latency, 32)
+                )
+                yield Plan(draft.finish(workload.name), hardware)
+
+
+def _dense(hardware, draw, rng):
+    workload = draw(rng)
+    return workload, random_plan(rng, workload, hardware, resident=rng.random() < 0.25)
+
+
+def _pipeline(rng):
+    shell = pick(rng, [1, 1, 2, 4, 8]), pick(rng, [4, 8, 16, 32]), 1024, pick(rng, [4, 12, 32])
+    cases = (random_case(int(rng.integers(2**32)), longest=pick(rng, [6, 30])) for _ in count())
+    busy = (case.workload for case in cases if len(case.workload.inputs) > 1 and case.wanted.any())
+    workload, plan = next((each, plan) for each in busy for plan in pipeline_plans(each, *shell))
+    return plan.hardware, lambda _: (workload, plan)
+
+
+def any_machine(seed):
+    """Hardware, and a function from a generator to a workload and its plan on that."""
+    rng = np.random.default_rng(seed)
+    hardware, draw = random_hardware(rng, seed % 3), any_workload
+    match seed % 10:
+        case 3 | 8:
+            return _pipeline(rng)
+        case 5:
+            hardware, draw = extended(hardware, 8), partial(random_blocks, dtype=None)
+        case 6:
+            hardware, draw = extended(hardware, 16), partial(random_blocks, dtype="int16")
+        case 7:
+            hardware, draw = for_words(hardware), random_words
+    return hardware, partial(_dense, hardware, draw)
+
+
+def any_plan(seed):
+    return any_machine(seed)[1](np.random.default_rng([seed, 0]))
