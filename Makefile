@@ -3,7 +3,7 @@ BIN := .venv/bin
 VERILATOR := verilator=5.052
 TEST := $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: setup demo test test-all lint lock reports gpu
+.PHONY: setup demo test test-all lint lock reports campaign gpu
 
 setup: .venv/.ready
 
@@ -49,6 +49,9 @@ reports: setup
 	$(BIN)/python reports/rewrites.py $(MODELS)/..
 	$(BIN)/python reports/onnx_nodes.py
 	$(BIN)/python reports/models.py $(MODELS)/../onnx $(MODELS)/../scalesim
+
+campaign: setup
+	$(BIN)/python -m tests.campaign > reports/campaign.csv
 
 # Needs an NVIDIA GPU, with a driver for CUDA 13.
 gpu: setup

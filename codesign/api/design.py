@@ -42,15 +42,16 @@ class Design:
         self._mappings, self._target, self._known = mappings, target, timings
         self._built = mappings[0].plan.hardware
         self._schedules: dict[str, Schedule] = {}
+        self._path: Path | None = None
 
     @cached_property
     def workloads(self) -> dict[str, "Design"]:
         """If it is for several: by name, a design with the same hardware for each alone."""
-        return {
-            name: Design([Mapped(source, plan)], self._target)
-            for source, plan, name, _ in self._mappings
-            if name
-        }
+        named = (each for each in self._mappings if each.name)
+        designs = {each.name: Design([Mapped(*each[:2])], self._target) for each in named}
+        for design in designs.values():
+            design._path = self._path if self._may_be_edited else None
+        return designs
 
     @property
     def _only(self) -> Mapped:
@@ -135,8 +136,8 @@ class Design:
         workload = self._source.workload
         samples = Samples.of(inputs, workload.inputs)
         check_sums(workload, inputs)
-        files = {"rtl": as_path(rtl) if rtl else None, "waves": as_path(waves) if waves else None}
-        result = verify(workload, self._placed, samples, simulator=simulator, **files)
+        rtl, waves = (as_path(each) if each else None for each in (rtl, waves))
+        result = verify(workload, self._placed, samples, simulator=simulator, rtl=rtl, waves=waves)
         return replace(result, quantization_error=quantization_error(workload, samples))
 
     def _verify_each(self, rtl: PathLike | None, simulator: str) -> "Verification":
@@ -162,6 +163,7 @@ class Design:
 
         if not self._built:
             notice(f"{self.id} is all software, so it has no Verilog")
+        self._check_edits()
         root, files = as_path(folder), dict[Path, bytes]()
         for name, design in (self.workloads or {"": self}).items():
             contents = bundle(design._placed, self._target, self.id)
@@ -205,6 +207,7 @@ class Design:
         from codesign.api.drive import drive
 
         check_sums(self._source.workload, inputs)
+        self._check_edits()
         return drive(self._placed, inputs, start, allocate, threads)
 
     def component(self) -> "wiring.Component":
@@ -212,6 +215,22 @@ class Design:
         from codesign.rtl.accelerator import Accelerator
 
         return Accelerator(self._hardware("no component"))
+
+    @property
+    def _may_be_edited(self) -> bool:
+        """Unless its file still has the name that its content gave it."""
+        return self._path is not None and self._path.stem != self.id
+
+    def _check_edits(self) -> None:
+        """The checker holds a program to its graph. This holds the graph to its workload."""
+        if not self._may_be_edited:
+            return
+        from codesign.verify.compare import difference
+
+        for source, plan, *_ in self._mappings:
+            if cause := difference(source.workload, plan):
+                raise InputError(f"{self._path}: its graph does not compute its workload: {cause}")
+        self._path = None
 
     def _hardware(self, or_else: str) -> Hardware:
         if not self._built:
@@ -238,6 +257,7 @@ def load_design(path: PathLike) -> Design:
     """Read a file from a front's `designs` folder, or a graph in the accelerator dialect."""
     reader = Reader()
     design = Design(*reader.read(as_path(path)))
+    design._path = as_path(path)
     if reader.stale:
         notice(f"{path} is from another generator; its cycles and area are worked out anew")
     return design

@@ -28,6 +28,7 @@ def survey() -> list[Tool]:
         _probe("amaranth", "the last resort for verify; it reads no Verilog", _amaranth),
         _probe("yosys", "synth and calibrate", lambda: find_tool("yosys").version),
         _probe("nextpnr-ecp5", "synth --place", lambda: find_tool("nextpnr-ecp5").version),
+        _probe("z3", "prove", find_solver),
         _probe("dot", "show, and pictures in notebooks", find_dot),
         _probe("cc", "run --backend cpu", _c_compiler),
         _probe("c++", "run --backend cuda-emulated", find_compiler),
@@ -51,6 +52,14 @@ def _simulator(kind: type[Simulator]) -> str:
 def _c_compiler() -> str:
     found = compiler.find_compiler()
     return f"{found.command[0]}, with vectors of {32 * found.lanes} bits"
+
+
+def find_solver() -> str:
+    try:
+        import z3
+    except ImportError as error:
+        raise ToolError("proofs need z3: pip install 'codesign[prove]'") from error
+    return f"z3 {z3.get_version_string()}"
 
 
 def _libpython() -> str:

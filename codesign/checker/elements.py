@@ -20,14 +20,14 @@ from codesign.checker.windows import (
     pixels_of,
 )
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
-from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.layout import Transpose
 from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledSum
 from codesign.ir.kernels.rows import FixedNormalize, TableSoftmax
 from codesign.ir.kernels.windows import Pool
 
-_OPERATIONS: dict[type[Kernel], str] = {
-    **dict.fromkeys((Add, Bias, Clamp, Relu, Requantize, Transpose, Pool), "sum"),
+_SUMMING: tuple[type, ...] = Add, Bias, Clamp, Relu, Requantize, Transpose, Pool
+_OPERATIONS: dict[type, str] = {
+    **dict.fromkeys(_SUMMING, "sum"),
     Multiply: "multiply",
     Lookup: "lookup",
     ScaledSum: "scaled",

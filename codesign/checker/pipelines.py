@@ -1,6 +1,6 @@
 """The instructions of pipelines. Each array must hold all that the block reads of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,16 @@ from codesign.ir.sparse.tensor import (
     parts_of,
     pattern_of,
 )
-from codesign.ir.sparse.terms import Access, Contraction, Number, Term, children, subterms
+from codesign.ir.sparse.terms import (
+    Access,
+    Contraction,
+    Number,
+    Product,
+    Term,
+    children,
+    subterms,
+    with_children,
+)
 
 _LAYERS = {1: "y(n)=sum(k,w(n,k)*x(k))+b(n)", 2: "y(m,n)=sum(k,w(n,k)*x(m,k))+b(n)"}
 
@@ -63,6 +72,21 @@ def _stretches(pattern: Pattern, first: int, end: int) -> dict[str, range]:
     return found | {VALUES: at}
 
 
+def _sorted(
+    term: Term, loops: Sequence[str], levels: Callable[[Access], tuple[object, Sequence[str]]]
+) -> tuple[Term, str]:
+    """With its factors in the order of their outlines, which hold no names; and its own outline."""
+    if isinstance(term, Access):
+        kind, indices = levels(term)
+        return term, f"{kind}{[loops.index(i) if i in loops else i for i in indices]}"
+    loops = [*loops, *term.indices] if isinstance(term, Contraction) else loops
+    parts = [_sorted(child, loops, levels) for child in children(term)]
+    parts = sorted(parts, key=lambda part: part[1]) if isinstance(term, Product) else parts
+    own, head = (each for each, _ in parts), term if isinstance(term, Number) else type(term)
+    outline = f"{head}{getattr(term, 'function', '')}({','.join(each for _, each in parts)})"
+    return with_children(term, lambda _: next(own)), outline
+
+
 class Streamed:
     """One operation on a pipeline."""
 
@@ -83,7 +107,21 @@ class Streamed:
         else:
             result, body = self._layer(len(pipeline.statement.result.indices))
         self._match(result, pipeline.statement.result, self._result, pipeline.result)
-        self._compare(body, pipeline.statement.body)
+        kinds = {name: (own.dtype, own.levels.lower()) for name, own in pipeline.operands.items()}
+
+        def meant(read: Access) -> tuple[object, Sequence[str]]:
+            levels, axes = format_of(spec := self._given[read.tensor].spec)
+            return (spec.dtype, levels), [read.indices[axis] for axis in axes]
+
+        outer = [self._letters[letter] for letter in pipeline.statement.result.indices]
+        self._compare(
+            _sorted(body, outer, meant)[0],
+            _sorted(
+                pipeline.statement.body,
+                pipeline.statement.result.indices,
+                lambda read: (kinds[read.tensor], read.indices),
+            )[0],
+        )
         need(len(set(self._letters.values())) == len(self._letters), "its pipeline has other loops")
 
     @property

@@ -137,7 +137,7 @@ class Multiplier:
             return self._memories.expect(tags, w, elements)
         used = np.broadcast_to(np.tile(numbers >= 0, (len(taps), 1)), addresses.shape)
         self._memories.expect(tags[used], w, elements[used])
-        idle = np.full(np.sum(~used), fields["w_zero_point"], spec.dtype)
+        idle = np.full(int(np.sum(~used)), fields["w_zero_point"], spec.dtype)
         return self._memories.expect_bytes(tags[~used], idle, "weights that count as zero")
 
     def _across(

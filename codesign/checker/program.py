@@ -72,8 +72,8 @@ class _Checker:
         if self._engines is None:
             raise WrongProgram("it starts an accelerator that it does not have")
         claims = defaultdict[int, deque[Claim]](deque)
-        for claim in start.claims:
-            claims[claim.engine].append(claim)
+        for each in start.claims:
+            claims[each.engine].append(each)
         for event in self._engines.run(start.entry, start.entry_bytes):
             self._count += 1
             claim = claims[event.engine].popleft() if claims[event.engine] else None
@@ -128,7 +128,8 @@ class _Checker:
             fields["rows"] * fields["length"] <= memory.bank_bytes, f"it is longer than {bank.name}"
         )
         if event.engine == STORE:
-            return memories.store(outside, bank.read(local, event), event)
+            memories.store(outside, bank.read(local, event), event)
+            return
         need(
             name not in self._pinned, f"it loads over {name}, which must last from sample to sample"
         )
@@ -143,7 +144,7 @@ class _Checker:
                 _rows(grown, *names) for names in (("offset", "stride"), ("local", "local_stride"))
             )
         self._loaded.add(name)
-        return bank.write(local, memories.load(outside, event), event)
+        bank.write(local, memories.load(outside, event), event)
 
 
 def _rows(fields: Mapping[str, int], first: str, stride: str) -> Where:

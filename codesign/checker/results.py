@@ -47,7 +47,7 @@ class Operation:
             [h + size * np.arange(s.cols) for h, s in zip(homes, self.results, strict=True)]
         )
         self._pitches = np.repeat(
-            *[[size * s.cols for s in self.results], [s.cols for s in self.results]]
+            [size * s.cols for s in self.results], [s.cols for s in self.results]
         )
 
     @property

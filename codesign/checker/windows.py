@@ -49,9 +49,7 @@ class Axis(NamedTuple):
 
 
 def paired(positions: Array, read: Array, elements: Array, real: Array) -> Axis:
-    need(
-        np.array_equal(*np.broadcast_arrays(read, real)), "its padding is not where its windows' is"
-    )
+    need(np.all(read == real), "its padding is not where its windows' is")
     positions, elements, real = np.broadcast_arrays(positions, elements, real)
     positions, elements = positions[real], elements[real]
     distinct, firsts, ranks = np.unique(positions, return_index=True, return_inverse=True)

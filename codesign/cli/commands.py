@@ -1,6 +1,7 @@
 """The commands that do not search, as a thin layer over the library."""
 
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -265,6 +266,26 @@ def check(arguments: Namespace) -> Outcome:
     data["macs"] = workload.macs
     ports = {"inputs": listed(workload.inputs), "outputs": listed(workload.outputs)}
     return Outcome(data | ports, "\n".join(lines))
+
+
+def prove(arguments: Namespace) -> Outcome:
+    from codesign.api.doctor import find_solver
+
+    find_solver()
+    from codesign.proofs.catalogue import obligations, verdict
+
+    load_installed()
+    verdicts = list(map(verdict, obligations(arguments.names)))
+    width = max(len(each.name) for each in verdicts) + 2
+    lines = [
+        f"{each.status:9}{each.name:{width}}{each.claim}"
+        + (f"\n{'':9}{each.counterexample}" if each.counterexample else "")
+        for each in verdicts
+    ]
+    counts = Counter(each.status for each in verdicts)
+    lines.append(", ".join(f"{count} {status}" for status, count in counts.most_common()))
+    data = {"obligations": [each._asdict() for each in verdicts]}
+    return Outcome(data, "\n".join(lines), not any(each.counterexample for each in verdicts))
 
 
 def doctor(arguments: Namespace) -> Outcome:

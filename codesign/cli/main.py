@@ -229,6 +229,8 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument(
         "--only", metavar="WHICH", help="operations by number, as 10:20, or by name, as 'conv*'"
     )
+    sub = command("prove", "check the proofs of the rules, the streams and the gateware")
+    sub.add_argument("names", metavar="NAME", nargs="*", help="only these, such as 'gateware/*'")
     command("doctor", "list the tools found, and how to get the missing ones")
     return parser
 

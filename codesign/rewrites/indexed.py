@@ -36,7 +36,8 @@ from codesign.ir.sparse.terms import (
 from codesign.ir.workload import Workload
 from codesign.rewrites.alternatives import Node
 
-REORDER, REFORMAT, PRECOMPUTE, DENSIFY = "reorder-loops", "reformat", "precompute", "densify"
+RULES = "reorder-loops", "reformat", "precompute", "densify"
+REORDER, REFORMAT, PRECOMPUTE, DENSIFY = RULES
 
 _MOST_PERMUTED = 5  # indices; more are tried only in the orders that their tensors suggest
 _MOST_NESTS = 3000  # after these, nothing more is split

@@ -86,7 +86,7 @@ def _reassociate(name: str, pattern: str, inner: tuple[str, ...], outer: tuple[s
     return Rule(
         name=name,
         pattern=pattern,
-        guard=f'(!= at "float32") (<= {depth} {MOST_REASSOCIATIONS})',
+        guard=f'(!= bt "float32") (<= {depth} {MOST_REASSOCIATIONS})',
         result=_product(*outer).replace("inner", _product(*inner)),
         records=" ".join(
             f"(product {value} {' '.join(terms)} {depth}) {_derived(name, *terms)}"

@@ -11,6 +11,7 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
+from codesign.base.progress import progress
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.samples import Outputs, Samples
 from codesign.ir.sparse.tensor import Sparse, values_of
@@ -54,11 +55,13 @@ def verify(
     simulator: str = "auto",
     rtl: Path | None = None,
     waves: Path | None = None,
+    stalls: int = 0,
 ) -> Verification:
+    """With `stalls` on the bus, no number of cycles is predicted."""
     if plan.hardware is None:
         return _verify_software(workload, plan, samples, bool(rtl or waves))
-    chosen = choose_simulator(simulator, needs_verilog=rtl is not None)
-    harness = Harness(plan.hardware, chosen, rtl)
+    chosen = choose_simulator(simulator, needs_verilog=bool(rtl or stalls))
+    harness = Harness(plan.hardware, chosen, rtl, stalls)
     mismatches, failure, runs = 0, None, list(_runs(harness, plan, samples, waves))
     for number, (own, sample, trace, due) in enumerate(runs):
         wanted = workload.named_outputs(workload.trace(sample))
@@ -76,7 +79,7 @@ def verify(
         elif wrong:
             cause = _first_wrong_step(harness, own, sample) or _first_wrong(trace.tensors, wanted)
             failure = f"sample {number}: {cause}"
-        elif trace.cycles != due:
+        elif trace.cycles != due and not stalls:
             failure = f"sample {number} took {trace.cycles:,} cycles, not {due:,}"
     return Verification(
         passed=failure is None,
@@ -108,6 +111,12 @@ def _runs(harness: Harness, plan: Plan, samples: Samples, waves: Path | None) ->
         yield from map(partial(_Run, own), given, traces, dues)
         if traces[-1].hung_in:
             return
+
+
+def difference(workload: Workload, plan: Plan) -> str | None:
+    """Where the plan's graph gives other values than the workload, on a seeded sample."""
+    with progress("comparing the design's graph with its workload"):
+        return _verify_software(workload, plan, Samples.of(None, workload.inputs), False).failure
 
 
 def _verify_software(

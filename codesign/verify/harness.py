@@ -53,16 +53,18 @@ def choose_simulator(name: str, *, needs_verilog: bool) -> Simulator | None:
 
 @dataclass(frozen=True)
 class Harness:
-    """`rtl` is a file to simulate in place of the generated Verilog."""
+    """`rtl` is a file to simulate in place of the generated Verilog. Under a simulator of Verilog,
+    each channel of the bus `stalls` in about so many cycles of 256."""
 
     hardware: Hardware
     simulator: Simulator | None
     rtl: Path | None = None
+    stalls: int = 0
 
     def run(self, image: bytes, session: Session, waves: Path | None = None) -> list[Trace]:
         if waves:
             check_destination(waves, ".vcd")
-        image = bytes(BASE) + image
+        image = bytes([self.stalls]) + bytes(BASE - 1) + image
         with tempfile.TemporaryDirectory(prefix="codesign-") as name:
             folder = Path(name)
             if self.simulator:

@@ -23,6 +23,21 @@ public_flat_rw -module "{TOP}" -var "ram"
 """
 
 
+_CHANNELS = ("ar", "aw", "w", "r", "b")
+# The memory's first byte says in how many cycles of 256 each channel stalls.
+_STALLS = """  reg [39:0] dice = 40'h9e3779b97f;
+  reg r_shown = 0, b_shown = 0;
+  wire [7:0] stalls = ram[0][7:0];
+  wire ar_open = dice[7:0] >= stalls, aw_open = dice[15:8] >= stalls;
+  wire w_open = dice[23:16] >= stalls;
+  wire r_open = r_shown | dice[31:24] >= stalls, b_open = b_shown | dice[39:32] >= stalls;
+  always @(posedge aclk) if (|stalls) begin
+    dice <= {dice[38:0], dice[39] ^ dice[37] ^ dice[20] ^ dice[18]};
+    r_shown <= m_axi_rvalid & r_open & ~m_axi_rready;
+    b_shown <= m_axi_bvalid & b_open & ~m_axi_bready;
+  end"""
+
+
 def memory_wires(model: MemoryModel) -> tuple[list[str], list[str], str]:
     """The names of the model's bus and of its RAM's ports, and the declarations of both."""
     ram = dict(model.signature.members)
@@ -48,6 +63,12 @@ def testbench(bus: Bus, words: int) -> str:
         f"  {'input' if member.flow == Out else 'output'} [{member.shape - 1}:0] {name}"
         for name, member in control.items()
     )
+    dut, memory = connections([*control, *wires, "irq"]), connections([*wires, *ram])
+    for channel in _CHANNELS:
+        valid, ready = (f"(m_axi_{channel}{end}" for end in ("valid", "ready"))
+        for_dut, for_memory = (valid, ready) if channel in ("r", "b") else (ready, valid)
+        dut = dut.replace(f"{for_dut})", f"{for_dut} & {channel}_open)")
+        memory = memory.replace(f"{for_memory})", f"{for_memory} & {channel}_open)")
     return f"""{to_verilog(model, "memory_model")}
 module {TOP} (
   input aclk,
@@ -56,10 +77,11 @@ module {TOP} (
 {ports}
 );
 {declarations}
-  accelerator dut ({connections([*control, *wires, "irq"])});
-  memory_model model ({connections([*wires, *ram])});
-
   reg [{8 * bus.bytes - 1}:0] ram [0:{words - 1}];
+{_STALLS}
+  accelerator dut ({dut});
+  memory_model model ({memory});
+
   reg [{8 * bus.bytes - 1}:0] merged;
   integer lane;
   initial $readmemh("{IMAGE_FILE}", ram);

@@ -1,0 +1,310 @@
+"""Faults to plant: a module, a piece of its source, what replaces that, and who must notice."""
+
+from typing import NamedTuple
+
+CHECKER, VERIFY = "checker", "verify"
+
+
+class Fault(NamedTuple):
+    module: str
+    right: str
+    wrong: str
+    judge: str  # or the name of an obligation
+
+
+_RULES, _STREAMS, _SCALE = "rewrites.software", "streams.operators", "rtl.requantize"
+_TOKENS, _MOVES, _WINDOWS = "schedule.sequence", "schedule.transfers", "machine.window_fields"
+_PRODUCTS, _MERGES = "atoms.multiplying.products", "atoms.sparse.coordinates"
+
+_FAULTS = {
+    # Rules
+    "a tile too many": (_RULES, "(/ (- {axis} 1) size)", "(/ {axis} size)", "rule/split-rows"),
+    "a tail off by one": (
+        _RULES,
+        "(- {axis} (* {heads} size))",
+        "(- {axis} (+ 1 (* {heads} size)))",
+        "rule/split-columns",
+    ),
+    "a pad of the wrong length": (
+        _RULES,
+        '(Pad "{axis}" {axis} ',
+        '(Pad "{axis}" size ',
+        "rule/pad-reduction",
+    ),
+    "a whole box turned": (
+        _RULES,
+        "(Single (Exact family m k n))",
+        "(Single (Exact family m n k))",
+        "rule/keep-whole",
+    ),
+    "zero points not swapped": (
+        _RULES,
+        "(Multiply wt wz xt xz)",
+        "(Multiply wt xz xt wz)",
+        "rule/swap-operands",
+    ),
+    "floats swapped": (_RULES, '(!= xt "float32")', '(!= xt "int8")', "rule/swap-operands"),
+    "floats regrouped": (_RULES, '(!= bt "float32") ', "", "rule/reassociate-right"),
+    "a zero point lost in regrouping": (
+        _RULES,
+        '"(Multiply at az bt bz)", "a"',
+        '"(Multiply at 0 bt bz)", "a"',
+        "rule/reassociate-left",
+    ),
+    "stages fused in any order": (_RULES, "(< rank next-rank) ", "", "rule/fuse-epilogue"),
+    "merged columns misplaced": (
+        _RULES,
+        "(holds whole second left-n n)",
+        "(holds whole second n n)",
+        "rule/merge-pair",
+    ),
+    "a window's sign swapped": (
+        _WINDOWS,
+        "across.first * pixel +",
+        "-across.first * pixel +",
+        "rule/im2col",
+    ),
+    "a dilation forgotten": (
+        _WINDOWS,
+        "window.down.dilation * line * (rows > 1)",
+        "line * (rows > 1)",
+        "rule/im2col",
+    ),
+    "a factor taken twice": (
+        "ir.sparse.nests",
+        "product(inside)",
+        "product([*inside, inside[-1]])",
+        "rule/reorder-loops",
+    ),
+    "a dense product not turned back": (
+        "rewrites.indexed",
+        "[*map(each.indices.index, order)]",
+        "sorted(map(each.indices.index, order))",
+        "rule/densify",
+    ),
+    # Stream operators
+    "a scan past its end": (_STREAMS, "live=at < end,", "live=at < end + ONE,", "stream/scan"),
+    "a scan that strides": (
+        _STREAMS,
+        "step=[Set(at, at + ONE)],\n            seek=lambda bound: skipped",
+        "step=[Set(at, at + ONE + ONE)],\n            seek=lambda bound: skipped",
+        "stream/scan",
+    ),
+    "a seek that goes back": (
+        _STREAMS,
+        "[If(at < bound, [Set(at, bound)])]",
+        "[Set(at, bound)]",
+        "stream/expand",
+    ),
+    "an intersection that never ends": (
+        _STREAMS,
+        ".choose(b.index, a.index)",
+        ".choose(a.index, b.index)",
+        "stream/intersect",
+    ),
+    "an intersection of unequal indices": (
+        _STREAMS,
+        "b.ready & a.index.equals(b.index)",
+        "b.ready",
+        "stream/intersect",
+    ),
+    "a union that drops a side": (
+        _STREAMS,
+        "[If(at_a, a.step), If(at_b, b.step)]",
+        "[If(at_a, a.step), If(b.live, b.step)]",
+        "stream/union",
+    ),
+    "a union that ends early": (
+        _STREAMS,
+        "live=at_a | at_b",
+        "live=a.live & b.live",
+        "stream/union",
+    ),
+    "a sum with a swapped sign": (
+        _STREAMS,
+        "ZERO) + b.present.choose",
+        "ZERO) - b.present.choose",
+        "stream/add-dense",
+    ),
+    "a contraction that keeps the last": (
+        _STREAMS,
+        "Set(total, total + term.value)",
+        "Set(total, term.value)",
+        "stream/contract",
+    ),
+    "a thread that takes one more": (
+        _STREAMS,
+        "x.index < span[1]",
+        "x.index < span[1] + ONE",
+        "stream/stretch",
+    ),
+    # The scheduler
+    "a dropped token": (
+        _TOKENS,
+        'giver.fields.get("signal", 0) | 1 << engine',
+        "1 << engine",
+        CHECKER,
+    ),
+    "a wait for the wrong instruction": (
+        _TOKENS,
+        "max(number, len(",
+        "max(number - 1, 0, len(",
+        CHECKER,
+    ),
+    "a halt before the end": (
+        _TOKENS,
+        'instructions[-1].fields["halt"]',
+        'instructions[-2].fields["halt"]',
+        CHECKER,
+    ),
+    "a queue overfilled": (_TOKENS, "fetch.waits += own[-size - 1 : -size]", "pass", CHECKER),
+    "a read before its write": (
+        "schedule.hazards",
+        "new.waits += buffer.writers.values()",
+        "pass",
+        CHECKER,
+    ),
+    "a buffer reused too soon": (
+        "schedule.hazards",
+        "buffer.displaced += owner.users.values()",
+        "pass",
+        CHECKER,
+    ),
+    "two engines on one port": ("schedule.hazards", "new.waits.append(last)", "pass", CHECKER),
+    "a last tile left out": (
+        "schedule.loops",
+        "0 <= {a} < {extent[a]} and",
+        "0 <= {a} < {max(extent[a] - 1, 1)} and",
+        CHECKER,
+    ),
+    "a tile's columns forgotten": (_MOVES, "width + cols.start) * size", "width) * size", CHECKER),
+    "a stride of elements": (_MOVES, '"stride": width * size', '"stride": width', CHECKER),
+    "a constant cut short": (
+        _MOVES,
+        '{"offset": offset, "length": size})\n        return',
+        '{"offset": offset, "length": max(size - 4, 1)})\n        return',
+        CHECKER,
+    ),
+    "a zero point's sign swapped": (
+        _WINDOWS,
+        '"x_zero_point": x.zero_point',
+        '"x_zero_point": -x.zero_point',
+        CHECKER,
+    ),
+    "an edge off by one": (
+        _WINDOWS,
+        "len(across.inputs) * pixel,",
+        "len(across.inputs) * pixel + 1,",
+        CHECKER,
+    ),
+    "unsigned taken for signed": (_WINDOWS, 'x.dtype == "uint8"', "False", CHECKER),
+    # Gateware
+    "the wrong rounding mode": (
+        _SCALE,
+        'negative & self._rounds("away")',
+        'negative & self._rounds("even")',
+        "gateware/round-away",
+    ),
+    "ties to odd": (_SCALE, "~inexact & ~value[1]", "~inexact & value[1]", "gateware/round-even"),
+    "a nudge's sign swapped": (
+        _SCALE,
+        "-_FIRST_HALF, _FIRST_HALF), once",
+        "_FIRST_HALF, -_FIRST_HALF), once",
+        "gateware/round-double",
+    ),
+    "an overflow ignored": (_SCALE, "sign ^ overflow, sign", "sign, sign", "gateware/round-even"),
+    "no upper clamp": (
+        _SCALE,
+        "Mux(moved > self.high, self.high, moved)",
+        "moved",
+        "gateware/saturate",
+    ),
+    "a limb misplaced": (
+        _SCALE,
+        "inner.shift_left(_LIMB)",
+        "inner.shift_left(_LIMB - 1)",
+        "gateware/scale-product",
+    ),
+    "a borrow forgotten": (
+        _PRODUCTS,
+        "weights[upper] - weights[upper - 1][-1]",
+        "weights[upper] - 0",
+        "gateware/paired-products",
+    ),
+    "a sign row not flipped": (
+        _PRODUCTS,
+        "sign - 1 if place == OPERAND_BITS - 1 else sign",
+        "sign",
+        "gateware/product-in-logic",
+    ),
+    "a cross product lost": (_PRODUCTS, "+ left + right)", "+ left)", "gateware/word-product"),
+    "an element that subtracts": (
+        "atoms.systolic.array",
+        "sums[col] + product",
+        "sums[col] - product",
+        "gateware/element",
+    ),
+    "a weight swapped early": (
+        "atoms.systolic.array",
+        "with m.If(swap):",
+        "with m.If(load):",
+        "gateware/array",
+    ),
+    "a queue that forgets": (
+        "rtl.parts",
+        "read.en | self.valid & ~self.pop",
+        "read.en",
+        "gateware/queue",
+    ),
+    "a token dropped by its counter": (
+        "rtl.sequencer",
+        "m.If(given ^ taken)",
+        "m.If(given | taken)",
+        "gateware/tokens",
+    ),
+    "a merge that takes both sides": (_MERGES, "o.ready & at_b)", "o.ready)", "gateware/intersect"),
+    "a merge that repeats": (
+        _MERGES,
+        "(b.p.coordinate <= a.p.coordinate)",
+        "(b.p.coordinate < a.p.coordinate)",
+        "gateware/union",
+    ),
+    "a response that does not wait": (
+        "rtl.control",
+        "accept | bus.bvalid & ~bus.bready",
+        "accept",
+        "gateware/axi-lite",
+    ),
+    "an address that does not wait": (
+        "rtl.dma",
+        "with m.If(channel_free):",
+        "with m.If(1):",
+        "gateware/axi-handshakes",
+    ),
+    "a burst across a page": (
+        "rtl.walker",
+        "PAGE_BYTES // width",
+        "2 * PAGE_BYTES // width",
+        "gateware/axi-handshakes",
+    ),
+    "a burst a word short": (
+        "rtl.walker",
+        "beats_after == 1",
+        "beats_after == 2",
+        "gateware/axi-bursts",
+    ),
+    "a mask that ignores the start": (
+        "rtl.walker",
+        "~first_lanes(skip, width) & ends",
+        "ends",
+        VERIFY,
+    ),
+    "a byte never signed": ("rtl.parts", "value[-1] & ~is_unsigned", "C(0, 1)", VERIFY),
+    "a response a cycle late": (
+        "rtl.dma",
+        "self.done.eq(walked & answered)",
+        "self.done.eq(walked & answered & delay(m, answered & walked))",
+        VERIFY,
+    ),
+}
+FAULTS = {name: Fault(*parts) for name, parts in _FAULTS.items()}
