@@ -100,6 +100,7 @@ def test_a_wrong_edit_is_refused(edited, change, words):
         cd.load_design(path)
 
 
+@pytest.mark.slow
 def test_the_program_takes_its_buffers_from_the_graph(design, edited, simulator):
     moved = cd.load_design(edited(lambda parts: parts.kept.update(address=4003)))
     images = [compile_program(each._placed).image.contents for each in (design, moved)]

@@ -103,6 +103,7 @@ def test_a_weight_draws_the_hardware_towards_its_workload():
     assert first["latency_cycles_convnet"] > second["latency_cycles_convnet"]
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_design_of_several_workloads(ask, simulator, libraries, tmp_path):
     words = "example:vecmat32", "example:vecmat32", "--weights", "2,1", "--atoms", libraries.one
     design = ask("explore", *words, "-o", tmp_path, "--verify")["fastest"]

@@ -121,6 +121,7 @@ def test_real_tensors_are_quantised_and_the_error_is_stated(name, dtype, most, a
     case.check(result.outputs)
 
 
+@pytest.mark.slow
 def test_a_design_verifies_on_another_pattern_from_the_command_line(
     ask, atoms, icarus, tmp_path, monkeypatch
 ):

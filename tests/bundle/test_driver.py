@@ -44,7 +44,7 @@ def compiled(plan, folder):
     def run(device):
         return library.accelerator_explain(library.accelerator_run(ctypes.byref(device), None))
 
-    return program, np.frombuffer(program.image.contents, np.uint8), run
+    return program, np.frombuffer(program.image.contents, np.uint8).copy(), run
 
 
 def on_the_host(plan):

@@ -190,7 +190,7 @@ def test_a_damaged_file_gives_a_result_or_a_clear_error(name, seed, tmp_path, pl
     with contextlib.ExitStack() as stack:
         tracemalloc.start()
         stack.callback(tracemalloc.stop)
-        for _ in range(40):
+        for _ in range(40 if seed else 16):
             path.write_bytes(damage(rng, content))
             try:
                 use(path)

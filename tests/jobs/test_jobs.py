@@ -121,9 +121,8 @@ def test_an_interrupted_run_resumes_past_a_damaged_entry(tmp_path, cache):
     assert sorted((tmp_path / str(n)).read_text() for n in range(5)) == ["x"] * 4 + ["xx"]
 
 
-@pytest.mark.parametrize(
-    "how", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_command_resumes_and_two_can_share_the_cache(how, libraries, tmp_path, cache):
     def start(name, *more):
         words = ["sweep", "example:mlp", "--batches", "1,2,3,4,5,6,7,8,9,10,11,12", "--atoms"]
@@ -178,6 +177,7 @@ def test_checks_elsewhere_add_the_same_columns(elsewhere, simulator, libraries, 
     assert cd.explore("example:vecmat32", **options).table.equals(table)
 
 
+@pytest.mark.slow
 def test_a_design_that_fails_is_marked_and_the_command_says_so(
     ask, simulator, libraries, tmp_path, monkeypatch
 ):

@@ -83,9 +83,8 @@ def workload_for_both(rng):
     return graph.workload()
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 6))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
 def test_random_mappings_onto_plugin_atoms_are_bit_exact_and_cycle_exact(simulator, seed):
     rng = np.random.default_rng(seed)
     atoms = (

@@ -78,6 +78,7 @@ def command(*words, **environment):
     return subprocess.run(line, capture_output=True, text=True, env=os.environ | environment)
 
 
+@pytest.mark.slow
 def test_a_plugins_function_reaches_the_simulators_host(simulator, tmp_path):
     (file := tmp_path / "mine.py").write_text(
         "import numpy as np\nfrom codesign import plugin\n"

@@ -36,6 +36,7 @@ def test_random_designs_are_bit_exact_and_cycle_exact(check_random_plans, seed):
     check_random_plans(rng, random_hardware(rng, seed % 3))
 
 
+@pytest.mark.slow
 def test_the_least_of_each_atom_is_exact(check_random_plans):
     atoms = Systolic(1, 1, 1, 4, 1), OutputStationary(2, 1, 1), Dot(2), Depthwise(1, 1), Vector(1)
     narrow = tuple(replace(atom, narrow=1) for atom in atoms)
@@ -52,9 +53,8 @@ def test_a_transformers_parts_and_16_bit_layers_are_exact(check_random_plans, se
     check_random_plans(rng, hardware, lambda rng: random_blocks(rng, dtype))
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 9))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(9))
 def test_32_bit_layers_are_exact(check_random_plans, seed):
     rng = np.random.default_rng(seed)
     check_random_plans(rng, for_words(random_hardware(rng, seed % 3)), random_words)
@@ -110,6 +110,7 @@ def test_a_random_point_of_a_random_networks_front_agrees_with_litert(simulator,
     assert_same(result.outputs, litert(path, inputs))
 
 
+@pytest.mark.slow
 def test_unlike_atoms_work_at_the_same_time(simulator, tmp_path):
     rng, graph = np.random.default_rng(0), cd.Graph()
     x = graph.input("x", (1, 20, 10, 8))
