@@ -52,7 +52,7 @@ reports: setup
 	$(BIN)/python reports/models.py $(MODELS)/../onnx $(MODELS)/../scalesim
 
 campaign: setup
-	$(BIN)/python -m tests.campaign > reports/campaign.csv
+	$(BIN)/python -m tests.campaign
 
 # Needs an NVIDIA GPU, with a driver for CUDA 13.
 gpu: setup

@@ -83,6 +83,8 @@ def check_vector(
         check_matrix(memories, event, "y", tensors[1], operation.flat(specs[1]), rows, cols)
     if isinstance(kernel, ScaledSum):
         operation.check_sides(event, kernel)
+    if isinstance(kernel, FixedNormalize):
+        need_fields(event, x_multiplier=memories.value(memories.owner(tensors[1])).item())
     if isinstance(kernel, Lookup | TableSoftmax):
         entries, item = np.arange(specs[1].size), np.dtype(specs[1].dtype).itemsize
         tags = memories.banks["activations"][fields["y_bank"]].read(

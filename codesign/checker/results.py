@@ -12,11 +12,12 @@ from codesign.checker.windows import Picture, check_matrix, need_fields
 from codesign.ir.dtypes import Spec, item_bytes, limits
 from codesign.ir.fixed_point import ROUNDINGS
 from codesign.ir.folding import Call
-from codesign.ir.kernels.arithmetic import Bias, Clamp, Relu, Requantize
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.coding import WeightedAdd
 from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Split
-from codesign.ir.kernels.quantized import ScaledAdd, ScaledSum
+from codesign.ir.kernels.quantized import Lookup, ScaledAdd, ScaledSum
 from codesign.ir.kernels.windows import Pool
 
 
@@ -33,7 +34,7 @@ class Operation:
         self.call, self._memories = call, memories
         reads = [(read.tensor, spec) for read, spec in zip(call.operands, call.specs, strict=True)]
         self.head, *self.later = (
-            Stage(kernel, [tensor for tensor, _ in own], [spec for _, spec in own])
+            self._settled(Stage(kernel, [tensor for tensor, _ in own], [spec for _, spec in own]))
             for kernel, own in share_operands(call.kernel, reads)
             if not isinstance(kernel, Split)
         )
@@ -49,6 +50,13 @@ class Operation:
         self._pitches = np.repeat(
             [size * s.cols for s in self.results], [s.cols for s in self.results]
         )
+
+    def _settled(self, stage: Stage) -> Stage:
+        """A sum whose scales are a constant has them in its instructions."""
+        if not isinstance(stage.kernel, WeightedAdd):
+            return stage
+        scales = self._memories.value(self._memories.owner(stage.tensors[-1]))
+        return stage._replace(kernel=stage.kernel.given(scales.reshape(stage.specs[-1].shape)))
 
     @property
     def is_done(self) -> bool:
@@ -115,6 +123,10 @@ class Operation:
             columns,
         )
         head = self.head.kernel
+        if isinstance(head, Pool) and head.mode == "average":
+            self._check_means(event, unit, lanes)
+        else:
+            need_fields(event, counts_padding=0)
         if scale or clamp:
             low, high = limits(self.results[0].dtype)
             bounds = (
@@ -127,6 +139,10 @@ class Operation:
             need_fields(event, **{"low": low, "high": high} | bounds)
         elif isinstance(head, ScaledSum):
             need_fields(event, low=head.low, high=head.high)
+        else:  # a table's bytes pass as they are, and a narrow sum wraps when it is stored
+            kind = "int32" if isinstance(head, Add | Bias) else self.results[0].dtype
+            low, high = limits("uint8" if isinstance(head, Lookup) else kind)
+            need_fields(event, low=low, high=high)
         residual = next((each for each in self.later if isinstance(each.kernel, ScaledSum)), None)
         need_fields(event, has_residual=bool(residual))
         if residual and isinstance(added := residual.kernel, ScaledSum):
@@ -165,9 +181,27 @@ class Operation:
             )
         elif isinstance(head, ScaledSum):
             need_fields(event, rounding=ROUNDINGS.index("double"), zero_point=head.zero_point)
+            right = isinstance(head, ScaledAdd) and np.all(table == head.scale)
+            need(right, "it reads other values than its scale")
         elif not (isinstance(head, Pool) and head.mode == "average"):
             need(np.all(table[:, 0] == 1 << table[:, 1]), "it scales a result that has no scale")
             need_fields(event, zero_point=0)
+
+    def _check_means(self, event: Event, unit: str, lanes: int) -> None:
+        """The taps that fall in padding pick the scale: one over the others, rounded up."""
+        picture, fields = self.picture, event.fields
+        down, across = (
+            np.unique(picture.inputs(axis, np.arange(outputs), np.arange(taps))[1].sum(axis=1))
+            for axis, (outputs, taps) in enumerate(zip(picture.outputs, picture.taps, strict=True))
+        )
+        need_fields(event, rounding=ROUNDINGS.index("away"), zero_point=0, per_channel=0)
+        for count in np.unique(np.outer(down, across)).tolist():
+            missed = (picture.taps[0] * picture.taps[1] - count) * fields["counts_padding"]
+            where = bytes_at(fields["scale"] + 8 * (missed * lanes + np.arange(lanes)), 8)
+            tags = self._memories.banks[f"{unit}_scales"][0].read(where, event)
+            pairs = self._memories.constants(tags, "its scales").view("<i4").tolist()
+            right = (30 <= shift <= 62 and by == -(-(2**shift) // count) for by, shift in pairs)
+            need(all(right), f"its scale is not that of a mean of {count}")
 
     def check_sides(self, event: Event, kernel: ScaledSum) -> None:
         if isinstance(kernel, ScaledAdd):

@@ -12,6 +12,7 @@ from codesign.ccode.step import prelude
 from codesign.cpu.packing import Packing, pack_weights, stage_rows
 from codesign.ir.dtypes import BYTES
 from codesign.ir.kernels.base import require
+from codesign.ir.kernels.functions import Select
 from codesign.software.nest import BLOCKS, THREADS, UNROLLED, VECTOR, WARPS, Loop, Nest, position
 from codesign.software.walk import Walk, block, least
 
@@ -130,8 +131,11 @@ class Function(Walk):
             *["finish_streams();"] * self._streams,
             "return !has_memory;",
         ]
+        kernels = (op.kernel for op in self.statement.ops)
+        guarded = self.statement.head or any(isinstance(each, Select) for each in kernels)
         text = [
             f"/* {self.statement.kernels} */",
+            *["UNGUARDED"] * (not guarded),
             *block(f"int NAME({', '.join(parameters)})", lines),
         ]
         if self.prepacked:

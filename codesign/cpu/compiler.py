@@ -15,6 +15,8 @@ from codesign.base.tools import ToolFailed, cached, run_tool
 
 # A fused multiply-add would make elementwise floats differ from the reference's.
 _FLAGS = ("-std=c11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fPIC")
+# GCC 12 can turn neighbouring loads under a condition, as in padding, into wrong masked loads.
+_FOR_GCC = ("-fno-tree-loop-if-convert",)
 _NATIVE = (
     ("-march=native", "-mprefer-vector-width=512"),
     ("-march=native",),
@@ -59,6 +61,7 @@ def _probed(program: str, flags: str | None) -> Compiler:
         except ToolFailed as error:
             failure = error
             continue
+        command += () if "__clang__" in macros else _FOR_GCC
         lanes = 16 if "__AVX512BW__" in macros else 8 if "__AVX2__" in macros else 4
         registers = 32 if lanes == 16 or "__aarch64__" in macros else 16
         return Compiler(command, digest(*sorted(macros.splitlines()), *command), lanes, registers)

@@ -6,6 +6,13 @@
 #include <immintrin.h>
 #endif
 
+/* GCC is told not to vectorise conditions, but for functions that load nothing under one. */
+#if defined(__clang__)
+#define UNGUARDED
+#else
+#define UNGUARDED __attribute__((optimize("tree-loop-if-convert")))
+#endif
+
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef unsigned Words __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int Signed __attribute__((vector_size(4 * LANES)));

@@ -41,3 +41,23 @@ def test_a_fault_is_counted_and_its_smallest_case_is_kept(monkeypatch, tmp_path)
     assert campaign.on_machine(1, 1, tmp_path)[-2] == 1
     assert json.loads((tmp_path / "1-0" / "case.json").read_text())["fault"] == "cpu: odd"
     assert len(cd.load(tmp_path / "1-0" / "mapping.json").calls) == 1
+
+
+def test_a_depthwise_window_wider_than_its_image_is_exact_in_c():
+    """The smallest case of a fault that the campaign found: GCC 12 vectorised it wrongly."""
+    graph, x = cd.Graph(), np.zeros((1, 2, 3, 8), "int8")
+    w = graph.constant((37 * np.arange(32)).astype("int8").reshape(1, 4, 1, 8))
+    window = {"padding": (0, 0, 1, 2), "groups": 8, "x_zero_point": 20}
+    graph.output("y", graph.apply("cd:conv", graph.input("x", x.shape), w, **window))
+    assert np.array_equal(cd.loops(graph.workload(), "cpu").run(x), graph.workload().evaluate(x))
+
+
+def test_padding_two_channels_is_exact_in_c():
+    graph, x = cd.Graph(), np.arange(300, dtype="int32").reshape(5, 30, 2)
+    padded = graph.apply(
+        "cd:pad", graph.input("x", x.shape, "int32"), before=(0, 1, 0), after=(0, 1, 0)
+    )
+    graph.output("y", padded)
+    assert np.array_equal(
+        cd.loops(graph.workload(), "cpu").run(x), np.pad(x, [(0, 0), (1, 1), (0, 0)])
+    )
