@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from codesign.api.accelerator_graph import lowered, self_contained
 from codesign.api.design_file import Mapped, Reader, design_bytes
+from codesign.api.edits import wrong_edit
 from codesign.api.loops import Schedule
 from codesign.api.run import run_plan
 from codesign.api.stored_workload import StoredWorkload
@@ -42,7 +43,7 @@ class Design:
         self._mappings, self._target, self._known = mappings, target, timings
         self._built = mappings[0].plan.hardware
         self._schedules: dict[str, Schedule] = {}
-        self._path: Path | None = None
+        self._unchecked: Path | None = None  # its file, if that may have been edited
 
     @cached_property
     def workloads(self) -> dict[str, "Design"]:
@@ -50,7 +51,7 @@ class Design:
         named = (each for each in self._mappings if each.name)
         designs = {each.name: Design([Mapped(*each[:2])], self._target) for each in named}
         for design in designs.values():
-            design._path = self._path if self._may_be_edited else None
+            design._unchecked = self._unchecked
         return designs
 
     @property
@@ -64,6 +65,7 @@ class Design:
 
     @property
     def _plan(self) -> Plan:
+        self._check_edits()
         return self._only.plan
 
     @property
@@ -163,7 +165,6 @@ class Design:
 
         if not self._built:
             notice(f"{self.id} is all software, so it has no Verilog")
-        self._check_edits()
         root, files = as_path(folder), dict[Path, bytes]()
         for name, design in (self.workloads or {"": self}).items():
             contents = bundle(design._placed, self._target, self.id)
@@ -207,7 +208,6 @@ class Design:
         from codesign.api.drive import drive
 
         check_sums(self._source.workload, inputs)
-        self._check_edits()
         return drive(self._placed, inputs, start, allocate, threads)
 
     def component(self) -> "wiring.Component":
@@ -216,21 +216,14 @@ class Design:
 
         return Accelerator(self._hardware("no component"))
 
-    @property
-    def _may_be_edited(self) -> bool:
-        """Unless its file still has the name that its content gave it."""
-        return self._path is not None and self._path.stem != self.id
-
     def _check_edits(self) -> None:
-        """The checker holds a program to its graph. This holds the graph to its workload."""
-        if not self._may_be_edited:
-            return
-        from codesign.verify.compare import difference
-
-        for source, plan, *_ in self._mappings:
-            if cause := difference(source.workload, plan):
-                raise InputError(f"{self._path}: its graph does not compute its workload: {cause}")
-        self._path = None
+        for mapped in self._mappings if self._unchecked else ():
+            if cause := wrong_edit(mapped, self._target):
+                raise InputError(
+                    f"{self._unchecked}: its graph does not follow from its workload: {cause}. "
+                    "To compute something else, explore that; a plugin's rule needs its --plugin"
+                )
+        self._unchecked = None
 
     def _hardware(self, or_else: str) -> Hardware:
         if not self._built:
@@ -253,11 +246,18 @@ class Design:
         return design_bytes(self._mappings, self._target)
 
 
+def read_design(reader: Reader, path: Path) -> Design:
+    """A file that still has the name that its content gave it is as `explore` wrote it."""
+    mappings, target = reader.read(path)
+    design = Design(mappings, target)
+    if path.stem != design.id or any(each.source.has_changed for each in mappings):
+        design._unchecked = path
+    return design
+
+
 def load_design(path: PathLike) -> Design:
     """Read a file from a front's `designs` folder, or a graph in the accelerator dialect."""
-    reader = Reader()
-    design = Design(*reader.read(as_path(path)))
-    design._path = as_path(path)
+    design = read_design(reader := Reader(), as_path(path))
     if reader.stale:
         notice(f"{path} is from another generator; its cycles and area are worked out anew")
     return design

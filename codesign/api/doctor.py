@@ -7,6 +7,7 @@ from codesign.base.errors import ToolError
 from codesign.base.picture import find_dot
 from codesign.cpu import compiler
 from codesign.gpu.devices import find_compiler, find_gpu
+from codesign.proofs.tools import find_sby, find_solver
 from codesign.synth.tools import find_tool
 from codesign.verify.simulators import Icarus, Simulator, Verilator, libpython
 
@@ -29,6 +30,7 @@ def survey() -> list[Tool]:
         _probe("yosys", "synth and calibrate", lambda: find_tool("yosys").version),
         _probe("nextpnr-ecp5", "synth --place", lambda: find_tool("nextpnr-ecp5").version),
         _probe("z3", "prove", find_solver),
+        _probe("sby", "prove, on the Verilog", find_sby),
         _probe("dot", "show, and pictures in notebooks", find_dot),
         _probe("cc", "run --backend cpu", _c_compiler),
         _probe("c++", "run --backend cuda-emulated", find_compiler),
@@ -52,14 +54,6 @@ def _simulator(kind: type[Simulator]) -> str:
 def _c_compiler() -> str:
     found = compiler.find_compiler()
     return f"{found.command[0]}, with vectors of {32 * found.lanes} bits"
-
-
-def find_solver() -> str:
-    try:
-        import z3
-    except ImportError as error:
-        raise ToolError("proofs need z3: pip install 'codesign[prove]'") from error
-    return f"z3 {z3.get_version_string()}"
 
 
 def _libpython() -> str:

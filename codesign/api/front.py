@@ -5,7 +5,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from codesign.api.design import Design
+from codesign.api.design import Design, read_design
 from codesign.api.design_file import FOLDER, Reader, files_needed
 from codesign.base.errors import InputError, located, unknown
 from codesign.base.files import PathLike, as_path, json_bytes, read_json, write_files
@@ -82,6 +82,8 @@ class Front:
         from codesign.report.page import Entry, page
         from codesign.report.plot import png_bytes
 
+        for design in self:
+            design._check_edits()  # it would be written under a name that hides the edit
         root = as_path(folder)
         index = {"title": self._title, "designs": list(self._designs), "summary": self._summary}
         more: dict[str, Any] = {"measured": self._measured} if self._measured else {}
@@ -151,7 +153,7 @@ def load_front(folder: PathLike) -> Front:
         raise index.wrong("designs", "a list of the names of designs")
 
     reader = Reader()
-    designs = [Design(*reader.read(root / FOLDER / f"{name}.json")) for name in names]
+    designs = [read_design(reader, root / FOLDER / f"{name}.json") for name in names]
     if reader.stale:
         notice(f"{root} is from another generator; its cycles and areas are worked out anew")
     if len({tuple(design.figures) for design in designs}) > 1:

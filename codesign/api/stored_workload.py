@@ -18,7 +18,7 @@ class StoredWorkload:
     """It is named by its content, so a later exploration never overwrites an earlier one's."""
 
     def __init__(self, workload: Workload) -> None:
-        self.workload = workload
+        self.workload, self.has_changed = workload, False
 
     @classmethod
     def read(cls, folder: Path, name: str, where: str) -> "StoredWorkload":
@@ -29,7 +29,8 @@ class StoredWorkload:
                 f"{where}: its workload {path} is missing; move the whole folder, not one file"
             )
         stored = cls(read_workload(path))
-        if stored.name != name:
+        stored.has_changed = stored.name != name
+        if stored.has_changed:
             notice(f"{path} or its data has changed since it was explored")
         stored.name = name
         return stored

@@ -269,9 +269,10 @@ def check(arguments: Namespace) -> Outcome:
 
 
 def prove(arguments: Namespace) -> Outcome:
-    from codesign.api.doctor import find_solver
+    from codesign.proofs.tools import find_sby, find_solver
 
     find_solver()
+    find_sby()
     from codesign.proofs.catalogue import obligations, verdict
 
     load_installed()

@@ -8,6 +8,7 @@ from codesign.extract.trellis import Decision
 from codesign.extract.values import Option, Value, ValueGraph
 from codesign.ir import loom
 from codesign.ir.draft import Draft
+from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import fuse, stages_of
 from codesign.ir.kernels.layout import Concat, Split
 from codesign.ir.parent import VALUE, Parent, key_of
@@ -91,11 +92,24 @@ def _needed(graph: ValueGraph, decisions: Mapping[Value, Decision]) -> dict[Valu
     return labels
 
 
-def _constant(draft: Draft, workload: Workload, key: str) -> str:
-    tensor = workload.graph.tensors[key]
-    if key not in workload.constants:
-        return draft.inherit(key_of(VALUE, key), tensor.label)
-    return draft.constant(workload.constants[key], tensor.label, tensor.tags[loom.CONSTANT]["key"])
+def constant_key(workload: Workload, tensor: str) -> str:
+    """By which a mapping names a fixed tensor of its workload."""
+    if tensor not in workload.constants:
+        return key_of(VALUE, tensor)
+    return str(workload.graph.tensors[tensor].tags[loom.CONSTANT]["key"])
+
+
+def kernel_of(option: Option) -> Kernel:
+    assert option.call is not None
+    kernel = option.call.kernel
+    return fuse([*stages_of(kernel), Split(option.widths)]) if option.widths else kernel
+
+
+def _constant(draft: Draft, workload: Workload, tensor: str) -> str:
+    key, label = constant_key(workload, tensor), workload.graph.tensors[tensor].label
+    if tensor not in workload.constants:
+        return draft.inherit(key, label)
+    return draft.constant(workload.constants[tensor], label, key)
 
 
 def _apply(
@@ -115,8 +129,5 @@ def _apply(
             for piece, width in zip(pieces, option.widths, strict=True)
         ]
         operands += draft.apply(Concat(len(spec.shape) - 1), beside, label)
-    kernel = option.call.kernel
-    if option.widths:
-        kernel = fuse([*stages_of(kernel), Split(option.widths)])
     firsts = accumulate(option.widths, initial=0)
-    return dict(zip(firsts, draft.apply(kernel, operands, label), strict=False))
+    return dict(zip(firsts, draft.apply(kernel_of(option), operands, label), strict=False))

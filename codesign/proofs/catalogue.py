@@ -11,7 +11,9 @@ from codesign.proofs.control import control_obligations
 from codesign.proofs.datapath import datapath_obligations
 from codesign.proofs.obligation import FAILED, Obligation, Refuted
 from codesign.proofs.rules import rule_obligations
+from codesign.proofs.splits import split_obligation
 from codesign.proofs.streams import stream_obligations
+from codesign.proofs.verilog import verilog_obligations
 
 
 class Verdict(NamedTuple):
@@ -26,9 +28,11 @@ def obligations(patterns: Sequence[str] = ()) -> list[Obligation]:
     """Those whose names match any of the patterns, or all."""
     every = [
         *rule_obligations(),
+        split_obligation(),
         *stream_obligations(),
         *datapath_obligations(),
         *control_obligations(),
+        *verilog_obligations(),
     ]
     names = [each.name for each in every]
     for pattern in (p for p in patterns if not any(fnmatchcase(name, p) for name in names)):

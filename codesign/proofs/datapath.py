@@ -14,12 +14,13 @@ from codesign.atoms.multiplying import products as gateware
 from codesign.atoms.systolic.array import Array
 from codesign.ir import fixed_point
 from codesign.ir.fixed_point import MAX_SHIFT, MIN_SHIFT, ROUNDINGS
+from codesign.ir.kernels.quantized import HEADROOM_BITS
 from codesign.machine import isa
 from codesign.proofs.bits import Element, resized
 from codesign.proofs.circuit import Circuit, Cycle
 from codesign.proofs.obligation import BOUNDED, Formula, Obligation, Refuted, is_valid, prove
 from codesign.rtl.ports import Component, Hdl
-from codesign.rtl.requantize import Requantizer
+from codesign.rtl.requantize import OperandRescaler, Requantizer
 
 _LIMB, _BYTE = 17, 255
 _RESULT_BITS = isa.result_bits(1), isa.result_bits(0)
@@ -82,6 +83,34 @@ def _rounds(rounding: str) -> None:
             got = resized(_given(now, moved, (unit.shift, shift)), 64)
             same = _saturated(got, bits) == _saturated(wanted.term, bits)
             prove(facts, {f"it rounds, at a shift of {shift}": same}, "QF_BV")
+
+
+def _rescales_operand() -> None:
+    """Each multiplier takes the value and a limb of the scale, and its product is an unknown."""
+    value, multiplier = z3.BitVec("value@0", isa.OPERAND_BITS), z3.BitVec("multiplier@0", 31)
+    limbs = resized(multiplier, _LIMB), z3.Extract(30, _LIMB, multiplier)
+    parts = [z3.BitVec(f"partial{n}", limb.size() + value.size()) for n, limb in enumerate(limbs)]
+
+    def times(a: Formula, b: Formula) -> Formula:
+        for limb, part in zip(limbs, parts, strict=True):
+            bits = a.size()
+            if is_valid(z3.And(a == resized(value, bits), b == resized(limb, bits, signed=False))):
+                return resized(part, bits)
+        raise Refuted("a multiplier takes something other than the value and a limb of the scale")
+
+    now = Circuit(unit := OperandRescaler(), times=times).anywhere()
+    result = z3.simplify(now.next(isa.RESCALE_LATENCY)[unit.result])
+    exact = resized(parts[0], 64) + (resized(parts[1], 64) << _LIMB) << HEADROOM_BITS
+    facts = [z3.If(value < 0, part <= 0, part >= 0) for part in parts]
+    facts += _within(_BYTE * (2**_LIMB - 1), parts[0]) + _within(_BYTE * (2**14 - 1), parts[1])
+    factors: Formula = (
+        Element(resized(value, 64), np.int32, exact),
+        Element(z3.BitVec("m", 64), np.int32),
+    )
+    for shift in range(fixed_point.MULTIPLIER_BITS, MAX_SHIFT + 1):
+        wanted: Formula = fixed_point.rescale(factors[0], factors[1], np.array(shift), "double")
+        same = resized(_given(now, result, (unit.shift, shift)), 64) == wanted.term
+        prove(facts, {f"it rounds, at a shift of {shift}": same}, "QF_BV")
 
 
 def _given(cycle: Cycle, term: Formula, *inputs: tuple[Hdl, int]) -> Formula:
@@ -207,6 +236,8 @@ def datapath_obligations() -> Iterator[Obligation]:
     for rounding in ROUNDINGS:
         claim = "it rounds as the reference does, for all products and shifts"
         yield Obligation(f"gateware/round-{rounding}", claim, partial(_rounds, rounding))
+    claim = f"a side of a residual sum is scaled as the reference's is, {bytes_} and all scales"
+    yield Obligation("gateware/round-operand", claim, _rescales_operand)
     claim = "it adds the zero point and saturates, for all rounded values and clamps"
     yield Obligation("gateware/saturate", claim, _clamps)
     sizes = ", ".join(f"{rows}x{cols}" for rows, cols in _ARRAYS)

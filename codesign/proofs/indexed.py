@@ -1,6 +1,6 @@
-"""The rules of index notation are tested: every way that they make gives the same entries."""
+"""The rules of index notation. Every way that they make must also give the same entries."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -10,8 +10,9 @@ from codesign.frontends.einsum import einsum
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.sparse.notation import parse
 from codesign.ir.sparse.tensor import Sparse, values_of
-from codesign.ir.sparse.terms import Statement, accesses, contraction
-from codesign.proofs.obligation import TESTED, Obligation, Refuted
+from codesign.ir.sparse.terms import accesses
+from codesign.proofs import sums
+from codesign.proofs.obligation import BOUNDED, TESTED, Obligation, Refuted
 from codesign.rewrites import indexed
 
 _STATEMENTS = (
@@ -28,12 +29,22 @@ _DRAWS = 4
 
 def indexed_obligations() -> Iterator[Obligation]:
     outcomes = cache(_outcomes)
-    claim = f"it keeps every entry, on {_DRAWS} draws of each of {len(_STATEMENTS)} statements"
+    tested = f"it keeps every entry, on {_DRAWS} draws of each of {len(_STATEMENTS)} statements"
+    bounded = (
+        "both sides sum the same terms, for all sizes and integers, in all statements of "
+        f"{len(sums.FORMS)} forms over {len(sums.INDICES)} indices"
+    )
+    lemmas = {indexed.REORDER: sums.reordering, indexed.PRECOMPUTE: sums.precomputing}
     for rule in indexed.RULES:
-        yield Obligation(f"rule/{rule}", claim, partial(_check, rule, outcomes), TESTED)
+        check = partial(_check, rule, outcomes, lemma := lemmas.get(rule))
+        yield Obligation(
+            f"rule/{rule}", bounded if lemma else tested, check, BOUNDED if lemma else TESTED
+        )
 
 
-def _check(rule: str, outcomes: Any) -> None:
+def _check(rule: str, outcomes: Any, lemma: Callable[[], None] | None) -> None:
+    if lemma:
+        lemma()
     own = [fault for rules, fault in outcomes() if rule in rules]
     if fault := next(filter(None, own), "" if own else "no statement brings it about"):
         raise Refuted(fault)
@@ -85,9 +96,7 @@ def _as_nested(kernel: Any) -> Any:
     """The reference pays no heed to an order of loops, so the nest is written out for it."""
     if not isinstance(kernel, Einsum):
         return kernel
-    result, loops, body = kernel.nest
-    summed = contraction([index for index in loops if index not in result.indices], body)
-    return Einsum.of(Statement(result, summed), kernel.result_format)
+    return Einsum.of(kernel.nest.statement, kernel.result_format)
 
 
 def _ordered(kernel: Any, operands: list[Any]) -> list[Any]:

@@ -13,6 +13,7 @@ _ARITHMETIC: dict[str, Callable[..., Formula]] = {
     "({} + {})": operator.add,
     "({} - {})": operator.sub,
     "({} * {})": operator.mul,
+    "({} / {})": operator.truediv,
     "({} < {})": operator.lt,
     "({} == {})": operator.eq,
 }

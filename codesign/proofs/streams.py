@@ -11,8 +11,54 @@ from codesign.proofs.machine import Machine
 from codesign.proofs.obligation import Formula, Obligation, prove
 from codesign.proofs.stream_laws import BOUND, INT, Meaning, World, X, scalar_at
 from codesign.streams import operators as ours
+from codesign.streams import search
 from codesign.streams.code import TRUE, Expr, For, If, While, call
 from codesign.streams.operators import Everywhere, Scalar
+
+
+def _has_skipped(crd: Any, at: Formula, end: Formula, bound: Formula, found: Formula) -> Formula:
+    passed = z3.And(at < found, found <= end, crd(found - 1) < bound)
+    return z3.And(passed, z3.Or(found == end, crd(found) >= bound))
+
+
+def _skip() -> None:
+    """Each loop keeps an invariant and lowers a rank; the scan relies on the outcome."""
+    crd, is_power = z3.Function("crd", INT, INT), z3.Function("is_power", INT, z3.BoolSort())
+    first, at, end, bound, step = z3.Ints("first at end bound step")
+    reads: list[Formula] = []
+
+    def read(path: Formula, _array: Formula, _bytes: Formula, position: Formula) -> Formula:
+        reads.append(z3.Implies(path, z3.And(first <= position, position < end)))
+        return crd(position)
+
+    def rising(m: Machine) -> Formula:
+        here, stride = m(search.AT), m(search.STEP)
+        return z3.And(first <= here, here < end, crd(here) < bound, stride >= 1, is_power(stride))
+
+    def closing(m: Machine) -> Formula:
+        ahead = m(search.AT) + m(search.STEP)
+        return z3.And(rising(m), z3.Or(ahead >= end, crd(ahead) >= bound))
+
+    halves = z3.Or(step == 1, z3.And(step % 2 == 0, is_power(step / 2)))
+    powers = [is_power(1), z3.Implies(is_power(step), z3.And(is_power(2 * step), halves))]
+    (begin, outward, inward, finish), now = search.gallop(), Machine({"coordinate": read})
+    given = [first == at, at < end, crd(at) < bound]
+    prove([*powers, *given], {"it starts below the bound": rising(now.after([begin]))})
+    found = now.after([finish])(search.AT)
+    for loop, invariant, rank, outcome in (
+        (outward, rising, search.END - search.AT, closing(now)),
+        (inward, closing, search.STEP, _has_skipped(crd, first, end, bound, found)),
+    ):
+        assert isinstance(loop, While)
+        reads.clear()
+        going, later = now.holds(loop.condition), now.after([If(loop.condition, loop.body)])
+        claims = {
+            "a trip passes only coordinates below the bound": invariant(later),
+            "each trip lowers the rank, so it ends": z3.Implies(going, later(rank) < now(rank)),
+            "it stops in the right place": z3.Or(going, outcome),
+            "it reads only within its fibre": z3.And(*reads),
+        }
+        prove([*powers, invariant(now)], claims)
 
 
 def _scan() -> None:
@@ -29,17 +75,7 @@ def _scan() -> None:
     def skip(path: Formula, _: Formula, at: Formula, stop: Formula, bound: Formula) -> Formula:
         met.extend([found := z3.FreshInt("skipped"), found - 1])
         world.needs.append(z3.Implies(path, z3.And(at < stop, crd(at) < bound)))
-        facts.append(
-            z3.Implies(
-                path,
-                z3.And(
-                    at < found,
-                    found <= stop,
-                    crd(found - 1) < bound,
-                    z3.Or(found == stop, crd(found) >= bound),
-                ),
-            )
-        )
+        facts.append(z3.Implies(path, _has_skipped(crd, at, stop, bound, found)))
         return found
 
     facts: list[Formula] = []
@@ -233,6 +269,7 @@ def stream_obligations() -> Iterator[Obligation]:
     lawful = "stays in order, ends, and means"
     for name, claim, check in (
         ("scan", f"a scan {lawful} its fibre, and reads only within that", _scan),
+        ("skip", "a galloping search ends at the first coordinate not below its bound", _skip),
         ("expand", f"an expansion {lawful} every index", _expansion),
         (
             "intersect",

@@ -27,7 +27,6 @@ from codesign.ir.sparse.terms import (
     Statement,
     Term,
     accesses,
-    contraction,
     free,
     mentioned,
     subterms,
@@ -99,7 +98,7 @@ class IndexedAlternatives:
                 for nest, order in nests.items()
                 for way in self._fused(statement, nest, order, operands, format, rule)
             ]
-            for nest, part in self._parts(statement, list(nests)):
+            for nest, part in inner_sums(list(nests)):
                 ways += (
                     self._unfused(nest, part, operands, format) if self._nests < _MOST_NESTS else ()
                 )
@@ -178,22 +177,10 @@ class IndexedAlternatives:
             return Format(COMPRESSED * len(format.axes), format.axes)
         return format
 
-    def _parts(self, statement: Statement, nests: Sequence[Nest]) -> list[tuple[Statement, Term]]:
-        """Each sum that some order leaves inside something else, with the statement around it."""
-        found: dict[object, tuple[Statement, Term]] = {}
-        for result, loops, body in nests:
-            whole = contraction([index for index in loops if index not in result.indices], body)
-            for part in (part for part in subterms(body) if isinstance(part, Contraction)):
-                if len(accesses(part)) < len(accesses(body)) or _has_more(body, part):
-                    key = frozenset(accesses(part)), frozenset(free(part))
-                    found.setdefault(key, (Statement(result, whole), part))
-        return list(found.values())
-
     def _unfused(
         self, statement: Statement, part: Term, operands: Mapping[str, int], format: Format
     ) -> Iterator[_Way]:
-        held = Access(_fresh("t", operands, statement), tuple(free(part)))
-        rest = Statement(statement.result, _replaced(statement.body, part, held))
+        held, rest = precomputed(statement, part, _fresh("t", operands, statement))
         if self._is_real(statement, operands) != self._is_real(Statement(held, part), operands):
             if len(accesses(rest.body)) == 1 and not any(
                 isinstance(term, Map | Add) for term in subterms(rest.body)
@@ -310,6 +297,23 @@ class IndexedAlternatives:
         kept = (self.nodes[old] for old in numbers)
         self.nodes = [n._replace(operands=tuple(numbers[old] for old in n.operands)) for n in kept]
         self.equal = [(numbers[a], numbers[b]) for a, b in dict.fromkeys(self.equal) if a in needed]
+
+
+def inner_sums(nests: Sequence[Nest]) -> list[tuple[Statement, Term]]:
+    """Each sum that some order leaves inside something else, with the statement around it."""
+    found: dict[object, tuple[Statement, Term]] = {}
+    for nest in nests:
+        for part in (part for part in subterms(nest.body) if isinstance(part, Contraction)):
+            if len(accesses(part)) < len(accesses(nest.body)) or _has_more(nest.body, part):
+                key = frozenset(accesses(part)), frozenset(free(part))
+                found.setdefault(key, (nest.statement, part))
+    return list(found.values())
+
+
+def precomputed(statement: Statement, part: Term, name: str) -> tuple[Access, Statement]:
+    """A tensor to hold the part, and the statement that reads that in its place."""
+    held = Access(name, tuple(free(part)))
+    return held, Statement(statement.result, _replaced(statement.body, part, held))
 
 
 def _has_more(body: Term, part: Contraction) -> bool:

@@ -24,6 +24,10 @@ class Expr:
     def __mul__(self, other: "Expr") -> "Expr":
         return ZERO if self is ZERO else Expr("({} * {})", (self, other))
 
+    def __floordiv__(self, other: "Expr") -> "Expr":
+        """Of numbers that are not negative."""
+        return Expr("({} / {})", (self, other))
+
     def __lt__(self, other: "Expr") -> "Expr":
         return Expr("({} < {})", (self, other))
 

@@ -1,19 +1,10 @@
 /* What streams call. Integer sums wrap, so they are done unsigned, where C defines that. */
 
-/* The first position after `at`, whose coordinate is below the bound, that has one which is not.
-   It gallops, so that a short fibre passes a long one in logarithmic time. */
+/* `skip` is made from search.py. */
 #define SKIP(crd, at, end, bound) skip(crd, sizeof *(crd), at, end, bound)
 
 KERNEL_HELPER wide coordinate(const void* crd, int bytes, wide at) {
   return bytes == 2 ? ((const unsigned short*)crd)[at] : ((const int*)crd)[at];
-}
-
-KERNEL_HELPER wide skip(const void* crd, int bytes, wide at, wide end, wide bound) {
-  wide step = 1;
-  for (; at + step < end && coordinate(crd, bytes, at + step) < bound; step *= 2) at += step;
-  for (step /= 2; step; step /= 2)
-    if (at + step < end && coordinate(crd, bytes, at + step) < bound) at += step;
-  return at + 1;
 }
 
 /* Shell's sort, which needs no room. */

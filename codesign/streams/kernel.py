@@ -26,13 +26,15 @@ from codesign.streams.code import (
 )
 from codesign.streams.meaning import Held, Meaning
 from codesign.streams.operators import Nested, Scalar
+from codesign.streams.search import skip_function
 
 _FIRST, _END, _PART = Expr("first"), Expr("end"), Expr("part")
 _Bound = Mapping[str, Expr]
 
 
 def helpers() -> str:
-    return Path(__file__).with_name("helpers.h").read_text(encoding="utf-8")
+    written = Path(__file__).with_name("helpers.h").read_text(encoding="utf-8")
+    return f"{written}\n{skip_function()}"
 
 
 class _Function:

@@ -11,7 +11,6 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
-from codesign.base.progress import progress
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.samples import Outputs, Samples
 from codesign.ir.sparse.tensor import Sparse, values_of
@@ -111,12 +110,6 @@ def _runs(harness: Harness, plan: Plan, samples: Samples, waves: Path | None) ->
         yield from map(partial(_Run, own), given, traces, dues)
         if traces[-1].hung_in:
             return
-
-
-def difference(workload: Workload, plan: Plan) -> str | None:
-    """Where the plan's graph gives other values than the workload, on a seeded sample."""
-    with progress("comparing the design's graph with its workload"):
-        return _verify_software(workload, plan, Samples.of(None, workload.inputs), False).failure
 
 
 def _verify_software(

@@ -1,11 +1,8 @@
 """The checker passes what the scheduler makes, and refuses it once a bit that matters changes."""
 
-import json
-
 import numpy as np
 import pytest
 
-import codesign as cd
 from codesign.checker.claims import WrongProgram
 from codesign.checker.program import check_program
 from codesign.ir.samples import Samples
@@ -61,18 +58,3 @@ def test_a_changed_program_that_it_passes_still_gives_the_right_values(verilator
         assert all(
             np.array_equal(values_of(trace.tensors[k]), values_of(wanted[k])) for k in wanted
         )
-
-
-def test_a_design_whose_graph_was_edited_is_not_built(tmp_path):
-    graph = cd.Graph()
-    sums = graph.input("x", (4, 16)) @ graph.constant(np.eye(16), "int8")
-    graph.output("y", graph.requantize(sums, 0.5, zero_point=37))
-    design = (front := cd.explore(graph, max={"macs": 8}, all=True)).fastest()
-    front.save(tmp_path)
-    text = json.dumps(json.loads((path := tmp_path / "designs" / f"{design.id}.json").read_text()))
-    path.write_text(text.replace('"zero_point": 37', '"zero_point": 38'))
-    with pytest.raises(
-        cd.InputError, match=r"does not compute its workload: .* output 'y' is wrong"
-    ):
-        cd.load_design(path).build(tmp_path / "out")
-    assert not (tmp_path / "out").exists()

@@ -82,7 +82,32 @@ _FAULTS = {
         "sorted(map(each.indices.index, order))",
         "rule/densify",
     ),
+    "a sum that captures an index": (
+        "ir.sparse.nests",
+        "clashes = not {*own}.isdisjoint(mentioned(others))",
+        "clashes = False",
+        "rule/reorder-loops",
+    ),
+    "a temporary without an index": (
+        "rewrites.indexed",
+        "Access(name, tuple(free(part)))",
+        "Access(name, tuple(free(part))[1:])",
+        "rule/precompute",
+    ),
+    "a remainder taken for whole": (
+        "software.nest",
+        "sum(lasts) < limit",
+        "sum(lasts) <= limit",
+        "loops/split",
+    ),
     # Stream operators
+    "a search that stops short": (
+        "streams.search",
+        "STEP > ONE",
+        "STEP > ONE + ONE",
+        "stream/skip",
+    ),
+    "a search past its fibre": ("streams.search", "(ahead < END)", "(AT < END)", "stream/skip"),
     "a scan past its end": (_STREAMS, "live=at < end,", "live=at < end + ONE,", "stream/scan"),
     "a scan that strides": (
         _STREAMS,
@@ -292,6 +317,24 @@ _FAULTS = {
         "beats_after == 1",
         "beats_after == 2",
         "gateware/axi-bursts",
+    ),
+    "a residual rounded down": (
+        _SCALE,
+        "(value + 1).shift_right(1)",
+        "value.shift_right(1)",
+        "gateware/round-operand",
+    ),
+    "an abort that drops an address": (
+        "rtl.control",
+        "self.stop & self.quiet & ~self.clear",
+        "self.stop & ~self.clear",
+        "verilog/axi-dot",
+    ),
+    "two channels on one ready": (
+        "rtl.accelerator",
+        'getattr(bus, f"{channel}ready")',
+        "bus.arready",
+        "verilog/axi-dot",
     ),
     "a mask that ignores the start": (
         "rtl.walker",

@@ -11,10 +11,12 @@ from amaranth.sim import Simulator
 
 from codesign.atoms import KINDS
 from codesign.cli.main import main
+from codesign.ir.sparse.notation import parse
 from codesign.proofs import control as proofs
 from codesign.proofs.catalogue import obligations, verdict
 from codesign.proofs.circuit import Circuit
 from codesign.proofs.obligation import Obligation, Refuted, prove
+from codesign.proofs.sums import normal_form
 from codesign.rewrites import indexed, patterns
 from codesign.rewrites.software import RULES
 from codesign.rtl.control import Control
@@ -27,6 +29,8 @@ LONG = [
     "gateware/queue",
     "rule/im2col",
     "rule/fuse-epilogue",
+    "loops/*",
+    "verilog/*",
 ]
 
 
@@ -53,6 +57,20 @@ def test_contradictory_assumptions_prove_nothing():
         prove([z3.Int("n") > 1, z3.Int("n") < 1], {"anything": z3.BoolVal(False)})
 
 
+def test_a_normal_form_is_the_same_only_for_equal_statements():
+    forms = [
+        normal_form(parse(f"y(i) = {text}"))
+        for text in (
+            "A(i,j) * B(j,k) * x(k)",
+            "sum(j, sum(k, x(k) * B(j,k)) * A(i,j))",
+            "A(i,j) * B(k,j) * x(k)",
+            "A(i,j) * sum(k, B(j,k)) * sum(k, x(k))",
+            "A(i,j) * relu(B(j,k) * x(k))",
+        )
+    ]
+    assert forms[0] == forms[1] and len(set(forms)) == 4
+
+
 def test_the_command_lists_what_it_is_asked_for(ask, capsys):
     [found] = ask("prove", "stream/un*")["obligations"]
     assert (found["name"], found["status"]) == ("stream/union", "proved")
@@ -71,7 +89,7 @@ def test_a_false_claim_fails_with_a_counterexample(monkeypatch, capsys):
 def test_without_z3_it_says_how_to_get_that(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "z3", None)
     assert main(["prove"]) == 3
-    assert "codesign[prove]" in capsys.readouterr().err
+    assert "'.[prove]'" in capsys.readouterr().err
 
 
 def test_a_plugins_rule_is_tested(ask, plugins, tmp_path):

@@ -15,6 +15,7 @@ from codesign.ir.sparse.terms import (
     Statement,
     Term,
     children,
+    contraction,
     free,
     mentioned,
     product,
@@ -32,6 +33,11 @@ class Nest(NamedTuple):
     result: Access
     loops: tuple[str, ...]
     body: Term
+
+    @property
+    def statement(self) -> Statement:
+        summed = [index for index in self.loops if index not in self.result.indices]
+        return Statement(self.result, contraction(summed, self.body))
 
     def paths(self) -> Iterator[tuple[Access, tuple[str, ...]]]:
         """Each access, with the loops around it."""

@@ -1,0 +1,29 @@
+"""Holding an edited design to its workload. The checker then holds its program to the design."""
+
+from dataclasses import replace
+
+from codesign.api.design_file import Mapped
+from codesign.atoms.library import default_library
+from codesign.base.progress import progress
+from codesign.extract.derivation import underived
+from codesign.extract.library_facts import saturated
+from codesign.extract.values import ValueGraph
+from codesign.fpga.target import Target
+from codesign.ir.expand import expanded
+from codesign.rewrites.saturate import saturate
+from codesign.rewrites.source import Source
+
+
+def wrong_edit(mapped: Mapped, target: Target) -> str | None:
+    """Why its graph is not known to compute its workload."""
+    workload, plan = mapped.source.workload, mapped.plan
+    if plan.mapping is workload:  # a graph in the accelerator dialect is its own workload
+        return None
+    workload, usual = expanded(workload), default_library(target)
+    library = replace(usual, atoms=(*usual.atoms, *(plan.hardware.atoms if plan.hardware else ())))
+    with progress("comparing the design's graph with its workload"):
+        cause = underived(ValueGraph(saturated(workload, library)), plan.mapping)
+        # Breaking a cycle may have dropped an option that a graph with fewer rules has.
+        if cause and not underived(ValueGraph(saturate(Source(workload), ())), plan.mapping):
+            return None
+    return cause
