@@ -10,14 +10,17 @@ import codesign as cd
 from codesign.atoms.sparse import Sparse
 from codesign.fpga.target import Bus
 from codesign.ir.draft import Draft
+from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.indexed import Einsum
-from codesign.ir.sparse.terms import mentioned
+from codesign.ir.sparse.convert import reformatted
+from codesign.ir.sparse.tensor import format_of
+from codesign.ir.sparse.terms import accesses, mentioned
 from codesign.machine.hardware import Hardware, Scratchpads
 from codesign.machine.sparse.job import einsum_job
 from codesign.schedule.plan import Plan, placement_tags
 from tests.support.blocks import random_blocks
 from tests.support.designs import extended, pick, random_hardware, random_plan
-from tests.support.sparse import random_case
+from tests.support.sparse import random_case, values
 from tests.support.words import for_words, random_words
 from tests.support.workloads import any_workload
 
@@ -30,16 +33,40 @@ def pipeline_plans(workload, lanes, bus=16, activations=1024, latency=32):
         with suppress(cd.InputError):
             job = einsum_job(kernel, call.specs)
             for atom in Sparse(lanes, ring=512).composed([job]):
-                draft, specs = Draft(), workload.inputs
-                given = [
-                    draft.input(name, spec, specs.defaults[name]) for name, spec in specs.items()
-                ]
-                [result] = draft.apply(kernel, given, tags=placement_tags("sparse0"))
-                draft.output(*workload.outputs, result)
                 hardware = Hardware(
                     (atom,), Scratchpads(activations, 512, 64), Bus(bus, latency, 32)
                 )
-                yield Plan(draft.finish(workload.name), hardware)
+                yield _on_pipeline(workload, kernel, workload.inputs.defaults, hardware)[1]
+
+
+def _on_pipeline(like, kernel, tensors, hardware):
+    """A workload with the names of `like`, and its plan."""
+
+    def graph(tags):
+        draft = Draft()
+        given = [
+            draft.input(name, getattr(t, "spec", None) or Spec(t.shape, t.dtype.name), t)
+            for name, t in tensors.items()
+        ]
+        draft.output(*like.outputs, *draft.apply(kernel, given, tags=tags))
+        return draft.finish(like.name)
+
+    return graph({}), Plan(graph(placement_tags("sparse0")), hardware)
+
+
+def _resized(plan, rng):
+    """Its statement, with other sizes, densities and values that its pipeline has room for."""
+    kernel, specs = plan.steps[0].kernel, plan.mapping.inputs
+    while True:
+        longest, indices = pick(rng, [3, 8, 30]), mentioned(kernel.statement.body)
+        sizes, tensors = {index: int(rng.integers(1, longest + 1)) for index in indices}, {}
+        for access in accesses(kernel.statement.body):
+            dtype, format = specs[access.tensor].dtype, format_of(specs[access.tensor])
+            density = 1 if format.is_dense else pick(rng, [0, 0.15, 0.4, 0.4, 0.9])
+            dense = values(rng, [sizes[index] for index in access.indices], dtype, density)
+            tensors[access.tensor] = reformatted(dense, format)
+        with suppress(cd.InputError):
+            return _on_pipeline(plan.mapping, kernel, tensors, plan.hardware)
 
 
 def _dense(hardware, draw, rng):
@@ -51,8 +78,8 @@ def _pipeline(rng):
     shell = pick(rng, [1, 1, 2, 4, 8]), pick(rng, [4, 8, 16, 32]), 1024, pick(rng, [4, 12, 32])
     cases = (random_case(int(rng.integers(2**32)), longest=pick(rng, [6, 30])) for _ in count())
     busy = (case.workload for case in cases if len(case.workload.inputs) > 1 and case.wanted.any())
-    workload, plan = next((each, plan) for each in busy for plan in pipeline_plans(each, *shell))
-    return plan.hardware, lambda _: (workload, plan)
+    plan = next(plan for each in busy for plan in pipeline_plans(each, *shell))
+    return plan.hardware, partial(_resized, plan)
 
 
 def any_machine(seed):
