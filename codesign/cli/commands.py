@@ -220,7 +220,9 @@ def explain(arguments: Namespace) -> Outcome:
     columns = ("operation", "unit", "tiling", "cycles", "utilization", "dram_bytes", "bound")
     named = ["workload"] * bool(design.workloads)
     derivations = (
-        f"  {row['operation']}: {row['kernel']}; {row['rewrites'] or 'as written'}" for row in rows
+        f"  {row['operation']}: {row['kernel']}; {row['rewrites'] or 'as written'}"
+        + f"; on the host, as {row['why_on_host']}" * bool(row["why_on_host"] and design._built)
+        for row in rows
     )
     text = "\n".join(
         [

@@ -6,10 +6,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from codesign.fpga.target import Target
+from codesign.ir.dtypes import INTEGERS
 from codesign.ir.kernels.fused import kernel_name
+from codesign.ir.kernels.indexed import Einsum
 from codesign.machine.atom import Atom
+from codesign.machine.describe import describe
 from codesign.machine.tiling import Tiling
-from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, Step
+from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, Step, unit_of
 from codesign.schedule.program import Program, host_cycles
 from codesign.schedule.timing import StepTiming
 
@@ -96,6 +99,7 @@ def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
         "utilization": 0.0,
         "dram_bytes": layer.dram_bytes,
         "bound": layer.bound,
+        "why_on_host": _why_on_host(plan, step) if step and unit_of(step) == HOST else "",
     }
     if not isinstance(step, AtomStep | SparseStep) or plan.hardware is None:
         return row
@@ -112,6 +116,20 @@ def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
         "rewrites": " ".join([*step.rewrites, *_placing_rewrites(step, atom)]),
         "tiling": spelt(step.tiling),
     }
+
+
+def _why_on_host(plan: Plan, step: Step) -> str:
+    if plan.hardware is None:
+        return "the design has no hardware"
+    if any(spec.dtype not in INTEGERS for spec in (*step.specs, *step.result_specs)):
+        return "atoms take only integers"
+    if isinstance(step.kernel, Einsum):
+        return "no pipeline here is built for it, or the search found that no quicker"
+    if (job := describe(step.kernel, step.specs)) is None:
+        return "no kind of atom has this kernel, in these types and shapes"
+    if not any(atom.accepts(job) for atom in plan.hardware.atoms):
+        return "none of this design's atoms can run it"
+    return "the search found no blocks for it that fit and are quicker"
 
 
 def _placing_rewrites(step: AtomStep, atom: Atom) -> list[str]:

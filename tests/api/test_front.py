@@ -207,3 +207,17 @@ def test_files_of_format_2_still_open(name):
         assert_same(design.workloads.get("graph", design).run(inputs, "numpy"), wanted)
     assert cd.load_design(folder / "accelerator.json").figures["resident_bytes"]
     assert load_target(folder / "target.toml").energy.mac == 1.5
+
+
+def test_each_operation_on_the_host_says_why(tmp_path):
+    (atoms := tmp_path / "atoms.toml").write_text("[[dot]]\nwidth = 16")
+    graph = cd.Graph()
+    sums = graph.input("x", (8, 64)) @ graph.constant(np.ones((64, 64)), "int8")
+    graph.output("y", graph.apply("cd:pad", sums, before=(1, 0), after=(0, 0)))
+    graph.output("z", graph.relu(graph.input("a", (8, 64))))
+    graph.output("f", graph.relu(graph.input("b", (4,), "float32")))
+    front = cd.explore(graph, atoms=atoms, quantize="none")
+    reasons = front.fastest().layers.why_on_host
+    for words in ("^$", "no kind of atom", "none of this design's atoms", "only integers"):
+        assert reasons.str.contains(words).sum() == 1
+    assert set(front.smallest().layers.why_on_host) == {"the design has no hardware"}
