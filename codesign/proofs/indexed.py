@@ -11,8 +11,8 @@ from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.sparse.notation import parse
 from codesign.ir.sparse.tensor import Sparse, values_of
 from codesign.ir.sparse.terms import accesses
-from codesign.proofs import sums
-from codesign.proofs.obligation import BOUNDED, TESTED, Obligation, Refuted
+from codesign.proofs import layouts, sums
+from codesign.proofs.obligation import BOUNDED, Obligation, Refuted
 from codesign.rewrites import indexed
 
 _STATEMENTS = (
@@ -29,22 +29,32 @@ _DRAWS = 4
 
 def indexed_obligations() -> Iterator[Obligation]:
     outcomes = cache(_outcomes)
-    tested = f"it keeps every entry, on {_DRAWS} draws of each of {len(_STATEMENTS)} statements"
-    bounded = (
-        "both sides sum the same terms, for all sizes and integers, in all statements of "
+    terms = "both sides sum the same terms, for all"
+    nests = (
+        f"{terms} sizes and integers, in all statements of "
         f"{len(sums.FORMS)} forms over {len(sums.INDICES)} indices"
     )
-    lemmas = {indexed.REORDER: sums.reordering, indexed.PRECOMPUTE: sums.precomputing}
+    shapes = ", ".join("x".join(map(str, shape)) for shape in layouts.SHAPES)
+    lemmas = {
+        indexed.REORDER: (sums.reordering, nests),
+        indexed.PRECOMPUTE: (sums.precomputing, nests),
+        indexed.REFORMAT: (
+            layouts.reformatting,
+            f"it keeps every entry and adds none, for all values, patterns and formats of {shapes}",
+        ),
+        indexed.DENSIFY: (
+            layouts.densifying,
+            f"{terms} integers, in all products of two tensors over {len(layouts.SIZES)} indices "
+            "at one size each",
+        ),
+    }
     for rule in indexed.RULES:
-        check = partial(_check, rule, outcomes, lemma := lemmas.get(rule))
-        yield Obligation(
-            f"rule/{rule}", bounded if lemma else tested, check, BOUNDED if lemma else TESTED
-        )
+        lemma, claim = lemmas[rule]
+        yield Obligation(f"rule/{rule}", claim, partial(_check, rule, outcomes, lemma), BOUNDED)
 
 
-def _check(rule: str, outcomes: Any, lemma: Callable[[], None] | None) -> None:
-    if lemma:
-        lemma()
+def _check(rule: str, outcomes: Any, lemma: Callable[[], None]) -> None:
+    lemma()
     own = [fault for rules, fault in outcomes() if rule in rules]
     if fault := next(filter(None, own), "" if own else "no statement brings it about"):
         raise Refuted(fault)

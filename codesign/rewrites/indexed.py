@@ -145,7 +145,7 @@ class IndexedAlternatives:
             body, named = statement.body, dict(operands)
             for access, path in nest.paths():
                 node = operands[access.tensor]
-                wanted = self._suited(access, path, self.nodes[node].spec, thin)
+                wanted = suited(access, path, self.nodes[node].spec, thin)
                 if node in self._laid_out and wanted != format_of(self.nodes[node].spec):
                     name = _fresh(access.tensor, named, statement)
                     named[name] = self._add(
@@ -164,18 +164,6 @@ class IndexedAlternatives:
                 steps + sum(way.steps for way in earlier),
                 steps + sum(way.hoped for way in earlier),
             )
-
-    def _suited(self, access: Access, path: Sequence[str], spec: Spec, thin: bool) -> Format:
-        format, pattern = format_of(spec), pattern_of(spec)
-        if format.is_dense or len(set(access.indices)) < len(access.indices):
-            return format
-        if not is_scanned(access, format, path):
-            axes = sorted(format.axes, key=lambda axis: path.index(access.indices[axis]))
-            format = Format(format.levels, tuple(axes))
-        rows = spec.shape[format.axes[0]]
-        if 2 * pattern.expected[-1] < rows and (thin or rows > _MOST_DENSE):
-            return Format(COMPRESSED * len(format.axes), format.axes)
-        return format
 
     def _unfused(
         self, statement: Statement, part: Term, operands: Mapping[str, int], format: Format
@@ -297,6 +285,24 @@ class IndexedAlternatives:
         kept = (self.nodes[old] for old in numbers)
         self.nodes = [n._replace(operands=tuple(numbers[old] for old in n.operands)) for n in kept]
         self.equal = [(numbers[a], numbers[b]) for a, b in dict.fromkeys(self.equal) if a in needed]
+
+
+def suited(access: Access, path: Sequence[str], spec: Spec, thin: bool) -> Format:
+    """The format in which loops along that path would have it."""
+    format, pattern = format_of(spec), pattern_of(spec)
+    if format.is_dense or len(set(access.indices)) < len(access.indices):
+        return format
+    if not is_scanned(access, format, path):
+        axes = sorted(format.axes, key=lambda axis: path.index(access.indices[axis]))
+        # Dense last levels fill out whole fibres, which along other axes would be new entries.
+        thinned = len(format.levels.rstrip(DENSE))
+        fills_alike = {*axes[thinned:]} == {*format.axes[thinned:]}
+        levels = format.levels if fills_alike else format.levels[:-1] + COMPRESSED
+        format = Format(levels, tuple(axes))
+    rows = spec.shape[format.axes[0]]
+    if 2 * pattern.expected[-1] < rows and (thin or rows > _MOST_DENSE):
+        return Format(COMPRESSED * len(format.axes), format.axes)
+    return format
 
 
 def inner_sums(nests: Sequence[Nest]) -> list[tuple[Statement, Term]]:

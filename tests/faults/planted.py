@@ -82,6 +82,12 @@ _FAULTS = {
         "sorted(map(each.indices.index, order))",
         "rule/densify",
     ),
+    "a format that gains entries": (
+        "rewrites.indexed",
+        "format.levels if fills_alike else",
+        "format.levels if True else",
+        "rule/reformat",
+    ),
     "a sum that captures an index": (
         "ir.sparse.nests",
         "clashes = not {*own}.isdisjoint(mentioned(others))",

@@ -27,6 +27,7 @@ LONG = [
     "gateware/round-*",
     "gateware/scale-product",
     "gateware/queue",
+    "rule/densify",
     "rule/im2col",
     "rule/fuse-epilogue",
     "loops/*",
