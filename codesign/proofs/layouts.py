@@ -72,7 +72,7 @@ def _dense_terms(text: str, tensors: Mapping[str, Array], format: str) -> Array:
 
     def value(number: int) -> Array:
         if (node := nodes[number]).kernel is None:
-            return traced[node.tensor]
+            return np.asarray(traced[node.tensor])
         given = [value(each) for each in node.operands]
         if node.kernel != Matmul():
             return node.kernel.evaluate(*given)[0]

@@ -6,7 +6,7 @@ import numpy as np
 
 from codesign.api.run import run_plan
 from codesign.ir.samples import Samples, random_array
-from codesign.ir.sparse.convert import densified
+from codesign.ir.sparse.convert import densified, entries
 from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan
 from codesign.verify.compare import verify
@@ -60,5 +60,12 @@ def _in_rtl(case, simulator):
 def _in_software(case, backend):
     results = run_plan(case.plan, case.inputs, backend).outputs, case.workload.evaluate(case.inputs)
     got, wanted = (each if isinstance(each, dict) else {"the output": each} for each in results)
-    wrong = (k for k in wanted if not np.array_equal(densified(got[k]), densified(wanted[k])))
+    wrong = (name for name in wanted if not _is_same(got[name], wanted[name]))
     return next((f"{name} differs from the reference" for name in wrong), None)
+
+
+def _is_same(got, wanted):
+    """An entry that is 0 is not an absent one."""
+    return np.array_equal(densified(got), densified(wanted)) and (
+        isinstance(wanted, np.ndarray) or np.array_equal(entries(got)[0], entries(wanted)[0])
+    )
