@@ -61,7 +61,7 @@ def _products() -> Iterator[tuple[str, str, str]]:
 
 def _pair(x: Array, w: Array) -> Array:
     """A number for each product of two elements, in whichever order."""
-    return np.minimum(x, w) * 2**15 + np.maximum(x, w)
+    return np.asarray(np.minimum(x, w) * 2**15 + np.maximum(x, w))
 
 
 def _dense_terms(text: str, tensors: Mapping[str, Array], format: str) -> Array:
@@ -72,7 +72,7 @@ def _dense_terms(text: str, tensors: Mapping[str, Array], format: str) -> Array:
 
     def value(number: int) -> Array:
         if (node := nodes[number]).kernel is None:
-            return np.asarray(traced[node.tensor])
+            return traced[node.tensor]
         given = [value(each) for each in node.operands]
         if node.kernel != Matmul():
             return node.kernel.evaluate(*given)[0]
