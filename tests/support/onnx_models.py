@@ -55,14 +55,33 @@ class Model:
         return self.op("Add", product, self.weights(cols, terms=50))
 
 
+def _with_unsigned_weights(path):
+    """The same function, with no product of uint8 by int8.
+
+    On processors that lack VNNI, onnxruntime saturates pairs of those. Its own remedy,
+    `session.x64quantprecision`, is a rewrite, and so is off with the others.
+    """
+    model = onnx.load(path)
+    constants = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type not in ("QLinearConv", "QLinearMatMul", "QGemm"):
+            continue
+        zero, weights, weights_zero = (constants.get(node.input[place]) for place in (2, 3, 5))
+        if weights is None or (zero.dtype, weights.dtype) != (np.uint8, np.int8):
+            continue
+        for place, signed in ((3, weights), (5, weights_zero)):
+            node.input[place] = name = f"{node.output[0]}.unsigned{place}"
+            unsigned = np.asarray(signed.astype(np.int16) + 128, np.uint8)
+            model.graph.initializer.append(numpy_helper.from_array(unsigned, name))
+    return model.SerializeToString()
+
+
 def onnxruntime_outputs(path, inputs):
     """Of each sample, stacked; with its rewriting off, which changes what a QDQ model computes."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 3, 1
-    # Without this, processors that lack VNNI saturate pairs of uint8 by int8 products.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(path, options)
+    session = onnxruntime.InferenceSession(_with_unsigned_weights(path), options)
     samples = (dict(zip(inputs, each, strict=True)) for each in zip(*inputs.values(), strict=True))
     results = zip(*(session.run(None, sample) for sample in samples), strict=True)
     stacked = {p.name: np.stack(r) for p, r in zip(session.get_outputs(), results, strict=True)}
