@@ -46,7 +46,7 @@ def every_design(library):
 @pytest.mark.parametrize(
     "objectives",
     [
-        "dsps,brams,latency_cycles",
+        pytest.param("dsps,brams,latency_cycles", marks=pytest.mark.slow),
         "luts,latency_us",
         "area,energy_uj_estimate",
         "dram_bytes,host_macs",
@@ -127,14 +127,14 @@ def test_the_commands_take_a_design_of_several_workloads(ask, simulator, librari
     assert "did you mean 'vecmat32'" in ask("run", design, "--workload", "vecmat", status=2)
 
 
-def test_resident_weights_load_once_and_both_counts_are_exact(simulator, libraries, tmp_path):
+def test_resident_weights_load_once_and_both_counts_are_exact(icarus, libraries, tmp_path):
     cold = cd.explore("example:vecmat32", atoms=libraries.one).fastest().figures
     cd.explore("example:vecmat32", atoms=libraries.one, resident=True).save(tmp_path)
     row = (design := cd.load_front(tmp_path).fastest()).figures
     assert row["resident_bytes"] >= 32 * 32 and design.layers.cycles.sum() == row["latency_cycles"]
     assert row["steady_cycles"] < cold["latency_cycles"] < row["latency_cycles"]
     assert row["samples_per_second"] == pytest.approx(1e8 / row["steady_cycles"])
-    result = design.verify()
+    result = design.verify(simulator="icarus")
     assert (result.passed, result.samples, result.simulated_cycles) == (
         True,
         2,

@@ -22,7 +22,13 @@ def check(case, plan, simulator, inputs=None):
 
 @pytest.mark.parametrize(
     ("name", "lanes", "bus"),
-    [("spmv", 4, 16), ("spmm", 2, 4), ("sddmm", 4, 8), ("add", 1, 16), ("product", 1, 4)],
+    [
+        ("spmv", 4, 16),
+        ("sddmm", 4, 8),
+        ("add", 1, 16),
+        pytest.param("spmm", 2, 4, marks=pytest.mark.slow),
+        pytest.param("product", 1, 4, marks=pytest.mark.slow),
+    ],
 )
 def test_the_usual_kernels_verify_in_several_blocks_and_with_no_entries(name, lanes, bus, icarus):
     case = kernel_case(name, 0.45, sizes=(70, 30, 3))

@@ -36,7 +36,7 @@ def front():
 
 
 @pytest.mark.parametrize(
-    "seed", [1, 3, *(pytest.param(s, marks=pytest.mark.slow) for s in (0, 2, 4, 5, 6, 7))]
+    "seed", [1, *(pytest.param(s, marks=pytest.mark.slow) for s in (0, *range(2, 8)))]
 )
 def test_more_memory_bandwidth_or_budget_is_never_slower(atoms, tmp_path, seed):
     workload = random_convnet(np.random.default_rng(seed)) if seed else cd.load("example:convnet")

@@ -56,7 +56,7 @@ def test_desaturate_runs_the_articles_graph(ask, shared_data, tmp_path):
     assert is_luma(np.load(tmp_path / "out.npy"), colour)
 
 
-def test_absdiff_is_on_the_front_and_verifies(ask, simulator, tmp_path):
+def test_absdiff_is_on_the_front_and_verifies(ask, icarus, tmp_path):
     example = runpy.run_path(str(ABSDIFF))
     assert plugin.check_atom(example["AbsDiff"])
     example["motion"](16, 40).save(graph := tmp_path / "motion.json")
@@ -66,7 +66,8 @@ def test_absdiff_is_on_the_front_and_verifies(ask, simulator, tmp_path):
     before, after = np.random.default_rng(0).integers(0, 256, (2, 16, 40), np.uint8)
     np.savez(tmp_path / "in.npz", before=before, after=after)
     files = "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npy"
-    assert ask("verify", found["fastest"], "--plugin", ABSDIFF, *files)["simulated_cycles"] > 0
+    result = ask("verify", found["fastest"], "--plugin", ABSDIFF, "--simulator", "icarus", *files)
+    assert result["simulated_cycles"] > 0
     tiles = abs(before.astype(int) - after).reshape(2, 8, 5, 8).sum(axis=(1, 3))
     assert np.array_equal(np.load(tmp_path / "out.npy")[0, ..., 0], tiles)
     assert "absdiff-gather" in json.dumps(ask("explain", found["fastest"], "--plugin", ABSDIFF))

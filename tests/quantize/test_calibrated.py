@@ -85,7 +85,7 @@ def test_the_three_projections_merge_where_that_fills_the_array(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [pytest.param("int8", marks=pytest.mark.slow), "int16"])
-def test_a_saved_front_keeps_its_calibration_and_verifies_in_floats(dtype, simulator, tmp_path):
+def test_a_saved_front_keeps_its_calibration_and_verifies_in_floats(dtype, icarus, tmp_path):
     path = random_network(np.random.default_rng(1), tmp_path / "network.onnx")
     inputs, bits = normal_inputs(cd.load(path)), dtype.removeprefix("int")
     atoms = f"[[systolic]]\nrows = 2\ncols = 2\nbits = {bits}"
@@ -94,7 +94,7 @@ def test_a_saved_front_keeps_its_calibration_and_verifies_in_floats(dtype, simul
     wanted = onnxruntime_outputs(path, inputs)
     path.unlink()
     design = cd.load_front(tmp_path / "front").fastest()
-    result = design.verify(inputs, simulator=simulator.NAME)
+    result = design.verify(inputs, simulator="icarus")
     assert result.passed and result.simulated_cycles > 0
     assert relative_error(cd.load_front(tmp_path / "front").smallest().run(inputs), wanted) < 1e-5
     assert_same(result.outputs, front.fastest().run(inputs, "numpy"))

@@ -185,7 +185,7 @@ def test_the_host_works_while_the_accelerator_does(mixed, monkeypatch):
     assert start.calls == 40 and 2 <= len(images) <= 5
 
 
-def test_driving_the_simulated_hardware(mixed, simulator):
+def test_driving_the_simulated_hardware(mixed, icarus):
     workload, design = mixed
     hardware, starts = design._plan.hardware, compile_program(design._placed).starts
 
@@ -193,7 +193,7 @@ def test_driving_the_simulated_hardware(mixed, simulator):
         own = [each for each in starts if (each.entry, each.entry_bytes) == (entry, entry_bytes)]
         everything = {"memory": Stored(0, Spec(memory.shape, "uint8"))}
         session = Session(hardware.bus.bytes, own, {}, everything, [], [{}])
-        memory[:] = Harness(hardware, simulator).run(memory.tobytes(), session)[0].tensors["memory"]
+        memory[:] = Harness(hardware, icarus).run(memory.tobytes(), session)[0].tensors["memory"]
 
     x = np.random.default_rng(0).integers(-128, 128, (3, 8, 32), np.int8)
     assert_same(design.drive(x, start), workload.evaluate(x))

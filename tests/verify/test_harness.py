@@ -42,7 +42,9 @@ def test_the_verilog_repeats_and_names_no_path(design, verilog):
     assert not re.search(r"\w/\w+/\w|\.py", verilog)
 
 
-@pytest.mark.parametrize("name", ["verilator", "icarus", "amaranth"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("verilator", marks=pytest.mark.slow), "icarus", "amaranth"]
+)
 def test_each_simulator_agrees_and_writes_a_trace(design, tmp_path, request, name):
     if (
         name != "amaranth"
