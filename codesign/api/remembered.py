@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from codesign.api.backends import Backend, Choice
+from codesign.base.cache import cache_folder
 from codesign.base.errors import InputError
 from codesign.base.files import json_bytes, read_json, write_files
-from codesign.base.tools import cache_folder
 from codesign.software.statements import Statement
 
 FORMAT = 1

@@ -5,10 +5,11 @@ from functools import cache
 from pathlib import Path
 from platform import machine
 
+from codesign.base.cache import cached
 from codesign.base.errors import ToolError
 from codesign.base.files import digest
 from codesign.base.progress import notice
-from codesign.base.tools import cached, find_program, run_tool
+from codesign.base.tools import find_program, run_tool
 
 _FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fPIC", "-shared")
 

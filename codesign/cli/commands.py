@@ -293,7 +293,7 @@ def prove(arguments: Namespace) -> Outcome:
 
 def doctor(arguments: Namespace) -> Outcome:
     from codesign.api.doctor import survey
-    from codesign.base.tools import cache_folder
+    from codesign.base.cache import cache_folder
 
     tools = survey()
     lines = [

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from codesign.base.cache import cached
 from codesign.base.errors import ToolError
 from codesign.base.files import digest
 from codesign.base.native import c_compiler
 from codesign.base.progress import progress
-from codesign.base.tools import ToolFailed, cached, run_tool
+from codesign.base.tools import ToolFailed, run_tool
 
 # A fused multiply-add would make elementwise floats differ from the reference's.
 _FLAGS = ("-std=c11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fPIC")

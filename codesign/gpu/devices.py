@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from codesign.base.arrays import Array, as_array
+from codesign.base.cache import cached
 from codesign.base.errors import ToolError
 from codesign.base.files import digest
 from codesign.base.progress import progress
-from codesign.base.tools import cached, find_program, run_tool
+from codesign.base.tools import find_program, run_tool
 from codesign.gpu.codegen import header
 from codesign.gpu.staging import CHUNK_BYTES
 

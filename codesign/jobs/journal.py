@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from codesign.base.cache import cache_folder
 from codesign.base.errors import InputError
 from codesign.base.files import digest, json_bytes, read_json, write_files
-from codesign.base.tools import cache_folder
 
 FORMAT = 1
 

@@ -6,9 +6,10 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+from codesign.base.cache import cached
 from codesign.base.files import digest
 from codesign.base.progress import progress
-from codesign.base.tools import ToolFailed, cached
+from codesign.base.tools import ToolFailed
 from codesign.base.version import GENERATOR
 from codesign.machine.hardware import Hardware
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from codesign.base.cache import cached
 from codesign.base.errors import InputError
 from codesign.base.files import digest
-from codesign.base.tools import cached, run_tool
+from codesign.base.tools import run_tool
 from codesign.fpga.ecp5_part import EXAMPLE, nextpnr_options
 from codesign.fpga.family import ECP5
 from codesign.fpga.target import Target

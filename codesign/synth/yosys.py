@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from codesign.base.cache import cached
 from codesign.base.errors import ToolError
 from codesign.base.files import digest
-from codesign.base.tools import cached
 from codesign.fpga.family import Family
 from codesign.fpga.resources import Resources
 from codesign.synth.tools import find_tool

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import ClassVar, Self
 from xml.etree import ElementTree
 
+from codesign.base.cache import cache_folder, cached
 from codesign.base.errors import ToolError
 from codesign.base.files import digest
 from codesign.base.progress import progress
-from codesign.base.tools import BUNDLED_TOOLS, ToolFailed, cache_folder, cached, run_tool
+from codesign.base.tools import BUNDLED_TOOLS, ToolFailed, run_tool
 
 OLDEST_VERILATOR = (5, 36)  # that cocotb compiles with
 WAVES_FILE = "dump.vcd"

@@ -7,8 +7,8 @@ import pytest
 
 from codesign import InputError
 from codesign.base.arrays import npy_bytes, npz_bytes, read_arrays
+from codesign.base.cache import cached
 from codesign.base.files import read_json, read_toml, write_files
-from codesign.base.tools import cached
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
