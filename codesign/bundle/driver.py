@@ -1,7 +1,8 @@
 """The C driver: the host's operations and the accelerator's starts, in order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
+from codesign.base.numbers import round_up
 from codesign.bundle.template import filled
 from codesign.ccode.elements import C_TYPES
 from codesign.ccode.step import element_statements, parameters, prelude, row_statements
@@ -11,6 +12,7 @@ from codesign.ir.kernels.indexed import Einsum, Recode
 from codesign.ir.sparse.tensor import VALUES, SparseSpec, format_of, parts_of
 from codesign.machine.hardware import Hardware
 from codesign.machine.registers import Command, Register, Status
+from codesign.schedule.image import CACHE_LINE
 from codesign.schedule.plan import HOST, Plan, Step, unit_of
 from codesign.schedule.program import Program, Stored
 from codesign.schedule.starts import Start
@@ -31,7 +33,7 @@ def driver_files(plan: Plan, program: Program, design: str) -> dict[str, str]:
             design=design,
             prelude=prelude() + streams if hosted else "",
             host_operations="".join(map(_host_function, hosted, range(len(hosted)))),
-            phases="\n".join(_phases(program)),
+            phases="\n".join(_phases(plan, program)),
         ),
     }
     if plan.hardware:
@@ -51,6 +53,7 @@ def _places(tensors: Mapping[str, Stored]) -> str:
 
 def _defines(hardware: Hardware | None, program: Program) -> dict[str, str]:
     defines = {"MEMORY_BYTES": f"{program.image.size}u", "ALIGNMENT": f"{program.image.word}u"}
+    defines["CACHE_LINE"] = f"{CACHE_LINE}u"
     for side, tensors in (("INPUT", program.inputs), ("OUTPUT", program.outputs)):
         for number, (offset, spec) in enumerate(tensors.values()):
             defines[f"{side}{number}_OFFSET"] = f"{offset}u /* {spec} */"
@@ -113,14 +116,41 @@ def _recoding(name: str, kernel: Recode, x: Spec, y: Spec) -> str:
     )
 
 
-def _phases(program: Program) -> Iterator[str]:
+def _phases(plan: Plan, program: Program) -> Iterator[str]:
+    """Yield the statements of `accelerator_run`: each phase, and the cache's upkeep around it.
+
+    What the host wrote is flushed before the next start. What the accelerator wrote is
+    invalidated before the host first reads it.
+    """
+    made = (tensor for step in plan.steps if unit_of(step) != HOST for tensor in step.results)
+    stale = {program.image.tensor(tensor) for tensor in made if program.image.has(tensor)}
+    # The caller may have written over the last outputs, and those lines must not be evicted
+    # onto the new ones.
+    dirty = [*program.inputs.values(), *(t for t in program.outputs.values() if t.offset in stale)]
+
+    def invalidated(tensors: Iterable[Stored]) -> list[str]:
+        due = [tensor for tensor in tensors if tensor.offset in stale]
+        stale.difference_update(tensor.offset for tensor in due)
+        return _by_range("INVALIDATE", due)
+
     hosted = 0
     for phase in program.phases:
         if isinstance(phase, Start):
+            yield from _by_range("FLUSH", dirty)
+            dirty.clear()
             call = f"start(device, counters, {phase.entry}u, {phase.entry_bytes}u)"
             yield f"  if ((result = {call}) != ACCELERATOR_OK) return result;"
             continue
+        yield from invalidated(phase.operands)
         tensors = (*phase.operands, *phase.results)
         pointers = (f"({C_TYPES[spec.dtype]} *)(memory + {offset}u)" for offset, spec in tensors)
         yield f"  host{hosted}({', '.join(pointers)});"
+        dirty += phase.results
         hosted += 1
+    yield from invalidated(program.outputs.values())
+
+
+def _by_range(action: str, tensors: Iterable[Stored]) -> list[str]:
+    """Return a call of the macro `ACCELERATOR_<action>` on the cache lines of each tensor."""
+    ranges = {(offset, round_up(spec.bytes, CACHE_LINE)) for offset, spec in tensors}
+    return [f"  ACCELERATOR_{action}(memory + {at}u, {size}u);" for at, size in sorted(ranges)]

@@ -16,9 +16,15 @@ from codesign.ir.workload import Workload
 # It is handed the mapping, so that it holds no reference back to its image.
 Content: TypeAlias = Callable[[Workload], bytes]
 
+CACHE_LINE = 64  # bytes
+
 
 class Image:
-    """Offsets are from the base address, and each starts a bus word."""
+    """Offsets are from the base address, and each starts a bus word.
+
+    A tensor that changes from sample to sample has whole cache lines to itself, so the host can
+    flush or invalidate it without harming its neighbours.
+    """
 
     def __init__(self, mapping: Workload, word: int, *, filled: bool = True) -> None:
         """One that is not `filled` forgets its contents, and with them the program."""
@@ -59,7 +65,13 @@ class Image:
         known = (
             self.is_fixed(tensor) or tensor in self.mapping.laid_out or isinstance(spec, SparseSpec)
         )
-        return self.reserve(tensor, spec.bytes, partial(_content, tensor) if known else None)
+        size = spec.bytes
+        if not self.is_fixed(tensor):
+            size = round_up(size, CACHE_LINE)
+            # An outline lays things out in another order, so it allows for the widest gap.
+            widest_gap = max(CACHE_LINE - self.word, 0)
+            self.size = round_up(self.size, CACHE_LINE) if self._filled else self.size + widest_gap
+        return self.reserve(tensor, size, partial(_content, tensor) if known else None)
 
     def is_fixed(self, tensor: str) -> bool:
         return tensor in self.mapping.fixed

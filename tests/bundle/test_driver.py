@@ -80,14 +80,18 @@ def test_each_fault_is_reported(tmp_path):
 
     def outcome(before=0, after=Status.DONE, identity=plan.hardware.identity, address=0):
         registers, commands = {Register.IDENTITY: identity, Register.STATUS: before}, []
+        registers[Register.CYCLES] = 1234
 
         def write(_, offset, value):
             if offset == Register.CONTROL:
                 commands.append(value)
                 registers[Register.STATUS] = after if value == Command.START else Status.ABORTED
 
-        read = READ(lambda _, offset: int(registers[offset]))
-        device = Device(read, WRITE(write), None, memory.ctypes.data, address, 50)
+        def read(_, offset):
+            registers[Register.CYCLES] += bool(registers[Register.STATUS] & Status.BUSY)
+            return int(registers.get(offset, 0))
+
+        device = Device(READ(read), WRITE(write), None, memory.ctypes.data, address, 50)
         return run(device).decode(), commands
 
     assert outcome() == ("done", [Command.START])

@@ -4,6 +4,19 @@
 
 #include <math.h>
 
+/* A range is safe to invalidate only if it starts a cache line. */
+#if ACCELERATOR_STARTS && (defined(ACCELERATOR_FLUSH) || defined(ACCELERATOR_INVALIDATE))
+#define HOST_ALIGNMENT ACCELERATOR_CACHE_LINE
+#else
+#define HOST_ALIGNMENT sizeof(int)
+#endif
+#ifndef ACCELERATOR_FLUSH
+#define ACCELERATOR_FLUSH(address, bytes) ((void)0)
+#endif
+#ifndef ACCELERATOR_INVALIDATE
+#define ACCELERATOR_INVALIDATE(address, bytes) ((void)0)
+#endif
+
 @PRELUDE@@HOST_OPERATIONS@
 #if ACCELERATOR_STARTS
 static accelerator_result await_idle(const accelerator_device *device, uint32_t *status) {
@@ -18,8 +31,10 @@ static accelerator_result prepare(const accelerator_device *device) {
   void *const context = device->context;
   if (device->read_register(context, ACCELERATOR_REGISTER_IDENTITY) != ACCELERATOR_IDENTITY)
     return ACCELERATOR_WRONG_HARDWARE;
-  if (device->read_register(context, ACCELERATOR_REGISTER_STATUS) & ACCELERATOR_STATUS_BUSY)
-    return ACCELERATOR_BUSY;
+  /* A read of the status may invalidate inputs that are not flushed yet, so ask the cycle counter
+     instead: it moves only while the accelerator is busy. */
+  const uint32_t cycles = device->read_register(context, ACCELERATOR_REGISTER_CYCLES);
+  if (device->read_register(context, ACCELERATOR_REGISTER_CYCLES) != cycles) return ACCELERATOR_BUSY;
   if (device->bus_address % ACCELERATOR_ALIGNMENT ||
       device->bus_address > ACCELERATOR_LAST_ADDRESS - (ACCELERATOR_MEMORY_BYTES - 1))
     return ACCELERATOR_BAD_MEMORY;
@@ -54,6 +69,11 @@ static accelerator_result start(const accelerator_device *device, accelerator_co
 
 accelerator_result accelerator_preload(const accelerator_device *device, accelerator_counters *counters) {
   if (counters) counters->cycles = counters->stalls = counters->bus_stalls = 0;
+#if ACCELERATOR_STARTS
+  if (device->memory) {
+    ACCELERATOR_FLUSH(device->memory, ACCELERATOR_MEMORY_BYTES);
+  }
+#endif
 #ifdef ACCELERATOR_PRELOAD
   const accelerator_result result = prepare(device);
   return result != ACCELERATOR_OK ? result : start(device, counters, ACCELERATOR_PRELOAD, ACCELERATOR_PRELOAD_BYTES);
@@ -67,7 +87,7 @@ accelerator_result accelerator_run(const accelerator_device *device, accelerator
   uint8_t *const memory = device->memory;
   accelerator_result result = ACCELERATOR_OK;
   if (counters) counters->cycles = counters->stalls = counters->bus_stalls = 0;
-  if (!memory || (uintptr_t)memory % sizeof(int)) return ACCELERATOR_BAD_MEMORY;
+  if (!memory || (uintptr_t)memory % HOST_ALIGNMENT) return ACCELERATOR_BAD_MEMORY;
 #if ACCELERATOR_STARTS
   if ((result = prepare(device)) != ACCELERATOR_OK) return result;
 #endif
