@@ -13,7 +13,8 @@ from codesign.api.loops import Schedule
 from codesign.api.run import run_plan
 from codesign.api.stored_workload import StoredWorkload
 from codesign.base.errors import InputError
-from codesign.base.files import PathLike, as_path, digest, write_files
+from codesign.base.files import PathLike, as_path, digest
+from codesign.base.overwrites import inputs_so_far, note_named_by_content, protecting_inputs
 from codesign.base.progress import notice
 from codesign.extract.figures import Timed, figures, timed, weighted
 from codesign.extract.layers import rows_of
@@ -44,6 +45,10 @@ class Design:
         self._built = mappings[0].plan.hardware
         self._schedules: dict[str, Schedule] = {}
         self._unchecked: Path | None = None  # its file, if that may have been edited
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out compiled kernels, which belong to this process. A copy loads its own."""
+        return vars(self) | {"_schedules": {}}
 
     @cached_property
     def workloads(self) -> dict[str, "Design"]:
@@ -122,6 +127,7 @@ class Design:
         """What is built and verified: the program takes its order and buffers from this graph."""
         return Plan(lowered(self._plan, self._target), self._built, resident=self._plan.resident)
 
+    @protecting_inputs()
     def verify(
         self,
         inputs: Inputs = None,
@@ -160,26 +166,19 @@ class Design:
 
     def build(self, folder: PathLike) -> list[Path]:
         """Write the Verilog, the program and weights, a driver, a testbench and scripts."""
+        from codesign.api.bundle_folder import write_bundles
         from codesign.bundle.files import VERILOG, bundle
-        from codesign.bundle.manifest import MANIFEST
 
         if not self._built:
             notice(f"{self.id} is all software, so it has no Verilog")
-        root, files = as_path(folder), dict[Path, bytes]()
+        root, bundles = as_path(folder), dict[Path, dict[Path, bytes]]()
         for name, design in (self.workloads or {"": self}).items():
             contents = bundle(design._placed, self._target, self.id)
             own = {root / name / file: content for file, content in contents.items()}
-            if name and VERILOG in contents and not files:
+            if name and VERILOG in contents and not bundles:
                 own[root / VERILOG] = contents[VERILOG]
-            # A project of the user's has a README and a Makefile too.
-            if not (root / name / MANIFEST).exists() and (
-                taken := next(filter(Path.is_file, own), None)
-            ):
-                raise InputError(
-                    f"{taken}: it is there already, and not from a build; use a new folder"
-                )
-            files |= own
-        return write_files(files)
+            bundles[root / name] = own
+        return write_bundles(bundles)
 
     def synth(self, *, place: bool = False) -> "Synthesis":
         """Synthesise for its target with Yosys; with `place`, place and route on an ECP5."""
@@ -248,10 +247,14 @@ class Design:
 
 def read_design(reader: Reader, path: Path) -> Design:
     """A file that still has the name that its content gave it is as `explore` wrote it."""
+    earlier = inputs_so_far()
     mappings, target = reader.read(path)
     design = Design(mappings, target)
     if path.stem != design.id or any(each.source.has_changed for each in mappings):
         design._unchecked = path
+    else:
+        # Exploring into its folder may write it and its workloads again, with newer version lines.
+        note_named_by_content({path} | (inputs_so_far() - earlier))
     return design
 
 

@@ -17,6 +17,7 @@ from codesign.api.streams import has_streams
 from codesign.api.trials import Trial
 from codesign.base.errors import InputError
 from codesign.base.files import PathLike, as_path, check_destination, write_files
+from codesign.base.overwrites import protecting_inputs
 from codesign.base.progress import progress
 from codesign.base.table import Table
 from codesign.cpu.nests import samples_together
@@ -49,6 +50,7 @@ class Tuning:
         return pd.DataFrame(self.nests)
 
 
+@protecting_inputs()
 def tune(
     source: Source,
     backend: str = "auto",

@@ -5,15 +5,18 @@ import hashlib
 import json
 import os
 import re
-import secrets
+import shutil
 import stat
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from codesign.base.drafts import draft_folder
 from codesign.base.errors import InputError
+from codesign.base.overwrites import claim_output, is_unchanged_input, note_input
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -28,9 +31,13 @@ _one_line = json.JSONEncoder(check_circular=False).encode
 
 
 def as_path(name: object) -> Path:
+    """Turn a name that a user gave into a path, with a leading `~` expanded."""
     if not isinstance(name, str | os.PathLike) or "\0" in str(name):
         raise InputError(f"expected a file's or a folder's name, not {type(name).__name__}")
-    return Path(name)
+    # Unlike Path.expanduser, this leaves alone a name such as `~draft.csv`, which is no user's.
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
+    # Path drops the dot of `./~`, which a second call would then take for the home folder.
+    return path.absolute() if path.parts[:1] == ("~",) else path
 
 
 def check_destination(path: Path, *suffixes: str) -> None:
@@ -47,6 +54,7 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
             raise InputError(f"{path}: not a file")
         if status.st_size > limit:
             raise InputError(f"{path}: {status.st_size:,} bytes is over the limit of {limit:,}")
+        note_input(path)
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
@@ -168,6 +176,11 @@ def digest(*parts: bytes | str) -> str:
 
 def check_writable(path: Path) -> None:
     """Refuse a destination early, before the work that would fill it."""
+    _check_place(path)
+    claim_output(path)
+
+
+def _check_place(path: Path) -> None:
     try:
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if path.exists() and not path.is_file():
@@ -178,27 +191,35 @@ def check_writable(path: Path) -> None:
         raise InputError(f"{path}: cannot write it: {folder} is not a writable folder")
 
 
-def write_files(files: Mapping[Path, bytes]) -> list[Path]:
-    """Write every file under a spare name, then rename them in order.
+def write_files(files: Mapping[Path, bytes | Path]) -> list[Path]:
+    """Write every file as a draft, then rename them in order. A path as content is copied.
 
-    A full disk or an interrupt therefore leaves each earlier file whole. Callers list an
-    index after the files that it names.
+    A full disk or a kill therefore leaves each earlier file whole. Callers list an index after
+    the files that it names.
     """
+    drafts: dict[Path, Path] = {}  # one in each folder, as a rename cannot cross file systems
     staged: dict[Path, Path] = {}
     path = Path()
     try:
+        changed = {}
         for path, content in files.items():
-            check_writable(path)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            staged[path] = path.with_name(f".{secrets.token_hex(8)}.part")
-            staged[path].write_bytes(content)
-        for path, spare in staged.items():
-            spare.replace(path)
+            _check_place(path)
+            if not is_unchanged_input(path, content):
+                changed[path] = content
+        with ExitStack() as held:
+            for path, content in changed.items():
+                if path.parent not in drafts:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    drafts[path.parent] = held.enter_context(draft_folder(path.parent))
+                staged[path] = drafts[path.parent] / path.name
+                if isinstance(content, Path):
+                    shutil.copyfile(content, staged[path])
+                else:
+                    staged[path].write_bytes(content)
+            for path, spare in staged.items():
+                spare.replace(path)
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}") from error
-    finally:
-        for spare in staged.values():
-            spare.unlink(missing_ok=True)
     return list(files)
 
 

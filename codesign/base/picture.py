@@ -1,11 +1,11 @@
 """Pictures, drawn by Graphviz."""
 
 import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from codesign.base.drafts import draft_folder
 from codesign.base.errors import ToolError
 from codesign.base.files import PathLike, as_path, check_destination, write_files
 from codesign.base.progress import notice
@@ -77,10 +77,10 @@ class Picture:
         return write_files({destination: self.source.encode()})
 
     def _rendered(self, form: str) -> bytes:
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "picture.dot").write_bytes(self.source.encode())
-            run_tool([find_dot(), f"-T{form}", "-opicture", "picture.dot"], cwd=Path(folder))
-            return Path(folder, "picture").read_bytes()
+        with draft_folder() as folder:
+            (folder / "picture.dot").write_bytes(self.source.encode())
+            run_tool([find_dot(), f"-T{form}", "-opicture", "picture.dot"], cwd=folder)
+            return (folder / "picture").read_bytes()
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if shutil.which("dot"):

@@ -5,17 +5,32 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
 QUIET_SECONDS = 2.0
 REPEAT_SECONDS = 15.0
+
+
+def write_line(stream: TextIO | None, text: str) -> None:
+    """Write a line, with escapes for what the stream cannot encode. A closed stream is skipped."""
+    if stream is None or getattr(stream, "closed", False):
+        return
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def tell(text: str) -> None:
+    """Write a line to standard error. If that fails there is nowhere to say so; work goes on."""
+    with suppress(OSError):
+        write_line(sys.stderr, text)
 
 
 class _StandardError(logging.Handler):
     """Looks the stream up on each use, because notebooks and tests replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr, flush=True)
+        tell(record.getMessage())
 
 
 _log = logging.getLogger("codesign")

@@ -8,10 +8,13 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from codesign.base.drafts import draft_folder, kill_group, watchdog
 from codesign.base.errors import ToolError
 
 # Where `make setup` puts conda-forge's Verilator, with its own compiler, make and perl.
 BUNDLED_TOOLS = Path(sys.prefix, "verilator", "bin")
+
+_running: set[int] = set()  # the process group of each tool
 
 
 def find_program(variable: str, usual: list[str], bundled: str, user: str, remedy: str) -> str:
@@ -44,21 +47,37 @@ class ToolFailed(ToolError):
 def run_tool(
     command: Sequence[str | Path], *, cwd: Path | None = None, env: Mapping[str, str] | None = None
 ) -> str:
-    """Run a program, with no shell, and return all that it printed."""
+    """Run a program, with no shell, and return all that it printed.
+
+    The program, whatever it starts, and their temporary files end with this call, even if this
+    process is killed: they run in a watchdog's process group, and their TMPDIR is a draft.
+    """
     program = Path(command[0]).name
     try:
-        done = subprocess.run(
-            command,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
+        with draft_folder() as temporary, watchdog("kill -s KILL 0") as group:
+            _running.add(group)
+            try:
+                done = subprocess.run(
+                    command,
+                    cwd=cwd,
+                    env={**(os.environ if env is None else env), "TMPDIR": str(temporary)},
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    text=True,
+                    errors="replace",
+                    process_group=group,
+                )
+            finally:
+                _running.discard(group)
     except OSError as error:
         raise ToolError(f"cannot run {program}: {error.strerror}") from error
     if done.returncode:
         raise ToolFailed(program, done.stdout)
     return done.stdout
+
+
+def stop_tools() -> None:
+    """Kill the programs that other threads are running, since Ctrl-C reaches only the main one."""
+    for group in list(_running):
+        kill_group(group)

@@ -14,7 +14,7 @@ from codesign.api.design_file import is_design_file
 from codesign.api.run import run_plan
 from codesign.api.sources import opened, plan_of
 from codesign.base.errors import InputError, check_choice
-from codesign.base.files import check_destination, check_writable, write_files
+from codesign.base.files import as_path, check_destination, check_writable, write_files
 from codesign.base.plugins import load_installed
 from codesign.cli.outcome import Outcome, counted
 from codesign.cli.tensors import read_inputs, tensor_files, write_outputs
@@ -62,12 +62,12 @@ def _named(arguments: Namespace) -> Any:
 
 
 def build(arguments: Namespace) -> Outcome:
-    check_writable(Path(arguments.output, "program.json"))
+    check_writable(as_path(arguments.output) / "program.json")
     return _written(_design(arguments).build(arguments.output))
 
 
 def convert(arguments: Namespace) -> Outcome:
-    check_destination(Path(arguments.output), ".json")
+    check_destination(as_path(arguments.output), ".json")
     source = _source(arguments)
     workload = source.to_loom() if isinstance(source, Design) else source
     if arguments.dialect is not None:
@@ -87,7 +87,7 @@ def einsum(arguments: Namespace) -> Outcome:
     from codesign.frontends.einsum import einsum as make
     from codesign.ir.sparse.notation import parse
 
-    check_destination(Path(arguments.output), ".json")
+    check_destination(as_path(arguments.output), ".json")
     formats = {name: format for name, _, format in arguments.tensor if format}
     if arguments.format is not None:
         formats[parse(arguments.expression).result.tensor] = arguments.format
@@ -134,7 +134,7 @@ def synth(arguments: Namespace) -> Outcome:
 
     design = load_design(arguments.design)
     if arguments.netlist is not None:
-        write_netlist(design._hardware("no netlist"), design._target, Path(arguments.netlist))
+        write_netlist(design._hardware("no netlist"), design._target, as_path(arguments.netlist))
     result, estimated = design.synth(place=arguments.place), design.figures
     rows = [
         {"": name, "yosys": getattr(result, name), "estimated": estimated[name]}
@@ -154,10 +154,11 @@ def synth(arguments: Namespace) -> Outcome:
 def calibrate(arguments: Namespace) -> Outcome:
     from codesign.api import calibration
 
-    folder = Path(arguments.output)
-    check_writable(folder / calibration.TARGET_FILE)
+    folder = as_path(arguments.output)
+    for name in (calibration.TARGET_FILE, calibration.MEASUREMENTS_FILE):
+        check_writable(folder / name)
     target = load_target(DEFAULT if arguments.target is None else arguments.target)
-    atoms = None if arguments.atoms is None else Path(arguments.atoms)
+    atoms = None if arguments.atoms is None else as_path(arguments.atoms)
     return _written(calibration.calibrate(target, atoms).save(folder))
 
 
@@ -215,8 +216,8 @@ def explain(arguments: Namespace) -> Outcome:
     design = _design(arguments)
     rows = design._layers()
     if arguments.output:
-        check_destination(Path(arguments.output), ".csv")
-        write_files({Path(arguments.output): csv_bytes(rows)})
+        check_destination(as_path(arguments.output), ".csv")
+        write_files({as_path(arguments.output): csv_bytes(rows)})
     columns = ("operation", "unit", "tiling", "cycles", "utilization", "dram_bytes", "bound")
     named = ["workload"] * bool(design.workloads)
     derivations = (

@@ -8,7 +8,9 @@ import re
 import sys
 from collections.abc import Sequence
 
-from codesign.base.errors import CodesignError, ToolError
+from codesign.base.errors import CodesignError, InputError, ToolError
+from codesign.base.overwrites import protecting_inputs
+from codesign.base.progress import tell, write_line
 from codesign.base.version import VERSION
 from codesign.cli.search_options import explore_options, search_options, sweep_options
 
@@ -237,10 +239,18 @@ def _parser() -> argparse.ArgumentParser:
 
 def program() -> int:
     """The entry point of the process."""
+    # A standard stream that was closed would lend its number to the next file that is opened.
+    while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(null, True)
     try:
         return main()
     finally:
         gc.freeze()  # or Python would walk a search's millions of objects on its way out
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again as it exits, complain, and exit with 120
+                os.dup2(null, stream.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -248,23 +258,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from codesign.cli import commands, searching
 
-        commands.load_plugins(arguments.plugin)
-        home = searching if arguments.command in ("explore", "sweep") else commands
-        outcome = getattr(home, arguments.command)(arguments)
-        text = json.dumps(outcome.data, indent=1) if arguments.json else outcome.text
-        print(
-            text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding),
-            flush=True,
-        )
+        with protecting_inputs():
+            commands.load_plugins(arguments.plugin)
+            home = searching if arguments.command in ("explore", "sweep") else commands
+            outcome = getattr(home, arguments.command)(arguments)
+        _print_result(json.dumps(outcome.data, indent=1) if arguments.json else outcome.text)
     except CodesignError as error:
-        print(f"error: {error}", file=sys.stderr)
+        tell(f"error: {error}")
         return MISSING_TOOL if isinstance(error, ToolError) else BAD_INPUT
-    except MemoryError:
-        print("error: the workload's tensors do not fit in this machine's memory", file=sys.stderr)
+    except MemoryError as error:
+        detail = f": {error}" if str(error) else ""
+        tell(f"error: {arguments.command} ran out of memory{detail}")
         return BAD_INPUT
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+        tell("interrupted")
         return INTERRUPTED
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0 if outcome.passed else FAILED
+
+
+def _print_result(text: str) -> None:
+    try:
+        write_line(sys.stdout, text)
+    except BrokenPipeError:
+        pass  # the reader, such as `head`, has had enough
+    except OSError as error:
+        raise InputError(f"standard output: cannot write it: {error.strerror or error}") from error

@@ -4,12 +4,11 @@ import time
 from argparse import Namespace
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 from codesign.api.design_file import FOLDER
 from codesign.api.explore import explore as explore_workload
-from codesign.base.files import check_destination, check_writable, write_files
+from codesign.base.files import as_path, check_destination, check_writable, write_files
 from codesign.cli.outcome import Outcome, counted
 from codesign.report.table import aligned, cell_text, csv_bytes, cycles_a_run
 
@@ -25,8 +24,9 @@ def _search_options(arguments: Namespace) -> dict[str, Any]:
 
 
 def explore(arguments: Namespace) -> Outcome:
-    began, folder = time.perf_counter(), Path(arguments.output)
-    check_writable(folder / "front.csv")
+    began, folder = time.perf_counter(), as_path(arguments.output)
+    for name in ("front.csv", "front.json", "front.png", "report.html"):
+        check_writable(folder / name)
     own = ("target", "hardware", "bus", "batch", "verify", "synth", "jobs", "scheduler")
     options = {name: getattr(arguments, name) for name in own} | _search_options(arguments)
     front = explore_workload(arguments.workload, **options)
@@ -56,7 +56,7 @@ def explore(arguments: Namespace) -> Outcome:
 def sweep(arguments: Namespace) -> Outcome:
     from codesign.api.sweep import sweep_rows
 
-    check_destination(path := Path(arguments.output), ".csv")
+    check_destination(path := as_path(arguments.output), ".csv")
     axes = arguments.targets, arguments.buses, arguments.batches
     workers = arguments.jobs, arguments.scheduler
     rows = sweep_rows(arguments.workload, axes, *workers, _search_options(arguments))

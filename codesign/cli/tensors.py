@@ -6,7 +6,7 @@ from typing import Any
 
 from codesign.base.arrays import npy_bytes, npz_bytes, read_arrays
 from codesign.base.errors import check_choice, located
-from codesign.base.files import check_destination, write_files
+from codesign.base.files import as_path, check_destination, write_files
 from codesign.frontends.einsum import as_input
 from codesign.frontends.tensor_files import FROSTT, MATRIX_MARKET, text_of
 from codesign.ir.kernels.base import require
@@ -33,8 +33,8 @@ def read_inputs(arguments: Namespace, workload: Workload) -> Inputs:
         not any(format for _, _, format in arguments.tensor), "an input's format is its workload's"
     )
     if arguments.inputs is not None:
-        listed = Path(arguments.inputs).suffix.lower() in _LISTED
-        arrays = None if listed else read_arrays(Path(arguments.inputs))
+        listed = as_path(arguments.inputs).suffix.lower() in _LISTED
+        arrays = None if listed else read_arrays(as_path(arguments.inputs))
         if isinstance(arrays, dict):
             given = arrays
         else:
@@ -50,7 +50,7 @@ def read_inputs(arguments: Namespace, workload: Workload) -> Inputs:
     with located(", ".join(places)):
         batched = bool(places) and Samples.of(given, specs).batched
     if arguments.outputs is not None:
-        _check_outputs(Path(arguments.outputs), workload, batched)
+        _check_outputs(as_path(arguments.outputs), workload, batched)
     return given if places else None
 
 
@@ -75,7 +75,7 @@ def _check_outputs(path: Path, workload: Workload, batched: bool) -> None:
 def write_outputs(arguments: Namespace, workload: Workload, outputs: Outputs) -> None:
     if arguments.outputs is None:
         return
-    path = Path(arguments.outputs)
+    path = as_path(arguments.outputs)
     named = outputs if isinstance(outputs, dict) else dict.fromkeys(workload.outputs, outputs)
     if path.suffix in _LISTED:
         write_files({path: text_of(next(iter(named.values())), path.suffix)})

@@ -5,11 +5,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from codesign.base.cache import cache_folder
-from codesign.base.errors import InputError
-from codesign.base.files import digest, json_bytes, read_json, write_files
+from codesign.base.cache import discard, read_record, write_record
+from codesign.base.errors import ToolError
+from codesign.base.files import digest
 
-FORMAT = 1
+_KIND = "jobs"
 
 
 @cache
@@ -22,22 +22,18 @@ def fingerprint() -> str:
 
 
 class Entry:
-    """A file appears whole or not at all, so commands can share the cache or be killed."""
+    """The place of one job's result. `key` says all that the result depends on."""
 
     def __init__(self, *key: str) -> None:
-        self._path = cache_folder() / "jobs" / f"{digest(fingerprint(), *key)[:32]}.json"
+        self._key = digest(fingerprint(), *key)
 
     def read(self) -> Any:
-        """None unless it is there, and sound."""
-        with suppress(InputError):
-            if isinstance(stored := read_json(self._path), dict) and stored.get("format") == FORMAT:
-                return stored.get("result")
-        return None
+        """Return the result, or None if it is absent or damaged."""
+        return read_record(_KIND, self._key)
 
     def write(self, result: Any) -> None:
-        with suppress(InputError):  # without a cache the job would only be done again
-            write_files({self._path: json_bytes({"format": FORMAT, "result": result})})
+        with suppress(ToolError):  # without a cache the job would only be done again
+            write_record(_KIND, self._key, result)
 
     def forget(self) -> None:
-        with suppress(OSError):
-            self._path.unlink()
+        discard(_KIND, self._key)

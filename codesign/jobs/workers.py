@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from importlib import import_module
 from itertools import islice
@@ -51,7 +51,7 @@ class Workers:
         )
         self._scheduler, self._prelude, self._salt = scheduler, prelude, salt
         self.are_elsewhere = self.count > 1 or scheduler is not None
-        self._executor: Any = None
+        self._submit: Callable[..., Future[Any]] | None = None
         self._open, self._passing = ExitStack(), list[Entry]()
 
     def __enter__(self) -> Self:
@@ -62,7 +62,7 @@ class Workers:
                     f"the cluster at {self._scheduler} has no workers yet, so its jobs will wait"
                 )
             self.count = max(threads, 1)
-            self._executor = client.get_executor(pure=False)
+            self._submit = client.get_executor(pure=False).submit
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
@@ -93,7 +93,7 @@ class Workers:
                 yield from self._submitted(dict(left))
             except BrokenExecutor as error:
                 self._open.close()
-                self._executor, restarts = None, restarts + 1 if len(left) == count else 1
+                self._submit, restarts = None, restarts + 1 if len(left) == count else 1
                 if restarts > _RESTARTS:
                     raise ToolError(
                         "workers keep dying; if memory runs out, try fewer jobs"
@@ -101,16 +101,13 @@ class Workers:
                 notice("a worker died, so its job starts again")
 
     def _submitted(self, jobs: dict[int, Job]) -> Iterator[tuple[int, Any]]:
-        executor, waiting, running = (
-            self._executor or self._pool(),
-            iter(jobs),
-            dict[Future[Any], int](),
-        )
+        submit = self._submit = self._submit or self._pool()
+        waiting, running = iter(jobs), dict[Future[Any], int]()
         while True:
             # A job holds its whole workload, so only a few are pickled at a time.
             for number in islice(waiting, 2 * self.count - len(running)):
                 payload = pickled((self._prelude, *jobs[number][1:3]))
-                running[executor.submit(_work, fingerprint(), payload)] = number
+                running[submit(_work, fingerprint(), payload)] = number
             if not running:
                 return
             done = wait(running, return_when=FIRST_COMPLETED).done
@@ -129,26 +126,36 @@ class Workers:
             )
         return future.result()
 
-    def _pool(self) -> Any:
+    def _pool(self) -> Callable[..., Future[Any]]:
+        """Start a pool of processes, and return the function that submits a call to it."""
         from loky import ProcessPoolExecutor
 
-        self._executor = ProcessPoolExecutor(self.count, initializer=_follow_parent)
-        self._open.callback(self._executor.shutdown, kill_workers=True)
-        return self._executor
+        pool = ProcessPoolExecutor(self.count, initializer=_follow_parent, initargs=(os.getpid(),))
+        self._open.callback(pool.shutdown, kill_workers=True)
+        # Submitting starts the workers. Ctrl-C must neither cut that short, nor reach a worker that
+        # is still starting. So it is done on a thread that blocks the signal, as its children do.
+        starter = self._open.enter_context(ThreadPoolExecutor(1, initializer=_block_interrupts))
+        return lambda *call: starter.submit(pool.submit, *call).result()
 
 
 def _here(left: dict[int, Job]) -> Iterator[tuple[int, Any]]:
     return ((number, job.function(*job.arguments)) for number, job in list(left.items()))
 
 
-def _follow_parent() -> None:
+def _block_interrupts() -> None:
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # now, because starting it unblocks the signal
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+
+
+def _follow_parent(parent: int) -> None:
     """A pool's worker leaves Ctrl-C to its parent, and ends with it even if that is killed."""
-    parent = os.getppid()
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
-        os.killpg(0, signal.SIGKILL)  # with any simulator that it started
+        os.killpg(0, signal.SIGKILL)  # the watchdogs then stop any tools that it started
 
     os.setpgrp()
     threading.Thread(target=watch, daemon=True).start()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codesign.base.progress import progress
+from codesign.base.tools import stop_tools
 from codesign.fpga.area_model import AreaModel, PartCosts, itemise
 from codesign.fpga.bill import Bill
 from codesign.fpga.family import Family
@@ -46,6 +47,10 @@ def measure(samples: Sequence[Sample], family: Family) -> list[Measurement]:
         pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_JOBS))
         try:
             return list(pool.map(one, samples))
+        except KeyboardInterrupt:
+            pool.shutdown(wait=False, cancel_futures=True)
+            stop_tools()
+            raise
         finally:
             pool.shutdown(cancel_futures=True)
 

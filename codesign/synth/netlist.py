@@ -4,9 +4,7 @@ Yosys has models of the logic cells. Those of the multiplier and the block RAM a
 only the modes that it maps our designs to.
 """
 
-import tempfile
-from pathlib import Path
-
+from codesign.base.drafts import draft_folder
 from codesign.synth.pack_dsps import pack_file
 from codesign.synth.tools import find_tool
 from codesign.synth.yosys import NETLIST, Netlist
@@ -18,8 +16,7 @@ def simulation_netlist(netlist: Netlist) -> str:
     steps = [f"read_json {NETLIST}", "opt_clean -purge", "rename -hide c:*", "splitnets"]
     steps += [f"write_file {name} +/ecp5/{name}" for name in _LOGIC_MODELS]
     script = "; ".join([*steps, "write_verilog -noattr netlist.v"])
-    with tempfile.TemporaryDirectory(prefix="codesign-") as name:
-        folder = Path(name)
+    with draft_folder() as folder:
         pack_file(netlist.folder / NETLIST, folder / NETLIST)
         find_tool("yosys").run("-p", script, folder=folder, makes="netlist.v")
         texts = [(folder / each).read_text("utf-8") for each in ("netlist.v", *_LOGIC_MODELS)]

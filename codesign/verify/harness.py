@@ -1,13 +1,12 @@
 """Running a program on a simulated accelerator."""
 
 import pickle
-import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from codesign.base.drafts import draft_folder
 from codesign.base.errors import InputError, ToolError, check_choice
-from codesign.base.files import check_destination, read_text
+from codesign.base.files import check_destination, read_text, write_files
 from codesign.base.numbers import next_power_of_two
 from codesign.base.plugins import pickled
 from codesign.base.progress import notice, progress
@@ -65,8 +64,7 @@ class Harness:
         if waves:
             check_destination(waves, ".vcd")
         image = bytes([self.stalls]) + bytes(BASE - 1) + image
-        with tempfile.TemporaryDirectory(prefix="codesign-") as name:
-            folder = Path(name)
+        with draft_folder() as folder:
             if self.simulator:
                 traces = self._run_cocotb(self.simulator, image, session, folder, bool(waves))
             else:
@@ -76,7 +74,7 @@ class Harness:
                     dump = folder / WAVES_FILE if waves else None
                     traces = simulate(self.hardware, image, session, dump)
             if waves:
-                _keep(folder / WAVES_FILE, waves)
+                write_files({waves: folder / WAVES_FILE})
         return traces
 
     def _run_cocotb(
@@ -106,11 +104,3 @@ class Harness:
             simulator.run(build, testbench.TOP, "codesign.verify.cocotb_bench", folder, waves=waves)
         traces: list[Trace] = pickle.loads((folder / "traces.pickle").read_bytes())
         return traces
-
-
-def _keep(dump: Path, waves: Path) -> None:
-    try:
-        waves.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(dump, waves)
-    except OSError as error:
-        raise InputError(f"{waves}: cannot write it: {error.strerror}") from error

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 from xml.etree import ElementTree
 
-from codesign.base.cache import cache_folder, cached
+from codesign.base.cache import cached, lookup
 from codesign.base.errors import ToolError
 from codesign.base.files import digest
 from codesign.base.progress import progress
@@ -129,8 +129,8 @@ class Verilator(Simulator):
 
         # The run-time library takes longer to compile than a small design, and never changes.
         work, key = folder / "work", digest(self.version, str(self.program), str(waves))
-        shared = cache_folder() / "verilated" / key[:32]
-        for known in shared.glob("*.o"):
+        shared = lookup("verilated", key)
+        for known in shared.glob("*.o") if shared else ():
             shutil.copy(known, work)
         jobs = str(os.cpu_count() or 1)
         make = ["make", "-j", jobs, "-f", "Vtop.mk", f"PYTHON3={sys.executable}", "OPT_FAST=-O1"]

@@ -4,6 +4,7 @@ import pytest
 
 import codesign as cd
 from codesign.api import trials
+from codesign.base import cache
 from codesign.cpu import codegen
 from codesign.fpga.target import load_target
 from tests.support.designs import assert_same
@@ -13,6 +14,14 @@ from tests.support.schedules import chain
 @pytest.fixture(autouse=True)
 def own_memory(tmp_path, monkeypatch):
     monkeypatch.setattr("codesign.api.remembered.cache_folder", lambda: tmp_path)
+    shared = cache._entry  # compiled kernels stay in the suite's cache, to save time
+    monkeypatch.setattr(
+        cache,
+        "_entry",
+        lambda kind, key: (
+            tmp_path / shared(kind, key).name if kind == "tuned" else shared(kind, key)
+        ),
+    )
     monkeypatch.setattr(trials, "_LEAST_SECONDS", 0)
     monkeypatch.setattr(trials, "_MOST_BYTES", 2**16)
 
@@ -33,10 +42,20 @@ def test_the_best_is_remembered_for_this_machine(monkeypatch, tmp_path):
     assert str(tuned) != before == str(cd.loops(chain(), "cpu", threads=3))
     assert_same(tuned.run(), chain().evaluate())
 
-    [file] = tmp_path.glob("tuned/*/*.json")
-    for damaged in ("{", '{"format": 2, "grain": -2}', '{"format": 1, "grain": "x"}'):
+    [file] = tmp_path.glob("tuned-*/record.json")
+    for damaged in ("{", '{"grain": -3}', '{"grain": "x"}'):
         file.write_text(damaged)
         assert str(cd.loops(chain(), "cpu", threads=2)) == before
+
+
+def test_what_the_first_release_tuned_is_still_used(tmp_path):
+    before = cd.loops(chain(), "cpu", threads=2)
+    backend, [nest] = before._backend, before._nests
+    file = tmp_path / "tuned" / f"{backend.name}-{backend.identity}" / f"{nest.statement.key}.json"
+    file.parent.mkdir(parents=True)
+    for text, is_used in (('{"format": 1, "grain": -2}', True), ('{"format": 1, "gra', False)):
+        file.write_text(text)
+        assert (str(cd.loops(chain(), "cpu", threads=2)) != str(before)) == is_used
 
 
 def test_a_schedule_with_wrong_values_is_never_kept(monkeypatch, tmp_path, caplog):
@@ -52,7 +71,7 @@ def test_a_schedule_with_wrong_values_is_never_kept(monkeypatch, tmp_path, caplo
     monkeypatch.setattr(codegen.Function, "lines", idle_unless_usual)
     found = cd.tune(chain(), "cpu", budget=600)
     assert found.wrong == found.candidates - 1 > 0 and "gives wrong values" in caplog.text
-    assert not list(tmp_path.glob("tuned/*/*.json"))
+    assert not list(tmp_path.glob("tuned-*"))
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda-emulated"])

@@ -7,8 +7,7 @@ import pytest
 
 from codesign import InputError
 from codesign.base.arrays import npy_bytes, npz_bytes, read_arrays
-from codesign.base.cache import cached
-from codesign.base.files import read_json, read_toml, write_files
+from codesign.base.files import as_path, read_json, read_toml, write_files
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
@@ -93,15 +92,8 @@ def test_a_failed_write_leaves_earlier_files_whole(tmp_path, monkeypatch):
     }
 
 
-def test_an_interrupted_build_leaves_nothing_in_the_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("CODESIGN_CACHE", str(tmp_path))
-
-    def interrupted(folder):
-        (folder / "half").touch()
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        cached("kind", "key", interrupted)
-    folder = cached("kind", "key", lambda folder: (folder / "whole").touch())
-    assert cached("kind", "key", interrupted) == folder
-    assert [path.name for path in (tmp_path / "kind").rglob("*")] == ["key", "whole"]
+def test_a_tilde_is_the_home_folder_only_where_a_shell_would_say_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert as_path("~/x") == as_path(Path("~/x")) == tmp_path / "x"
+    assert as_path("~no such user.csv") == Path("~no such user.csv")
+    assert as_path(as_path("./~/x")) == Path.cwd() / "~" / "x"

@@ -1,6 +1,7 @@
 """Jobs on a pool and on a Dask cluster: the same results, whatever dies."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,7 +25,7 @@ HARD = {"max": {"dram_bytes": 9000}, "objectives": "dsps,area,latency_cycles", "
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CODESIGN_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "jobs"
+    return tmp_path / "cache" / "codesign-entries"
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +70,7 @@ def test_a_search_in_parts_writes_the_same_bytes(elsewhere, libraries, tmp_path,
     for name, where in (("serial", {}), ("parts", elsewhere)):
         cd.explore("example:convnet", atoms=libraries.small, **HARD, **where).save(tmp_path / name)
     assert contents(tmp_path / "parts") == contents(tmp_path / "serial")
-    assert not list(cache.iterdir())
+    assert not list(cache.glob("jobs-*"))
 
 
 @pytest.mark.slow
@@ -115,7 +116,7 @@ def test_an_interrupted_run_resumes_past_a_damaged_entry(tmp_path, cache):
     jobs = squares(tmp_path, 5)
     with pytest.raises(KeyboardInterrupt), workers_for(None, None) as workers:
         workers.run("squaring", [*jobs[:3], Job(("stop",), interrupt, ())])
-    next(cache.iterdir()).write_text("{")
+    next(cache.glob("jobs-*/record.json")).write_text("7")
     with workers_for(None, None) as workers:
         assert workers.run("squaring", jobs) == [0, 1, 4, 9, 16]
     assert sorted((tmp_path / str(n)).read_text() for n in range(5)) == ["x"] * 4 + ["xx"]
@@ -143,7 +144,7 @@ def test_a_stopped_command_resumes_and_two_can_share_the_cache(how, libraries, t
         )
 
     stopped = start("none.csv", "--jobs", "2")
-    while not list(cache.glob("*.json")):
+    while not list(cache.glob("jobs-*")):
         assert stopped.poll() is None
         time.sleep(0.01)
     stopped.send_signal(how)
@@ -155,6 +156,35 @@ def test_a_stopped_command_resumes_and_two_can_share_the_cache(how, libraries, t
     wanted = cd.sweep("example:mlp", batches=range(1, 13), atoms=libraries.small)
     for name in ("one.csv", "two.csv"):
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), wanted)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("delay", [0, 0.02, 0.05, 0.1, 0.2, 0.5, 1])
+def test_ctrl_c_at_a_terminal_is_quiet_however_far_the_workers_have_started(delay, cache):
+    script = """
+import sys, time
+from codesign.jobs.workers import Job, Workers
+try:
+    with Workers(2, None, int, "") as workers:
+        import loky
+        print(flush=True)
+        workers.run("sleeping", [Job((str(n),), time.sleep, (600,)) for n in range(6)])
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+    command = subprocess.Popen(
+        [sys.executable, "-c", script],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+        preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
+    )
+    command.stdout.readline()
+    time.sleep(delay)
+    os.killpg(command.pid, signal.SIGINT)
+    assert "Traceback" not in "".join(command.communicate(timeout=60))
+    assert command.returncode == 130
 
 
 @pytest.mark.slow
@@ -172,8 +202,8 @@ def test_checks_elsewhere_add_the_same_columns(elsewhere, simulator, libraries, 
         table.synth_dsps.equals(table.dsps)
         and table.synth_luts.iloc[0] == 0 < table.synth_luts.iloc[1]
     )
-    for entry in cache.iterdir():
-        entry.unlink()
+    for entry in cache.glob("jobs-*"):
+        shutil.rmtree(entry)
     assert cd.explore("example:vecmat32", **options).table.equals(table)
 
 
@@ -181,7 +211,7 @@ def test_checks_elsewhere_add_the_same_columns(elsewhere, simulator, libraries, 
 def test_a_design_that_fails_is_marked_and_the_command_says_so(
     ask, simulator, libraries, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("codesign.jobs.journal.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("codesign.jobs.journal.fingerprint", lambda: str(tmp_path))
     monkeypatch.setattr(
         "codesign.schedule.program.Program.cycles", property(lambda self: 7 * len(self.starts))
     )
