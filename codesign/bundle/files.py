@@ -1,9 +1,12 @@
 """All the files of a bundle."""
 
+import shlex
+import sysconfig
 from pathlib import Path
 
-from codesign.base.numbers import ceil_div
+from codesign.base.tools import BUNDLED_TOOLS
 from codesign.bundle.driver import driver_files
+from codesign.bundle.ecp5_fit import image_blocks, misfit
 from codesign.bundle.manifest import MANIFEST, manifest
 from codesign.bundle.self_test import self_test_files
 from codesign.bundle.template import filled
@@ -20,7 +23,6 @@ from codesign.schedule.program import Program
 from codesign.synth import pack_dsps
 
 VERILOG = f"{TOP}.v"
-_ECP5_BLOCK_BYTES = 2048
 _STAND_INS = {XC7: "xc7z020", ECP5: "ecp5-85f"}  # where the target names no part of a family
 
 
@@ -52,10 +54,14 @@ def register_map() -> str:
 
 
 def _scripts(hardware: Hardware, program: Program, target: Target, design: str) -> dict[str, str]:
-    def part(family: Family) -> str:
-        own = target.part if target.family is family else ""
-        return own or load_target(_STAND_INS[family]).part
+    def device(family: Family) -> Target:
+        is_own = target.family is family and target.part
+        return target if is_own else load_target(_STAND_INS[family])
 
+    ecp5, blocks = device(ECP5), image_blocks(hardware, program.image.size)
+    accelerator_misfit, top_misfit = misfit(hardware, ecp5), misfit(hardware, ecp5, blocks)
+    placing = f"Places and routes on the {ecp5.part} at {target.clock_mhz:g} MHz"
+    packing = f"Packs `fpga/top.v` into `build/top.bit` for the {ecp5.part}"
     values = {
         "design": design,
         "atoms": hardware,
@@ -64,16 +70,27 @@ def _scripts(hardware: Hardware, program: Program, target: Target, design: str) 
         "word_bytes": hardware.bus.bytes,
         "latency": hardware.bus.latency,
         "image_bytes": f"{program.image.size:,}",
-        "image_blocks": ceil_div(program.image.size, _ECP5_BLOCK_BYTES),
+        "image_blocks": blocks,
         "clock_mhz": f"{target.clock_mhz:g}",
         "period_ns": f"{1000 / target.clock_mhz:.3f}",
-        "xc7_part": part(XC7),
-        "ecp5_part": part(ECP5),
-        "ecp5_options": " ".join(nextpnr_options(part(ECP5))),
+        "xc7_part": device(XC7).part,
+        "ecp5_part": ecp5.part,
+        "ecp5_options": " ".join(nextpnr_options(ecp5.part)),
         "xc7_synthesis": XC7.synthesis,
         "ecp5_synthesis": ECP5.synthesis,
+        "accelerator_misfit": accelerator_misfit,
+        "top_misfit": top_misfit,
+        "place_ecp5": f"**Refuses.** {accelerator_misfit}" if accelerator_misfit else placing,
+        "bitstream": f"**Refuses.** {top_misfit}" if top_misfit else packing,
+        "scripts": _make_word(sysconfig.get_path("scripts")),
+        "verilator_bin": _make_word(str(BUNDLED_TOOLS)),
     }
     fpga = ("accelerator.lpf", "accelerator.xdc", "vivado.tcl", "top.v", "top.lpf")
     scripts = {f"fpga/{name}": filled(name, **values) for name in fpga}
     scripts["fpga/pack_dsps.py"] = Path(pack_dsps.__file__).read_text(encoding="utf-8")
     return scripts | {name: filled(name, **values) for name in ("README.md", "Makefile")}
+
+
+def _make_word(text: str) -> str:
+    """Quote text for a Makefile's variable, so that a recipe's shell sees it as one word."""
+    return shlex.quote(text).replace("$", "$$").replace("#", r"\#")
