@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from codesign.api.design import Design, read_design
 from codesign.api.design_file import FOLDER, Reader, files_needed
@@ -11,7 +11,7 @@ from codesign.base.errors import InputError, located, unknown
 from codesign.base.files import PathLike, as_path, json_bytes, read_json, write_files
 from codesign.base.memory import uncollected
 from codesign.base.progress import notice
-from codesign.base.table import Table, check_format
+from codesign.base.table import Table, brief, check_format
 from codesign.extract.columns import ENERGY, USUAL_OBJECTIVES, checked_objectives, on_front
 from codesign.fpga.resources import RESOURCES
 from codesign.report.table import csv_bytes, cycles_a_run, short_table
@@ -105,10 +105,26 @@ class Front:
             | {root / "front.csv": csv_bytes(self._rows)}
         )
 
-    def __getitem__(self, design: str) -> Design:
-        if design not in self._designs:
-            raise UnknownDesign(unknown("design", design, self._designs))
-        return self._designs[design]
+    @overload
+    def __getitem__(self, design: str | int) -> Design: ...
+
+    @overload
+    def __getitem__(self, design: slice) -> list[Design]: ...
+
+    def __getitem__(self, design: str | int | slice) -> Design | list[Design]:
+        """Return the design with that id or in that row of the table, or a list for a slice."""
+        if isinstance(design, str):
+            if design not in self._designs:
+                raise UnknownDesign(unknown("design", design, self._designs))
+            return self._designs[design]
+        try:
+            return list(self)[design]
+        except IndexError:
+            raise UnknownDesign(f"the front has {len(self)} designs, so no row {design}") from None
+        except TypeError:
+            raise UnknownDesign(
+                f"a front takes a design's id, a row's number or a slice, not {brief(design)}"
+            ) from None
 
     def __contains__(self, design: object) -> bool:
         return (design.id if isinstance(design, Design) else design) in self._designs

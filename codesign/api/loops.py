@@ -12,6 +12,7 @@ import numpy as np
 from codesign.api.backends import Backend, Memory, Program, best_backend, open_backend
 from codesign.api.remembered import Remembered
 from codesign.base.errors import InputError, check_choice, located, unknown
+from codesign.base.numbers import python_number
 from codesign.cpu.compiler import find_compiler
 from codesign.cpu.nests import samples_together
 from codesign.gpu.devices import is_on_gpu
@@ -188,7 +189,7 @@ def schedule_of(
     fusion = Fusion(plan)
     if (name := chosen_backend(fusion, name)) == "numpy":
         find_compiler()  # it says how to get one
-    backend = open_backend(name, threads)
+    backend = open_backend(name, python_number(threads))
     if plain:
         return Schedule(
             plan, fusion, backend, [_as_designed(Statement((op,))) for op in fusion.ops]

@@ -60,8 +60,7 @@ def checked_weights(given: Any, count: int) -> list[float]:
         raise InputError("weights are for several workloads, and there is one")
     if not isinstance(given, list | tuple) or len(given) != count:
         raise InputError(f"weights must be a list of {count} numbers, one each, not {brief(given)}")
-    plain = (each.item() if isinstance(each, np.generic) else each for each in given)
-    tables = (Table({"weight": each}, "weights", ["weight"]) for each in plain)
+    tables = (Table({"weight": each}, "weights", ["weight"]) for each in given)
     weights = [table.number("weight", LEAST_WEIGHT, MOST_WEIGHT) for table in tables]
     # Totals are whole cycles, so very small weights would round them away.
     return [weight / min(math.fsum(weights), 1) for weight in weights]

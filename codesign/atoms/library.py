@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ from codesign.atoms import KINDS
 from codesign.atoms.sparse import USUAL_LANES, Sparse
 from codesign.base.errors import InputError
 from codesign.base.files import read_toml
-from codesign.base.table import Table, check_format
+from codesign.base.progress import notice
+from codesign.base.table import Table, WrongValue, check_format
 from codesign.fpga.target import NARROWEST_BUS, Bus, Target
 from codesign.machine.atom import Atom
 from codesign.machine.hardware import Scratchpads, Shell
@@ -49,12 +50,48 @@ def read_library(path: Path, target: Target, *, own_bus: bool = True) -> Library
     Table(data, str(path), ["format", "scratchpad", "bus", *KINDS])
     atoms: list[Atom] = []
     for name, kind in KINDS.items():
-        for table in _sweep(data.get(name, []), f"{path}: [[{name}]]", kind.parameters(), {}):
-            atoms.append(kind.parse(table))
+        swept = _sweep(data.get(name, []), f"{path}: [[{name}]]", kind.parameters(), {})
+        for _, combinations in groupby(swept, lambda table: table.where):
+            atoms += _possible(kind, list(combinations))
     if not atoms:
         raise InputError(f"{path}: it names no atom; add a table such as [[{next(iter(KINDS))}]]")
     ordered = sorted(set(atoms), key=lambda a: (list(KINDS).index(a.KIND), *a.values().values()))
     return Library(tuple(ordered), _shells(data, str(path), target.bus))
+
+
+def _possible(kind: type[Atom], combinations: Sequence[Table]) -> list[Atom]:
+    """Return the atoms of one swept table, with a notice of the combinations that make none.
+
+    It is an error if no combination makes an atom, or if a value is wrong whatever it goes with.
+    """
+    atoms, used, refused = [], set[tuple[str, str]](), []
+    for table in combinations:
+        try:
+            atoms.append(kind.parse(table))
+            used.update((key, repr(value)) for key, value in table.data.items())
+        except InputError as error:
+            refused.append((table, error))
+    if not atoms:
+        raise refused[0][1]
+    for table, _ in refused:
+        for key, value in table.data.items():
+            if (key, repr(value)) not in used:
+                _check_alone(kind, Table({key: value}, table.where, kind.parameters()))
+    if refused:
+        table, first = refused[0]
+        values = ", ".join(f"{key}={value}" for key, value in table.data.items())
+        share = f"{len(refused)} of {len(combinations)} combinations"
+        notice(f"{first}; skipping {share}, such as {values}")
+    return atoms
+
+
+def _check_alone(kind: type[Atom], table: Table) -> None:
+    """Raise if the table's one value is out of range, but not if it only clashes with a default."""
+    try:
+        kind.parse(table)
+    except InputError as error:
+        if isinstance(error, WrongValue):
+            raise
 
 
 def _shells(data: dict[str, Any], where: str, bus: Bus) -> tuple[Shell, ...]:

@@ -1,6 +1,14 @@
-"""Whole-number helpers. `ceil_div` also works elementwise on NumPy arrays."""
+"""Number helpers. `ceil_div` also works elementwise on NumPy arrays."""
 
+from numbers import Integral, Real
 from typing import Any
+
+
+def python_number(value: Any) -> Any:
+    """Return a number, such as NumPy's, as an `int` or a `float`; and anything else unchanged."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return value
+    return int(value) if isinstance(value, Integral) else float(value)
 
 
 def ceil_div(size: Any, step: Any) -> Any:

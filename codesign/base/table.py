@@ -4,7 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from codesign.base.errors import InputError, unknown
-from codesign.base.numbers import is_power_of_two
+from codesign.base.numbers import is_power_of_two, python_number
+
+
+class WrongValue(InputError):
+    """A key's value has the wrong type, or is out of range."""
 
 
 class Table:
@@ -41,25 +45,25 @@ class Table:
         return value
 
     def integer(self, key: str, low: int, high: int, default: int | None = None) -> int:
-        value = self.value(key, default)
+        value = python_number(self.value(key, default))
         if type(value) is not int or not low <= value <= high:
             raise self.wrong(key, f"a whole number from {low:,} to {high:,}")
         return value
 
     def power_of_two(self, key: str, low: int, high: int, default: int | None = None) -> int:
-        value = self.value(key, default)
+        value = python_number(self.value(key, default))
         if type(value) is not int or not low <= value <= high or not is_power_of_two(value):
             raise self.wrong(key, f"a power of two from {low:,} to {high:,}")
         return value
 
     def number(self, key: str, low: float, high: float, default: float | None = None) -> float:
-        value = self.value(key, default)
+        value = python_number(self.value(key, default))
         if type(value) not in (int, float) or not low <= value <= high:
             raise self.wrong(key, f"a number from {low:,} to {high:,}")
         return float(value)
 
     def wrong(self, key: str, wanted: str) -> InputError:
-        return InputError(f"{self.where}: {key} must be {wanted}, not {brief(self.data[key])}")
+        return WrongValue(f"{self.where}: {key} must be {wanted}, not {brief(self.data[key])}")
 
 
 def check_format(data: Any, where: str, newest: int) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 
 from codesign.base.errors import InputError, unknown
+from codesign.base.numbers import python_number
 from codesign.extract.columns import HARDWARE_COLUMNS, MAXIMISED, TRADED_COLUMNS, mapping_columns
 from codesign.fpga.target import Target
 
@@ -30,7 +31,8 @@ class Budget:
             if isinstance(limit, bool) or not isinstance(limit, Real) or not limit >= 0:
                 raise InputError(f"max: {column} must be a number, 0 or more, not {limit!r}")
         self.asked = {
-            column: float(min(limit, sys.float_info.max)) for column, limit in asked.items()
+            column: float(min(python_number(limit), sys.float_info.max))
+            for column, limit in asked.items()
         }
         self.limits = {
             column: min(self.asked.get(column, math.inf), target.usable.get(column, math.inf))

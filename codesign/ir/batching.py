@@ -20,10 +20,8 @@ MAX_BATCH = 2**20
 
 def batched(workload: Workload, count: int | None) -> Workload:
     """Each input and result has `count` samples, one after another along its first axis."""
-    if (
-        count is None
-        or Table({"batch": count}, workload.name, ["batch"]).integer("batch", 1, MAX_BATCH) == 1
-    ):
+    asked = Table({"batch": 1 if count is None else count}, workload.name, ["batch"])
+    if (count := asked.integer("batch", 1, MAX_BATCH)) == 1:
         return workload
     if workload.defaults:
         raise InputError(f"{workload.name}: its inputs have defaults, so it cannot take a batch")

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from codesign.base.errors import InputError, located, unknown
-from codesign.base.numbers import ceil_div
+from codesign.base.numbers import ceil_div, python_number
 from codesign.base.table import brief
 from codesign.ir import loom
 from codesign.ir.checks.operations import read_signature
@@ -40,7 +40,7 @@ def sharded(graph: LoomGraph, parts: Parts, name: str | None, where: str) -> Loo
     if isinstance(parts, Mapping):
         most = max((len(_extents(graph.operations[key])) for key in chosen), default=0)
         for axis in parts:
-            if type(axis) is not int or not 0 <= axis < most:
+            if type(python_number(axis)) is not int or not 0 <= axis < most:
                 raise InputError(f"{where}: no such operation has an index axis {brief(axis)}")
     cutter, existing = _Cutter(graph), shards_by_operation(graph)
     cuts, total = [], len(graph.nodes) - sum(len(existing[key]) for key in chosen)

@@ -19,6 +19,22 @@ def test_lists_are_swept_and_the_rest_take_defaults(tmp_path):
     assert {sizes.weights for sizes, _ in library.shells} == {4096}
 
 
+@pytest.mark.parametrize(
+    ("text", "kept", "skipped"),
+    [
+        ("cols = [6, 8]\nlanes = 4", {(8, 4)}, "6 cols evenly among 4 lanes; skipping 1 of 2"),
+        ("cols = [2, 8]\nlanes = [2, 4]", {(2, 2), (8, 2), (8, 4)}, "such as cols=2, lanes=4"),
+        ("cols = [4, 8]\nlanes = [4, 32]", {(4, 4), (8, 4)}, "skipping 2 of 4"),
+        ("cols = 4\nlanes = 1\nbits = [8, 16]\nper_dsp = 2", {(4, 1)}, "per_dsp must be"),
+    ],
+)
+def test_an_impossible_combination_is_skipped_with_a_notice(tmp_path, capsys, text, kept, skipped):
+    (path := tmp_path / "atoms.toml").write_text(f"[[systolic]]\n{text}")
+    assert {(atom.cols, atom.lanes) for atom in read_library(path, XC7).atoms} == kept
+    [said] = capsys.readouterr().err.splitlines()
+    assert "atoms.toml: [[systolic]]" in said and skipped in said
+
+
 def test_the_default_library_runs_from_one_multiplier_to_64_by_64():
     shapes = {
         (atom.rows, atom.cols) for atom in default_library(XC7).atoms if isinstance(atom, Systolic)
@@ -33,6 +49,8 @@ def test_the_default_library_runs_from_one_multiplier_to_64_by_64():
         ("[[systolic]]\nrow = 4", r"\[\[systolic\]\]: unknown key 'row' .did you mean 'rows'"),
         ("[[systolic]]\n[[systolic]]\nrows = 0", "number 2: rows must be a whole number from 1"),
         ("[[systolic]]\nrows = [4, true]", "not True"),
+        ("[[systolic]]\nlanes = [4, 3]", "lanes must be a power of two"),
+        ("[[systolic]]\n[[systolic]]\ncols = [2, 6]\nlanes = 4", "number 2: cannot share 2 cols"),
         ("[[systolic]]\nrows = []", "rows is an empty list"),
         ("[[systolic]]\ncols = 6\nlanes = 4", "cannot share 6 cols evenly among 4 lanes"),
         (
