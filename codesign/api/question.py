@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -19,6 +20,7 @@ from codesign.atoms.library import default_library, read_library, with_pipelines
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice
 from codesign.base.files import PathLike, as_path, digest
+from codesign.base.numbers import python_number
 from codesign.base.progress import notice, progress
 from codesign.base.table import Table
 from codesign.extract.budget import Budget
@@ -47,6 +49,7 @@ from codesign.schedule.fit import MAX_BLOCKS
 
 _WORTH_A_START = 2000  # cycles; less work than this may be quicker on the host
 _FEWEST_PARTS = 4  # of a search, so that an interrupted one has some to keep
+_SMALLER_SEARCH = "explore fewer layers at a time, or give --atoms a smaller library"
 
 Given: TypeAlias = Workload | Graph | PathLike
 Several: TypeAlias = Given | Sequence[Given] | Mapping[str, Given]
@@ -76,7 +79,8 @@ class Question:
     ) -> None:
         given = named(workload)
         self._names, self._weights = list(given), checked_weights(weights, len(given))
-        self._every_atom, self._resident, self._batch = bool(all), bool(resident), batch or 1
+        self._every_atom, self._resident = bool(all), bool(resident)
+        self._batch = python_number(batch) or 1
         if resident and len(given) > 1:
             raise InputError("weights can stay on chip for one workload, but not for several")
         self._objectives = checked_objectives(objectives, self._names, self._resident)
@@ -118,30 +122,41 @@ class Question:
 
     def answer(self, workers: Workers | None = None) -> Front:
         library, subjects, egraphs = self._library, [], []
-        with progress("rewriting"):
+        names = ", ".join(Path(source.workload.name).name for source in self._sources)
+        with progress("rewriting"), _memory_for(names, "building its e-graph", _SMALLER_SEARCH):
             for source, name, weight in zip(self._sources, self._names, self._weights, strict=True):
                 unquantized = software_plan(source.parent.workload) if source.parent else None
                 egraph = saturated(source.workload, library)
                 subjects.append(Subject(ValueGraph(egraph), name, weight, unquantized))
-                egraphs.append((egraph.enodes, egraph.stop_reason))
+                egraphs.append((egraph.enodes, egraph.stop_reason, egraph.cut_short))
         offered, library = self._libraries([each.graph for each in subjects])
         sets = count_sets(offered)
-        with progress(f"costing {sets:,} hardware sets"):
+        costing, fewer = (
+            f"costing {sets:,} hardware sets",
+            f"lower --max-sets, or {_SMALLER_SEARCH}",
+        )
+        with progress(costing), _memory_for(names, costing, fewer):
             found = self._extract(subjects, Space(library, self.target), workers)
-        stop_reason = next((reason for _, reason in egraphs if reason != "saturated"), "saturated")
+        stops = [reason for _, reason, _ in egraphs if reason != "saturated"]
+        stop_reason = stops[0] if stops else "saturated"
         if found.sets_left_out:
             sets, stop_reason = count_sets(library) - found.sets_left_out, "set_limit"
-        if stop_reason != "saturated":
-            limit = stop_reason.replace("_", " ")
-            notice(f"the search stopped at its {limit}; better designs may exist")
-        names = ", ".join(Path(source.workload.name).name for source in self._sources)
+        doubts = [f"the search stopped at its {stop.replace('_', ' ')}" for stop in stops]
+        for doubt in dict.fromkeys(doubts + found.doubts):
+            notice(f"{doubt}; the front is not proved, and better designs may exist")
         limited = bool(self._budget.limits) or self._objectives != USUAL_OBJECTIVES
-        _note_host_work(names, found, self.target, _no_pipeline(subjects, offered), limited)
+        stopped = None
+        if any(cut_short for _, _, cut_short in egraphs):
+            stopped = f"Rewriting met its limit before it had mapped them; {_SMALLER_SEARCH}"
+        elif found.sets_left_out:
+            stopped = "Hardware that can take them may be among the uncosted sets"
+        cause = stopped or _no_pipeline(subjects, offered)
+        _note_host_work(names, found, self.target, cause, limited, complete=not stopped)
         summary = {
             "hardware_sets": sets + 1,
-            "enodes": sum(count for count, _ in egraphs),
+            "enodes": sum(count for count, _, _ in egraphs),
             "stop_reason": stop_reason,
-            "front_proved": found.proved and stop_reason == "saturated",
+            "front_proved": found.proved and not stops,
             **({"quantization_error": self._error} if self._error else {}),
         }
         designs = [self._design(point.timings) for point in found.points]
@@ -191,6 +206,15 @@ class Question:
         return Design(mappings, self.target, timings)
 
 
+@contextmanager
+def _memory_for(names: str, doing: str, remedy: str) -> Iterator[None]:
+    """Blame the search for a lack of memory within it, since it holds none of the tensors."""
+    try:
+        yield
+    except MemoryError:
+        raise InputError(f"{names}: the search ran out of memory {doing}; {remedy}") from None
+
+
 def _widened(workload: Workload, library: Library, target: Target) -> tuple[Library, Target]:
     """The default target is no particular device, so it gets the addresses that tensors need."""
     held = {*workload.input_ids.values(), *workload.output_ids.values()}
@@ -231,11 +255,20 @@ def _no_pipeline(subjects: Sequence[Subject], library: Library) -> str | None:
 
 
 def _note_host_work(
-    name: str, found: Extraction, target: Target, cause: str | None, limited: bool
+    name: str,
+    found: Extraction,
+    target: Target,
+    cause: str | None,
+    limited: bool,
+    *,
+    complete: bool,
 ) -> None:
-    """Say so where hardware cannot take work that matters, unless what was asked may be why."""
+    """Say so where hardware cannot take work that matters, unless what was asked may be why.
+
+    Only a `complete` search shows that the library can take nothing.
+    """
     left = min(point.figures["host_macs"] for point in found.points)
-    if not found.offloadable:
+    if complete and not found.offloadable:
         finding = f"no atom of the library can take any operation of {name}"
     elif left * target.host.mac_cycles > _WORTH_A_START and not limited:
         finding = f"every design leaves {left:,} multiply-accumulates to the host"

@@ -12,6 +12,7 @@ from codesign.ir.kernels.indexed import Einsum
 from codesign.machine.atom import Atom
 from codesign.machine.describe import describe
 from codesign.machine.tiling import Tiling
+from codesign.schedule.fit import fits
 from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, Step, unit_of
 from codesign.schedule.program import Program, host_cycles
 from codesign.schedule.timing import StepTiming
@@ -127,9 +128,15 @@ def _why_on_host(plan: Plan, step: Step) -> str:
         return "no pipeline here is built for it, or the search found that no quicker"
     if (job := describe(step.kernel, step.specs)) is None:
         return "no kind of atom has this kernel, in these types and shapes"
-    if not any(atom.accepts(job) for atom in plan.hardware.atoms):
+    if not (atoms := [atom for atom in plan.hardware.atoms if atom.accepts(job)]):
         return "none of this design's atoms can run it"
-    return "the search found no blocks for it that fit and are quicker"
+    # A design does not record how its search ended, but it can tell whether room was the trouble.
+    depths = {1, job.k // job.window.down.taps if job.window else 1, job.k}
+    smallest = [Tiling("mnk", 1, k, n) for k in depths for n in (1, job.n)]
+    scratchpads = plan.hardware.scratchpads
+    if not any(fits(job, tiling, atom, scratchpads) for atom in atoms for tiling in smallest):
+        return "the search found no blocks for it that fit this design's scratchpads"
+    return "an atom could run it, but the search stopped at a limit or found the host better"
 
 
 def _placing_rewrites(step: AtomStep, atom: Atom) -> list[str]:

@@ -20,9 +20,9 @@ from codesign.extract.problem import Problem, Share
 from codesign.extract.search import best_paths
 from codesign.extract.selection import USUAL_GAP
 from codesign.extract.space import Space
-from codesign.extract.sweep import MOST_SETS, Mapper, in_turn, sweep
+from codesign.extract.sweep import MOST_SETS, Mapper, Swept, in_turn, sweep
 from codesign.extract.terms import KernelClass
-from codesign.extract.trellis import Decision, trellis_of
+from codesign.extract.trellis import MAX_STATES, Decision, trellis_of
 from codesign.extract.useful import pinning_of
 from codesign.extract.values import Value, ValueGraph
 from codesign.schedule.plan import Placement, Plan
@@ -53,9 +53,13 @@ class Point:
 
 class Extraction(NamedTuple):
     points: list[Point]  # by rising area
-    proved: bool
+    doubts: list[str]  # each reason why a better design may exist
     offloadable: bool
     sets_left_out: int
+
+    @property
+    def proved(self) -> bool:
+        return not self.doubts
 
 
 class Extractor:
@@ -106,12 +110,12 @@ class Extractor:
         self, most_sets: int = MOST_SETS, mapper: Mapper = in_turn, parts: int = 1
     ) -> Extraction:
         problem, swept = self.problem, sweep(self.problem, most_sets, mapper, parts)
-        proved = swept.proved and all(share.trellis.exact for share in problem.shares)
+        doubts = list(self._doubts(swept))
         if len(candidates := swept.candidates) > MOST_DESIGNS:
-            notice(f"the front may have {len(candidates):,} designs; {MOST_DESIGNS:,} are kept")
+            doubts += [f"the front may have {len(candidates):,} designs; {MOST_DESIGNS:,} are kept"]
             candidates.sort(key=lambda each: each["columns"][LATENCY])
             spaced = np.linspace(0, len(candidates) - 1, MOST_DESIGNS).astype(int)
-            candidates, proved = [candidates[position] for position in spaced], False
+            candidates = [candidates[position] for position in spaced]
         reached = [self._alone, *self._points(candidates)]
         points = [point for point in reached if self._budget.allows(point.figures)]
         if not points:
@@ -127,7 +131,28 @@ class Extractor:
             for point, on in zip(points, marks, strict=True)
             if on or (problem.every_atom and _atom_count(point) == 1) or self._space.library.fixed
         ]
-        return Extraction(listed, proved, swept.offloadable, swept.left_out)
+        return Extraction(listed, doubts, swept.offloadable, swept.left_out)
+
+    def _doubts(self, swept: Swept) -> Iterator[str]:
+        """Yield a reason for each way in which the search fell short of trying everything."""
+        if swept.left_out:
+            yield (
+                f"the search stopped at its set limit, with {swept.left_out:,} hardware sets "
+                "uncosted (--max-sets raises it)"
+            )
+        for subject, share in zip(self._subjects, self.problem.shares, strict=True):
+            if not share.trellis.exact:
+                yield (
+                    f"{subject.graph.source.workload.name} has so many tensors in use at once "
+                    f"that the search kept only {MAX_STATES:,} partial mappings at a time"
+                )
+        if unsearched := self.problem.unsearched_columns:
+            yield f"the search is exhaustive for latency, but not for {' or '.join(unsearched)}"
+        elif swept.priced:
+            yield (
+                f"the limit on {' or '.join(self._budget.traded)} rules out the fastest mapping "
+                "of some hardware, and only some of the slower ones were tried"
+            )
 
     def _software(self, subject: Subject, lowering: Lowering) -> Timed:
         if (plan := subject.software) is None:

@@ -56,15 +56,20 @@ class Problem:
         return [c for c in TRADED_COLUMNS if c in self.objectives or c in self.budget.limits]
 
     @property
-    def only_latency_varies(self) -> bool:
-        """Then each set's fastest mapping is its best."""
+    def unsearched_columns(self) -> list[str]:
+        """The objectives and limits under which a set's fastest mapping may not be its best."""
         own = [own_latency(share.name) for share in self.shares]
         timed = STEADY if self.pinning else (*LATENCY_COLUMNS, *own)
         # A limit that only the exact counts can judge may rule out a design that hid another.
-        judged = {*EXACT_COLUMNS, *TRADED_COLUMNS, *self.selector.spared}.issuperset(
-            self.budget.limits
-        )
-        return judged and {*HARDWARE_COLUMNS, *timed}.issuperset(self.objectives)
+        judged = {*EXACT_COLUMNS, *TRADED_COLUMNS, *self.selector.spared}
+        return [
+            *(
+                f"the objective {c}"
+                for c in self.objectives
+                if c not in (*HARDWARE_COLUMNS, *timed)
+            ),
+            *(f"the limit on {c}" for c in self.budget.limits if c not in judged),
+        ]
 
     @property
     def selector(self) -> Selector:
@@ -92,7 +97,7 @@ def search_sets(problem: Problem, given: Any) -> dict[str, Any]:
 
     works = [work for share in problem.shares for work in share.trellis.works]
     found: list[dict[str, Any]] = []
-    proved, offloadable = problem.only_latency_varies, not affordable.all()
+    priced, offloadable = False, not affordable.all()
     for pricing, prices in enumerate(problem.pricings()):
         costs = Costs(works, space, sets, prices, problem.pinning)
         columns = _estimates(problem, costs, sets, floors["macs"])
@@ -103,8 +108,8 @@ def search_sets(problem: Problem, given: Any) -> dict[str, Any]:
         within = all(np.all(estimates.columns[c] <= budget.limits[c]) for c in budget.traded)
         if not pricing and within and {*problem.traded}.isdisjoint(problem.objectives):
             break
-        proved = False  # prices find good mappings, but not all of them
-    return {"candidates": found, "proved": proved, "offloadable": offloadable}
+        priced = True  # prices find good mappings, but not all of them
+    return {"candidates": found, "priced": priced, "offloadable": offloadable}
 
 
 def _estimates(problem: Problem, costs: Costs, sets: Array, macs: Array) -> dict[str, Array]:

@@ -18,7 +18,7 @@ Mapper: TypeAlias = Callable[[Problem, Sequence[Array]], list[dict[str, Any]]]
 
 class Swept(NamedTuple):
     candidates: list[dict[str, Any]]
-    proved: bool
+    priced: bool  # some mappings were found by putting prices on a column
     offloadable: bool  # some atom of the library can run some operation
     left_out: int  # sets that were never costed
 
@@ -45,9 +45,9 @@ def sweep(problem: Problem, most_sets: int, mapper: Mapper = in_turn, parts: int
         near = [space.neighbours(each["set"]) for each in candidates]
         sets = np.setdiff1d(np.concatenate([seen[:0], *near]), seen)
         sets = np.sort(np.random.default_rng(0).permutation(sets)[: most_sets - len(seen)])
-    proved = len(seen) == space.size and all(result["proved"] for result in results)
+    priced = any(result["priced"] for result in results)
     offloadable = any(result["offloadable"] for result in results)
-    return Swept(candidates, proved, offloadable, space.size - len(seen))
+    return Swept(candidates, priced, offloadable, space.size - len(seen))
 
 
 def _best(problem: Problem, candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -42,6 +42,7 @@ class EGraph:
     derived: _Derivations  # the rules that made a call, by its core and its first operands
     stop_reason: str  # "saturated", "node_limit" or "iteration_limit"
     matches: dict[str, int]  # by rule name
+    cut_short: bool  # these rules, and not just the pattern rules before them, met a limit
 
     @property
     def enodes(self) -> int:
@@ -63,17 +64,18 @@ def saturate(
     engine.run("\n".join(rule.egglog() for rule in rules))
 
     matches: Counter[str] = Counter()
-    stop_reason = "iteration_limit"
+    stop_reason, cut_short = "iteration_limit", True
     for _ in range(ITERATION_LIMIT):
         [outcome] = engine.run("(run 1)")
         matches.update(outcome.report.num_matches_per_rule)
         if not outcome.report.updated:
-            stop_reason = source.stop_reason
+            stop_reason, cut_short = source.stop_reason, False
             break
         if engine.rows > node_limit:
             stop_reason = "node_limit"
             break
-    return EGraph(source, *_read(engine), stop_reason, {r.name: matches[r.name] for r in rules})
+    by_rule = {rule.name: matches[rule.name] for rule in rules}
+    return EGraph(source, *_read(engine), stop_reason, by_rule, cut_short)
 
 
 def _read(engine: Engine) -> tuple[_Classes, _Derivations]:
