@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -82,7 +82,27 @@ def gpu_properties() -> dict[str, Any]:
 
 
 def find_gpu() -> str:
-    return str(gpu_properties()["name"].decode())
+    """Return the name of a GPU that kernels compile for, or raise `ToolError` with the reason.
+
+    A driver is enough to find a GPU, but compiling also takes the CUDA toolkit's NVRTC.
+    """
+    name = str(gpu_properties()["name"].decode())
+    try:
+        _compiled('extern "C" __global__ void probe() {}\n', ["probe"])
+    except ToolError as error:
+        raise ToolError(
+            f"found {name}, but {error}. For the CUDA toolkit, {INSTALL_CUPY}. {_WITHOUT_GPU}"
+        ) from error
+    return name
+
+
+def _compiled(source: str, kernels: Iterable[str]) -> dict[str, Any]:
+    """Compile CUDA C for the current GPU, and return the named kernels."""
+    try:
+        module = _cupy().RawModule(code=header(emulated=False) + source, options=NVRTC_OPTIONS)
+        return {name: module.get_function(name) for name in kernels}
+    except Exception as error:  # a missing NVRTC library and a failed compile share no class
+        raise ToolError(f"CuPy could not compile the kernels: {error}") from error
 
 
 def gpu_array(array: Any) -> Any:
@@ -99,13 +119,8 @@ class Gpu:
         self._graphs: dict[tuple[Any, ...], Any] = {}
 
     def load(self, source: str, kernels: Mapping[str, Entry]) -> None:
-        try:
-            with progress("compiling CUDA C"):
-                code = header(emulated=False) + source
-                module = self._cupy.RawModule(code=code, options=NVRTC_OPTIONS)
-                self._kernels = {name: module.get_function(name) for name in kernels}
-        except Exception as error:  # a missing NVRTC library and a failed compile share no class
-            raise ToolError(f"CuPy could not compile the kernels: {error}") from error
+        with progress("compiling CUDA C"):
+            self._kernels = _compiled(source, kernels)
 
     def upload(self, array: Any) -> Any:
         placed = self._cupy.asarray(array, order="C")

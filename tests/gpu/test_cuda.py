@@ -299,6 +299,16 @@ def test_the_cupy_calls_fit_together(stand_in):
     assert_same(result.get(), workload.evaluate(x))
 
 
+def test_a_driver_without_the_toolkit_is_not_chosen_and_says_what_it_lacks(stand_in):
+    def get_function(name):  # CuPy compiles only once a kernel is asked for
+        raise OSError("libnvrtc.so.13: cannot open shared object file")
+
+    sys.modules["cupy"].RawModule = lambda code, options: SimpleNamespace(get_function=get_function)
+    assert cd.loops("example:vecmat32").backend == "cpu"
+    with pytest.raises(cd.ToolError, match=r"found stand-in, .*libnvrtc.*CUDA toolkit"):
+        cd.loops("example:vecmat32", "cuda").run()
+
+
 @needs_gpu
 def test_device_arrays_pass_in_and_out():
     import cupy
