@@ -60,6 +60,8 @@ def array_argument(name: str, spec: Spec) -> Argument:
 
 
 def literal(value: Any, dtype: str) -> str:
+    if dtype == "float32" and not math.isfinite(value):  # NVRTC has no INFINITY or NAN
+        return f"from_half({np.float16(value).view(np.uint16)})"
     return (
         f"{float(np.float32(value))!r}f"
         if dtype == "float32"
@@ -207,7 +209,7 @@ def _slice(kernel: Slice, point: Sequence[str], x: Argument) -> str:
 def _pad(kernel: Pad, point: Sequence[str], x: Argument) -> str:
     moved = [f"{index} - {before}" for index, before in zip(point, kernel.before, strict=True)]
     inside = (f"0 <= {i} && {i} < {size}" for i, size in zip(moved, x.spec.shape, strict=True))
-    return f"{' && '.join(inside)} ? {x.at(moved)} : {literal(kernel.value, x.spec.dtype)}"
+    return f"{' && '.join(inside)} ? {x.at(moved)} : {literal(kernel.fill, x.spec.dtype)}"
 
 
 @element.register

@@ -10,6 +10,7 @@ _UNARY = {
     "negate": "-{x}",
     "sign": "({x} != {x} ? {x} : ({x} > 0) - ({x} < 0))",
     "round": "rint({x})",
+    "round_float16": "from_half(to_half({x}))",
     "sigmoid": "1 / (1 + exp(-{x}))",
     "softplus": "fmax({x}, 0.0) + log1p(exp(-fabs({x})))",
     "gelu": "{x} / 2 * (1 + erf({x} / sqrt(2.0)))",

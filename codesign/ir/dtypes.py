@@ -11,6 +11,7 @@ INTEGERS = (*BYTES, "int16", "int32")
 DTYPES = (*INTEGERS, "float32")
 PORT_DTYPES = ("bool", "float16", "float64", "int64")  # only cast to and from
 
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 MAX_ELEMENTS = 2**40
 MAX_RANK = 16
 

@@ -64,6 +64,7 @@ def functions_workload(dtype):
     ]
     if floating:
         calls += [(Normalize(1e-3), [x]), (Encode("int8", 3), [x, step])]
+        calls.append((Pad.filled((0, 1, 0), (0, 0, 2), -np.inf), [x]))
         calls.append((EncodeInput((1, 0, 2), "uint8", 100), [x, step]))
     else:
         calls += [(Decode(3), [x, step]), (DecodeOutput(3), [x, step])]

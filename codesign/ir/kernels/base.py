@@ -1,6 +1,5 @@
 """What every kernel provides."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
@@ -12,7 +11,7 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.table import Table, brief
-from codesign.ir.dtypes import INTEGERS, Spec, limits
+from codesign.ir.dtypes import FLOAT32_MAX, INTEGERS, Spec, limits
 from codesign.ir.geometry import Projection, Signature
 
 T = TypeVar("T")
@@ -142,7 +141,7 @@ def check_value(name: str, value: Any, dtype: str) -> None:
         low, high = limits(dtype)
         holds = type(value) is int and low <= value <= high
     else:
-        holds = type(value) in (int, float) and abs(value) < 3.4e38 and not math.isnan(value)
+        holds = type(value) in (int, float) and abs(value) <= FLOAT32_MAX
     require(holds, f"{name} must be a value of {dtype}, not {brief(value)}")
 
 

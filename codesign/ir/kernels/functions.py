@@ -35,6 +35,7 @@ UNARY: dict[str, Callable[[Array, float], Any]] = {
     "floor": lambda x, _: np.floor(x),
     "ceil": lambda x, _: np.ceil(x),
     "round": lambda x, _: np.rint(x),
+    "round_float16": lambda x, _: x.astype(np.float16),
     "sqrt": lambda x, _: np.sqrt(x),
     "exp": lambda x, _: np.exp(x),
     "log": lambda x, _: np.log(x),
@@ -50,7 +51,7 @@ UNARY: dict[str, Callable[[Array, float], Any]] = {
     "leaky_relu": lambda x, alpha: np.where(x < 0, alpha * x, x),
 }
 _OF_INTEGERS = ("abs", "negate", "sign")
-_CHEAP = (*_OF_INTEGERS, "floor", "ceil", "round", "leaky_relu")
+_CHEAP = (*_OF_INTEGERS, "floor", "ceil", "round", "round_float16", "leaky_relu")
 
 COMPARISONS: dict[str, Callable[[Array, Array], Any]] = {
     "equal": np.equal,

@@ -1,5 +1,6 @@
 """Kernels that move elements and change none."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -112,25 +113,39 @@ class Slice(Kernel):
 
 @dataclass(frozen=True)
 class Pad(Kernel):
-    """`x` with `value` put `before` and `after` it on each axis."""
+    """`x` with `value` put `before` and `after` it on each axis.
+
+    JSON has only finite numbers, so the other floats are the strings "inf", "-inf" and "nan".
+    """
 
     NAME = "cd:pad"
 
     before: tuple[int, ...]
     after: tuple[int, ...]
-    value: float = 0
+    value: float | str = 0
+
+    @classmethod
+    def filled(cls, before: tuple[int, ...], after: tuple[int, ...], value: float) -> "Pad":
+        """Return the kernel that pads with `value`, which need not be finite."""
+        return cls(before, after, value if math.isfinite(value) else str(value))
+
+    @property
+    def fill(self) -> float:
+        """The value as a number."""
+        return float(self.value) if isinstance(self.value, str) else self.value
 
     def infer(self, *operands: Spec) -> list[Spec]:
         [x] = operands
         check_integers("before", self.before, 0, len(x.shape))
         check_integers("after", self.after, 0, len(x.shape))
-        check_value("value", self.value, x.dtype)
+        if x.dtype != "float32" or self.value not in ("inf", "-inf", "nan"):
+            check_value("value", self.value, x.dtype)
         require(bool(x.shape), "cannot pad a scalar")
         return [Spec(tuple(map(sum, zip(self.before, x.shape, self.after, strict=True))), x.dtype)]
 
     def evaluate(self, *operands: Array) -> list[Array]:
         widths = list(zip(self.before, self.after, strict=True))
-        return [np.pad(operands[0], widths, constant_values=self.value)]
+        return [np.pad(operands[0], widths, constant_values=self.fill)]
 
 
 @dataclass(frozen=True)
