@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from codesign.base.errors import InputError
+from codesign.base.progress import notice
 from codesign.frontends.tflite import elementwise, layers, layout
 from codesign.frontends.tflite.flatbuffer import Model, read_model
 from codesign.frontends.tflite.translator import Translator
@@ -15,6 +16,11 @@ OPERATORS = layers.OPERATORS | elementwise.OPERATORS | layout.OPERATORS
 def read_tflite(path: Path) -> Workload:
     model = read_model(path)
     _refuse_unsupported(model, path)
+    if model.subgraphs > 1:
+        notice(
+            f"{path}: it has {model.subgraphs:,} subgraphs, as a model with several signatures "
+            "does; only the first is read"
+        )
     return Translator(model).workload(str(path), OPERATORS)
 
 

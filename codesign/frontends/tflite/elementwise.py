@@ -86,6 +86,7 @@ def _quantize(t: Translator) -> str:
 
 def _dequantize(t: Translator) -> str:
     if (given := t.tensor(0)).dtype == "float16" and given.data is not None:
+        t.notice_not_finite(given, allow_infinity=True)
         return t.draft.constant(given.data.astype(np.float32), given.name)
     return t.apply(Dequantize(*affine(t.tensor(0), BYTES)), t.value(0))
 

@@ -1,6 +1,7 @@
 """A TFLite flatbuffer as plain records, with every reference and size checked."""
 
 import math
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,11 @@ _TYPES = _names(tflite.TensorType)
 _ACTIVATIONS = _names(tflite.ActivationFunctionType)
 _NUMERIC = {"int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"}
 
+# Fields that the `tflite` package has no faithful accessor for, by their offsets in a vtable.
+_BUILTIN_CODE = 10  # of OperatorCode; the accessor gives the old field for any code below 127
+_EXTERNAL_BUFFER = 24  # of Tensor
+_QUANT_SPEC = 14  # of FullyConnectedOptions
+
 _ACTIVATION = "FusedActivationFunction"
 _WINDOW = (_ACTIVATION, "Padding", "StrideH", "StrideW")
 _DILATED = (*_WINDOW, "DilationHFactor", "DilationWFactor")
@@ -37,11 +43,17 @@ _OPTIONS = {
     "CONCATENATION": (tflite.ConcatenationOptions, (_ACTIVATION, "Axis")),
     "CONV_2D": (tflite.Conv2DOptions, _DILATED),
     "DEPTHWISE_CONV_2D": (tflite.DepthwiseConv2DOptions, _DILATED),
-    "FULLY_CONNECTED": (tflite.FullyConnectedOptions, (_ACTIVATION, "WeightsFormat")),
+    "FULLY_CONNECTED": (
+        tflite.FullyConnectedOptions,
+        (_ACTIVATION, "WeightsFormat", "KeepNumDims"),
+    ),
     "GELU": (tflite.GeluOptions, ("Approximate",)),
     "LEAKY_RELU": (tflite.LeakyReluOptions, ("Alpha",)),
     "MAX_POOL_2D": _POOL,
+    "MEAN": (tflite.ReducerOptions, ("KeepDims",)),
     "MUL": (tflite.MulOptions, (_ACTIVATION,)),
+    "RESHAPE": (tflite.ReshapeOptions, ("NewShapeAsNumpy",)),
+    "SQUEEZE": (tflite.SqueezeOptions, ("SqueezeDimsAsNumpy",)),
     "SOFTMAX": (tflite.SoftmaxOptions, ("Beta",)),
     "STRIDED_SLICE": (tflite.StridedSliceOptions, (*_MASKS, "Offset")),
 }
@@ -55,6 +67,9 @@ class ModelTensor:
     data: Array | None
     scales: Array  # float32; empty if the tensor is not quantised
     zero_points: Array
+    scales_axis: int
+    unsupported: str  # why it cannot be used, as the rest of a sentence; or empty
+    is_variable: bool
 
 
 @dataclass(frozen=True)
@@ -76,6 +91,7 @@ class Model:
     operators: list[ModelOperator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    subgraphs: int  # how many the file has; the other fields describe the first
 
 
 def read_model(path: Path) -> Model:
@@ -118,7 +134,7 @@ class _Reader:
         for index in range(graph.OperatorsLength()):
             self.place = f"operator {index}"
             operators.append(self._operator(root, graph.Operators(index)))
-        return Model(tensors, operators, inputs, outputs)
+        return Model(tensors, operators, inputs, outputs, root.SubgraphsLength())
 
     def _indices(self, vector: Any, least: int = 0) -> tuple[int, ...]:
         indices = tuple(map(int, _vector(vector)))
@@ -132,11 +148,10 @@ class _Reader:
             raise InputError(f"{tensor.ShapeLength()} axes is over the limit of {MAX_RANK}")
         shape = tuple(map(int, _vector(tensor.ShapeAsNumpy())))
         dtype = _TYPES.get(tensor.Type(), "unknown").lower()
-        if tensor.Sparsity() is not None:
-            dtype = f"sparse {dtype}"
+        unsupported = _unsupported_storage(tensor)
         raw = self._buffer(root, tensor.Buffer())
         data = None
-        if raw and dtype in _NUMERIC:
+        if raw and dtype in _NUMERIC and not unsupported:
             wanted = math.prod(shape) * np.dtype(dtype).itemsize
             if len(raw) != wanted:
                 raise InputError(f"{dtype} of shape {shape} needs {wanted} bytes, not {len(raw)}")
@@ -149,6 +164,9 @@ class _Reader:
             data,
             _vector(quantisation and quantisation.ScaleAsNumpy()),
             _vector(quantisation and quantisation.ZeroPointAsNumpy()),
+            quantisation.QuantizedDimension() if quantisation else 0,
+            unsupported,
+            tensor.IsVariable(),
         )
 
     def _buffer(self, root: Any, index: int) -> memoryview:
@@ -163,17 +181,43 @@ class _Reader:
         if operator.OpcodeIndex() >= root.OperatorCodesLength():
             raise InputError("its operator code is not in the model's list")
         code = root.OperatorCodes(operator.OpcodeIndex())
-        name = _OPERATORS.get(code.BuiltinCode(), f"builtin number {code.BuiltinCode()}")
+        # Converters fill the old 8-bit field, the new one, or both. LiteRT takes the greater.
+        number = max(code.DeprecatedBuiltinCode(), _int32_field(code, _BUILTIN_CODE))
+        name = _OPERATORS.get(number, f"builtin number {number}")
         if name == "CUSTOM":
             name = f"CUSTOM {(code.CustomCode() or b'').decode(errors='replace')!r}"
         kind, fields = _OPTIONS.get(name, (None, ()))
         options = dict.fromkeys(fields, 0)
-        if kind and (table := operator.BuiltinOptions()):
+        # LiteRT takes another operator's table of options as no table at all.
+        is_own = kind and operator.BuiltinOptionsType() == getattr(
+            tflite.BuiltinOptions, kind.__name__
+        )
+        if kind and is_own and (table := operator.BuiltinOptions()):
             reader = kind()
             reader.Init(table.Bytes, table.Pos)
             options = {field: getattr(reader, field)() for field in fields}
+            if name == "FULLY_CONNECTED" and (offset := table.Offset(_QUANT_SPEC)):
+                options["QuantSpec"] = table.VectorLen(offset)
         inputs = self._indices(operator.InputsAsNumpy(), least=-1)
         return ModelOperator(name, inputs, self._indices(operator.OutputsAsNumpy()), options)
+
+
+def _unsupported_storage(tensor: Any) -> str:
+    """Say what changes the meaning of a tensor's buffer or scales, or return an empty string."""
+    if tensor.Sparsity() is not None:
+        return "is stored in a sparse format"
+    if _int32_field(tensor, _EXTERNAL_BUFFER):
+        return "has its data in an external file"
+    if (quantisation := tensor.Quantization()) and quantisation.DetailsType():
+        return "has custom, blockwise or multi-axis quantisation"
+    return ""
+
+
+def _int32_field(record: Any, offset: int) -> int:
+    """Return the field at that offset in a record's vtable, or 0 if it is absent."""
+    table = record._tab
+    place = table.Offset(offset)
+    return int(struct.unpack_from("<i", table.Bytes, table.Pos + place)[0]) if place else 0
 
 
 def _vector(vector: Any) -> Array:

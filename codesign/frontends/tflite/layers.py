@@ -22,7 +22,7 @@ from codesign.ir.kernels.base import require
 from codesign.ir.kernels.layout import Transpose
 from codesign.ir.kernels.windows import Conv, Pool
 
-_SAME = 0
+_SAME, _VALID = 0, 1
 
 
 def _weights(t: Translator, axes: tuple[int, ...]) -> str:
@@ -30,6 +30,12 @@ def _weights(t: Translator, axes: tuple[int, ...]) -> str:
     x, w = t.tensor(0), t.tensor(1)
     require(len(spec_of(w).shape) == len(axes), f"its weights must have {len(axes)} axes")
     require(x.dtype == w.dtype, f"{x.dtype} inputs with {w.dtype} weights are not supported")
+    require(
+        w.scales.size <= 1 or not t.quantised or w.scales_axis == axes[-1],
+        f"its weights {w.name!r} have scales along axis {w.scales_axis}, "
+        f"but their output channels are axis {axes[-1]}",
+    )
+    t.notice_not_finite(w)
     if w.data is None:
         return t.apply(Transpose(axes), t.value(1))
     return t.draft.constant(np.ascontiguousarray(w.data.transpose(axes)), w.name)
@@ -38,14 +44,25 @@ def _weights(t: Translator, axes: tuple[int, ...]) -> str:
 def _zero_points(t: Translator) -> dict[str, Any]:
     if not t.quantised:
         return {}
-    w_zeros = set(map(int, t.tensor(1).zero_points)) or {0}
-    require(len(w_zeros) == 1, "its weights must share one zero point")
-    return {"x_zero_point": affine(t.tensor(0))[1], "w_zero_point": w_zeros.pop()}
+    w = t.tensor(1)
+    w_zero = next((int(zero) for zero in w.zero_points if zero), 0)
+    # LiteRT subtracts the weights' zero point only here. Elsewhere it ignores one, or refuses it.
+    is_subtracted = (
+        t.operator.name == "FULLY_CONNECTED" and w.scales.size == w.zero_points.size == 1
+    )
+    require(
+        is_subtracted or not w_zero,
+        f"its weights {w.name!r} have the zero point {w_zero}, "
+        "but TFLite's specification requires 0 for int8 weights",
+    )
+    return {"x_zero_point": affine(t.tensor(0))[1], "w_zero_point": w_zero}
 
 
 def _biased(t: Translator, sums: str) -> str:
     if not t.has(2):
         return sums
+    if t.quantised and (bias := t.tensor(2)).zero_points.any():
+        notice(f"{t.place}: the zero point of its bias {bias.name!r} is ignored, as it must be 0")
     return t.apply(Bias(), sums, t.draft.shaped(t.value(2), t.draft.specs[sums].shape[-1:]))
 
 
@@ -57,8 +74,12 @@ def _output_scales(t: Translator, sums: str) -> Array:
 
 def _fully_connected(t: Translator) -> str:
     require(not t.operator.options["WeightsFormat"], "shuffled weights are not supported")
+    require(not t.operator.options.get("QuantSpec"), "the option quant_spec is not supported")
     w = _weights(t, (1, 0))
-    rows = t.draft.shaped(t.value(0), (*t.output.shape[:-1], t.draft.specs[w].shape[0]))
+    x, (depth, cols) = spec_of(t.tensor(0)), t.draft.specs[w].shape
+    leading = x.shape[:-1] if t.operator.options["KeepNumDims"] else (x.size // depth,)
+    t.check_shape((*leading, cols))
+    rows = t.draft.shaped(t.value(0), (*t.output.shape[:-1], depth))
     result = _biased(t, t.apply(Matmul(**_zero_points(t)), rows, w))
     if t.quantised:
         multiplier, shift, exact = matching_float64(_output_scales(t, result))
@@ -75,6 +96,7 @@ def _fully_connected(t: Translator) -> str:
 def _window(t: Translator, taps: tuple[int, ...]) -> dict[str, Any]:
     options, shape = t.operator.options, spec_of(t.tensor(0)).shape
     require(len(shape) == 4, f"its input must have 4 axes, not {len(shape)}")
+    require(options["Padding"] in (_SAME, _VALID), "its padding is neither SAME nor VALID")
     strides = options["StrideH"], options["StrideW"]
     dilations = options.get("DilationHFactor", 1), options.get("DilationWFactor", 1)
     require(
@@ -91,6 +113,9 @@ def _window(t: Translator, taps: tuple[int, ...]) -> dict[str, Any]:
 def _convolution(t: Translator, axes: tuple[int, ...]) -> str:
     w = _weights(t, axes)
     *taps, depth, _ = t.draft.specs[w].shape
+    require(
+        depth == 1 or t.operator.name == "CONV_2D", "the first axis of its weights must have size 1"
+    )
     groups = max(1, spec_of(t.tensor(0)).cols // depth)
     kernel = Conv(groups=groups, **_window(t, tuple(taps)), **_zero_points(t))
     result = _biased(t, t.apply(kernel, t.value(0), w))
@@ -109,6 +134,9 @@ def _mean(t: Translator) -> str:
     require(all(-len(shape) <= axis < len(shape) for axis in listed), f"it has no axes {listed}")
     axes = sorted({axis % len(shape) for axis in listed})
     require(bool(axes), "it must reduce at least one axis")
+    reduced = [1 if axis in axes else size for axis, size in enumerate(shape)]
+    removed = [size for axis, size in enumerate(shape) if axis not in axes]
+    t.check_shape(reduced if t.operator.options["KeepDims"] else removed)
     if axes[-1] - axes[0] >= len(axes):
         kept = [axis for axis in range(len(shape)) if axis not in axes]
         x = t.apply(Transpose((*axes, *kept)), x)

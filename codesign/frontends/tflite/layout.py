@@ -1,13 +1,47 @@
 """Operators that only move elements."""
 
+import math
+
 from codesign.base.errors import InputError
 from codesign.frontends.tflite.translator import Translations, Translator, affine, spec_of
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.layout import Concat, Pad, Reshape, Slice, Transpose
 
 
-def _reshape(t: Translator) -> str:
+def _as_declared(t: Translator) -> str:
     return t.apply(Reshape(t.output.shape), t.value(0))
+
+
+def _reshape(t: Translator) -> str:
+    """The new shape is the second input if that is a vector, and otherwise an option."""
+    result, shape = _as_declared(t), _listed_option(t, "NewShapeAsNumpy")
+    if t.has(1) and len(t.tensor(1).shape) == 1 and t.tensor(1).shape != (0,):
+        shape = t.integers(1)
+    if shape and shape != [0]:  # old converters wrote [0] for a scalar
+        rest = math.prod(size for size in shape if size > 0)
+        t.check_shape([spec_of(t.output).size // rest if size == -1 else size for size in shape])
+    return result
+
+
+def _squeeze(t: Translator) -> str:
+    shape, listed = t.tensor(0).shape, _listed_option(t, "SqueezeDimsAsNumpy")
+    axes = {axis + len(shape) * (axis < 0) for axis in listed} or range(len(shape))
+    t.check_shape([size for axis, size in enumerate(shape) if size != 1 or axis not in axes])
+    return _as_declared(t)
+
+
+def _expand_dims(t: Translator) -> str:
+    shape, listed = list(t.tensor(0).shape), t.integers(1)
+    require(len(listed) == 1, "it must name one axis")
+    shape.insert(listed[0] + (len(shape) + 1) * (listed[0] < 0), 1)
+    t.check_shape(shape)
+    return _as_declared(t)
+
+
+def _listed_option(t: Translator, field: str) -> list[int]:
+    """Return an option that is a vector, which the accessors give as 0 where it is absent."""
+    vector = t.operator.options[field]
+    return [] if isinstance(vector, int) else list(map(int, vector))
 
 
 def _transpose(t: Translator) -> str:
@@ -33,11 +67,15 @@ def _pad(t: Translator) -> str:
         if given is None or given.size != 1:
             raise InputError("the value that it pads with must be one constant")
         value = given.item()
-    return t.apply(Pad(tuple(widths[::2]), tuple(widths[1::2]), value), t.value(0))
+    return t.apply(Pad.filled(tuple(widths[::2]), tuple(widths[1::2]), value), t.value(0))
 
 
-def _take(t: Translator, positions: list[range]) -> str:
+def _take(t: Translator, positions: list[range], dropped_axes: int = 0) -> str:
+    """`dropped_axes` has a bit set for each axis that the result lacks."""
     result = t.apply(Slice.taking(positions), t.value(0))
+    t.check_shape(
+        [len(kept) for axis, kept in enumerate(positions) if not dropped_axes >> axis & 1]
+    )
     return t.draft.shaped(result, t.output.shape)
 
 
@@ -68,11 +106,13 @@ def _strided_slice(t: Translator) -> str:
             None if open_begin else begin : None if open_end or single else end : step
         ]
         positions[axis] = taken[:1] if single else taken
-    return _take(t, positions)
+    return _take(t, positions, options["ShrinkAxisMask"])
 
 
 OPERATORS: Translations = {
-    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), _reshape),
+    "RESHAPE": _reshape,
+    "SQUEEZE": _squeeze,
+    "EXPAND_DIMS": _expand_dims,
     "TRANSPOSE": _transpose,
     "CONCATENATION": _concatenate,
     "PAD": _pad,

@@ -1,17 +1,19 @@
 """The state of a translation, and what the operators' translations share."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
+from codesign.base.progress import notice
 from codesign.frontends.tflite.flatbuffer import Model, ModelOperator, ModelTensor
 from codesign.frontends.tflite.scales import nearest, round_away
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import DTYPES, Spec, limits
+from codesign.ir.finite import not_finite
 from codesign.ir.kernels.arithmetic import Clamp, Requantize
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.workload import Workload
@@ -27,14 +29,22 @@ BOUNDS = {
 Translations: TypeAlias = dict[str, Callable[["Translator"], str]]
 
 
+def _check_storage(tensor: ModelTensor) -> None:
+    require(not tensor.unsupported, f"{tensor.name!r} {tensor.unsupported}, which is not supported")
+
+
 def spec_of(tensor: ModelTensor) -> Spec:
+    _check_storage(tensor)
     require(tensor.dtype in DTYPES, f"{tensor.name!r} has the unsupported type {tensor.dtype}")
     require(min(tensor.shape, default=1) > 0, f"{tensor.name!r} has the shape {tensor.shape}")
     return Spec(tensor.shape, tensor.dtype)
 
 
 def scales_of(tensor: ModelTensor) -> Array:
-    usable = tensor.scales.size and np.all(np.isfinite(tensor.scales) & (tensor.scales > 0))
+    _check_storage(tensor)
+    if found := not_finite(tensor.scales):
+        raise InputError(f"the scales of {tensor.name!r} have {found}")
+    usable = tensor.scales.size and np.all(tensor.scales > 0)
     require(bool(usable), f"{tensor.name!r} has no scale, or one that is not positive")
     return tensor.scales.astype(np.float64)
 
@@ -96,10 +106,37 @@ class Translator:
         if index not in self._values:
             tensor = self._model.tensors[index]
             spec_of(tensor)
+            require(
+                not tensor.is_variable,
+                f"{tensor.name!r} is a variable; state that is kept between runs is not supported",
+            )
             if tensor.data is None:
                 raise InputError(f"{tensor.name!r} has no data, and no earlier operator writes it")
+            self.notice_not_finite(tensor, allow_infinity=True)
             self._values[index] = self.draft.constant(tensor.data, tensor.name)
         return self._values[index]
+
+    def notice_not_finite(self, tensor: ModelTensor, *, allow_infinity: bool = False) -> None:
+        """Name a constant's first NaN or infinity, by its index in the file's own layout."""
+        if tensor.data is not None and (
+            found := not_finite(tensor.data, allow_infinity=allow_infinity)
+        ):
+            notice(f"{self.place}: the constant {tensor.name!r} has {found}")
+
+    def check_shape(self, shape: Sequence[int]) -> None:
+        """Compare the output's declared shape with `shape`, which the operator's options give.
+
+        LiteRT goes by the options. A difference is refused if a later operator could compute
+        other values because of it, and otherwise gets a notice.
+        """
+        if tuple(shape) == self.output.shape:
+            return
+        difference = (
+            f"its options give the shape {tuple(shape)}, but the model says {self.output.shape}"
+        )
+        readers = (op for op in self._model.operators if self.operator.outputs[0] in op.inputs)
+        require(all(reader.name == "RESHAPE" for reader in readers), difference)
+        notice(f"{self.place}: {difference}, which is used")
 
     @property
     def output(self) -> ModelTensor:
