@@ -10,6 +10,7 @@ from codesign.base.table import Table
 from codesign.ir.kernels.base import require
 from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.ir.sparse.tensor import Sparse, SparseSpec, unpacked
+from codesign.quantize.not_finite import notice_encoded_inputs
 from codesign.schedule.checked import checked_program
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import HostCall, Stored
@@ -26,6 +27,7 @@ def drive(
 ) -> Outputs:
     Table({"threads": threads}, "drive", ["threads"]).integer("threads", 1, MAX_THREADS)
     samples = Samples.of(inputs, plan.mapping.inputs)
+    notice_encoded_inputs(plan.mapping, inputs)
     varying = (k for k, a in samples.stacked.items() if a.dtype == object and len(set(a)) > 1)
     require(
         not (name := next(varying, "")),

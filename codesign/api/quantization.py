@@ -12,6 +12,7 @@ from codesign.ir.parent import SEEDED_SAMPLES
 from codesign.ir.samples import Inputs, Samples, only_input, read_samples, seeded_samples
 from codesign.ir.workload import Workload
 from codesign.quantize.calibrated import describe_error, quantization_error, quantized
+from codesign.quantize.not_finite import check_calibration
 
 # A model within these is run at once to find its error, though nobody gave samples.
 _QUICK_MACS, _QUICK_BYTES = 2**27, 2**26
@@ -28,6 +29,10 @@ def for_hardware(
     elif calibrate is not None:
         samples = Samples.of(calibrate, workload.inputs)
     result = None if dtype == "none" else quantized(workload, dtype, samples)
+    if result is not None and samples:
+        is_file = isinstance(calibrate, str | os.PathLike)
+        with located(str(calibrate) if is_file else "the calibration samples"):
+            check_calibration(workload, samples)
     if result is None:
         if samples:
             notice(
@@ -35,7 +40,7 @@ def for_hardware(
             )
         return workload, None
     error = None
-    if samples or workload.defaults or _is_quick(workload):
+    if is_measured := bool(samples or workload.defaults or _is_quick(workload)):
         count = 1 if workload.defaults else 2
         error = quantization_error(
             result, samples or seeded_samples(workload.inputs, count, seed=0)
@@ -44,9 +49,10 @@ def for_hardware(
     basis = "its default inputs" if workload.defaults else basis
     basis = f"{samples.count:,} sample{'s' * (samples.count != 1)}" if samples else basis
     notice(f"{workload.name}: quantised to {dtype} for hardware, calibrated on {basis}")
-    notice(
-        describe_error(error) if error else "`run` and `verify` report the error that this makes"
-    )
+    if error:
+        notice(describe_error(error))
+    elif not is_measured:
+        notice("`run` and `verify` report the error that this makes")
     if error and error["relative_rms"] > _LARGE_ERROR and dtype == "int8":
         notice("that is a large error; more samples or --quantize int16 may lower it")
     return result, error

@@ -15,6 +15,7 @@ from codesign.extract.values import ValueGraph
 from codesign.ir.expand import expanded
 from codesign.ir.samples import Inputs, Samples
 from codesign.ir.workload import Workload
+from codesign.quantize.not_finite import notice_encoded_inputs
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.interpret import interpret
@@ -56,6 +57,7 @@ def run_plan(
 ) -> Run:
     """`kept` holds compiled schedules from one call to the next."""
     check_choice("backend", backend, BACKENDS)
+    notice_encoded_inputs(plan.mapping, inputs)
     kept = {} if kept is None else kept
     if backend not in kept:
         if (name := _chosen(plan, backend)) == "numpy":

@@ -6,13 +6,15 @@ from itertools import islice
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.base.progress import progress
+from codesign.base.progress import notice, progress
+from codesign.ir.finite import not_finite
 from codesign.ir.samples import Samples, seeded_samples
 from codesign.ir.sparse.tensor import values_of
 from codesign.ir.workload import Workload
 from codesign.quantize.floats import Floats
 from codesign.quantize.indexed import quantized_einsum
 from codesign.quantize.integers import in_integers, pays_in_integers
+from codesign.quantize.not_finite import spoilt_product
 from codesign.quantize.simplify import simplified
 
 TYPES = ("int8", "int16")
@@ -53,26 +55,49 @@ def quantization_error(
     workload: Workload, samples: Iterable[Mapping[str, Array]]
 ) -> dict[str, float] | None:
     """Against its float model, over the first samples: the greatest difference, the RMS of the
-    differences over that of the values, and the share of rows whose greatest is unchanged."""
+    differences over that of the values, and the share of rows whose greatest is unchanged.
+
+    What no integers could match is left out, with a notice: samples in which the float model
+    multiplies NaN or infinity, and outputs that are not finite. None if that leaves nothing.
+    """
     if (model := float_model(workload)) is None:
         return None
     worst = noise = signal = agreed = rows = 0.0
-    count = 0
+    count, faults = 0, list[str]()
     with progress("comparing with the float model"):
-        for sample in islice(samples, MOST_COMPARED):
+        for number, sample in enumerate(islice(samples, MOST_COMPARED)):
+            values = model.trace(sample)
+            if fault := spoilt_product(model, values):
+                faults.append(f"sample {number}, in which {fault}")
+                continue
             count += 1
-            got, wanted = (each.named_outputs(each.trace(sample)) for each in (workload, model))
+            got, wanted = (
+                workload.named_outputs(workload.trace(sample)),
+                model.named_outputs(values),
+            )
             for name in wanted:
                 ours, exact = (
-                    np.atleast_1d(np.nan_to_num(values.astype(np.float32))).astype(float)
-                    for values in (values_of(got[name]), values_of(wanted[name]))
+                    np.atleast_1d(values_of(each[name])).astype(float) for each in (got, wanted)
                 )
-                if not exact.size:
+                finite = np.isfinite(exact) & np.isfinite(ours)
+                for whose, each in (("float", exact), ("quantised", ours)):
+                    if found := not_finite(np.where(ours == exact, 0, each)):
+                        faults.append(
+                            f"the {whose} model's {found} in the output {name!r} of sample {number}"
+                        )
+                if not finite.any():
                     continue
+                tops = (np.where(finite, each, -np.inf).argmax(axis=-1) for each in (ours, exact))
+                alike = np.equal(*tops)
+                ours, exact = ours[finite], exact[finite]
                 worst = max(worst, abs(ours - exact).max())
                 noise, signal = noise + np.sum((ours - exact) ** 2), signal + np.sum(exact**2)
-                alike = ours.argmax(axis=-1) == exact.argmax(axis=-1)
                 agreed, rows = agreed + np.sum(alike), rows + np.size(alike)
+    if faults:
+        others = f"; and {len(faults) - 1:,} more like it" * (len(faults) > 1)
+        notice(f"{workload.name}: the quantisation error leaves out {faults[0]}{others}")
+        if not rows:
+            return None
     figures = {
         "max_abs": worst,
         "relative_rms": (noise / (signal or 1)) ** 0.5,

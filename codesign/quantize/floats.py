@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from codesign.base.arrays import Array
+from codesign.base.errors import InputError
 from codesign.ir.dtypes import Spec
+from codesign.ir.finite import not_finite
 from codesign.ir.folding_draft import SMALL
 from codesign.ir.kernels.arithmetic import Add, Clamp, Relu
 from codesign.ir.kernels.base import Kernel
@@ -19,6 +21,8 @@ from codesign.ir.kernels.windows import Pool
 from codesign.ir.workload import Workload
 
 _NEVER_NEGATIVE = ("abs", "exp", "sigmoid", "softplus", "sqrt")
+_UNBOUNDED = 3.4e38
+ROUND_FLOAT16 = Unary("round_float16")
 
 
 class Op(NamedTuple):
@@ -35,9 +39,17 @@ def only_moves(kernel: Kernel) -> bool:
     return isinstance(kernel, Reshape | Transpose | Slice | Gather | Broadcast)
 
 
+def _is_open(side: str, bound: float) -> bool:
+    return bound < -_UNBOUNDED if side == "low" else bound > _UNBOUNDED
+
+
 def bounds_of(kernel: Kernel) -> tuple[float, float] | None:
     if isinstance(kernel, Clamp):
-        return kernel.params().get("low", -math.inf), kernel.params().get("high", math.inf)
+        # Integers hold no infinity, so a bound at the end of float32's range does nothing to them.
+        given = {
+            name: bound for name, bound in kernel.params().items() if not _is_open(name, bound)
+        }
+        return given.get("low", -math.inf), given.get("high", math.inf)
     return (0, math.inf) if isinstance(kernel, Relu) else None
 
 
@@ -78,6 +90,38 @@ class Floats:
         ready = tensor in self.fixed and tensor not in self.workload.folded.deferred
         return self.workload.folded[tensor] if ready and self.spec(tensor).size <= SMALL else None
 
+    def not_finite(self, tensor: str, *, allow_infinity: bool = False) -> str | None:
+        """Describe a fixed tensor's first NaN or infinity; None if it has none, or is not fixed.
+
+        A large tensor is worked out only if a constant that it is made of is not finite.
+        """
+        if tensor not in self.fixed or self.spec(tensor).dtype != "float32":
+            return None
+        if self.known(tensor) is None and not self._has_faulty_source(tensor):
+            return None
+        return not_finite(self.workload.folded[tensor], allow_infinity=allow_infinity)
+
+    def _has_faulty_source(self, tensor: str) -> bool:
+        waiting, seen = [tensor], {tensor}
+        while waiting:
+            if op := self.makers.get(source := waiting.pop()):
+                waiting += set(op.operands) - seen
+                seen.update(op.operands)
+            elif source in self.workload.constants and not_finite(self.workload.constants[source]):
+                return True
+        return False
+
+    def check_constants(self, op: Op, *, allow_infinity: bool = False) -> None:
+        """Refuse an operation that is to take integers if its constants cannot become any."""
+        for tensor in op.operands:
+            if found := self.not_finite(tensor, allow_infinity=allow_infinity):
+                label = self.workload.graph.tensors[tensor].label
+                named = f" {label!r}" if label and label != op.label else ""
+                raise InputError(
+                    f"{self.workload.name}: {op.label or op.kernel.NAME} cannot be quantised: "
+                    f"its constant{named}, laid out as {self.spec(tensor)}, has {found}"
+                )
+
     def factor(self, op: Op) -> str | None:
         """Its constant, if it multiplies by one positive number; that only changes a step."""
         if not isinstance(op.kernel, Multiply) or self.spec(op.operands[1]).shape:
@@ -91,7 +135,7 @@ class Floats:
             return bounds[0] >= 0
         if isinstance(kernel, Add | Multiply | Concat) and not self.factor(op):
             return self.never_negative.issuperset(op.operands)
-        if only_moves(kernel) or isinstance(kernel, Pool | Multiply):
+        if only_moves(kernel) or isinstance(kernel, Pool | Multiply) or kernel == ROUND_FLOAT16:
             return op.operands[0] in self.never_negative
         return isinstance(kernel, Softmax) or (
             isinstance(kernel, Unary) and kernel.function in _NEVER_NEGATIVE

@@ -10,6 +10,7 @@ from codesign.ir.kernels.coding import Decode, DecodeOutput, Encode, EncodeInput
 from codesign.ir.kernels.functions import Cast
 from codesign.ir.kernels.layout import Reshape, Transpose
 from codesign.ir.kernels.quantized import TABLE_ENTRIES, Lookup
+from codesign.quantize.floats import ROUND_FLOAT16
 from codesign.quantize.grids import Grid, Grids
 from codesign.quantize.weights import Coded, given_weights
 
@@ -80,8 +81,11 @@ class Forms:
             return draft.op(Lookup(), table.bytes, draft.op(encode, table.values, grid.step))
         real = self.real(tensor)
         if self.grids.dtype and (found := self._as_input(real)):
-            kernel = EncodeInput(found[1], grid.dtype, grid.zero_point)
-            return draft.shaped(draft.op(kernel, found[0], grid.step), draft.specs[real].shape)
+            source, axes = found
+            if (made := draft.made.get(source)) and made.kernel == ROUND_FLOAT16:
+                [source] = made.operands  # encoding rounds it anyway
+            kernel = EncodeInput(axes, grid.dtype, grid.zero_point)
+            return draft.shaped(draft.op(kernel, source, grid.step), draft.specs[real].shape)
         return draft.op(encode, real, grid.step)
 
     def _as_input(self, real: str) -> tuple[str, tuple[int, ...]] | None:
@@ -94,7 +98,9 @@ class Forms:
             )
             if isinstance(made.kernel, Transpose) and not found:
                 found = made.operands[0], made.kernel.axes
-            elif not (from_port or isinstance(made.kernel, Reshape)):
+            elif not (
+                from_port or isinstance(made.kernel, Reshape) or made.kernel == ROUND_FLOAT16
+            ):
                 return None
             source = made.operands[0]
         return (

@@ -130,7 +130,7 @@ class Grids:
             last = op.result
         if last != tensor:
             return self.of(last)
-        reach = self.observed(tensor, TOP if self._feeds_softmax(tensor) else PEAK)
+        reach = self.observed(tensor, TOP if self.feeds_softmax(tensor) else PEAK)
         if cap := self.cap(tensor):
             reach = self.combined("minimum", reach, cap)
         return self._spanning(reach, negative=tensor not in floats.never_negative)
@@ -141,7 +141,8 @@ class Grids:
         low, high = (op and bounds_of(op.kernel)) or (0, 0)
         return high if 0 < high < math.inf and low in (0, -high) else 0
 
-    def _feeds_softmax(self, tensor: str) -> bool:
+    def feeds_softmax(self, tensor: str) -> bool:
+        """Return whether a softmax over the tensor's rows is its only reader."""
         op, cols = self.floats.follower(tensor), self.floats.spec(tensor).cols
         if op and isinstance(op.kernel, Reshape) and op.kernel.shape[-1:] == (cols,):
             op = self.floats.follower(op.result)

@@ -11,6 +11,7 @@ from codesign.base.errors import InputError
 from codesign.base.progress import notice
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec, limits
+from codesign.ir.finite import not_finite
 from codesign.ir.kernels.indexed import Einsum, Recode
 from codesign.ir.parent import Parent
 from codesign.ir.samples import Inputs, Samples
@@ -59,6 +60,11 @@ def quantized_einsum(
     inputs = kernel.named([names[read.tensor] for read in call.operands])
     peaks, largest = dict.fromkeys(inputs, 0.0), 0.0
     for sample in samples:
+        for own in inputs.values():
+            if found := not_finite(values_of(sample[own])):
+                among = " of its stored entries" * isinstance(sample[own], Sparse)
+                notice(f"{workload.name}: {own} has {found}{among}, so it stays on the host")
+                return None
         sizes = {name: _magnitudes(sample[own]) for name, own in inputs.items()}
         peaks = {name: max(peaks[name], _peak(each)) for name, each in sizes.items()}
         bound = replace(

@@ -13,7 +13,7 @@ from codesign.ir.kernels.softmax import Softmax
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.ir.workload import Workload
 from codesign.quantize import layers
-from codesign.quantize.floats import Floats, Op, only_moves
+from codesign.quantize.floats import ROUND_FLOAT16, Floats, Op, only_moves
 from codesign.quantize.forms import Forms, Table
 from codesign.quantize.grids import Grids
 from codesign.quantize.weights import Coded
@@ -58,6 +58,9 @@ def _converted(forms: Forms, op: Op) -> bool:
         integers, grid = forms.coded[first]
         step = forms.grids.times(grid.step, forms.grids.constant(factor))
         forms.coded[op.result] = Coded(integers, grid._replace(step=step))
+        return True
+    if kernel == ROUND_FLOAT16 and forms.grids.dtype and first in forms.coded:
+        forms.coded[op.result] = forms.coded[first]  # its grid has rounded it already
         return True
     if _tabulated(forms, op):
         return True
@@ -133,6 +136,8 @@ def _moved(forms: Forms, op: Op) -> bool:
     if isinstance(kernel, Concat):
         grid = forms.grids.of(op.result)
         if grid is None or not all(map(forms.can_code, op.operands)):
+            return False
+        if any(map(forms.floats.not_finite, op.operands)):
             return False
         pieces = (forms.integers(piece, grid).tensor for piece in op.operands)
         forms.coded[op.result] = Coded(draft.op(kernel, *pieces), grid)

@@ -9,7 +9,7 @@ from codesign.ir.dtypes import BYTES, limits
 from codesign.ir.kernels import rows
 from codesign.ir.kernels.arithmetic import Add, Bias, Matmul
 from codesign.ir.kernels.coding import Decode, Encode, ScaleParts, WeightedAdd
-from codesign.ir.kernels.functions import Unary
+from codesign.ir.kernels.functions import Select, Unary
 from codesign.ir.kernels.layout import Broadcast, Concat
 from codesign.ir.kernels.quantized import HEADROOM_BITS, TABLE_ENTRIES, Multiply
 from codesign.ir.kernels.softmax import Softmax
@@ -20,6 +20,7 @@ from codesign.quantize.grids import Grid
 from codesign.quantize.weights import Coded, calibrated_weights, given_weights
 
 _SUM_REACH = 2**29  # what calibration gives a bias or a sum, of the 2**31 that they may add up to
+_NO_RANGE = 2.0**-19  # twice the range that calibration gives a tensor of zeros
 _FINER = 256  # 16-bit terms are added on a grid that is so much finer than their sum's
 
 
@@ -55,9 +56,12 @@ def product(forms: Forms, op: Op) -> bool:
     w = given_weights(grids, second) if by_column else None
     if not forms.can_code(first) or not (w or forms.can_code(second)):
         return False
+    floats.check_constants(op)
     x, after, bias = forms.integers(first), floats.follower(op.result), None
     if after and isinstance(after.kernel, Bias) and after.operands[1] in floats.fixed:
-        bias = grids.constant(after.operands[1])
+        floats.check_constants(after, allow_infinity=True)
+        # An infinite bias is a mask. It would wrap the sums, so it is added later, with saturation.
+        bias = None if floats.not_finite(after.operands[1]) else grids.constant(after.operands[1])
     tensor = after.result if after and bias else op.result
     if w is None:
         w = _second_factor(forms, op, x.grid, bias, by_column)
@@ -115,14 +119,22 @@ def add(forms: Forms, op: Op) -> bool:
     end, grid, bounds = _ending(forms, op.result)
     if grid is None or not all(map(forms.can_code, op.operands)):
         return False
+    forms.floats.check_constants(op, allow_infinity=True)
+    is_softmax_mask = grids.feeds_softmax(op.result)
+    if not is_softmax_mask and any(map(forms.floats.not_finite, op.operands)):
+        return False  # only a softmax cannot tell an infinity from a saturated sum
     first, second = op.operands if forms.is_coded(op.operands[0]) else op.operands[::-1]
     x, own = forms.integers(first), None
     if not forms.is_encoded(second) and not bounds and (own := grids.of(second)):
         # Beyond this the sum saturates. So a mask of -10,000 leaves the steps as fine as they were.
         reach = draft.op(Add(), grids.reach(grid), grids.reach(x.grid))
-        own = own._replace(
-            step=grids.combined("minimum", own.step, grids.times(reach, 1 / limits(own.dtype)[1]))
-        )
+        coarsest = grids.times(reach, 1 / limits(own.dtype)[1])
+        step = grids.combined("minimum", own.step, coarsest)
+        if is_softmax_mask and grids.dtype and second not in forms.floats.fixed:
+            # Calibration passes over infinities, so it finds no range in a mask of 0 and -infinity.
+            is_flat = grids.combined("less", grids.reach(own), _NO_RANGE)
+            step = draft.op(Select(), is_flat, coarsest, step)
+        own = own._replace(step=step)
     y = forms.integers(second, own)
     if {grid.dtype, x.grid.dtype, y.grid.dtype} <= set(BYTES):
         x, y = forms.retyped(x, grid.dtype), forms.retyped(y, grid.dtype)

@@ -13,7 +13,7 @@ from codesign.ir.folding_draft import FoldingDraft
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import Decode
-from codesign.ir.kernels.functions import Binary, Unary
+from codesign.ir.kernels.functions import Binary, Cast, Unary
 from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Broadcast, Reshape, Slice, Split
 from codesign.ir.kernels.quantized import Multiply
@@ -21,6 +21,7 @@ from codesign.ir.kernels.rows import Normalize
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.ir.loom import Selection
 from codesign.ir.workload import Workload
+from codesign.quantize.floats import ROUND_FLOAT16
 
 _NOTHING = Made(Reshape(()), ())
 
@@ -87,6 +88,8 @@ class _Simplifier:
                 return draft.op(kernel, *made.operands)
             if isinstance(kernel, Relu | Clamp):
                 return draft.shaped(draft.op(kernel, *made.operands), result.shape)
+        if kernel == Cast("float16") and made.kernel == ROUND_FLOAT16:
+            return draft.op(kernel, *made.operands)
         if result.dtype != "float32" or len(operands) != 2:
             return draft.op(kernel, *operands)
         x, y = operands
