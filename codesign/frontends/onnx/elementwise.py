@@ -13,7 +13,6 @@ from codesign.ir.kernels.base import require
 from codesign.ir.kernels.functions import Select
 
 _SAME_NAMES = "Abs Sign Floor Ceil Round Sqrt Exp Log Sin Cos Erf Tanh Sigmoid Softplus"
-_UNBOUNDED = 3.4e38
 
 
 def _unary(function: str, n: Node) -> Value:
@@ -38,8 +37,11 @@ def _multiply(n: Node) -> Value:
 
 def _power(n: Node) -> Value:
     g, x, exponent = n.g, n.input(0), n.g.known(n.input(1))
-    if exponent is not None and exponent.size == 1 and exponent.ndim <= x.rank and exponent == 2:
-        return g.multiply(x, x)
+    if exponent is not None and exponent.size == 1 and exponent.ndim <= x.rank:
+        times = exponent.item()
+        # Integers are multiplied out, since float32 would round powers beyond 2**24.
+        if times == 2 or (x.dtype in INTEGERS and times in range(3, 32)):
+            return reduce(g.multiply, [x] * int(times))
     return g.cast(g.binary("power", g.cast(x, "float32"), g.cast(n.input(1), "float32")), x.dtype)
 
 
@@ -60,15 +62,17 @@ def _clip(n: Node) -> Value:
     g, x = n.g, n.input()
     bounds = {}
     for position, name, function in ((1, "min", "maximum"), (2, "max", "minimum")):
+        bound = n.optional(position)
         if name in n.attributes:
-            bounds[name] = n.attribute(name, 0.0)
-        elif bound := n.optional(position):
-            if (known := g.known(bound)) is not None:
-                bounds[name] = known.item()
-                continue
+            bound = g.constant(n.attribute(name, 0.0), x.dtype)
+        if bound is None:
+            continue
+        known = g.known(bound)
+        if known is not None and math.isfinite(known.item()):
+            bounds[name] = known.item()
+        elif known is None or known.item() != (-math.inf if name == "min" else math.inf):
             x = g.binary("maximum", x, bounds.pop("min")) if "min" in bounds else x
             x = g.binary(function, x, bound)
-    bounds = {name: bound for name, bound in bounds.items() if abs(bound) < _UNBOUNDED}
     if len(bounds) == 2:
         bounds["min"] = min(bounds.values())
     return g.map(Clamp(bounds.get("min"), bounds.get("max")), x) if bounds else x
@@ -109,18 +113,22 @@ def _gelu(n: Node) -> Value:
 
 
 def _cast(n: Node) -> Value:
+    return _converted(n, port_type(n.attribute("to")))
+
+
+def _converted(n: Node, dtype: str) -> Value:
+    """Return the first input with the values that it has as the ONNX type `dtype`."""
     n.ignore("saturate", "round_mode")
-    dtype = port_type(n.attribute("to"))
     if dtype == "bool":
         return _not(n.g, _not(n.g, n.input()))
-    return n.g.cast(n.input(), inner_type(dtype))
+    x = n.g.cast(n.input(), inner_type(dtype))
+    return n.g.unary("round_float16", x) if dtype == "float16" else x
 
 
 def _cast_like(n: Node) -> Value:
-    n.ignore("saturate", "round_mode")
     dtype = n.input(1).dtype
     require(dtype != "uint8", "the type bool is not supported here, nor uint8, which holds it")
-    return n.g.cast(n.input(), dtype)
+    return _converted(n, n.types[1])
 
 
 def _dropout(n: Node) -> list[Value]:

@@ -68,8 +68,8 @@ def _pad(n: Node) -> Value:
     if mode != "constant" or not any(before + after):
         return x
     sides = (tuple(side[axis] for axis in x.order) for side in (before, after))
-    value = max(value, -3.39e38) if x.dtype == "float32" else int(value)
-    return g.apply(Pad(next(sides), next(sides), value), x.transposed(x.order)).restored(x.order)
+    kernel = Pad.filled(next(sides), next(sides), value if x.dtype == "float32" else int(value))
+    return g.apply(kernel, x.transposed(x.order)).restored(x.order)
 
 
 def _gather(n: Node) -> Value:

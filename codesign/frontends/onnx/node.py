@@ -27,6 +27,7 @@ class Node:
     attributes: dict[str, Any]
     outputs: int
     unread: set[str] = field(default_factory=set)
+    types: Sequence[str] = ()  # of the inputs, as ONNX has them
 
     def on(self, *inputs: Value | None, **changes: Any) -> "Node":
         """The same attributes, for another operator's translation."""

@@ -11,6 +11,7 @@ from codesign.frontends.onnx import elementwise, layout, products, reductions, w
 from codesign.frontends.onnx.node import Node, Translations
 from codesign.frontends.onnx.tensors import port_type
 from codesign.ir.dtypes import BYTES, limits
+from codesign.ir.finite import not_finite
 from codesign.ir.kernels.arithmetic import Clamp, Matmul
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.coding import Decode, Encode
@@ -36,9 +37,10 @@ def _single(g: Algebra, zero: Value | None) -> int | None:
 
 def _scale(g: Algebra, scale: Value, x: Value, axis: int, block: int) -> Value:
     known = g.known(scale)
-    require(
-        known is None or bool(np.all(np.isfinite(known) & (known > 0))), "a scale is not positive"
-    )
+    if known is not None:
+        label = g.draft.nodes[scale.tensor].label
+        require(not (found := not_finite(known)), f"the scale {label!r} has {found}")
+        require(bool(np.all(known > 0)), "a scale is not positive")
     return _aligned(g, scale, x, axis, block)
 
 

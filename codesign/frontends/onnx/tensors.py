@@ -40,7 +40,7 @@ def inner_type(dtype: str) -> str:
 
 
 def narrowed(array: Array) -> Array:
-    """int64 saturates, since its extremes only ever mean "to the end"."""
+    """Return the array in the type that it is computed in. int64 saturates: see `precision`."""
     if array.dtype == np.int64:
         array = np.clip(array, *limits("int32"))
     with np.errstate(all="ignore"):
@@ -58,21 +58,21 @@ class Tensors:
         return spec
 
     def read(self, tensor: Any) -> Array | None:
-        """None if its data is absent."""
+        """Return its values in their own type, or None if they are absent."""
         from onnx import numpy_helper
 
         spec = self.spec(tensor)
         if not spec.size:
-            return narrowed(np.zeros(spec.shape, spec.dtype))
+            return np.zeros(spec.shape, spec.dtype)
         raw = self._beside(tensor, spec) if tensor.data_location == _EXTERNAL else tensor.raw_data
         if raw:
             require(len(raw) == spec.bytes, f"{spec} needs {spec.bytes:,} bytes, not {len(raw):,}")
-            return narrowed(np.frombuffer(raw, spec.dtype).reshape(spec.shape))
+            return np.frombuffer(raw, spec.dtype).reshape(spec.shape)
         count = sum(len(getattr(tensor, name)) for name in _LISTS)
         if not count or tensor.data_location == _EXTERNAL:
             return None
         require(count == spec.size, f"{spec} needs {spec.size:,} values, not {count:,}")
-        return narrowed(numpy_helper.to_array(tensor))
+        return np.asarray(numpy_helper.to_array(tensor))
 
     def _beside(self, tensor: Any, spec: Spec) -> bytes:
         entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}

@@ -13,13 +13,17 @@ from codesign.base.table import brief
 from codesign.frontends.algebra import Algebra, Value
 from codesign.frontends.onnx.model import Model, operator_name, text
 from codesign.frontends.onnx.node import Node, Translations
-from codesign.frontends.onnx.tensors import Tensors, inner_type, port_type, synthetic
+from codesign.frontends.onnx.precision import Precision, first_beyond_int32
+from codesign.frontends.onnx.tensors import Tensors, inner_type, narrowed, port_type, synthetic
 from codesign.ir.dims import Dims
 from codesign.ir.dtypes import MAX_RANK, Spec
+from codesign.ir.finite import not_finite
 from codesign.ir.kernels.base import require
 from codesign.ir.workload import Workload
 
 _SHOWN = 5  # positions of each unsupported operator
+# Their first two inputs are factors. Elsewhere an infinity may be a mask, a pad or a bound.
+_WEIGHTED = "Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "BatchNormalization"
 
 
 def translate(model: Model, dims: Dims, operators: Translations) -> Workload:
@@ -53,6 +57,7 @@ class _Translator:
         self._stored = {tensor.name: tensor for tensor in model.graph.initializer}
         self._values: dict[str, Value] = {}
         self._synthetic: list[Spec] = []
+        self._precision = Precision(self._g)
 
     @contextmanager
     def _at(self, place: str) -> Iterator[None]:
@@ -94,6 +99,7 @@ class _Translator:
                 dtype = port_type(port.type.tensor_type.elem_type)
                 given = g.value(g.draft.input(name, Spec(shape, dtype)))
                 self._values[port.name] = g.cast(given, inner_type(dtype))
+                self._precision.types[port.name] = dtype
 
     def _sizes(self, port: Any) -> list[int | str]:
         """An axis that has no name of its own is known as `INPUT:AXIS`."""
@@ -118,23 +124,30 @@ class _Translator:
         if name not in self._values:
             require(name in self._stored, f"nothing gives the tensor {brief(name)}")
             try:
-                self._values[name] = self._constant(self._stored[name], operator, position)
+                self._values[name] = self._constant(self._stored[name], name, operator, position)
             except InputError as error:
                 raise InputError(f"the tensor {brief(name)}: {error}") from error
         return self._values[name]
 
-    def _constant(self, tensor: Any, operator: str = "", position: int = 0) -> Value:
+    def _constant(self, tensor: Any, key: str, operator: str = "", position: int = 0) -> Value:
+        """Add a stored tensor, known in the model as `key`. `operator` is its first reader."""
         draft, name = self._g.draft, text(tensor.name)
+        self._precision.types[key] = port_type(tensor.data_type)
         if (array := self._tensors.read(tensor)) is not None:
-            return self._g.value(draft.constant(array, name))
+            if array.dtype == np.int64 and (value := first_beyond_int32(array.ravel())):
+                self._precision.saturated[key] = f"the value {value} of the tensor {brief(key)}"
+            inner, is_weight = narrowed(array), operator in _WEIGHTED and position < 2
+            if found := not_finite(inner, allow_infinity=not is_weight):
+                notice(f"{self._model.path}: the tensor {brief(key)} has {found}")
+            return self._g.value(draft.constant(inner, name))
         self._synthetic.append(spec := self._tensors.spec(tensor))
         return self._g.value(draft.apply(synthetic(name, spec, operator, position), [], name)[0])
 
-    def _attribute(self, attribute: Any) -> Any:
+    def _attribute(self, attribute: Any, result: str) -> Any:
         from onnx import helper
 
         if attribute.HasField("t"):
-            return self._constant(attribute.t)
+            return self._constant(attribute.t, result)
         value = helper.get_attribute_value(attribute)
         return text(value) if isinstance(value, bytes) else value
 
@@ -142,21 +155,30 @@ class _Translator:
         operator = operator_name(proto)
         self._g.draft.label = text(proto.name) or f"{text(proto.op_type).lower()}_{position}"
         named = f" {brief(proto.name)}" if proto.name else ""
-        with self._at(f"node {position} ({operator}{named})"):
+        precision, place = self._precision, f"node {position} ({operator}{named})"
+        with self._at(place):
             inputs = [
                 self._value(name, operator, number) if name else None
                 for number, name in enumerate(proto.input)
             ]
-            attributes = {text(each.name): self._attribute(each) for each in proto.attribute}
+            attributes = {
+                text(each.name): self._attribute(each, proto.output[0]) for each in proto.attribute
+            }
             wanted = max(number for number, name in enumerate(proto.output, 1) if name)
-            node = Node(self._g, self._model.opset, inputs, attributes, wanted, set(attributes))
+            types = [precision.types.get(name, "") for name in proto.input]
+            node = Node(
+                self._g, self._model.opset, inputs, attributes, wanted, set(attributes), types
+            )
+            precision.check_operands(operator, node, proto.input)
             made = operators[operator](node)
             require(
                 not node.unread, f"its attribute {min(node.unread, default='')} is not supported"
             )
             results = [made] if isinstance(made, Value) else made
             require(len(results) >= wanted, f"its output {len(results)} is not supported")
-            self._values.update(zip(proto.output, results, strict=False))
+            named_results = dict(zip(proto.output, results, strict=False))
+            precision.record(place, operator, node, list(proto.input), named_results)
+            self._values.update(named_results)
 
     def finish(self) -> Workload:
         g, path = self._g, self._model.path
@@ -166,10 +188,20 @@ class _Translator:
                     continue
                 g.draft.label, value = name, self._value(port.name)
                 require(value.size > 0, f"{value} has no elements")
+                if port.name in self._precision.saturated:
+                    raise self._precision.refusal(port.name)
                 declared = port.type.tensor_type.elem_type
                 dtype = port_type(declared) if declared else value.dtype
                 require(inner_type(dtype) == value.dtype, f"it is {value}, but declared as {dtype}")
                 g.draft.output(name, g.cast(g.value(g.tensor(value)), dtype).tensor)
+        if nodes := self._precision.may_wrap:
+            others = f" and {len(nodes) - 1:,} more" * (len(nodes) > 1)
+            notice(
+                f"{path}: int64 is computed in 32 bits, so a result of 2**31 or more in size "
+                f"would be wrong at {nodes[0]}{others}"
+            )
+        if "float64" in self._precision.types.values():
+            notice(f"{path}: float64 is computed with the range and precision of float32")
         if self._synthetic:
             count, size = len(self._synthetic), sum(spec.size for spec in self._synthetic)
             notice(
