@@ -60,12 +60,14 @@ def _defaults(specs: Mapping[str, Spec]) -> Mapping[str, Any]:
 class Samples:
     """`stacked` has a leading sample axis; `batched` says whether the user's arrays had one.
 
-    Compressed tensors are stacked as objects.
+    `joined` says that theirs took the place of the model's own first axis of size 1, as
+    (32, 3, 224, 224) does for (1, 3, 224, 224). Compressed tensors are stacked as objects.
     """
 
     stacked: dict[str, Array]
     count: int
     batched: bool
+    joined: bool = False
 
     @classmethod
     def of(
@@ -82,6 +84,7 @@ class Samples:
                     densified(given[name]) if is_scipy(given[name]) else given[name]
                 )
                 counts[name] = _count(name, arrays[name], specs[name])
+                _check_int64(name, arrays[name])
         if any(
             counts.values()
         ):  # one tensor in place of a default serves all samples, as that does
@@ -100,7 +103,10 @@ class Samples:
             else:
                 typed = arrays[name].astype(spec.dtype, "C", copy=False)
                 stacked[name] = typed.reshape(count or 1, *spec.shape)
-        return cls(stacked, count or 1, count is not None)
+        joined = count is not None and all(
+            name not in defaults and arrays[name].ndim == len(specs[name].shape) for name in counts
+        )
+        return cls(stacked, count or 1, count is not None, joined)
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         return map(self.sample, range(self.count))
@@ -118,13 +124,16 @@ class Samples:
     def shaped(self, stacked: Mapping[str, Array], *, fresh: bool = False) -> Outputs:
         """One array for one output, else arrays by name; with a sample axis if inputs had one.
 
-        Compressed tensors become SciPy's, and samples of them a list.
+        Where the inputs were joined along their first axis, so is each output whose first axis
+        has size 1. Compressed tensors become SciPy's, and samples of them a list.
         """
         arrays: dict[str, Any] = {}
         for name, array in stacked.items():
             if array.dtype == object:
                 each = [for_users(tensor, copy=not fresh) for tensor in array]
                 arrays[name] = each if self.batched else each[0]
+            elif self.joined and array.shape[1:2] == (1,):
+                arrays[name] = array[:, 0]
             else:
                 arrays[name] = array if self.batched else array[0, ...]
         return next(iter(arrays.values())) if len(arrays) == 1 else arrays
@@ -160,10 +169,10 @@ def _like_default(name: str, given: Any, spec: Spec) -> tuple[Array, int | None]
     return _stack(values), len(values) if listed else None
 
 
-def _wrong_shape(name: str, shape: tuple[int, ...], spec: Spec) -> BadSamples:
+def _wrong_shape(name: str, shape: tuple[int, ...], spec: Spec, hint: str = "") -> BadSamples:
     return BadSamples(
         f"the input {name!r} must have the shape {spec.shape}, "
-        f"or one more leading axis of samples, not {shape}"
+        f"or one more leading axis of samples, not {shape}{hint}"
     )
 
 
@@ -200,6 +209,19 @@ def _by_name(inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Array]:
     return dict(inputs)
 
 
+def _check_int64(name: str, array: Array) -> None:
+    """Refuse int64 values that would wrap in int32, which is what they are computed in."""
+    if array.dtype.name != "int64":
+        return
+    low, high = limits("int32")
+    if (beyond := (array < low) | (array > high)).any():
+        index = [int(each) for each in np.unravel_index(int(beyond.argmax()), array.shape)]
+        raise BadSamples(
+            f"the input {name!r} has {int(array[*index]):,} at {index}, "
+            "but int64 is computed in 32 bits"
+        )
+
+
 def _count(name: str, array: Array, spec: Spec) -> int | None:
     """The length of the sample axis, or None if there is none."""
     if array.dtype.name != spec.dtype and not {array.dtype.kind, np.dtype(spec.dtype).kind} == {
@@ -208,8 +230,11 @@ def _count(name: str, array: Array, spec: Spec) -> int | None:
         raise BadSamples(f"the input {name!r} must be {spec.dtype}, not {array.dtype.name}")
     if array.shape == spec.shape:
         return None
-    if array.shape[1:] != spec.shape:
-        raise _wrong_shape(name, array.shape, spec)
+    may_join = spec.shape[:1] == (1,)
+    is_joined = may_join and array.ndim == len(spec.shape) and array.shape[1:] == spec.shape[1:]
+    if array.shape[1:] != spec.shape and not is_joined:
+        hint = "; samples may also take the place of its first axis" if may_join else ""
+        raise _wrong_shape(name, array.shape, spec, hint)
     if not len(array):
         raise BadSamples(f"the input {name!r} has no samples")
     return len(array)
