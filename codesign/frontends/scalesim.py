@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,13 +33,30 @@ _WHOLE = re.compile(
     r"\+?(\d{1,15}|[1-9]\d{0,2}(?:[, \u00a0\u202f]\d{3}){1,4})(?:\.0{1,2}|,0{1,2})?", re.ASCII
 )
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+_COMMENT_LINE = re.compile(r"(?m)^[ \t]*(#|//).*")
+_NUMBERED = re.compile(r"([^#/][^#]*)?#\d+")
+_DEPTHWISE = "DP"
+_SHOWN = 10  # layers that a notice lists
 _SUM_SPREAD = 170  # a sum of n products of random bytes, over this and the root of n, fills a byte
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]  # those before any comment
+    with_comment: list[str]
 
 
 def read_topology(path: Path, dims: Dims) -> Workload:
     header, rows = _table(path)
     draft, names, ignored = Draft(), Counter[str](), dict[int, None]()
-    for line, cells in rows:
+    commented, depthwise = list[str](), list[str]()
+    for line, cells, with_comment in rows:
+        if not any(header.sizes(cells).values()):
+            behind_mark = _uncommented(with_comment, max(min(header.columns.values()), 1))
+            if _has_sizes(header, behind_mark) and _is_numbered(header, behind_mark):
+                cells = behind_mark
+            elif _has_sizes(header, behind_mark):
+                commented.append(str(line))
         given = header.sizes(cells)
         if not any(given.values()) or header.is_repeated(cells):
             continue  # a title, or a note
@@ -57,7 +75,19 @@ def read_topology(path: Path, dims: Dims) -> Workload:
             _add_layer(draft, label, sizes)
         except InputError as error:
             raise InputError(f"{path}: line {line}, layer {brief(name)}: {error}") from error
+        if _DEPTHWISE in name and "channels" in sizes:
+            depthwise.append(brief(name))
         ignored |= dict.fromkeys(header.unread(cells))
+    if commented:
+        notice(
+            f"{path}: skipping the layers behind a '#' or '//', on the lines {_some(commented)}; "
+            "remove the mark from any that is meant to count"
+        )
+    if depthwise:
+        notice(
+            f"{path}: as in SCALE-Sim, a layer with {_DEPTHWISE!r} in its name is depthwise: "
+            f"{_some(depthwise)}; rename any that is not"
+        )
     if not names:
         raise InputError(f"{path}: it has a header, but no layer")
     dims.check_used(str(path))
@@ -68,42 +98,70 @@ def read_topology(path: Path, dims: Dims) -> Workload:
     return draft.finish(str(path))
 
 
-def _table(path: Path) -> tuple[Header, list[tuple[int, list[str]]]]:
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:_SHOWN]) + (
+        f" and {len(items) - _SHOWN:,} more" * (len(items) > _SHOWN)
+    )
+
+
+def _has_sizes(header: Header, cells: list[str]) -> bool:
+    """Return whether a row has a number or a symbol for every size that a layer needs."""
+    needed = [cell for key, cell in header.sizes(cells).items() if key not in header.OPTIONAL]
+    numbers = [cell for cell in needed if _WHOLE.fullmatch(cell.lstrip("#/ "))]
+    return bool(numbers) and all(cell in numbers or cell.isidentifier() for cell in needed)
+
+
+def _is_numbered(header: Header, cells: list[str]) -> bool:
+    """Return whether a row's mark numbers it, as in `#1` or `conv #1`, and starts no comment."""
+    first_is_plain = _NUMBERED.fullmatch(cells[0]) or not cells[0].startswith(("#", "//"))
+    numbered = any(_NUMBERED.fullmatch(cell) for cell in cells[: min(header.columns.values())])
+    return bool(first_is_plain and numbered)
+
+
+def _table(path: Path) -> tuple[Header, list[_Row]]:
     """The header is the first line that is one, under whichever delimiter makes it so."""
     text, complaint = read_text(path, MAX_BYTES), None
     if text.count("\n") > 2 * MAX_LAYERS:
         raise InputError(f"{path}: over the limit of {2 * MAX_LAYERS:,} lines")
     for delimiter in _DELIMITERS:
         rows = list(_rows(path, text, delimiter)) if delimiter in text else []
-        for position, (line, cells) in enumerate(rows[:100]):
+        filled = [(position, row) for position, row in enumerate(rows) if any(row.cells)]
+        for count, (position, (line, cells, _)) in enumerate(filled[:100], 1):
             try:
                 header = find_header(cells)
             except InputError as error:
                 complaint = complaint or f"line {line}: {error}"
                 continue
-            if header and len(rows) - position - 1 > MAX_LAYERS:
+            if header and len(filled) - count > MAX_LAYERS:
                 raise InputError(f"{path}: over the limit of {MAX_LAYERS:,} layers")
             if header:
                 return header, rows[position + 1 :]
     raise InputError(f"{path}: {complaint or f'no header of a SCALE-Sim topology: {Header.FORMS}'}")
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[_Row]:
     # A comment may hold a lone quote, which would swallow the lines after it.
-    text = re.sub(r"(?m)^[ \t]*(#|//).*", "", text)
+    lines = text.split("\n")
+    text = _COMMENT_LINE.sub("", text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            stripped = [cell.strip() for cell in cells]
-            for position, cell in enumerate(stripped[1:], 1):
-                kept = re.split(r"(?:^|\s)(?:#|//)(?![A-Z/]+[!?0]*$)", cell)
-                if len(kept) > 1:
-                    stripped[position:] = [kept[0].strip()]
-                    break
-            if any(stripped):
-                yield reader.line_num, stripped
+            whole = cells or lines[reader.line_num - 1].replace('"', "").split(delimiter)
+            if any(with_comment := [cell.strip() for cell in whole]):
+                yield _Row(
+                    reader.line_num, _uncommented(with_comment) if cells else [], with_comment
+                )
     except csv.Error as error:
         raise InputError(f"{path}: line {reader.line_num}: not valid CSV: {error}") from error
+
+
+def _uncommented(cells: list[str], start: int = 1) -> list[str]:
+    """Return the cells before a comment that begins in the column `start` or a later one."""
+    for position, cell in enumerate(cells[start:], start):
+        kept = re.split(r"(?:^|\s)(?:#|//)(?![A-Z/]+[!?0]*$)", cell)
+        if len(kept) > 1:
+            return [*cells[:position], kept[0].strip()]
+    return cells
 
 
 def _size(title: str, cell: str, dims: Dims, optional: bool) -> int:
@@ -152,7 +210,7 @@ def _convolution(
         ceil_div(size - count, stride) * stride + count - size
         for size, count, stride in zip(image, taps, strides, strict=True)
     )
-    groups = sizes["channels"] if "DP" in name else 1
+    groups = sizes["channels"] if _DEPTHWISE in name else 1
     kernel = Conv(strides=strides, padding=(0, bottom, 0, right), groups=groups)
     weights = *taps, sizes["channels"] // groups, sizes["filters"] * groups
     return kernel, (batch, *image, sizes["channels"]), weights

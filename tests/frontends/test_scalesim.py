@@ -104,3 +104,23 @@ def test_exploring_allocates_no_tensor(load, tmp_path):
     finally:
         tracemalloc.stop()
     assert front.fastest().figures["dram_bytes"] > 2**30
+
+
+@pytest.mark.parametrize("name", ["#1", "conv #1", '"#1"'])
+@pytest.mark.parametrize("numbered", [False, True])
+def test_a_name_may_have_a_number_sign(load, name, numbered):
+    lines = PLAIN.replace("first", name).replace("2,\n", "2, # halves it\n").splitlines()
+    workload = load("\n".join("x," * numbered + line for line in lines))
+    assert list(workload.outputs) == [name.strip('"'), "second"] and workload.macs == MACS
+
+
+@pytest.mark.parametrize("start", ["#first", "# first", "// first", "# #1", "#1st"])
+def test_a_layer_behind_a_comment_mark_is_skipped_with_a_notice(load, start, caplog):
+    assert list(load(PLAIN.replace("first", start)).outputs) == ["second"]
+    assert "skipping the layers behind a '#' or '//', on the lines 2;" in caplog.text
+
+
+def test_a_name_that_makes_a_layer_depthwise_gets_a_notice(load, caplog):
+    assert load("Layer,M,N,K\nSDPA_proj,2,3,4").macs == 24 and not caplog.text
+    assert load(PLAIN.replace("second", "SDPA_proj")).outputs["SDPA_proj"].shape == (1, 6, 6, 35)
+    assert "is depthwise: 'SDPA_proj'" in caplog.text
