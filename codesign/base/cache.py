@@ -56,7 +56,7 @@ def cached(kind: str, key: str, make: Callable[[Path], None]) -> Path:
 
 
 def lookup(kind: str, key: str) -> Path | None:
-    """Return the folder of an entry, or None if it is absent or damaged."""
+    """Return the folder of an entry, or None if it is absent. A damaged one is removed."""
     entry = _entry(kind, key)
     try:
         with locked(entry.parent, fcntl.LOCK_SH):
@@ -68,6 +68,7 @@ def lookup(kind: str, key: str) -> Path | None:
     except OSError:
         return None
     notice(f"the cache's entry {entry} is damaged, so it is not used")
+    _remove(entry, unless_sound=True)  # another command may have made it again since
     return None
 
 
@@ -90,10 +91,14 @@ def write_record(kind: str, key: str, value: Any) -> None:
 
 def discard(kind: str, key: str) -> None:
     """Remove an entry, if it is there and can be removed."""
-    entry = _entry(kind, key)
+    _remove(_entry(kind, key), unless_sound=False)
+
+
+def _remove(entry: Path, *, unless_sound: bool) -> None:
     with suppress(OSError), draft_folder(entry.parent) as trash:
         with locked(entry.parent, fcntl.LOCK_EX):
-            entry.rename(trash / entry.name)
+            if not (unless_sound and _is_sound(entry)):
+                entry.rename(trash / entry.name)
 
 
 def _entry(kind: str, key: str) -> Path:

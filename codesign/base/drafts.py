@@ -72,7 +72,7 @@ def locked(folder: Path, mode: int) -> Iterator[bool]:
 def draft_folder(parent: Path | None = None) -> Iterator[Path]:
     """Yield a new, empty folder within `parent` or the temporary folder, and remove it after."""
     parent = Path(parent or tempfile.gettempdir()).absolute()
-    _sweep(parent)
+    sweep_drafts(parent)
     while True:
         draft = parent / f".codesign-{secrets.token_hex(8)}.part"
         with watchdog(_REMOVE, draft), ExitStack() as held:
@@ -85,7 +85,7 @@ def draft_folder(parent: Path | None = None) -> Iterator[Path]:
                 return
 
 
-def _sweep(parent: Path) -> None:
+def sweep_drafts(parent: Path) -> None:
     """Remove the drafts in `parent` that no living process holds."""
     with suppress(OSError):
         for name in filter(_DRAFT_NAME.fullmatch, os.listdir(parent)):  # noqa: PTH208

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +11,11 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPo
 from contextlib import ExitStack
 from importlib import import_module
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from codesign.base.cache import entries_folder
+from codesign.base.drafts import sweep_drafts
 from codesign.base.errors import InputError, ToolError
 from codesign.base.plugins import pickled
 from codesign.base.progress import notice, progress
@@ -131,7 +135,7 @@ class Workers:
         from loky import ProcessPoolExecutor
 
         pool = ProcessPoolExecutor(self.count, initializer=_follow_parent, initargs=(os.getpid(),))
-        self._open.callback(pool.shutdown, kill_workers=True)
+        self._open.callback(_stop, pool)
         # Submitting starts the workers. Ctrl-C must neither cut that short, nor reach a worker that
         # is still starting. So it is done on a thread that blocks the signal, as its children do.
         starter = self._open.enter_context(ThreadPoolExecutor(1, initializer=_block_interrupts))
@@ -140,6 +144,14 @@ class Workers:
 
 def _here(left: dict[int, Job]) -> Iterator[tuple[int, Any]]:
     return ((number, job.function(*job.arguments)) for number, job in list(left.items()))
+
+
+def _stop(pool: Any) -> None:
+    """Kill a pool's workers, and shut it down."""
+    pool.shutdown(kill_workers=True)
+    # loky kills their descendants too, so no watchdog is left to remove their drafts.
+    sweep_drafts(Path(tempfile.gettempdir()))
+    sweep_drafts(entries_folder())
 
 
 def _block_interrupts() -> None:

@@ -43,9 +43,8 @@ def test_the_best_is_remembered_for_this_machine(monkeypatch, tmp_path):
     assert_same(tuned.run(), chain().evaluate())
 
     [file] = tmp_path.glob("tuned-*/record.json")
-    for damaged in ("{", '{"grain": -3}', '{"grain": "x"}'):
-        file.write_text(damaged)
-        assert str(cd.loops(chain(), "cpu", threads=2)) == before
+    file.write_text('{"grain": -3}')
+    assert str(cd.loops(chain(), "cpu", threads=2)) == before
 
 
 def test_what_the_first_release_tuned_is_still_used(tmp_path):

@@ -66,12 +66,13 @@ def test_a_program_that_cannot_run_or_another_keys_entry_is_damage():
     assert lookup("kind", "1") is None and lookup("kind", "2") is None
 
 
-def test_a_record_is_replaced_and_is_not_believed_once_altered():
+def test_a_record_is_replaced_and_is_not_believed_once_altered(capsys):
     for value in (1, 2):
         write_record("kind", "key", {"cycles": value})
         assert read_record("kind", "key") == {"cycles": value}
     (lookup("kind", "key") / "record.json").write_text('{"cycles": 3}')
-    assert read_record("kind", "key") is None
+    assert [read_record("kind", "key") for _ in range(2)] == [None, None]
+    assert capsys.readouterr().err.count("is damaged") == 1
 
 
 def test_an_interrupted_build_leaves_nothing():

@@ -160,15 +160,16 @@ def test_a_stopped_command_resumes_and_two_can_share_the_cache(how, libraries, t
 
 @pytest.mark.slow
 @pytest.mark.parametrize("delay", [0, 0.02, 0.05, 0.1, 0.2, 0.5, 1])
-def test_ctrl_c_at_a_terminal_is_quiet_however_far_the_workers_have_started(delay, cache):
+def test_ctrl_c_at_a_terminal_is_quiet_however_far_the_workers_have_started(delay, cache, tmp_path):
     script = """
-import sys, time
+import sys
+from codesign.base.tools import run_tool
 from codesign.jobs.workers import Job, Workers
 try:
     with Workers(2, None, int, "") as workers:
         import loky
         print(flush=True)
-        workers.run("sleeping", [Job((str(n),), time.sleep, (600,)) for n in range(6)])
+        workers.run("sleeping", [Job((str(n),), run_tool, (["sleep", "100"],)) for n in range(6)])
 except KeyboardInterrupt:
     sys.exit(130)
 """
@@ -177,6 +178,7 @@ except KeyboardInterrupt:
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
         process_group=0,
         preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
     )
@@ -184,7 +186,7 @@ except KeyboardInterrupt:
     time.sleep(delay)
     os.killpg(command.pid, signal.SIGINT)
     assert "Traceback" not in "".join(command.communicate(timeout=60))
-    assert command.returncode == 130
+    assert command.returncode == 130 and not list(tmp_path.rglob("*.part"))
 
 
 @pytest.mark.slow
