@@ -70,7 +70,7 @@ class Front:
 
     def fastest(self) -> Design:
         """With resident weights, in the steady state."""
-        return self[min(self._rows, key=cycles_a_run)["design"]]
+        return self._designs[min(self._rows, key=cycles_a_run)["design"]]
 
     def smallest(self) -> Design:
         """The first row: the all-software design, unless a budget rules that out."""
