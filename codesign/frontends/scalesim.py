@@ -51,12 +51,10 @@ def read_topology(path: Path, dims: Dims) -> Workload:
     draft, names, ignored = Draft(), Counter[str](), dict[int, None]()
     commented, depthwise = list[str](), list[str]()
     for line, cells, with_comment in rows:
-        if not any(header.sizes(cells).values()):
-            behind_mark = _uncommented(with_comment, max(min(header.columns.values()), 1))
-            if _has_sizes(header, behind_mark) and _is_numbered(header, behind_mark):
-                cells = behind_mark
-            elif _has_sizes(header, behind_mark):
-                commented.append(str(line))
+        if _is_numbered(header, with_comment):
+            cells = _uncommented(with_comment, (header.name_column or 0) + 1)
+        elif not any(header.sizes(cells).values()) and _has_sizes(header, with_comment):
+            commented.append(str(line))
         given = header.sizes(cells)
         if not any(given.values()) or header.is_repeated(cells):
             continue  # a title, or a note
@@ -105,17 +103,15 @@ def _some(items: list[str]) -> str:
 
 
 def _has_sizes(header: Header, cells: list[str]) -> bool:
-    """Return whether a row has a number or a symbol for every size that a layer needs."""
-    needed = [cell for key, cell in header.sizes(cells).items() if key not in header.OPTIONAL]
-    numbers = [cell for cell in needed if _WHOLE.fullmatch(cell.lstrip("#/ "))]
-    return bool(numbers) and all(cell in numbers or cell.isidentifier() for cell in needed)
+    """Return whether a row has digits under two sizes or more, which prose does not."""
+    return sum(cell.lstrip("#/ ")[:1].isdigit() for cell in header.sizes(cells).values()) >= 2
 
 
 def _is_numbered(header: Header, cells: list[str]) -> bool:
-    """Return whether a row's mark numbers it, as in `#1` or `conv #1`, and starts no comment."""
-    first_is_plain = _NUMBERED.fullmatch(cells[0]) or not cells[0].startswith(("#", "//"))
-    numbered = any(_NUMBERED.fullmatch(cell) for cell in cells[: min(header.columns.values())])
-    return bool(first_is_plain and numbered)
+    """Return whether a row is a layer with a name like `#1` or `conv #1`, and so no comment."""
+    is_comment = header.name_column != 0 and _COMMENT_LINE.match(cells[0])
+    named = _NUMBERED.fullmatch(header.name(cells))
+    return bool(named and not is_comment and _has_sizes(header, cells))
 
 
 def _table(path: Path) -> tuple[Header, list[_Row]]:

@@ -72,6 +72,7 @@ def test_products_with_a_batch_repeated_names_and_an_ignored_column(load, caplog
         (",7,1,", "", "line 3, layer 'second': Num Filter is missing"),
         ("8,9", "99999999,99999999", "line 2, layer 'first'.*over the limit"),
         ("Channels", "Chanels", "line 1: unknown column 'Chanels' .did you mean 'Channels'"),
+        ("first,8", "#1,", "line 2, layer '#1': IFMAP Height is missing"),
         (HEADER, "", "no header"),
     ],
 )
@@ -124,3 +125,8 @@ def test_a_name_that_makes_a_layer_depthwise_gets_a_notice(load, caplog):
     assert load("Layer,M,N,K\nSDPA_proj,2,3,4").macs == 24 and not caplog.text
     assert load(PLAIN.replace("second", "SDPA_proj")).outputs["SDPA_proj"].shape == (1, 6, 6, 35)
     assert "is depthwise: 'SDPA_proj'" in caplog.text
+
+
+def test_a_numbered_name_may_come_last(load, caplog):
+    assert list(load("M,N,K,Layer\n#2, see the paper\n2,3,4,#1").outputs) == ["#1"]
+    assert not caplog.text
