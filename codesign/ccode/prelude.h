@@ -80,7 +80,7 @@ KERNEL_HELPER wide modulo(wide index, wide size) { return (index % size + size) 
 KERNEL_HELPER float from_half(unsigned bits) {
   const int exponent = bits >> 10 & 31, fraction = bits & 1023;
   const float huge = exponent == 31 ? expf(1000.0f * exponent) : 0, /* NVRTC has no INFINITY */
-      size = exponent == 31 ? (fraction ? huge - huge : huge)
+      size = exponent == 31 ? (fraction ? fabsf(huge - huge) : huge)
              : exponent ? ldexpf(1024 + fraction, exponent - 25) : ldexpf(fraction, -24);
   return bits >> 15 ? -size : size;
 }
