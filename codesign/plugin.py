@@ -8,6 +8,7 @@ from codesign.atoms.stream import StreamAtom
 from codesign.atoms.stream.declare import completed
 from codesign.base.errors import InputError, located
 from codesign.base.files import PathLike, as_path, read_text
+from codesign.base.numbers import python_number
 from codesign.base.plugins import run_file
 from codesign.base.yaml_files import MAX_YAML_BYTES, parse_yaml
 from codesign.ir import dialects
@@ -105,6 +106,7 @@ def check_atom(
     from codesign.verify.lanes import check_lanes
 
     require(hasattr(subject, "RULE"), "expected a class that has @plugin.atom, or one of its atoms")
+    samples = python_number(samples)
     require(type(samples) is int and samples > 0, "samples must be a whole number from 1")
     atoms = [subject] if isinstance(subject, StreamAtom) else subject.default_sweep()
     return check_lanes(atoms, samples, seed)

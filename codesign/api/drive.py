@@ -25,7 +25,7 @@ def drive(
     allocate: Callable[[int], Any] | None,
     threads: int,
 ) -> Outputs:
-    Table({"threads": threads}, "drive", ["threads"]).integer("threads", 1, MAX_THREADS)
+    threads = Table({"threads": threads}, "drive", ["threads"]).integer("threads", 1, MAX_THREADS)
     samples = Samples.of(inputs, plan.mapping.inputs)
     notice_encoded_inputs(plan.mapping, inputs)
     varying = (k for k, a in samples.stacked.items() if a.dtype == object and len(set(a)) > 1)

@@ -18,6 +18,7 @@ from codesign.cpu.nests import samples_together
 from codesign.gpu.devices import is_on_gpu
 from codesign.ir.kernels.base import require
 from codesign.ir.samples import Inputs, Outputs, Samples
+from codesign.quantize.not_finite import notice_encoded_inputs
 from codesign.schedule.plan import AtomStep, Plan
 from codesign.software.dependences import check_nest
 from codesign.software.fusion import Fusion
@@ -102,6 +103,7 @@ class Schedule:
 
     def run(self, inputs: Inputs = None) -> Outputs:
         """It compiles once. Inputs that are on the GPU stay there, and so then do the outputs."""
+        notice_encoded_inputs(self._plan.mapping, inputs)
         return self._timed(inputs).outputs
 
     def __str__(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from codesign.api.design_file import LEAST_WEIGHT, MAX_WORKLOADS, MOST_WEIGHT
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, located
 from codesign.base.files import as_path
 from codesign.base.numbers import round_up
 from codesign.base.table import Table, brief
@@ -19,6 +19,7 @@ from codesign.ir.builder import Graph
 from codesign.ir.dims import Dims
 from codesign.ir.samples import Samples, read_samples
 from codesign.ir.workload import Workload
+from codesign.quantize.not_finite import check_calibration
 
 
 def named(given: Any) -> dict[str, Any]:
@@ -70,9 +71,12 @@ def in_batches(given: Any, workload: Workload, batch: int) -> Any:
     """Calibration samples of the workload, repeated until they fill whole batches."""
     if given is None or batch == 1:
         return given
+    place = "the calibration samples"
     if isinstance(given, str | os.PathLike):
-        given = read_samples(as_path(given), workload.inputs)
+        place, given = str(given), read_samples(as_path(given), workload.inputs)
     samples = Samples.of(given, workload.inputs)
+    with located(place):  # here, while the samples still have the user's numbers
+        check_calibration(workload, samples)
     taken = np.arange(round_up(samples.count, batch)) % samples.count
     return {
         name: x[taken].reshape(-1, batch * x.shape[1], *x.shape[2:])

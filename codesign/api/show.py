@@ -30,6 +30,8 @@ def show(
 
     `only` picks operations by their numbers, as "10:20", or by a pattern of names, as "conv*".
     """
+    if not isinstance(only, str | None):
+        raise InputError(f"only must be text, such as '10:20' or 'conv*', not {only!r}")
     subject = opened(subject, dims)
     check_choice(
         "view", view := view or ("blocks" if isinstance(subject, Design) else "graph"), VIEWS

@@ -65,7 +65,7 @@ def tune(
 
     `fit_host` is a TOML file to write: `target`, with its host's costs fitted to the timings.
     """
-    Table({"budget": budget}, "tune", ["budget"]).number("budget", 0, 10**6)
+    budget = Table({"budget": budget}, "tune", ["budget"]).number("budget", 0, 10**6)
     deadline = time.monotonic() + budget
     if fit_host is None and target is not None:
         raise InputError("a target is used only to fit its host")

@@ -8,6 +8,7 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
+from codesign.base.numbers import python_number
 from codesign.ir.checks.shards import shards_by_operation
 from codesign.ir.folding import Call, read_box, write_box
 from codesign.ir.geometry import Range
@@ -35,7 +36,7 @@ def run_shards(workload: Workload, inputs: Inputs = None, *, seed: int = 0) -> O
 
 def shuffled(workload: Workload, seed: int) -> Iterator[tuple[Call, Application]]:
     """Each shard gets a random time after those that write what it reads."""
-    rng, shards = random.Random(seed), shards_by_operation(workload.graph)
+    rng, shards = random.Random(python_number(seed)), shards_by_operation(workload.graph)
     written = defaultdict[str, list[tuple[Range, float]]](list)
     timed = []
     for call in (call for call in workload.calls if not workload.is_fixed(call)):

@@ -25,6 +25,7 @@ class InputSpecs(dict[str, Spec]):
     """By name, with the values that some of them have unless others are given."""
 
     defaults: Mapping[str, Any] = {}
+    narrowed: frozenset[str] = frozenset()  # the int64 inputs that are computed in 32 bits
 
 
 class BadSamples(InputError):
@@ -84,7 +85,8 @@ class Samples:
                     densified(given[name]) if is_scipy(given[name]) else given[name]
                 )
                 counts[name] = _count(name, arrays[name], specs[name])
-                _check_int64(name, arrays[name])
+                if isinstance(specs, InputSpecs) and name in specs.narrowed:
+                    _check_int64(name, arrays[name])
         if any(
             counts.values()
         ):  # one tensor in place of a default serves all samples, as that does

@@ -88,6 +88,10 @@ class Workload:
         specs.defaults = {
             n: self.defaults[k] for n, k in self.input_ids.items() if k in self.defaults
         }
+        if wide := {name for name, spec in specs.items() if spec.dtype == "int64"}:
+            casts = (call for call in self._calls if call.kernel == Cast("int32"))
+            narrows = any(call.specs[0].dtype == "int64" for call in casts)
+            specs.narrowed = frozenset(wide if narrows else ())
         return specs
 
     @property

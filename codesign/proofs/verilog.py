@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,6 +12,7 @@ from amaranth.lib.wiring import In
 from codesign.atoms.dot import Dot
 from codesign.atoms.systolic import Systolic
 from codesign.atoms.vector import Vector
+from codesign.base.drafts import draft_folder
 from codesign.base.tools import ToolFailed
 from codesign.fpga.target import Bus
 from codesign.machine.hardware import Hardware, Scratchpads
@@ -64,8 +64,7 @@ def _ports(hardware: Hardware) -> str:
 
 
 def _keeps_axi_rules(hardware: Hardware) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    with draft_folder() as folder:
         shutil.copy(Path(__file__).with_name("axi_rules.sv"), folder)
         texts = {f"{TOP}.v": generate_verilog(hardware), "ports.svh": _ports(hardware)}
         for file, text in (texts | {"axi.sby": _SCRIPT}).items():

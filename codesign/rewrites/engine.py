@@ -1,9 +1,8 @@
 """egglog's engine, fed with facts and read back as plain data."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
+from codesign.base.drafts import draft_folder
 from codesign.rewrites.rule import Facts
 
 
@@ -20,10 +19,10 @@ class Engine:
 
     def insert(self, facts: Facts) -> None:
         # One statement a fact would take quadratic time and memory.
-        with tempfile.TemporaryDirectory() as folder:
+        with draft_folder() as folder:
             for relation, rows in facts.items():
                 if text := "".join("\t".join(map(str, row)) + "\n" for row in sorted(set(rows))):
-                    (path := Path(folder, f"{relation}.tsv")).write_text(text)
+                    (path := folder / f"{relation}.tsv").write_text(text)
                     quoted = path.as_posix().replace("\\", "\\\\").replace('"', '\\"')
                     self.run(f'(input {relation} "{quoted}")')
 

@@ -64,7 +64,11 @@ def test_host_operations_give_the_references_values(name, tmp_path):
     assert run(Device(memory=memory.ctypes.data)) == b"done"
     for key, wanted in workload.named_outputs(workload.trace(sample)).items():
         offset, spec = program.outputs[key]
-        assert memory[offset : offset + spec.bytes].tobytes() == wanted.tobytes()
+        got = memory[offset : offset + spec.bytes].view(wanted.dtype).reshape(wanted.shape)
+        # IEEE 754 leaves the sign of a NaN open, and NumPy's differs from processor to processor.
+        numbers = wanted == wanted
+        assert got[numbers].tobytes() == wanted[numbers].tobytes()
+        assert np.isnan(got[~numbers]).all()
 
 
 def test_no_name_of_the_users_enters_the_source():

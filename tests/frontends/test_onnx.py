@@ -177,3 +177,10 @@ def test_no_node_test_is_wrong_and_the_published_table_is_current():
     rows = list(report["results"]())
     assert [row for row in rows if row["result"] == "wrong"] == []
     assert report["PAGE"].read_text().endswith(report["table"](rows))
+
+
+def test_external_data_is_never_written_over(tmp_path, ask):
+    path = dense(tmp_path / "dense.onnx", **EXTERNAL | {"location": "weights.npy"})
+    before = (data := tmp_path / "weights.npy").read_bytes()
+    assert "weights.npy: it is an input" in ask("run", path, "--outputs", data, status=2)
+    assert data.read_bytes() == before

@@ -7,6 +7,9 @@ from onnx import TensorProto, numpy_helper
 
 import codesign as cd
 from codesign.api.run import run_plan, software_plan
+from codesign.ir.draft import Draft
+from codesign.ir.dtypes import Spec
+from codesign.ir.kernels.functions import Cast
 from tests.support.onnx_models import Model, onnxruntime_outputs
 
 MOST, LEAST = np.int64(2**63 - 1), np.int64(-(2**63))
@@ -125,3 +128,9 @@ def test_int32_wraps_without_a_notice(tmp_path, caplog):
 def test_float64_gets_a_notice(tmp_path, caplog):
     cd.load(saved(tmp_path, lambda m, x: m.op("Cast", x, to=11), FLOATS, TensorProto.DOUBLE))
     assert "float64 is computed with the range and precision of float32" in caplog.text
+
+
+def test_an_int64_input_that_is_never_narrowed_may_be_large():
+    draft = Draft()
+    draft.output("y", *draft.apply(Cast("float32"), [draft.input("x", Spec((1,), "int64"))]))
+    assert draft.finish("cast").evaluate(np.array([2**40])).tolist() == [2.0**40]

@@ -10,6 +10,7 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.files import MAX_FILE_BYTES
+from codesign.base.overwrites import note_input
 from codesign.frontends.onnx.model import text
 from codesign.ir.draft import check_limits
 from codesign.ir.dtypes import Spec, limits
@@ -96,6 +97,7 @@ class Tensors:
                     f"the external data is over the limit of {MAX_FILE_BYTES:,} bytes; "
                     f"move {name!r} away to explore with synthetic weights"
                 )
+            note_input(path)
             with path.open("rb") as file:
                 file.seek(int(offset))
                 return file.read(spec.bytes)
