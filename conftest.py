@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from codesign.api.cli.main import main
 from codesign.atoms import KINDS
-from codesign.cli.main import main
 from codesign.ir import dialects, kernels
 from codesign.rewrites import patterns
-from codesign.verify.simulators import Icarus, Verilator
+from codesign.toolflow.verify.simulators import Icarus, Verilator
 from tests.support import fronts
 
 os.environ.setdefault("CODESIGN_CACHE", str(Path(__file__).with_name(".pytest_cache") / "builds"))

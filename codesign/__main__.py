@@ -2,6 +2,6 @@
 
 import sys
 
-from codesign.cli.main import program
+from codesign.api.cli.main import program
 
 sys.exit(program())

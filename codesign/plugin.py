@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from codesign.atoms import KINDS
-from codesign.atoms.stream import StreamAtom
-from codesign.atoms.stream.declare import completed
+from codesign.atoms.elementwise import StreamAtom
+from codesign.atoms.elementwise.declare import completed
 from codesign.base.errors import InputError, located
 from codesign.base.files import PathLike, as_path, read_text
 from codesign.base.numbers import python_number
@@ -24,7 +24,7 @@ from codesign.rewrites.signatures import check_signature
 from codesign.rewrites.soundness import Counterexample, check_bodies, check_rule
 
 if TYPE_CHECKING:
-    from codesign.verify.lanes import AtomCheck
+    from codesign.toolflow.verify.lanes import AtomCheck
 
 __all__ = [
     "Counterexample",
@@ -103,7 +103,7 @@ def check_atom(
 
     For a class, that is each form in its `SWEEP`.
     """
-    from codesign.verify.lanes import check_lanes
+    from codesign.toolflow.verify.lanes import check_lanes
 
     require(hasattr(subject, "RULE"), "expected a class that has @plugin.atom, or one of its atoms")
     samples = python_number(samples)

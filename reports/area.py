@@ -1,6 +1,6 @@
 """Fit the shipped area models, and check them on whole designs: `python reports/area.py`.
 
-It writes `codesign/fpga/parts`, and `calibration_FAMILY.csv` and `area.csv` beside this file. Each
+It writes `codesign/hardware/fpga/parts`, and `calibration_FAMILY.csv` and `area.csv` beside this file. Each
 run of Yosys is cached; from nothing it takes about 40 minutes on two cores.
 """
 
@@ -13,15 +13,15 @@ import pandas as pd
 import tomli_w
 
 from codesign.api.calibration import calibrate
+from codesign.api.report.table import csv_bytes
 from codesign.api.synthesis import netlist_of
 from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
-from codesign.fpga.area_model import FOLDER, costs_json
-from codesign.fpga.family import FAMILIES
-from codesign.fpga.target import Bus, load_target
-from codesign.machine.area import hardware_resources
-from codesign.machine.hardware import Hardware, Scratchpads
-from codesign.report.table import csv_bytes
-from codesign.synth.calibrate import compared
+from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.hardware.area import hardware_resources
+from codesign.hardware.fpga.area_model import FOLDER, costs_json
+from codesign.hardware.fpga.family import FAMILIES
+from codesign.hardware.fpga.target import Bus, load_target
+from codesign.toolflow.synth.calibrate import compared
 
 HERE = Path(__file__).parent
 TARGETS = {"xc7": "xc7", "ecp5": "ecp5-85f"}

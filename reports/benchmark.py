@@ -16,15 +16,15 @@ from commands import run
 
 import codesign as cd
 from codesign.atoms.library import default_library
-from codesign.extract.budget import Budget
-from codesign.extract.library_facts import library_facts, library_rules
-from codesign.extract.pareto import Extractor, Subject
-from codesign.extract.space import Space
-from codesign.extract.useful import useful_part
-from codesign.extract.values import ValueGraph
-from codesign.fpga.target import load_target
+from codesign.hardware.fpga.target import load_target
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
+from codesign.search.budget import Budget
+from codesign.search.library_facts import library_facts, library_rules
+from codesign.search.pareto import Extractor, Subject
+from codesign.search.space import Space
+from codesign.search.useful import useful_part
+from codesign.search.values import ValueGraph
 
 HERE = Path(__file__).parent
 MOST_MACS = {"autoencoder": 256, "resnet8": 256, "dscnn": 320, "mobilenet": 320}

@@ -10,8 +10,8 @@ from pathlib import Path
 from timing import publish
 
 import codesign as cd
-from codesign.checker.program import check_program
 from codesign.schedule.checked import witness_of
+from codesign.schedule.checker.program import check_program
 from codesign.schedule.loops import blocks
 from codesign.schedule.program import compile_program
 

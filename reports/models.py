@@ -13,8 +13,8 @@ import pandas as pd
 from commands import run
 
 import codesign as cd
+from codesign.frontends.quantize.calibrated import TYPES, quantization_error, quantized
 from codesign.ir.samples import Samples
-from codesign.quantize.calibrated import TYPES, quantization_error, quantized
 
 
 def explored(source):

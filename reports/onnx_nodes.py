@@ -17,9 +17,9 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import codesign as cd
+from codesign.api.report.table import csv_bytes
 from codesign.frontends.onnx import OPERATORS
 from codesign.frontends.onnx.model import operator_name
-from codesign.report.table import csv_bytes
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "onnx.md"

@@ -13,7 +13,7 @@ import numpy as np
 from timing import publish
 
 import codesign as cd
-from codesign.extract import library_facts
+from codesign.search import library_facts
 
 # By the start of their names.
 FAMILIES = {

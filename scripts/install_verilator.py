@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from codesign.base.tools import BUNDLED_TOOLS
-from codesign.verify.simulators import Verilator
+from codesign.toolflow.verify.simulators import Verilator
 
 
 def main(package):

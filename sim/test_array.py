@@ -4,7 +4,7 @@ import pytest
 
 from codesign.atoms.systolic import array_latency
 from codesign.atoms.systolic.array import Array
-from codesign.machine.isa import OPERAND_BITS
+from codesign.hardware.isa import OPERAND_BITS
 from sim.bench import cycle, launch, pack, start
 
 ROWS, COLS = 5, 7

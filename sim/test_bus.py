@@ -9,8 +9,8 @@ from cocotb.triggers import ClockCycles, RisingEdge, with_timeout
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiSlave
 
 import codesign as cd
-from codesign.machine import isa
-from codesign.machine.registers import Command, Register, Status
+from codesign.hardware import isa
+from codesign.hardware.registers import Command, Register, Status
 from codesign.schedule.program import compile_program
 from sim.axi_rules import AxiRules
 from sim.bench import launch, parameters, start

@@ -2,8 +2,8 @@ import cocotb
 import numpy as np
 import pytest
 
+from codesign.hardware.isa import REQUANTIZE_LATENCY
 from codesign.ir.fixed_point import ROUNDINGS, rescale
-from codesign.machine.isa import REQUANTIZE_LATENCY
 from codesign.rtl.requantize import Requantizer
 from sim.bench import cycle, launch, start
 

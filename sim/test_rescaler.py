@@ -1,9 +1,9 @@
 import cocotb
 import numpy as np
 
+from codesign.hardware.isa import RESCALE_LATENCY
 from codesign.ir.fixed_point import rescale
 from codesign.ir.kernels.quantized import HEADROOM_BITS
-from codesign.machine.isa import RESCALE_LATENCY
 from codesign.rtl.requantize import OperandRescaler
 from sim.bench import cycle, launch, start
 

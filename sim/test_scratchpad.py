@@ -4,8 +4,8 @@ import cocotb
 import numpy as np
 import pytest
 
-from codesign.machine.hardware import Memory
-from codesign.machine.isa import READ_LATENCY
+from codesign.hardware.accelerator import Memory
+from codesign.hardware.isa import READ_LATENCY
 from codesign.rtl.scratchpad import Scratchpad
 from sim.bench import cycle, launch, pack, parameters, start
 

@@ -10,8 +10,8 @@ import pytest
 
 import codesign as cd
 from codesign.atoms.library import read_library
-from codesign.fpga.target import Target, load_target
 from codesign.frontends.tflite import OPERATORS
+from codesign.hardware.fpga.target import Target, load_target
 from codesign.ir.kernels.registry import known_kernels
 from codesign.ir.loom import last_word
 from codesign.ir.schemas import BODIES, TAGS

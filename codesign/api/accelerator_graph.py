@@ -7,7 +7,8 @@ from codesign.atoms import KINDS
 from codesign.base.errors import InputError
 from codesign.base.table import Table
 from codesign.base.version import GENERATOR
-from codesign.fpga.target import Target
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.fpga.target import Target
 from codesign.ir import loom
 from codesign.ir.batching import MAX_BATCH
 from codesign.ir.dialect import checked
@@ -18,7 +19,6 @@ from codesign.ir.order import step_of
 from codesign.ir.sharding import sharded
 from codesign.ir.sparse.tags import default_data
 from codesign.ir.workload import Workload
-from codesign.machine.hardware import Hardware
 from codesign.schedule.plan import HOST, AtomStep, Plan
 from codesign.schedule.stored_buffers import SHARED, allocator_of, buffer_bodies
 

@@ -13,18 +13,18 @@ from codesign.base.arrays import Array, as_array
 from codesign.base.errors import ToolError, check_choice
 from codesign.base.files import digest
 from codesign.base.table import Table
-from codesign.cpu import codegen as c
-from codesign.cpu import nests as cpu_nests
-from codesign.cpu import peak as cpu_peak
-from codesign.cpu.compiler import find_compiler, usable_cores
-from codesign.cpu.packing import Packing
-from codesign.cpu.runner import CpuProgram, aligned
 from codesign.gpu import codegen as cuda
 from codesign.gpu import nests as gpu_nests
 from codesign.gpu import peak as gpu_peak
 from codesign.gpu.devices import Device, Emulator, Gpu, find_gpu, gpu_array, gpu_properties
 from codesign.gpu.runner import GpuProgram
 from codesign.software.body import Body
+from codesign.software.cpu import codegen as c
+from codesign.software.cpu import nests as cpu_nests
+from codesign.software.cpu import peak as cpu_peak
+from codesign.software.cpu.compiler import find_compiler, usable_cores
+from codesign.software.cpu.packing import Packing
+from codesign.software.cpu.runner import CpuProgram, aligned
 from codesign.software.nest import Nest
 from codesign.software.statements import Statement
 from codesign.software.walk import linked

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from codesign.base.errors import InputError
 from codesign.base.files import write_files
-from codesign.bundle.manifest import MANIFEST
+from codesign.toolflow.bundle.manifest import MANIFEST
 
 # It is the first file to appear and the last to go, so it marks a build that was killed part-way.
 UNFINISHED = ".codesign-unfinished"

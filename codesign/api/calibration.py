@@ -4,14 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from codesign.api.report.table import csv_bytes
 from codesign.atoms import KINDS
 from codesign.atoms.library import read_library
 from codesign.atoms.sparse import SPECIMENS, Sparse
 from codesign.base.files import write_files
-from codesign.fpga.target import Target
-from codesign.report.table import csv_bytes
-from codesign.synth.calibrate import comparison, fit, fit_extensions, measure
-from codesign.synth.samples import (
+from codesign.hardware.fpga.target import Target
+from codesign.toolflow.synth.calibrate import comparison, fit, fit_extensions, measure
+from codesign.toolflow.synth.samples import (
     choose_samples,
     extension_samples,
     pipeline_samples,
@@ -38,7 +38,7 @@ def calibrate(target: Target, atoms: Path | None = None) -> Calibration:
     if atoms:
         listed = read_library(atoms, target).atoms
         boxed = [atom for atom in listed if not isinstance(atom, Sparse)]
-        samples = choose_samples(boxed, target.family, shell=False) if boxed else []
+        samples = choose_samples(boxed, target.family, memory_config=False) if boxed else []
         samples += pipeline_samples(SPECIMENS) if len(boxed) < len(listed) else []
     else:
         samples = usual_samples(list(KINDS.values()), target.family)

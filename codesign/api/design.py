@@ -16,23 +16,23 @@ from codesign.base.errors import InputError
 from codesign.base.files import PathLike, as_path, digest
 from codesign.base.overwrites import inputs_so_far, note_named_by_content, protecting_inputs
 from codesign.base.progress import notice
-from codesign.extract.figures import Timed, figures, timed, weighted
-from codesign.extract.layers import rows_of
-from codesign.fpga.target import Target
+from codesign.frontends.quantize.calibrated import quantization_error
+from codesign.frontends.quantize.indexed import check_sums
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.fpga.target import Target
 from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.ir.workload import Workload
-from codesign.machine.hardware import Hardware
-from codesign.quantize.calibrated import quantization_error
-from codesign.quantize.indexed import check_sums
 from codesign.schedule.loops import schedule_text
 from codesign.schedule.plan import Plan
+from codesign.search.figures import Timed, figures, timed, weighted
+from codesign.search.layers import rows_of
 
 if TYPE_CHECKING:
     import pandas as pd
     from amaranth.lib import wiring
 
     from codesign.api.synthesis import Synthesis
-    from codesign.verify.compare import Verification
+    from codesign.toolflow.verify.compare import Verification
 
 
 class Design:
@@ -137,7 +137,7 @@ class Design:
         simulator: str = "auto",
     ) -> "Verification":
         """Simulate the Verilog, or the file `rtl`, and compare every output bit and the cycles."""
-        from codesign.verify.compare import verify
+        from codesign.toolflow.verify.compare import verify
 
         if self.workloads and inputs is None and waves is None:
             return self._verify_each(rtl, simulator)
@@ -167,7 +167,7 @@ class Design:
     def build(self, folder: PathLike) -> list[Path]:
         """Write the Verilog, the program and weights, a driver, a testbench and scripts."""
         from codesign.api.bundle_folder import write_bundles
-        from codesign.bundle.files import VERILOG, bundle
+        from codesign.toolflow.bundle.files import VERILOG, bundle
 
         if not self._built:
             notice(f"{self.id} is all software, so it has no Verilog")
@@ -230,7 +230,7 @@ class Design:
         return self._built
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
-        from codesign.report.block_diagram import block_diagram
+        from codesign.api.report.block_diagram import block_diagram
 
         picture = block_diagram([each.plan for each in self._mappings], self._target, self.id)
         return picture._repr_mimebundle_() | {"text/plain": repr(self)}

@@ -16,7 +16,9 @@ from codesign.base.files import PathLike, as_path, digest, json_bytes, read_json
 from codesign.base.plugins import load_installed
 from codesign.base.table import Table, brief, check_format
 from codesign.base.version import GENERATOR
-from codesign.fpga.target import Target
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.fpga.target import Target
+from codesign.hardware.tiling import Tiling
 from codesign.ir import loom
 from codesign.ir.batching import MAX_BATCH
 from codesign.ir.parent import Parent
@@ -24,8 +26,6 @@ from codesign.ir.sparse.tensor import form_of
 from codesign.ir.storage import graph_document, read_workload
 from codesign.ir.validate import parse_graph
 from codesign.ir.workload import Workload
-from codesign.machine.hardware import Hardware
-from codesign.machine.tiling import Tiling
 from codesign.schedule.plan import HOST, Placement, Plan, Step, tiling_of, unit_of
 
 FORMAT = 2

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from codesign.base.errors import ToolError
 from codesign.base.picture import find_dot
-from codesign.cpu import compiler
 from codesign.gpu.devices import find_compiler, find_gpu
-from codesign.proofs.tools import find_sby, find_solver
-from codesign.synth.tools import find_tool
-from codesign.verify.simulators import Icarus, Simulator, Verilator, libpython
+from codesign.software.cpu import compiler
+from codesign.toolflow.proofs.tools import find_sby, find_solver
+from codesign.toolflow.synth.tools import find_tool
+from codesign.toolflow.verify.simulators import Icarus, Simulator, Verilator, libpython
 
 
 class Tool(NamedTuple):

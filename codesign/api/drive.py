@@ -7,15 +7,15 @@ import numpy as np
 
 from codesign.api.backends import MAX_THREADS
 from codesign.base.table import Table
+from codesign.frontends.quantize.not_finite import notice_encoded_inputs
 from codesign.ir.kernels.base import require
 from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.ir.sparse.tensor import Sparse, SparseSpec, unpacked
-from codesign.quantize.not_finite import notice_encoded_inputs
 from codesign.schedule.checked import checked_program
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import HostCall, Stored
 from codesign.schedule.starts import Start
-from codesign.tasks.runtime import Task, execute
+from codesign.software.tasks.runtime import Task, execute
 
 
 def drive(

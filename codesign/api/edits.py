@@ -5,13 +5,13 @@ from dataclasses import replace
 from codesign.api.design_file import Mapped
 from codesign.atoms.library import default_library
 from codesign.base.progress import progress
-from codesign.extract.derivation import underived
-from codesign.extract.library_facts import saturated
-from codesign.extract.values import ValueGraph
-from codesign.fpga.target import Target
+from codesign.hardware.fpga.target import Target
 from codesign.ir.expand import expanded
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
+from codesign.search.derivation import underived
+from codesign.search.library_facts import saturated
+from codesign.search.values import ValueGraph
 
 
 def wrong_edit(mapped: Mapped, target: Target) -> str | None:

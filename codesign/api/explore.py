@@ -8,8 +8,8 @@ from codesign.api.jobs import measured, tool_versions, workers_for
 from codesign.api.question import Question, Several
 from codesign.base.files import PathLike
 from codesign.base.memory import uncollected
-from codesign.extract.sweep import MOST_SETS
 from codesign.ir.samples import Inputs
+from codesign.search.sweep import MOST_SETS
 
 
 def explore(

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, overload
 
 from codesign.api.design import Design, read_design
 from codesign.api.design_file import FOLDER, Reader, files_needed
+from codesign.api.report.table import csv_bytes, cycles_a_run, short_table
 from codesign.base.errors import InputError, located, unknown
 from codesign.base.files import PathLike, as_path, json_bytes, read_json, write_files
 from codesign.base.memory import uncollected
 from codesign.base.progress import notice
 from codesign.base.table import Table, brief, check_format
-from codesign.extract.columns import ENERGY, USUAL_OBJECTIVES, checked_objectives, on_front
-from codesign.fpga.resources import RESOURCES
-from codesign.report.table import csv_bytes, cycles_a_run, short_table
+from codesign.hardware.fpga.resources import RESOURCES
+from codesign.search.columns import ENERGY, USUAL_OBJECTIVES, checked_objectives, on_front
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +64,7 @@ class Front:
         return {"designs": len(self), **self._summary}
 
     def plot(self) -> "Figure":
-        from codesign.report.plot import plot_front
+        from codesign.api.report.plot import plot_front
 
         return plot_front(self._rows, self._title, self._objectives)
 
@@ -79,8 +79,8 @@ class Front:
     @uncollected()
     def save(self, folder: PathLike) -> list[Path]:
         """Write the table, plot, report, designs and workloads. Nothing is deleted."""
-        from codesign.report.page import Entry, page
-        from codesign.report.plot import png_bytes
+        from codesign.api.report.page import Entry, page
+        from codesign.api.report.plot import png_bytes
 
         for design in self:
             design._check_edits()  # it would be written under a name that hides the edit
@@ -139,7 +139,7 @@ class Front:
         return short_table(self._rows, self._objectives)
 
     def _repr_html_(self) -> str:
-        from codesign.report.notebook import front_html
+        from codesign.api.report.notebook import front_html
 
         return front_html(self._rows, self._objectives, self.summary, self.plot())
 

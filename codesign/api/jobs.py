@@ -8,12 +8,12 @@ from codesign.api.design import Design
 from codesign.api.design_file import Mapped
 from codesign.atoms import KINDS
 from codesign.base.files import digest
+from codesign.base.parallel.workers import Job, Workers
 from codesign.base.plugins import load_installed, pickled
-from codesign.fpga.resources import Resources
-from codesign.fpga.target import Target
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.fpga.resources import Resources
+from codesign.hardware.fpga.target import Target
 from codesign.ir import dialects, kernels
-from codesign.jobs.workers import Job, Workers
-from codesign.machine.hardware import Hardware
 from codesign.rewrites import patterns
 
 _REGISTRIES: tuple[dict[str, Any], ...] = (KINDS, kernels.ADDED, patterns.ADDED, dialects.ADDED)
@@ -41,12 +41,12 @@ def tool_versions(*, verify: bool, synth: bool) -> dict[str, str]:
     """Of those that the checks will use here. It raises at once if one is missing."""
     found = {}
     if verify:
-        from codesign.verify.harness import BUILT_IN, choose_simulator
+        from codesign.toolflow.verify.harness import BUILT_IN, choose_simulator
 
         simulator = choose_simulator("auto", needs_verilog=False)
         found["verify"] = simulator.version if simulator else BUILT_IN
     if synth:
-        from codesign.synth.tools import find_tool
+        from codesign.toolflow.synth.tools import find_tool
 
         found["synth"] = repr(find_tool("yosys"))
     return found

@@ -13,13 +13,13 @@ from codesign.api.backends import Backend, Memory, Program, best_backend, open_b
 from codesign.api.remembered import Remembered
 from codesign.base.errors import InputError, check_choice, located, unknown
 from codesign.base.numbers import python_number
-from codesign.cpu.compiler import find_compiler
-from codesign.cpu.nests import samples_together
+from codesign.frontends.quantize.not_finite import notice_encoded_inputs
 from codesign.gpu.devices import is_on_gpu
 from codesign.ir.kernels.base import require
 from codesign.ir.samples import Inputs, Outputs, Samples
-from codesign.quantize.not_finite import notice_encoded_inputs
 from codesign.schedule.plan import AtomStep, Plan
+from codesign.software.cpu.compiler import find_compiler
+from codesign.software.cpu.nests import samples_together
 from codesign.software.dependences import check_nest
 from codesign.software.fusion import Fusion
 from codesign.software.nest import BINDINGS, UNROLLED, VECTOR, Nest

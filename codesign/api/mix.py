@@ -15,11 +15,11 @@ from codesign.base.files import as_path
 from codesign.base.numbers import round_up
 from codesign.base.table import Table, brief
 from codesign.frontends.load import read
+from codesign.frontends.quantize.not_finite import check_calibration
 from codesign.ir.builder import Graph
 from codesign.ir.dims import Dims
 from codesign.ir.samples import Samples, read_samples
 from codesign.ir.workload import Workload
-from codesign.quantize.not_finite import check_calibration
 
 
 def named(given: Any) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from codesign.base.errors import located
 from codesign.base.files import PathLike, as_path
 from codesign.base.progress import notice
 from codesign.frontends.einsum import as_input
+from codesign.frontends.quantize.calibrated import describe_error, quantization_error, quantized
+from codesign.frontends.quantize.not_finite import check_calibration
 from codesign.frontends.tensor_files import FROSTT, MATRIX_MARKET
 from codesign.ir.parent import SEEDED_SAMPLES
 from codesign.ir.samples import Inputs, Samples, only_input, read_samples, seeded_samples
 from codesign.ir.workload import Workload
-from codesign.quantize.calibrated import describe_error, quantization_error, quantized
-from codesign.quantize.not_finite import check_calibration
 
 # A model within these is run at once to find its error, though nobody gave samples.
 _QUICK_MACS, _QUICK_BYTES = 2**27, 2**26

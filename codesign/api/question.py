@@ -21,31 +21,31 @@ from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice
 from codesign.base.files import PathLike, as_path, digest
 from codesign.base.numbers import python_number
+from codesign.base.parallel.workers import Job, Workers
 from codesign.base.progress import notice, progress
 from codesign.base.table import Table
-from codesign.extract.budget import Budget
-from codesign.extract.columns import USUAL_OBJECTIVES, checked_objectives, mapping_columns
-from codesign.extract.figures import Timed
-from codesign.extract.library_facts import saturated
-from codesign.extract.pareto import Extraction, Extractor, Subject
-from codesign.extract.problem import Problem, search_sets
-from codesign.extract.space import MAX_SETS, Space, count_sets, hardware_columns
-from codesign.extract.sweep import MOST_SETS
-from codesign.extract.useful import pinning_of, useful_part, with_room_for, worth_pipelines
-from codesign.extract.values import ValueGraph
-from codesign.fpga.target import DEFAULT, NARROWEST_BUS, WIDEST_BUS, Target, load_target
+from codesign.frontends.quantize.calibrated import TYPES
+from codesign.hardware.accelerator import BANKS, MemoryConfig
+from codesign.hardware.fpga.target import DEFAULT, NARROWEST_BUS, WIDEST_BUS, Target, load_target
+from codesign.hardware.isa import MAX_TAPS
+from codesign.hardware.library import Library
+from codesign.hardware.sparse.atom import SparseAtom
 from codesign.ir.batching import batched
 from codesign.ir.builder import Graph
 from codesign.ir.dims import Dims
 from codesign.ir.expand import expanded
 from codesign.ir.workload import Workload
-from codesign.jobs.workers import Job, Workers
-from codesign.machine.hardware import BANKS, Shell
-from codesign.machine.isa import MAX_TAPS
-from codesign.machine.library import Library
-from codesign.machine.sparse.atom import SparseAtom
-from codesign.quantize.calibrated import TYPES
 from codesign.schedule.fit import MAX_BLOCKS
+from codesign.search.budget import Budget
+from codesign.search.columns import USUAL_OBJECTIVES, checked_objectives, mapping_columns
+from codesign.search.figures import Timed
+from codesign.search.library_facts import saturated
+from codesign.search.pareto import Extraction, Extractor, Subject
+from codesign.search.problem import Problem, search_sets
+from codesign.search.space import MAX_SETS, Space, count_sets, hardware_columns
+from codesign.search.sweep import MOST_SETS
+from codesign.search.useful import pinning_of, useful_part, with_room_for, worth_pipelines
+from codesign.search.values import ValueGraph
 
 _WORTH_A_START = 2000  # cycles; less work than this may be quicker on the host
 _FEWEST_PARTS = 4  # of a search, so that an interrupted one has some to keep
@@ -229,8 +229,11 @@ def _widened(workload: Workload, library: Library, target: Target) -> tuple[Libr
     notice(
         f"{workload.name}: its tensors take {needed:,} bytes, so the bus gets {bits} address bits"
     )
-    shells = tuple(Shell(sizes, replace(bus, address_bits=bits)) for sizes, bus in library.shells)
-    return replace(library, shells=shells), replace(
+    memory_configs = tuple(
+        MemoryConfig(sizes, replace(bus, address_bits=bits))
+        for sizes, bus in library.memory_configs
+    )
+    return replace(library, memory_configs=memory_configs), replace(
         target, bus=replace(target.bus, address_bits=bits)
     )
 
@@ -248,7 +251,7 @@ def _no_pipeline(subjects: Sequence[Subject], library: Library) -> str | None:
         return "The library has no pipeline for it; some statements take only `lanes = 1`"
     if not atoms:
         return "That hardware has no pipeline"
-    bank = max(sizes.activations for sizes, _ in library.shells) // BANKS
+    bank = max(sizes.activations for sizes, _ in library.memory_configs) // BANKS
     pairs = sorted(product(jobs, atoms), key=lambda p: p[0].form != (p[1].expression, p[1].types))
     misfits = [atom.misfit(job, bank) for job, atom in pairs]
     return f"No pipeline fits: {misfits[0]}" if all(misfits) else "--all lists slower pipelines"
@@ -302,7 +305,7 @@ def _machine(
         raise InputError(
             f"{hardware}: it is built for {built.bus}, but {machine.name} has {machine.bus}"
         )
-    return Library(built.atoms, (built.shell,), fixed=True), machine
+    return Library(built.atoms, (built.memory_config,), fixed=True), machine
 
 
 def _with_bus(target: Target, width: int | None) -> Target:

@@ -8,19 +8,19 @@ from codesign.api.loops import Run, Schedule, chosen_backend, schedule_of
 from codesign.api.streams import StreamSchedule, has_streams
 from codesign.base.errors import check_choice
 from codesign.base.progress import progress
-from codesign.cpu.compiler import find_compiler
-from codesign.extract.lower import Lowering
-from codesign.extract.on_cpu import quickest_on_cpu
-from codesign.extract.values import ValueGraph
+from codesign.frontends.quantize.not_finite import notice_encoded_inputs
 from codesign.ir.expand import expanded
 from codesign.ir.samples import Inputs, Samples
 from codesign.ir.workload import Workload
-from codesign.quantize.not_finite import notice_encoded_inputs
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.interpret import interpret
 from codesign.schedule.loops import nest
 from codesign.schedule.plan import AtomStep, Plan
+from codesign.search.lower import Lowering
+from codesign.search.on_cpu import quickest_on_cpu
+from codesign.search.values import ValueGraph
+from codesign.software.cpu.compiler import find_compiler
 from codesign.software.fusion import Fusion
 
 BACKENDS = ("auto", "numpy", *COMPILED)

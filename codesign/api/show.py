@@ -4,17 +4,17 @@ from collections.abc import Mapping
 
 from codesign.api.design import Design
 from codesign.api.quantization import for_hardware
+from codesign.api.report.block_diagram import block_diagram
+from codesign.api.report.egraph_picture import egraph_picture
 from codesign.api.sources import Source, opened
 from codesign.atoms.library import default_library
 from codesign.base.errors import InputError, check_choice
 from codesign.base.picture import Picture
-from codesign.extract.library_facts import saturated
-from codesign.extract.values import ValueGraph
-from codesign.fpga.target import DEFAULT, load_target
+from codesign.hardware.fpga.target import DEFAULT, load_target
 from codesign.ir.drawing import graph_picture, shards_picture
 from codesign.ir.expand import expanded
-from codesign.report.block_diagram import block_diagram
-from codesign.report.egraph_picture import egraph_picture
+from codesign.search.library_facts import saturated
+from codesign.search.values import ValueGraph
 
 VIEWS = ("graph", "shards", "egraph", "blocks")
 

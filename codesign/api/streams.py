@@ -13,7 +13,6 @@ from codesign.api.backends import Backend, Cpu, HostMemory, Memory
 from codesign.api.loops import Run, Schedule, schedule_of
 from codesign.base.errors import InputError, located
 from codesign.base.numbers import ceil_div
-from codesign.cpu import streams as on_cpu
 from codesign.gpu import streams as on_gpu
 from codesign.gpu.codegen import header
 from codesign.ir.draft import Draft
@@ -35,8 +34,9 @@ from codesign.ir.sparse.tensor import (
 )
 from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan, Step
+from codesign.software.cpu import streams as on_cpu
 from codesign.software.nest import Nest
-from codesign.streams.kernel import Parts
+from codesign.software.streams.kernel import Parts
 
 _MOST_PRIVATE = 2**24  # elements of all the parts' own copies or workspaces
 _MUCH_FULLER = 16

@@ -12,10 +12,10 @@ from codesign.api.question import Question, Several
 from codesign.base.errors import InputError, unknown
 from codesign.base.files import PathLike
 from codesign.base.memory import uncollected
+from codesign.base.parallel.workers import Job
 from codesign.base.progress import notice, once_each
 from codesign.base.table import brief
-from codesign.extract.pareto import OverBudget
-from codesign.jobs.workers import Job
+from codesign.search.pareto import OverBudget
 
 if TYPE_CHECKING:
     import pandas as pd

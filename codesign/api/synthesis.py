@@ -7,14 +7,14 @@ from typing import Any
 from codesign.base.errors import InputError
 from codesign.base.files import check_destination, write_files
 from codesign.base.progress import notice, progress
-from codesign.fpga.family import ECP5
-from codesign.fpga.target import Target
-from codesign.machine.hardware import Hardware
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.fpga.family import ECP5
+from codesign.hardware.fpga.target import Target
 from codesign.rtl.generate import TOP, accelerator_verilog
-from codesign.synth.netlist import simulation_netlist
-from codesign.synth.place import find_placer, place
-from codesign.synth.tools import find_tool
-from codesign.synth.yosys import Netlist, synthesise
+from codesign.toolflow.synth.netlist import simulation_netlist
+from codesign.toolflow.synth.place import find_placer, place
+from codesign.toolflow.synth.tools import find_tool
+from codesign.toolflow.synth.yosys import Netlist, synthesise
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from codesign.base.files import PathLike, as_path, check_destination, write_file
 from codesign.base.overwrites import protecting_inputs
 from codesign.base.progress import progress
 from codesign.base.table import Table
-from codesign.cpu.nests import samples_together
-from codesign.fpga.target import DEFAULT, load_target
+from codesign.hardware.fpga.target import DEFAULT, load_target
 from codesign.ir.builder import Graph
+from codesign.software.cpu.nests import samples_together
 from codesign.software.fusion import Fusion
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from codesign.atoms.output_stationary import OutputStationary
 from codesign.atoms.sparse import Sparse
 from codesign.atoms.systolic import Systolic
 from codesign.atoms.vector import Vector
-from codesign.machine.atom import Atom
+from codesign.hardware.atom import Atom
 
 KINDS: dict[str, type[Atom]] = {
     kind.KIND: kind for kind in (Systolic, OutputStationary, Dot, Depthwise, Vector, Sparse)

@@ -13,11 +13,11 @@ from codesign.base.errors import InputError
 from codesign.base.files import read_toml
 from codesign.base.progress import notice
 from codesign.base.table import Table, WrongValue, check_format
-from codesign.fpga.target import NARROWEST_BUS, Bus, Target
-from codesign.machine.atom import Atom
-from codesign.machine.hardware import Scratchpads, Shell
-from codesign.machine.library import Library
-from codesign.machine.sparse.job import SparseJob
+from codesign.hardware.accelerator import MemoryConfig, Scratchpads
+from codesign.hardware.atom import Atom
+from codesign.hardware.fpga.target import NARROWEST_BUS, Bus, Target
+from codesign.hardware.library import Library
+from codesign.hardware.sparse.job import SparseJob
 
 FORMAT = 1
 MAX_VARIANTS = 2000
@@ -39,7 +39,7 @@ def default_library(target: Target, most_dsps: float = math.inf) -> Library:
     atoms = []
     for atom in (atom for kind in KINDS.values() for atom in kind.default_sweep()):
         atoms += [atom, *(atom.sparing_dsps(target.family) if 2 * atom.macs > most_dsps else ())]
-    return Library(tuple(atoms), _shells({}, "the default library", target.bus))
+    return Library(tuple(atoms), _memory_configs({}, "the default library", target.bus))
 
 
 def read_library(path: Path, target: Target, *, own_bus: bool = True) -> Library:
@@ -56,7 +56,7 @@ def read_library(path: Path, target: Target, *, own_bus: bool = True) -> Library
     if not atoms:
         raise InputError(f"{path}: it names no atom; add a table such as [[{next(iter(KINDS))}]]")
     ordered = sorted(set(atoms), key=lambda a: (list(KINDS).index(a.KIND), *a.values().values()))
-    return Library(tuple(ordered), _shells(data, str(path), target.bus))
+    return Library(tuple(ordered), _memory_configs(data, str(path), target.bus))
 
 
 def _possible(kind: type[Atom], combinations: Sequence[Table]) -> list[Atom]:
@@ -94,7 +94,7 @@ def _check_alone(kind: type[Atom], table: Table) -> None:
             raise
 
 
-def _shells(data: dict[str, Any], where: str, bus: Bus) -> tuple[Shell, ...]:
+def _memory_configs(data: dict[str, Any], where: str, bus: Bus) -> tuple[MemoryConfig, ...]:
     def swept(key: str, defaults: dict[str, Any]) -> Iterator[Table]:
         given = data.get(key, [])
         return _sweep({} if given == [] else given, f"{where}: [{key}]", list(defaults), defaults)
@@ -108,7 +108,7 @@ def _shells(data: dict[str, Any], where: str, bus: Bus) -> tuple[Shell, ...]:
 
     scratchpads = sorted(set(map(Scratchpads.parse, swept("scratchpad", _SCRATCHPADS))))
     return tuple(
-        Shell(sizes, replace(bus, bytes=width))
+        MemoryConfig(sizes, replace(bus, bytes=width))
         for sizes in scratchpads
         for width in sorted(widths(sizes))
     )

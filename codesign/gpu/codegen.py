@@ -7,13 +7,13 @@ from pathlib import Path
 
 from codesign.base.errors import located
 from codesign.base.numbers import ceil_div, is_power_of_two
-from codesign.ccode.elements import C_TYPES
-from codesign.ccode.plugins import NO_C
-from codesign.ccode.step import prelude
 from codesign.gpu import tensor_cores
 from codesign.gpu.staging import Tile
 from codesign.gpu.tensor_cores import ONES, WarpTile, unrolled
 from codesign.ir.kernels.base import require
+from codesign.software.ccode.elements import C_TYPES
+from codesign.software.ccode.plugins import NO_C
+from codesign.software.ccode.step import prelude
 from codesign.software.nest import BINDINGS, BLOCKS, THREADS, VECTOR, WARPS, Loop, Nest, position
 from codesign.software.walk import Walk, block, least
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from codesign.base.numbers import round_up
-from codesign.ccode.elements import C_TYPES, literal
 from codesign.ir.dtypes import item_bytes
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.windows import Conv
+from codesign.software.ccode.elements import C_TYPES, literal
 from codesign.software.nest import Loop, position
 from codesign.software.walk import Walk, block, least
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from codesign.base.numbers import ceil_div
 from codesign.gpu.devices import Device, Entry, Launch
-from codesign.streams.kernel import Parts, helpers
+from codesign.software.streams.kernel import Parts, helpers
 
 THREADS = 128
 _MOST_PARTS = 2**20

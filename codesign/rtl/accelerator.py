@@ -9,8 +9,8 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2
-from codesign.machine.hardware import Hardware
-from codesign.machine.isa import FIRST_ATOM, LOAD, STORE, memory_of
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.isa import FIRST_ATOM, LOAD, STORE, memory_of
 from codesign.rtl.array_memory import ArrayMemory
 from codesign.rtl.control import Control
 from codesign.rtl.dma import Loader, Storer

@@ -5,8 +5,8 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2
-from codesign.machine.atom import Gathered
-from codesign.machine.hardware import Memory
+from codesign.hardware.accelerator import Memory
+from codesign.hardware.atom import Gathered
 from codesign.rtl.parts import delay, first_lanes, ram, rotate, wire
 from codesign.rtl.ports import Component, Hdl, write_port
 

@@ -3,7 +3,7 @@
 from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib.wiring import In, Out
 
-from codesign.machine.registers import Command, Register, Status
+from codesign.hardware.registers import Command, Register, Status
 from codesign.rtl.parts import delay, wire
 from codesign.rtl.ports import Component, Hdl, axi_lite_master
 

@@ -4,8 +4,8 @@ from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from codesign.machine.hardware import Hardware, reads_in_flight
-from codesign.machine.isa import LOAD, READ_LATENCY, WRITES_IN_FLIGHT
+from codesign.hardware.accelerator import Hardware, reads_in_flight
+from codesign.hardware.isa import LOAD, READ_LATENCY, WRITES_IN_FLIGHT
 from codesign.rtl.parts import Queue, delay, wire
 from codesign.rtl.ports import Engine, Hdl, read_port, write_port
 from codesign.rtl.walker import BeatWalker

@@ -5,10 +5,10 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2
+from codesign.hardware import isa
+from codesign.hardware.atom import Atom, epilogue_reads
+from codesign.hardware.isa import Widths
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
-from codesign.machine import isa
-from codesign.machine.atom import Atom, epilogue_reads
-from codesign.machine.isa import Widths
 from codesign.rtl.parts import Countdown, delay, first_lanes, widen, wire
 from codesign.rtl.ports import Component, Hdl, scratchpad_ports, struct
 from codesign.rtl.requantize import OperandRescaler, Requantizer, result_of

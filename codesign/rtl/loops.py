@@ -3,7 +3,7 @@
 from amaranth.hdl import C, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
-from codesign.machine.isa import Layout
+from codesign.hardware.isa import Layout
 from codesign.rtl.parts import Countdown, delay, wire
 from codesign.rtl.ports import Component, Hdl, struct
 

@@ -8,7 +8,7 @@ from amaranth.hdl import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import memory
 from amaranth.lib.wiring import In, Out
 
-from codesign.fpga.bill import is_block_ram
+from codesign.hardware.fpga.part_counts import is_block_ram
 from codesign.rtl.ports import Component, Hdl
 
 

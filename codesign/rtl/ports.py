@@ -7,7 +7,7 @@ from amaranth.hdl import signed, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from codesign.machine.isa import Layout, Widths
+from codesign.hardware.isa import Layout, Widths
 
 # Amaranth ships no type information.
 Hdl: TypeAlias = Any

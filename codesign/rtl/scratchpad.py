@@ -4,8 +4,8 @@ from amaranth.hdl import C, Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In
 
 from codesign.base.numbers import ceil_log2
-from codesign.machine.hardware import RAM_BYTES, Memory
-from codesign.machine.isa import READ_LATENCY
+from codesign.hardware.accelerator import RAM_BYTES, Memory
+from codesign.hardware.isa import READ_LATENCY
 from codesign.rtl.parts import delay, first_lanes, one_of, ram, rotate, widened_to, wire
 from codesign.rtl.ports import Component, Hdl, read_port, write_port
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
-from codesign.machine.hardware import Hardware
-from codesign.machine.isa import LOAD, TOKEN_BITS, header_layout, opcode
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.isa import LOAD, TOKEN_BITS, header_layout, opcode
 from codesign.rtl.parts import Queue, at_most, delay, wire
 from codesign.rtl.ports import Component, Hdl, struct
 

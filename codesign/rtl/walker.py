@@ -4,8 +4,8 @@ from amaranth.hdl import C, Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2
-from codesign.machine.hardware import Hardware
-from codesign.machine.isa import LOAD
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.isa import LOAD
 from codesign.rtl.parts import Countdown, at_most, delay, first_lanes, smaller
 from codesign.rtl.ports import Component, Hdl, struct
 

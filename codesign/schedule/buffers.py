@@ -6,8 +6,8 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
-from codesign.machine.job import Job
-from codesign.machine.tiling import Tiling
+from codesign.hardware.job import Job
+from codesign.hardware.tiling import Tiling
 from codesign.schedule.fit import operand_block, result_block, slotted
 from codesign.schedule.plan import AtomStep
 

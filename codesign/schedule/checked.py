@@ -1,8 +1,8 @@
 """A program that is fit to leave: compiled, and then followed by the checker."""
 
 from codesign.base.progress import progress
-from codesign.checker.claims import Hosted, Started, Witness
-from codesign.checker.program import check_program
+from codesign.schedule.checker.claims import Hosted, Started, Witness
+from codesign.schedule.checker.program import check_program
 from codesign.schedule.loops import blocks
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import HostCall, Program, compile_program

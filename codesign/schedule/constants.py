@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from codesign.base.numbers import ceil_div, round_up
+from codesign.hardware.atom import Atom
+from codesign.hardware.isa import BIAS_BYTES, SCALE_BYTES
+from codesign.hardware.job import Box, Job
+from codesign.hardware.tiling import Block, Tiling
 from codesign.ir.kernels.coding import WeightedAdd
 from codesign.ir.workload import Workload
-from codesign.machine.atom import Atom
-from codesign.machine.isa import BIAS_BYTES, SCALE_BYTES
-from codesign.machine.job import Box, Job
-from codesign.machine.tiling import Block, Tiling
 from codesign.schedule.image import Content, little_endian
 from codesign.schedule.plan import AtomStep
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 
+from codesign.hardware import isa
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.atom import Atom
+from codesign.hardware.job import Box, Operand
+from codesign.hardware.tiling import Block, Place, Staging
 from codesign.ir.dtypes import item_bytes
-from codesign.machine import isa
-from codesign.machine.atom import Atom
-from codesign.machine.hardware import Hardware
-from codesign.machine.job import Box, Operand
-from codesign.machine.tiling import Block, Place, Staging
 from codesign.schedule.buffers import RESULT, Allocator
 from codesign.schedule.constants import TABLES, Constant, constants_of, settled, shape_of
 from codesign.schedule.fit import operand_block, result_block

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codesign.base.numbers import ceil_div
+from codesign.hardware.accelerator import BANKS, Scratchpads
+from codesign.hardware.atom import Atom
+from codesign.hardware.job import Job, Operand, Window
+from codesign.hardware.tiling import Tiling
 from codesign.ir.dtypes import item_bytes
-from codesign.machine.atom import Atom
-from codesign.machine.hardware import BANKS, Scratchpads
-from codesign.machine.job import Job, Operand, Window
-from codesign.machine.tiling import Tiling
 
 MAX_BLOCKS = 2**22  # of one operation
 SLOTS = 2  # one block is in use while the next or the last one moves

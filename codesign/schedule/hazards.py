@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from codesign.machine.isa import Fields
+from codesign.hardware.isa import Fields
 
 
 @dataclass(eq=False, slots=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.numbers import round_up
+from codesign.hardware.job import Job
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import share_operands
@@ -16,7 +17,6 @@ from codesign.ir.kernels.rows import Rowwise
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.ir.sparse.convert import shaped
 from codesign.ir.sparse.tensor import Sparse
-from codesign.machine.job import Job
 from codesign.schedule.loops import blocks
 from codesign.schedule.plan import AtomStep, Plan
 

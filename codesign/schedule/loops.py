@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from codesign.hardware.tiling import Block, Tiling
 from codesign.ir.kernels.fused import kernel_name
 from codesign.ir.kernels.indexed import Einsum, Indexed
 from codesign.ir.sparse.nests import Nest, nest_lines
-from codesign.machine.tiling import Block, Tiling
 from codesign.schedule.expressions import Expr, evaluate, expression
 from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, Step
 

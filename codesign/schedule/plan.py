@@ -8,19 +8,19 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError, check_choice, unknown
+from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.hardware.atom import Atom
+from codesign.hardware.describe import describe
+from codesign.hardware.job import Job
+from codesign.hardware.sparse.atom import BY_PATTERN, SparseAtom
+from codesign.hardware.sparse.job import SparseJob, einsum_job, layer_jobs, pruned, takes_layer
+from codesign.hardware.tiling import ORDERS, Tiling
 from codesign.ir import loom
 from codesign.ir.dtypes import Spec
 from codesign.ir.folding import Call
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.workload import Workload
-from codesign.machine.atom import Atom
-from codesign.machine.describe import describe
-from codesign.machine.hardware import Hardware, Scratchpads
-from codesign.machine.job import Job
-from codesign.machine.sparse.atom import BY_PATTERN, SparseAtom
-from codesign.machine.sparse.job import SparseJob, einsum_job, layer_jobs, pruned, takes_layer
-from codesign.machine.tiling import ORDERS, Tiling
 from codesign.schedule.fit import follows_image, needs
 
 HOST = "host"

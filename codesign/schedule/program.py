@@ -7,11 +7,11 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError
-from codesign.fpga.target import Host
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.fpga.target import Host
+from codesign.hardware.tiling import Block
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
-from codesign.machine.hardware import Hardware
-from codesign.machine.tiling import Block
 from codesign.schedule.buffers import allocate
 from codesign.schedule.image import Image
 from codesign.schedule.plan import AtomStep, Plan, SparseStep, Step

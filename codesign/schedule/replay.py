@@ -8,12 +8,12 @@ from itertools import product
 from pathlib import Path
 
 from codesign.base.native import native
+from codesign.hardware import isa
+from codesign.hardware.accelerator import BANKS, Hardware
+from codesign.hardware.atom import Atom
+from codesign.hardware.job import Job
+from codesign.hardware.tiling import Tiling
 from codesign.ir.dtypes import item_bytes
-from codesign.machine import isa
-from codesign.machine.atom import Atom
-from codesign.machine.hardware import BANKS, Hardware
-from codesign.machine.job import Job
-from codesign.machine.tiling import Tiling
 from codesign.schedule import timing
 from codesign.schedule.buffers import RESULT, Allocation
 from codesign.schedule.constants import TABLES, block_shape, constant_bytes

@@ -5,9 +5,9 @@ from functools import partial
 from itertools import product
 
 from codesign.base.numbers import round_up
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.tiling import Block, cut
 from codesign.ir.workload import Workload
-from codesign.machine.hardware import Hardware
-from codesign.machine.tiling import Block, cut
 from codesign.schedule.constants import TABLES, Constant, constants_of
 from codesign.schedule.hazards import Instruction, Stream
 from codesign.schedule.image import Image

@@ -11,11 +11,11 @@ from math import prod
 from typing import NamedTuple
 
 from codesign.base.numbers import ceil_div, next_power_of_two
-from codesign.fpga.target import Bus
+from codesign.hardware.atom import Atom
+from codesign.hardware.fpga.target import Bus
+from codesign.hardware.job import Box, Job
+from codesign.hardware.tiling import Block, Tiling, cut
 from codesign.ir.dtypes import item_bytes
-from codesign.machine.atom import Atom
-from codesign.machine.job import Box, Job
-from codesign.machine.tiling import Block, Tiling, cut
 from codesign.schedule.fit import operand_block, result_block
 
 _PAUSE_SHARE = 1 / 100  # of a segment's cycles, that the pause before it should stay under

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
-from codesign.machine import isa
-from codesign.machine.hardware import Hardware
-from codesign.machine.isa import LOAD
+from codesign.hardware import isa
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.isa import LOAD
 from codesign.schedule.hazards import Instruction
 from codesign.schedule.image import Image
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.numbers import round_up
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.isa import Fields
+from codesign.hardware.sparse.atom import SparseAtom
+from codesign.hardware.sparse.job import BIASES, WEIGHTS, pruned, reach
+from codesign.hardware.sparse.netlist import Table
+from codesign.hardware.sparse.steps import counted, settings
 from codesign.ir.sparse.tensor import VALUES, parts_of, pattern_of
 from codesign.ir.workload import Workload
-from codesign.machine.hardware import Hardware
-from codesign.machine.isa import Fields
-from codesign.machine.sparse.atom import SparseAtom
-from codesign.machine.sparse.job import BIASES, WEIGHTS, pruned, reach
-from codesign.machine.sparse.netlist import Table
-from codesign.machine.sparse.steps import counted, settings
 from codesign.schedule.hazards import Buffer, Instruction, Stream
 from codesign.schedule.image import Image
 from codesign.schedule.plan import SparseStep

@@ -5,12 +5,12 @@ from functools import lru_cache
 from itertools import chain, groupby, pairwise
 from typing import NamedTuple, TypeAlias
 
-from codesign.checker.claims import Claim
-from codesign.machine import isa
-from codesign.machine.hardware import Hardware
-from codesign.machine.tiling import Block
+from codesign.hardware import isa
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.tiling import Block
 from codesign.schedule import sequence
 from codesign.schedule.buffers import Allocator
+from codesign.schedule.checker.claims import Claim
 from codesign.schedule.constants import constant_bytes
 from codesign.schedule.emit import Emitter
 from codesign.schedule.hazards import Instruction
@@ -47,7 +47,7 @@ def runs(steps: Sequence[AtomStep]) -> list[list[int]]:
 def _setting(hardware: Hardware, unit: str) -> Hashable:
     """All of the hardware that a segment's timing depends on."""
     words = hardware.words[isa.LOAD], hardware.words[hardware.units[unit]]
-    return hardware.atom(unit), hardware.shell, words
+    return hardware.atom(unit), hardware.memory_config, words
 
 
 @lru_cache(maxsize=2**8)

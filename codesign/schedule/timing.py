@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from codesign.base.numbers import ceil_div
-from codesign.machine.hardware import Hardware
-from codesign.machine.isa import LOAD, QUEUE_LATENCY, READ_LATENCY, STORE, Fields
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.isa import LOAD, QUEUE_LATENCY, READ_LATENCY, STORE, Fields
 from codesign.schedule.hazards import Instruction
 from codesign.schedule.sequence import Sequence
 

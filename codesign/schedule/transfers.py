@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from codesign.base.numbers import round_up
-from codesign.machine import isa
-from codesign.machine.hardware import Hardware
-from codesign.machine.job import Box
+from codesign.hardware import isa
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.job import Box
 from codesign.schedule.hazards import Bank, Buffer, Instruction, Stream
 from codesign.schedule.image import Image
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from codesign.hardware.job import Slide
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.rows import Rowwise
 from codesign.ir.kernels.windows import Windowed
-from codesign.machine.job import Slide
 from codesign.software.statements import Op, Statement
 
 

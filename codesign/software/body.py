@@ -3,14 +3,14 @@
 import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 
-from codesign.ccode import functions, plugins  # noqa: F401  (they register their kernels)
-from codesign.ccode.elements import C_TYPES, Argument, array_argument, element
-from codesign.ccode.reductions import reduce
-from codesign.ccode.rows import row_summary
 from codesign.ir.kernels.arithmetic import Clamp, Relu, Requantize
 from codesign.ir.kernels.quantized import ScaledSum
 from codesign.ir.kernels.rows import Reduce
 from codesign.ir.kernels.windows import Conv, Pool
+from codesign.software.ccode import functions, plugins  # noqa: F401  (they register their kernels)
+from codesign.software.ccode.elements import C_TYPES, Argument, array_argument, element
+from codesign.software.ccode.reductions import reduce
+from codesign.software.ccode.rows import row_summary
 from codesign.software.statements import Op, Statement
 
 _SATURATING = (Requantize, Clamp, Relu, ScaledSum)

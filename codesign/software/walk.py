@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 
-from codesign.ccode.elements import product
 from codesign.software.body import Body
+from codesign.software.ccode.elements import product
 from codesign.software.nest import Loop, Nest, position
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import codesign as cd
+from codesign.api.cli.main import main
 from codesign.api.design_file import Mapped
 from codesign.api.edits import wrong_edit
 from codesign.api.stored_workload import StoredWorkload
-from codesign.cli.main import main
 from codesign.ir import loom
 from tests.support.cases import any_plan
 from tests.support.designs import XC7, assert_same

@@ -8,7 +8,7 @@ import pytest
 from amaranth.lib.wiring import Component
 
 import codesign as cd
-from codesign.fpga.target import load_target
+from codesign.hardware.fpga.target import load_target
 from codesign.ir import loom
 from tests.support.designs import assert_same
 from tests.support.fronts import contents

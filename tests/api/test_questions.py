@@ -9,10 +9,10 @@ import pytest
 
 import codesign as cd
 from codesign.atoms.library import read_library
-from codesign.extract.columns import undominated
-from codesign.extract.space import Space
-from codesign.fpga.target import load_target
+from codesign.hardware.fpga.target import load_target
 from codesign.ir.batching import batched
+from codesign.search.columns import undominated
+from codesign.search.space import Space
 from tests.support.designs import assert_same, random_samples
 from tests.support.fronts import contents
 from tests.support.workloads import any_workload

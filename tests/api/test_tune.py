@@ -5,8 +5,8 @@ import pytest
 import codesign as cd
 from codesign.api import trials
 from codesign.base import cache
-from codesign.cpu import codegen
-from codesign.fpga.target import load_target
+from codesign.hardware.fpga.target import load_target
+from codesign.software.cpu import codegen
 from tests.support.designs import assert_same
 from tests.support.schedules import chain
 

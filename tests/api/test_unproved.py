@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.extract import layers, library_facts, pareto, trellis
 from codesign.rewrites import saturate
+from codesign.search import layers, library_facts, pareto, trellis
 from tests.support.designs import constant
 
 

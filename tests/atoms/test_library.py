@@ -16,7 +16,7 @@ def test_lists_are_swept_and_the_rest_take_defaults(tmp_path):
         "systolic(rows=16,cols=16)",
         "systolic(rows=32,cols=16)",
     ]
-    assert {sizes.weights for sizes, _ in library.shells} == {4096}
+    assert {sizes.weights for sizes, _ in library.memory_configs} == {4096}
 
 
 @pytest.mark.parametrize(

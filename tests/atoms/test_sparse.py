@@ -6,7 +6,7 @@ import scipy.sparse
 
 import codesign as cd
 from codesign.ir.samples import Samples
-from codesign.verify.compare import verify
+from codesign.toolflow.verify.compare import verify
 from tests.support.cases import pipeline_plans as plans
 from tests.support.sparse import Case, kernel_case, random_case, values
 

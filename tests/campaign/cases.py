@@ -9,7 +9,7 @@ from codesign.ir.samples import Samples, random_array
 from codesign.ir.sparse.convert import densified, entries
 from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan
-from codesign.verify.compare import verify
+from codesign.toolflow.verify.compare import verify
 from tests.support.cases import any_machine
 
 STAGES = ("numpy", "cpu", "cuda-emulated", "rtl")

@@ -7,7 +7,7 @@ import pytest
 
 import codesign as cd
 from codesign.ir.samples import Samples
-from codesign.verify.compare import verify
+from codesign.toolflow.verify.compare import verify
 from tests.campaign import __main__ as campaign
 from tests.campaign.cases import drawn, fault
 from tests.campaign.shrinking import shrunk

@@ -12,9 +12,9 @@ class Fault(NamedTuple):
     judge: str  # or the name of an obligation
 
 
-_RULES, _STREAMS, _SCALE = "rewrites.software", "streams.operators", "rtl.requantize"
-_TOKENS, _MOVES, _WINDOWS = "schedule.sequence", "schedule.transfers", "machine.window_fields"
-_PRODUCTS, _MERGES = "atoms.multiplying.products", "atoms.sparse.coordinates"
+_RULES, _STREAMS, _SCALE = "rewrites.software", "software.streams.operators", "rtl.requantize"
+_TOKENS, _MOVES, _WINDOWS = "schedule.sequence", "schedule.transfers", "hardware.window_fields"
+_PRODUCTS, _MERGES = "atoms.product.products", "atoms.sparse.coordinates"
 
 _FAULTS = {
     # Rules
@@ -108,12 +108,17 @@ _FAULTS = {
     ),
     # Stream operators
     "a search that stops short": (
-        "streams.search",
+        "software.streams.search",
         "STEP > ONE",
         "STEP > ONE + ONE",
         "stream/skip",
     ),
-    "a search past its fibre": ("streams.search", "(ahead < END)", "(AT < END)", "stream/skip"),
+    "a search past its fibre": (
+        "software.streams.search",
+        "(ahead < END)",
+        "(AT < END)",
+        "stream/skip",
+    ),
     "a scan past its end": (_STREAMS, "live=at < end,", "live=at < end + ONE,", "stream/scan"),
     "a scan that strides": (
         _STREAMS,

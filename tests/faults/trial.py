@@ -22,15 +22,15 @@ def plant(fault):
 
 
 def by_proof(name):
-    from codesign.proofs.catalogue import obligations, verdict
+    from codesign.toolflow.proofs.catalogue import obligations, verdict
 
     [obligation] = obligations([name])
     return verdict(obligation).counterexample
 
 
 def by_checker():
-    from codesign.checker.claims import WrongProgram
     from codesign.schedule.checked import checked_program
+    from codesign.schedule.checker.claims import WrongProgram
     from tests.support.cases import any_plan
 
     try:
@@ -44,8 +44,8 @@ def by_checker():
 def by_verify():
     import numpy as np
 
-    from codesign.machine.hardware import Hardware
-    from codesign.verify.compare import verify
+    from codesign.hardware.accelerator import Hardware
+    from codesign.toolflow.verify.compare import verify
     from tests.support.designs import SMALL, random_plan, random_samples, random_workload
 
     hardware = Hardware((SMALL.atoms[1], SMALL.atoms[-1]), SMALL.scratchpads, SMALL.bus)

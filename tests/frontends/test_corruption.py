@@ -13,7 +13,7 @@ import pytest
 
 import codesign as cd
 from codesign.atoms.library import read_library
-from codesign.fpga.target import load_target
+from codesign.hardware.fpga.target import load_target
 from tests.support import onnx_models, tflite_networks
 from tests.support.designs import XC7, pick
 

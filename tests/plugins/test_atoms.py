@@ -7,12 +7,12 @@ from amaranth.hdl import Mux, Signal, signed
 import codesign as cd
 from codesign import plugin
 from codesign.atoms import Vector
-from codesign.fpga.target import Bus, load_target
-from codesign.machine.hardware import Hardware, Scratchpads
+from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.hardware.fpga.target import Bus, load_target
 from codesign.rtl import generate
 from codesign.schedule.plan import AtomStep
 from codesign.schedule.program import outline
-from codesign.verify.compare import verify
+from codesign.toolflow.verify.compare import verify
 from tests.support.designs import assert_same, constant, pick, random_plan, random_samples
 
 pytestmark = pytest.mark.usefixtures("plugins")

@@ -5,13 +5,13 @@ import pytest
 
 import codesign as cd
 from codesign import plugin
-from codesign.extract.library_facts import saturated
-from codesign.extract.lower import Lowering
-from codesign.extract.trellis import Decision
-from codesign.extract.values import ValueGraph
-from codesign.machine.library import Library
+from codesign.hardware.library import Library
 from codesign.rewrites.patterns import shipped_rules
 from codesign.rewrites.soundness import check_rule
+from codesign.search.library_facts import saturated
+from codesign.search.lower import Lowering
+from codesign.search.trellis import Decision
+from codesign.search.values import ValueGraph
 from tests.support.designs import SMALL, assert_same, constant, pick, random_samples
 
 pytestmark = pytest.mark.usefixtures("plugins")
@@ -168,7 +168,7 @@ def test_every_extraction_is_right_under_rules_that_make_cycles(seed):
         plugin.declare(rule(*sides, dtypes="int32").replace("mine", f"mine{number}"))
     rng = np.random.default_rng(seed)
     inputs = random_samples(rng, workload := tangle(rng)).stacked
-    graph = ValueGraph(saturated(workload, Library(SMALL.atoms, (SMALL.shell,))))
+    graph = ValueGraph(saturated(workload, Library(SMALL.atoms, (SMALL.memory_config,))))
     for _ in range(6):
         decisions = {value: Decision(pick(rng, value.options)) for value in graph.order}
         assert_same(Lowering(graph)(decisions, {}).evaluate(inputs), workload.evaluate(inputs))

@@ -8,16 +8,16 @@ import pytest
 
 import codesign as cd
 from codesign.atoms import Systolic
-from codesign.extract.forms import Invoke, Pad, Split, forms, lower_form
+from codesign.hardware.accelerator import Scratchpads
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.samples import random_array
-from codesign.machine.hardware import Scratchpads
 from codesign.rewrites.saturate import ENode
 from codesign.schedule.interpret import interpret
 from codesign.schedule.plan import AtomStep, Plan
-from codesign.verify.compare import verify
+from codesign.search.forms import Invoke, Pad, Split, forms, lower_form
+from codesign.toolflow.verify.compare import verify
 from tests.support.designs import SMALL, assert_same, egraph_of, random_samples
 
 ARRAYS = {(rows, cols): Systolic(rows, cols, 1, 4) for rows in (16, 32) for cols in (16, 32)}

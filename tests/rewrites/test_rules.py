@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.extract.lower import Lowering
-from codesign.extract.trellis import Decision
-from codesign.extract.values import ValueGraph
 from codesign.ir.kernels.fused import stages_of
 from codesign.ir.kernels.layout import Split
+from codesign.search.lower import Lowering
+from codesign.search.trellis import Decision
+from codesign.search.values import ValueGraph
 from tests.support.blocks import random_blocks
 from tests.support.designs import (
     assert_same,

@@ -7,7 +7,7 @@ import pytest
 
 import codesign as cd
 from codesign.base import native
-from codesign.machine.hardware import Scratchpads
+from codesign.hardware.accelerator import Scratchpads
 from codesign.schedule import program
 from codesign.schedule.program import compile_program, outline
 from tests.support.blocks import random_blocks

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import codesign as cd
+from codesign.hardware import isa
+from codesign.hardware.describe import describe
+from codesign.hardware.tiling import ORDERS, Tiling
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Matmul
-from codesign.machine import isa
-from codesign.machine.describe import describe
-from codesign.machine.tiling import ORDERS, Tiling
 from codesign.schedule.buffers import allocate
 from codesign.schedule.emit import Emitter
 from codesign.schedule.image import Image

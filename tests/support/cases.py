@@ -8,15 +8,15 @@ import numpy as np
 
 import codesign as cd
 from codesign.atoms.sparse import Sparse
-from codesign.fpga.target import Bus
+from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.hardware.fpga.target import Bus
+from codesign.hardware.sparse.job import einsum_job
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.sparse.convert import reformatted
 from codesign.ir.sparse.tensor import format_of
 from codesign.ir.sparse.terms import accesses, mentioned
-from codesign.machine.hardware import Hardware, Scratchpads
-from codesign.machine.sparse.job import einsum_job
 from codesign.schedule.plan import Plan, placement_tags
 from tests.support.blocks import random_blocks
 from tests.support.designs import extended, pick, random_hardware, random_plan
@@ -75,10 +75,15 @@ def _dense(hardware, draw, rng):
 
 
 def _pipeline(rng):
-    shell = pick(rng, [1, 1, 2, 4, 8]), pick(rng, [4, 8, 16, 32]), 1024, pick(rng, [4, 12, 32])
+    memory_config = (
+        pick(rng, [1, 1, 2, 4, 8]),
+        pick(rng, [4, 8, 16, 32]),
+        1024,
+        pick(rng, [4, 12, 32]),
+    )
     cases = (random_case(int(rng.integers(2**32)), longest=pick(rng, [6, 30])) for _ in count())
     busy = (case.workload for case in cases if len(case.workload.inputs) > 1 and case.wanted.any())
-    plan = next(plan for each in busy for plan in pipeline_plans(each, *shell))
+    plan = next(plan for each in busy for plan in pipeline_plans(each, *memory_config))
     return plan.hardware, partial(_resized, plan)
 
 

@@ -6,20 +6,20 @@ import numpy as np
 
 import codesign as cd
 from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
-from codesign.extract.library_facts import library_facts, library_patterns, library_rules
-from codesign.extract.lower import Lowering
-from codesign.extract.trellis import Decision
-from codesign.extract.values import ValueGraph
-from codesign.fpga.target import Bus, load_target
+from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.hardware.fpga.target import Bus, load_target
+from codesign.hardware.library import Library
+from codesign.hardware.tiling import ORDERS, Tiling
 from codesign.ir.dtypes import Spec
 from codesign.ir.samples import Samples, random_array
-from codesign.machine.hardware import Hardware, Scratchpads
-from codesign.machine.library import Library
-from codesign.machine.tiling import ORDERS, Tiling
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.fit import fits
 from codesign.schedule.plan import HOST, Plan
+from codesign.search.library_facts import library_facts, library_patterns, library_rules
+from codesign.search.lower import Lowering
+from codesign.search.trellis import Decision
+from codesign.search.values import ValueGraph
 
 XC7 = load_target("xc7")
 SMALL = Hardware(
@@ -142,7 +142,7 @@ def target_of(hardware):
 
 
 def egraph_of(workload, hardware=SMALL, **limits):
-    library = Library(hardware.atoms, (hardware.shell,))
+    library = Library(hardware.atoms, (hardware.memory_config,))
     return saturate(
         Source(workload, library_patterns(library)),
         library_rules(library),

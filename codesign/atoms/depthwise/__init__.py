@@ -7,15 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from codesign.atoms.multiplying import Multiplying, parse_lanes, usual_lanes
-from codesign.atoms.multiplying.area import products_bill
-from codesign.atoms.multiplying.timing import Grid
+from codesign.atoms.product import ProductAtom, parse_lanes, usual_lanes
+from codesign.atoms.product.area import multiplier_parts
+from codesign.atoms.product.timing import Grid
 from codesign.base.arrays import Array
 from codesign.base.table import Table
-from codesign.fpga.bill import Bill
-from codesign.machine.isa import Fields, Widths
-from codesign.machine.job import Job
-from codesign.machine.tiling import Block, Staging
+from codesign.hardware.fpga.part_counts import PartCounts
+from codesign.hardware.isa import Fields, Widths
+from codesign.hardware.job import Job
+from codesign.hardware.tiling import Block, Staging
 from codesign.rewrites.rule import Rule
 from codesign.rewrites.software import window_rule
 
@@ -24,7 +24,7 @@ _USUAL_TAPS = 8  # so one requantiser keeps up with this many multipliers
 
 
 @dataclass(frozen=True)
-class Depthwise(Multiplying):
+class Depthwise(ProductAtom):
     """`width` channels at once. A layer with fewer takes neighbouring pixels side by side as well,
     if its stride across is 1: their bytes follow each other in the line."""
 
@@ -91,8 +91,8 @@ class Depthwise(Multiplying):
     def takes_any_weights(self, job: Job) -> bool:
         return False
 
-    def _array_bill(self) -> Bill:
-        return products_bill(self.width, self.per_dsp, self.operand_bits)
+    def _array_parts(self) -> PartCounts:
+        return multiplier_parts(self.width, self.per_dsp, self.operand_bits)
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.depthwise.engine import DepthwiseEngine

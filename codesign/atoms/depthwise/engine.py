@@ -1,10 +1,10 @@
 """The depthwise unit's gateware."""
 
-from codesign.atoms.multiplying.engine import MultiplyingEngine, Totals
+from codesign.atoms.product.engine import ProductEngine, Totals
 from codesign.rtl.ports import Hdl
 
 
-class DepthwiseEngine(MultiplyingEngine):
+class DepthwiseEngine(ProductEngine):
     def _bytes_wanted(self, loops: Hdl) -> Hdl:
         """Each column reads its own channel."""
         return loops.cols_left

@@ -7,19 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from codesign.atoms.multiplying import Multiplying
-from codesign.atoms.multiplying.area import products_bill
-from codesign.atoms.multiplying.timing import Grid
+from codesign.atoms.product import ProductAtom
+from codesign.atoms.product.area import multiplier_parts
+from codesign.atoms.product.timing import Grid
 from codesign.base.arrays import Array
 from codesign.base.table import Table
-from codesign.fpga.bill import Bill
-from codesign.machine.isa import Widths
-from codesign.machine.job import Job
-from codesign.machine.tiling import Block
+from codesign.hardware.fpga.part_counts import PartCounts
+from codesign.hardware.isa import Widths
+from codesign.hardware.job import Job
+from codesign.hardware.tiling import Block
 
 
 @dataclass(frozen=True)
-class Dot(Multiplying):
+class Dot(ProductAtom):
     """`width` new weights every cycle, so it is fully used even where no weight is used twice."""
 
     KIND = "dot"
@@ -54,10 +54,10 @@ class Dot(Multiplying):
     def takes_any_weights(self, job: Job) -> bool:
         return False
 
-    def _array_bill(self) -> Bill:
-        adder = Bill(dot_adder=1, half_adder=self.bits == 16, word_adder=self.bits == 32)
+    def _array_parts(self) -> PartCounts:
+        adder = PartCounts(dot_adder=1, half_adder=self.bits == 16, word_adder=self.bits == 32)
         adders = adder * (self.width - 1)
-        return products_bill(self.width, self.per_dsp, self.operand_bits) + adders
+        return multiplier_parts(self.width, self.per_dsp, self.operand_bits) + adders
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.dot.engine import DotEngine

@@ -2,12 +2,12 @@
 
 from amaranth.hdl import Mux
 
-from codesign.atoms.multiplying.engine import MultiplyingEngine, Totals
+from codesign.atoms.product.engine import ProductEngine, Totals
 from codesign.rtl.parts import delay
 from codesign.rtl.ports import Hdl
 
 
-class DotEngine(MultiplyingEngine):
+class DotEngine(ProductEngine):
     def _weight_steps(self, loops: Hdl) -> tuple[Hdl, Hdl]:
         """Each result's weights are one row, which the tiles take piece by piece."""
         width = self._grid.rows

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from codesign.atoms.multiplying import Multiplying, parse_lanes, usual_lanes
-from codesign.atoms.multiplying.area import products_bill
-from codesign.atoms.multiplying.timing import Grid
+from codesign.atoms.product import ProductAtom, parse_lanes, usual_lanes
+from codesign.atoms.product.area import multiplier_parts
+from codesign.atoms.product.timing import Grid
 from codesign.base.table import Table
-from codesign.fpga.bill import Bill
-from codesign.machine.isa import OPERAND_BITS, Widths
+from codesign.hardware.fpga.part_counts import PartCounts
+from codesign.hardware.isa import OPERAND_BITS, Widths
 
 LATENCY = 2  # from a pixel's last weights to its sums
 
 
 @dataclass(frozen=True)
-class OutputStationary(Multiplying):
+class OutputStationary(ProductAtom):
     """`rows` pixels by `cols` filters at a time, so it needs no accumulator memory."""
 
     KIND = "output_stationary"
@@ -46,12 +46,16 @@ class OutputStationary(Multiplying):
     def usual(self) -> dict[str, int]:
         return {"lanes": usual_lanes(self.cols)}
 
-    def _array_bill(self) -> Bill:
+    def _array_parts(self) -> PartCounts:
         sums = "stationary_dsp_sum" if self.per_dsp == 1 else "stationary_lut_sum"
-        row = products_bill(self.cols, self.per_dsp, self.operand_bits) + Bill.of(sums, self.cols)
-        row += Bill(half_stationary=self.bits == 16, word_stationary=self.bits == 32) * self.cols
+        row = multiplier_parts(self.cols, self.per_dsp, self.operand_bits) + PartCounts.of(
+            sums, self.cols
+        )
+        row += (
+            PartCounts(half_stationary=self.bits == 16, word_stationary=self.bits == 32) * self.cols
+        )
         return (
-            row + Bill(stationary_shifter=self.rows * self.operand_bits / OPERAND_BITS)
+            row + PartCounts(stationary_shifter=self.rows * self.operand_bits / OPERAND_BITS)
         ) * self.rows
 
     def gateware(self, widths: Widths) -> Any:

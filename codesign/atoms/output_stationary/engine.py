@@ -2,15 +2,15 @@
 
 from amaranth.hdl import Cat, Module, Mux, Signal
 
-from codesign.atoms.multiplying.engine import MultiplyingEngine, Totals
-from codesign.atoms.multiplying.products import prepared, products
-from codesign.atoms.multiplying.timing import OPERAND_LATENCY
 from codesign.atoms.output_stationary import LATENCY
+from codesign.atoms.product.engine import ProductEngine, Totals
+from codesign.atoms.product.products import prepared, products
+from codesign.atoms.product.timing import OPERAND_LATENCY
 from codesign.rtl.parts import delay, select
 from codesign.rtl.ports import Hdl
 
 
-class OutputStationaryEngine(MultiplyingEngine):
+class OutputStationaryEngine(ProductEngine):
     """Weights flow down the columns, a row a cycle. As a tile's first weights reach row `i`, it
     takes pixel `i`'s bytes and shifts them out one a cycle; so no transposed read is needed."""
 

@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from codesign.atoms.sparse.area import pipeline_bill
+from codesign.atoms.sparse.area import pipeline_parts
 from codesign.base.errors import InputError, located
 from codesign.base.numbers import next_power_of_two
 from codesign.base.table import Table
-from codesign.fpga.bill import Bill
+from codesign.hardware.atom import MAX_LANES
+from codesign.hardware.fpga.part_counts import PartCounts
+from codesign.hardware.isa import Widths
+from codesign.hardware.sparse.atom import FEWEST_ENTRIES, MOST_ENTRIES, SparseAtom, entries_needed
+from codesign.hardware.sparse.job import SparseJob
 from codesign.ir.sparse.terms import Contraction, Number, Product, subterms
-from codesign.machine.atom import MAX_LANES
-from codesign.machine.isa import Widths
-from codesign.machine.sparse.atom import FEWEST_ENTRIES, MOST_ENTRIES, SparseAtom, entries_needed
-from codesign.machine.sparse.job import SparseJob
 from codesign.rewrites.rule import Rule
 
 USUAL_LANES = (1, 2, 4, 8, 16)
@@ -101,8 +101,8 @@ class Sparse(SparseAtom):
         factors = (sum(not isinstance(part, Number) for part in each.parts) for each in products)
         return self.lanes * sum(max(count - 1, 0) for count in factors)
 
-    def bill(self, widths: Widths) -> Bill:
-        return pipeline_bill(self, widths)
+    def part_counts(self, widths: Widths) -> PartCounts:
+        return pipeline_parts(self, widths)
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.sparse.engine import SparseEngine

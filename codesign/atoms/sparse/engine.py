@@ -6,9 +6,9 @@ from amaranth.lib.wiring import Out
 
 from codesign.atoms.sparse import stages
 from codesign.atoms.sparse.writer import Writer
-from codesign.machine.isa import Widths
-from codesign.machine.sparse.atom import SparseAtom
-from codesign.machine.sparse.stages import Compute, Gather, Loop, Reduce, arrays_of
+from codesign.hardware.isa import Widths
+from codesign.hardware.sparse.atom import SparseAtom
+from codesign.hardware.sparse.stages import Compute, Gather, Loop, Reduce, arrays_of
 from codesign.rtl.array_memory import gather_port
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
 

@@ -10,10 +10,10 @@ from amaranth.lib.wiring import In, Out
 from codesign.atoms.sparse.area import LIMB, limb_pairs
 from codesign.atoms.sparse.coordinates import Counter, Intersect, LevelScanner, Union
 from codesign.atoms.sparse.tokens import Paced
+from codesign.hardware.sparse import stages
+from codesign.hardware.sparse.netlist import FOLDED
+from codesign.hardware.sparse.stages import GATHER_LATENCY, Merge, Scan, scans
 from codesign.ir.fixed_point import MULTIPLIER_BITS
-from codesign.machine.sparse import stages
-from codesign.machine.sparse.netlist import FOLDED
-from codesign.machine.sparse.stages import GATHER_LATENCY, Merge, Scan, scans
 from codesign.rtl.parts import delay, first_lanes, wire
 from codesign.rtl.ports import Component, Hdl
 from codesign.rtl.requantize import Requantizer, result_of

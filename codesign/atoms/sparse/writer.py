@@ -4,10 +4,10 @@ from amaranth.hdl import C, Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
 from codesign.atoms.sparse.tokens import Reader
+from codesign.hardware.isa import Widths
+from codesign.hardware.sparse.atom import SparseAtom
 from codesign.ir.dtypes import item_bytes
 from codesign.ir.sparse.tensor import VALUES
-from codesign.machine.isa import Widths
-from codesign.machine.sparse.atom import SparseAtom
 from codesign.rtl.parts import first_lanes, one_of, wire
 from codesign.rtl.ports import Hdl, write_port
 

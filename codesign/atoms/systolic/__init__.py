@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, Self
 
-from codesign.atoms.multiplying import Multiplying, parse_lanes, usual_lanes
-from codesign.atoms.multiplying.area import products_bill
-from codesign.atoms.multiplying.timing import Grid
+from codesign.atoms.product import ProductAtom, parse_lanes, usual_lanes
+from codesign.atoms.product.area import multiplier_parts
+from codesign.atoms.product.timing import Grid
 from codesign.base.numbers import ceil_log2, next_power_of_two
 from codesign.base.table import Table
-from codesign.fpga.bill import Bill, registers
-from codesign.machine.isa import OPERAND_BITS, Widths
+from codesign.hardware.fpga.part_counts import PartCounts, registers
+from codesign.hardware.isa import OPERAND_BITS, Widths
 
 COLUMNS_PER_HOP = 4  # columns that share one register of each activation
 
@@ -33,23 +33,29 @@ def _usual_depth(rows: int) -> int:
 
 
 @cache
-def _array_bill(rows: int, cols: int, per_dsp: int, bits: int) -> Bill:
+def _array_parts(rows: int, cols: int, per_dsp: int, bits: int) -> PartCounts:
     sum_bits = array_sum_bits(rows, bits)
     # A DSP block that holds one product may hold its sum too.
     sums = "systolic_dsp_sum_bit" if per_dsp == 1 and bits < 32 else "systolic_lut_sum_bit"
-    bill = products_bill(cols, per_dsp, bits) * rows + Bill.of(sums, (rows - 1) * cols * sum_bits)
+    part_counts = multiplier_parts(cols, per_dsp, bits) * rows + PartCounts.of(
+        sums, (rows - 1) * cols * sum_bits
+    )
     # The spare weight is in the fabric, wherever the other one is.
-    bill += (Bill(systolic_weight=bits / OPERAND_BITS) + registers(bits)) * (rows * cols)
-    bill += registers(bits * rows * hops(cols)) + Bill(word_systolic=rows * cols * (bits == 32))
+    part_counts += (PartCounts(systolic_weight=bits / OPERAND_BITS) + registers(bits)) * (
+        rows * cols
+    )
+    part_counts += registers(bits * rows * hops(cols)) + PartCounts(
+        word_systolic=rows * cols * (bits == 32)
+    )
     for row in range(rows):
-        bill += registers(bits, row + 2)
+        part_counts += registers(bits, row + 2)
     for hop in (col // COLUMNS_PER_HOP for col in range(cols)):
-        bill += registers(bits, hop) + registers(sum_bits, hops(cols) - hop)
-    return bill
+        part_counts += registers(bits, hop) + registers(sum_bits, hops(cols) - hop)
+    return part_counts
 
 
 @dataclass(frozen=True)
-class Systolic(Multiplying):
+class Systolic(ProductAtom):
     """`rows` by `cols` multipliers, `depth` rows of accumulators, and `lanes` requantisers, which
     can also add a residual if `residual` is 1."""
 
@@ -92,8 +98,8 @@ class Systolic(Multiplying):
     def usual(self) -> dict[str, int]:
         return {"lanes": usual_lanes(self.cols), "depth": _usual_depth(self.rows)}
 
-    def _array_bill(self) -> Bill:
-        return _array_bill(self.rows, self.cols, self.per_dsp, self.operand_bits)
+    def _array_parts(self) -> PartCounts:
+        return _array_parts(self.rows, self.cols, self.per_dsp, self.operand_bits)
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.systolic.array import SystolicEngine

@@ -4,11 +4,11 @@ from amaranth.hdl import Cat, Module, Signal, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from codesign.atoms.multiplying.engine import MultiplyingEngine, Totals
-from codesign.atoms.multiplying.products import prepared, products
-from codesign.atoms.multiplying.timing import OPERAND_LATENCY
+from codesign.atoms.product.engine import ProductEngine, Totals
+from codesign.atoms.product.products import prepared, products
+from codesign.atoms.product.timing import OPERAND_LATENCY
 from codesign.atoms.systolic import COLUMNS_PER_HOP, array_sum_bits, hops
-from codesign.machine.isa import OPERAND_BITS
+from codesign.hardware.isa import OPERAND_BITS
 from codesign.rtl.parts import delay
 from codesign.rtl.ports import Component, Hdl
 
@@ -72,7 +72,7 @@ class Array(Component):
         return m
 
 
-class SystolicEngine(MultiplyingEngine):
+class SystolicEngine(ProductEngine):
     def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
         m.submodules.array = array = Array(
             len(x), len(w), self._atom.per_dsp, self._atom.operand_bits

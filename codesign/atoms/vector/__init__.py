@@ -8,16 +8,16 @@ import numpy as np
 
 from codesign.base.numbers import ceil_div
 from codesign.base.table import Table
-from codesign.fpga.bill import Bill, Product, Ram
+from codesign.hardware import area, isa
+from codesign.hardware.atom import MAX_LANES, OPTIONAL, UNBOUNDED, Atom, Datapath, epilogue_reads
+from codesign.hardware.fpga.part_counts import PartCounts, Product, Ram
+from codesign.hardware.isa import Fields, Layout, Widths
+from codesign.hardware.job import ROW_OPERATIONS, Job
+from codesign.hardware.tiling import Block, Staging
+from codesign.hardware.window_fields import window_fields, window_layout
 from codesign.ir.dtypes import INTEGERS
 from codesign.ir.kernels.quantized import TABLE_ENTRIES
 from codesign.ir.kernels.rows import FACTOR_BITS
-from codesign.machine import area, isa
-from codesign.machine.atom import MAX_LANES, OPTIONAL, UNBOUNDED, Atom, Datapath, epilogue_reads
-from codesign.machine.isa import Fields, Layout, Widths
-from codesign.machine.job import ROW_OPERATIONS, Job
-from codesign.machine.tiling import Block, Staging
-from codesign.machine.window_fields import window_fields, window_layout
 from codesign.rewrites.hardware import invoke_rule, staging_rule
 from codesign.rewrites.rule import Rule
 from codesign.rewrites.software import window_rule
@@ -138,16 +138,20 @@ class Vector(Atom):
         table = {"lookup": TABLE_WORDS, "softmax": POWER_WORDS}.get(job.operation, 0)
         return {"activations": m * ceil_div(n, self.lanes) * (3 if job.by_rows else reads) + table}
 
-    def bill(self, widths: Widths) -> Bill:
-        lane = Bill(narrow_vector_lane=self.narrow, wide_vector_lane=1 - self.narrow)
-        lane += Bill.of(Product(isa.OPERAND_BITS, isa.OPERAND_BITS)) + area.RESCALER_PRODUCTS
-        lane += Bill.of(Ram(32, TABLE_WORDS))
-        lane += Bill(half_vector_lane=self.bits == 16)
-        shared = Bill(vector=1)
+    def part_counts(self, widths: Widths) -> PartCounts:
+        lane = PartCounts(narrow_vector_lane=self.narrow, wide_vector_lane=1 - self.narrow)
+        lane += PartCounts.of(Product(isa.OPERAND_BITS, isa.OPERAND_BITS)) + area.RESCALER_PRODUCTS
+        lane += PartCounts.of(Ram(32, TABLE_WORDS))
+        lane += PartCounts(half_vector_lane=self.bits == 16)
+        shared = PartCounts(vector=1)
         if self.normalize:
-            lane += Bill(row_lane=1) + Bill.of(Product(18, 16)) + Bill.of(Ram(30, POWER_WORDS))
-            shared += Bill(row_passes=1)
-        return area.engine_bill(self, widths) + lane * self.lanes + shared
+            lane += (
+                PartCounts(row_lane=1)
+                + PartCounts.of(Product(18, 16))
+                + PartCounts.of(Ram(30, POWER_WORDS))
+            )
+            shared += PartCounts(row_passes=1)
+        return area.engine_parts(self, widths) + lane * self.lanes + shared
 
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.vector.engine import VectorEngine

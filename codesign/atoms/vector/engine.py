@@ -6,7 +6,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, signed
 
 from codesign.atoms.vector import ELEMENT_LATENCY, OPERATIONS, TABLE_WORDS, TOTAL_LATENCY, Vector
 from codesign.atoms.vector.rows import RowPasses
-from codesign.machine.isa import READ_LATENCY, RESCALE_LATENCY, Widths
+from codesign.hardware.isa import READ_LATENCY, RESCALE_LATENCY, Widths
 from codesign.rtl.epilogue import Epilogue
 from codesign.rtl.loops import Loops
 from codesign.rtl.parts import delay, ram, widen, wire

@@ -5,8 +5,8 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from codesign.atoms.vector import POWER_WORDS, PRODUCT_LATENCY, Vector, total_latency
+from codesign.hardware.isa import READ_LATENCY, Widths
 from codesign.ir.kernels.rows import FACTOR_BITS, MAX_ROW, MEAN_BITS, MOST_POWER, NORMAL_BITS, WHOLE
-from codesign.machine.isa import READ_LATENCY, Widths
 from codesign.rtl.parts import Countdown, delay, first_lanes, ram, wire
 from codesign.rtl.ports import Component, Hdl, struct
 

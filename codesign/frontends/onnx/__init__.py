@@ -16,10 +16,10 @@ from codesign.frontends.onnx import (
 from codesign.frontends.onnx.model import read_model
 from codesign.frontends.onnx.node import Translations
 from codesign.frontends.onnx.translate import translate
+from codesign.frontends.quantize.integers import with_own_scales
+from codesign.frontends.quantize.simplify import simplified
 from codesign.ir.dims import Dims
 from codesign.ir.workload import Workload
-from codesign.quantize.integers import with_own_scales
-from codesign.quantize.simplify import simplified
 
 _GROUPS = elementwise, layout, norms, products, quantized, reductions, resize, shapes, windows
 OPERATORS: Translations = {name: how for group in _GROUPS for name, how in group.OPERATORS.items()}

@@ -1,0 +1,305 @@
+"""The commands that do not search, as a thin layer over the library."""
+
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from codesign.api.check import check as check_source
+from codesign.api.check import in_dialect
+from codesign.api.cli.outcome import Outcome, counted
+from codesign.api.cli.tensors import read_inputs, tensor_files, write_outputs
+from codesign.api.design import Design, load_design
+from codesign.api.design_file import is_design_file
+from codesign.api.report.table import aligned, csv_bytes
+from codesign.api.run import run_plan
+from codesign.api.sources import opened, plan_of
+from codesign.base.errors import InputError, check_choice
+from codesign.base.files import as_path, check_destination, check_writable, write_files
+from codesign.base.plugins import load_installed
+from codesign.frontends.quantize.calibrated import describe_error, quantization_error
+from codesign.hardware.fpga.resources import RESOURCES
+from codesign.hardware.fpga.target import DEFAULT, load_target
+from codesign.ir.dtypes import Spec
+from codesign.ir.issues import InvalidGraph, report
+from codesign.ir.samples import Samples
+from codesign.ir.workload import Workload
+
+T = TypeVar("T")
+
+
+def load_plugins(files: list[str]) -> None:
+    load_installed()
+    for file in files:
+        from codesign import plugin
+
+        plugin.load(file)
+
+
+def _chosen(source: T, arguments: Namespace) -> T | Design:
+    """Under --workload, one part of a design."""
+    if (name := arguments.workload) is None:
+        return source
+    if not isinstance(source, Design) or not source.workloads:
+        raise InputError("--workload picks from a design for several workloads, and this is none")
+    check_choice("workload", name, source.workloads)
+    return source.workloads[name]
+
+
+def _design(arguments: Namespace) -> Design:
+    return _chosen(load_design(arguments.design), arguments)
+
+
+def _source(arguments: Namespace) -> Workload | Design:
+    return _chosen(opened(arguments.source, dict(arguments.dim)), arguments)
+
+
+def _named(arguments: Namespace) -> Any:
+    """For a call that opens its source by itself."""
+    return arguments.source if arguments.workload is None else _source(arguments)
+
+
+def build(arguments: Namespace) -> Outcome:
+    check_writable(as_path(arguments.output) / "program.json")
+    return _written(_design(arguments).build(arguments.output))
+
+
+def convert(arguments: Namespace) -> Outcome:
+    check_destination(as_path(arguments.output), ".json")
+    source = _source(arguments)
+    workload = source.to_loom() if isinstance(source, Design) else source
+    if arguments.dialect is not None:
+        workload = in_dialect(workload, arguments.dialect)
+    if arguments.shard and arguments.dialect == "operation":
+        raise InputError("the operation dialect has no shards; leave out --shard or --dialect")
+    for operation in dict.fromkeys(name for _, name in arguments.shard):
+        counts = [pair for pairs, name in arguments.shard if name == operation for pair in pairs]
+        parts = dict(counts)
+        if len(counts) > (1 if None in parts else len(parts)):
+            raise InputError(f"--shard cuts {operation or 'each operation'} in two different ways")
+        workload = workload.shard(parts.get(None, parts), operation)
+    return _written(workload.save(arguments.output))
+
+
+def einsum(arguments: Namespace) -> Outcome:
+    from codesign.frontends.einsum import einsum as make
+    from codesign.ir.sparse.notation import parse
+
+    check_destination(as_path(arguments.output), ".json")
+    formats = {name: format for name, _, format in arguments.tensor if format}
+    if arguments.format is not None:
+        formats[parse(arguments.expression).result.tensor] = arguments.format
+    workload = make(arguments.expression, tensor_files(arguments), formats)
+    written = _written(workload.save(arguments.output))
+    ports = (*workload.inputs.items(), *workload.outputs.items())
+    return written._replace(text="\n".join([*(f"{k}: {spec}" for k, spec in ports), written.text]))
+
+
+def show(arguments: Namespace) -> Outcome:
+    from codesign.api.show import show as draw
+
+    options = {"only": arguments.only, "dims": dict(arguments.dim)}
+    return _written(draw(_named(arguments), arguments.view, **options).save(arguments.output))
+
+
+def _written(files: list[Path]) -> Outcome:
+    return Outcome({"files": list(map(str, files))}, "\n".join(map(str, files)))
+
+
+def verify(arguments: Namespace) -> Outcome:
+    design = _design(arguments)
+    has_files = (arguments.inputs, arguments.outputs) != (None, None) or arguments.tensor
+    inputs = read_inputs(arguments, design._plan.mapping) if has_files else None
+    options = {name: getattr(arguments, name) for name in ("rtl", "waves", "simulator")}
+    result = design.verify(inputs, **options)
+    if has_files:
+        write_outputs(arguments, design._plan.mapping, result.outputs)
+    text = (
+        f"{'PASSED' if result.passed else 'FAILED'}: {design.figures['atoms']}, "
+        f"simulator {result.simulator}\n"
+        f"  {counted(result.samples, 'sample')}, {counted(result.mismatches, 'wrong element')}\n"
+        f"  {result.simulated_cycles:,} cycles simulated, {result.predicted_cycles:,} predicted"
+    )
+    text += f"\n  {result.failure}" if result.failure else ""
+    if result.quantization_error:
+        text += f"\n  {describe_error(result.quantization_error)}"
+    text += f"\n  trace: {arguments.waves}" if arguments.waves else ""
+    return Outcome(result.to_json(), text, result.passed)
+
+
+def synth(arguments: Namespace) -> Outcome:
+    from codesign.api.synthesis import write_netlist
+
+    design = load_design(arguments.design)
+    if arguments.netlist is not None:
+        write_netlist(design._hardware("no netlist"), design._target, as_path(arguments.netlist))
+    result, estimated = design.synth(place=arguments.place), design.figures
+    rows = [
+        {"": name, "yosys": getattr(result, name), "estimated": estimated[name]}
+        for name in RESOURCES
+    ]
+    lines = [f"{estimated['atoms']} on {design._target.name}", aligned(rows, list(rows[0]))]
+    if path := result.critical_path:
+        lines += [
+            f"Up to {result.fmax_mhz:g} MHz; latency_us assumes {estimated['clock_mhz']:g} MHz.",
+            f"Critical path: {path['logic_ns']} ns of logic and {path['routing_ns']} ns of routing",
+            f"  from {path['from']}",
+            f"  to   {path['to']}",
+        ]
+    return Outcome(result.to_json(), "\n".join([*lines, *(f"Log: {log}" for log in result.logs)]))
+
+
+def calibrate(arguments: Namespace) -> Outcome:
+    from codesign.api import calibration
+
+    folder = as_path(arguments.output)
+    for name in (calibration.TARGET_FILE, calibration.MEASUREMENTS_FILE):
+        check_writable(folder / name)
+    target = load_target(DEFAULT if arguments.target is None else arguments.target)
+    atoms = None if arguments.atoms is None else as_path(arguments.atoms)
+    return _written(calibration.calibrate(target, atoms).save(folder))
+
+
+def run(arguments: Namespace) -> Outcome:
+    source = _source(arguments)
+    workload, plan = (
+        source._source.workload if isinstance(source, Design) else source,
+        plan_of(source),
+    )
+    inputs = read_inputs(arguments, plan.mapping)
+    done = run_plan(plan, inputs, arguments.backend, arguments.threads)
+    write_outputs(arguments, plan.mapping, done.outputs)
+    samples = counted(done.samples, "sample")
+    text = f"{samples} on {done.backend}: {done.seconds * 1e3:.3g} ms a sample"
+    data = {"backend": done.backend, "samples": done.samples, "seconds": done.seconds}
+    if error := quantization_error(workload, Samples.of(inputs, workload.inputs)):
+        return Outcome(data | {"quantization_error": error}, f"{text}\n  {describe_error(error)}")
+    return Outcome(data, text)
+
+
+def tune(arguments: Namespace) -> Outcome:
+    from codesign.api.tune import tune as tune_source
+
+    options = {
+        name: getattr(arguments, name) for name in ("budget", "threads", "fit_host", "target")
+    }
+    found = tune_source(_named(arguments), arguments.backend, dims=dict(arguments.dim), **options)
+    before, after = (
+        sum(row["count"] * row[key] for row in found.nests) for key in ("before_us", "best_us")
+    )
+    columns = (
+        "operation",
+        "count",
+        "tried",
+        "before_us",
+        "best_us",
+        "share_of_peak",
+        "bound",
+        "schedule",
+    )
+    tried = counted(found.candidates, "schedule")
+    lines = [
+        aligned(found.nests, columns),
+        "",
+        f"{tried} on {found.backend}, {found.wrong} of them wrong.",
+        f"Its nests took {before:,.1f} us a sample, and now take {after:,.1f}.",
+        "Measured peak, a second: {short:,.1f} G multiply-adds of bytes, {float:,.1f} G of floats, "
+        "{bytes:,.1f} GB of memory.".format(**{k: n / 1e9 for k, n in found.peaks.items()}),
+        *(f"{arguments.fit_host}: {name} = {cost:g}" for name, cost in (found.host or {}).items()),
+    ]
+    return Outcome(asdict(found), "\n".join(lines))
+
+
+def explain(arguments: Namespace) -> Outcome:
+    design = _design(arguments)
+    rows = design._layers()
+    if arguments.output:
+        check_destination(as_path(arguments.output), ".csv")
+        write_files({as_path(arguments.output): csv_bytes(rows)})
+    columns = ("operation", "unit", "tiling", "cycles", "utilization", "dram_bytes", "bound")
+    named = ["workload"] * bool(design.workloads)
+    derivations = (
+        f"  {row['operation']}: {row['kernel']}; {row['rewrites'] or 'as written'}"
+        + f"; on the host, as {row['why_on_host']}" * bool(row["why_on_host"] and design._built)
+        for row in rows
+    )
+    text = "\n".join(
+        [
+            repr(design),
+            "",
+            aligned(rows, (*named, *columns)),
+            "",
+            "Kernels and rewrites:",
+            *derivations,
+        ]
+    )
+    return Outcome({"operations": rows}, text)
+
+
+def check(arguments: Namespace) -> Outcome:
+    data: dict[str, Any] = {"valid": True, "issues": [], "macs": None, "inputs": [], "outputs": []}
+    try:
+        workload = check_source(_named(arguments), arguments.dialect, dict(arguments.dim))
+    except InvalidGraph as error:
+        invalid = {"valid": False, "issues": [issue.to_json() for issue in error.issues]}
+        text = f"{arguments.source}: {report(error.issues).rstrip()}"
+        return Outcome(data | invalid, text, passed=False)
+    if workload is None:
+        several = is_design_file(arguments.source)
+        hint = (
+            "--workload summarises one of its workloads"
+            if several
+            else "--dim sets its symbolic sizes"
+        )
+        return Outcome(data, f"{arguments.source}: {report([])}\n  {hint}")
+
+    def listed(ports: Mapping[str, Spec]) -> list[dict[str, Any]]:
+        return [{"name": n, "shape": list(s.shape), "dtype": s.dtype} for n, s in ports.items()]
+
+    operations = len(workload.graph.operations)
+    lines = [
+        f"{arguments.source}: {report([])}",
+        f"  {counted(operations, 'operation')}, {counted(workload.macs, 'multiply-accumulate')}",
+        *(f"  input  {name!r}: {spec}" for name, spec in workload.inputs.items()),
+        *(f"  output {name!r}: {spec}" for name, spec in workload.outputs.items()),
+        *(f"  no meaning is known for {name}" for name in dict.fromkeys(workload.unrunnable)),
+    ]
+    data["macs"] = workload.macs
+    ports = {"inputs": listed(workload.inputs), "outputs": listed(workload.outputs)}
+    return Outcome(data | ports, "\n".join(lines))
+
+
+def prove(arguments: Namespace) -> Outcome:
+    from codesign.toolflow.proofs.tools import find_sby, find_solver
+
+    find_solver()
+    find_sby()
+    from codesign.toolflow.proofs.catalogue import obligations, verdict
+
+    load_installed()
+    verdicts = list(map(verdict, obligations(arguments.names)))
+    width = max(len(each.name) for each in verdicts) + 2
+    lines = [
+        f"{each.status:9}{each.name:{width}}{each.claim}"
+        + (f"\n{'':9}{each.counterexample}" if each.counterexample else "")
+        for each in verdicts
+    ]
+    counts = Counter(each.status for each in verdicts)
+    lines.append(", ".join(f"{count} {status}" for status, count in counts.most_common()))
+    data = {"obligations": [each._asdict() for each in verdicts]}
+    return Outcome(data, "\n".join(lines), not any(each.counterexample for each in verdicts))
+
+
+def doctor(arguments: Namespace) -> Outcome:
+    from codesign.api.doctor import survey
+    from codesign.base.cache import cache_folder
+
+    tools = survey()
+    lines = [
+        f"{'found' if tool.found else 'missing':8}{tool.name:14}{tool.use}\n{'':22}{tool.detail}"
+        for tool in tools
+    ]
+    data = {"tools": [tool._asdict() for tool in tools], "cache": str(cache_folder())}
+    return Outcome(data, "\n".join([*lines, f"Builds are cached in {cache_folder()}"]))

@@ -1,0 +1,124 @@
+"""`report.html`: one file that works offline. Plotly draws; `page.js` reads the data put in it."""
+
+import json
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
+from html import escape
+from importlib.util import find_spec
+from pathlib import Path
+from string import Template
+from typing import Any, NamedTuple
+
+from codesign.api.report.block_diagram import block_costs, memory_label
+from codesign.api.report.table import Row, plane
+from codesign.base.errors import ToolError
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.fpga.target import Target
+from codesign.ir.kernels.fused import kernel_name
+from codesign.schedule.plan import Plan, SparseStep, tiling_of, unit_of
+from codesign.search.figures import Timed
+from codesign.search.layers import PRELOAD, macs_of, spelt
+
+
+class Entry(NamedTuple):
+    row: Row
+    timings: Mapping[str, Timed]  # by the workload's name
+    target: Target
+
+
+def page(
+    title: str, summary: Mapping[str, Any], objectives: Sequence[str], entries: Sequence[Entry]
+) -> bytes:
+    graphs: dict[Hashable, int] = {}
+    layers: dict[Hashable, int] = {}  # many repeat, within a design and between designs
+
+    @cache
+    def graph(plan: Plan) -> int:
+        steps = tuple((s.name, kernel_name(s.kernel), macs_of(s)) for s in plan.steps)
+        return graphs.setdefault(steps, len(graphs))
+
+    def mapping(name: str, timed: Timed) -> dict[str, Any]:
+        plan = timed.plan
+        places = [(unit_of(step), tiling_of(step)) for step in plan.steps]
+        places = [("loader", None)] * (len(timed.layers) - len(places)) + places
+        own = [
+            layers.setdefault(pair, len(layers)) for pair in zip(places, timed.layers, strict=True)
+        ]
+        return {
+            "name": name,
+            "graph": graph(
+                plan if any(isinstance(s, SparseStep) for s in plan.steps) else plan.base or plan
+            ),
+            "layers": own,
+        }
+
+    designs = [
+        {
+            "row": row,
+            "hardware": _blocks(next(iter(timings.values())).plan.hardware, target),
+            "mappings": [mapping(*each) for each in timings.items()],
+        }
+        for row, timings, target in entries
+    ]
+    pairs: Any = layers
+    data = {
+        "summary": summary,
+        "objectives": objectives,
+        "plane": plane(objectives),
+        "energySource": entries[0].target.energy.source,
+        "preload": PRELOAD,
+        "designs": designs,
+        "graphs": list(graphs),
+        "layers": [
+            (unit, spelt(tiling) if tiling else "", *layer) for (unit, tiling), layer in pairs
+        ],
+    }
+    parts = {
+        "title": escape(title),
+        "data": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        "plotly": _plotly().read_text(encoding="utf-8"),
+        "script": _own("page.js"),
+    }
+    return Template(_own("page.html")).substitute(parts).encode(errors="backslashreplace")
+
+
+def _own(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
+def _plotly() -> Path:
+    """Its package has the script, and need not be imported for that."""
+    spec = find_spec("plotly")
+    if (
+        spec
+        and spec.origin
+        and (path := Path(spec.origin).parent / "package_data/plotly.min.js").exists()
+    ):
+        return path
+    raise ToolError("report.html needs Plotly's script: `pip install plotly`")
+
+
+def _blocks(hardware: Hardware | None, target: Target) -> dict[str, Any] | None:
+    if hardware is None:
+        return None
+    costs = block_costs(hardware, target)
+
+    def memory(name: str) -> list[str]:
+        return [memory_label(hardware.memories[name]), costs[name]]
+
+    units = [
+        {
+            "name": unit,
+            "lines": [str(atom), costs[unit]],
+            "macs": atom.macs,
+            "memories": [memory(f"{unit}_{port}") for port in atom.own_ports],
+        }
+        for unit, atom in zip(hardware.units, hardware.atoms, strict=True)
+    ]
+    memory_config = {name: costs[name] for name in ("control", "load", "store")}
+    return {
+        "bus": hardware.bus.bytes,
+        "activations": memory("activations"),
+        "units": units,
+        **memory_config,
+    }

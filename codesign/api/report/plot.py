@@ -1,0 +1,126 @@
+"""The front as a picture."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.colors import SymLogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+
+from codesign.api.report.table import Row, plane, spread
+from codesign.search.columns import LATENCY, USUAL_OBJECTIVES
+
+_MOST_LABELS = 7
+_NAME_WIDTH, _LINE = 54, 0.027  # characters, and a share of the height
+_FRONT, _MARKED, _MUTED = "#1f5fa8", "#c2410c", "#777777"
+
+
+class _FrontFigure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Shown in a notebook whether or not pyplot has been set up."""
+        return png_bytes(self)
+
+
+def plot_front(
+    rows: Sequence[Row], title: str, objectives: Sequence[str] = USUAL_OBJECTIVES
+) -> Figure:
+    figure = _FrontFigure(figsize=(10.5, 5.8), dpi=110)
+    figure.subplots_adjust(left=0.08, right=0.62, top=0.91, bottom=0.11)
+    axes = figure.add_subplot()
+    (_curve if tuple(objectives) == USUAL_OBJECTIVES else _cloud)(figure, axes, rows, objectives)
+    axes.set_title(title if len(title) < 90 else f"...{title[-86:]}", loc="left", parse_math=False)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _cloud(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[str]) -> None:
+    """The first objective against the last, with one between them as the colour."""
+    columns, front = plane(objectives), [row for row in rows if row["on_front"]]
+    axes.scatter(
+        *_points([row for row in rows if not row["on_front"]], columns), s=12, color="#bbbbbb"
+    )
+    shades = [row[objectives[1]] for row in front] if len(objectives) > 2 else None
+    norm = SymLogNorm(1) if shades else None
+    dots = axes.scatter(*_points(front, columns), s=16, c=shades or _FRONT, norm=norm)
+    if shades:
+        figure.colorbar(
+            dots, label=objectives[1], format=EngFormatter(sep=""), pad=0.02, fraction=0.04
+        )
+        figure.subplots_adjust(right=0.58)
+    for name, values, column in zip("xy", _points(rows, columns), columns, strict=True):
+        if min(values) > 0:
+            getattr(axes, f"set_{name}scale")("log")
+        else:
+            least = min((value for value in values if value > 0), default=1)
+            getattr(axes, f"set_{name}scale")(
+                "symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.3
+            )
+        axis = getattr(axes, f"{name}axis")
+        axis.set_label_text(column)
+        axis.set_major_formatter(EngFormatter(sep=""))
+        axis.set_minor_formatter(
+            EngFormatter(sep="") if max(values) < 6 * min(values) else NullFormatter()
+        )
+    _label(figure, axes, spread(front, _MOST_LABELS, objectives), columns)
+
+
+def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[str]) -> None:
+    axes.set(xscale="log", yscale="log")
+    front = [row for row in rows if row["on_front"] and row["area"]]
+    others = [row for row in rows if not row["on_front"]]
+    if others:
+        axes.scatter(*_points(others), s=12, color="#bbbbbb", label="dominated")
+    if front:
+        axes.step(*_points(front), "o-", where="post", color=_FRONT, markersize=3, label="front")
+    else:
+        axes.set_xlim(1e3, 1e5)
+    # A logarithmic axis has no place for an area of 0.
+    for latency in (max(row["latency_cycles"], 1) for row in rows if not row["area"]):
+        axes.axhline(
+            latency, color=_MUTED, linestyle="--", linewidth=1, label="all software (area 0)"
+        )
+    latencies = _points(rows)[1]
+    axes.set_ylim(min(latencies) / 1.4, max(latencies) * 1.4)
+    _label(figure, axes, spread(front, _MOST_LABELS, objectives), objectives)
+
+    for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
+        steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
+        axis.set_major_locator(LogLocator(subs=steps, numticks=20))
+        axis.set_major_formatter(EngFormatter(sep=""))
+        axis.set_minor_formatter(NullFormatter())
+    axes.set_xlabel("area (LUT equivalents, modelled)")
+    axes.set_ylabel("latency (cycles a sample)")
+    axes.legend(loc="lower left", frameon=False, fontsize=9)
+
+
+def _points(rows: Sequence[Row], columns: Sequence[str] = USUAL_OBJECTIVES) -> list[list[float]]:
+    return [[max(row[c], c == LATENCY) for row in rows] for c in columns]
+
+
+def _label(figure: Figure, axes: Any, rows: Sequence[Row], columns: Sequence[str]) -> None:
+    """Numbers at the points, and the names beside the plot, where they cannot collide."""
+    axes.scatter(*_points(rows, columns), s=34, color=_MARKED, zorder=3)
+    top = 0.92
+    for number, (row, *point) in enumerate(zip(rows, *_points(rows, columns), strict=True), 1):
+        mark = {"color": _MARKED, "weight": "bold"}
+        axes.annotate(str(number), tuple(point), (4, 6), textcoords="offset points", **mark)
+        figure.text(0.645, top, str(number), mark, va="top", fontsize=9)
+        for line in textwrap.wrap(row["atoms"].replace("+", " +"), _NAME_WIDTH):
+            figure.text(0.665, top, line, va="top", fontsize=8.5)
+            top -= _LINE
+        size = f"{row['latency_cycles']:,} cycles, {row['sram_bytes'] / 1024:g} KiB"
+        figure.text(0.665, top, f"{row['design']}: {size}", va="top", fontsize=8, color=_MUTED)
+        top -= 1.4 * _LINE
+
+
+def png_bytes(figure: Figure) -> bytes:
+    stream = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a file's name may be in any script
+        figure.savefig(stream, format="png", metadata={"Software": None})
+    return stream.getvalue()

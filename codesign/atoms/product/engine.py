@@ -1,0 +1,182 @@
+"""What surrounds the multipliers: loops, operand ports, accumulators and the epilogue."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+
+from codesign.atoms.product import ProductAtom
+from codesign.atoms.product.products import products
+from codesign.atoms.product.timing import OPERAND_LATENCY
+from codesign.base.numbers import ceil_log2, next_power_of_two
+from codesign.hardware.isa import READ_LATENCY, Widths
+from codesign.rtl.epilogue import Epilogue
+from codesign.rtl.loops import Loops
+from codesign.rtl.parts import Queue, at_most, delay, first_lanes, ram, select, widen, wire
+from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
+
+
+class Totals(NamedTuple):
+    """A row of sums; whether it is a finished one; and whether it is the instruction's last."""
+
+    values: Hdl
+    complete: Hdl
+    final: Hdl
+
+
+class ProductEngine(Engine):
+    """A pipeline that never stalls: the loops pace it, so `timing.cycles` can be exact."""
+
+    def __init__(self, atom: ProductAtom, widths: Widths) -> None:
+        self._atom, self._grid = atom, atom.grid
+        self._widths, self._layout = widths, atom.layout(widths)
+        super().__init__(self._layout, scratchpad_ports(widths, atom.reads, atom.writes))
+
+    @abstractmethod
+    def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
+        """`x` and `w` follow their step of the loops by `OPERAND_LATENCY` cycles."""
+
+    def _bytes_wanted(self, loops: Hdl) -> Hdl:
+        """How many of the activations that a step reads are its own."""
+        return loops.bytes_left
+
+    def _weight_steps(self, loops: Hdl) -> tuple[Hdl, Hdl]:
+        """From one read of the weights to the next, and from one strip's to the next's."""
+        return self.instruction.w_stride, self._grid.cols
+
+    def elaborate(self, platform: Hdl) -> Hdl:
+        m = Module()
+        grid, job = self._grid, self.instruction
+        m.submodules.loops = loops = Loops(
+            self._layout, grid.rows, grid.cols, grid.depth, grid.loads
+        )
+        m.submodules.epilogue = epilogue = Epilogue(self._atom, self._widths, grid.cols)
+        m.d.comb += [
+            loops.instruction.eq(job),
+            loops.start.eq(self.start),
+            loops.hold.eq(self._draining(m, loops)),
+        ]
+        epilogue.serve(m, self)
+        totals = self._multiply(m, loops, self._activations(m, loops), self._weights(m, loops))
+        self._drain(m, epilogue, totals)
+        m.d.comb += self.done.eq(epilogue.done | delay(m, totals.final & ~job.finish, reset=True))
+        return m
+
+    def _activations(self, m: Hdl, loops: Hdl) -> list[Hdl]:
+        job, port = self.instruction, self.activations
+        count = len(port.data) // self._atom.bits
+        strip = Signal(len(job.strip_across), reset_less=True)
+        with m.If(self.start | loops.ends_strip):
+            m.d.sync += strip.eq(Mux(self.start, 0, strip + job.strip_across))
+        across = delay(m, loops.across + strip, name="across")
+        down = delay(m, loops.down, name="down")
+        bytewise = self._atom.bits == 8
+        address = job.x + across + down if bytewise else job.x + self._bytes(across + down)
+        m.d.comb += [
+            port.en.eq(delay(m, loops.pixel, 2, "reading", reset=True)),
+            port.bank.eq(job.x_bank),
+            port.addr.eq(delay(m, address[: len(port.addr)], name="x_at")),
+        ]
+
+        def lanes_before(position: Hdl, name: str) -> Hdl:
+            position = delay(m, position, name=name)
+            lanes = Mux(position[-1], 0, Mux(at_most(position[:-1], count), position, count))
+            lanes = lanes[: count.bit_length()]
+            return first_lanes(delay(m, lanes, name=name), count)
+
+        inside = delay(m, ~down[-1] & (down < job.bottom_edge), 2, "inside")
+        in_run = lanes_before(Cat(delay(m, self._bytes_wanted(loops)), 0), "run_end")
+        in_line = lanes_before(job.right_edge - across, "line_end") & ~lanes_before(
+            -across, "margin"
+        )
+        real = delay(m, Mux(inside, in_run & in_line, 0), READ_LATENCY - 1, "real")
+        values = self._less_zero_point(port, job.x_unsigned, job.x_zero_point)
+        return [delay(m, Mux(real[i], value, 0), name="x") for i, value in enumerate(values)]
+
+    def _weights(self, m: Hdl, loops: Hdl) -> list[Hdl]:
+        job, port = self.instruction, self.weights
+        strip, address = (
+            Signal(len(job.w), name=name, reset_less=True) for name in ("strip", "w_at")
+        )
+        step, strip_step = map(self._bytes, self._weight_steps(loops))
+        with m.If(self.start | loops.ends_batch):
+            first = Mux(self.start, job.w, Mux(loops.ends_strip, strip + strip_step, strip))
+            m.d.sync += [strip.eq(first), address.eq(first)]
+        with m.Elif(loops.loading):
+            m.d.sync += address.eq(address + step)
+        m.d.comb += [port.en.eq(1), port.addr.eq(delay(m, address, 2, "w_at"))]
+        values = self._less_zero_point(port, job.w_unsigned, job.w_zero_point)
+        return [delay(m, value, name="w") for value in values]
+
+    def _pairwise(self, m: Hdl, x: list[Hdl], w: list[Hdl]) -> list[Hdl]:
+        return [products(m, a, [b], self._atom.per_dsp)[0] for a, b in zip(x, w, strict=True)]
+
+    def _accumulate(self, m: Hdl, loops: Hdl, sums: list[Hdl]) -> Totals:
+        """Add up each pixel's tiles. `sums` follows its operands by the grid's latency."""
+        grid, job = self._grid, self.instruction
+        latency = OPERAND_LATENCY + grid.latency
+        summing = delay(m, loops.pixel, latency, "summing", reset=True)
+        begins = loops.pixel & loops.first_tile & ~job.accumulate
+        held, totals = (Signal(32 * grid.cols, name=n, reset_less=True) for n in ("held", "totals"))
+        for col, part in enumerate(sums):
+            m.d.comb += totals.word_select(col, 32).eq(held.word_select(col, 32) + part)
+        # What a sum is added to is chosen a cycle ahead, so that the adder follows a register.
+        if grid.depth == 1:
+            with m.If(summing):
+                m.d.sync += held.eq(totals)
+        else:
+            m.submodules.accumulators = store = ram(len(totals), grid.depth)
+            write = store.write_port()
+            read = store.read_port(transparent_for=[write])
+            starts = delay(m, loops.starts_tile, latency - 2, "starts")
+            last_read = delay(m, read.addr, name="last_read")
+            m.d.sync += write.addr.eq(last_read)
+            m.d.comb += read.addr.eq(Mux(starts, 0, last_read + 1))
+            m.d.comb += [write.data.eq(totals), write.en.eq(summing)]
+            one_step_tile = delay(m, starts & delay(m, starts), name="one_step_tile")
+            m.d.sync += held.eq(Mux(one_step_tile, totals, read.data))
+        with m.If(delay(m, begins, latency - 1, "fresh")):
+            m.d.sync += held.eq(0)
+        ends = delay(m, Cat(loops.last_tile & job.finish, loops.final_pixel), latency, "ends")
+        return Totals(totals, summing & ends[0], summing & ends[1])
+
+    def _drain(self, m: Hdl, epilogue: Hdl, totals: Totals) -> None:
+        """With fewer lanes than columns, finished rows wait while the multipliers go on."""
+        grid = self._grid
+        complete = delay(m, totals.complete, name="complete", reset=True)
+        row = Signal(len(totals.values), reset_less=True)
+        with m.If(totals.complete):
+            m.d.sync += row.eq(totals.values)
+        if grid.queues:
+            m.submodules.finished = queue = Queue(len(row), next_power_of_two(max(grid.depth, 4)))
+            m.d.comb += [queue.push.eq(complete), queue.tail.eq(row), epilogue.step.eq(queue.valid)]
+            m.d.comb += queue.pop.eq(queue.valid & epilogue.ends_row)
+            row = queue.head
+        else:
+            goes_on = delay(m, epilogue.step & ~epilogue.ends_row, name="goes_on", reset=True)
+            m.d.comb += epilogue.step.eq(complete | goes_on)
+        values = select(row, epilogue.column[ceil_log2(grid.lanes) :], 32 * grid.lanes)
+        m.d.comb += epilogue.values.eq(delay(m, values, READ_LATENCY, "values"))
+
+    def _draining(self, m: Hdl, loops: Hdl) -> Hdl:
+        """Whether the epilogue will still be busy with the last batch when this one's sums come."""
+        cols, lanes = self._grid.cols, self._grid.lanes
+        if lanes == cols:
+            return 0
+        last_col = Mux(loops.last_strip, loops.cols_left - 1, cols - 1)[: ceil_log2(cols)]
+        extra = wire(m, last_col[ceil_log2(lanes) :], "extra_steps")
+        owed, owing = Signal(len(loops.batch) + len(extra)), Signal()
+        with m.If(loops.pixel & loops.last_tile & self.instruction.finish):
+            m.d.sync += [owed.eq(owed + extra), owing.eq(owing | extra.any())]
+        with m.Elif(owing):
+            m.d.sync += [owed.eq(owed - 1), owing.eq(owed != 1)]
+        return owing
+
+    def _bytes(self, elements: Hdl) -> Hdl:
+        size = self._atom.bits // 8
+        return elements if size == 1 else Value.cast(elements).shift_left(ceil_log2(size))
+
+    def _less_zero_point(self, port: Hdl, is_unsigned: Hdl, zero_point: Hdl) -> list[Hdl]:
+        bits, kept = self._atom.bits, self._atom.operand_bits
+        raw = (port.data.word_select(lane, bits) for lane in range(len(port.data) // bits))
+        return [(widen(each, is_unsigned) - zero_point)[:kept].as_signed() for each in raw]

@@ -1,0 +1,197 @@
+"""Running jobs. A job carries all that it needs and gives JSON, so workers need no shared disk."""
+
+import os
+import pickle
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from importlib import import_module
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from codesign.base.cache import entries_folder
+from codesign.base.drafts import sweep_drafts
+from codesign.base.errors import InputError, ToolError
+from codesign.base.parallel.journal import Entry, fingerprint
+from codesign.base.plugins import pickled
+from codesign.base.progress import notice, progress
+from codesign.base.table import Table, brief
+
+MAX_JOBS = 1024
+_RESTARTS = 3  # of a pool whose worker died, with no job finished in between
+_CONNECT_SECONDS = 10
+
+
+class Job(NamedTuple):
+    """`key` says all that its result depends on. Unless `kept`, the result is forgotten once the
+    whole command has ended well."""
+
+    key: Sequence[str]
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    kept: bool = False
+
+
+class Workers:
+    """With neither `jobs` nor `scheduler`, jobs run in this process. `prelude` runs before each
+    job elsewhere, and `salt` is part of each key."""
+
+    def __init__(
+        self, jobs: int | None, scheduler: str | None, prelude: Callable[[], None], salt: str
+    ) -> None:
+        if jobs is not None and scheduler is not None:
+            raise InputError("give either a number of jobs or a scheduler, not both")
+        if not isinstance(scheduler, str | None) or scheduler == "":
+            raise InputError(
+                f"scheduler must be an address such as tcp://host:8786, not {brief(scheduler)}"
+            )
+        self.count = Table({"jobs": 1 if jobs is None else jobs}, "jobs", ["jobs"]).integer(
+            "jobs", 1, MAX_JOBS
+        )
+        self._scheduler, self._prelude, self._salt = scheduler, prelude, salt
+        self.are_elsewhere = self.count > 1 or scheduler is not None
+        self._submit: Callable[..., Future[Any]] | None = None
+        self._open, self._passing = ExitStack(), list[Entry]()
+
+    def __enter__(self) -> Self:
+        if self._scheduler is not None:
+            client = self._open.enter_context(_dask_client(self._scheduler))
+            if not (threads := sum(client.nthreads().values())):
+                notice(
+                    f"the cluster at {self._scheduler} has no workers yet, so its jobs will wait"
+                )
+            self.count = max(threads, 1)
+            self._submit = client.get_executor(pure=False).submit
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        self._open.close()
+        for entry in () if error else self._passing:
+            entry.forget()
+
+    def run(self, doing: str, jobs: Sequence[Job]) -> list[Any]:
+        """Their results, in order."""
+        entries = [Entry(self._salt, *job.key) for job in jobs]
+        results = [entry.read() for entry in entries]
+        self._passing += (entry for entry, job in zip(entries, jobs, strict=True) if not job.kept)
+        left = {number: job for number, job in enumerate(jobs) if results[number] is None}
+        if len(left) < len(jobs):
+            notice(f"{doing}: {len(jobs) - len(left):,} of {len(jobs):,} jobs are done already")
+        with progress(lambda: f"{doing}: {len(jobs) - len(left):,} of {len(jobs):,} jobs done"):
+            for number, result in self._elsewhere(left) if self.are_elsewhere else _here(left):
+                entries[number].write(result)
+                results[number] = result
+                del left[number]
+        return results
+
+    def _elsewhere(self, left: dict[int, Job]) -> Iterator[tuple[int, Any]]:
+        """The caller takes each job out of `left`."""
+        restarts = 0
+        while count := len(left):
+            try:
+                yield from self._submitted(dict(left))
+            except BrokenExecutor as error:
+                self._open.close()
+                self._submit, restarts = None, restarts + 1 if len(left) == count else 1
+                if restarts > _RESTARTS:
+                    raise ToolError(
+                        "workers keep dying; if memory runs out, try fewer jobs"
+                    ) from error
+                notice("a worker died, so its job starts again")
+
+    def _submitted(self, jobs: dict[int, Job]) -> Iterator[tuple[int, Any]]:
+        submit = self._submit = self._submit or self._pool()
+        waiting, running = iter(jobs), dict[Future[Any], int]()
+        while True:
+            # A job holds its whole workload, so only a few are pickled at a time.
+            for number in islice(waiting, 2 * self.count - len(running)):
+                payload = pickled((self._prelude, *jobs[number][1:3]))
+                running[submit(_work, fingerprint(), payload)] = number
+            if not running:
+                return
+            done = wait(running, return_when=FIRST_COMPLETED).done
+            for future in sorted(done, key=lambda each: each.cancelled() or bool(each.exception())):
+                yield running.pop(future), self._result(future)
+
+    def _result(self, future: Future[Any]) -> Any:
+        if self._scheduler is None:
+            return future.result()
+        from distributed import KilledWorker
+
+        if future.cancelled() or isinstance(future.exception(), KilledWorker | OSError):
+            cause = "it was cancelled" if future.cancelled() else future.exception()
+            raise ToolError(
+                f"the cluster at {self._scheduler} lost a job ({cause}); run again to resume"
+            )
+        return future.result()
+
+    def _pool(self) -> Callable[..., Future[Any]]:
+        """Start a pool of processes, and return the function that submits a call to it."""
+        from loky import ProcessPoolExecutor
+
+        pool = ProcessPoolExecutor(self.count, initializer=_follow_parent, initargs=(os.getpid(),))
+        self._open.callback(_stop, pool)
+        # Submitting starts the workers. Ctrl-C must neither cut that short, nor reach a worker that
+        # is still starting. So it is done on a thread that blocks the signal, as its children do.
+        starter = self._open.enter_context(ThreadPoolExecutor(1, initializer=_block_interrupts))
+        return lambda *call: starter.submit(pool.submit, *call).result()
+
+
+def _here(left: dict[int, Job]) -> Iterator[tuple[int, Any]]:
+    return ((number, job.function(*job.arguments)) for number, job in list(left.items()))
+
+
+def _stop(pool: Any) -> None:
+    """Kill a pool's workers, and shut it down."""
+    pool.shutdown(kill_workers=True)
+    # loky kills their descendants too, so no watchdog is left to remove their drafts.
+    sweep_drafts(Path(tempfile.gettempdir()))
+    sweep_drafts(entries_folder())
+
+
+def _block_interrupts() -> None:
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # now, because starting it unblocks the signal
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+
+
+def _follow_parent(parent: int) -> None:
+    """A pool's worker leaves Ctrl-C to its parent, and ends with it even if that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os.killpg(0, signal.SIGKILL)  # the watchdogs then stop any tools that it started
+
+    os.setpgrp()
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _work(expected: str, payload: bytes) -> Any:
+    """The payload comes from our own client, and is no user's file."""
+    if fingerprint() != expected:
+        raise ToolError("a worker has another version of codesign; install the same one on all")
+    prelude, function, arguments = pickle.loads(payload)
+    prelude()
+    return function(*arguments)
+
+
+def _dask_client(address: str) -> Any:
+    try:
+        distributed = import_module("distributed")
+    except ImportError as error:
+        raise ToolError(
+            "a scheduler needs Dask: install the `dask` extra, as in `pip install '.[dask]'`"
+        ) from error
+    try:
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except ValueError as error:
+        raise InputError(f"{address}: not a Dask scheduler's address: {error}") from error
+    except OSError as error:
+        raise ToolError(f"no Dask scheduler answers at {address}: {error}") from error

@@ -1,0 +1,150 @@
+"""The pass that gives each float operation its integer form, where it has one."""
+
+from dataclasses import replace
+
+from codesign.frontends.quantize import layers
+from codesign.frontends.quantize.floats import ROUND_FLOAT16, Floats, Op, only_moves
+from codesign.frontends.quantize.forms import Forms, Table
+from codesign.frontends.quantize.grids import Grids
+from codesign.frontends.quantize.weights import Coded
+from codesign.ir.dtypes import PORT_DTYPES
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
+from codesign.ir.kernels.coding import Decode, Encode
+from codesign.ir.kernels.functions import Binary, Select, Unary
+from codesign.ir.kernels.layout import Concat, Pad
+from codesign.ir.kernels.quantized import Multiply
+from codesign.ir.kernels.rows import Normalize
+from codesign.ir.kernels.softmax import Softmax
+from codesign.ir.kernels.windows import Conv, Pool
+from codesign.ir.workload import Workload
+
+
+def with_own_scales(workload: Workload) -> Workload:
+    """What a simplified graph does between decoding and encoding, done on the integers."""
+    if not any(isinstance(call.kernel, Decode) for call in workload.calls):
+        return workload
+    return in_integers(workload, None)
+
+
+def in_integers(workload: Workload, dtype: str | None) -> Workload:
+    """With a `dtype`, its other tensors are calibrated, and `workload` becomes the parent."""
+    floats = Floats(workload)
+    forms = Forms(Grids(floats, dtype))
+    for op in floats.ops:
+        forms.draft.label = op.label
+        if op.result in floats.fixed or _is_absorbed(forms, op) or _converted(forms, op):
+            continue
+        leaves = floats.spec(op.result).dtype in PORT_DTYPES
+        operands = (forms.real(operand, leaves=leaves) for operand in op.operands)
+        forms.plain[op.result] = forms.draft.op(op.kernel, *operands)
+    for name, tensor in workload.output_ids.items():
+        forms.draft.label = name
+        forms.draft.output(name, forms.real(tensor, leaves=True))
+    return forms.draft.finish_pruned(workload.name)
+
+
+def _is_absorbed(forms: Forms, op: Op) -> bool:
+    """A layer has done its bias and its clamp, and so never made what those read."""
+    first = op.operands[0]
+    kinds = forms.plain, forms.coded, forms.tables, forms.floats.fixed
+    return not any(first in kind for kind in kinds)
+
+
+def _converted(forms: Forms, op: Op) -> bool:
+    floats, kernel, first = forms.floats, op.kernel, op.operands[0]
+    if isinstance(kernel, Encode | Decode):
+        return _conversion(forms, op)
+    if (factor := floats.factor(op)) and first in forms.coded:
+        integers, grid = forms.coded[first]
+        step = forms.grids.times(grid.step, forms.grids.constant(factor))
+        forms.coded[op.result] = Coded(integers, grid._replace(step=step))
+        return True
+    if kernel == ROUND_FLOAT16 and forms.grids.dtype and first in forms.coded:
+        forms.coded[op.result] = forms.coded[first]  # its grid has rounded it already
+        return True
+    if _tabulated(forms, op):
+        return True
+    if floats.spec(first).dtype != "float32":
+        return False
+    if isinstance(kernel, Matmul | Conv):
+        return layers.product(forms, op)
+    if isinstance(kernel, Softmax | Normalize):
+        return pays_in_integers(floats, op, forms.grids) and layers.by_rows(forms, op)
+    if isinstance(kernel, Pool) and kernel.mode != "max":
+        return pays_in_integers(floats, op, forms.grids) and layers.pool(forms, op)
+    # The rest stay floats unless they are handed integers.
+    if not any(forms.is_coded(each) for each in op.operands if each not in floats.fixed):
+        return False
+    if isinstance(kernel, Multiply):
+        return layers.product(forms, op)
+    if isinstance(kernel, Add | Bias):
+        return layers.add(forms, op)
+    return _moved(forms, op)
+
+
+def pays_in_integers(floats: Floats, op: Op, grids: Grids | None = None) -> bool:
+    """A classifier's last softmax and the statistics of rows gain little, and lose precision;
+    they stay floats unless the model says otherwise."""
+    spec = floats.spec(op.operands[0])
+    if isinstance(op.kernel, Softmax) and op.kernel.beta <= 0:
+        return False
+    if grids and not grids.dtype:
+        return True
+    if isinstance(op.kernel, Softmax | Pool):
+        return (spec.rows if isinstance(op.kernel, Softmax) else spec.cols) > 1
+    return isinstance(op.kernel, Matmul | Conv | Normalize)
+
+
+def _conversion(forms: Forms, op: Op) -> bool:
+    grid, first = forms.grids.given_by(op), op.operands[0]
+    if grid and isinstance(op.kernel, Decode):
+        forms.coded[op.result] = Coded(forms.real(first), grid)
+    elif grid and (first in forms.coded or first in forms.tables):
+        forms.plain[op.result] = forms.integers(first, grid).tensor
+    return op.result in forms.coded or op.result in forms.plain
+
+
+def _tabulated(forms: Forms, op: Op) -> bool:
+    """Any chain of elementwise functions of one tensor of bytes is one table: GELU, for example,
+    however it is spelt."""
+    floats = forms.floats
+    if not isinstance(op.kernel, Unary | Binary | Select | Add | Multiply | Clamp | Relu):
+        return False
+    varying = [operand for operand in op.operands if operand not in floats.fixed]
+    if any(floats.spec(operand).shape for operand in floats.fixed.intersection(op.operands)):
+        return False
+    sources = {
+        forms.tables[t].bytes
+        if t in forms.tables
+        else forms.coded[t].tensor
+        if t in forms.coded
+        else t
+        for t in varying
+    }
+    if len(sources) > 1:
+        return False
+    tables = {operand: table.values for operand in varying if (table := forms.table_of(operand))}
+    if tables.keys() != set(varying):
+        return False
+    operands = (tables.get(operand) or forms.real(operand) for operand in op.operands)
+    forms.tables[op.result] = Table(sources.pop(), forms.draft.op(op.kernel, *operands))
+    return True
+
+
+def _moved(forms: Forms, op: Op) -> bool:
+    draft, kernel, (first, *others) = forms.draft, op.kernel, op.operands
+    if isinstance(kernel, Concat):
+        grid = forms.grids.of(op.result)
+        if grid is None or not all(map(forms.can_code, op.operands)):
+            return False
+        if any(map(forms.floats.not_finite, op.operands)):
+            return False
+        pieces = (forms.integers(piece, grid).tensor for piece in op.operands)
+        forms.coded[op.result] = Coded(draft.op(kernel, *pieces), grid)
+    elif only_moves(kernel):
+        integers, grid = forms.integers(first)
+        kernel = replace(kernel, value=grid.zero_point) if isinstance(kernel, Pad) else kernel
+        forms.coded[op.result] = Coded(draft.op(kernel, integers, *map(forms.real, others)), grid)
+    elif clamped := layers.clamp_on_grid(forms, op):
+        forms.coded[op.result] = forms.regridded(forms.integers(first), *clamped)
+    return op.result in forms.coded

@@ -1,0 +1,183 @@
+"""A graph in plain operations, with constant scales and offsets folded into the layers before.
+
+This is what folds batch normalisation. It may change the last bits of a float.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from codesign.frontends.quantize.floats import ROUND_FLOAT16
+from codesign.ir.draft import Made
+from codesign.ir.folding import Call
+from codesign.ir.folding_draft import FoldingDraft
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
+from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.coding import Decode
+from codesign.ir.kernels.functions import Binary, Cast, Unary
+from codesign.ir.kernels.fused import share_operands
+from codesign.ir.kernels.layout import Broadcast, Reshape, Slice, Split
+from codesign.ir.kernels.quantized import Multiply
+from codesign.ir.kernels.rows import Normalize
+from codesign.ir.kernels.windows import Conv, Pool
+from codesign.ir.loom import Selection
+from codesign.ir.workload import Workload
+
+_NOTHING = Made(Reshape(()), ())
+
+
+def simplified(workload: Workload) -> Workload:
+    simplifier = _Simplifier(workload)
+    for call in workload.calls:
+        simplifier.add(call)
+    for name, tensor in workload.output_ids.items():
+        simplifier.draft.output(name, simplifier.new[tensor])
+    return simplifier.draft.finish_pruned(workload.name)
+
+
+class _Simplifier:
+    def __init__(self, workload: Workload) -> None:
+        self._old, self.draft = workload, FoldingDraft()
+        tensors, draft = workload.graph.tensors, self.draft
+        self.new = {
+            key: draft.input(name, workload.spec(key)) for name, key in workload.input_ids.items()
+        }
+        self.new |= {
+            key: draft.constant(a, tensors[key].label) for key, a in workload.constants.items()
+        }
+        self._uses = Counter(read.tensor for call in workload.calls for read in call.operands)
+        self._uses.update(workload.output_ids.values())
+        self._shared: set[str] = set()  # new tensors that more than one thing reads
+        self._decoded: set[str] = set()  # fixed ones that stand for integers
+
+    def add(self, call: Call) -> None:
+        draft = self.draft
+        draft.label = call.operation.label
+        results: list[str] = []
+        for stage, own in share_operands(call.kernel, list(map(self._read, call.operands))):
+            operands = results + own
+            kernels = (
+                stage.slices(draft.specs[operands[0]]) if isinstance(stage, Split) else [stage]
+            )
+            results = [self._simplest(kernel, operands) for kernel in kernels]
+            if isinstance(stage, Decode) or self._decoded.intersection(operands):
+                self._decoded.update(draft.fixed.intersection(results))
+        for write, result in zip(call.results, results, strict=True):
+            self.new[write.tensor] = result
+            if self._uses[write.tensor] > 1:
+                self._shared.add(result)
+
+    def _read(self, read: Selection) -> str:
+        whole = self._old.graph.tensors[read.tensor].range
+        if read.range == whole:
+            return self.new[read.tensor]
+        cuts = [range(cut.start, cut.stop) for cut in read.range.slices(whole)]
+        return self.draft.op(Slice.taking(cuts), self.new[read.tensor])
+
+    def _own(self, x: str) -> Made:
+        """How `x` is made, if nothing else reads it."""
+        return _NOTHING if x in self._shared else self.draft.made.get(x, _NOTHING)
+
+    def _simplest(self, kernel: Kernel, operands: list[str]) -> str:
+        draft, specs = self.draft, [self.draft.specs[operand] for operand in operands]
+        if draft.fixed.issuperset(operands):
+            return draft.op(kernel, *operands)
+        [result], made = kernel.infer(*specs), self._own(operands[0])
+        if isinstance(made.kernel, Reshape) and made.operands:
+            if isinstance(kernel, Reshape):
+                return draft.op(kernel, *made.operands)
+            if isinstance(kernel, Relu | Clamp):
+                return draft.shaped(draft.op(kernel, *made.operands), result.shape)
+        if kernel == Cast("float16") and made.kernel == ROUND_FLOAT16:
+            return draft.op(kernel, *made.operands)
+        if result.dtype != "float32" or len(operands) != 2:
+            return draft.op(kernel, *operands)
+        x, y = operands
+        if isinstance(kernel, Add | Multiply) and x in draft.fixed:
+            x, y = y, x
+        if kernel == Binary("divide") and (normal := self._normalized(x, y)):
+            return normal
+        if y in draft.fixed and kernel == Binary("subtract"):
+            kernel, y = Add(), draft.op(Unary("negate"), y)
+        if y in draft.fixed and kernel == Binary("divide"):
+            kernel, y = Multiply(), draft.op(kernel, draft.number(1), y)
+        if (
+            isinstance(kernel, Add | Bias | Multiply)
+            and draft.specs[x] == result
+            and self._is_row(y, x)
+        ):
+            y = draft.shaped(y, (draft.specs[y].size,) * (draft.specs[y].size > 1))
+            fold = self._scaled if isinstance(kernel, Multiply) else self._offset
+            if folded := self._before_reshape(fold, x, y):
+                return folded
+            kernel = Add() if isinstance(kernel, Bias) else kernel
+        return draft.op(kernel, x, y)
+
+    def _is_row(self, y: str, x: str) -> bool:
+        spec = self.draft.specs[y]
+        return y in self.draft.fixed and spec.size == spec.cols in (1, self.draft.specs[x].cols)
+
+    def _before_reshape(self, fold: Callable[[str, str], str | None], x: str, y: str) -> str | None:
+        specs, (kernel, operands) = self.draft.specs, self._own(x)
+        if not (isinstance(kernel, Reshape) and operands):
+            return fold(x, y)
+        folded = specs[operands[0]].cols == specs[x].cols and fold(operands[0], y)
+        return self.draft.shaped(folded, specs[x].shape) if folded else None
+
+    def _scaled(self, x: str, factor: str) -> str | None:
+        draft, (kernel, operands) = self.draft, self._own(x)
+        if not isinstance(kernel, Matmul | Conv | Multiply | Bias):
+            return None
+        first, constant = operands
+        if constant not in draft.fixed or self._decoded.intersection((constant, factor)):
+            return None
+        inner = self._scaled(first, factor) if isinstance(kernel, Bias) else first
+        return inner and draft.op(kernel, inner, draft.op(Multiply(), constant, factor))
+
+    def _offset(self, x: str, offset: str) -> str | None:
+        draft, (kernel, operands) = self.draft, self._own(x)
+        if isinstance(kernel, Bias):
+            return draft.op(kernel, operands[0], draft.op(Add(), operands[1], offset))
+        by_column = isinstance(kernel, Multiply) and draft.specs[operands[1]].size > 1
+        if not (by_column or isinstance(kernel, Matmul | Conv)) or not draft.specs[x].shape:
+            return None
+        return draft.op(Bias(), x, draft.op(Broadcast(draft.specs[x].shape[-1:]), offset))
+
+    def _operands(self, x: str, kernel: Kernel | type[Kernel]) -> tuple[str, ...]:
+        made = self.draft.made.get(x, _NOTHING)
+        return made.operands if kernel in (made.kernel, type(made.kernel)) else ()
+
+    def _unshaped(self, x: str) -> str:
+        while inner := self._operands(x, Reshape):
+            [x] = inner
+        return x
+
+    def _averaged(self, mean: str, shape: tuple[int, ...]) -> str:
+        """What it is the mean of, if that is over the rows of a tensor of this shape."""
+        pool, operands = self.draft.made.get(self._unshaped(mean), _NOTHING)
+        if pool != Pool(mode="average", size=(1, shape[-1])):
+            return ""
+        by_rows = self.draft.specs[operands[0]].shape == (math.prod(shape[:-1]), 1, shape[-1], 1)
+        fits = self.draft.specs[mean].shape == (*shape[:-1], 1)
+        return self._unshaped(operands[0]) if by_rows and fits else ""
+
+    def _normalized(self, centred: str, deviation: str) -> str | None:
+        """Layer normalisation, as exporters spelt it before it had an operator."""
+        shape = self.draft.specs[centred].shape
+        difference, root = (
+            self._operands(centred, Binary("subtract")),
+            self._operands(deviation, Unary("sqrt")),
+        )
+        if not (shape and difference and root and (terms := self._operands(root[0], Add))):
+            return None
+        (x, mean), (variance, epsilon) = difference, terms
+        known = self.draft.known.get(epsilon)
+        squared = self._operands(self._averaged(variance, shape), Multiply) == (centred, centred)
+        if (
+            not squared
+            or known is None
+            or known.ndim
+            or self._averaged(mean, shape) != self._unshaped(x)
+        ):
+            return None
+        return self.draft.op(Normalize(float(known)), x)

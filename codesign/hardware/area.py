@@ -1,0 +1,185 @@
+"""The bills of the shell's blocks, and of the parts that all atoms share.
+
+Each is cached, so that an area model meets the same object again and prices it once.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+
+from codesign.base.numbers import ceil_log2
+from codesign.hardware import isa
+from codesign.hardware.accelerator import (
+    BANKS,
+    MAX_WORD,
+    RAM_BYTES,
+    Hardware,
+    Memory,
+    MemoryConfig,
+    own_memories,
+    queue_words,
+    reads_in_flight,
+    widths_for,
+)
+from codesign.hardware.atom import Atom, Gathered
+from codesign.hardware.fpga.area_model import AreaModel
+from codesign.hardware.fpga.part_counts import PartCounts, Product, Ram, registers
+from codesign.hardware.fpga.resources import Resources
+from codesign.hardware.fpga.target import Bus
+from codesign.hardware.isa import Widths
+
+_CONTROL = PartCounts(control=1)
+REQUANTIZER_PRODUCTS = PartCounts.of(Product(18, 18), 4)
+RESCALER_PRODUCTS = PartCounts.of(Product(18, isa.OPERAND_BITS), 2)
+
+
+def parts_by_block(hardware: Hardware) -> dict[str, PartCounts]:
+    """By the names that the gateware gives its blocks."""
+    bus, engines, local = hardware.bus, hardware.engines, hardware.local_bits
+    block_counts = {"load": _loader(bus, local, engines), "store": _storer(bus, local)}
+    for unit, atom in zip(hardware.units, hardware.atoms, strict=True):
+        block_counts[unit] = _atom(atom, hardware.widths(atom))
+    for number, name in enumerate(list(block_counts)):
+        booted = (bus.address_bits + local) * (number == isa.LOAD)
+        block_counts[f"{name}_sequencer"] = _sequencer(
+            bus.bytes, hardware.words[number], engines, booted
+        )
+    memories = {name: _scratchpad(memory) for name, memory in hardware.memories.items()}
+    return {"control": _CONTROL, **block_counts, **memories}
+
+
+def hardware_resources(hardware: Hardware, model: AreaModel) -> Resources:
+    return sum(map(model.price, parts_by_block(hardware).values()), Resources())
+
+
+def least_shared_resources(memory_config: MemoryConfig, model: AreaModel) -> Iterator[Resources]:
+    """For each width that its banks may have: no design with this shell takes less for it."""
+    bus, bank = memory_config.bus, memory_config.scratchpads.activations // BANKS
+    fixed = (
+        _CONTROL + _loader(bus, 1, 3) + _storer(bus, 1) + PartCounts(sequencer=3, token_counter=6)
+    )
+    for word in (bus.bytes << power for power in range(ceil_log2(MAX_WORD // bus.bytes) + 1)):
+        yield model.price(fixed + _bank(bank, word, (bus.bytes, 1), (bus.bytes, 1)) * BANKS)
+
+
+def least_own_resources(
+    atom: Atom, memory_configs: Sequence[MemoryConfig], model: AreaModel
+) -> Iterator[tuple[Resources, int]]:
+    """For each shell: at least what an atom takes with its own memories, and their bytes."""
+    widths = (vars(widths_for(None, *memory_config)).values() for memory_config in memory_configs)
+    narrowest = Widths(*map(min, zip(*widths, strict=True)))
+    narrowest = replace(narrowest, weights=ceil_log2(int(atom.weight_memory(2**narrowest.weights))))
+    engine = model.price(_atom(atom, narrowest))
+    for sizes, bus in memory_configs:
+        memories = own_memories(atom, sizes, bus.bytes)
+        used = sum((model.price(_scratchpad(memory)) for memory in memories), engine)
+        yield used, sum(memory.bytes for memory in memories)
+
+
+@cache
+def _atom(atom: Atom, widths: Widths) -> PartCounts:
+    return atom.part_counts(widths)
+
+
+def engine_parts(atom: Atom, widths: Widths) -> PartCounts:
+    """The loops and the epilogue."""
+    lane = PartCounts(narrow_lane=atom.narrow, wide_lane=1 - atom.narrow) + REQUANTIZER_PRODUCTS
+    lane += PartCounts(half_lane=atom.bits == 16)
+    marks = registers(widths.activations + 2, isa.EPILOGUE_LATENCY)
+    return (
+        PartCounts(engine=1, engine_address_bit=widths.activations)
+        + marks
+        + lane * int(atom.lanes_out)
+    )
+
+
+def queue_parts(width: int, depth: int) -> PartCounts:
+    return PartCounts.of(Ram(width, depth)) + PartCounts(queue_pointer_bit=ceil_log2(depth))
+
+
+def _mover(bus: Bus, local: int) -> PartCounts:
+    return PartCounts(
+        mover_address_bit=bus.address_bits, mover_local_bit=local, mover_byte=bus.bytes
+    )
+
+
+@cache
+def _loader(bus: Bus, local: int, engines: int) -> PartCounts:
+    beat = local + bus.bytes + engines + 7
+    awaited = queue_parts(beat, reads_in_flight(bus))
+    return _mover(bus, local) + awaited + registers(8 * bus.bytes + beat) + PartCounts(loader=1)
+
+
+@cache
+def _storer(bus: Bus, local: int) -> PartCounts:
+    beats = queue_parts(9 * bus.bytes + 1, isa.WRITES_IN_FLIGHT)
+    marks = registers(bus.bytes + 1, 1 + isa.READ_LATENCY)
+    return _mover(bus, local) + beats + marks + PartCounts(storer=1)
+
+
+@cache
+def _sequencer(bus_bytes: int, words: int, engines: int, booted: int) -> PartCounts:
+    bits = 8 * bus_bytes
+    logic = PartCounts(sequencer=1, token_counter=engines - 1, boot_bit=booted)
+    return logic + queue_parts(bits, queue_words(words)) + registers(bits * words)
+
+
+def _rotator(word: int, kept: int, grain: int = 1) -> int:
+    """The byte-wide multiplexers that turn `kept` bytes into or out of any place in a word."""
+    steps = [grain << power for power in range(ceil_log2(word // grain))]
+    return sum(min(word, kept + step - grain) for step in steps)
+
+
+@cache
+def _scratchpad(memory: Memory) -> PartCounts:
+    word = memory.word
+    if memory.gathered:
+        return _array(memory, memory.gathered)
+    if memory.aligned:
+        stored = [sum(map(len, runs)) for runs in memory.stored_bits]
+        used = sum(stored) / (8 * word)
+        part_counts = sum(
+            (PartCounts.of(Ram(bits, memory.rows)) for bits in stored), PartCounts(table=1)
+        )
+        part_counts += registers(max(stored) + 3 * ceil_log2(memory.rows))
+        for width in memory.readers:
+            part_counts += PartCounts(table_multiplexer=(word - width) * used) + registers(
+                8 * width * used
+            )
+        return part_counts
+
+    part_counts = _bank(memory.bank_bytes, word, memory.readers, memory.writers) * memory.banks
+    for width in memory.readers:
+        part_counts += PartCounts(
+            read_rotator=_rotator(word, width), bank_choice=word * (memory.banks - 1)
+        )
+        part_counts += registers(8 * width) + registers(ceil_log2(word), isa.READ_LATENCY - 1)
+    return part_counts
+
+
+def _array(memory: Memory, array: Gathered) -> PartCounts:
+    bus, halves = memory.writers[0], 1 + (array.span > 1)
+    entries, address = memory.word // array.item, ceil_log2(memory.rows)
+    width = bus // array.item * array.bits or 8 * bus
+    copy = PartCounts.of(Ram(width, memory.rows // halves), halves * memory.word // bus)
+    choices = _rotator(entries, array.span) + entries * (halves - 1)
+    copy += PartCounts(
+        array_choice_bit=choices * array.bits, array_address_bit=address * (halves - 1)
+    )
+    copy += registers(array.span * array.bits + ceil_log2(entries * halves))
+    return copy * array.copies + registers(width + address + 1)
+
+
+def _bank(size: int, word: int, readers: tuple[int, ...], writers: tuple[int, ...]) -> PartCounts:
+    address, merges = ceil_log2(size), len(writers) > 1
+    logic = PartCounts(
+        bank_byte=word,
+        bank_address_bit=address * len(readers + writers),
+        write_rotator=_rotator(word, max(writers)),
+        write_choice=sum(writers) * merges,
+    )
+    held = registers(
+        18 * word + 3 * address - ceil_log2(word) + (9 * max(writers) + address) * merges
+    )
+    ram = Ram(8 * RAM_BYTES, size // word // 2, lane=8)
+    return PartCounts.of(ram, 2 * word // RAM_BYTES) + logic + held

@@ -1,0 +1,201 @@
+"""The instruction tables.
+
+Each engine has its own queue and its own instruction layout. One table of field widths
+gives both the encoder here and the decoder in the gateware.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from codesign.hardware.job import Job
+from codesign.hardware.tiling import Place, Staging
+from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
+from codesign.ir.kernels.quantized import ScaledAdd, ScaledSum
+
+# Field widths in bits, from the least significant end. A negative width is a signed field.
+Layout: TypeAlias = Mapping[str, int]
+Fields: TypeAlias = dict[str, int]
+
+LOAD, STORE, FIRST_ATOM = 0, 1, 2  # engine numbers
+
+BIAS_BYTES = 4
+SCALE_BYTES = 8  # the multiplier in the low word, the shift in the high one
+SHIFT_BITS = 6
+OPERAND_BITS = 9  # of a byte less its zero point; also of any byte, signed or not
+
+QUEUE_INSTRUCTIONS = 16  # at least this many fit in each engine's queue
+TOKEN_BITS = 8
+MAX_TAPS = 255  # along one axis of a window
+WRITES_IN_FLIGHT = 16  # beats that the storer has read and the bus has not taken
+
+# Pipeline depths that the gateware builds and the timing model counts.
+READ_LATENCY = 4  # from a scratchpad address to its data
+QUEUE_LATENCY = 2  # from a push to the head of an empty queue
+REQUANTIZE_LATENCY = 7
+RESCALE_LATENCY = 5  # of one side of a scaled sum
+EPILOGUE_LATENCY = READ_LATENCY + 1 + REQUANTIZE_LATENCY  # from a step to its write
+RESIDUAL_LATENCY = 2 + RESCALE_LATENCY + REQUANTIZE_LATENCY  # what a residual sum adds to that
+
+
+@dataclass(frozen=True)
+class Widths:
+    """The bits of a byte address in each memory; for activations, within one bank."""
+
+    activations: int
+    weights: int
+    biases: int
+    scales: int
+    external: int
+
+    def of(self, port: str) -> int:
+        return int(getattr(self, memory_of(port)))
+
+
+def memory_of(port: str) -> str:
+    """A read port is named after its memory, but for an atom's second to the activations."""
+    return "activations" if port == "residuals" else port
+
+
+def header_layout(engines: int) -> Layout:
+    """An instruction takes a token from each engine in `wait` before it starts, and gives one to
+    each in `signal` when it is done. `halt` then raises the interrupt."""
+    return {"opcode": 4, "wait": engines, "signal": engines, "halt": 1}
+
+
+def opcode(engine: int) -> int:
+    """Neither cleared nor erased memory holds one, and no engine takes another's."""
+    return engine + 1
+
+
+def transfer_layout(widths: Widths, local_bits: int) -> Layout:
+    """`rows` runs of `length` bytes, between external memory and a scratchpad or a queue."""
+    return {
+        "memory": 5,
+        "bank": 1,
+        "local": local_bits,
+        "local_stride": local_bits,
+        "offset": widths.external,
+        "stride": widths.external,
+        "length": local_bits + 1,
+        "rows": local_bits + 1,
+    }
+
+
+def operand_bits(bits: int) -> int:
+    """Of an element less its zero point. Sums wrap at 32 bits, so no more can matter."""
+    return min(bits + 1, 32)
+
+
+def result_bits(narrow: int) -> int:
+    return OPERAND_BITS if narrow else 32
+
+
+def epilogue_layout(widths: Widths, narrow: int, bits: int) -> Layout:
+    """The `m` by `n` result, and what is done to each of its values on the way out."""
+    return {
+        "m": widths.activations + 1,
+        "n": widths.activations + 1,
+        "has_bias": 1,
+        "bias": widths.biases,
+        "per_channel": 1,
+        "scale": widths.scales,
+        "rounding": 2,
+        **dict.fromkeys(("zero_point", "low", "high"), -result_bits(narrow)),
+        **({} if narrow else {"wide": 1}),
+        **({"half": 1} if bits == 16 else {}),
+        "out_bank": 1,
+        "out": widths.activations,
+        "out_stride": widths.activations + 1,
+    }
+
+
+def epilogue_fields(job: Job, m: int, n: int, staging: Staging) -> Fields:
+    epilogue = job.epilogue
+    return {
+        "m": m,
+        "n": n,
+        "has_bias": epilogue.bias is not None,
+        "bias": staging.bias,
+        "per_channel": epilogue.per_channel,
+        "scale": staging.scale,
+        "rounding": ROUNDINGS.index(epilogue.rounding),
+        "zero_point": epilogue.zero_point,
+        "low": epilogue.low,
+        "high": epilogue.high,
+        **{4: {"wide": 1}, 2: {"half": 1}, 1: {}}[job.result_bytes],
+        "out_bank": staging.result.bank,
+        "out": staging.result.address,
+        "out_stride": staging.result.stride,
+    }
+
+
+def second_operand_layout(widths: Widths) -> Layout:
+    """An `m` by `n` operand `y`, and the scales of a scaled sum of `x` and `y`."""
+    return {
+        "y_bank": 1,
+        "y": widths.activations,
+        "y_stride": widths.activations + 1,
+        "y_zero_point": -9,
+        **{f"{side}_multiplier": MULTIPLIER_BITS for side in "xy"},
+        **{f"{side}_shift": SHIFT_BITS for side in "xy"},
+    }
+
+
+def second_operand_fields(job: Job, at: Place, scaled: ScaledSum | None) -> Fields:
+    fields = {"y_bank": at.bank, "y": at.address, "y_stride": at.stride}
+    fields["y_zero_point"] = job.activations[-1].zero_point
+    if isinstance(scaled, ScaledAdd):
+        fields["x_multiplier"], fields["x_shift"] = scaled.x_scale
+        fields["y_multiplier"], fields["y_shift"] = scaled.y_scale
+    return fields
+
+
+def residual_layout(widths: Widths) -> Layout:
+    """A scaled sum of the epilogue's 8-bit result, which is its `x`, and `y`."""
+    return {
+        **second_operand_layout(widths),
+        "has_residual": 1,
+        "y_unsigned": 1,
+        "own_zero_point": -9,
+        "sum_multiplier": MULTIPLIER_BITS,
+        "sum_shift": SHIFT_BITS,
+        "sum_zero_point": -9,
+        "sum_low": -9,
+        "sum_high": -9,
+    }
+
+
+def residual_fields(job: Job, staging: Staging) -> Fields:
+    if (residual := job.epilogue.residual) is None:
+        return {}
+    assert isinstance(residual, ScaledAdd)
+    return second_operand_fields(job, staging.activations[-1], residual) | {
+        "has_residual": 1,
+        "y_unsigned": job.epilogue.dtype == "uint8",
+        "own_zero_point": residual.x_zero_point,
+        "sum_multiplier": residual.scale[0],
+        "sum_shift": residual.scale[1],
+        "sum_zero_point": residual.zero_point,
+        "sum_low": residual.low,
+        "sum_high": residual.high,
+    }
+
+
+def layout_bits(layout: Layout) -> int:
+    return sum(map(abs, layout.values()))
+
+
+def encode(layout: Layout, fields: Mapping[str, int]) -> int:
+    """The instruction's bits. Fields that are not given are zero."""
+    if stray := fields.keys() - layout.keys():
+        raise ValueError(f"the instruction has no fields {sorted(stray)}")
+    word = position = 0
+    for name, width in layout.items():
+        bits, value = abs(width), int(fields.get(name, 0))
+        least = -(1 << (bits - 1)) if width < 0 else 0
+        if not least <= value < least + (1 << bits):
+            raise ValueError(f"{name}={value} does not fit its {bits} bits")
+        word |= (value % (1 << bits)) << position
+        position += bits
+    return word

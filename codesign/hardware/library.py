@@ -1,0 +1,31 @@
+"""What a search may build from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from codesign.hardware.accelerator import MemoryConfig
+from codesign.hardware.atom import Atom
+
+
+@dataclass(frozen=True)
+class Library:
+    """A design has at most one atom of each family, in any of the shells.
+
+    A `fixed` library is one accelerator, which has all of the atoms.
+    """
+
+    atoms: tuple[Atom, ...]
+    memory_configs: tuple[MemoryConfig, ...]
+    fixed: bool = False
+
+    @property
+    def kinds(self) -> list[type[Atom]]:
+        return list(dict.fromkeys(map(type, self.atoms)))
+
+    @cached_property
+    def slots(self) -> list[list[Atom]]:
+        """The atoms that compete for each place in a design."""
+        if self.fixed:
+            return [[atom] for atom in self.atoms]
+        families = dict.fromkeys(atom.FAMILY for atom in self.atoms)
+        return [[atom for atom in self.atoms if family == atom.FAMILY] for family in families]

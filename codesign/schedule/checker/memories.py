@@ -1,0 +1,225 @@
+"""Memories that hold tags. A byte's tag is its home: where it lies in the image, or would lie."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.hardware.accelerator import Hardware
+from codesign.ir.folding import Call
+from codesign.ir.sparse.tensor import parts_of
+from codesign.ir.workload import Workload
+from codesign.schedule.checker.claims import WrongProgram, need
+from codesign.schedule.checker.engines import Event
+
+NOTHING = -1
+Where: TypeAlias = slice | Array
+
+# What a byte of the image is; or else the number of the store that wrote it, from `_STORED`.
+_CONSTANT, _GIVEN, _STORED, _UNWRITTEN = 0, 1, 2, 2**31 - 1
+
+
+def rows_at(first: int, rows: int, stride: int, length: int) -> Where:
+    if rows == 1 or stride == length:
+        return slice(first, first + rows * length)
+    return np.arange(rows)[:, None] * stride + np.arange(first, first + length)
+
+
+def listed(where: Where) -> Array:
+    return np.arange(where.start, where.stop) if isinstance(where, slice) else where
+
+
+def bytes_at(addresses: Array, size: int) -> Array:
+    """With one more axis, for the bytes of each element."""
+    return addresses[..., None] + np.arange(size) if size > 1 else addresses[..., None]
+
+
+def _span(where: Where) -> tuple[int, int]:
+    if isinstance(where, slice):
+        return where.start, where.stop
+    return int(where.min(initial=0)), int(where.max(initial=0)) + 1
+
+
+class Bank:
+    """It has one read port and one write port, so the users of each must be in order. An access
+    that follows the latest of them to touch its bytes then follows all."""
+
+    def __init__(self, name: str, size: int, engines: Sequence[str], *, wraps: bool) -> None:
+        self.name, self._size, self._engines, self._wraps = name, size, engines, wraps
+        self._tags = np.full(size, NOTHING, np.int64)
+        self._marks = {verb: np.zeros(size, np.int32) for verb in ("read", "write")}
+        self._users: dict[str, list[Event]] = {"read": [], "write": []}
+
+    def read(self, where: Where, event: Event) -> Array:
+        where = self._use(where, event, "read", "write")
+        return self._tags[where]
+
+    def write(self, where: Where, tags: Array, event: Event) -> None:
+        where = self._use(where, event, "write", "read")
+        self._tags[where] = tags.ravel() if isinstance(where, slice) else tags.reshape(where.shape)
+
+    def _use(self, where: Where, event: Event, verb: str, other: str) -> Where:
+        first, end = _span(where)
+        if first < 0 or end > self._size:
+            need(self._wraps, f"it would {verb} outside {self.name}")
+            where = listed(where) % self._size
+        own = self._users[verb]
+        if own and not event.follows(own[-1]):
+            name = self._engines[own[-1].engine]
+            raise WrongProgram(f"it may need the {verb} port of {self.name} while {name} has it")
+        if latest := self._marks[other][where].max(initial=0):
+            rival = self._users[other][latest - 1]
+            if rival is event or not event.follows(rival):
+                late = f"{self._engines[rival.engine]} has yet to {other}"
+                raise WrongProgram(f"it may {verb} bytes of {self.name} that {late}")
+        if not own or own[-1] is not event:
+            own.append(event)
+        self._marks[verb][where] = len(own)
+        return where
+
+
+class Memories:
+    """The image, all that is on chip, and the homes of a graph's tensors."""
+
+    def __init__(
+        self,
+        mapping: Workload,
+        hardware: Hardware | None,
+        image: bytes | bytearray,
+        places: Mapping[str, int],
+    ) -> None:
+        self.mapping, self._image = mapping, np.frombuffer(image, np.uint8)
+        engines = ["the loader", "the storer", *(hardware.units if hardware else ())]
+        self.banks = {
+            name: [
+                Bank(
+                    f"bank {bank} of the {name}" if own.banks > 1 else name,
+                    own.bank_bytes,
+                    engines,
+                    wraps=own.banks == 1,
+                )
+                for bank in range(own.banks)
+            ]
+            for name, own in (hardware.memories if hardware else {}).items()
+        }
+        self._state, self._stores = np.zeros(len(image), np.int32), list[Event]()
+        self._owners: dict[str, str] = {}
+        self._homes, self._end = dict(places), len(image)
+        self.work: dict[str, Call] = {}  # the operations that must be done, by id
+        for call in (call for call in mapping.calls if not mapping.is_fixed(call)):
+            if call.kernel.is_view(*call.specs):
+                self._owners[call.results[0].tensor] = self.owner(call.operands[0].tensor)
+            elif call.results[0].tensor not in mapping.laid_out:
+                self.work[call.operation.id] = call
+        self._lay_out(places)
+
+    def _lay_out(self, places: Mapping[str, int]) -> None:
+        made = [write.tensor for call in self.work.values() for write in call.results]
+        for tensor in (*self.mapping.input_ids.values(), *made):
+            if tensor not in places:
+                self._homes[tensor], self._end = (
+                    self._end,
+                    self._end + self.mapping.spec(tensor).bytes,
+                )
+            elif not self.is_known(tensor):
+                for span in self._spans(tensor):
+                    inside = span.start >= 0 and span.stop <= len(self._state)
+                    need(
+                        inside and not self._state[span].any(),
+                        f"{self.name(tensor)} has no room of its own",
+                    )
+                    self._state[span] = _UNWRITTEN if tensor in made else _GIVEN
+
+    def _spans(self, tensor: str) -> list[slice]:
+        parts, home = parts_of(self.mapping.spec(tensor)).values(), self.home(tensor)
+        return [slice(home + p.offset, home + p.offset + p.length * p.item) for p in parts]
+
+    def name(self, tensor: str) -> str:
+        return repr(self.mapping.graph.tensors[tensor].name)
+
+    def owner(self, tensor: str) -> str:
+        """Of its bytes, if it is a view."""
+        return self._owners.get(tensor, tensor)
+
+    def home(self, tensor: str) -> int:
+        return self._homes.get(self.owner(tensor), self._end)
+
+    def is_known(self, tensor: str) -> bool:
+        return tensor in self.mapping.fixed or tensor in self.mapping.laid_out
+
+    def value(self, tensor: str) -> Any:
+        mapping = self.mapping
+        return mapping.folded[tensor] if tensor in mapping.fixed else mapping.laid_out_value(tensor)
+
+    def load(self, where: Where, event: Event) -> Array:
+        first, end = _span(where)
+        need(first >= 0 and end <= len(self._state), "it reads outside the image")
+        latest = int(self._state[where].max())
+        need(latest != _UNWRITTEN, "it reads bytes of the image that nothing has written")
+        need(
+            latest < _STORED or event.follows(self._stores[latest - _STORED]),
+            "it may load bytes before they are stored",
+        )
+        return listed(where)
+
+    def store(self, where: Where, tags: Array, event: Event) -> None:
+        first, end = _span(where)
+        need(first >= 0 and end <= len(self._state), "it writes outside the image")
+        need(
+            np.array_equal(tags.ravel(), listed(where).ravel()),
+            "it stores bytes that do not belong there",
+        )
+        if not self._state[where].any():  # a constant, put back as it was
+            return
+        need(self._state[where].min() == _UNWRITTEN, "it stores over bytes that have their values")
+        self._state[where] = _STORED + len(self._stores)
+        self._stores.append(event)
+
+    def need_whole(self, tensor: str) -> None:
+        """In the image, for the host to read."""
+        tensor = self.owner(tensor)
+        spans = self._spans(tensor)
+        need(spans[-1].stop <= len(self._state), f"{self.name(tensor)} is not in the image")
+        if self.is_known(tensor):
+            content = np.frombuffer(self.value(tensor).tobytes(), np.uint8)
+            self.expect_bytes(
+                np.arange(len(content)) + self.home(tensor), content, self.name(tensor)
+            )
+        for span in spans:
+            need(
+                self._state[span].max(initial=0) != _UNWRITTEN,
+                f"part of {self.name(tensor)} is never stored",
+            )
+
+    def write_on_host(self, tensor: str) -> None:
+        for span in self._spans(tensor):
+            fresh = span.stop <= len(self._state) and np.all(self._state[span] == _UNWRITTEN)
+            need(fresh, f"{self.name(tensor)} is not in the image, or is written twice")
+            self._state[span] = _GIVEN
+
+    def constants(self, tags: Array, what: str) -> Array:
+        """The bytes that those tags stand for."""
+        first, end = _span(tags)
+        fixed = first >= 0 and end <= len(self._state) and not self._state[tags].any()
+        need(fixed, f"in place of {what} it reads bytes that are no constants")
+        return self._image[tags]
+
+    def expect_bytes(self, tags: Array, wanted: Array, what: str) -> None:
+        content = np.ascontiguousarray(wanted).view(np.uint8).ravel()
+        need(
+            np.array_equal(self.constants(tags, what).ravel(), content),
+            f"it reads other values than {what}",
+        )
+
+    def expect(self, tags: Array, tensor: str, elements: Array) -> None:
+        """The tags must be those elements of a dense tensor; of a constant, any copy will do."""
+        tensor = self.owner(tensor)
+        if self.is_known(tensor):
+            self.expect_bytes(tags, self.value(tensor).reshape(-1)[elements], self.name(tensor))
+            return
+        size = np.dtype(self.mapping.spec(tensor).dtype).itemsize
+        wanted = bytes_at(self.home(tensor) + elements * size, size)
+        if not np.array_equal(tags.ravel(), wanted.ravel()):
+            found = "bytes that nothing has written" if np.any(tags == NOTHING) else "other bytes"
+            raise WrongProgram(f"in place of {self.name(tensor)} it reads {found}")

@@ -1,0 +1,54 @@
+"""Upper limits on the front's columns: the user's, and the device's."""
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from numbers import Real
+
+from codesign.base.errors import InputError, unknown
+from codesign.base.numbers import python_number
+from codesign.hardware.fpga.target import Target
+from codesign.search.columns import HARDWARE_COLUMNS, MAXIMISED, TRADED_COLUMNS, mapping_columns
+
+_USUAL = mapping_columns((), resident=False)
+
+
+class Budget:
+    def __init__(
+        self, asked: Mapping[str, float], target: Target, mapped: Sequence[str] = _USUAL
+    ) -> None:
+        """`mapped` are the front's columns that depend on mappings."""
+        columns = [*HARDWARE_COLUMNS, *(column for column in mapped if column not in MAXIMISED)]
+        if not isinstance(asked, Mapping):
+            raise InputError(
+                f"max must map columns to limits, as {{'dsps': 200}} does, not {asked!r}"
+            )
+        for column, limit in asked.items():
+            if column == "samples_per_second":
+                raise InputError("max: for at least so many samples a second, limit steady_cycles")
+            if column not in columns:
+                raise InputError(f"max: {unknown('column to limit', column, columns)}")
+            if isinstance(limit, bool) or not isinstance(limit, Real) or not limit >= 0:
+                raise InputError(f"max: {column} must be a number, 0 or more, not {limit!r}")
+        self.asked = {
+            column: float(min(python_number(limit), sys.float_info.max))
+            for column, limit in asked.items()
+        }
+        self.limits = {
+            column: min(self.asked.get(column, math.inf), target.usable.get(column, math.inf))
+            for column in columns
+            if column in self.asked or column in target.capacity
+        }
+        self.traded = [column for column in TRADED_COLUMNS if column in self.limits]
+
+    def allows(self, columns: Mapping[str, float]) -> bool:
+        """Whether the columns that are given are within their limits."""
+        return all(columns.get(column, 0) <= limit for column, limit in self.limits.items())
+
+    def check_fits(self, columns: Mapping[str, float], what: str) -> None:
+        for column, used in columns.items():
+            if used > (limit := self.limits.get(column, math.inf)):
+                raise InputError(f"{what} has {column}={used:.12g}; the limit is {limit:.12g}")
+
+    def __str__(self) -> str:
+        return ", ".join(f"{column}={limit:.12g}" for column, limit in self.asked.items())

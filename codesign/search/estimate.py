@@ -1,0 +1,277 @@
+"""The search cost: a job's cycles and traffic in closed form, for all atoms, sizes and tilings.
+
+It knows each instruction's cycles exactly, but only estimates how loads, work and stores overlap.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.native import native
+from codesign.base.numbers import ceil_div
+from codesign.hardware import isa
+from codesign.hardware.accelerator import BANKS, MemoryConfig, Scratchpads
+from codesign.hardware.atom import Atom
+from codesign.hardware.job import Job, Operand
+from codesign.hardware.tiling import Tiling
+from codesign.ir.dtypes import item_bytes
+from codesign.schedule.fit import SLOTS, fits
+from codesign.schedule.timing import ISSUE_LATENCY, WALK_LATENCY, load_latency, store_latency
+from codesign.search.energy import accessed_bytes, block_sorts
+
+OFF_CHIP = 2**62
+# The cycles of what cannot be done. It is finite so that a weight of zero still works on it.
+NEVER = 1e30
+
+# Typical sizes of an instruction. The true ones vary a little with the scratchpads.
+_TRANSFER_BYTES, _ATOM_BYTES = 22, 52
+_CHUNK = isa.QUEUE_INSTRUCTIONS // 2
+# The share of a job's first constants and last block that its neighbours are taken not to hide.
+_EXPOSED = 1 / 8
+_SOURCE = Path(__file__).with_name("least.c")
+
+
+class Context(NamedTuple):
+    """What surrounds a job. A room is the bank that keeps a tensor on chip, or `OFF_CHIP`."""
+
+    opens: bool  # it is the first of an accelerator start
+    closes: bool  # or the last
+    operand_rooms: tuple[int, ...]
+    result_room: int
+    constant_weights: bool
+
+
+class Pinning(NamedTuple):
+    """What an atom's memories must hold for constants to stay in them."""
+
+    weight_bytes: float
+    channels: int
+
+
+class _Traffic(NamedTuple):
+    """Some transfers of one kind."""
+
+    transfers: Any
+    beats: Any  # of all of them
+    first: Any  # the beats of a full one
+
+    def only(self, where: Any) -> "_Traffic":
+        return _Traffic(*(where * part for part in self))
+
+
+def _real(values: Any) -> Array:
+    """Seven digits are plenty for an estimate, and the search is bound by memory."""
+    return np.asarray(values, np.float32)
+
+
+class Bounds(NamedTuple):
+    """A job takes as long as the longest of its work, its slots' turns and its transfers."""
+
+    feasible_work: Array
+    work: Array
+    last_work: Array
+    ends: Array
+    slots: Array
+    turning: Array
+    moving: Array
+
+    @property
+    def cycles(self) -> Array:
+        """They are over `NEVER` where the tiling does not fit."""
+        turns = np.maximum(self.work / self.slots + self.turning, self.last_work + self.moving)
+        return np.asarray(np.maximum(self.feasible_work + self.ends, turns))
+
+    def least(self) -> tuple[Array, Array]:
+        """By atom and shell: the position of the first fastest tiling, and its cycles."""
+        if (library := native(_SOURCE)) is None:
+            return (cycles := self.cycles).argmin(axis=-1), cycles.min(axis=-1)
+        shape = np.broadcast_shapes(*(term.shape for term in self))
+        rows = (np.ascontiguousarray(np.broadcast_to(t, (*t.shape[:-1], shape[2]))) for t in self)
+        terms = [np.broadcast_to(term, shape) for term in rows]
+        addresses = np.array([term.ctypes.data for term in terms], np.uintp)
+        strides = np.array([term.strides[:2] for term in terms], np.int64) // 4
+        found = np.empty(shape[:2], np.intc), np.empty(shape[:2], np.float32)
+        library.least(
+            *(each.ctypes for each in (addresses, strides, np.array(shape, np.int64), *found))
+        )
+        return found
+
+
+def _shared(values: Any) -> Any:
+    """Without its axis of atoms, if they all agree: what follows from it is then much smaller."""
+    return values[:1] if np.ndim(values) == 3 and np.all(values == values[:1]) else values
+
+
+class Estimator:
+    """For atoms of one kind. Arrays broadcast to the axes (atom, shell, tiling)."""
+
+    def __init__(
+        self,
+        job: Job,
+        tilings: Sequence[Tiling],
+        atoms: Sequence[Atom],
+        memory_configs: Sequence[MemoryConfig],
+        pinning: Pinning | None = None,
+    ) -> None:
+        """With `pinning`, it costs a sample after the first."""
+        self._job, self._latency, self._pinning = job, memory_configs[0].bus.latency, pinning
+        widths = np.array([[memory_config.bus.bytes] for memory_config in memory_configs])
+        self._word = widths[:1] if np.all(widths == widths[0]) else widths
+        columns: list[Any] = [np.array(column) for column in zip(*tilings, strict=True)]
+        self._tiling = tiling = Tiling(*columns)
+        self._rows_first = tiling.order == "mnk"
+        self._counts = (
+            ceil_div(job.m, tiling.m),
+            ceil_div(job.k, tiling.k),
+            ceil_div(job.n, tiling.n),
+        )
+        self._blocks = _real(np.prod(self._counts, axis=0, dtype=float))
+        sizes = np.array([[s.activations, s.weights, s.channels] for s, _ in memory_configs])
+        self._scratchpads = Scratchpads(*sizes.T[..., None])
+        self._atom = type(atoms[0]).stacked(atoms)
+
+        self._atom_words = _real(ceil_div(_ATOM_BYTES, self._word))
+        self._transfer_words = _real(ceil_div(_TRANSFER_BYTES, self._word))
+        self._all_work, self._last_work = self._work()
+        barred = ~fits(job, tiling, self._atom, self._scratchpads) * _real(2 * NEVER)
+        self._feasible_work = self._all_work + barred
+        self._constants = self._constant_traffic()
+        self._operands = [self._operand_traffic(operand) for operand in job.activations]
+        self._results = self._operand_traffic(Operand(0, job.epilogue.dtype, 0, "mn"))
+
+    def _work(self) -> tuple[Array, Array]:
+        """The atom's cycles on all blocks, and on the last."""
+        sorts = list(block_sorts(self._job, self._tiling))
+        counts = np.array([np.broadcast_to(count, self._blocks.shape) for count, *_ in sorts])
+        shapes = np.array([np.broadcast_arrays(*shape, self._tiling.taps) for _, *shape in sorts])
+        # Tilings share most of their shapes of block, so each is timed once.
+        distinct, where = np.unique(
+            shapes.transpose(0, 2, 1)[counts > 0], axis=0, return_inverse=True
+        )
+        m, k, n, finish, taps = distinct.T
+        positions = np.zeros(counts.shape, int)
+        positions[counts > 0] = where.ravel()
+        each = self._atom.cycles(self._job, m, k, n, taps, finish).take(positions, axis=-1)
+        total, cycles = (each * counts).sum(axis=-2), each[..., -1, :]
+        issue = self._atom_words + ISSUE_LATENCY
+        return _real(total) + issue * self._blocks, _real(cycles) + issue
+
+    @cached_property
+    def accessed_bytes(self) -> Any:
+        return accessed_bytes(self._job, self._tiling, self._atom)
+
+    def _operand_traffic(self, operand: Operand) -> _Traffic:
+        job, word, size = self._job, self._word, item_bytes(operand.dtype)
+        (ms, ks, ns), (height, width) = self._counts, job.extent(operand)
+        rows, cols, count = job.largest_box(operand, *self._tiling.sizes)
+        whole = (cols == width) | (rows == 1)
+        length = np.where(whole, rows * cols, cols) * size
+        stride = np.where(count == 1, word, length if height == 1 else width * size)
+        misalignment = word - np.gcd(np.gcd(length, stride), word)  # on average
+        beats = np.where(whole, 1, rows) * (length + misalignment) / word
+
+        reloaded = ~self._rows_first & (ms > 1) | (ks > 1) & (operand.view == "mk")
+        transfers = count * np.where(reloaded & (operand.view in ("mk", "image")), ns, 1.0)
+        filled = (
+            np.minimum(height * width / (count * rows * cols), 1) if operand.view != "image" else 1
+        )
+        return _Traffic(*map(_real, (transfers, transfers * beats * filled, beats)))
+
+    def _constant_traffic(self) -> _Traffic:
+        job, (m, k, n), (ms, ks, ns) = self._job, self._tiling.sizes, self._counts
+        passes = np.where(self._rows_first & (ns > 1), ms, 1.0)
+
+        def packed(transfers: Any, size: Any, filled: Any) -> _Traffic:
+            beats = ceil_div(size, self._word)
+            return _Traffic(*map(_real, (transfers, transfers * beats * filled, beats)))
+
+        def table(entry: int) -> _Traffic:
+            return packed(passes * ns, n * self._atom.repeats(job, m, n) * entry, job.n / (ns * n))
+
+        traffic = [table(isa.SCALE_BYTES) if job.epilogue.per_channel else _Traffic(1, 2, 2)]
+        if job.epilogue.bias is not None:
+            traffic.append(table(isa.BIAS_BYTES))
+        if self._pinning:
+            traffic = [t.only(self._pinning.channels > self._scratchpads.channels) for t in traffic]
+        self._ring: Any = SLOTS
+        if job.weights:
+            rows, cols = map(_shared, self._atom.weight_shape(job, m, k, n))
+            filled = job.k * job.n / (ks * k * ns * n)
+            size, loads = rows * cols * job.weight_bytes, np.where(ks > 1, ms, passes)
+            traffic.append(packed(np.maximum(loads, job.batches) * ks * ns, size, filled))
+            room = self._atom.weight_memory(self._scratchpads.weights)
+            self._ring = np.clip(room // size, 1, _CHUNK)
+            if self._pinning:
+                traffic[-1] = traffic[-1].only(self._pinning.weight_bytes > room)
+        total = _Traffic(*(_real(sum(parts)) for parts in zip(*traffic, strict=True)))
+        return total._replace(first=total.first + len(traffic) * self._gap)
+
+    @property
+    def _gap(self) -> Array:
+        """Between the beats of two transfers."""
+        return self._transfer_words + (ISSUE_LATENCY + WALK_LATENCY - 1)
+
+    def _moves(self, size: int, room: int, forced: bool) -> Any:
+        return forced | (max(size, room) > self._scratchpads.activations // BANKS)
+
+    def __call__(self, context: Context) -> tuple[Bounds, Array]:
+        """With the bytes over the bus."""
+        job, latency, gap, words = self._job, self._latency, self._gap, self._transfer_words
+        round_trip, store_trip = gap + load_latency(latency), gap + store_latency(latency)
+        operands = [
+            traffic.only(
+                self._moves(
+                    math.prod(job.extent(each)) * item_bytes(each.dtype), room, context.opens
+                )
+            )
+            for each, room, traffic in zip(
+                job.activations, context.operand_rooms, self._operands, strict=True
+            )
+        ]
+        streamed, constants = _Traffic(*map(sum, zip(*operands, strict=True))), self._constants
+        leaves = self._moves(job.m * job.n * job.result_bytes, context.result_room, context.closes)
+        stores = self._results.only(leaves)
+
+        loads = constants.transfers + streamed.transfers
+        fetches = (loads + stores.transfers + self._blocks) / _CHUNK
+        program = words * (loads + stores.transfers + fetches) + self._atom_words * self._blocks
+        loading = (streamed.beats + program + gap * (loads + fetches)) + constants.beats
+        storing = stores.beats + store_trip * stores.transfers
+
+        # What cannot hide behind this job's own work, or a neighbour's.
+        boot = round_trip + _CHUNK * (2 * words + self._atom_words) if context.opens else 0
+        before = (
+            boot + streamed.first + (streamed.first > 0) * _real(round_trip + gap * len(operands))
+        )
+        before = before + constants.first * (1 if context.opens else _EXPOSED)
+        after = leaves * (stores.first + store_trip)
+        ends = before + after
+        # A residual shares its bank's ports with the stores, and with its own loads.
+        blocked = _real(0)
+        if job.epilogue.residual:
+            blocked = storing - after + operands[-1].beats + round_trip * operands[-1].transfers
+
+        # A slot is free again only when its block is done, so few slots make a loop of the two.
+        many = np.maximum(streamed.transfers, stores.transfers) >= self._blocks / 2
+        slots = np.where(many, _real(SLOTS), _real(self._ring))
+        turning = np.maximum(
+            loading + np.minimum(self._blocks, loads) * round_trip, storing - after
+        )
+        moving = np.maximum(loading + boot + context.opens * round_trip + after, before + storing)
+        last = self._last_work * (1 if context.closes else _EXPOSED)
+        terms = (
+            self._feasible_work,
+            self._all_work,
+            last,
+            ends + blocked,
+            slots,
+            turning / slots + ends,
+            moving,
+        )
+        moved = (constants.beats + streamed.beats + stores.beats + program) * _real(self._word)
+        return Bounds(*map(_real, terms)), moved

@@ -1,0 +1,115 @@
+"""A design's row of the front, from the exact timing model."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from codesign.hardware.fpga.target import Target
+from codesign.hardware.sparse.atom import SparseAtom
+from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, unit_of
+from codesign.schedule.program import host_cycles, outline
+from codesign.search import sparse
+from codesign.search.columns import ENERGY, LATENCY, own_latency
+from codesign.search.energy import (
+    accessed_bytes,
+    bus_energy,
+    host_energy,
+    sparse_energy,
+    work_energy,
+)
+from codesign.search.layers import Layer, profile
+from codesign.search.space import hardware_columns
+
+_accessed_bytes = lru_cache(maxsize=2**13)(accessed_bytes)
+
+
+class Timed(NamedTuple):
+    """One workload's mapping. Its `totals` are for a first sample, unless they say otherwise."""
+
+    plan: Plan
+    totals: dict[str, float]
+    layers: list[Layer]
+
+
+def timed(plan: Plan, target: Target) -> Timed:
+    program, hardware = outline(plan), plan.hardware
+    hosted = [step for step in plan.steps if unit_of(step) == HOST]
+    work = sum(host_cycles(step.kernel, step.specs, target.host) for step in hosted)
+    host = math.ceil(work + len(program.first_starts) * target.host.start_cycles)
+    moved = sum(start.timing.bus_bytes for start in program.first_starts)
+    energy = host_energy(host, target.energy) + bus_energy(moved, target.energy)
+    placed = Counter((s.job, s.tiling, s.unit) for s in plan.steps if isinstance(s, AtomStep))
+    for (job, tiling, unit), count in placed.items():
+        assert hardware is not None
+        energy += count * work_energy(
+            job, _accessed_bytes(job, tiling, hardware.atom(unit)), target.energy
+        )
+    streamed = [step for step in plan.steps if isinstance(step, SparseStep)]
+    for step in streamed:
+        atom = hardware and hardware.atom(step.unit)
+        assert isinstance(atom, SparseAtom)
+        energy += sparse_energy(step.job, sparse.accessed_bytes(step.job, atom), target.energy)
+    totals = {
+        "accel_cycles": program.cycles,
+        "host_cycles": host,
+        "host_macs": sum(step.kernel.macs(*step.specs) for step in hosted),
+        "atom_macs": sum(job.macs * count for (job, _, _), count in placed.items())
+        + sum(step.job.macs for step in streamed),
+        "dram_bytes": moved,
+        ENERGY: float(energy),
+        "steady_cycles": program.steady_cycles
+        + math.ceil(work + len(program.starts) * target.host.start_cycles),
+        "resident_bytes": program.resident_bytes,
+    }
+    return Timed(plan, totals, profile(plan, program, target))
+
+
+def weighted(counts: Sequence[tuple[float, float]]) -> int:
+    """The sum of each weight times its count, as the front has it."""
+    return sum(int(w) * int(n) if w == int(w) else round(w * n) for w, n in counts)
+
+
+def figures(mix: Sequence[tuple[str, float, Timed]], target: Target) -> dict[str, Any]:
+    """The numeric columns, in their order, for workloads with their names and weights."""
+
+    def total(column: str) -> int:
+        return weighted([(weight, each.totals[column]) for _, weight, each in mix])
+
+    def exact(column: str) -> float:
+        return sum(weight * each.totals[column] for _, weight, each in mix)
+
+    plan = mix[0][2].plan
+    hardware, accel, host = (
+        hardware_columns(plan.hardware, target),
+        total("accel_cycles"),
+        total("host_cycles"),
+    )
+    row = {
+        "area": hardware["area"],
+        LATENCY: accel + host,
+        "latency_us": round((accel + host) / target.clock_mhz, 3),
+        "clock_mhz": target.clock_mhz,
+        "accel_cycles": accel,
+        "host_cycles": host,
+        "host_macs": total("host_macs"),
+        "macs": hardware["macs"],
+        "utilization": round(
+            exact("atom_macs") / (hardware["macs"] * exact("accel_cycles") or 1), 4
+        ),
+        **{column: hardware[column] for column in ("luts", "ffs", "dsps", "brams", "sram_bytes")},
+        "dram_bytes": total("dram_bytes"),
+        ENERGY: float(f"{exact(ENERGY):.6g}"),
+    }
+    for name, _, (_, own, _) in mix if len(mix) > 1 else ():
+        row[own_latency(name)] = own["accel_cycles"] + own["host_cycles"]
+    if plan.resident:
+        steady = total("steady_cycles")
+        rate = float(f"{plan.batch * target.clock_mhz * 1e6 / max(steady, 1):.6g}")
+        row |= {
+            "steady_cycles": steady,
+            "samples_per_second": rate,
+            "resident_bytes": total("resident_bytes"),
+        }
+    return row

@@ -1,0 +1,155 @@
+"""What each step of a plan costs, and what bounds it."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from codesign.hardware.atom import Atom
+from codesign.hardware.describe import describe
+from codesign.hardware.fpga.target import Target
+from codesign.hardware.tiling import Tiling
+from codesign.ir.dtypes import INTEGERS
+from codesign.ir.kernels.fused import kernel_name
+from codesign.ir.kernels.indexed import Einsum
+from codesign.schedule.fit import fits
+from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, Step, unit_of
+from codesign.schedule.program import Program, host_cycles
+from codesign.schedule.timing import StepTiming
+
+PRELOAD = "(resident weights)"
+
+
+class Layer(NamedTuple):
+    """Steps overlap, so a step's `cycles` are those by which it moves the end. `spans` say when its
+    loads, its work and its stores begin and end, counted back from that new end."""
+
+    cycles: int
+    busy_cycles: int
+    dram_bytes: int = 0
+    bound: str = HOST
+    spans: tuple[int, ...] = ()
+    moving_cycles: int = 0  # of its loads or its stores, whichever take longer
+
+
+_layer = lru_cache(maxsize=2**12)(Layer)  # so that layers which repeat are kept once
+
+
+def profile(plan: Plan, program: Program, target: Target) -> list[Layer]:
+    """One for each step, after one for the preload if there is that.
+
+    They add up to the latency: the first step of an accelerator start also has the host's part.
+    """
+    found, starts, spent = [], iter(program.first_starts), 0.0
+
+    def whole_cycles(more: float) -> int:
+        nonlocal spent
+        spent += more
+        return math.ceil(spent) - math.ceil(spent - more)
+
+    for phase in [*[[]] * bool(program.preload), *plan.phases()]:
+        if isinstance(phase, Step) and not isinstance(phase, SparseStep):
+            cycles = whole_cycles(host_cycles(phase.kernel, phase.specs, target.host))
+            found.append(_layer(cycles, cycles))
+            continue
+        finished = -whole_cycles(target.host.start_cycles)
+        for _, timing in sorted(next(starts).timing.steps.items()):
+            end = max(timing.end, finished)
+            found.append(_on_atom(timing, end - finished, end))
+            finished = end
+    return found
+
+
+def _on_atom(t: StepTiming, cycles: int, end: int) -> Layer:
+    spans = t.first_load, t.last_load, t.first_work, t.last_work, t.first_store, t.last_store
+    bound = "compute" if t.working >= (moving := max(t.loading, t.storing)) else "memory"
+    return _layer(
+        cycles,
+        t.working,
+        t.bus_bytes,
+        bound,
+        tuple([end - at if at else -1 for at in spans]),
+        moving,
+    )
+
+
+def rows_of(plan: Plan, layers: Sequence[Layer]) -> list[dict[str, Any]]:
+    steps: list[Step | None] = [*[None] * (len(layers) - len(plan.steps)), *plan.steps]
+    return [_row(plan, step, layer) for step, layer in zip(steps, layers, strict=True)]
+
+
+def macs_of(step: Step) -> int:
+    """A pipeline skips a layer's zeros."""
+    return step.job.macs if isinstance(step, SparseStep) else step.kernel.macs(*step.specs)
+
+
+def spelt(tiling: Tiling) -> str:
+    return " ".join(f"{axis}={getattr(tiling, axis)}" for axis in tiling.order)
+
+
+def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
+    row = {
+        "operation": step.name if step else PRELOAD,
+        "kernel": kernel_name(step.kernel) if step else "preload",
+        "unit": HOST if step else "loader",
+        "rewrites": " ".join(step.rewrites if step else ()),
+        "tiling": "",
+        "macs": macs_of(step) if step else 0,
+        "cycles": layer.cycles,
+        "busy_cycles": layer.busy_cycles,
+        "utilization": 0.0,
+        "dram_bytes": layer.dram_bytes,
+        "bound": layer.bound,
+        "why_on_host": _why_on_host(plan, step) if step and unit_of(step) == HOST else "",
+    }
+    if not isinstance(step, AtomStep | SparseStep) or plan.hardware is None:
+        return row
+    atom = plan.hardware.atom(step.unit)
+    share = (
+        round(step.job.macs / (atom.macs * layer.busy_cycles), 4)
+        if atom.macs * layer.busy_cycles
+        else 0.0
+    )
+    row |= {"unit": step.unit, "utilization": share}
+    if isinstance(step, SparseStep):
+        return row | {"rewrites": " ".join([*step.rewrites, f"{atom.KIND}-compose"])}
+    return row | {
+        "rewrites": " ".join([*step.rewrites, *_placing_rewrites(step, atom)]),
+        "tiling": spelt(step.tiling),
+    }
+
+
+def _why_on_host(plan: Plan, step: Step) -> str:
+    if plan.hardware is None:
+        return "the design has no hardware"
+    if any(spec.dtype not in INTEGERS for spec in (*step.specs, *step.result_specs)):
+        return "atoms take only integers"
+    if isinstance(step.kernel, Einsum):
+        return "no pipeline here is built for it, or the search found that no quicker"
+    if (job := describe(step.kernel, step.specs)) is None:
+        return "no kind of atom has this kernel, in these types and shapes"
+    if not (atoms := [atom for atom in plan.hardware.atoms if atom.accepts(job)]):
+        return "none of this design's atoms can run it"
+    # A design does not record how its search ended, but it can tell whether room was the trouble.
+    depths = {1, job.k // job.window.down.taps if job.window else 1, job.k}
+    smallest = [Tiling("mnk", 1, k, n) for k in depths for n in (1, job.n)]
+    scratchpads = plan.hardware.scratchpads
+    if not any(fits(job, tiling, atom, scratchpads) for atom in atoms for tiling in smallest):
+        return "the search found no blocks for it that fit this design's scratchpads"
+    return "an atom could run it, but the search stopped at a limit or found the host better"
+
+
+def _placing_rewrites(step: AtomStep, atom: Atom) -> list[str]:
+    """The rules by which the step's box became calls of the atom's datapath."""
+    job, tile = step.job, atom.datapath
+    used = {
+        "pack-taps": step.tiling.taps > 1,
+        f"{atom.KIND}-stage": True,
+        "split-rows": job.m > tile.most_m,
+        "split-reduction": job.k > tile.k,
+        "split-columns": job.n > tile.n,
+        "pad-reduction": job.k % tile.k,
+        "pad-columns": job.n % tile.n,
+        f"{atom.KIND}-invoke": True,
+    }
+    return [name for name, applies in used.items() if applies]

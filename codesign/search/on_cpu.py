@@ -1,0 +1,31 @@
+"""Choosing among the forms of index notation for the compiled backends, which have no target."""
+
+import math
+
+from codesign.ir.kernels.indexed import Einsum, Recode
+from codesign.search.trellis import Decision
+from codesign.search.values import Option, Value, ValueGraph
+
+_VECTOR_SHARE = 0.25  # of a step, that one of a dense innermost loop takes
+
+
+def quickest_on_cpu(graph: ValueGraph) -> dict[Value, Decision]:
+    if not graph.source.equal:
+        return {}
+    steps: dict[Value, float] = {}
+    decisions = {}
+    for value in graph.order:
+        costs = [_steps(each) + sum(steps[c] for c in each.children) for each in value.options]
+        steps[value] = min(costs)
+        decisions[value] = Decision(value.options[costs.index(steps[value])])
+    return decisions
+
+
+def _steps(option: Option) -> float:
+    if (call := option.call) is None or call.is_view:
+        return 0
+    if isinstance(call.kernel, Einsum):
+        work = call.kernel.work(call.specs)
+        return math.inf if call.sparse else work.steps - (1 - _VECTOR_SHARE) * work.dense_steps
+    # What a rewrite made dense would stay so, however few entries another sample had.
+    return 1 if isinstance(call.kernel, Recode) else math.inf if option.rewrites else 0

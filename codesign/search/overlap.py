@@ -1,0 +1,75 @@
+"""Passes after extraction: smaller blocks, so that steps on different atoms overlap; and segments.
+
+The search costs steps one after another, and so prefers large blocks. But a step may start as soon
+as the rows that it reads are written, and its atom need not wait for another.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from codesign.base.numbers import ceil_div
+from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.hardware.atom import Atom
+from codesign.hardware.job import Job
+from codesign.hardware.tiling import Tiling
+from codesign.schedule.fit import fits
+from codesign.schedule.plan import Placement
+from codesign.schedule.segments import count_blocks, segmented
+from codesign.search.terms import KernelClass
+
+# For each step, in running order. One on the host has no placement.
+_Placements: TypeAlias = Sequence[Placement | None]
+_Calls: TypeAlias = Sequence[KernelClass | None]
+
+_FEW_BLOCKS = 512
+_PIECES = 5
+_MOST_SLOWDOWN = 1.25  # of the step by itself
+
+
+def overlapped(placements: _Placements, calls: _Calls, hardware: Hardware) -> _Placements:
+    """With those steps cut up where that may pay."""
+    units, result = [place and place.unit for place in placements], list(placements)
+    for position, (place, call) in enumerate(zip(placements, calls, strict=True)):
+        if place and call and set(units[max(position - 1, 0) : position + 2]) - {place.unit, None}:
+            finer = _finer(call, place.tiling, hardware.atom(place.unit), hardware.scratchpads)
+            result[position] = Placement(place.unit, finer)
+    return result
+
+
+@lru_cache(maxsize=2**10)
+def _finer(call: KernelClass, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> Tiling:
+    if (job := call.job) is None or tiling.sizes != (job.m, job.k, job.n):
+        return tiling
+    alike = (t for t in call.tilings if t[2:] == tiling[2:] and t.order == tiling.order)
+    for piece in sorted(t for t in alike if job.m <= _PIECES * t.m < _PIECES * job.m):
+        cheap = _work(atom, job, piece) <= _MOST_SLOWDOWN * _work(atom, job, tiling)
+        if cheap and fits(job, piece, atom, scratchpads):
+            return piece
+    return tiling
+
+
+def in_segments(placements: _Placements, calls: _Calls, hardware: Hardware) -> _Placements:
+    """A program of few blocks is quick to time as it is, and then need not pause at all."""
+    steps = [(place, call and call.job) for place, call in zip(placements, calls, strict=True)]
+    counts = Counter((place, job) for place, job in steps if place and job)
+    if (
+        sum(n * count_blocks(job, place.tiling) for (place, job), n in counts.items())
+        <= _FEW_BLOCKS
+    ):
+        return placements
+    cut: dict[Any, Placement] = {
+        (at, job): Placement(
+            at.unit, segmented(job, at.tiling, hardware.atom(at.unit), hardware.bus)
+        )
+        for at, job in counts
+    }
+    return list(map(cut.get, steps))
+
+
+@lru_cache(maxsize=2**12)
+def _work(atom: Atom, job: Job, tiling: Tiling) -> int:
+    count = ceil_div(job.m, tiling.m)
+    sizes = [tiling.m] * (count - 1) + [job.m - (count - 1) * tiling.m]
+    return sum(int(atom.cycles(job, m, job.k, job.n, tiling.taps, True)) for m in sizes)

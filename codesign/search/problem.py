@@ -1,0 +1,166 @@
+"""One search as plain data, and the job that costs some of its hardware sets."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.search.budget import Budget
+from codesign.search.columns import (
+    ENERGY,
+    EXACT_COLUMNS,
+    HARDWARE_COLUMNS,
+    LATENCY,
+    LATENCY_COLUMNS,
+    STEADY,
+    TRADED_COLUMNS,
+    own_latency,
+)
+from codesign.search.costs import Costs
+from codesign.search.estimate import NEVER, Pinning
+from codesign.search.search import best_costs, best_paths
+from codesign.search.selection import Estimates, Selector
+from codesign.search.space import Space
+from codesign.search.trellis import Trellis
+
+# For a column that mappings trade against latency, search again with each of these prices on it,
+# in cycles; for energy, in cycles a nanojoule.
+_PRICES = (2.0**-6, 2.0**-3, 1.0, 2.0**3, 2.0**6, 2.0**20)
+
+
+class Share(NamedTuple):
+    """One workload of the mix."""
+
+    name: str
+    weight: float
+    macs: int
+    trellis: Trellis
+
+
+@dataclass(frozen=True)
+class Problem:
+    shares: Sequence[Share]
+    space: Space
+    budget: Budget
+    objectives: tuple[str, ...]
+    every_atom: bool
+    pinning: Mapping[str, Pinning]  # empty unless weights are to be resident
+    batch: int
+    software: Mapping[str, float] | None  # the row of the all-software design, if that competes
+
+    @cached_property
+    def traded(self) -> list[str]:
+        return [c for c in TRADED_COLUMNS if c in self.objectives or c in self.budget.limits]
+
+    @property
+    def unsearched_columns(self) -> list[str]:
+        """The objectives and limits under which a set's fastest mapping may not be its best."""
+        own = [own_latency(share.name) for share in self.shares]
+        timed = STEADY if self.pinning else (*LATENCY_COLUMNS, *own)
+        # A limit that only the exact counts can judge may rule out a design that hid another.
+        judged = {*EXACT_COLUMNS, *TRADED_COLUMNS, *self.selector.spared}
+        return [
+            *(
+                f"the objective {c}"
+                for c in self.objectives
+                if c not in (*HARDWARE_COLUMNS, *timed)
+            ),
+            *(f"the limit on {c}" for c in self.budget.limits if c not in judged),
+        ]
+
+    @property
+    def selector(self) -> Selector:
+        return Selector(self.space, self.budget, self.objectives, self.every_atom, self.software)
+
+    def pricings(self) -> Iterator[dict[str, float]]:
+        """No prices first; then on the limited columns together, and on each objective as well."""
+        counted = ["accel_cycles", "host_macs"] * ("utilization" in self.objectives)
+        free = dict.fromkeys([*self.traded, *counted], 0.0)
+        yield free
+        limited = tuple(self.budget.traded)
+        groups = [limited, *((*limited, c) for c in self.traded if c not in limited)]
+        for group in filter(None, groups):
+            for price in _PRICES:
+                yield free | {column: price * (1000 if column == ENERGY else 1) for column in group}
+
+
+def search_sets(problem: Problem, given: Any) -> dict[str, Any]:
+    """The designs among those sets that may be on the front, with their mappings, as JSON."""
+    space, budget, sets = problem.space, problem.budget, np.asarray(given, int)
+    floors, affordable = space.floors(sets), np.ones(len(sets), bool)
+    for column, floor in floors.items():
+        affordable &= floor <= budget.limits.get(column, np.inf)
+    sets, floors = sets[affordable], {c: floor[affordable] for c, floor in floors.items()}
+
+    works = [work for share in problem.shares for work in share.trellis.works]
+    found: list[dict[str, Any]] = []
+    priced, offloadable = False, not affordable.all()
+    for pricing, prices in enumerate(problem.pricings()):
+        costs = Costs(works, space, sets, prices, problem.pinning)
+        columns = _estimates(problem, costs, sets, floors["macs"])
+        possible = columns[LATENCY] < NEVER
+        offloadable |= bool(possible.any())
+        estimates = Estimates(sets, floors | columns).taken(possible)
+        found += _candidates(problem, costs, estimates.taken(problem.selector(estimates)), pricing)
+        within = all(np.all(estimates.columns[c] <= budget.limits[c]) for c in budget.traded)
+        if not pricing and within and {*problem.traded}.isdisjoint(problem.objectives):
+            break
+        priced = True  # prices find good mappings, but not all of them
+    return {"candidates": found, "priced": priced, "offloadable": offloadable}
+
+
+def _estimates(problem: Problem, costs: Costs, sets: Array, macs: Array) -> dict[str, Array]:
+    each = [best_costs(share.trellis, costs, sets) for share in problem.shares]
+    total = sum(share.weight * cost for share, cost in zip(problem.shares, each, strict=True))
+    columns = dict(zip(costs.columns, np.asarray(total), strict=True))
+    latency = np.where(np.max(each, axis=0)[0] < NEVER, columns[LATENCY], NEVER)
+    clock = problem.space.target.clock_mhz
+    if problem.pinning:
+        columns |= {
+            "steady_cycles": latency,
+            "samples_per_second": problem.batch * clock * 1e6 / latency,
+        }
+        size, memory_configs = (
+            problem.pinning["product"].weight_bytes,
+            problem.space.library.memory_configs,
+        )
+        preloads = [
+            size / bus.bytes if size <= sizes.weights else 0 for sizes, bus in memory_configs
+        ]
+        latency = latency + np.take(preloads, problem.space.picks(sets)[-1])
+    columns |= {LATENCY: latency, "latency_us": latency / clock}
+    if len(each) > 1:
+        columns |= {own_latency(s.name): c[0] for s, c in zip(problem.shares, each, strict=True)}
+    if "utilization" in problem.objectives:
+        offloaded = (
+            sum(share.weight * share.macs for share in problem.shares) - columns["host_macs"]
+        )
+        columns["utilization"] = offloaded / np.maximum(macs * columns["accel_cycles"], 1)
+    return columns
+
+
+def _candidates(
+    problem: Problem, costs: Costs, chosen: Estimates, pricing: int
+) -> list[dict[str, Any]]:
+    """A path lists moves, and `places` a slot and a tiling's position for those on an atom."""
+    columns = {name: column.tolist() for name, column in chosen.columns.items()}
+    found: list[dict[str, Any]] = [
+        {"set": index, "pricing": pricing, "paths": [], "places": []}
+        | {"columns": {name: column[position] for name, column in columns.items()}}
+        for position, index in enumerate(chosen.sets.tolist())
+    ]
+    cells = costs.cells(chosen.sets)
+    for trellis in (share.trellis for share in problem.shares if found):
+        paths = best_paths(trellis, costs, chosen.sets)
+        used = {trellis.moves[move][2] for move in set().union(*paths)}
+        places = {
+            w: costs.placements(trellis.works[w], cells) for w in used if trellis.works[w].context
+        }
+        for position, (candidate, path) in enumerate(zip(found, paths, strict=True)):
+            works = (trellis.moves[move][2] for move in path)
+            candidate["paths"].append(path)
+            candidate["places"].append([places[work][position] for work in works if work in places])
+    return found

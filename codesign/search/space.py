@@ -1,0 +1,113 @@
+"""Every hardware set that a library allows, as columns of numbers."""
+
+import math
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.errors import InputError
+from codesign.hardware.accelerator import MAX_ATOMS, Hardware, MemoryConfig
+from codesign.hardware.area import hardware_resources, least_own_resources, least_shared_resources
+from codesign.hardware.atom import Atom
+from codesign.hardware.fpga.resources import RESOURCES, Resources
+from codesign.hardware.fpga.target import Target
+from codesign.hardware.library import Library
+
+MAX_SETS = 2**40
+
+
+def count_sets(library: Library) -> int:
+    if library.fixed:
+        return 1
+    return (math.prod(len(slot) + 1 for slot in library.slots) - 1) * len(library.memory_configs)
+
+
+class Space:
+    """A set has at most one atom of each slot, at least one in all, and one shell."""
+
+    def __init__(self, library: Library, target: Target) -> None:
+        self.library, self.target, self.slots = library, target, library.slots
+        self.size = count_sets(library)
+        if self.size > MAX_SETS:
+            raise InputError(
+                f"the atom library makes {self.size:,} hardware sets; the limit is {MAX_SETS:,}"
+            )
+        if len(self.slots) > MAX_ATOMS:
+            raise InputError(
+                f"the library has {len(self.slots)} families of atoms, but a design holds at most "
+                f"{MAX_ATOMS}; choose among them with --atoms"
+            )
+        self.shape = (*(len(atoms) + 1 for atoms in self.slots), len(library.memory_configs))
+        self._columns: dict[int, dict[str, float]] = {}
+
+    def picks(self, sets: Any) -> tuple[Array, ...]:
+        """Each set's atom of each slot, where one past the last means none; and then its shell."""
+        return np.unravel_index(sets, self.shape)
+
+    def atoms(self, index: int) -> dict[int, Atom]:
+        """A set's atoms, by slot."""
+        picked = enumerate(zip(self.slots, self.picks(index), strict=False))
+        return {slot: atoms[row] for slot, (atoms, row) in picked if row < len(atoms)}
+
+    def hardware(self, index: int) -> Hardware:
+        return Hardware(
+            tuple(self.atoms(index).values()), *self.library.memory_configs[index % self.shape[-1]]
+        )
+
+    def columns(self, index: int) -> dict[str, float]:
+        if index not in self._columns:
+            self._columns[index] = hardware_columns(self.hardware(index), self.target)
+        return self._columns[index]
+
+    def floors(self, sets: Array) -> dict[str, Array]:
+        """Lower bounds on the sets' hardware columns: their atoms, and the least shell."""
+        model, memory_configs, (*picks, chosen) = (
+            self.target.model,
+            self.library.memory_configs,
+            self.picks(sets),
+        )
+
+        def least(memory_config: MemoryConfig) -> Array:
+            shared = np.min(list(map(_row, least_shared_resources(memory_config, model))), axis=0)
+            return np.array([*shared, 0, memory_config.scratchpads.activations])
+
+        total = np.array(list(map(least, memory_configs)))[chosen]
+        for atoms, rows in zip(self.slots, picks, strict=True):
+            table = np.zeros((len(atoms) + 1, len(memory_configs), total.shape[1]))
+            for row in np.unique(rows[rows < len(atoms)]):
+                atom, owned = atoms[row], least_own_resources(atoms[row], memory_configs, model)
+                table[row] = [(*_row(used), atom.macs, size) for used, size in owned]
+            total += table[rows, chosen]
+        floors = dict(zip((*RESOURCES, "macs", "sram_bytes"), total.T, strict=True))
+        area = np.dot(astuple(self.target.area), total.T[: len(RESOURCES)])
+        # Rounding may take up to 1 off a sum.
+        return floors | {"area": area - 1, "luts": floors["luts"] - 1, "ffs": floors["ffs"] - 1}
+
+    def is_alone(self, sets: Array) -> Array:
+        """Which have just one atom."""
+        pairs = zip(self.slots, self.picks(sets), strict=False)
+        return np.asarray(sum(rows < len(atoms) for atoms, rows in pairs) == 1)
+
+    def neighbours(self, index: int) -> Array:
+        """The sets with one atom added, dropped or swapped, or with another shell."""
+        strides = np.cumprod([1, *self.shape[:0:-1]])[::-1]
+        moves = zip(self.picks(index), self.shape, strides, strict=True)
+        found = np.concatenate([index + (np.arange(size) - at) * step for at, size, step in moves])
+        return np.asarray(found[found < self.size])
+
+
+def _row(used: Resources) -> tuple[float, ...]:
+    return used.luts, used.ffs, used.dsps, used.brams
+
+
+def hardware_columns(hardware: Hardware | None, target: Target) -> dict[str, float]:
+    """The columns of the front that do not depend on the mapping."""
+    used = hardware_resources(hardware, target.model) if hardware else Resources()
+    return {
+        "area": max(1, target.area(used)) if hardware else 0,
+        **used.rounded(),
+        "macs": hardware.macs if hardware else 0,
+        "sram_bytes": hardware.sram_bytes if hardware else 0,
+    }

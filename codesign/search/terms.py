@@ -1,0 +1,99 @@
+"""The e-graph's kernel classes in the IR's terms, and which atoms can cover them."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from codesign.hardware.describe import describe
+from codesign.hardware.job import Job
+from codesign.hardware.sparse.job import SparseJob
+from codesign.hardware.tiling import Tiling
+from codesign.ir.dtypes import Spec
+from codesign.ir.kernels.arithmetic import Matmul
+from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.fused import fuse
+from codesign.ir.kernels.layout import Transpose
+from codesign.rewrites.saturate import ClassId, EGraph
+
+
+@dataclass(frozen=True, eq=False)
+class KernelClass:
+    """A kernel, and the tilings under which the e-graph puts it on hardware."""
+
+    kernel: Kernel
+    specs: tuple[Spec, ...]
+    family: str = ""
+    core: ClassId | None = None
+    tilings: tuple[Tiling, ...] = ()
+    sites: frozenset[str] = frozenset()  # the datapaths that can each do all of it
+    sparse: SparseJob | None = None  # it runs on a pipeline of streams, and nowhere else
+
+    @cached_property
+    def is_view(self) -> bool:
+        return self.kernel.is_view(*self.specs)
+
+    @cached_property
+    def job(self) -> Job | None:
+        """The kernel as a job, if the e-graph puts it on hardware."""
+        return describe(self.kernel, self.specs) if self.tilings and not self.sparse else None
+
+    @cached_property
+    def key(self) -> str:
+        return repr((self.kernel, self.specs, self.family))
+
+
+def extents(egraph: EGraph, box: ClassId) -> dict[str, int]:
+    [(_, *sizes)] = egraph.nodes(box, "Box" if box.sort == "Core" else "Exact")
+    return dict(zip("mkn", sizes, strict=True))
+
+
+class Kernels:
+    def __init__(self, egraph: EGraph) -> None:
+        self._egraph = egraph
+        self.read = cache(self._read)
+        self.sites = cache(self._sites)
+
+    def _read(self, eclass: ClassId) -> KernelClass:
+        egraph = self._egraph
+        for rows, cols, dtype in egraph.nodes(eclass, "Transposed"):
+            return KernelClass(Transpose((1, 0)), (Spec((rows, cols), dtype),))
+        [(core, chain)] = egraph.nodes(eclass, "Compute")
+        stages, specs = self._chain(chain, extents(egraph, core))
+        # Large blocks first, because a tie in cost goes to the first.
+        tilings = sorted(
+            (Tiling(*node[:5]) for node in egraph.nodes(eclass, "Staged")), reverse=True
+        )
+        [(family, *_)] = egraph.nodes(core, "Box")
+        sites = self.sites(core) if tilings else frozenset()
+        return KernelClass(fuse(stages), tuple(specs), family, core, tuple(tilings), sites)
+
+    def _chain(self, chain: ClassId, size: dict[str, int]) -> tuple[list[Kernel], list[Spec]]:
+        def spec(axes: str, dtype: str) -> Spec:
+            return Spec(tuple(size[axis] for axis in axes), dtype)
+
+        [(op, args)] = self._egraph.classes[chain]
+        if op == "Multiply":
+            return [Matmul(args[1], args[3])], [spec("mk", args[0]), spec("kn", args[2])]
+        if op == "Read":
+            return [], [spec("mn", args[0])]
+        statements = self._egraph.source.statements
+        if op == "Window":
+            window = statements.windows[args[0]]
+            return [window.kernel], list(window.specs)
+        stages, specs = self._chain(args[0], size)
+        stage = statements.stages[args[1]]
+        running = fuse(stages).infer(*specs)[0] if stages else specs[0]
+        named = {"mn": running.shape, "n": running.shape[-1:]}
+        extras = [Spec(named[s] if isinstance(s, str) else s, dtype) for s, dtype in stage.extras]
+        return [*stages, stage.kernel], specs + extras
+
+    def _sites(self, eclass: ClassId) -> frozenset[str]:
+        """The datapaths that can each do the whole box alone, by splitting and padding."""
+        found: set[str] = set()
+        for op, args in self._egraph.classes[eclass]:
+            if op == "Invoke":
+                found.add(args[0])
+            elif op == "Split":
+                found |= self.sites(args[2]) & self.sites(args[3])
+            elif op in ("Single", "Pad"):
+                found |= self.sites(args[-1])
+        return frozenset(found)

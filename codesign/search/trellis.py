@@ -1,0 +1,130 @@
+"""Every extraction of a value graph, as the paths through an acyclic graph of states.
+
+Values are decided last to first. All that matters to the undecided ones is which values are
+still owed, and whether the accelerator must already be running; extractions that agree on that
+merge into one state. So a shared value is paid once, the best path is the best extraction, and
+the graph narrows by itself wherever a single value is owed.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from codesign.hardware.job import Job
+from codesign.search.estimate import OFF_CHIP, Context
+from codesign.search.terms import KernelClass
+from codesign.search.values import Option, Value, ValueGraph
+
+MAX_STATES = 512  # that wait for one value
+
+
+class Decision(NamedTuple):
+    option: Option
+    context: Context | None = None  # None unless it runs on the accelerator
+
+
+class Work(NamedTuple):
+    """What a move pays for: nothing, a call on the host, or one on an atom in some context."""
+
+    call: KernelClass | None
+    context: Context | None
+
+
+class Trellis(NamedTuple):
+    """Plain data, for a worker. A move is (state, next state, position in `works`). All moves into
+    a state come before those out of it. Paths lead from state 0 to `GOAL`."""
+
+    moves: list[tuple[int, int, int]]
+    works: list[Work]
+    exact: bool
+
+
+GOAL = 1
+_OWN_START = Context(True, True, (), OFF_CHIP, True)
+
+# The positions of the values that are owed; whether the next step is on the accelerator and does
+# not start it; and whether the accelerator is still to be used.
+_State: TypeAlias = tuple[frozenset[int], bool, bool]
+Takes: TypeAlias = Callable[[KernelClass, Context], bool]
+
+
+def trellis_of(
+    graph: ValueGraph, takes: Takes, *, must_offload: bool
+) -> tuple[Trellis, list[tuple[Value, Decision]]]:
+    """With what each move decides. `takes` says whether any atom can run a call."""
+    order = [value for value in graph.order if _costly(value)]
+    position = {value: number for number, value in enumerate(order)}
+    outputs = set(graph.outputs.values())
+
+    def owed_by(values: set[Value] | list[Value]) -> frozenset[int]:
+        return frozenset(position[value] for value in values if value in position)
+
+    first, goal = (owed_by(outputs), False, must_offload), (frozenset[int](), False, False)
+    numbers: dict[_State, int] = {goal: GOAL, first: 0}
+    waiting = defaultdict[int, list[_State]](list, {max(first[0], default=-1): [first]})
+    works: dict[Work, int] = {}
+    moves, decisions, exact = [], [], True
+    for number, value in reversed(list(enumerate(order))):
+        states = waiting.pop(number, [])
+        if len(states) > MAX_STATES:
+            states, exact = sorted(states, key=lambda state: len(state[0]))[:MAX_STATES], False
+        for option in value.options if states else ():
+            needed = owed_by(option.children)
+            ways = [
+                list(_ways(value, option, outputs, takes, running)) for running in (False, True)
+            ]
+            for state in states:
+                owed = state[0] - {number} | needed
+                for work, running in ways[state[1]]:
+                    target = owed, running, state[2] and work.context is None
+                    if target not in numbers:
+                        numbers[target] = len(numbers)
+                        waiting[max(owed, default=-1)].append(target)
+                    moves.append(
+                        (numbers[state], numbers[target], works.setdefault(work, len(works)))
+                    )
+                    decisions.append((value, Decision(option, work.context)))
+    if first == goal:
+        return Trellis([(0, GOAL, 0)], [Work(None, None)], True), []
+    useful, kept = {GOAL}, []
+    for number, (source, reached, _) in reversed(list(enumerate(moves))):
+        if reached in useful:
+            useful.add(source)
+            kept.append(number)
+    kept.reverse()
+    return Trellis([moves[i] for i in kept], list(works), exact), [decisions[i] for i in kept]
+
+
+def _ways(
+    value: Value, option: Option, outputs: set[Value], takes: Takes, running: bool
+) -> Iterator[tuple[Work, bool]]:
+    """Each with whether the accelerator must be running before it."""
+    call = option.call
+    if call is None or call.is_view:
+        yield Work(None, None), running
+        return
+    if call.sparse:
+        if not (running or value.only_biased) and takes(call, _OWN_START):
+            yield Work(call, _OWN_START), False
+        return
+    if not running:
+        yield Work(call, None), False
+    # Every epilogue adds a bias for nothing, so an atom that takes the product takes both.
+    if not value.only_biased and (job := call.job):
+        context = _context(value, option, job, outputs)
+        for opens in (False, True) if takes(call, context) else ():
+            yield Work(call, context._replace(opens=opens, closes=not running)), not opens
+
+
+def _context(value: Value, option: Option, job: Job, outputs: set[Value]) -> Context:
+    read = [option.operands[operand.position][0] for operand in job.activations]
+    # One tensor cannot lie in both banks, as it would have to as its own residual.
+    doubled = job.epilogue.residual and read[0] is read[-1]
+    rooms = tuple(each.room if _costly(each) and not doubled else OFF_CHIP for each in read)
+    leaves = value in outputs or option.widths
+    constant = not job.weights or all(w.fixed for w in option.operands[job.weights.position])
+    return Context(False, False, rooms, OFF_CHIP if leaves else value.room, constant)
+
+
+def _costly(value: Value) -> bool:
+    return not value.fixed and not value.given

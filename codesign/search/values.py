@@ -1,0 +1,240 @@
+"""The e-graph's value classes as a graph of choices, in an order that depends only on content."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from codesign.base.files import digest
+from codesign.hardware.sparse.job import SparseJob
+from codesign.ir.dtypes import BYTES
+from codesign.ir.kernels.arithmetic import Bias, Matmul
+from codesign.ir.kernels.fused import share_operands, stages_of
+from codesign.ir.kernels.quantized import ScaledSum
+from codesign.ir.kernels.windows import Conv
+from codesign.rewrites.saturate import ClassId, EGraph, ENode
+from codesign.rewrites.source import Origin
+from codesign.search.cycles import drop_cycles
+from codesign.search.sparse import Finder
+from codesign.search.terms import KernelClass, Kernels
+
+
+class Option(NamedTuple):
+    """One way to compute a value.
+
+    Each operand is a tuple of values: several where a merge puts constants side by side, with
+    the `widths` that they and the results have. With no `call`, it is the `part`, by first column,
+    of a merged product, or else a tensor that the workload is given.
+    """
+
+    call: KernelClass | None
+    operands: tuple[tuple["Value", ...], ...] = ()
+    widths: tuple[int, ...] = ()
+    part: int | None = None
+    rewrites: tuple[str, ...] = ()
+
+    @property
+    def children(self) -> list["Value"]:
+        return [value for operand in self.operands for value in operand]
+
+    @property
+    def key(self) -> str:
+        call = self.call.key if self.call else ""
+        return digest(call, repr((self.widths, self.part)), *(child.key for child in self.children))
+
+
+@dataclass(eq=False)
+class Value:
+    key: str
+    origin: Origin | None  # None for a value that only a rewrite has
+    fixed: bool
+    options: list[Option] = field(default_factory=list)
+    only_biased: bool = False  # a product that nothing reads but its bias
+    room: int = 0  # the bank that it needs to stay on chip, where that is more than its size
+
+    @property
+    def given(self) -> bool:
+        return self.origin is not None and self.origin.kernel is None
+
+
+class ValueGraph:
+    """`order` has every value that an output may need, each after all that it may need."""
+
+    def __init__(self, egraph: EGraph) -> None:
+        self.source = source = egraph.source
+        self.kernels = Kernels(egraph)
+        self._egraph = egraph
+        self._opaque = cache(KernelClass)
+        self._values: dict[ClassId, Value] = {}
+        classes = {
+            number: eclass
+            for eclass in egraph.classes
+            if eclass.sort == "Value"
+            for (number,) in egraph.nodes(eclass, "Tensor")
+        }
+        self._numbered: list[Value] = []
+        for number, origin in enumerate(source.origins):
+            value = Value(f"{number:09}", origin, origin.fixed)
+            if number in classes:  # tensors that are computed alike have become one class
+                value = self._values.setdefault(classes[number], value)
+            self._numbered.append(value)
+        for eclass, value in list(self._values.items()):
+            value.options = self._options(eclass)
+        for value in dict.fromkeys(self._numbered):
+            value.options = value.options or [self._original(value.origin)]
+        if source.equal:
+            self._admit_alternatives()
+        self._share_room(self._readers(rewritten=False))
+        self._mark_biased(self._readers(rewritten=True))
+        self.outputs = {
+            name: self._numbered[source.numbers[tensor]]
+            for name, tensor in source.workload.output_ids.items()
+        }
+        self.order = _postorder(list(self.outputs.values()))
+        finder = Finder(source.workload)
+        for value in (value for value in self.order if not value.fixed):
+            value.options += [twin for option in value.options for twin in finder.twins(option)]
+        self.refusals = finder.refusals  # why forms of index notation suit no pipeline
+
+    @property
+    def sparse_jobs(self) -> list[SparseJob]:
+        calls = (option.call for value in self.order for option in value.options)
+        return list(dict.fromkeys(call.sparse for call in calls if call and call.sparse))
+
+    def label(self, value: Value, option: Option) -> str:
+        """A fused operation is named after its first stage, and after a residual sum too."""
+        first = value
+        for _ in stages_of(option.call.kernel)[1:] if option.call else ():
+            operands = (self._numbered[n] for n in (first.origin.operands if first.origin else ()))
+            first = next((each for each in operands if each not in option.children), first)
+        ends = (first, value) if "fuse-residual" in option.rewrites else (first,)
+        return "+".join(each.origin.label for each in ends if each.origin)
+
+    def _admit_alternatives(self) -> None:
+        """A class of several origins has each as an option, as far as that closes no cycle."""
+        origins, made = self.source.origins, {}
+        for number in sorted({number for pair in self.source.equal for number in pair}):
+            value, option = self._numbered[number], self._original(origins[number])
+            if option.call and not any(_is_same_call(option, other) for other in value.options):
+                value.options.append(option)
+        for value, origin in zip(self._numbered, origins, strict=True):
+            if origin.rule:
+                made[_head(self._original(origin))] = origin.rule
+            if value.origin is origin and (value.given or value.fixed):
+                value.options = [self._original(origin)]
+        values = list(dict.fromkeys([*self._numbered, *self._values.values()]))
+        for value in values:
+            value.options = [
+                each._replace(rewrites=(made[key], *each.rewrites))
+                if (key := _head(each)) in made
+                else each
+                for each in value.options
+            ]
+        drop_cycles(values)
+
+    def _original(self, origin: Origin | None) -> Option:
+        assert origin is not None
+        operands = tuple((self._numbered[number],) for number in origin.operands)
+        return Option(
+            self._opaque(origin.kernel, origin.specs) if origin.kernel else None, operands
+        )
+
+    def _readers(self, *, rewritten: bool) -> dict[int, list[int]]:
+        readers = defaultdict(list)
+        for number, origin in enumerate(self.source.origins):
+            for operand in set(origin.operands) if rewritten or not origin.rule else ():
+                readers[operand].append(number)
+        return readers
+
+    def _mark_biased(self, readers: dict[int, list[int]]) -> None:
+        origins, source = self.source.origins, self.source
+        outputs = {source.numbers[tensor] for tensor in source.workload.output_ids.values()}
+        uses = Counter(self._numbered)  # more than one where tensors have become one class
+        for number, (reader, *others) in readers.items():
+            value, bias = self._numbered[number], origins[reader]
+            value.only_biased = (
+                isinstance(origins[number].kernel, Matmul | Conv)
+                and isinstance(bias.kernel, Bias)
+                and origins[bias.operands[1]].fixed
+                and bias.specs[0].cols == origins[number].spec.cols
+                and not (others or number in outputs or uses[value] > 1)
+            )
+
+    def _share_room(self, readers: dict[int, list[int]]) -> None:
+        """A tensor that waits for a later reader shares a bank with those made meanwhile."""
+        origins, values = self.source.origins, self._numbered
+        for number, reading in readers.items():
+            if len(reading) > 1 and origins[number].kernel and not origins[number].fixed:
+                for other in range(reading[0], reading[-1]):
+                    both = origins[number].spec.bytes + origins[other].spec.bytes
+                    values[other].room = max(values[other].room, both)
+                    if origins[other].spec.dtype in BYTES:  # wider ones are fused away
+                        values[number].room = max(values[number].room, both)
+
+    def _value(self, eclass: ClassId) -> Value:
+        if eclass not in self._values:
+            options = self._options(eclass)
+            fixed = all(child.fixed for child in options[0].children)
+            self._values[eclass] = Value(options[0].key, None, fixed, options)
+        return self._values[eclass]
+
+    def _options(self, eclass: ClassId) -> list[Option]:
+        options = [self._option(n) for n in self._egraph.classes[eclass] if n.op != "Tensor"]
+        return sorted(options, key=lambda option: option.key)
+
+    def _option(self, node: ENode) -> Option:
+        if node.op == "Part":
+            return Option(None, ((self._value(node.args[2]),),), part=node.args[0])
+        kernel, operands = node.args
+        call, (values, widths) = self.kernels.read(kernel), self._operands(operands)
+        # Only swapping makes a transposition that the e-graph holds.
+        made_by = self._made_by(call.core, operands) if call.core else ["swap-operands"]
+        later = stages_of(call.kernel)[1:]
+        made_by += ["fuse-epilogue"] * any(not isinstance(stage, ScaledSum) for stage in later)
+        made_by += ["fuse-residual"] * any(isinstance(stage, ScaledSum) for stage in later)
+        return Option(call, values, widths, rewrites=(*made_by, *["merge-pair"] * bool(widths)))
+
+    def _made_by(self, core: ClassId, operands: ClassId) -> list[str]:
+        while joined := self._egraph.nodes(operands, "Join"):
+            operands = joined[0][0]
+        return sorted(self._egraph.derived.get((core, operands), ()))
+
+    def _operands(self, eclass: ClassId) -> tuple[tuple[tuple[Value, ...], ...], tuple[int, ...]]:
+        [(op, args)] = self._egraph.classes[eclass]
+        if op == "Join":
+            return self._operands(args[0])[0] + self._operands(args[1])[0], ()
+        if op == "Beside":
+            (left, widths), (right, _) = self._operands(args[0]), self._operands(args[2])
+            beside = (a + b for a, b in zip(left[1:], right[1:], strict=True))
+            return (left[0], *beside), (*(widths or (args[1],)), args[3])
+        return tuple((self._value(value),) for value in args), ()
+
+
+def _head(option: Option) -> tuple[object, ...]:
+    """Its first stage, with that stage's operands."""
+    if option.call is None:
+        return ()
+    stage, operands = next(share_operands(option.call.kernel, option.operands))
+    return stage, *operands
+
+
+def _is_same_call(one: Option, other: Option) -> bool:
+    kernels = [each.call.kernel for each in (one, other) if each.call]
+    return kernels[:1] == kernels[1:] and one.operands == other.operands
+
+
+def _postorder(roots: list[Value]) -> list[Value]:
+    """Depth first, so that one branch is finished before the next and few values are live."""
+    order: dict[Value, None] = {}
+    entered: set[Value] = set()
+    stack = roots[::-1]
+    while stack:
+        value = stack[-1]
+        if value in entered:
+            order.setdefault(stack.pop())
+            continue
+        entered.add(value)
+        children = {child for option in value.options for child in option.children} - entered
+        # The workload's own tensors go first, in its order; what rewrites made of them follows.
+        stack += sorted(children, key=lambda c: (c.origin is None, c.key), reverse=True)
+    return list(order)

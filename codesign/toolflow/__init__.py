@@ -1,0 +1,1 @@
+"""What is done with a finished design: simulation, proofs, synthesis and the bundle."""

@@ -1,0 +1,96 @@
+"""All the files of a bundle."""
+
+import shlex
+import sysconfig
+from pathlib import Path
+
+from codesign.base.tools import BUNDLED_TOOLS
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.fpga.ecp5_part import nextpnr_options
+from codesign.hardware.fpga.family import ECP5, XC7, Family
+from codesign.hardware.fpga.target import Target, load_target
+from codesign.hardware.registers import MEANINGS, Command, Register, Status
+from codesign.rtl.generate import TOP, accelerator_verilog
+from codesign.schedule.checked import checked_program
+from codesign.schedule.loops import schedule_text
+from codesign.schedule.plan import Plan
+from codesign.schedule.program import Program
+from codesign.toolflow.bundle.driver import driver_files
+from codesign.toolflow.bundle.ecp5_fit import image_blocks, misfit
+from codesign.toolflow.bundle.manifest import MANIFEST, manifest
+from codesign.toolflow.bundle.self_test import self_test_files
+from codesign.toolflow.bundle.template import filled
+from codesign.toolflow.synth import pack_dsps
+
+VERILOG = f"{TOP}.v"
+_STAND_INS = {XC7: "xc7z020", ECP5: "ecp5-85f"}  # where the target names no part of a family
+
+
+def bundle(plan: Plan, target: Target, design: str) -> dict[str, bytes]:
+    """Contents by file name. An all-software design has only its program and its driver."""
+    program = checked_program(plan)
+    texts = driver_files(plan, program, design) | {"schedule.txt": schedule_text(plan)}
+    if hardware := plan.hardware:
+        texts |= {VERILOG: accelerator_verilog(hardware), "registers.md": register_map()}
+        texts |= self_test_files(plan, program, hardware)
+        texts |= _scripts(hardware, program, target, design)
+    files = {name: text.encode() for name, text in sorted(texts.items())}
+    return files | {
+        "memory.bin": program.image.contents,
+        MANIFEST: manifest(program, hardware, design),
+    }
+
+
+def register_map() -> str:
+    lines = ["# Registers", "", "Each has 32 bits. While busy, only an abort can be written.", ""]
+    lines += ["| Offset | Name | Meaning |", "|---|---|---|"]
+    lines += [f"| `{r.value:#04x}` | `{r.name}` | {MEANINGS[r.name]} |" for r in Register]
+    lines += ["", "| Register | Bit | Name | Meaning |", "|---|---|---|---|"]
+    for register, flags in ((Register.CONTROL, Command), (Register.STATUS, Status)):
+        for bit, flag in enumerate(flags):
+            meaning = MEANINGS[str(flag.name)]
+            lines.append(f"| `{register.name}` | {bit} | `{flag.name}` | {meaning} |")
+    return "\n".join(lines) + "\n"
+
+
+def _scripts(hardware: Hardware, program: Program, target: Target, design: str) -> dict[str, str]:
+    def device(family: Family) -> Target:
+        is_own = target.family is family and target.part
+        return target if is_own else load_target(_STAND_INS[family])
+
+    ecp5, blocks = device(ECP5), image_blocks(hardware, program.image.size)
+    accelerator_misfit, top_misfit = misfit(hardware, ecp5), misfit(hardware, ecp5, blocks)
+    placing = f"Places and routes on the {ecp5.part} at {target.clock_mhz:g} MHz"
+    packing = f"Packs `fpga/top.v` into `build/top.bit` for the {ecp5.part}"
+    values = {
+        "design": design,
+        "atoms": hardware,
+        "target": f"the {target.family.name} family",
+        "cycles": f"{program.cycles:,}",
+        "word_bytes": hardware.bus.bytes,
+        "latency": hardware.bus.latency,
+        "image_bytes": f"{program.image.size:,}",
+        "image_blocks": blocks,
+        "clock_mhz": f"{target.clock_mhz:g}",
+        "period_ns": f"{1000 / target.clock_mhz:.3f}",
+        "xc7_part": device(XC7).part,
+        "ecp5_part": ecp5.part,
+        "ecp5_options": " ".join(nextpnr_options(ecp5.part)),
+        "xc7_synthesis": XC7.synthesis,
+        "ecp5_synthesis": ECP5.synthesis,
+        "accelerator_misfit": accelerator_misfit,
+        "top_misfit": top_misfit,
+        "place_ecp5": f"**Refuses.** {accelerator_misfit}" if accelerator_misfit else placing,
+        "bitstream": f"**Refuses.** {top_misfit}" if top_misfit else packing,
+        "scripts": _make_word(sysconfig.get_path("scripts")),
+        "verilator_bin": _make_word(str(BUNDLED_TOOLS)),
+    }
+    fpga = ("accelerator.lpf", "accelerator.xdc", "vivado.tcl", "top.v", "top.lpf")
+    scripts = {f"fpga/{name}": filled(name, **values) for name in fpga}
+    scripts["fpga/pack_dsps.py"] = Path(pack_dsps.__file__).read_text(encoding="utf-8")
+    return scripts | {name: filled(name, **values) for name in ("README.md", "Makefile")}
+
+
+def _make_word(text: str) -> str:
+    """Quote text for a Makefile's variable, so that a recipe's shell sees it as one word."""
+    return shlex.quote(text).replace("$", "$$").replace("#", r"\#")

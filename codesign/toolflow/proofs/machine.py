@@ -1,0 +1,87 @@
+"""Running the code that stream operators make, on a state of unknowns."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import z3
+
+from codesign.software.streams.code import Code, Expr, If, Set
+from codesign.toolflow.proofs.obligation import Formula, Refuted
+
+_ARITHMETIC: dict[str, Callable[..., Formula]] = {
+    "({} + {})": operator.add,
+    "({} - {})": operator.sub,
+    "({} * {})": operator.mul,
+    "({} / {})": operator.truediv,
+    "({} < {})": operator.lt,
+    "({} == {})": operator.eq,
+}
+
+
+def truth(value: Formula) -> Formula:
+    return value if z3.is_bool(value) else value != 0
+
+
+def number(value: Formula) -> Formula:
+    return z3.If(value, 1, 0) if z3.is_bool(value) else value
+
+
+class Machine:
+    """Numbers are integers, which stand for any ring. A variable that is not set has any value.
+
+    `functions` give a meaning to arrays and calls; each takes the path's condition first.
+    """
+
+    def __init__(self, functions: dict[str, Callable[..., Formula]]) -> None:
+        self._functions, self.state = functions, dict[str, Formula]()
+        self._path = z3.BoolVal(True)
+
+    def copy(self) -> "Machine":
+        twin = Machine(self._functions)
+        twin.state = dict(self.state)
+        return twin
+
+    def __call__(self, expr: Expr, path: Formula = None) -> Formula:
+        form, parts, path = expr.form, expr.parts, self._path if path is None else path
+        if not parts:
+            return z3.IntVal(int(form)) if form.isdecimal() else self.state.get(form, z3.Int(form))
+        if form in ("({} && {})", "({} || {})", "({} ? {} : {})", "!{}"):
+            test = truth(self(parts[0], path))
+            branches = zip(
+                parts[1:], (z3.Not(test) if "||" in form else test, z3.Not(test)), strict=False
+            )
+            rest = [self(part, z3.And(path, taken)) for part, taken in branches]
+            if form == "!{}":
+                return z3.Not(test)
+            if "?" in form:
+                return z3.If(test, *map(number, rest))
+            return (z3.Or if "||" in form else z3.And)(test, truth(rest[0]))
+        name = parts[0].form if form == "{}[{}]" else form.partition("(")[0]
+        values = [number(self(part, path)) for part in parts[form == "{}[{}]" :]]
+        return (
+            _ARITHMETIC[form](*values)
+            if form in _ARITHMETIC
+            else self._functions[name](path, *values)
+        )
+
+    def holds(self, expr: Expr) -> Formula:
+        return truth(self(expr))
+
+    def run(self, code: Code) -> "Machine":
+        for line in code:
+            if isinstance(line, Set):
+                name = line.place.form
+                self.state[name] = z3.If(self._path, number(self(line.value)), self(line.place))
+            elif isinstance(line, If):
+                outer, test = self._path, self.holds(line.condition)
+                for branch, taken in ((line.then, test), (line.otherwise, z3.Not(test))):
+                    self._path = z3.And(outer, taken)
+                    self.run(branch)
+                self._path = outer
+            else:
+                raise Refuted(f"the prover cannot follow a {type(line).__name__} here")
+        return self
+
+    def after(self, code: Any) -> "Machine":
+        return self.copy().run(code)

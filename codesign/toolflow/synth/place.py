@@ -1,0 +1,75 @@
+"""Place and route with nextpnr, cached by content."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from codesign.base.cache import cached
+from codesign.base.errors import InputError
+from codesign.base.files import digest
+from codesign.base.tools import run_tool
+from codesign.hardware.fpga.ecp5_part import EXAMPLE, nextpnr_options
+from codesign.hardware.fpga.family import ECP5
+from codesign.hardware.fpga.target import Target
+from codesign.toolflow.synth import pack_dsps
+from codesign.toolflow.synth.tools import Tool, find_tool
+from codesign.toolflow.synth.yosys import NETLIST, Netlist
+
+
+@dataclass(frozen=True)
+class Placement:
+    log: Path
+    fmax_mhz: float
+    critical_path: dict[str, Any]
+
+
+def find_placer(target: Target) -> Tool:
+    """Says at once, and not after synthesis, if the target cannot be placed."""
+    if target.family is not ECP5:
+        raise InputError(
+            f"only ECP5 designs can be placed, and this one is for {target.name}; explore with "
+            "--target ecp5-85f, or use the Vivado script that `build` writes"
+        )
+    if not target.part:
+        raise InputError(f"the target {target.name} needs a device.part, such as {EXAMPLE}")
+    return find_tool("nextpnr-ecp5")
+
+
+def place(netlist: Netlist, target: Target) -> Placement:
+    """With no pins, so only the paths between its own registers are timed."""
+    nextpnr = find_placer(target)
+    options = [*nextpnr_options(target.part), "--out-of-context", "--timing-allow-fail"]
+    # This placer is quicker than the usual one and makes shorter wires, but old releases lack it.
+    options += ["--placer", "static"] * ("static" in run_tool([*nextpnr.command, "--help"]))
+    options += ["--freq", f"{target.clock_mhz:g}", "--json", NETLIST, "--report", "report.json"]
+
+    def make(folder: Path) -> None:
+        pack_dsps.pack_file(netlist.folder / NETLIST, folder / NETLIST)
+        nextpnr.run(*options, folder=folder, makes="report.json")
+        (folder / NETLIST).unlink()
+
+    inputs = (netlist.folder / NETLIST).read_bytes(), Path(pack_dsps.__file__).read_bytes()
+    folder = cached("nextpnr", digest(*inputs, nextpnr.version, *options), make)
+    report = json.loads((folder / "report.json").read_text(encoding="utf-8"))
+    fmax = min(clock["achieved"] for clock in report["fmax"].values())
+    return Placement(folder / f"{nextpnr.name}.log", round(fmax, 2), critical_path(report))
+
+
+def critical_path(report: dict[str, Any]) -> dict[str, Any]:
+    """The slowest path between registers: its ends, and its time in cells and on wires."""
+    clocked = (p["path"] for p in report["critical_paths"] if p["from"] == p["to"] != "<async>")
+    path = max(clocked, key=lambda steps: sum(step["delay"] for step in steps))
+    routing = sum(step["delay"] for step in path if step["type"] == "routing")
+    return {
+        "from": _signal(path[0]["from"]["cell"]),
+        "to": _signal(path[-1]["to"]["cell"]),
+        "logic_ns": round(sum(step["delay"] for step in path) - routing, 2),
+        "routing_ns": round(routing, 2),
+    }
+
+
+def _signal(cell: str) -> str:
+    """Yosys names a cell after a signal nearby, and then the cells that lead to it."""
+    return re.split(r"_(?:TRELLIS_|LUT4|CCU2C|MULT18X18D|DP16KD)", cell)[0].removeprefix("core.")

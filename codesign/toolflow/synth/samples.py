@@ -1,0 +1,131 @@
+"""The blocks to synthesise for a calibration: few, small, and as unlike as can be."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.hardware.area import parts_by_block
+from codesign.hardware.atom import Atom
+from codesign.hardware.fpga.area_model import itemise
+from codesign.hardware.fpga.family import FAMILIES, Family
+from codesign.hardware.fpga.part_counts import PartCounts
+from codesign.hardware.fpga.target import Bus
+
+_DRAWS = 600
+# Larger atoms take minutes each, and are made of the same parts.
+_MOST_MACS, _MOST_LANES, _LONGEST_SIDE = 32, 4, 16
+_LARGER_MACS = 128
+# Blocks are added until each of the others is predicted with less than this share of the variance
+# of one measurement.
+_LEVERAGE = 0.9
+
+
+class Sample(NamedTuple):
+    hardware: Hardware
+    block: str
+    part_counts: PartCounts
+
+
+def _is_small(atom: Atom) -> bool:
+    few = atom.macs <= _MOST_MACS and atom.lanes_out <= _MOST_LANES
+    return few and max(atom.datapath.k, atom.datapath.n) <= _LONGEST_SIDE
+
+
+def small_forms(kinds: Sequence[type[Atom]]) -> list[Atom]:
+    """Each kind's usual atoms that are quick to synthesise, in every form that they have."""
+    forms: list[Atom] = []
+    for kind in kinds:
+        usual = kind.default_sweep()
+        for atom in list(filter(_is_small, usual)) or usual:
+            sparing = (form for family in FAMILIES.values() for form in atom.sparing_dsps(family))
+            forms += [a.narrowed(narrow) for a in (atom, *sparing) for narrow in (0, 1)]
+    return list(dict.fromkeys(forms))
+
+
+def usual_samples(kinds: Sequence[type[Atom]], family: Family) -> list[Sample]:
+    """For a whole calibration. In a small array the elements are lost among the rest, so each kind
+    of array also gives a larger one."""
+    samples = choose_samples(small_forms(kinds), family, memory_config=True)
+    for kind in kinds:
+        usual = kind.default_sweep()
+        arrays = [a for a in usual if min(a.datapath) > 1 and a.macs <= _LARGER_MACS]
+        if arrays:
+            atom = min(arrays, key=lambda a: (-a.macs, sum(a.datapath[1:]), a.datapath.n, a.writes))
+            hardware = Hardware((atom,), Scratchpads(2**16, 2**15, 256), Bus(16, 32, 32))
+            samples += [
+                Sample(hardware, unit, parts_by_block(hardware)[unit]) for unit in hardware.units
+            ]
+    return samples
+
+
+def extension_samples(kinds: Sequence[type[Atom]]) -> list[Sample]:
+    """For the parts that only the atoms' extensions have: of each, a small, a middling and a
+    larger form."""
+    samples = []
+    for kind in kinds:
+        usual = [a for a in kind.default_sweep() if a.macs <= 2 * _MOST_MACS and a.lanes_out <= 8]
+        usual.sort(key=lambda atom: (atom.macs, -abs(atom.datapath.k - atom.datapath.n)))
+        for atom in (usual[0], usual[len(usual) // 2], usual[-1]) if usual else ():
+            for form in atom.extensions():
+                hardware = Hardware((form,), Scratchpads(2**16, 2**15, 256), Bus(16, 32, 32))
+                [unit] = hardware.units
+                samples.append(Sample(hardware, unit, parts_by_block(hardware)[unit]))
+    return samples
+
+
+def choose_samples(atoms: Sequence[Atom], family: Family, *, memory_config: bool) -> list[Sample]:
+    """A greedy D-optimal design, among the atoms' blocks and, if `shell`, all others."""
+    distinct = {
+        frozenset(part_counts.counts.items()): Sample(hardware, block, part_counts)
+        for hardware in _designs(atoms)
+        for block, part_counts in parts_by_block(hardware).items()
+        if memory_config or block in hardware.units
+    }
+    candidates = list(distinct.values())
+    counts = [itemise(sample.part_counts, family)[1] for sample in candidates]
+    parts = sorted({part for named in counts for part in named})
+    rows = np.array([[named.get(part, 0) for part in parts] for named in counts], float)
+    rows /= rows.sum(axis=0) / np.count_nonzero(rows, axis=0)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True) ** 0.75
+    information = 1e-6 * np.eye(len(parts))
+    chosen: list[int] = []
+    while len(chosen) < len(candidates):
+        leverage = np.sum(rows * np.linalg.solve(information, rows.T).T, axis=1)
+        leverage[chosen] = 0
+        # Rounded, so that every machine breaks a tie alike.
+        if leverage[best := int(np.log1p(leverage).round(4).argmax())] < _LEVERAGE:
+            break
+        chosen.append(best)
+        information += np.outer(rows[best], rows[best])
+    return [candidates[index] for index in chosen]
+
+
+def _designs(atoms: Sequence[Atom]) -> Iterator[Hardware]:
+    rng = random.Random(0)
+    for draw in range(max(_DRAWS, len(atoms))):
+        others = rng.choices(atoms, k=rng.randrange(3))
+        sizes = Scratchpads(*(2 ** rng.randint(*ends) for ends in ((13, 19), (12, 18), (7, 9))))
+        bus = Bus(rng.choice((4, 8, 16)), rng.choice((12, 32, 32)), rng.choice((24, 32, 32, 40)))
+        yield Hardware((atoms[draw % len(atoms)], *others), sizes, bus)
+
+
+def pipeline_samples(atoms: Sequence[Atom]) -> list[Sample]:
+    """Each pipeline, and those of its arrays that are unlike the others'."""
+    found = {}
+    for number, atom in enumerate(atoms):
+        hardware = Hardware(
+            (atom,), Scratchpads(2 ** (13 + number % 3), 2**12, 256), Bus(4 << number % 3, 32, 32)
+        )
+        for block, part_counts in parts_by_block(hardware).items():
+            memory = hardware.memories.get(block)
+            if block in hardware.units or (memory and memory.gathered):
+                key = (
+                    (memory.gathered.item, memory.gathered.span)
+                    if memory and memory.gathered
+                    else atom
+                )
+                found[key] = Sample(hardware, block, part_counts)
+    return list(found.values())

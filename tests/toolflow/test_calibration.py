@@ -1,0 +1,86 @@
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from amaranth.hdl import Signal
+
+import codesign as cd
+from codesign.api.cli.main import main
+from codesign.atoms import KINDS, Dot
+from codesign.atoms.dot.engine import DotEngine
+from codesign.atoms.sparse import SPECIMENS
+from codesign.hardware.fpga.area_model import AreaModel
+from codesign.hardware.fpga.family import FAMILIES
+from codesign.hardware.fpga.part_counts import PartCounts
+from codesign.hardware.fpga.resources import RESOURCES, Resources
+from codesign.hardware.fpga.target import load_target
+from codesign.toolflow.synth.calibrate import Measurement, fit, fit_extensions
+from codesign.toolflow.synth.samples import extension_samples, pipeline_samples, usual_samples
+
+
+@pytest.mark.parametrize("family", ["xc7", "ecp5"])
+def test_the_shipped_costs_are_those_that_the_shipped_measurements_gave(family):
+    """It fails when a bill changes: `python reports/area.py` then fits and checks them anew."""
+
+    kinds = list(KINDS.values())
+    usual = usual_samples(kinds, FAMILIES[family])
+    extended = usual + extension_samples(kinds)
+    samples = extended + pipeline_samples(SPECIMENS)
+    with (Path(__file__).parents[2] / "reports" / f"calibration_{family}.csv").open() as table:
+        rows = list(csv.DictReader(table))
+    assert [(r["block"], r["atoms"]) for r in rows] == [(s.block, str(s.hardware)) for s in samples]
+    used = (Resources(*(float(row[f"yosys_{name}"]) for name in RESOURCES)) for row in rows)
+    measured = list(map(Measurement, samples, used))
+    refitted = fit(measured[: len(usual)], FAMILIES[family], {})
+    for more in (measured[len(usual) : len(extended)], measured[len(extended) :]):
+        refitted |= fit_extensions(more, FAMILIES[family], refitted)
+    again, shipped = (AreaModel(FAMILIES[family], own) for own in (refitted, {}))
+    for sample, row in zip(samples, rows, strict=True):
+        price = shipped.price(sample.part_counts)
+        assert price.rounded() == pytest.approx(again.price(sample.part_counts).rounded(), abs=2)
+        assert (price.dsps, price.brams) == (float(row["yosys_dsps"]), float(row["yosys_brams"]))
+
+
+class BallastedEngine(DotEngine):
+    def elaborate(self, platform):
+        m = super().elaborate(platform)
+        ballast = Signal(100 * self._atom.width, attrs={"keep": 1})
+        m.d.sync += ballast.eq(~ballast.rotate_left(1) ^ self.start)
+        return m
+
+
+@dataclass(frozen=True)
+class Ballasted(Dot):
+    """A user's atom: a dot-product unit, and 100 flip-flops for each of its multipliers."""
+
+    KIND = "ballasted"
+
+    def part_counts(self, widths):
+        return super().part_counts(widths) + PartCounts(ballast=self.width)
+
+    def gateware(self, widths):
+        return BallastedEngine(self, widths)
+
+
+@pytest.fixture
+def own_library(tmp_path, monkeypatch):
+    monkeypatch.setitem(KINDS, Ballasted.KIND, Ballasted)
+    (path := tmp_path / "atoms.toml").write_text("[[ballasted]]\nwidth = [2, 8]")
+    return path
+
+
+def test_an_atom_with_a_new_part_asks_for_calibration(own_library):
+    with pytest.raises(cd.InputError, match="no cost for ballast; `codesigner calibrate`"):
+        cd.explore("example:vecmat32", atoms=own_library)
+
+
+@pytest.mark.slow
+def test_calibration_learns_a_new_part_and_keeps_the_others(own_library, tmp_path):
+    words = ["calibrate", "--target", "ecp5-85f", "--atoms", str(own_library), "-o", str(tmp_path)]
+    assert main(words) == 0
+    costs, before = (load_target(t).model.costs for t in (tmp_path / "target.toml", "ecp5-85f"))
+    assert costs["ballast"].ffs == pytest.approx(100, rel=0.15)
+    assert costs["wide_lane"].luts == pytest.approx(before["wide_lane"].luts, rel=0.25)
+    front = cd.explore("example:vecmat32", atoms=own_library, target=tmp_path / "target.toml")
+    assert front.fastest().figures["atoms"] == "ballasted(width=8)"
