@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from codesign.atoms import KINDS
+from codesign.atoms.declared import Declared
 from codesign.atoms.elementwise import StreamAtom
-from codesign.atoms.elementwise.declare import completed
+from codesign.atoms.elementwise.gather import add_gathering_rule
+from codesign.atoms.product import ProductAtom
+from codesign.atoms.product.tile import TileInputs
+from codesign.atoms.registration import complete
 from codesign.base.errors import InputError, located
 from codesign.base.files import PathLike, as_path, read_text
 from codesign.base.numbers import python_number
@@ -24,11 +28,13 @@ from codesign.rewrites.signatures import check_signature
 from codesign.rewrites.soundness import Counterexample, check_bodies, check_rule
 
 if TYPE_CHECKING:
-    from codesign.toolflow.verify.lanes import AtomCheck
+    from codesign.toolflow.verify.atoms import AtomCheck
 
 __all__ = [
     "Counterexample",
+    "ProductAtom",
     "StreamAtom",
+    "TileInputs",
     "atom",
     "check_atom",
     "declare",
@@ -38,9 +44,7 @@ __all__ = [
 ]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Kind = TypeVar("_Kind", bound=type[StreamAtom])
-
-_RESERVED_KINDS = ("format", "scratchpad", "bus", "host", "load", "store", "control", "activations")
+_Kind = TypeVar("_Kind", bound=type[Declared])
 
 
 def load(file: PathLike) -> None:
@@ -75,15 +79,18 @@ def kernel(
 
 
 def atom(kind: _Kind) -> _Kind:
-    """Add a subclass of `StreamAtom` to the default library, and to those that files can name."""
-    require(isinstance(kind, type) and issubclass(kind, StreamAtom), "expected a StreamAtom class")
+    """Add a `ProductAtom` or a `StreamAtom` to the default library, and let files name it."""
+    is_atom = isinstance(kind, type) and issubclass(kind, ProductAtom | StreamAtom)
+    require(is_atom, "expected a ProductAtom or a StreamAtom class")
     with located(kind.__name__):
-        own_kernel = completed(kind)
-        free = issubclass(KINDS.get(kind.KIND, StreamAtom), StreamAtom)
-        require(free and kind.KIND not in _RESERVED_KINDS, f"the KIND {kind.KIND!r} is taken")
-        require(bool(kind.default_sweep()), "its SWEEP is empty")
-    check_rule(kind.RULE, names=(f"the atom {kind.KIND}", "REWRITE", "model"))
-    ADDED[own_kernel.NAME] = own_kernel
+        complete(kind, ["INPUTS", "OUTPUT", "REWRITE"] if issubclass(kind, StreamAtom) else [])
+        own_kernel = add_gathering_rule(kind) if issubclass(kind, StreamAtom) else None
+        require(bool(forms := kind.default_sweep()), "its SWEEP is empty")
+        forms[0].verilog_sources()  # a file that is missing is reported now
+    for rule in kind.patterns():
+        check_rule(rule, names=(f"the atom {kind.KIND}", "REWRITE", "model"))
+    if own_kernel:
+        ADDED[own_kernel.NAME] = own_kernel
     KINDS[kind.KIND] = kind
     return kind
 
@@ -97,19 +104,24 @@ def dialect(added: Dialect) -> Dialect:
 
 
 def check_atom(
-    subject: type[StreamAtom] | StreamAtom, *, samples: int = 1000, seed: int = 0
+    subject: type[Declared] | Declared, *, samples: int = 1000, seed: int = 0
 ) -> "AtomCheck":
-    """Simulate a lane, and compare its values with the model and its cycles with the timing.
+    """Simulate a lane or an array, and check its values and its declared timing.
 
     For a class, that is each form in its `SWEEP`.
     """
-    from codesign.toolflow.verify.lanes import check_lanes
+    from codesign.toolflow.verify.atoms import check_atoms
 
-    require(hasattr(subject, "RULE"), "expected a class that has @plugin.atom, or one of its atoms")
+    kind = subject if isinstance(subject, type) else type(subject)
+    is_added = issubclass(kind, Declared) and "__dataclass_fields__" in vars(kind)
+    require(
+        is_added and hasattr(kind, "KIND"),
+        "expected a class that has @plugin.atom, or one of its atoms",
+    )
     samples = python_number(samples)
     require(type(samples) is int and samples > 0, "samples must be a whole number from 1")
-    atoms = [subject] if isinstance(subject, StreamAtom) else subject.default_sweep()
-    return check_lanes(atoms, samples, seed)
+    atoms = [subject] if isinstance(subject, Declared) else subject.default_sweep()
+    return check_atoms(atoms, samples, seed)
 
 
 def _declare(

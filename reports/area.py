@@ -1,7 +1,7 @@
 """Fit the shipped area models, and check them on whole designs: `python reports/area.py`.
 
-It writes `codesign/hardware/fpga/parts`, and `calibration_FAMILY.csv` and `area.csv` beside this file. Each
-run of Yosys is cached; from nothing it takes about 40 minutes on two cores.
+It writes `codesign/hardware/fpga/parts`, and `calibration_FAMILY.csv` and `area.csv` beside this
+file. Each run of Yosys is cached; from nothing it takes about 40 minutes on two cores.
 """
 
 import subprocess
@@ -15,12 +15,17 @@ import tomli_w
 from codesign.api.calibration import calibrate
 from codesign.api.report.table import csv_bytes
 from codesign.api.synthesis import netlist_of
-from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
-from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.atoms.depthwise import Depthwise
+from codesign.atoms.dot import Dot
+from codesign.atoms.output_stationary import OutputStationary
+from codesign.atoms.systolic import Systolic
+from codesign.atoms.vector import Vector
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.area import hardware_resources
 from codesign.hardware.fpga.area_model import FOLDER, costs_json
 from codesign.hardware.fpga.family import FAMILIES
 from codesign.hardware.fpga.target import Bus, load_target
+from codesign.hardware.memory import Scratchpads
 from codesign.toolflow.synth.calibrate import compared
 
 HERE = Path(__file__).parent

@@ -15,16 +15,8 @@ import pandas as pd
 from commands import run
 
 import codesign as cd
-from codesign.atoms.library import default_library
-from codesign.hardware.fpga.target import load_target
-from codesign.rewrites.saturate import saturate
-from codesign.rewrites.source import Source
-from codesign.search.budget import Budget
-from codesign.search.library_facts import library_facts, library_rules
-from codesign.search.pareto import Extractor, Subject
-from codesign.search.space import Space
-from codesign.search.useful import useful_part
-from codesign.search.values import ValueGraph
+from codesign.api.arguments import Arguments
+from codesign.search.exploration import explore
 
 HERE = Path(__file__).parent
 MOST_MACS = {"autoencoder": 256, "resnet8": 256, "dscnn": 320, "mobilenet": 320}
@@ -39,12 +31,7 @@ def timed(name, *words):
 
 def search_gaps(model):
     """The least and the greatest of exact latency over search cost, less 1, on the front."""
-    target = load_target("xc7")
-    library = default_library(target)
-    egraph = saturate(Source(cd.load(model)), library_rules(library), library_facts(library))
-    graph, budget = ValueGraph(egraph), Budget({}, target)
-    space = Space(useful_part(library, [graph], target, budget), target)
-    found = Extractor([Subject(graph)], space, budget).extract()
+    found = explore(Arguments(model).request)
     gaps = [point.figures["latency_cycles"] / point.estimate - 1 for point in found.points]
     return {"least_gap": round(min(gaps), 3), "greatest_gap": round(max(gaps), 3)}
 

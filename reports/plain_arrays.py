@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from codesign.api.run import software_plan
 from codesign.ir.fixed_point import high_product, shift_away
+from codesign.search.on_cpu import software_plan
 from codesign.software.statements import operations
 
 

@@ -2,8 +2,8 @@ import cocotb
 import numpy as np
 import pytest
 
-from codesign.atoms.systolic import array_latency
 from codesign.atoms.systolic.array import Array
+from codesign.atoms.systolic.shape import array_latency
 from codesign.hardware.isa import OPERAND_BITS
 from sim.bench import cycle, launch, pack, start
 

@@ -130,7 +130,7 @@ async def values_survive_stalls_on_every_channel(dut, stalls):
         assert await host.read_dword(Register.BUS_STALLS) == rig.rules.refusals
         cycles, idle = [await host.read_dword(r) for r in (Register.CYCLES, Register.STALLS)]
         [step] = rig.design._plan.steps
-        calls = len(list(step.tiling.blocks(step.job.m, step.job.k, step.job.n)))
+        calls = step.job.count_blocks(step.tiling.sizes)
         assert cycles - idle == rig.phase.timing.steps[0].working + calls
         await host.write_dword(Register.STATUS, int(Status.DONE))
         assert await host.read_dword(Register.STATUS) == 0

@@ -4,14 +4,20 @@ import cocotb
 import numpy as np
 import pytest
 
-from codesign.hardware.accelerator import Memory
 from codesign.hardware.isa import READ_LATENCY
+from codesign.hardware.memory import Memory, Port
 from codesign.rtl.scratchpad import Scratchpad
 from sim.bench import cycle, launch, pack, parameters, start
 
+
+def ports(reads, writes):
+    return tuple(Port("", "", n, writes=own is writes) for own in (writes, reads) for n in own)
+
+
 MEMORIES = {
-    "banked": Memory("activations", 2, 64, (8, 3), (8, 4)),
-    "table": Memory("biases", 1, 128, (4, 16), (8,)),
+    "two banks": Memory("activations", 2, 64, ports=ports((8, 3), (8, 4))),
+    "four banks": Memory("activations", 4, 32, ports=ports((8, 3, 1, 4), (8, 4, 2))),
+    "table": Memory("biases", 1, 128, (32,), ports=ports((4, 16), (8,))),
 }
 
 
@@ -29,7 +35,9 @@ async def behaves_as_an_array_of_bytes(dut):
             model[bank, places] = data
         inputs, writes, reads = dict.fromkeys(enables, 0), [], []
         for side, widths in ports.items():
-            for bank, index in zip(range(memory.banks), rng.permutation(len(widths)), strict=False):
+            for bank, index in zip(
+                rng.permutation(memory.banks), rng.permutation(len(widths)), strict=False
+            ):
                 name, width = f"{side}{index}", widths[index]
                 address = rng.integers(memory.bank_bytes)
                 address -= address % width * memory.aligned

@@ -9,6 +9,7 @@ from codesign.base.table import Table
 from codesign.base.version import GENERATOR
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Target
+from codesign.hardware.memory import ACTIVATIONS
 from codesign.ir import loom
 from codesign.ir.batching import MAX_BATCH
 from codesign.ir.dialect import checked
@@ -20,7 +21,7 @@ from codesign.ir.sharding import sharded
 from codesign.ir.sparse.tags import default_data
 from codesign.ir.workload import Workload
 from codesign.schedule.plan import HOST, AtomStep, Plan
-from codesign.schedule.stored_buffers import SHARED, allocator_of, buffer_bodies
+from codesign.schedule.stored_buffers import allocator_of, buffer_bodies
 
 
 def is_placed(workload: Workload) -> bool:
@@ -44,7 +45,7 @@ def lowered(plan: Plan, target: Target) -> Workload:
     memories = {body["name"]: node(loom.MEMORY, body) for body in _memories(hardware)}
     if hardware:
         machine |= {"scratchpad": hardware.to_json()["scratchpad"], "busBytes": hardware.bus.bytes}
-        nodes += [node(loom.BUFFER, body) for body in buffer_bodies(plan, memories[SHARED].id)]
+        nodes += [node(loom.BUFFER, body) for body in buffer_bodies(plan, memories[ACTIVATIONS].id)]
     steps = {step.operation: (number, step) for number, step in enumerate(plan.steps)}
     for key, operation in graph.operations.items():
         tags = dict(operation.tags)
@@ -85,7 +86,7 @@ def read_placed(workload: Workload) -> tuple[Plan, Target, int]:
         raise InvalidGraph(workload.name, issues)
     for steps in (phase for phase in plan.phases() if isinstance(phase, list)):
         assert hardware is not None
-        allocator_of(plan)(steps, hardware.memories[SHARED].bank_bytes)
+        allocator_of(plan)(steps, hardware.scratchpads)
     return plan, target, int(machine.body()["generator"])
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from codesign.api.report.table import csv_bytes
-from codesign.atoms import KINDS
+from codesign.atoms import KINDS, pipeline_kinds
 from codesign.atoms.library import read_library
-from codesign.atoms.sparse import SPECIMENS, Sparse
 from codesign.base.files import write_files
+from codesign.hardware.atom import TiledAtom
 from codesign.hardware.fpga.target import Target
 from codesign.toolflow.synth.calibrate import comparison, fit, fit_extensions, measure
 from codesign.toolflow.synth.samples import (
@@ -34,18 +34,22 @@ class Calibration(NamedTuple):
 
 
 def calibrate(target: Target, atoms: Path | None = None) -> Calibration:
-    """With `atoms`, only that library's atoms are measured, and known costs move little."""
+    """Synthesise sample blocks, and return the target with an area model that fits them.
+
+    With `atoms`, only that library's atoms are measured, and known costs move little.
+    """
+    kinds = [kind for kind in KINDS.values() if issubclass(kind, TiledAtom)]
     if atoms:
-        listed = read_library(atoms, target).atoms
-        boxed = [atom for atom in listed if not isinstance(atom, Sparse)]
-        samples = choose_samples(boxed, target.family, memory_config=False) if boxed else []
-        samples += pipeline_samples(SPECIMENS) if len(boxed) < len(listed) else []
+        library = read_library(atoms, target)
+        tiled, pipelines = library.tiled_atoms, [k for k in pipeline_kinds() if k in library.kinds]
+        samples = choose_samples(tiled, target.family, shared_blocks=False) if tiled else []
+        samples += pipeline_samples(pipelines)
     else:
-        samples = usual_samples(list(KINDS.values()), target.family)
+        samples = usual_samples(kinds, target.family)
     measured = measure(samples, target.family)
     costs = fit(measured, target.family, target.model.costs if atoms else {})
     if not atoms:
-        for more in (extension_samples(list(KINDS.values())), pipeline_samples(SPECIMENS)):
+        for more in (extension_samples(kinds), pipeline_samples(pipeline_kinds())):
             extended = measure(more, target.family)
             costs = {**costs, **fit_extensions(extended, target.family, costs)}
             measured += extended

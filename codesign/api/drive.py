@@ -14,7 +14,7 @@ from codesign.ir.sparse.tensor import Sparse, SparseSpec, unpacked
 from codesign.schedule.checked import checked_program
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import HostCall, Stored
-from codesign.schedule.starts import Start
+from codesign.schedule.scheduler import Launch
 from codesign.software.tasks.runtime import Task, execute
 
 
@@ -74,7 +74,7 @@ class _Phases:
         return 1
 
     def is_exclusive(self, task: Task) -> bool:
-        return isinstance(self._phases.get(task[1]), Start)
+        return isinstance(self._phases.get(task[1]), Launch)
 
     def run(self, task: Task) -> None:
         sample, phase = task[0], self._phases.get(task[1])
@@ -84,7 +84,7 @@ class _Phases:
                 _view(image, stored)[...] = self._samples.stacked[name][sample]
             return
         image = self._images[sample]
-        if isinstance(phase, Start):
+        if isinstance(phase, Launch):
             if preload := self._preload:
                 self._start(image, preload.entry, preload.entry_bytes)
                 self._preload = None

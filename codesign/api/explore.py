@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+from codesign.api.arguments import Arguments, Several
 from codesign.api.design import Design
 from codesign.api.front import Front
 from codesign.api.jobs import measured, tool_versions, workers_for
-from codesign.api.question import Question, Several
 from codesign.base.files import PathLike
 from codesign.base.memory import uncollected
 from codesign.ir.samples import Inputs
-from codesign.search.sweep import MOST_SETS
+from codesign.search.request import MOST_SETS
 
 
 def explore(
@@ -55,12 +55,12 @@ def explore(
             else _trusted(verify, synth)
         )
         with uncollected():
-            question = Question(
+            arguments = Arguments(
                 workload, target=target, atoms=atoms, hardware=hardware, max=max, all=all,
                 dims=dims, quantize=quantize, calibrate=calibrate, weights=weights, bus=bus,
                 objectives=objectives, resident=resident, batch=batch, max_sets=max_sets,
             )  # fmt: skip
-            front = question.answer(workers)
+            front = arguments.front(workers)
         return front._with(measured(list(front), tools, workers)) if tools else front
 
 

@@ -8,7 +8,7 @@ from codesign.api.design import Design
 from codesign.api.design_file import Mapped
 from codesign.atoms import KINDS
 from codesign.base.files import digest
-from codesign.base.parallel.workers import Job, Workers
+from codesign.base.parallel.workers import Task, Workers
 from codesign.base.plugins import load_installed, pickled
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.resources import Resources
@@ -56,13 +56,13 @@ def measured(
     designs: Sequence[Design], tools: dict[str, str], workers: Workers
 ) -> dict[str, dict[str, Any]]:
     """By design, the columns that each of `tools` gives."""
-    jobs: list[tuple[str, Job]] = []
+    jobs: list[tuple[str, Task]] = []
     for design in designs:
         if version := tools.get("verify"):
             jobs.append(
                 (
                     design.id,
-                    Job(
+                    Task(
                         ("verify", version, design.id),
                         _verified,
                         (design._mappings, design._target),
@@ -73,7 +73,7 @@ def measured(
         if version := tools.get("synth"):
             key = "synth", version, repr(design._built), design._target.family.name
             jobs.append(
-                (design.id, Job(key, _synthesised, (design._built, design._target), kept=True))
+                (design.id, Task(key, _synthesised, (design._built, design._target), kept=True))
             )
     columns: dict[str, dict[str, Any]] = {}
     for (name, _), result in zip(

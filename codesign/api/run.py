@@ -9,27 +9,15 @@ from codesign.api.streams import StreamSchedule, has_streams
 from codesign.base.errors import check_choice
 from codesign.base.progress import progress
 from codesign.frontends.quantize.not_finite import notice_encoded_inputs
-from codesign.ir.expand import expanded
 from codesign.ir.samples import Inputs, Samples
-from codesign.ir.workload import Workload
-from codesign.rewrites.saturate import saturate
-from codesign.rewrites.source import Source
 from codesign.schedule.interpret import interpret
 from codesign.schedule.loops import nest
 from codesign.schedule.plan import AtomStep, Plan
-from codesign.search.lower import Lowering
-from codesign.search.on_cpu import quickest_on_cpu
-from codesign.search.values import ValueGraph
+from codesign.search.on_cpu import software_plan
 from codesign.software.cpu.compiler import find_compiler
 from codesign.software.fusion import Fusion
 
 BACKENDS = ("auto", "numpy", *COMPILED)
-
-
-def software_plan(workload: Workload) -> Plan:
-    """The workload as it is written, all on the host. Index notation takes its quickest form."""
-    graph = ValueGraph(saturate(Source(expanded(workload)), rules=()))
-    return Plan(Lowering(graph)(quickest_on_cpu(graph), {}), None)
 
 
 def compiled(

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from codesign.api.design import Design, load_design
 from codesign.api.design_file import is_design_file
 from codesign.api.loops import Schedule
-from codesign.api.run import compiled, software_plan
+from codesign.api.run import compiled
 from codesign.base.files import PathLike
 from codesign.base.numbers import python_number
 from codesign.frontends.load import load
@@ -14,6 +14,7 @@ from codesign.ir.builder import Graph
 from codesign.ir.dims import Dims
 from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan
+from codesign.search.on_cpu import software_plan
 
 Source: TypeAlias = Workload | Graph | Design | PathLike
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from codesign.api.arguments import Arguments, Several
 from codesign.api.jobs import workers_for
-from codesign.api.question import Question, Several
 from codesign.base.errors import InputError, unknown
 from codesign.base.files import PathLike
 from codesign.base.memory import uncollected
-from codesign.base.parallel.workers import Job
+from codesign.base.parallel.workers import Task
 from codesign.base.progress import notice, once_each
 from codesign.base.table import brief
 from codesign.search.pareto import OverBudget
@@ -72,15 +72,17 @@ def sweep_rows(
     with workers_for(jobs, scheduler) as workers, once_each():
         points = list(product(*values))
         with uncollected():
-            questions = [
-                Question(workload, target=t, bus=bus, batch=n, **options) for t, bus, n in points
+            asked = [
+                Arguments(workload, target=t, bus=bus, batch=n, **options) for t, bus, n in points
             ]
-        found = workers.run("sweeping", [Job(("front", q.key), _rows, (q,)) for q in questions])
+        found = workers.run(
+            "sweeping", [Task(("front", each.key), _rows, (each,)) for each in asked]
+        )
     rows: list[dict[str, Any]] = []
-    for question, (_, _, batch), result in zip(questions, points, found, strict=True):
+    for arguments, (_, _, batch), result in zip(asked, points, found, strict=True):
         place = {
-            "target": question.target.name,
-            "bus": question.target.bus.bytes,
+            "target": arguments.request.target.name,
+            "bus": arguments.request.target.bus.bytes,
             "batch": batch or 1,
         }
         rows += (place | row for row in result["rows"])
@@ -105,9 +107,9 @@ def _listed(name: str, values: Any) -> list[Any]:
 
 
 @uncollected()
-def _rows(question: Question) -> dict[str, Any]:
+def _rows(arguments: Arguments) -> dict[str, Any]:
     try:
-        front = question.answer()
+        front = arguments.front()
     except OverBudget as error:
         return {"rows": [], "shortfall": str(error)}
     proved = {"front_proved": front.summary["front_proved"]}

@@ -11,7 +11,6 @@ import numpy as np
 from codesign.api.backends import Backend, Choice
 from codesign.api.loops import schedule_of
 from codesign.api.remembered import Remembered
-from codesign.api.run import software_plan
 from codesign.api.sources import Source, opened, plan_of
 from codesign.api.streams import has_streams
 from codesign.api.trials import Trial
@@ -22,6 +21,7 @@ from codesign.base.progress import progress
 from codesign.base.table import Table
 from codesign.hardware.fpga.target import DEFAULT, load_target
 from codesign.ir.builder import Graph
+from codesign.search.on_cpu import software_plan
 from codesign.software.cpu.nests import samples_together
 from codesign.software.fusion import Fusion
 

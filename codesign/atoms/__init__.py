@@ -1,4 +1,6 @@
-"""The kinds of atom. A new kind is a folder here and an entry in `KINDS`."""
+"""The kinds of atom. A new kind is a folder here and an entry in `BUILT_IN`."""
+
+from typing import Any
 
 from codesign.atoms.depthwise import Depthwise
 from codesign.atoms.dot import Dot
@@ -7,7 +9,12 @@ from codesign.atoms.sparse import Sparse
 from codesign.atoms.systolic import Systolic
 from codesign.atoms.vector import Vector
 from codesign.hardware.atom import Atom
+from codesign.schedule.pipeline import PipelineAtom
 
-KINDS: dict[str, type[Atom]] = {
-    kind.KIND: kind for kind in (Systolic, OutputStationary, Dot, Depthwise, Vector, Sparse)
-}
+BUILT_IN: tuple[type[Atom], ...] = Systolic, OutputStationary, Dot, Depthwise, Vector, Sparse
+KINDS = {kind.KIND: kind for kind in BUILT_IN}  # plugins add theirs
+
+
+def pipeline_kinds() -> list[type[PipelineAtom[Any]]]:
+    """Return the kinds that cut up their own work."""
+    return [kind for kind in KINDS.values() if issubclass(kind, PipelineAtom)]

@@ -1,4 +1,4 @@
-"""The atoms and shells to search over: the default ones, or a TOML file's."""
+"""The atoms and memory configurations to search over: the default ones, or a TOML file's."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from codesign.atoms import KINDS
-from codesign.atoms.sparse import USUAL_LANES, Sparse
 from codesign.base.errors import InputError
 from codesign.base.files import read_toml
 from codesign.base.progress import notice
 from codesign.base.table import Table, WrongValue, check_format
-from codesign.hardware.accelerator import MemoryConfig, Scratchpads
 from codesign.hardware.atom import Atom
 from codesign.hardware.fpga.target import NARROWEST_BUS, Bus, Target
 from codesign.hardware.library import Library
-from codesign.hardware.sparse.job import SparseJob
+from codesign.hardware.memory import MemoryConfig, Scratchpads
 
 FORMAT = 1
 MAX_VARIANTS = 2000
@@ -30,12 +28,13 @@ _SCRATCHPADS = {
 # Only around scratchpads up to these sizes is the bus much of the area.
 _SMALL_ACTIVATIONS, _SMALL_WEIGHTS = 32 * 1024, 16 * 1024
 _NARROW_BUSES = (4, 8)
-# A search needs an atom, even if no outline came to anything.
-_IDLE = Sparse(1, 512, 512, "y(i)=a(i)", "int32:d int8:d")
 
 
 def default_library(target: Target, most_dsps: float = math.inf) -> Library:
-    """An atom whose multipliers would take over half of `most_dsps` also comes with fewer."""
+    """Return each kind's default sweep.
+
+    An atom whose multipliers would take over half of `most_dsps` also comes with fewer DSP blocks.
+    """
     atoms = []
     for atom in (atom for kind in KINDS.values() for atom in kind.default_sweep()):
         atoms += [atom, *(atom.sparing_dsps(target.family) if 2 * atom.macs > most_dsps else ())]
@@ -43,7 +42,7 @@ def default_library(target: Target, most_dsps: float = math.inf) -> Library:
 
 
 def read_library(path: Path, target: Target, *, own_bus: bool = True) -> Library:
-    """Without `own_bus`, the target's width takes the place of any that the file gives."""
+    """Return a TOML file's library. Without `own_bus`, the target's width replaces the file's."""
     data = read_toml(path)
     data |= {"bus": {}} if "bus" in data and not own_bus else {}
     check_format(data, str(path), FORMAT)
@@ -115,7 +114,7 @@ def _memory_configs(data: dict[str, Any], where: str, bus: Bus) -> tuple[MemoryC
 
 
 def _sweep(data: Any, where: str, keys: list[str], defaults: dict[str, Any]) -> Iterator[Table]:
-    """A table of single values for each combination of each table's lists."""
+    """Yield a table of single values for each combination of each table's lists."""
     tables = data if isinstance(data, list) else [data]
     count = 0
     for number, table in enumerate(tables, 1):
@@ -132,12 +131,3 @@ def _sweep(data: Any, where: str, keys: list[str], defaults: dict[str, Any]) -> 
             )
         for chosen in product(*lists.values()):
             yield Table(dict(zip(lists, chosen, strict=True)), place, keys)
-
-
-def with_pipelines(library: Library, jobs: Sequence[SparseJob], *, usual: bool) -> Library:
-    """Its outlines composed for the jobs; with `usual`, also the default library's."""
-    outlines = [atom for atom in library.atoms if isinstance(atom, Sparse)]
-    outlines += map(Sparse, USUAL_LANES * usual)
-    others = [atom for atom in library.atoms if not isinstance(atom, Sparse)]
-    composed = dict.fromkeys(atom for outline in outlines for atom in outline.composed(jobs))
-    return library if library.fixed else replace(library, atoms=(*others, *composed) or (_IDLE,))

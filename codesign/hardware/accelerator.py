@@ -1,9 +1,10 @@
 """One accelerator: its atoms, scratchpads and bus, and all that follows from them."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 from codesign.base.errors import InputError, unknown
 from codesign.base.files import digest, json_bytes
@@ -11,122 +12,54 @@ from codesign.base.numbers import ceil_div, ceil_log2, next_power_of_two
 from codesign.base.table import Table
 from codesign.base.version import GENERATOR
 from codesign.hardware import isa
-from codesign.hardware.atom import Atom, Gathered
+from codesign.hardware.atom import Atom, TiledAtom
 from codesign.hardware.fpga.target import NARROWEST_BUS, Bus
 from codesign.hardware.isa import Layout, Widths
-from codesign.ir.fixed_point import MULTIPLIER_BITS
+from codesign.hardware.memory import (
+    ACTIVATIONS,
+    BIAS_BYTES,
+    SCALE_BYTES,
+    Memory,
+    MemoryConfig,
+    Port,
+    Scratchpads,
+)
 
-BANKS = 2
 MAX_ATOMS = 6
-MAX_WORD = 128  # no port is wider, in bytes
-FEWEST_WEIGHTS, MOST_BYTES, MOST_CHANNELS = 512, 2**24, 2**14
-RAM_BYTES = 4  # with a write enable each; synthesis is slow on RAMs that have many more
-
-
-@dataclass(frozen=True, order=True)
-class Scratchpads:
-    """Bytes of the shared activations; and of each atom's weights, and channels of its tables."""
-
-    activations: int
-    weights: int
-    channels: int
-
-    @classmethod
-    def parse(cls, table: Table) -> "Scratchpads":
-        return cls(
-            table.power_of_two("activations", 1024, MOST_BYTES),
-            table.power_of_two("weights", FEWEST_WEIGHTS, MOST_BYTES),
-            table.power_of_two("channels", 64, MOST_CHANNELS),
-        )
-
-
-class MemoryConfig(NamedTuple):
-    """What a design has beside its atoms."""
-
-    scratchpads: Scratchpads
-    bus: Bus
-
-
-@dataclass(frozen=True)
-class Memory:
-    """Each bank has one read port and one write port, which engines take in turn, by tokens."""
-
-    role: str  # "activations", "weights", "biases" or "scales"
-    banks: int
-    bank_bytes: int
-    readers: tuple[int, ...]  # the bytes a cycle of each engine that reads it
-    writers: tuple[int, ...]
-    gathered: Gathered | None = None  # then its role is an array's name
-
-    @property
-    def bytes(self) -> int:
-        return self.banks * self.bank_bytes * (self.gathered.copies if self.gathered else 1)
-
-    @property
-    def aligned(self) -> bool:
-        """Whether every access starts at a multiple of its own width."""
-        return self.role in ("biases", "scales")
-
-    @property
-    def word(self) -> int:
-        return next_power_of_two(max(*self.readers, *self.writers))
-
-    @property
-    def rows(self) -> int:
-        return self.bank_bytes // self.word
-
-    @property
-    def stored_bits(self) -> list[list[range]]:
-        """For each bus word in a row of a table, the runs of the row's bits that it keeps."""
-        kept = (MULTIPLIER_BITS, isa.SHIFT_BITS) if self.role == "scales" else (32,)
-        runs = [range(32 * i, 32 * i + kept[i % len(kept)]) for i in range(self.word // 4)]
-        share = self.writers[0] // 4
-        return [runs[first : first + share] for first in range(0, len(runs), share)]
 
 
 def queue_words(instruction_words: int) -> int:
+    """Return the depth of the queue for instructions of so many bus words."""
     return next_power_of_two(isa.QUEUE_INSTRUCTIONS * instruction_words)
 
 
 def reads_in_flight(bus: Bus) -> int:
-    """The beats that the loader can await: enough never to pause at the bus's latency."""
+    """Return the beats that the loader can await: enough never to pause at the bus's latency."""
     return next_power_of_two(bus.latency + 4)
+
+
+def _with_ports(memory: Memory, bus_bytes: int, ports: Sequence[Port]) -> Memory:
+    """Return the memory with the loader's port, and with those of `ports` that lead to it."""
+    loader = Port("write", memory.holds, bus_bytes, writes=True)
+    return replace(memory, ports=(loader, *(port for port in ports if port.memory == memory.holds)))
 
 
 @cache
 def own_memories(atom: Atom, sizes: Scratchpads, bus_bytes: int) -> tuple[Memory, ...]:
-    """An atom shares only the activations, so that it can work while another does."""
-    capacity = {
-        "weights": int(atom.weight_memory(sizes.weights)),
-        "biases": sizes.channels * isa.BIAS_BYTES,
-        "scales": sizes.channels * isa.SCALE_BYTES,
-    }
-    reads = _reads(atom)
-    tables = (
-        Memory(role, 1, size, (reads[role],), (bus_bytes,))
-        for role, size in capacity.items()
-        if role in reads
-    )
-    arrays = (
-        Memory(name, 1, each.entries * each.item, (each.span * each.item,), (bus_bytes,), each)
-        for name, each in atom.arrays().items()
-    )
-    return (*tables, *arrays)
-
-
-@cache
-def _reads(atom: Atom) -> Mapping[str, int]:
-    return atom.reads
+    """Return the memories that only the loader and this atom use."""
+    return tuple(_with_ports(memory, bus_bytes, atom.ports) for memory in atom.memories(sizes))
 
 
 @cache
 def widths_for(atom: Atom | None, sizes: Scratchpads, bus: Bus) -> Widths:
+    """Return the address widths that an atom sees; with no atom, those that transfers see."""
     return Widths(
-        activations=ceil_log2(sizes.activations // BANKS),
+        activations=ceil_log2(sizes.bank_bytes),
         weights=ceil_log2(int(atom.weight_memory(sizes.weights)) if atom else sizes.weights),
-        biases=ceil_log2(sizes.channels * isa.BIAS_BYTES),
-        scales=ceil_log2(sizes.channels * isa.SCALE_BYTES),
+        biases=ceil_log2(sizes.channels * BIAS_BYTES),
+        scales=ceil_log2(sizes.channels * SCALE_BYTES),
         external=bus.address_bits,
+        bank=ceil_log2(sizes.banks),
     )
 
 
@@ -137,12 +70,15 @@ def instruction_bits(atom: Atom, widths: Widths) -> int:
 
 @dataclass(frozen=True)
 class Hardware:
+    """Its engines are numbered: the loader, the storer, and then each atom."""
+
     atoms: tuple[Atom, ...]
     scratchpads: Scratchpads
     bus: Bus
 
     @classmethod
     def parse(cls, table: Table, kinds: Mapping[str, type[Atom]], bus: Bus) -> "Hardware":
+        """Return the hardware that a design file describes, on the target's `bus`."""
         atoms = []
         for position, data in enumerate(table.items("atoms")):
             where = f"{table.where}: atoms[{position}]"
@@ -163,12 +99,12 @@ class Hardware:
         return hardware
 
     def to_json(self) -> dict[str, Any]:
-        atoms = [atom.to_json() for atom in self.atoms]
-        return {"atoms": atoms, "scratchpad": asdict(self.scratchpads), "bus_bytes": self.bus.bytes}
+        atoms, sizes = [atom.to_json() for atom in self.atoms], self.scratchpads.to_json()
+        return {"atoms": atoms, "scratchpad": sizes, "bus_bytes": self.bus.bytes}
 
     @cached_property
     def units(self) -> dict[str, int]:
-        """Each atom's engine number, by the name that mappings give it, such as `vector0`."""
+        """Each atom's engine number, by the name that mappings give it: its kind and a count."""
         names = (
             f"{atom.KIND}{sum(earlier.KIND == atom.KIND for earlier in self.atoms[:position])}"
             for position, atom in enumerate(self.atoms)
@@ -177,6 +113,12 @@ class Hardware:
 
     def atom(self, unit: str) -> Atom:
         return self.atoms[self.units[unit] - isa.FIRST_ATOM]
+
+    def tiled_atom(self, unit: str) -> TiledAtom:
+        """Return the atom of a unit that is known to run jobs in blocks."""
+        atom = self.atom(unit)
+        assert isinstance(atom, TiledAtom)
+        return atom
 
     @property
     def memory_config(self) -> MemoryConfig:
@@ -187,18 +129,34 @@ class Hardware:
         return isa.FIRST_ATOM + len(self.atoms)
 
     @cached_property
+    def ports(self) -> dict[str, tuple[Port, ...]]:
+        """The ports of the storer and of each atom, by the engine's name."""
+        storer = {"store": (Port(ACTIVATIONS, ACTIVATIONS, self.bus.bytes),)}
+        return storer | {unit: self.atom(unit).ports for unit in self.units}
+
+    @cached_property
     def memories(self) -> dict[str, Memory]:
-        """By name: `activations`, or such as `vector0_biases`. A load gives a position here."""
+        """Its memories by name. A load names one by its position here."""
         sizes, bus = self.scratchpads, self.bus.bytes
-        ports = (item for atom in self.atoms for item in atom.reads.items())
-        readers = (bus, *(width for port, width in ports if isa.memory_of(port) == "activations"))
-        writers = (bus, *(atom.writes for atom in self.atoms))
-        shared = Memory("activations", BANKS, sizes.activations // BANKS, readers, writers)
-        return {shared.role: shared} | {
-            f"{unit}_{memory.role}": memory
+        shared = Memory(ACTIVATIONS, sizes.banks, sizes.bank_bytes)
+        ports = [port for own in self.ports.values() for port in own]
+        return {ACTIVATIONS: _with_ports(shared, bus, ports)} | {
+            self.memory_name(unit, memory.holds): memory
             for unit in self.units
-            for memory in own_memories(self.atom(unit), sizes, bus)
+            for memory in self.own_memories(unit)
         }
+
+    def own_memories(self, unit: str) -> tuple[Memory, ...]:
+        return own_memories(self.atom(unit), self.scratchpads, self.bus.bytes)
+
+    @staticmethod
+    def memory_name(unit: str, holds: str) -> str:
+        """Return the name of the memory in which a unit finds its activations, weights or other."""
+        return holds if holds == ACTIVATIONS else f"{unit}_{holds}"
+
+    @cached_property
+    def memory_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.memories)}
 
     @property
     def sram_bytes(self) -> int:
@@ -208,12 +166,16 @@ class Hardware:
     def macs(self) -> int:
         return sum(atom.macs for atom in self.atoms)
 
+    def verilog_sources(self) -> dict[Path, str]:
+        """Return the text of each Verilog file whose modules its atoms instantiate."""
+        return {path: text for atom in self.atoms for path, text in atom.verilog_sources().items()}
+
     def widths(self, atom: Atom | None = None) -> Widths:
         return widths_for(atom, self.scratchpads, self.bus)
 
     @cached_property
     def local_bits(self) -> int:
-        """The bits that address any bank of any scratchpad, or any one queue."""
+        """The bits that address any bank of any memory, or any one queue."""
         queue_bytes = isa.QUEUE_INSTRUCTIONS * max(self.bus.bytes, 128)
         return ceil_log2(max(queue_bytes, *(m.bank_bytes for m in self.memories.values())))
 
@@ -232,7 +194,7 @@ class Hardware:
         return [ceil_div(header + bits, 8 * self.bus.bytes) for bits in (transfer, transfer, *own)]
 
     def legal(self, engine: int) -> dict[str, range]:
-        """The values that the engine's fields may have, where not all mean something."""
+        """Return the values that the engine's fields may have, where not all mean something."""
         if engine >= isa.FIRST_ATOM:
             atom = self.atoms[engine - isa.FIRST_ATOM]
             return atom.legal(self.widths(atom))
@@ -250,7 +212,7 @@ class Hardware:
         return queue_words(self.words[engine])
 
     def queue_number(self, engine: int) -> int:
-        """What a load puts in `memory` to fill that engine's queue."""
+        """Return what a load puts in its `memory` field to fill that engine's queue."""
         return len(self.memories) + engine
 
     def __str__(self) -> str:

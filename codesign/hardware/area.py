@@ -1,4 +1,4 @@
-"""The bills of the shell's blocks, and of the parts that all atoms share.
+"""The part counts of the blocks around the atoms, and of the parts that all atoms share.
 
 Each is cached, so that an area model meets the same object again and prices it once.
 """
@@ -10,23 +10,19 @@ from functools import cache
 from codesign.base.numbers import ceil_log2
 from codesign.hardware import isa
 from codesign.hardware.accelerator import (
-    BANKS,
-    MAX_WORD,
-    RAM_BYTES,
     Hardware,
-    Memory,
-    MemoryConfig,
     own_memories,
     queue_words,
     reads_in_flight,
     widths_for,
 )
-from codesign.hardware.atom import Atom, Gathered
+from codesign.hardware.atom import Atom, TiledAtom
 from codesign.hardware.fpga.area_model import AreaModel
 from codesign.hardware.fpga.part_counts import PartCounts, Product, Ram, registers
 from codesign.hardware.fpga.resources import Resources
 from codesign.hardware.fpga.target import Bus
 from codesign.hardware.isa import Widths
+from codesign.hardware.memory import MAX_WORD, RAM_BYTES, Gathered, Memory, MemoryConfig
 
 _CONTROL = PartCounts(control=1)
 REQUANTIZER_PRODUCTS = PartCounts.of(Product(18, 18), 4)
@@ -34,7 +30,7 @@ RESCALER_PRODUCTS = PartCounts.of(Product(18, isa.OPERAND_BITS), 2)
 
 
 def parts_by_block(hardware: Hardware) -> dict[str, PartCounts]:
-    """By the names that the gateware gives its blocks."""
+    """Return the part counts of each block, by the name that the gateware gives it."""
     bus, engines, local = hardware.bus, hardware.engines, hardware.local_bits
     block_counts = {"load": _loader(bus, local, engines), "store": _storer(bus, local)}
     for unit, atom in zip(hardware.units, hardware.atoms, strict=True):
@@ -53,19 +49,22 @@ def hardware_resources(hardware: Hardware, model: AreaModel) -> Resources:
 
 
 def least_shared_resources(memory_config: MemoryConfig, model: AreaModel) -> Iterator[Resources]:
-    """For each width that its banks may have: no design with this shell takes less for it."""
-    bus, bank = memory_config.bus, memory_config.scratchpads.activations // BANKS
+    """Yield a lower bound on all but the atoms, for each width that the banks may have."""
+    sizes, bus = memory_config
     fixed = (
         _CONTROL + _loader(bus, 1, 3) + _storer(bus, 1) + PartCounts(sequencer=3, token_counter=6)
     )
     for word in (bus.bytes << power for power in range(ceil_log2(MAX_WORD // bus.bytes) + 1)):
-        yield model.price(fixed + _bank(bank, word, (bus.bytes, 1), (bus.bytes, 1)) * BANKS)
+        yield model.price(
+            fixed + _bank(sizes.bank_bytes, word, (bus.bytes, 1), (bus.bytes, 1)) * sizes.banks
+        )
 
 
 def least_own_resources(
     atom: Atom, memory_configs: Sequence[MemoryConfig], model: AreaModel
 ) -> Iterator[tuple[Resources, int]]:
-    """For each shell: at least what an atom takes with its own memories, and their bytes."""
+    """Yield, for each memory configuration, a lower bound on an atom with its own memories, and the
+    bytes of those memories."""
     widths = (vars(widths_for(None, *memory_config)).values() for memory_config in memory_configs)
     narrowest = Widths(*map(min, zip(*widths, strict=True)))
     narrowest = replace(narrowest, weights=ceil_log2(int(atom.weight_memory(2**narrowest.weights))))
@@ -81,8 +80,8 @@ def _atom(atom: Atom, widths: Widths) -> PartCounts:
     return atom.part_counts(widths)
 
 
-def engine_parts(atom: Atom, widths: Widths) -> PartCounts:
-    """The loops and the epilogue."""
+def engine_parts(atom: TiledAtom, widths: Widths) -> PartCounts:
+    """Return the parts of a tiled atom's loops and epilogue."""
     lane = PartCounts(narrow_lane=atom.narrow, wide_lane=1 - atom.narrow) + REQUANTIZER_PRODUCTS
     lane += PartCounts(half_lane=atom.bits == 16)
     marks = registers(widths.activations + 2, isa.EPILOGUE_LATENCY)
@@ -125,7 +124,7 @@ def _sequencer(bus_bytes: int, words: int, engines: int, booted: int) -> PartCou
 
 
 def _rotator(word: int, kept: int, grain: int = 1) -> int:
-    """The byte-wide multiplexers that turn `kept` bytes into or out of any place in a word."""
+    """Return the byte-wide multiplexers that turn `kept` bytes to or from any place in a word."""
     steps = [grain << power for power in range(ceil_log2(word // grain))]
     return sum(min(word, kept + step - grain) for step in steps)
 

@@ -1,12 +1,21 @@
-"""Reading a kernel as a job, where it has the form that the datapaths share."""
+"""Lowering a fused kernel to a job.
+
+Each kernel that can be a job's first stage has one function here, registered with `_lower`. It is
+given the job of a plain elementwise copy, and changes the views to its own. The later stages must
+fit the epilogue. Which atoms can run the job is for them to say.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from enum import IntEnum
+from functools import lru_cache, singledispatch
+from itertools import accumulate
+from typing import TypeAlias
 
 from codesign.base.numbers import ceil_div, ceil_log2
 from codesign.hardware.isa import MAX_TAPS
-from codesign.hardware.job import Epilogue, Job, Operand, Slide, Swap, Window
+from codesign.hardware.job import Epilogue, Job
+from codesign.hardware.view import Axis, K, M, N, View, matrix
 from codesign.ir.dtypes import BYTES, INTEGERS, Spec, limits
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
@@ -18,12 +27,25 @@ from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd, ScaledSum
 from codesign.ir.kernels.rows import FixedNormalize, TableSoftmax
 from codesign.ir.kernels.windows import Conv, Pool, Windowed
 
-# An epilogue's stages come in this order. A job's head may have used up the first few.
-_BIAS, _SCALE, _CLAMP, _RESIDUAL, _CLOSED = range(5)
+
+class Stage(IntEnum):
+    """The stages of an epilogue, in the order in which the gateware applies them."""
+
+    BIAS = 0
+    SCALE = 1
+    CLAMP = 2
+    RESIDUAL = 3
+    END = 4
+
+
+# A job, and the first stage of its epilogue that is still free; or None if there can be no job.
+_Lowered: TypeAlias = tuple[Job, Stage] | None
+_Specs: TypeAlias = tuple[Spec, ...]
 
 
 @lru_cache(maxsize=4096)
-def describe(kernel: Kernel, specs: tuple[Spec, ...]) -> Job | None:
+def describe(kernel: Kernel, specs: _Specs) -> Job | None:
+    """Return the job for a kernel on operands of those specs, or None if it has none."""
     results = kernel.infer(*specs)
     if any(spec.dtype not in INTEGERS for spec in (*specs, *results)):
         return None
@@ -31,122 +53,226 @@ def describe(kernel: Kernel, specs: tuple[Spec, ...]) -> Job | None:
     if isinstance(stages[-1][0], Split) and len(stages) > 1:
         stages.pop()
     head, own = stages[0]
-    [first] = head.infer(*specs[: len(own)])
-    cols = tuple(result.cols for result in results)
-    x = Operand(0, specs[0].dtype, getattr(head, "x_zero_point", 0), "mn")
+    job = _copy(head, specs[: len(own)], results)
+    if isinstance(head, Bias | Requantize | Clamp | Relu):
+        return with_epilogue(job, stages, specs, Stage.BIAS)
+    lowered = _lower(head, job, specs[: len(own)])
+    return with_epilogue(lowered[0], stages[1:], specs, lowered[1]) if lowered else None
+
+
+def _copy(head: Kernel, specs: _Specs, results: Sequence[Spec]) -> Job:
+    """Return the job that reads the first operand element for element."""
+    [first] = head.infer(*specs)
+    m, n = first.rows, first.cols
+    rows, cols = Axis.of(M, m, n), Axis.of(N, n, 1)
+    x = matrix(0, specs[0].dtype, rows, cols, getattr(head, "x_zero_point", 0))
+    # Each result sees the columns of those before it as padding.
+    befores = accumulate((spec.cols for spec in results), initial=0)
+    views = tuple(
+        matrix(i, s.dtype, Axis.of(M, m, s.cols), cols._replace(size=s.cols, padding=before))
+        for i, (s, before) in enumerate(zip(results, befores, strict=False))
+    )
+    if len(results) == 1:  # a later stage may have given it another shape
+        views = (matrix(0, results[0].dtype, rows, cols),)
     # Plain sums wrap. Any other result stays within its type, which a narrow epilogue must know.
     low, high = limits("int32" if isinstance(head, Add | Bias) else first.dtype)
-    epilogue = Epilogue(first.dtype, low=low, high=high)
-    job = Job("sum", first.rows, 1, first.cols, (x,), None, epilogue, cols)
-    if isinstance(head, Bias | Requantize | Clamp | Relu):
-        return _with_epilogue(job, stages, specs, _BIAS)
-    if isinstance(head, Lanewise):
-        operands = tuple(Operand(position, specs[position].dtype, 0, "mn") for position in own)
-        return replace(job, operation=head.NAME, activations=operands) if head is kernel else None
-    if isinstance(head, Windowed):
-        window = _window(head, specs[: len(own)], first)
-        if max(window.down.taps, window.across.taps) > MAX_TAPS:
-            return None
-        # Lanes compare no more than 16 bits, and a mean's sum would wrap.
-        if x.dtype == "int32" and isinstance(head, Pool) and (head.mode != "sum" or x.zero_point):
-            return None
-        job = replace(job, window=window, activations=(x._replace(view="image"),))
-    started = _with_head(job, head, specs)
-    return _with_epilogue(started[0], stages[1:], specs, started[1]) if started else None
+    return Job(head, m, 1, n, (x,), views, Epilogue(first.dtype, low=low, high=high))
 
 
-def _window(kernel: Windowed, specs: tuple[Spec, ...], result: Spec) -> Window:
-    x = specs[0]
-    motion = kernel.taps(*specs), kernel.strides, kernel.dilations, kernel.padding[::2]
-    down, across = map(Slide, x.shape[1:3], result.shape[1:3], *motion)
-    return Window(down, across, x.cols, kernel.groups if isinstance(kernel, Conv) else x.cols)
+@singledispatch
+def _lower(head: Kernel, job: Job, specs: _Specs) -> _Lowered:
+    return None
 
 
-def _with_head(job: Job, head: Kernel, specs: tuple[Spec, ...]) -> tuple[Job, int] | None:
-    """The job of a kernel that the datapath does, and the first stage that may follow it."""
-    [x] = job.activations
-    if isinstance(head, Matmul | Conv):
-        w = Operand(1, specs[1].dtype, head.w_zero_point, "kn")
-        x = x if job.window else x._replace(view="mk")
-        batches = specs[1].shape[0] if len(specs[1].shape) == 3 else 1
-        product = replace(job, operation="product", k=specs[1].rows // batches, batches=batches)
-        return replace(product, activations=(x,), weights=w), _BIAS
-    if isinstance(head, Transpose) and head.axes == (0, 2, 1, 3):
-        swapped = (x._replace(view="swapped"),)
-        return replace(job, swap=Swap(*specs[0].shape[1:3]), activations=swapped), _CLOSED
-    if isinstance(head, TableSoftmax):
-        powers = Operand(1, specs[1].dtype, 0, "table")
-        return replace(job, operation="softmax", activations=(x, powers)), _BIAS
-    if isinstance(head, FixedNormalize):
-        return replace(job, operation="normalize", immediate=1), _BIAS
-    if isinstance(head, Pool) and job.window and head.dilations == (1, 1):
-        if head.mode == "average":
-            epilogue = replace(job.epilogue, own_scales=_mean_scales(job.window))
-            return replace(job, epilogue=epilogue), _CLAMP
-        return replace(job, operation=head.mode), _BIAS if head.mode == "sum" else _CLAMP
-    if isinstance(head, Lookup) and specs[1].dtype in BYTES:
-        table = Operand(1, specs[1].dtype, 0, "table")
-        raw = replace(job.epilogue, low=0, high=limits("uint8")[1])
-        return replace(job, operation="lookup", activations=(x, table), epilogue=raw), _CLOSED
-    if not isinstance(head, Add | Multiply | ScaledSum) or specs[0].size != job.m * job.n:
+@_lower.register
+def _product(head: Matmul, job: Job, specs: _Specs) -> _Lowered:
+    batches, k = specs[1].shape[0] if len(specs[1].shape) == 3 else 1, specs[0].cols
+    x = matrix(0, job.x.dtype, Axis.of(M, job.m, k), Axis.of(K, k, 1), head.x_zero_point)
+    w = weight_view(specs[1].dtype, head.w_zero_point, (job.m, k, job.n), batches)
+    return replace(job, k=k, activations=(x,), weights=w), Stage.BIAS
+
+
+@_lower.register
+def _convolution(head: Conv, job: Job, specs: _Specs) -> _Lowered:
+    if (x := _window(head, job, specs)) is None:
         return None
-    if (view := _view(job, specs[1])) is None:
+    w = weight_view(specs[1].dtype, head.w_zero_point, (job.m, k := specs[1].rows, job.n), 1)
+    return replace(job, k=k, activations=(x,), weights=w, groups=head.groups), Stage.BIAS
+
+
+@_lower.register
+def _pool(head: Pool, job: Job, specs: _Specs) -> _Lowered:
+    x = _window(head, job, specs)
+    # Lanes compare no more than 16 bits, and a mean's sum would wrap.
+    too_wide = job.x.bits == 32 and (head.mode != "sum" or job.x.zero_point)
+    if x is None or too_wide or head.dilations != (1, 1):
         return None
-    job = replace(job, activations=(x, Operand(1, x.dtype, getattr(head, "y_zero_point", 0), view)))
-    if isinstance(head, ScaledSum):
-        output = "double", head.zero_point, head.low, head.high
-        epilogue = Epilogue(x.dtype, None, None, False, *output)
-        if isinstance(head, ScaledAdd):
-            epilogue = replace(epilogue, own_scales=(head.scale,))
-        else:
-            job = replace(job, immediate=2)
-        return replace(job, operation="scaled", scaled=head, epilogue=epilogue), _CLOSED
-    if isinstance(head, Multiply):
-        return (replace(job, operation="multiply"), _BIAS) if x.dtype in BYTES else None
+    job = replace(job, activations=(x,), groups=job.n)
+    if head.mode == "average":
+        job = replace(job, epilogue=replace(job.epilogue, own_scales=_mean_scales(x)))
+    return job, Stage.BIAS if head.mode == "sum" else Stage.CLAMP
+
+
+@_lower.register
+def _transposition(head: Transpose, job: Job, specs: _Specs) -> _Lowered:
+    if head.axes != (0, 2, 1, 3):
+        return None
+    return replace(job, activations=(swapped_view(job.x.dtype, *specs[0].shape),)), Stage.END
+
+
+@_lower.register
+def _softmax(head: TableSoftmax, job: Job, specs: _Specs) -> _Lowered:
+    return replace(job, activations=(job.x, _table(specs[1])), whole_rows=True), Stage.BIAS
+
+
+@_lower.register
+def _norm(head: FixedNormalize, job: Job, specs: _Specs) -> _Lowered:
+    return replace(job, whole_rows=True, immediate=1), Stage.BIAS
+
+
+@_lower.register
+def _lookup(head: Lookup, job: Job, specs: _Specs) -> _Lowered:
+    if specs[1].dtype not in BYTES:
+        return None
+    raw = replace(job.epilogue, low=0, high=limits("uint8")[1])
+    return replace(job, activations=(job.x, _table(specs[1])), epilogue=raw), Stage.END
+
+
+@_lower.register
+def _lanewise(head: Lanewise, job: Job, specs: _Specs) -> _Lowered:
+    views = tuple(replace(job.x, position=i, dtype=spec.dtype) for i, spec in enumerate(specs))
+    return replace(job, activations=views), Stage.END
+
+
+@_lower.register
+def _sum(head: Add, job: Job, specs: _Specs) -> _Lowered:
     # A narrow sum wraps only when it is stored, so no stage may follow it.
-    return job, _BIAS if x.dtype == "int32" else _CLOSED
+    return _binary(head, job, specs, Stage.BIAS if job.x.bits == 32 else Stage.END)
 
 
-def _view(job: Job, y: Spec) -> str | None:
-    """A second operand has the result's shape, or is one row for all."""
-    return "mn" if y.size == job.m * job.n else "n" if y.size == y.cols == job.n else None
+@_lower.register
+def _multiplication(head: Multiply, job: Job, specs: _Specs) -> _Lowered:
+    return _binary(head, job, specs, Stage.BIAS) if job.x.bits == 8 else None
 
 
-def _mean_scales(window: Window) -> tuple[tuple[int, int], ...]:
-    """One over each number of taps that can lie in the image, from the most down.
+@_lower.register
+def _scaled_sum(head: ScaledSum, job: Job, specs: _Specs) -> _Lowered:
+    output = {"zero_point": head.zero_point, "low": head.low, "high": head.high}
+    epilogue = replace(Epilogue(job.x.dtype, rounding="double"), **output)  # type: ignore[arg-type]
+    if isinstance(head, ScaledAdd):
+        job = replace(job, epilogue=replace(epilogue, own_scales=(head.scale,)))
+    else:
+        job = replace(job, epilogue=epilogue, immediate=2)
+    return _binary(head, job, specs, Stage.END)
+
+
+def _binary(head: Kernel, job: Job, specs: _Specs, free: Stage) -> _Lowered:
+    y = _second_operand(job, 1, specs[1], getattr(head, "y_zero_point", 0))
+    if y is None or specs[0].size != job.m * job.n:
+        return None
+    return replace(job, activations=(job.x, y)), free
+
+
+def _second_operand(job: Job, position: int, y: Spec, zero_point: int) -> View | None:
+    """Return the view of an operand that has the result's shape, or is one row for all."""
+    if y.size != job.m * job.n and not y.size == y.cols == job.n:
+        return None
+    rows = Axis.of(M, job.m, job.n if y.size == job.m * job.n else 0)
+    return matrix(position, y.dtype, rows, Axis.of(N, job.n, 1), zero_point)
+
+
+def _table(spec: Spec) -> View:
+    return View(1, spec.dtype, (Axis(spec.size, 1),), spec.size)
+
+
+def weight_view(dtype: str, zero_point: int, extents: tuple[int, int, int], batches: int) -> View:
+    """Return the view of `batches` matrices of weights, which share the job's rows equally."""
+    m, k, n = extents
+    batch = Axis.of(M, batches, k * n, inner=m // batches, single=True)
+    axes = Axis.of(K, k, n), Axis.of(N, n, 1)
+    return View(1, dtype, (batch, *axes) if batches > 1 else axes, n, zero_point)
+
+
+def swapped_view(dtype: str, outer: int, rows: int, groups: int, n: int) -> View:
+    """Return the view that reads an `[outer, rows, groups, n]` tensor group by group."""
+    axes = (
+        Axis.of(M, outer, rows * groups * n, inner=groups * rows, single=True),
+        Axis.of(M, groups, n, inner=rows),
+        Axis.of(M, rows, groups * n),
+        Axis.of(N, n, 1),
+    )
+    return View(0, dtype, axes, groups * n)
+
+
+def image_view(x: View, images: int, down: Axis, across: Axis, channels: int) -> View:
+    """Return `x` as channels-last images, given how a window slides down and across them."""
+    pitch, pixels = across.size * channels, down.outputs * across.outputs
+    axes = (
+        Axis.of(M, images, down.size * pitch, inner=pixels, single=True),
+        down._replace(stride=pitch, inner=across.outputs),
+        across._replace(stride=channels),
+        Axis(channels, 1),
+    )
+    return replace(x, axes=axes, pitch=pitch)
+
+
+def _window(head: Windowed, job: Job, specs: _Specs) -> View | None:
+    """Return the view of a window's image, or None if an instruction cannot count its taps."""
+    (images, *sizes, channels), [result], taps = (
+        specs[0].shape,
+        head.infer(*specs),
+        head.taps(*specs),
+    )
+    slides = zip(
+        result.shape[1:3], head.strides, taps, head.dilations, head.padding[::2], strict=True
+    )
+    down, across = (
+        Axis(size, 0, M, outputs, step=step, taps=count, dilation=dilation, padding=padding)
+        for size, (outputs, step, count, dilation, padding) in zip(sizes, slides, strict=True)
+    )
+    return image_view(job.x, images, down, across, channels) if max(taps) <= MAX_TAPS else None
+
+
+def _mean_scales(x: View) -> tuple[tuple[int, int], ...]:
+    """Return one over each number of taps that can lie in the image, from the most down.
 
     Each is rounded up, so that a tie goes away from zero as it does in exact division.
     """
     most, least = 1, 1
-    for slide in (window.down, window.across):
-        most *= slide.taps
-        least *= min(len(slide.reach(output, 1).inputs) for output in (0, slide.outputs - 1))
+    for axis in x.pixel_axes:
+        ends = 0, (axis.outputs - 1) * axis.inner
+        most *= axis.taps
+        least *= min(int(axis.reach([pixel], [1]).count) for pixel in ends)
     shifts = {count: 30 + ceil_log2(count) for count in range(most, least - 1, -1)}
     return tuple((ceil_div(2**shift, count), shift) for count, shift in shifts.items())
 
 
-def _with_epilogue(
-    job: Job, stages: Sequence[tuple[Kernel, list[int]]], specs: tuple[Spec, ...], open_from: int
+def with_epilogue(
+    job: Job, stages: Sequence[tuple[Kernel, list[int]]], specs: _Specs, free: Stage
 ) -> Job | None:
+    """Return the job with those stages in its epilogue, or None if they do not fit from `free` on.
+
+    Each stage comes with the positions of its own operands among `specs`.
+    """
     epilogue, activations = job.epilogue, job.activations
     for stage, positions in stages:
-        if isinstance(stage, Bias) and open_from <= _BIAS:
+        if isinstance(stage, Bias) and free <= Stage.BIAS:
             epilogue = replace(epilogue, bias=positions[-1])
-            open_from = _SCALE if epilogue.dtype == "int32" else _CLOSED
-        elif isinstance(stage, Requantize) and open_from <= _SCALE:
-            scale, open_from = positions[-2], _CLAMP
+            free = Stage.SCALE if epilogue.dtype == "int32" else Stage.END
+        elif isinstance(stage, Requantize) and free <= Stage.SCALE:
+            scale, free = positions[-2], Stage.CLAMP
             form = bool(specs[scale].shape), stage.rounding, stage.zero_point, *limits(stage.dtype)
             epilogue = Epilogue(stage.dtype, epilogue.bias, scale, *form)
-        elif isinstance(stage, Clamp | Relu) and open_from <= _CLAMP:
+        elif isinstance(stage, Clamp | Relu) and free <= Stage.CLAMP:
             bounds = stage.params() if isinstance(stage, Clamp) else {"low": 0}
-            epilogue, open_from = replace(epilogue, **bounds), _RESIDUAL
-        elif isinstance(stage, ScaledSum) and job.weights and open_from <= _RESIDUAL:
-            other = specs[positions[0]]
-            if (view := _view(job, other)) is None:
+            epilogue, free = replace(epilogue, **bounds), Stage.RESIDUAL
+        elif isinstance(stage, ScaledSum) and job.weights and free <= Stage.RESIDUAL:
+            y = _second_operand(job, positions[0], specs[positions[0]], stage.y_zero_point)
+            if y is None:
                 return None
-            activations += (Operand(positions[0], other.dtype, stage.y_zero_point, view),)
             job = replace(job, immediate=positions[1]) if isinstance(stage, WeightedAdd) else job
-            epilogue, open_from = replace(epilogue, residual=stage), _CLOSED
+            activations += (y,)
+            epilogue, free = replace(epilogue, residual=stage), Stage.END
         else:
             return None
     return replace(job, epilogue=epilogue, activations=activations)

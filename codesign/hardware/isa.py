@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from codesign.hardware.job import Job
+from codesign.hardware.memory import SHIFT_BITS
 from codesign.hardware.tiling import Place, Staging
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
-from codesign.ir.kernels.quantized import ScaledAdd, ScaledSum
+from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.quantized import ScaledAdd
 
 # Field widths in bits, from the least significant end. A negative width is a signed field.
 Layout: TypeAlias = Mapping[str, int]
@@ -19,9 +21,6 @@ Fields: TypeAlias = dict[str, int]
 
 LOAD, STORE, FIRST_ATOM = 0, 1, 2  # engine numbers
 
-BIAS_BYTES = 4
-SCALE_BYTES = 8  # the multiplier in the low word, the shift in the high one
-SHIFT_BITS = 6
 OPERAND_BITS = 9  # of a byte less its zero point; also of any byte, signed or not
 
 QUEUE_INSTRUCTIONS = 16  # at least this many fit in each engine's queue
@@ -40,39 +39,39 @@ RESIDUAL_LATENCY = 2 + RESCALE_LATENCY + REQUANTIZE_LATENCY  # what a residual s
 
 @dataclass(frozen=True)
 class Widths:
-    """The bits of a byte address in each memory; for activations, within one bank."""
+    """The bits of a byte address within one bank of each memory, and of a bank's number."""
 
     activations: int
     weights: int
     biases: int
     scales: int
     external: int
+    bank: int = 1
 
-    def of(self, port: str) -> int:
-        return int(getattr(self, memory_of(port)))
-
-
-def memory_of(port: str) -> str:
-    """A read port is named after its memory, but for an atom's second to the activations."""
-    return "activations" if port == "residuals" else port
+    def of(self, holds: str) -> int:
+        """Return the address bits of the memory that holds activations, weights or a table."""
+        return int(getattr(self, holds))
 
 
 def header_layout(engines: int) -> Layout:
-    """An instruction takes a token from each engine in `wait` before it starts, and gives one to
-    each in `signal` when it is done. `halt` then raises the interrupt."""
+    """Return the fields that every instruction begins with.
+
+    An instruction takes a token from each engine in `wait` before it starts, and gives one to each
+    in `signal` when it is done. `halt` then raises the interrupt.
+    """
     return {"opcode": 4, "wait": engines, "signal": engines, "halt": 1}
 
 
 def opcode(engine: int) -> int:
-    """Neither cleared nor erased memory holds one, and no engine takes another's."""
+    """Return an engine's opcode. Neither cleared nor erased memory holds a valid one."""
     return engine + 1
 
 
 def transfer_layout(widths: Widths, local_bits: int) -> Layout:
-    """`rows` runs of `length` bytes, between external memory and a scratchpad or a queue."""
+    """Return the fields of a load or a store, which moves `rows` runs of `length` bytes."""
     return {
         "memory": 5,
-        "bank": 1,
+        "bank": widths.bank,
         "local": local_bits,
         "local_stride": local_bits,
         "offset": widths.external,
@@ -83,7 +82,7 @@ def transfer_layout(widths: Widths, local_bits: int) -> Layout:
 
 
 def operand_bits(bits: int) -> int:
-    """Of an element less its zero point. Sums wrap at 32 bits, so no more can matter."""
+    """Return the width of an element less its zero point. Sums wrap, so 32 bits are the most."""
     return min(bits + 1, 32)
 
 
@@ -92,7 +91,7 @@ def result_bits(narrow: int) -> int:
 
 
 def epilogue_layout(widths: Widths, narrow: int, bits: int) -> Layout:
-    """The `m` by `n` result, and what is done to each of its values on the way out."""
+    """Return the fields for an `m` by `n` result, and for what is done to it on the way out."""
     return {
         "m": widths.activations + 1,
         "n": widths.activations + 1,
@@ -104,7 +103,7 @@ def epilogue_layout(widths: Widths, narrow: int, bits: int) -> Layout:
         **dict.fromkeys(("zero_point", "low", "high"), -result_bits(narrow)),
         **({} if narrow else {"wide": 1}),
         **({"half": 1} if bits == 16 else {}),
-        "out_bank": 1,
+        "out_bank": widths.bank,
         "out": widths.activations,
         "out_stride": widths.activations + 1,
     }
@@ -123,7 +122,7 @@ def epilogue_fields(job: Job, m: int, n: int, staging: Staging) -> Fields:
         "zero_point": epilogue.zero_point,
         "low": epilogue.low,
         "high": epilogue.high,
-        **{4: {"wide": 1}, 2: {"half": 1}, 1: {}}[job.result_bytes],
+        **{32: {"wide": 1}, 16: {"half": 1}, 8: {}}[job.output.bits],
         "out_bank": staging.result.bank,
         "out": staging.result.address,
         "out_stride": staging.result.stride,
@@ -131,9 +130,9 @@ def epilogue_fields(job: Job, m: int, n: int, staging: Staging) -> Fields:
 
 
 def second_operand_layout(widths: Widths) -> Layout:
-    """An `m` by `n` operand `y`, and the scales of a scaled sum of `x` and `y`."""
+    """Return the fields for an `m` by `n` operand `y`, and for its scaled sum with `x`."""
     return {
-        "y_bank": 1,
+        "y_bank": widths.bank,
         "y": widths.activations,
         "y_stride": widths.activations + 1,
         "y_zero_point": -9,
@@ -142,7 +141,7 @@ def second_operand_layout(widths: Widths) -> Layout:
     }
 
 
-def second_operand_fields(job: Job, at: Place, scaled: ScaledSum | None) -> Fields:
+def second_operand_fields(job: Job, at: Place, scaled: Kernel | None) -> Fields:
     fields = {"y_bank": at.bank, "y": at.address, "y_stride": at.stride}
     fields["y_zero_point"] = job.activations[-1].zero_point
     if isinstance(scaled, ScaledAdd):
@@ -152,7 +151,7 @@ def second_operand_fields(job: Job, at: Place, scaled: ScaledSum | None) -> Fiel
 
 
 def residual_layout(widths: Widths) -> Layout:
-    """A scaled sum of the epilogue's 8-bit result, which is its `x`, and `y`."""
+    """Return the fields for a scaled sum of `y` and the epilogue's 8-bit result, as its `x`."""
     return {
         **second_operand_layout(widths),
         "has_residual": 1,
@@ -187,7 +186,7 @@ def layout_bits(layout: Layout) -> int:
 
 
 def encode(layout: Layout, fields: Mapping[str, int]) -> int:
-    """The instruction's bits. Fields that are not given are zero."""
+    """Return the instruction's bits. Fields that are not given are zero."""
     if stray := fields.keys() - layout.keys():
         raise ValueError(f"the instruction has no fields {sorted(stray)}")
     word = position = 0

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from codesign.hardware.accelerator import MemoryConfig
-from codesign.hardware.atom import Atom
+from codesign.hardware.atom import Atom, TiledAtom
+from codesign.hardware.memory import MemoryConfig
 
 
 @dataclass(frozen=True)
 class Library:
-    """A design has at most one atom of each family, in any of the shells.
+    """A design has at most one atom of each family, with any of the memory configurations.
 
     A `fixed` library is one accelerator, which has all of the atoms.
     """
@@ -21,6 +21,10 @@ class Library:
     @property
     def kinds(self) -> list[type[Atom]]:
         return list(dict.fromkeys(map(type, self.atoms)))
+
+    @property
+    def tiled_atoms(self) -> list[TiledAtom]:
+        return [atom for atom in self.atoms if isinstance(atom, TiledAtom)]
 
     @cached_property
     def slots(self) -> list[list[Atom]]:

@@ -1,8 +1,8 @@
 """The blocks that a job is cut into, and where a block's data lies on chip."""
 
-from collections.abc import Iterator
-from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 ORDERS = ("mnk", "nmk")
 
@@ -14,9 +14,17 @@ class Block(NamedTuple):
     k: range
     n: range
 
+    @property
+    def starts(self) -> tuple[int, int, int]:
+        return self.m.start, self.k.start, self.n.start
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        return len(self.m), len(self.k), len(self.n)
+
 
 class Tiling(NamedTuple):
-    """The loop order, outermost first, and the size of a block along each axis.
+    """The loop order, outermost first, and the size of a block along each loop.
 
     A convolution reads `taps` neighbouring taps as one run of bytes. With `segment`, the engines
     all finish before the step, after it, and after at most so many of its blocks.
@@ -33,19 +41,20 @@ class Tiling(NamedTuple):
     def sizes(self) -> tuple[int, int, int]:
         return self.m, self.k, self.n
 
-    def blocks(self, m: int, k: int, n: int) -> Iterator[Block]:
-        cuts = {"m": cut(m, self.m), "k": cut(k, self.k), "n": cut(n, self.n)}
-        rows_first = self.order[0] == "m"
-        for outer, inner, depth in product(*(cuts[axis] for axis in self.order)):
-            yield Block(outer, depth, inner) if rows_first else Block(inner, depth, outer)
+    @property
+    def loops(self) -> list[int]:
+        """The loops by number, outermost first."""
+        return list(map("mkn".index, self.order))
 
 
-def cut(extent: int, size: int) -> list[range]:
-    return [range(start, min(start + size, extent)) for start in range(0, extent, size)]
+def cut(number: Any, size: Any, extent: Any) -> tuple[Any, Any]:
+    """Return the start and the size of a loop's block of that number. The last may be short."""
+    start = number * size
+    return start, np.minimum(size, extent - start)
 
 
 class Place(NamedTuple):
-    """Where a matrix lies in a scratchpad: the bytes to its first row, and between rows."""
+    """Where a matrix lies in a memory: the bytes to its first row, and between rows."""
 
     bank: int
     address: int
@@ -53,7 +62,10 @@ class Place(NamedTuple):
 
 
 class Staging(NamedTuple):
-    """Where a block's operands and result lie while its instruction runs."""
+    """Where a block's operands and result lie while its instruction runs.
+
+    The stride of the weights counts elements.
+    """
 
     activations: tuple[Place, ...]
     weights: Place

@@ -3,14 +3,14 @@
 A matrix is an image one pixel wide, and a product is a convolution with one tap.
 """
 
+from codesign.base.numbers import ceil_div
 from codesign.hardware.isa import MAX_TAPS, Fields, Layout, Widths, operand_bits
 from codesign.hardware.job import Job
 from codesign.hardware.tiling import Block, Place
-from codesign.ir.dtypes import item_bytes
 
 
 def window_layout(widths: Widths, bits: int) -> Layout:
-    """The input is an image of byte lines at `x`; all positions and steps are in bytes.
+    """Return the fields that walk an image at `x`. All positions and steps are in bytes.
 
     Each of the `m` output pixels, `width` to a line, has a window. The first is at (`left`,
     `top`), and neighbours are `across` and `down` apart. A window has `taps_across` by `taps_down`
@@ -19,7 +19,7 @@ def window_layout(widths: Widths, bits: int) -> Layout:
     """
     count, position = widths.activations + 1, -(widths.activations + 2)
     return {
-        "x_bank": 1,
+        "x_bank": widths.bank,
         "x": widths.activations,
         "x_unsigned": 1,
         "x_zero_point": -operand_bits(bits),
@@ -39,7 +39,7 @@ def window_layout(widths: Widths, bits: int) -> Layout:
 
 
 def batch_layout(widths: Widths, depth: int) -> Layout:
-    """The pixels go in `batches` of `batch`, but for the last. With no depth they go one by one."""
+    """Return the fields that take the pixels in `batches` of `batch`; none for a `depth` of 1."""
     size = depth.bit_length()
     fields = {"batches": widths.activations + 1, "batch": size, "short_batch": size}
     return fields if depth > 1 else {}
@@ -53,44 +53,35 @@ def batch_fields(m: int, batch: int, depth: int) -> Fields:
 def window_fields(
     job: Job, block: Block, at: Place, channels: range, packed: int = 1, unit: int = 1
 ) -> Fields:
-    """`at` is the block's box of the first operand. Each tap reads `channels` of its pixel, and
-    `packed` neighbouring taps make one run. Positions count `unit` bytes."""
-    x = job.activations[0]
-    size, line = item_bytes(x.dtype) // unit, at.stride // unit
-    common = {
+    """Return the fields that read a block's part of the job's first operand, whose box is `at`.
+
+    Each tap reads `channels` of its pixel, and `packed` neighbouring taps make one run. Positions
+    count `unit` bytes.
+    """
+    x, starts, sizes = job.x, block.starts, block.sizes
+    item, (down, across) = x.bits // 8 // unit, x.pixel_axes
+    line, pixel = (x.staged_stride(axis, at.stride // unit, item) for axis in (down, across))
+    lines, pixels, staged = (axis.reach(starts, sizes) for axis in (down, across, x.axes[-1]))
+    width = across.positions(len(block.m))
+    # A window's reduction is split only between its rows of taps.
+    first_row = block.k.start * down.taps // job.k
+    rows = ceil_div(len(block.k) * down.taps, job.k)
+    # A step that is never taken may not fit its field, so it is left at zero.
+    return {
         "x_bank": at.bank,
         "x": at.address,
         "x_unsigned": x.dtype == "uint8",
         "x_zero_point": x.zero_point,
-        "run": len(channels) * packed,
-    }
-    if (window := job.window) is None:
-        common |= {"taps_across": 1, "taps_down": 1}
-        if job.swap:  # the pixels of a line go down the operand, and the lines go across it
-            width, group = min(len(block.m), job.swap.rows), job.n * size
-            lines = len(block.m) // width
-            edges = {"right_edge": (width - 1) * line + 1, "bottom_edge": (lines - 1) * group + 1}
-            steps = {"across": line * (width > 1), "down": group * (lines > 1)}
-            return common | edges | steps | {"width": width}
-        cols = len(block.k if x.view == "mk" else block.n)
-        edges = {"right_edge": cols * size, "bottom_edge": len(block.m) * line}
-        return common | edges | {"width": 1, "down": line}
-
-    _, down, across = window.reaches(block.m)
-    pixel, width = window.channels * size, min(len(block.m), window.across.outputs)
-    # A split reduction is split between the window's rows.
-    first_row, rows = (part * window.down.taps // job.k for part in (block.k.start, len(block.k)))
-    # A step that is never taken may not fit its field.
-    return common | {
         "width": width,
-        "left": across.first * pixel + channels.start * size,
-        "top": (down.first + first_row * window.down.dilation) * line,
-        "across": window.across.stride * pixel * (width > 1),
-        "down": window.down.stride * line * (len(block.m) > width),
-        "right_edge": len(across.inputs) * pixel,
-        "bottom_edge": len(down.inputs) * line,
-        "taps_across": window.across.taps // packed,
+        "left": pixels.lead * pixel + (channels.start - staged.first) * item,
+        "top": (lines.lead + first_row * down.dilation) * line,
+        "across": across.step * pixel * (width > 1),
+        "down": down.step * line * (len(block.m) > width),
+        "right_edge": (pixels.count - 1) * pixel + staged.count * item,
+        "bottom_edge": (lines.count - 1) * line + 1,
+        "taps_across": across.taps // packed,
         "taps_down": rows,
-        "tap_across": window.across.dilation * pixel * (window.across.taps > 1),
-        "tap_down": window.down.dilation * line * (rows > 1),
+        "tap_across": across.dilation * pixel * (across.taps > 1),
+        "tap_down": down.dilation * line * (rows > 1),
+        "run": len(channels) * packed,
     }

@@ -22,6 +22,12 @@ def item_bytes(dtype: str) -> int:
 
 
 @cache
+def item_bits(dtype: str) -> int:
+    """Return the width of an element as the accelerator's memories and buses hold it."""
+    return 8 * item_bytes(dtype)
+
+
+@cache
 def limits(dtype: str) -> tuple[int, int]:
     """The least and the greatest value of an integer type."""
     info = np.iinfo(dtype)

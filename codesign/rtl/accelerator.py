@@ -1,6 +1,5 @@
 """The whole accelerator: engines, their sequencers, scratchpads, and the AXI shell."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
@@ -10,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.isa import FIRST_ATOM, LOAD, STORE, memory_of
+from codesign.hardware.isa import FIRST_ATOM, LOAD, STORE
 from codesign.rtl.array_memory import ArrayMemory
 from codesign.rtl.control import Control
 from codesign.rtl.dma import Loader, Storer
@@ -23,7 +22,7 @@ _BUFFERABLE_MODIFIABLE = 0b0011
 
 
 def blocks(hardware: Hardware) -> dict[str, Callable[[], Hdl]]:
-    """What makes each block, by the name that the area model has for it."""
+    """Return what makes each block, by the name that the area model has for it."""
     makers: dict[str, Callable[[], Hdl]] = {
         "load": partial(Loader, hardware),
         "store": partial(Storer, hardware),
@@ -101,19 +100,18 @@ class Accelerator(Component):
         ]
 
     def _join_scratchpads(self, m: Hdl, engines: dict[str, Hdl], made: dict[str, Hdl]) -> None:
+        """Join each engine's ports to their memories, in the order in which those list them."""
         hardware, loader = self._hardware, engines["load"]
-        readers = defaultdict(list, activations=[engines["store"].activations])
-        for unit in hardware.units:
-            for port in (*hardware.atom(unit).reads, *hardware.atom(unit).arrays()):
-                name = "activations" if memory_of(port) == "activations" else f"{unit}_{port}"
-                readers[name].append(getattr(engines[unit], port))
+        free = {
+            name: (iter(made[name].readers), iter(made[name].writers[1:]))
+            for name in hardware.memories
+        }
+        for engine, ports in hardware.ports.items():
+            for port in ports:
+                own = free[hardware.memory_name(engine, port.memory)][port.writes]
+                wiring.connect(m, getattr(engines[engine], port.name), next(own))
         for number, name in enumerate(hardware.memories):
-            scratchpad = made[name]
-            for reader, port in zip(readers[name], scratchpad.readers, strict=True):
-                wiring.connect(m, reader, port)
-            filled, *others = scratchpad.writers
-            for unit, port in zip(hardware.units, others, strict=False):
-                wiring.connect(m, engines[unit].results, port)
+            filled = made[name].writers[0]
             m.d.comb += filled.en.eq(loader.write.en & (loader.memory == number))
             for member in ("bank", "addr", "data", "mask"):
                 m.d.comb += getattr(filled, member).eq(getattr(loader.write, member))

@@ -5,8 +5,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2
-from codesign.hardware.accelerator import Memory
-from codesign.hardware.atom import Gathered
+from codesign.hardware.memory import Gathered, Memory
 from codesign.rtl.parts import delay, first_lanes, ram, rotate, wire
 from codesign.rtl.ports import Component, Hdl, write_port
 

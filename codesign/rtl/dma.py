@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from codesign.hardware.accelerator import Hardware, reads_in_flight
 from codesign.hardware.isa import LOAD, READ_LATENCY, WRITES_IN_FLIGHT
 from codesign.rtl.parts import Queue, delay, wire
-from codesign.rtl.ports import Engine, Hdl, read_port, write_port
+from codesign.rtl.ports import Engine, Hdl, scratchpad_ports, write_port
 from codesign.rtl.walker import BeatWalker
 
 _RESPONSE_BITS = 12
@@ -29,7 +29,7 @@ class _Mover(Engine):
         )
 
     def _walk(self, m: Hdl, has_room: Hdl, owes_nothing: Hdl) -> tuple[Hdl, Hdl]:
-        """The walker, and the signal that says that it gives a beat in this cycle."""
+        """Return the walker, and the signal that says that it gives a beat in this cycle."""
         m.submodules.walker = walker = BeatWalker(self._hardware)
         channel_free = ~self.burst_valid | self.burst_ready
         m.d.comb += [
@@ -67,7 +67,7 @@ class Loader(_Mover):
                 "rready": Out(1),
                 "rdata": In(8 * width),
                 "memory": Out(hardware.layouts[LOAD]["memory"]),
-                "write": Out(write_port(hardware.local_bits, width)),
+                "write": Out(write_port(hardware.local_bits, width, hardware.widths().bank)),
                 "signal": In(hardware.engines),
                 "landed": Out(1),
                 "landed_signal": Out(hardware.engines),
@@ -112,7 +112,7 @@ class Storer(_Mover):
         super().__init__(
             hardware,
             {
-                "activations": Out(read_port(hardware.widths().activations, width)),
+                **scratchpad_ports(hardware.widths(), hardware.ports["store"]),
                 "wvalid": Out(1),
                 "wready": In(1),
                 "wdata": Out(8 * width),

@@ -6,8 +6,9 @@ from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2
 from codesign.hardware import isa
-from codesign.hardware.atom import Atom, epilogue_reads
+from codesign.hardware.atom import TiledAtom
 from codesign.hardware.isa import Widths
+from codesign.hardware.memory import BIAS_BYTES, SCALE_BYTES, SHIFT_BITS
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
 from codesign.rtl.parts import Countdown, delay, first_lanes, widen, wire
 from codesign.rtl.ports import Component, Hdl, scratchpad_ports, struct
@@ -24,15 +25,17 @@ class Epilogue(Component):
     `done` comes with the last write.
     """
 
-    def __init__(self, atom: Atom, widths: Widths, strip: int) -> None:
-        lanes, residual = atom.lanes_out, "residuals" in atom.reads
+    def __init__(
+        self, atom: TiledAtom, widths: Widths, strip: int, *, residual: bool = False
+    ) -> None:
+        lanes = atom.lanes_out
         self._lanes, self._strip, self._residual = lanes, strip, residual
         self._narrow, self._halves = atom.narrow, atom.bits == 16
         self._layout = {
             **isa.epilogue_layout(widths, atom.narrow, atom.bits),
             **(isa.residual_layout(widths) if residual else {}),
         }
-        self._ports = scratchpad_ports(widths, epilogue_reads(lanes, residual), atom.writes)
+        self._ports = scratchpad_ports(widths, atom.epilogue_ports(residual))
         super().__init__(
             {
                 "instruction": In(struct(self._layout)),
@@ -62,9 +65,9 @@ class Epilogue(Component):
         scale = Mux(job.per_channel, channel, _times(self.scale_row, lanes))
         m.d.comb += [
             self.biases.en.eq(self.step),
-            self.biases.addr.eq(job.bias + _times(channel, isa.BIAS_BYTES)),
+            self.biases.addr.eq(job.bias + _times(channel, BIAS_BYTES)),
             self.scales.en.eq(self.step),
-            self.scales.addr.eq(job.scale + _times(scale, isa.SCALE_BYTES)),
+            self.scales.addr.eq(job.scale + _times(scale, SCALE_BYTES)),
         ]
 
         results = [self._lane(m, lane) for lane in range(lanes)]
@@ -101,8 +104,8 @@ class Epilogue(Component):
         return m
 
     def _walk(self, m: Hdl) -> tuple[Hdl, dict[str, Hdl], Hdl, Hdl]:
-        """The next step's first channel, its row's addresses, the lanes that it fills, and whether
-        it is the last."""
+        """Return the next step's first channel, its row's addresses, the lanes that it fills, and
+        whether it is the last."""
         job, lanes, strip = self.instruction, self._lanes, self._strip
         channel = Signal(len(job.n), reset_less=True)
         matrices = ("out", "y") if self._residual else ("out",)
@@ -133,15 +136,15 @@ class Epilogue(Component):
 
     def _lane(self, m: Hdl, lane: int) -> Hdl:
         job = self.instruction
-        bias = Mux(job.has_bias, self.biases.data.word_select(lane, 8 * isa.BIAS_BYTES), 0)
-        scale = self.scales.data.word_select(lane, 8 * isa.SCALE_BYTES)
+        bias = Mux(job.has_bias, self.biases.data.word_select(lane, 8 * BIAS_BYTES), 0)
+        scale = self.scales.data.word_select(lane, 8 * SCALE_BYTES)
         return result_of(
             m,
             f"lane{lane}",
             Requantizer(isa.result_bits(self._narrow)),
             value=delay(m, (self.values[lane] + bias)[:32], name="biased"),
             multiplier=delay(m, scale[:MULTIPLIER_BITS], name="multiplier"),
-            shift=delay(m, scale[32:][: isa.SHIFT_BITS], name="shift"),
+            shift=delay(m, scale[32:][:SHIFT_BITS], name="shift"),
             **{name: job[name] for name in ("rounding", "zero_point", "low", "high")},
         )
 

@@ -31,7 +31,7 @@ def generate_verilog(hardware: Hardware) -> str:
     )
     with progress("generating Verilog"):
         try:
-            return header + to_verilog(Accelerator(hardware), TOP)
+            return header + to_verilog(Accelerator(hardware), TOP, hardware.verilog_sources())
         except YosysError as error:
             raise ToolFailed("Amaranth's Yosys", str(error)) from error
 
@@ -46,7 +46,8 @@ def accelerator_verilog(hardware: Hardware) -> str:
 
 
 def _foreign_netlists(hardware: Hardware) -> Iterator[str]:
-    """Nothing else tells when a plugin's gateware has changed."""
+    """Yield the text of each plugin's gateware, since nothing else tells when that has changed."""
+    yield from hardware.verilog_sources().values()
     for atom in hardware.atoms:
         if not type(atom).__module__.startswith("codesign."):
             from amaranth.back import rtlil
@@ -56,7 +57,7 @@ def _foreign_netlists(hardware: Hardware) -> Iterator[str]:
 
 @cache
 def _generator_digest() -> str:
-    """Covers the source itself, so that an edit to the gateware never meets a stale file."""
+    """Return a digest of our own source, so that an edit to the gateware meets no stale file."""
     package = Path(__file__).parent.parent
     layers = ("atoms", "base", "hardware", "ir", "rtl")
     sources = sorted(path for layer in layers for path in (package / layer).rglob("*.py"))

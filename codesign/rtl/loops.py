@@ -17,11 +17,24 @@ class Loops(Component):
     columns, batches of pixels, taps, tiles of `rows` bytes of a tap's run, and the batch's pixels.
 
     In a tile's step `i`, pixel `i` reads at (`across`, `down`). If `loads` is true, the tile also
-    lasts a step for each of its bytes, and `pixel` is false on steps left over. `hold` keeps a
-    batch's last tile from starting. Flags that place a step mean nothing unless `active`.
+    lasts a step for each of its bytes, or with `whole_tiles` for each of `rows`; `pixel` is false
+    on steps left over. With an `interval`, each pixel lasts so many steps, and reads in the first.
+    `hold` keeps a batch's last tile from starting. Flags that place a step mean nothing unless
+    `active`.
     """
 
-    def __init__(self, layout: Layout, rows: int, cols: int, depth: int, loads: bool) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        rows: int,
+        cols: int,
+        depth: int,
+        *,
+        loads: bool,
+        whole_tiles: bool = False,
+        interval: int = 1,
+    ) -> None:
+        self._whole_tiles, self._interval = whole_tiles, interval
         self._rows, self._cols, self._depth, self._loads = rows, cols, depth, loads
         instruction = struct(layout)
         flags = ["active", "pixel", "loading", "starts_tile", "first_tile", "last_tile", "ends_tap"]
@@ -56,23 +69,29 @@ class Loops(Component):
 
         has_pixel, last_pixel, has_load, last_load = C(1), C(1), opening, C(1)
         m.d.comb += self.batch.eq(1)
+        pixel_begins, pixel_ends = self._phases(m, renew)
         if self._depth > 1:
             sizes = job.short_batch, job.batch
             short = wire(m, batches.last_after(new_strip, self.last_tile), "short")
             single = Mux(short, *(delay(m, size == 1, name="single") for size in sizes))
-            has_pixel, last_pixel = self._steps(m, renew, Mux(short, *sizes), single, "pixels")
+            has_pixel, last_pixel = self._steps(
+                m, renew, Mux(short, *sizes), single, "pixels", pixel_ends
+            )
             m.d.comb += self.batch.eq(Mux(batches.last, *sizes))
         if self._loads and rows > 1:
             rest = Mux(new_run, job.run, run.left - rows)
             count = Mux(run.last_after(new_run, 1), rest, rows)[: rows.bit_length()]
             single = Mux(new_run, delay(m, job.run == 1, name="single"), run.left == rows + 1)
             has_load, last_load = self._steps(m, renew, count, single, "loads")
+        loaded = last_load
+        if self._whole_tiles and rows > 1:
+            _, loaded = self._steps(m, renew, C(rows), C(0), "rows")
 
         m.d.comb += [
             self.active.eq(running & ~(opening & self.last_tile & self.hold)),
-            next_tile.eq(self.active & last_pixel & last_load),
+            next_tile.eq(self.active & last_pixel & (pixel_ends | ~has_pixel) & loaded),
             self.starts_tile.eq(self.active & opening),
-            self.pixel.eq(self.active & has_pixel),
+            self.pixel.eq(self.active & has_pixel & pixel_begins),
             self.loading.eq(self.active & has_load),
             self.ends_run.eq(self.loading & self.last_tile & last_load),
             self.ends_batch.eq(next_tile & self.last_tile),
@@ -102,18 +121,33 @@ class Loops(Component):
         m.d.comb += [self.across.eq(pixel[0] + tap[0]), self.down.eq(pixel[1] + tap[1])]
         return m
 
-    def _steps(self, m: Hdl, renew: Hdl, count: Hdl, single: Hdl, name: str) -> tuple[Hdl, Hdl]:
-        """Whether this step is among its tile's first `count`, and whether no later one is."""
+    def _phases(self, m: Hdl, renew: Hdl) -> tuple[Hdl, Hdl]:
+        """Return whether this step begins a pixel's interval, and whether it ends it."""
+        if self._interval == 1:
+            return C(1), C(1)
+        phase = Signal(range(self._interval), reset_less=True)
+        begins, ends = (_register(C(0, 1), f"pixel_{flag}") for flag in ("begins", "ends"))
+        with m.If(renew | self.active & ends):
+            m.d.sync += [phase.eq(0), begins.eq(1), ends.eq(0)]
+        with m.Elif(self.active):
+            m.d.sync += [phase.eq(phase + 1), begins.eq(0), ends.eq(phase == self._interval - 2)]
+        return begins, ends
+
+    def _steps(
+        self, m: Hdl, renew: Hdl, count: Hdl, single: Hdl, name: str, advances: Hdl = 1
+    ) -> tuple[Hdl, Hdl]:
+        """Count the steps of a tile in which `advances` holds. Return whether fewer than `count`
+        have passed, and whether at most one is still to come."""
         left = _register(count, f"{name}_left")
         within, ending = (_register(C(0, 1), f"{name}_{flag}") for flag in ("within", "ending"))
         with m.If(renew):
             m.d.sync += [left.eq(count), within.eq(1), ending.eq(single)]
-        with m.Elif(self.active):
+        with m.Elif(self.active & advances):
             m.d.sync += [left.eq(left - 1), within.eq(~ending), ending.eq(ending | (left == 2))]
         return within, ending
 
     def _taps(self, m: Hdl, renew: Hdl, run: Countdown) -> tuple[Hdl, Hdl]:
-        """Where the tile lies within a window."""
+        """Return where the tile lies within a window, across and down."""
         job = self.instruction
         taps, lines = Countdown(m, job.taps_across, "taps"), Countdown(m, job.taps_down, "lines")
         tap_start, across, down = (
@@ -145,7 +179,7 @@ class Loops(Component):
         return across, down
 
     def _pixels(self, m: Hdl, renew: Hdl, new_strip: Hdl) -> tuple[Hdl, Hdl]:
-        """Where the pixel's window lies. Each tile of a batch goes over the same pixels again."""
+        """Return where the pixel's window lies. Each tile of a batch goes over its pixels again."""
         job = self.instruction
         narrow = delay(m, job.width == 1, name="one_wide")
         origin = {"wraps": narrow, "line_left": job.width, "across": job.left, "down": job.top}

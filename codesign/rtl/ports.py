@@ -1,6 +1,6 @@
 """The signatures that blocks are joined by."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from amaranth.hdl import signed, unsigned
@@ -8,6 +8,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from codesign.hardware.isa import Layout, Widths
+from codesign.hardware.memory import ACTIVATIONS, Port
 
 # Amaranth ships no type information.
 Hdl: TypeAlias = Any
@@ -18,36 +19,33 @@ class Component(wiring.Component):  # type: ignore[misc]
 
 
 def struct(layout: Layout) -> Hdl:
-    """The decoder for an instruction table."""
+    """Return the Amaranth layout that decodes an instruction."""
     return data.StructLayout(
         {name: signed(-width) if width < 0 else unsigned(width) for name, width in layout.items()}
     )
 
 
-def read_port(address_bits: int, width: int) -> Hdl:
-    """From the reader's side. `data` holds `width` bytes, `READ_LATENCY` cycles after `en`."""
+def read_port(address_bits: int, width: int, bank_bits: int = 1) -> Hdl:
+    """Return a reader's signature. `data` holds `width` bytes, `READ_LATENCY` cycles after `en`."""
     return wiring.Signature(
-        {"en": Out(1), "bank": Out(1), "addr": Out(address_bits), "data": In(8 * width)}
+        {"en": Out(1), "bank": Out(bank_bits), "addr": Out(address_bits), "data": In(8 * width)}
     )
 
 
-def write_port(address_bits: int, width: int) -> Hdl:
-    """From the writer's side. A read two cycles later sees the bytes that `mask` marks."""
-    return wiring.Signature(
-        {
-            "en": Out(1),
-            "bank": Out(1),
-            "addr": Out(address_bits),
-            "data": Out(8 * width),
-            "mask": Out(width),
-        }
-    )
+def write_port(address_bits: int, width: int, bank_bits: int = 1) -> Hdl:
+    """Return a writer's signature. A read two cycles later sees the bytes that `mask` marks."""
+    request = {"en": Out(1), "bank": Out(bank_bits), "addr": Out(address_bits)}
+    return wiring.Signature(request | {"data": Out(8 * width), "mask": Out(width)})
 
 
-def scratchpad_ports(widths: Widths, reads: Mapping[str, int], writes: int) -> dict[str, Hdl]:
-    """A read port for each of `reads`, and `results` to the activations."""
-    ports = {name: Out(read_port(widths.of(name), width)) for name, width in reads.items()}
-    return ports | {"results": Out(write_port(widths.activations, writes))}
+def scratchpad_ports(widths: Widths, ports: Iterable[Port]) -> dict[str, Hdl]:
+    """Return the members that an engine's signature has for those ports, by their names."""
+    members = {}
+    for name, memory, width, writes in ports:
+        bank_bits = widths.bank if memory == ACTIVATIONS else 1
+        signature = write_port if writes else read_port
+        members[name] = Out(signature(widths.of(memory), width, bank_bits))
+    return members
 
 
 class Engine(Component):
@@ -68,7 +66,7 @@ def _channels(**channels: tuple[Hdl, dict[str, int]]) -> dict[str, Hdl]:
 
 
 def axi_master(address_bits: int, width: int) -> Hdl:
-    """AXI4, with incrementing bursts of whole words and one id."""
+    """Return AXI4's signature, with incrementing bursts of whole words and one id."""
     address = {"id": 1, "addr": address_bits, "len": 8, "size": 3, "burst": 2}
     address |= {"lock": 1, "cache": 4, "prot": 3}
     return wiring.Signature(

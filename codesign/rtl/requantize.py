@@ -3,7 +3,8 @@
 from amaranth.hdl import C, Cat, Module, Mux, signed
 from amaranth.lib.wiring import In, Out
 
-from codesign.hardware.isa import OPERAND_BITS, SHIFT_BITS
+from codesign.hardware.isa import OPERAND_BITS
+from codesign.hardware.memory import SHIFT_BITS
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
 from codesign.ir.kernels.quantized import HEADROOM_BITS
 from codesign.rtl.parts import delay, wire

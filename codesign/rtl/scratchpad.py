@@ -4,8 +4,8 @@ from amaranth.hdl import C, Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In
 
 from codesign.base.numbers import ceil_log2
-from codesign.hardware.accelerator import RAM_BYTES, Memory
 from codesign.hardware.isa import READ_LATENCY
+from codesign.hardware.memory import RAM_BYTES, Memory
 from codesign.rtl.parts import delay, first_lanes, one_of, ram, rotate, widened_to, wire
 from codesign.rtl.ports import Component, Hdl, read_port, write_port
 
@@ -21,10 +21,16 @@ class Scratchpad(Component):
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._offset_bits = ceil_log2(memory.word)
-        bits = ceil_log2(memory.bank_bytes)
+        bits, bank_bits = ceil_log2(memory.bank_bytes), max(ceil_log2(memory.banks), 1)
         super().__init__(
-            {f"read{i}": In(read_port(bits, width)) for i, width in enumerate(memory.readers)}
-            | {f"write{i}": In(write_port(bits, width)) for i, width in enumerate(memory.writers)}
+            {
+                f"read{i}": In(read_port(bits, width, bank_bits))
+                for i, width in enumerate(memory.readers)
+            }
+            | {
+                f"write{i}": In(write_port(bits, width, bank_bits))
+                for i, width in enumerate(memory.writers)
+            }
         )
         self.readers = [getattr(self, f"read{i}") for i in range(len(memory.readers))]
         self.writers = [getattr(self, f"write{i}") for i in range(len(memory.writers))]
@@ -34,15 +40,18 @@ class Scratchpad(Component):
         banks = [self._bank(m, bank) for bank in range(self._memory.banks)]
         for port in self.readers:
             wait = READ_LATENCY - 1
-            word = banks[0] if len(banks) == 1 else Mux(delay(m, port.bank, wait), *banks[::-1])
+            words = banks
+            for bit in delay(m, port.bank, wait) if len(banks) > 1 else ():
+                pairs = zip(words[::2], words[1::2], strict=True)
+                words = [Mux(bit, odd, even) for even, odd in pairs]
             offset = delay(m, port.addr[: self._offset_bits], wait, "offset")
             grain = ceil_log2(len(port.data) // 8) if self._memory.aligned else 0
-            rotated = rotate(m, word, offset[grain:], 8 << grain)
+            rotated = rotate(m, words[0], offset[grain:], 8 << grain)
             m.d.comb += port.data.eq(delay(m, rotated[: len(port.data)], name="data"))
         return m
 
     def _bank(self, m: Hdl, bank: int) -> Hdl:
-        """The addressed bytes, each still in the lane that stores it, three cycles after a read."""
+        """Add a bank. Return the bytes read three cycles ago, each in the lane that stores it."""
         memory, low = self._memory, self._offset_bits
 
         def uses(port: Hdl) -> Hdl:
@@ -79,7 +88,7 @@ class Scratchpad(Component):
         return delay(m, Cat(lanes), name="word")
 
     def _table(self, m: Hdl, read_at: Hdl, written_at: Hdl, data: Hdl, mask: Hdl) -> Hdl:
-        """A RAM for each bus word of a row, which stores only the bits that mean something."""
+        """Add a RAM for each bus word of a row, with only the bits that count; return the row."""
         word = Signal.like(data)
         for lane, pieces in enumerate(self._memory.stored_bits):
             kept = Cat(data[piece.start : piece.stop] for piece in pieces)
@@ -91,7 +100,7 @@ class Scratchpad(Component):
         return word
 
     def _write_request(self, m: Hdl, ports: list[tuple[Hdl, Hdl]]) -> tuple[Hdl, Hdl, Hdl]:
-        """The address, and the data and mask turned to the lanes that store them; registered."""
+        """Return a write's address, and its data and mask turned to their lanes, all registered."""
         word = self._memory.word
         # A table is only ever loaded in whole bus words, which makes for fewer, wider RAMs.
         aligned = self._memory.aligned
@@ -111,7 +120,7 @@ class Scratchpad(Component):
         )
 
     def _lanes_in(self, half: int, address: Hdl) -> Hdl:
-        """The lanes that the even or the odd word gives to an access at `address`."""
+        """Return the lanes that the even or the odd word gives to an access at `address`."""
         wrapped = first_lanes(address[: self._offset_bits], self._memory.word)
         return Mux(address[self._offset_bits] == half, ~wrapped, wrapped)
 

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from amaranth.back import verilog
 from amaranth.hdl import ClockDomain, Module, Signal, Value
@@ -19,8 +20,11 @@ _READ_REGISTER = re.compile(r"^  reg (?:\[\d+:0\] )?(_\d+_);$", re.MULTILINE)
 _ALWAYS_TRIGGER = re.compile(r"^  reg (\\\$auto\$verilog_backend\S+) += 0;$", re.MULTILINE)
 
 
-def to_verilog(component: Hdl, name: str) -> str:
-    """A module with the ports `aclk` and `aresetn`, and the component's own as `m_axi_araddr`."""
+def to_verilog(component: Hdl, name: str, sources: Mapping[Path, str] | None = None) -> str:
+    """Return a module with the ports `aclk` and `aresetn`, and the component's own, flattened.
+
+    The `sources` of the modules that it instantiates follow it, so that one file is a whole design.
+    """
     top = Module()
     top.domains.sync = domain = ClockDomain()
     top.submodules.core = component
@@ -37,12 +41,20 @@ def to_verilog(component: Hdl, name: str) -> str:
     text = _ALWAYS_TRIGGER.sub(r"  reg \1 ;\n  initial \1 = 0;", text)
     # A RAM's output would be X until its first read. Synthesis would spend logic on a first value.
     text = _READ_REGISTER.sub(r"\g<0> `ifndef SYNTHESIS initial \1 = 0; `endif", text)
-    return _ZEROED_MEMORY.sub(_zeroing_loop, text)
+    text = _ZEROED_MEMORY.sub(_zeroing_loop, text)
+    # A file that turns implicit nets off must not do so for whatever is compiled after it.
+    own = (
+        f"\n// From {path.name!a}\n{each}\n`default_nettype wire\n"
+        for path, each in (sources or {}).items()
+    )
+    return text + "".join(own)
 
 
 def _zeroing_loop(found: re.Match[str]) -> str:
-    """One loop in place of a line for each word. It only keeps X out of a simulation, and Yosys
-    would take minutes to unroll it."""
+    """Return one loop in place of a line for each word of a memory.
+
+    It only keeps X out of a simulation, and Yosys would take minutes to unroll it.
+    """
     memory, last, zero = found.groups()
     index = "i_" + re.sub(r"\W", "_", memory.strip())
     return (

@@ -2,107 +2,105 @@
 
 from collections.abc import Hashable
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from codesign.base.numbers import ceil_div, round_up
-from codesign.hardware.atom import Atom
-from codesign.hardware.isa import BIAS_BYTES, SCALE_BYTES
-from codesign.hardware.job import Box, Job
+from codesign.hardware.atom import TiledAtom
+from codesign.hardware.job import Job
+from codesign.hardware.memory import BIAS_BYTES, BIASES, SCALE_BYTES, SCALES, WEIGHTS
 from codesign.hardware.tiling import Block, Tiling
-from codesign.ir.kernels.coding import WeightedAdd
+from codesign.hardware.view import Axis, N, View
 from codesign.ir.workload import Workload
 from codesign.schedule.image import Content, little_endian
 from codesign.schedule.plan import AtomStep
 
-TABLES = ("weights", "biases", "scales")
-
 
 class Constant(NamedTuple):
+    """Bytes for the image. Blocks that have the same `key` share them."""
+
     key: Hashable
     size: int
     content: Content
 
 
-class Shape(NamedTuple):
-    """What an atom makes of a block of some size."""
+def constant_views(job: Job, atom: TiledAtom) -> dict[str, View]:
+    """Return what the atom's own memories must be given, by what each holds.
 
-    cycles: int
-    repeats: int
-    weight_rows: int
-    weight_cols: int
-
-
-@lru_cache(maxsize=2**14)
-def block_shape(atom: Atom, job: Job, m: int, k: int, n: int, taps: int, finish: bool) -> Shape:
-    numbers = atom.cycles(job, m, k, n, taps, finish), atom.repeats(job, m, n)
-    return Shape(*map(int, (*numbers, *atom.weight_shape(job, m, k, n))))
-
-
-def shape_of(step: AtomStep, atom: Atom, block: Block) -> Shape:
-    job, (m, k, n) = step.job, map(len, block)
-    return block_shape(atom, job, m, k, n, step.tiling.taps, block.k.stop == job.k)
-
-
-def constants_of(step: AtomStep, atom: Atom, block: Block) -> dict[str, Constant]:
-    """By the table that each goes to. The weights are listed even if they are not constant."""
-    job, epilogue, shape, found = step.job, step.job.epilogue, shape_of(step, atom, block), {}
-    if job.weights:
-        box, size = job.box(job.weights, block), shape.weight_rows * shape.weight_cols
-        content = partial(_weights, step.operands[job.weights.position], box, atom, job, block)
-        found["weights"] = Constant((step.results[0], box), size * job.weight_bytes, content)
-    if block.k.stop < job.k:
-        return found
-    if epilogue.bias is not None:
-        found["biases"] = _table(
-            (step.operands[epilogue.bias],), block.n, shape.repeats, BIAS_BYTES
+    The views say only which blocks need the same entries. Weights are listed even if they vary.
+    """
+    by_channel = View(0, "int32", (Axis.of(N, job.n, 1),), job.n)
+    views = {WEIGHTS: job.weights} if job.weights else {}
+    if job.epilogue.bias is not None:
+        views[BIASES] = by_channel
+    if atom.HAS_EPILOGUE:
+        views[SCALES] = (
+            by_channel if job.epilogue.per_channel else View(0, "int32", (Axis(1, 1),), 1)
         )
-    if epilogue.scale is not None:
-        n, repeats = (
-            (block.n, shape.repeats) if epilogue.per_channel else (range(1), atom.lanes_out)
-        )
-        found["scales"] = _table(step.operands[epilogue.scale :][:2], n, repeats, SCALE_BYTES)
-    elif "scales" in atom.reads:
-        key = step.results if isinstance(job.scaled, WeightedAdd) else epilogue.own_scales
-        lanes = atom.lanes_out
-        size = len(epilogue.own_scales) * lanes * SCALE_BYTES
-        found["scales"] = Constant((key, lanes), size, partial(_own_scales, step, lanes))
-    return found
+    return views
+
+
+def packed_bytes(job: Job, atom: TiledAtom, holds: str, sizes: Any) -> Any:
+    """Return the bytes of weights, biases or scales that blocks of those sizes are given."""
+    if job.weights and holds == WEIGHTS:
+        rows, cols = atom.weight_shape(job, *sizes)
+        return job.weights.bytes(rows * cols)
+    if holds == SCALES and not job.epilogue.per_channel:
+        return len(job.epilogue.own_scales) * atom.lanes_out * SCALE_BYTES
+    m, _, n = sizes
+    return n * atom.repeats(job, m, n) * (BIAS_BYTES if holds == BIASES else SCALE_BYTES)
+
+
+def constant_of(step: AtomStep, atom: TiledAtom, holds: str, block: Block) -> Constant:
+    """Return a block's weights, biases or scales."""
+    job, epilogue = step.job, step.job.epilogue
+    size = int(packed_bytes(job, atom, holds, block.sizes))
+    if job.weights and holds == WEIGHTS:
+        batch = block.m.start // (job.m // job.batches)
+        key = step.results[0], batch, block.k, block.n
+        return Constant(key, size, partial(_weights, step, job.weights, atom, block))
+    if holds == SCALES and epilogue.scale is None:
+        own = epilogue.own_scales if job.immediate is None else step.results
+        return Constant((own, size), size, partial(_own_scales, step, atom.lanes_out))
+    first, count = (epilogue.bias, 1) if holds == BIASES else (epilogue.scale, 2)
+    tensors = step.operands[first:][:count]
+    channels = block.n if holds == BIASES or epilogue.per_channel else range(1)
+    return Constant((tensors, channels, size), size, partial(_table, tensors, channels, size))
 
 
 @lru_cache(maxsize=2**13)
-def constant_bytes(job: Job, tiling: Tiling, atom: Atom, word: int) -> int:
-    """The most that a step's constants take in external memory."""
-    shape = block_shape(atom, job, *tiling.sizes, tiling.taps, tiling.k == job.k)
-    weights = round_up(shape.weight_rows * shape.weight_cols * job.weight_bytes, word)
-    channels = tiling.n * shape.repeats + atom.lanes_out * len(job.epilogue.own_scales)
-    tables = channels * (BIAS_BYTES + SCALE_BYTES) + 2 * word
-    strip = job.batches * ceil_div(job.k, tiling.k) * weights + tables
-    return round_up(int(ceil_div(job.n, tiling.n) * strip), word)
+def most_constant_bytes(job: Job, tiling: Tiling, atom: TiledAtom, word: int) -> int:
+    """Return the most that a step's constants take in external memory."""
+    strip = 0
+    for holds in constant_views(job, atom):
+        copies = job.batches * ceil_div(job.k, tiling.k) if holds == WEIGHTS else 1
+        strip += copies * round_up(int(packed_bytes(job, atom, holds, tiling.sizes)), word)
+    return int(ceil_div(job.n, tiling.n) * strip)
 
 
 def settled(step: AtomStep, mapping: Workload) -> Job:
-    """With its immediate values, which only encoding may ask for."""
+    """Return the step's job with its immediate values, which only encoding may ask for."""
     position = step.job.immediate
     return step.job if position is None else step.job.given(mapping.folded[step.operands[position]])
 
 
-def _weights(tensor: str, box: Box, atom: Atom, job: Job, block: Block, mapping: Workload) -> bytes:
-    matrix = mapping.folded[tensor].reshape(-1, box.width)
-    own = matrix[box.rows.start : box.rows.stop, box.cols.start : box.cols.stop]
-    return little_endian(atom.pack(job, block, own).astype(matrix.dtype))
+def _weights(step: AtomStep, view: View, atom: TiledAtom, block: Block, mapping: Workload) -> bytes:
+    matrix = mapping.folded[step.operands[view.position]].reshape(-1, view.pitch)
+    first, rows, cols = view.box(block.starts, block.sizes)
+    top, left = divmod(first, view.pitch)
+    own = matrix[top : top + rows, left : left + cols]
+    return little_endian(atom.pack(step.job, block, own).astype(matrix.dtype))
 
 
-def _table(tensors: tuple[str, ...], n: range, repeats: int, entry: int) -> Constant:
-    def content(mapping: Workload) -> bytes:
-        columns = [mapping.folded[tensor].reshape(-1)[n.start : n.stop] for tensor in tensors]
-        return np.tile(np.stack(columns, axis=1), (repeats, 1)).astype("<i4").tobytes()
-
-    return Constant((tensors, n, repeats), len(n) * repeats * entry, content)
+def _table(tensors: tuple[str, ...], channels: range, size: int, mapping: Workload) -> bytes:
+    """Return an entry for each channel, with a word of each tensor, repeated to fill `size`."""
+    columns = [mapping.folded[each].reshape(-1)[channels.start : channels.stop] for each in tensors]
+    entries = np.stack(columns, axis=1).astype("<i4").tobytes()
+    return entries * (size // len(entries))
 
 
 def _own_scales(step: AtomStep, lanes: int, mapping: Workload) -> bytes:
-    """A row of the table for each scale, the same in every lane."""
+    """Return a row of the table for each scale, the same in every lane."""
     scales = settled(step, mapping).epilogue.own_scales
     return np.repeat(scales, lanes, axis=0).astype("<i4").tobytes()

@@ -1,184 +1,184 @@
-"""The loads, atom calls and stores of a run of accelerator steps."""
+"""The table of some runs of steps: each step's traffic, with its flows put in their buffers."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from functools import partial
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
-from codesign.hardware import isa
+import numpy as np
+
+from codesign.base.arrays import Array
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.atom import Atom
-from codesign.hardware.job import Box, Operand
+from codesign.hardware.isa import LOAD, STORE, Fields
+from codesign.hardware.memory import ACTIVATIONS, BIASES, SCALES, WEIGHTS
 from codesign.hardware.tiling import Block, Place, Staging
-from codesign.ir.dtypes import item_bytes
-from codesign.schedule.buffers import RESULT, Allocator
-from codesign.schedule.constants import TABLES, Constant, constants_of, settled, shape_of
-from codesign.schedule.fit import operand_block, result_block
-from codesign.schedule.hazards import Buffer, Instruction, Stream
+from codesign.hardware.view import M
+from codesign.schedule.buffers import Span
+from codesign.schedule.constants import constant_of, constant_views, settled
 from codesign.schedule.image import Image
 from codesign.schedule.plan import AtomStep
 from codesign.schedule.residency import Residency
-from codesign.schedule.transfers import Transfers
+from codesign.schedule.table import (
+    Accesses,
+    Instructions,
+    Table,
+    Transfer,
+    first_external_space,
+    space_of,
+)
+from codesign.schedule.traffic import Traffic
 
 _NOWHERE = Place(0, 0, 0)
 
 
+class PlacedStep(NamedTuple):
+    """A step's traffic with real addresses, by flow and block."""
+
+    step: AtomStep
+    traffic: Traffic
+    banks: list[int]  # by flow
+    addresses: Array
+
+
 class Emitter:
-    """For the steps of one start. `exported` tensors must reach external memory."""
+    """Collects steps into one table. A run is one step in segments, or several in one segment."""
 
-    def __init__(
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+        self._instructions: list[Array] = []
+        self._accesses: list[Array] = []
+        self._rows = self._first_segment = 0
+        self.times: list[Array] = []  # for each run, how many segments each of its own stands for
+        self.runs: list[tuple[int, int]] = []  # the segments and the steps of each
+
+    def add_run(self, steps: list[tuple[AtomStep, Traffic, tuple[Span, ...]]]) -> list[PlacedStep]:
+        """Add steps, each with the buffers of its activations and then of its result."""
+        turned, spaces = Counter[str](), dict[Hashable, int]()
+        placed = [self._add_step(*each, turned, spaces) for each in steps]
+        self.times.append(times := steps[0][1].movement.blocks.times)
+        self.runs.append((len(times), len(steps)))
+        self._first_segment += len(times)
+        return placed
+
+    def table(self) -> Table:
+        return Table(
+            Instructions(*np.concatenate(self._instructions, axis=1)),
+            Accesses(*np.concatenate(self._accesses, axis=1)),
+        )
+
+    def _add_step(
         self,
-        steps: Sequence[AtomStep],
-        hardware: Hardware,
-        image: Image,
-        exported: Collection[str],
-        allocator: Allocator,
-        residency: Residency,
-    ) -> None:
-        self.steps, self.hardware, self.image, self.exported = steps, hardware, image, exported
-        self.residency = residency
-        self.allocation = allocator(steps, hardware.memories["activations"].bank_bytes)
-
-    def segment(self, work: Iterable[tuple[int, Iterable[Block]]]) -> list[Instruction]:
-        """Blocks of steps, which are given by position, once all earlier ones have finished."""
-        self.stream = Stream()
-        self.transfers = Transfers(self.hardware, self.image, self.stream)
-        self._resident: dict[str, Buffer] = {}
-        for self.stream.step, blocks in work:
-            _StepEmitter(self, self.stream.step).emit(blocks)
-        return self.stream.instructions
-
-    def resident(self, tensor: str) -> Buffer | None:
-        if tensor not in self._resident and (span := self.allocation.resident.get(tensor)):
-            self._resident[tensor] = self.transfers.activations(*span)
-        return self._resident.get(tensor)
-
-    def likeness(self, position: int) -> Hashable:
-        """Steps that agree in this take equally long, if nothing overlaps them."""
-        step, resident = self.steps[position], self.allocation.resident
-        tensors = step.operands + step.results
-        places = ((resident.get(t), tensors.index(t), self.image.is_fixed(t)) for t in tensors)
-        slots = tuple(self.allocation.slots[position].items())
-        kept = step.results[0] in self.exported, *self.residency.pinned_tables(step.unit)
-        return step.job, step.tiling, step.unit, kept, slots, *places
-
-
-class _StepEmitter:
-    def __init__(self, run: Emitter, position: int) -> None:
-        self._run, self._slots = run, run.allocation.slots[position]
-        self._step = step = run.steps[position]
-        self._job, self._atom = step.job, run.hardware.atom(step.unit)
-        self._slot_bytes = {
-            operand.position: int(operand_block(step.job, operand, step.tiling)[0])
-            for operand in step.job.activations
-        } | {RESULT: result_block(step.job, step.tiling)[0]}
-        self._turns: Counter[int] = Counter()
-        self._held: dict[Hashable, tuple[Hashable, Buffer]] = {}
-
-    def emit(self, blocks: Iterable[Block]) -> None:
-        job, result = self._job, self._step.results[0]
-        for block in blocks:
-            self._block(block)
-        ended = [axis.stop for axis in block] == [job.m, job.k, job.n]
-        if ended and result in self._run.exported and (whole := self._run.resident(result)):
-            self._store(whole, range(job.m), range(job.n))
-
-    def _block(self, block: Block) -> None:
-        run, step, job = self._run, self._step, self._job
-        finish, shape = block.k.stop == job.k, shape_of(step, self._atom, block)
-
-        # Constants first: they wait for no earlier step, so they load behind it.
-        constants = constants_of(step, self._atom, block)
-        weights, bias, scale = (
-            self._constant(role, constants[role], block) if role in constants else None
-            for role in TABLES
-        )
-        read = job.activations if finish else job.activations[:1]
-        operands = [self._activations(operand, block) for operand in read]
-        result, result_at = self._result(block) if finish else (None, _NOWHERE)
-
-        staging = Staging(
-            tuple(place for _, place in operands),
-            Place(0, weights.address, shape.weight_cols) if weights else _NOWHERE,
-            bias.address if bias else 0,
-            scale.address if scale else 0,
-            result_at,
-        )
-        operation = partial(_instruction, self._atom, step, run.image, block, staging)
-        call = Instruction(run.hardware.units[step.unit], {}, operation, shape.cycles, block=block)
-        reads = [weights, bias, scale, *(buffer for buffer, _ in operands)]
-        run.stream.add(call, filter(None, reads), filter(None, [result]))
-        if result and run.resident(step.results[0]):
-            result.parts.append((result_at.address, call))
-        elif result:
-            self._store(result, block.m, block.n)
-
-    def _hold(self, role: Hashable, key: Hashable, load: Callable[[], Buffer]) -> Buffer:
-        """The buffer in this role, loaded again only if the last block had another."""
-        if role not in self._held or self._held[role][0] != key:
-            self._held[role] = key, load()
-        return self._held[role][1]
-
-    def _constant(self, role: str, constant: Constant, block: Block) -> Buffer:
-        run, memory, weights = self._run, f"{self._step.unit}_{role}", self._job.weights
-        if (address := run.residency.address(memory, constant)) is not None:
-            return Buffer(address=address)
-
-        def load() -> Buffer:
-            tensor = self._step.operands[weights.position] if weights else ""
-            if not weights or role != "weights" or run.image.is_fixed(tensor):
-                return run.transfers.load_constant(
-                    memory, run.image.reserve(*constant), constant.size
-                )
-            buffer = run.transfers.next_in(memory, constant.size)
-            run.transfers.load(
-                buffer, tensor, self._job.box(weights, block), self._job.weight_bytes
+        step: AtomStep,
+        traffic: Traffic,
+        spans: tuple[Span, ...],
+        turned: Counter[str],
+        external: dict[Hashable, int],
+    ) -> PlacedStep:
+        """`turned` has how far the run has turned each ring, and `external` numbers its tensors."""
+        hardware, movement = self._hardware, traffic.movement
+        flows, own = movement.flows, len(movement.flows) - len(spans)
+        buffers = []
+        for flow, advance in zip(flows[:own], traffic.advances, strict=False):
+            name = hardware.memory_name(step.unit, flow.holds)
+            buffers.append(
+                (space_of(hardware, name), 0, hardware.memories[name].bank_bytes, turned[name])
             )
-            return buffer
+            turned[name] += advance
+        buffers += [(space_of(hardware, ACTIVATIONS, s.bank), s.address, s.size, 0) for s in spans]
+        space, base, ring, phase = np.array(buffers).T[..., None]
+        addresses = base + (traffic.addresses + phase) % ring
 
-        return self._hold(role, constant.key, load)
+        engines = [
+            *[LOAD] * (len(flows) - 1),
+            hardware.units[step.unit],
+            *[STORE] * len(step.results),
+        ]
+        rows = np.empty((4, len(movement.column)), np.int64)
+        rows[0] = np.take(engines, movement.column)
+        rows[1] = movement.blocks.segment[movement.block] + self._first_segment
+        rows[2], rows[3] = len(self._instructions), traffic.length
+        self._instructions.append(rows)
 
-    def _activations(self, operand: Operand, block: Block) -> tuple[Buffer, Place]:
-        tensor, size = self._step.operands[operand.position], item_bytes(operand.dtype)
-        box = self._job.box(operand, block)
-        moves = operand.view != "n"  # one row serves for all
-        if whole := self._run.resident(tensor):
-            end = whole.address + box.rows.stop * box.width * size
-            place = _place_in(whole, box, size)
-            return whole.before(end), place if moves else place._replace(stride=0)
-
-        def load() -> Buffer:
-            buffer = self._next_slot(operand.position)
-            self._run.transfers.load(buffer, tensor, box, size)
-            return buffer
-
-        buffer = self._hold(operand.position, box, load)
-        return buffer, Place(buffer.bank, buffer.address, len(box.cols) * size * moves)
-
-    def _result(self, block: Block) -> tuple[Buffer, Place]:
-        job = self._job
-        if whole := self._run.resident(self._step.results[0]):
-            return whole, _place_in(whole, Box(block.m, block.n, job.n), job.result_bytes)
-        buffer = self._next_slot(RESULT)
-        return buffer, Place(buffer.bank, buffer.address, len(block.n) * job.result_bytes)
-
-    def _next_slot(self, position: int) -> Buffer:
-        span, size = self._slots[position], self._slot_bytes[position]
-        address = span.address + self._turns[position] * size % span.size
-        self._turns[position] += 1
-        return self._run.transfers.activations(span.bank, address, size)
-
-    def _store(self, buffer: Buffer, rows: range, n: range) -> None:
-        """Each result takes the columns of the block that are its own."""
-        job = self._job
-        for tensor, (box, skip) in zip(self._step.results, job.result_boxes(rows, n), strict=True):
-            if box.cols:
-                self._run.transfers.store(buffer, tensor, box, job.result_bytes, skip, len(n))
+        row, flow, block, writes = movement.accesses
+        where = space[flow, 0], addresses[flow, block], traffic.sizes[flow, block]
+        self._accesses.append(np.array([row + self._rows, *where, writes]))
+        # Only a step that shares its segment can load what another has stored in it.
+        if not step.tiling.segment:
+            tensors = [*(step.operands[each.view.position] for each in flows), *step.results]
+            numbers = [external.setdefault(tensor, len(external)) for tensor in tensors]
+            row, column = movement.external
+            spaces, ones = (
+                np.take(numbers, column) + first_external_space(hardware),
+                np.ones_like(row),
+            )
+            self._accesses.append(
+                np.array([row + self._rows, spaces, 0 * ones, ones, column >= len(flows)])
+            )
+        self._rows += rows.shape[1]
+        return PlacedStep(step, traffic, [0] * own + [span.bank for span in spans], addresses)
 
 
-def _instruction(atom: Atom, step: AtomStep, image: Image, block: Block, at: Staging) -> isa.Fields:
-    return atom.instruction(settled(step, image.mapping), block, at, step.tiling.taps)
+def fields_of(
+    placed: PlacedStep, hardware: Hardware, image: Image, residency: Residency
+) -> Iterator[Fields]:
+    """Yield the fields of each of a step's rows, and reserve what they load in the image."""
+    step, movement = placed.step, placed.traffic.movement
+    atom, job = hardware.tiled_atom(step.unit), settled(step, image.mapping)
+    flows, call = movement.flows, len(movement.flows) - 1
+    count = len(movement.finishes)
+    shapes = {
+        column: np.array([np.broadcast_to(part, count) for part in transfer]).T
+        for column, transfer in movement.transfers.items()
+    }
+    skipped = {column: np.broadcast_to(each, count) for column, each in movement.skipped.items()}
+    for column, number in zip(movement.column.tolist(), movement.block.tolist(), strict=True):
+        block = block_at(placed, number)
+        if column == call:
+            staging = _staging(placed, hardware, residency, block, number)
+            yield atom.instruction(job, block, staging, step.tiling.taps)
+            continue
+        flow, local = flows[own := min(column, call)], placed.addresses.item(own, number)
+        if flow.packed:
+            constant = constant_of(step, atom, flow.holds, block)
+            transfer = Transfer(image.reserve(*constant), constant.size)
+        else:
+            stores = column > call
+            tensor = (
+                step.results[column - call - 1] if stores else step.operands[flow.view.position]
+            )
+            transfer = Transfer(*shapes[column][number].tolist())
+            transfer = transfer._replace(offset=image.tensor(tensor) + transfer.offset)
+        if column > call:
+            # A resident result is stored whole, from the first byte of its buffer.
+            local -= 0 if flow.streamed else placed.traffic.addresses.item(call, number)
+            local += skipped[column].item(number)
+        memory = hardware.memory_numbers[hardware.memory_name(step.unit, flow.holds)]
+        yield {"memory": memory, "bank": placed.banks[own], "local": local, **transfer._asdict()}
 
 
-def _place_in(whole: Buffer, box: Box, size: int) -> Place:
-    address = whole.address + (box.rows.start * box.width + box.cols.start) * size
-    return Place(whole.bank, address, box.width * size)
+def block_at(placed: PlacedStep, number: int) -> Block:
+    starts, sizes = (each[:, number].tolist() for each in placed.traffic.movement.blocks[:2])
+    return Block(*(range(start, start + size) for start, size in zip(starts, sizes, strict=True)))
+
+
+def _staging(
+    placed: PlacedStep, hardware: Hardware, residency: Residency, block: Block, number: int
+) -> Staging:
+    """Return where a block's data lies. One that leaves its sums open has only two operands."""
+    step, movement = placed.step, placed.traffic.movement
+    atom, finishes = hardware.tiled_atom(step.unit), movement.finishes[number]
+    places, constants = [], dict.fromkeys((WEIGHTS, BIASES, SCALES), 0)
+    for at, (holds, view, streamed, _, every_block) in enumerate(movement.flows):
+        address = placed.addresses.item(at, number) if finishes or every_block else None
+        if holds != ACTIVATIONS:
+            constants[holds] = address or 0
+        elif address is None:
+            places.append(_NOWHERE)
+        else:
+            pitch = movement.boxes.item(2, at, number) if streamed else view.pitch
+            places.append(Place(placed.banks[at], address, view.bytes(pitch) * (M in view.loops)))
+    for holds in residency.pinned(step.unit):
+        if holds in constant_views(step.job, atom) and (finishes or holds == WEIGHTS):
+            constant = constant_of(step, atom, holds, block)
+            constants[holds] = residency.address(step.unit, holds, constant)
+    weights = Place(0, constants[WEIGHTS], int(atom.weight_shape(step.job, *block.sizes)[1]))
+    return Staging(tuple(places[:-1]), weights, constants[BIASES], constants[SCALES], places[-1])

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from codesign.base.numbers import ceil_div
-from codesign.hardware.accelerator import BANKS, Scratchpads
-from codesign.hardware.atom import Atom
-from codesign.hardware.job import Job, Operand, Window
+from codesign.hardware.atom import TiledAtom
+from codesign.hardware.job import Job
+from codesign.hardware.memory import Scratchpads
 from codesign.hardware.tiling import Tiling
-from codesign.ir.dtypes import item_bytes
+from codesign.hardware.view import View
 
 MAX_BLOCKS = 2**22  # of one operation
 SLOTS = 2  # one block is in use while the next or the last one moves
@@ -24,41 +23,31 @@ class Need(NamedTuple):
     available: Any
 
 
-def operand_block(job: Job, operand: Operand, tiling: Tiling) -> tuple[Any, Any]:
-    """The most bytes in a block of an activation operand, and how many different ones it has."""
-    rows, cols, count = job.largest_box(operand, *tiling.sizes)
-    return rows * cols * item_bytes(operand.dtype), count
+def block_bytes(view: View, tiling: Tiling) -> Any:
+    """Return the most bytes that one block reads or writes of a view."""
+    rows, cols = view.largest_box(tiling.sizes)
+    return view.bytes(rows * cols)
 
 
-def result_block(job: Job, tiling: Tiling) -> tuple[Any, Any]:
-    count = ceil_div(job.m, tiling.m) * ceil_div(job.n, tiling.n)
-    return tiling.m * tiling.n * job.result_bytes, count
+def slot_bytes(job: Job, view: View, tiling: Tiling) -> Any:
+    """Return the bytes of the slots through which a view's boxes are streamed."""
+    return block_bytes(view, tiling) * np.minimum(job.count_boxes(view, tiling.sizes), SLOTS)
 
 
-def slotted(size: Any, count: Any) -> Any:
-    """The bytes that stream `count` blocks of `size`."""
-    return size * np.minimum(count, SLOTS)
-
-
-def needs(job: Job, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> Iterator[Need]:
-    """What must hold for the job to run even if none of its tensors stays on chip."""
-    bank, epilogue = scratchpads.activations // BANKS, job.epilogue
-    operands = [slotted(*operand_block(job, operand, tiling)) for operand in job.activations]
-    result = slotted(*result_block(job, tiling)) + (operands.pop() if epilogue.residual else 0)
+def needs(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads) -> Iterator[Need]:
+    """Yield what must hold for the job to run even if none of its tensors stays on chip."""
+    bank, epilogue = scratchpads.bank_bytes, job.epilogue
+    operands = [slot_bytes(job, view, tiling) for view in job.activations]
+    result = slot_bytes(job, job.output, tiling) + (operands.pop() if epilogue.residual else 0)
     yield Need("bytes of an activation bank for its operands", sum(operands), bank)
     yield Need("bytes of an activation bank for its result", result, bank)
-    yield Need("blocks", result_block(job, tiling)[1] * ceil_div(job.k, tiling.k), MAX_BLOCKS)
-    if job.window:
-        yield Need(
-            "bytes of address range", _window_reach(job, job.window, tiling, bank), 2 * bank - 1
-        )
+    yield Need("blocks", job.count_blocks(tiling.sizes), MAX_BLOCKS)
+    if job.x.is_image:
+        yield Need("bytes of address range", _window_reach(job.x, tiling, bank), 2 * bank - 1)
     if job.weights:
         rows, cols = atom.weight_shape(job, *tiling.sizes)
-        yield Need(
-            "bytes for weights",
-            SLOTS * rows * cols * job.weight_bytes,
-            atom.weight_memory(scratchpads.weights),
-        )
+        available = atom.weight_memory(scratchpads.weights)
+        yield Need("bytes for weights", SLOTS * job.weights.bytes(rows * cols), available)
     if epilogue.bias is not None or epilogue.per_channel:
         channels = tiling.n * atom.repeats(job, tiling.m, tiling.n)
         yield Need("channels of bias and scale", SLOTS * channels, scratchpads.channels)
@@ -67,41 +56,35 @@ def needs(job: Job, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> Ite
         yield Need("channels of scale", SLOTS * entries, scratchpads.channels)
 
 
-def _window_reach(job: Job, window: Window, tiling: Tiling, bank: Any) -> Any:
-    """How far from a block's first byte its windows lie, padding included."""
-    image = job.activations[0]
-    (lines, width), size = job.extent(image), item_bytes(image.dtype)
-    pitch = np.where(lines * width * size <= bank, width, job.largest_box(image, *tiling.sizes)[1])
+def _window_reach(x: View, tiling: Tiling, bank: Any) -> Any:
+    """Return how far from a block's first byte its windows lie, padding included."""
+    may_stay = x.bytes(x.rows * x.pitch) <= bank
+    pitch = np.where(may_stay, x.pitch, x.largest_box(tiling.sizes)[1])
     reaches = []
-    for slide, outputs in zip(window[:2], window.shape_of(tiling.m), strict=True):
-        beyond = max(0, slide.reach(slide.outputs - 1, 1).first)
-        reaches.append(np.maximum(slide.padding, slide.span(outputs) + beyond))
-    return np.maximum(reaches[0] * pitch, reaches[1] * window.channels) * size
+    for axis in x.pixel_axes:
+        last_window = axis.reach([(axis.outputs - 1) * axis.inner], [1])
+        reach = axis.span(axis.positions(tiling.m)) + max(0, last_window.lead)
+        reaches.append(np.maximum(axis.padding, reach))
+    return x.bytes(np.maximum(reaches[0] * pitch, reaches[1] * x.axes[-1].size))
 
 
 def follows_image(job: Job, tiling: Tiling) -> Any:
-    """Whether each block is a rectangle of pixels, whole rows of taps, and in step with groups
-    and batches; for a softmax or a norm, whole rows."""
-    window, (m, k, n) = job.window, tiling.sizes
-    if job.swap:
-        return (tiling.taps == 1) & _is_rectangle(m, job.swap.rows, job.swap.groups, job.m)
-    if window is None:
-        in_batches = (job.batches == 1) | (job.m // job.batches % m == 0)
-        return (tiling.taps == 1) & in_batches & ((n == job.n) | (not job.by_rows))
-    rectangle = _is_rectangle(m, window.across.outputs, window.down.outputs, job.m)
+    """Return whether each block is one rectangle of each view, with whole rows of taps, in step
+    with the groups."""
+    (down, across), (_, k, n) = job.x.pixel_axes, tiling.sizes
+    axes = (axis.suits(tiling.sizes) for view in job.operands for axis in view.axes)
+    rectangles = reduce(and_, axes, (n == job.n) | (not job.whole_rows))
+    if not job.x.is_image:
+        return rectangles & (tiling.taps == 1)
     filters = job.n // job.groups
     in_groups = (job.groups == 1) | (n % filters == 0) | (filters % n == 0)
-    packable = job.groups == window.across.dilation == 1 and job.weights is not None
-    taps = (tiling.taps == 1) | packable & (tiling.taps == window.across.taps)
-    return rectangle & in_groups & taps & (k * window.down.taps % job.k == 0)
+    packable = job.groups == across.dilation == 1 and job.weights is not None
+    taps = (tiling.taps == 1) | packable & (tiling.taps == across.taps)
+    return rectangles & in_groups & taps & (k * down.taps % job.k == 0)
 
 
-def _is_rectangle(m: Any, width: int, height: int, total: int) -> Any:
-    image = width * height
-    return (width % m == 0) | (m % width == 0) & ((total == image) | (image % m == 0))
-
-
-def fits(job: Job, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> Any:
-    room = (need.needed <= need.available for need in needs(job, tiling, atom, scratchpads))
+def fits(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads) -> Any:
+    """Return whether the atom can run the job in those blocks."""
+    met = (need.needed <= need.available for need in needs(job, tiling, atom, scratchpads))
     held = (tiling.k == job.k) | atom.holds(tiling.m, tiling.n)
-    return reduce(and_, room, follows_image(job, tiling)) & held
+    return reduce(and_, met, follows_image(job, tiling)) & held

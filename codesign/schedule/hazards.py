@@ -1,101 +1,71 @@
-"""Instructions, and the earlier ones that each must wait for."""
+"""Which instructions of a table must wait for which.
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+Two things order instructions on different engines. One must not read bytes before another has
+written them, nor write bytes that another has yet to read. And each bank has one read port and one
+write port, which its users must take in turn.
 
-from codesign.hardware.isa import Fields
+Both come to one rule. Cut each bank into cells, at every address at which some write begins or
+ends, and count each port as one more cell. Then an instruction follows the one before it that
+touched any of the same cells. That orders two reads of one cell too, which costs nothing, since
+they share a port anyway.
+"""
 
+from typing import NamedTuple
 
-@dataclass(eq=False, slots=True)
-class Instruction:
-    engine: int
-    fields: Fields
-    operation: Callable[[], Fields] = dict  # an atom's own fields, which timing has no use for
-    cycles: int = 0  # an atom's, from start to done; a transfer's follow from its fields
-    waits: list["Instruction"] = field(default_factory=list)
-    fetched_by: "Instruction | None" = None
-    queue_slot: int = 0  # among the instructions of that fetch
-    step: int | None = None  # among those of its start; a fetch has none
-    block: Sequence[range] = ()  # an atom's, for the checker
-    number: int = 0  # among its engine's instructions
+import numpy as np
 
+from codesign.base.arrays import Array
+from codesign.hardware.accelerator import Hardware
+from codesign.schedule.table import Table, first_external_space
 
-@dataclass(eq=False, slots=True)
-class Buffer:
-    """Bytes that are ordered as one. `memory` is None for external memory, which has no ports."""
-
-    memory: str | None = None
-    bank: int = 0
-    address: int = 0
-    writers: dict[int, Instruction] = field(default_factory=dict)
-    users: dict[int, Instruction] = field(default_factory=dict)
-    displaced: list[Instruction] = field(default_factory=list)  # users of the bytes before it
-    parts: list[tuple[int, Instruction]] = field(default_factory=list)  # where each write began
-
-    def before(self, end: int) -> "Buffer":
-        """Its bytes below an address. A reader of those need not wait for the rest."""
-        writer = next((writer for first, writer in reversed(self.parts) if first < end), None)
-        writers = {writer.engine: writer} if writer else {}  # none, if in an earlier segment
-        return Buffer(self.memory, self.bank, self.address, writers, self.users)
+_ROW_BITS = 31
 
 
-class Bank:
-    """Knows which buffer last had each byte of one bank."""
+class Waits(NamedTuple):
+    """Each row in `later` may start only once the row at the same position in `earlier` is done."""
 
-    def __init__(self, memory: str, bank: int, size: int) -> None:
-        self._memory, self._bank, self._size = memory, bank, size
-        self._starts = [0, size]
-        self._owners = [Buffer(), Buffer()]
-        self._ring = 0
-
-    def claim(self, address: int, size: int) -> Buffer:
-        """A buffer at `address`, which may wrap round the end."""
-        buffer = Buffer(self._memory, self._bank, address)
-        self._own(buffer, address, min(address + size, self._size))
-        if address + size > self._size:
-            self._own(buffer, 0, address + size - self._size)
-        return buffer
-
-    def claim_next(self, size: int) -> Buffer:
-        """The next bytes of the bank used as a ring."""
-        address, self._ring = self._ring, (self._ring + size) % self._size
-        return self.claim(address, size)
-
-    def _own(self, buffer: Buffer, start: int, end: int) -> None:
-        starts, owners = self._starts, self._owners
-        first, last = bisect_right(starts, start) - 1, bisect_right(starts, end) - 1
-        for owner in owners[first : bisect_left(starts, end)]:
-            buffer.displaced += owner.users.values()
-        replaced = slice(bisect_left(starts, start), last + 1)
-        starts[replaced], owners[replaced] = [start, end], [buffer, owners[last]]
+    later: Array
+    earlier: Array
 
 
-class Stream:
-    """Instructions in an order that could run one at a time."""
+def waits_of(table: Table, hardware: Hardware) -> Waits:
+    """Return the waits between engines. An engine keeps its own instructions in order."""
+    (engine, segment, _, _), (row, space, _, _, writes) = table
+    cells, rows = _cells(table, hardware)
+    # A memory with one reader and one writer has no port to contend for.
+    shared = [max(len(m.readers), len(m.writers)) > 1 for m in hardware.memories.values()]
+    contends = np.take([*shared, False], space // hardware.scratchpads.banks, mode="clip")
+    ports = cells.max() + 1 + (2 * space + writes)[contends]
+    touches = np.concatenate([cells << _ROW_BITS | rows, ports << _ROW_BITS | row[contends]])
+    touches.sort()
+    cells, rows = touches >> _ROW_BITS, touches & (1 << _ROW_BITS) - 1
+    engines = engine[rows]
+    handed_over = np.flatnonzero((cells[1:] == cells[:-1]) & (engines[1:] != engines[:-1]))
+    later, earlier = rows[handed_over + 1], rows[handed_over]
+    in_one_segment = segment[later] == segment[earlier]
+    return Waits(later[in_one_segment], earlier[in_one_segment])
 
-    def __init__(self) -> None:
-        self.instructions: list[Instruction] = []
-        self.step = 0
-        self._port_users: dict[tuple[str, int, bool], Instruction] = {}
 
-    def add(self, new: Instruction, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> None:
-        """Order `new` after whatever wrote what it reads, used what it writes, or had its ports."""
-        for buffer in reads:
-            new.waits += buffer.writers.values()
-            self._use(new, buffer, writing=False)
-        for buffer in writes:
-            new.waits += [*buffer.users.values(), *buffer.displaced]
-            buffer.displaced = []
-            buffer.writers[new.engine] = new
-            self._use(new, buffer, writing=True)
-        new.step = self.step
-        self.instructions.append(new)
+def _cells(table: Table, hardware: Hardware) -> tuple[Array, Array]:
+    """Return a cell and a row for each time that a row touches a cell of memory."""
+    row, space, begin, size, writes = table.accesses
+    sizes = [memory.bank_bytes for memory in hardware.memories.values()]
+    limit = np.take([*sizes, 1], space // hardware.scratchpads.banks, mode="clip")
+    begin = begin % limit
+    end = begin + size
+    # Lay all spaces of all segments out along one line, so that no two share an address.
+    spaces = max(int(space.max()) + 1, first_external_space(hardware))
+    origin = (table.instructions.segment[row] * spaces + space) * max(sizes)
+    wraps = np.flatnonzero(end > limit)
+    begin = np.concatenate([origin + begin, origin[wraps]])
+    end = np.concatenate([origin + np.minimum(end, limit), origin[wraps] + (end - limit)[wraps]])
+    row, written = np.concatenate([row, row[wraps]]), np.concatenate([writes, writes[wraps]]) > 0
 
-    def _use(self, new: Instruction, buffer: Buffer, writing: bool) -> None:
-        buffer.users[new.engine] = new
-        if buffer.memory:
-            port = buffer.memory, buffer.bank, writing
-            if (last := self._port_users.get(port)) and last.engine != new.engine:
-                new.waits.append(last)
-            self._port_users[port] = new
+    cuts = np.concatenate([begin[written], end[written]])
+    cuts.sort()
+    cuts = cuts[np.concatenate([[True], cuts[1:] != cuts[:-1]])]
+    first = cuts.searchsorted(begin, "right")
+    counts = cuts.searchsorted(end, "left") + 1 - first
+    before = counts.cumsum() - counts
+    cells = np.repeat(first - before, counts)
+    return cells + np.arange(len(cells)), np.repeat(row, counts)

@@ -27,38 +27,44 @@ class Image:
     """
 
     def __init__(self, mapping: Workload, word: int, *, filled: bool = True) -> None:
-        """One that is not `filled` forgets its contents, and with them the program."""
-        self._filled = filled
-        self.mapping, self.word = mapping, word
+        """An image that is not `filled` keeps only its size, which is all that the search needs."""
+        self.mapping, self.word, self.filled = mapping, word, filled
         self.size = self._entries = self._entries_end = 0
         self._offsets: dict[Hashable, int] = {}
         self._contents: dict[int, Content] = {}
 
     def reserve(self, key: Hashable, size: int, content: Content | None = None) -> int:
+        """Return the offset of the bytes under that key, which get their place on first use."""
         if key not in self._offsets:
             self._offsets[key] = self.size
-            if content and self._filled:
+            if content and self.filled:
                 self._contents[self.size] = content
             self.size += round_up(size, self.word)
         return self._offsets[key]
 
     def set_aside(self, size: int) -> None:
-        """Room for the starts' first instructions, which the 32-bit entry register must reach."""
+        """Keep bytes for each launch's first instructions, which a 32-bit register must reach."""
         self._entries, self._entries_end = 0, size
         self.size += size
 
-    def reserve_entry(self, key: Hashable, size: int, content: Content) -> int:
-        if self._entries + size > self._entries_end:
-            return self.reserve(key, size, content)
-        self._contents[offset := self._entries] = content
-        self._entries += size
+    def reserve_bytes(self, data: bytearray, *, entry: bool = False) -> int:
+        """Return the offset of instructions, which the caller may go on filling in.
+
+        The `entry` of a launch goes among the bytes that were set aside, if there are any.
+        """
+        if entry and self._entries + len(data) <= self._entries_end:
+            offset, self._entries = self._entries, self._entries + len(data)
+        else:
+            offset, self.size = self.size, self.size + len(data)
+        if data:
+            self._contents[offset] = partial(_as_written, data)
         return offset
 
     def has(self, tensor: str) -> bool:
         return tensor in self._offsets
 
     def tensor(self, tensor: str) -> int:
-        """A whole tensor, little-endian, and row-major if it is dense."""
+        """Return a whole tensor's offset. It is little-endian, and row-major if it is dense."""
         if tensor in self._offsets:
             return self._offsets[tensor]
         spec = self.mapping.spec(tensor)
@@ -70,7 +76,7 @@ class Image:
             size = round_up(size, CACHE_LINE)
             # An outline lays things out in another order, so it allows for the widest gap.
             widest_gap = max(CACHE_LINE - self.word, 0)
-            self.size = round_up(self.size, CACHE_LINE) if self._filled else self.size + widest_gap
+            self.size = round_up(self.size, CACHE_LINE) if self.filled else self.size + widest_gap
         return self.reserve(tensor, size, partial(_content, tensor) if known else None)
 
     def is_fixed(self, tensor: str) -> bool:
@@ -86,8 +92,12 @@ class Image:
         return bytes(image)
 
 
+def _as_written(data: bytearray, mapping: Workload) -> bytes:
+    return bytes(data)
+
+
 def _content(tensor: str, mapping: Workload) -> bytes:
-    """Of a compressed result, only its pattern."""
+    """Return a tensor's bytes before any run. Of a compressed result, that is only its pattern."""
     if tensor in mapping.fixed or tensor in mapping.laid_out:
         value: Any = (
             mapping.folded[tensor] if tensor in mapping.fixed else mapping.laid_out_value(tensor)

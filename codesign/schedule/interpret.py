@@ -1,7 +1,7 @@
 """Running a schedule with NumPy, block by block as its loop tree says."""
 
 from collections.abc import Callable, Mapping
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -10,21 +10,20 @@ from codesign.base.arrays import Array
 from codesign.base.numbers import round_up
 from codesign.hardware.job import Job
 from codesign.ir.kernels.arithmetic import Matmul
-from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import share_operands
-from codesign.ir.kernels.layout import Split, Transpose
-from codesign.ir.kernels.rows import Rowwise
-from codesign.ir.kernels.windows import Conv, Pool
+from codesign.ir.kernels.layout import Split
+from codesign.ir.kernels.windows import Conv
 from codesign.ir.sparse.convert import shaped
 from codesign.ir.sparse.tensor import Sparse
 from codesign.schedule.loops import blocks
 from codesign.schedule.plan import AtomStep, Plan
 
+# It gives the sums of one block, before the epilogue.
 _Head: TypeAlias = Callable[[slice, slice, slice], Array]
 
 
 def interpret(plan: Plan, sample: Mapping[str, Array]) -> dict[str, Array]:
-    """The outputs by name, for one sample."""
+    """Return the outputs by name, for one sample."""
     values = plan.mapping.values_with(sample)
     for step in plan.steps:
         operands = list(map(shaped, map(values.__getitem__, step.operands), step.specs))
@@ -43,43 +42,36 @@ def interpret(plan: Plan, sample: Mapping[str, Array]) -> dict[str, Array]:
 
 def _tiled(step: AtomStep, operands: list[Array]) -> list[Array]:
     job = step.job
-    shared = share_operands(step.kernel, range(len(operands)))
-    stages = [(stage, own) for stage, own in shared if not isinstance(stage, Split)]
-    views = {operand.position: operand.view for operand in job.activations}
+    (_, first), *later = share_operands(step.kernel, operands)
+    head, result = _head(job, first), np.zeros((job.m, job.n), job.epilogue.dtype)
 
-    def part(position: int, m: slice, n: slice) -> Array:
-        operand = operands[position]
-        if views.get(position) == "mn":
+    def part(operand: Array, m: slice, n: slice) -> Array:
+        """Return a block of a later stage's operand: a scalar, one row for all, or a matrix."""
+        if operand.size == job.m * job.n and operand.ndim > 1:
             return operand.reshape(job.m, job.n)[m, n]
-        if views.get(position) == "n":
-            return operand.reshape(-1)[n]
-        return operand[n] if operand.ndim == 1 and position not in views else operand
+        return operand.reshape(-1)[n] if operand.ndim and operand.size == job.n else operand
 
-    head = _head(job, stages[0][0], operands)
-    result = np.zeros((job.m, job.n), job.epilogue.dtype)
-    running: list[Array] = []
+    sums: Array = np.zeros(())
     for block in blocks(step):
         m, k, n = (slice(axis.start, axis.stop) for axis in block)
-        values = [head(m, k, n)] if head else []
-        running = [running[0] + values[0]] if k.start else values
+        sums = sums + head(m, k, n) if k.start else head(m, k, n)
         if k.stop == job.k:
-            for stage, own in stages[bool(head) :]:
-                running = stage.evaluate(*running, *(part(position, m, n) for position in own))
-            result[m, n] = running[0]
-    return np.split(result, list(accumulate(job.result_cols[:-1])), axis=1)
+            for stage, own in (each for each in later if not isinstance(each[0], Split)):
+                [sums] = stage.evaluate(sums, *(part(operand, m, n) for operand in own))
+            result[m, n] = sums
+    return np.split(result, [view.axes[-1].padding for view in job.results[1:]], axis=1)
 
 
-def _head(job: Job, kernel: Kernel, operands: list[Array]) -> _Head | None:
-    """A block of a product or of a window; None for a kernel that is elementwise."""
+def _head(job: Job, operands: list[Array]) -> _Head:
+    """Only a product can be split along K. Any other kernel is worked out whole."""
+    kernel = job.head
     if isinstance(kernel, Matmul):
         x, batch = operands[0].reshape(job.m, job.k), operands[1].reshape(-1, job.k, job.n)
         rows = job.m // job.batches
         return lambda m, k, n: kernel.evaluate(x[m, k], batch[m.start // rows, k, n])[0]
-    if isinstance(kernel, Pool | Transpose | Rowwise):
-        whole = kernel.evaluate(*operands[: len(kernel.OPERANDS)])[0].reshape(job.m, job.n)
-        return lambda m, k, n: whole[m, n]
     if not isinstance(kernel, Conv):
-        return None
+        whole = kernel.evaluate(*operands)[0].reshape(job.m, job.n)
+        return lambda m, k, n: whole[m, n]
     windows = kernel.windows(operands[0], operands[1].shape[:2], kernel.x_zero_point)
     by_group = windows.reshape(job.m, -1, job.groups, operands[1].shape[2]).swapaxes(1, 2)
     seen, w = by_group.reshape(job.m, job.groups, job.k), operands[1].reshape(job.k, job.n)

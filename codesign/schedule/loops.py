@@ -8,9 +8,9 @@ from typing import Any
 from codesign.hardware.tiling import Block, Tiling
 from codesign.ir.kernels.fused import kernel_name
 from codesign.ir.kernels.indexed import Einsum, Indexed
-from codesign.ir.sparse.nests import Nest, nest_lines
+from codesign.ir.sparse.nests import nest_lines
 from codesign.schedule.expressions import Expr, evaluate, expression
-from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, Step
+from codesign.schedule.plan import HOST, AtomStep, PipelineStep, Plan, Step
 
 # What isl bounds a block with.
 _SPELLINGS = {
@@ -47,7 +47,7 @@ def spell(tree: Expr) -> str:
 
 
 def extents(step: Step) -> tuple[int, int, int]:
-    """Rows, depth of the reduction, and columns, with the results as matrices side by side."""
+    """Return a step's rows, terms and columns, with its results as matrices side by side."""
     m, n = step.result_specs[0].rows, sum(spec.cols for spec in step.result_specs)
     return m, max(1, step.kernel.macs(*step.specs) // (m * n)), n
 
@@ -58,7 +58,7 @@ def nest(step: Step) -> Loop | Leaf:
 
 
 def blocks(step: Step) -> Iterator[Block]:
-    """Walk the step's loops."""
+    """Yield the step's blocks, in the order of its loop tree."""
 
     def walk(node: Loop | Leaf, variables: dict[str, int]) -> Iterator[Block]:
         if isinstance(node, Leaf):
@@ -116,10 +116,10 @@ def _nest(sizes: tuple[int, int, int], tiling: Tiling) -> Loop | Leaf:
 
 
 def schedule_text(plan: Plan) -> str:
-    """The whole tree, with the steps of each accelerator start indented under it."""
+    """Return the whole tree as text, with the steps of each launch indented under it."""
     lines: list[str] = []
     for phase in plan.phases():
-        if isinstance(phase, SparseStep):
+        if isinstance(phase, PipelineStep):
             lines += ["start accelerator:", *_step_lines(phase, phase.unit, "  ")]
         elif isinstance(phase, Step):
             lines += _step_lines(phase, HOST, "")
@@ -132,7 +132,7 @@ def schedule_text(plan: Plan) -> str:
 def _step_lines(step: Step, unit: str, indent: str) -> Iterator[str]:
     name = step.name if step.name.isprintable() else ascii(step.name)
     yield f"{indent}# {name}: {step.specs[0]} -> {', '.join(map(str, step.result_specs))}"
-    if isinstance(step, SparseStep) or isinstance(step.kernel, Indexed):
+    if isinstance(step, PipelineStep) or isinstance(step.kernel, Indexed):
         yield from (f"{indent}{line}" for line in _stream_lines(step, unit))
         return
     node = nest(step)
@@ -149,9 +149,8 @@ def _step_lines(step: Step, unit: str, indent: str) -> Iterator[str]:
 def _stream_lines(step: Step, unit: str) -> list[str]:
     if isinstance(step.kernel, Einsum):
         *loops, last = nest_lines(step.kernel.nest)
-    elif isinstance(step, SparseStep):
-        statement = step.job.pipeline.statement
-        *loops, last = nest_lines(Nest(statement.result, statement.result.indices, statement.body))
+    elif isinstance(step, PipelineStep):
+        *loops, last = nest_lines(step.job.nest)
     else:
         return [f"{unit}.{kernel_name(step.kernel)}"]
     return [*loops, f"{'  ' * len(loops)}{unit}.{kernel_name(step.kernel)}[{last.strip()}]"]

@@ -8,20 +8,19 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError, check_choice, unknown
-from codesign.hardware.accelerator import Hardware, Scratchpads
-from codesign.hardware.atom import Atom
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.atom import TiledAtom
 from codesign.hardware.describe import describe
 from codesign.hardware.job import Job
-from codesign.hardware.sparse.atom import BY_PATTERN, SparseAtom
-from codesign.hardware.sparse.job import SparseJob, einsum_job, layer_jobs, pruned, takes_layer
+from codesign.hardware.memory import Scratchpads
 from codesign.hardware.tiling import ORDERS, Tiling
 from codesign.ir import loom
 from codesign.ir.dtypes import Spec
 from codesign.ir.folding import Call
 from codesign.ir.kernels.base import Kernel, require
-from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.workload import Workload
 from codesign.schedule.fit import follows_image, needs
+from codesign.schedule.pipeline import OWN_BLOCKS, PipelineAtom, PipelineJob
 
 HOST = "host"
 
@@ -42,21 +41,24 @@ class Step:
 
 @dataclass(frozen=True)
 class AtomStep(Step):
+    """A step that runs on a tiled atom, block by block."""
+
     unit: str
     job: Job
     tiling: Tiling
 
 
 @dataclass(frozen=True)
-class SparseStep(Step):
-    """It runs on a pipeline, in a start of its own."""
+class PipelineStep(Step):
+    """A step that runs on a pipeline, in a launch of its own."""
 
     unit: str
-    job: SparseJob
+    atom: PipelineAtom[Any]
+    job: PipelineJob
 
 
 def unit_of(step: Step) -> str:
-    return step.unit if isinstance(step, AtomStep | SparseStep) else HOST
+    return step.unit if isinstance(step, AtomStep | PipelineStep) else HOST
 
 
 def tiling_of(step: Step) -> Tiling | None:
@@ -71,6 +73,7 @@ class Placement(NamedTuple):
 def placement_tags(
     unit: str, tiling: Tiling | None = None, rewrites: Sequence[str] = ()
 ) -> dict[str, Any]:
+    """Return the loom tags that put an operation on a unit."""
     tags: dict[str, Any] = {loom.PLACEMENT: {"unit": unit, "rewrites": list(rewrites)}}
     if tiling:
         sizes = {name: size for name, size in tiling._asdict().items() if size and name != "order"}
@@ -79,9 +82,10 @@ def placement_tags(
 
 
 class Plan:
-    """Views take no step, and nor does what is computed from constants alone.
+    """The steps of a mapping, in the order in which they run.
 
-    An operation with no Placement tag runs on the host.
+    A reshape takes no step, and nor does what is computed from constants alone. An operation with
+    no Placement tag runs on the host.
     """
 
     def __init__(
@@ -92,13 +96,13 @@ class Plan:
         resident: bool = False,
         batch: int = 1,
     ) -> None:
-        """With `resident`, constants stay on chip between samples where they fit. One run
-        of it counts as `batch` samples."""
+        """With `resident`, constants stay on chip between samples where they fit. One run of the
+        plan counts as `batch` samples."""
         self.untagged = mapping  # the mapping, but for tags that `placed` has yet to add
         self.base: Plan | None = None  # that it was placed from
         self._mapping: Workload | None = mapping
         self._shared: dict[tuple[int, Placement], AtomStep] = {}
-        self._sparse_jobs: dict[str, list[SparseJob]] = {}
+        self._pipeline_jobs: dict[tuple[str, type], list[PipelineJob]] = {}
         self.hardware, self.resident, self.batch = hardware, resident, batch
         self.steps: list[Step] = []
         self._owners: dict[str, str] = {}
@@ -129,8 +133,10 @@ class Plan:
         resident: bool,
         batch: int,
     ) -> "Plan":
-        """This all-software plan with a placement for each step, unchecked. The plans of a front
-        share their graph and most of their steps in this way."""
+        """Return a copy of this all-software plan with a placement for each step, unchecked.
+
+        The plans of a front share their graph and most of their steps in this way.
+        """
         twin = copy.copy(self)
         twin.hardware, twin.resident, twin.base, twin._mapping = hardware, resident, self, None
         twin.batch = batch
@@ -143,33 +149,29 @@ class Plan:
         return twin
 
     def for_sample(self, sample: Mapping[str, Any]) -> "Plan":
-        """The same placements, for the sample's compressed inputs."""
+        """Return a plan with the same placements, for the sample's compressed inputs."""
         if (mapping := self.mapping.for_sample(sample)) is self.mapping:
             return self
         return Plan(mapping, self.hardware, resident=self.resident, batch=self.batch)
 
-    def _sparse_job(self, step: Step, hardware: Hardware, unit: str) -> SparseJob:
+    def _on_pipeline(self, step: Step, hardware: Hardware, unit: str) -> PipelineStep:
+        """Return the step with its job for the unit's pipeline, or raise why it has none."""
         atom, mapping = hardware.atom(unit), self.untagged
-        assert isinstance(atom, SparseAtom)
-        if isinstance(step.kernel, Einsum):
-            jobs = [einsum_job(step.kernel, step.specs)]
-        elif (jobs := self._sparse_jobs.get(step.operation, [])) == []:
-            job = describe(step.kernel, step.specs)
-            if job and takes_layer(job) and mapping.fixed.issuperset(step.operands[1:]):
-                weights = pruned(job, mapping.folded[step.operands[1]])
-                jobs = self._sparse_jobs[step.operation] = layer_jobs(job, weights)
-        require(bool(jobs), f"{atom} cannot run it")
-        chosen = max(jobs, key=lambda job: job.form == (atom.expression, atom.types))
-        cause = atom.misfit(chosen, hardware.memories["activations"].bank_bytes)
+        assert isinstance(atom, PipelineAtom)
+        if (key := (step.operation, type(atom))) not in self._pipeline_jobs:
+            is_layer = len(step.operands) > 1 and mapping.fixed.issuperset(step.operands[1:])
+            weights = (lambda: mapping.folded[step.operands[1]]) if is_layer else None
+            self._pipeline_jobs[key] = atom.jobs(step.kernel, step.specs, weights)
+        require(bool(jobs := self._pipeline_jobs[key]), f"{atom} cannot run it")
+        job = max(jobs, key=atom.is_built_for)
+        cause = atom.misfit(job, hardware.scratchpads.bank_bytes)
         require(cause is None, f"{atom} cannot run it: {cause}")
-        return chosen
+        return PipelineStep(**vars(step), unit=unit, atom=atom, job=job)
 
     def _share(self, number: int, place: Placement, hardware: Hardware | None) -> Step:
         step = self.steps[number]
-        if hardware and place.tiling == BY_PATTERN:
-            return SparseStep(
-                **vars(step), unit=place.unit, job=self._sparse_job(step, hardware, place.unit)
-            )
+        if hardware and place.tiling == OWN_BLOCKS:
+            return self._on_pipeline(step, hardware, place.unit)
         job = describe(step.kernel, step.specs)
         assert job is not None
         self._shared[number, place] = AtomStep(
@@ -180,18 +182,15 @@ class Plan:
     def checked_placement(
         self, step: Step, hardware: Hardware | None, unit: str, tag: Any
     ) -> Placement:
-        """`tag` is a Tiling tag's content."""
+        """Return where a step runs, given its unit and its Tiling tag; or raise why it cannot."""
         if hardware is None or unit not in hardware.units:
             raise InputError(unknown("unit", unit, [HOST, *(hardware.units if hardware else ())]))
-        if isinstance(hardware.atom(unit), SparseAtom):
+        if isinstance(hardware.atom(unit), PipelineAtom):
             require(not tag["sizes"], "a pipeline takes no tiling")
-            self._sparse_job(step, hardware, unit)
-            return Placement(unit, BY_PATTERN)
-        atom, job, fixed = (
-            hardware.atom(unit),
-            describe(step.kernel, step.specs),
-            self.untagged.fixed,
-        )
+            self._on_pipeline(step, hardware, unit)
+            return Placement(unit, OWN_BLOCKS)
+        atom, fixed = hardware.tiled_atom(unit), self.untagged.fixed
+        job = describe(step.kernel, step.specs)
         if job is None or not atom.accepts(job):
             raise InputError(f"{atom} cannot run it")
         if job.epilogue.bias is not None:
@@ -210,7 +209,7 @@ class Plan:
         return Placement(unit, tiling)
 
     def phases(self) -> list[Step | list[AtomStep]]:
-        """Each step on the host or a pipeline, and each run of others that one start covers."""
+        """Return each step on the host or a pipeline, and lists of others that share a launch."""
         phases: list[Step | list[AtomStep]] = []
         for on_atoms, group in groupby(self.steps, lambda step: isinstance(step, AtomStep)):
             steps = list(group)
@@ -246,7 +245,8 @@ class Plan:
 
 
 @lru_cache(maxsize=2**12)
-def _misfit(job: Job, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> str | None:
+def _misfit(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads) -> str | None:
+    """Return why the atom cannot run the job in those blocks, or None if it can."""
     if not follows_image(job, tiling):
         return "do not follow its lines, taps and groups"
     for what, needed, available in needs(job, tiling, atom, scratchpads):

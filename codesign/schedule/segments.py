@@ -1,108 +1,126 @@
-"""Cutting a long step into segments, so that it can be timed without walking all its blocks.
+"""A step's blocks as arrays, and the segments that let a long step be timed without all of them.
 
 Every engine finishes a segment before the next is fetched. A segment's cycles then depend only on
-the shapes and alignments of its own blocks, and a step has few that differ in those.
+the shapes and alignments of its own blocks, and a step has few segments that differ in those. So
+the search times one of each sort, and still has the exact count.
+
+A segment is a box in the step's loops, and an address is a sum of one part for each loop. The sorts
+can therefore be found for each loop alone, and the step's sorts are all their combinations.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
-from itertools import groupby, product
-from math import prod
+from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+
+from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div, next_power_of_two
-from codesign.hardware.atom import Atom
+from codesign.hardware.atom import TiledAtom
 from codesign.hardware.fpga.target import Bus
-from codesign.hardware.job import Box, Job
+from codesign.hardware.job import Job
 from codesign.hardware.tiling import Block, Tiling, cut
-from codesign.ir.dtypes import item_bytes
-from codesign.schedule.fit import operand_block, result_block
+from codesign.hardware.view import View
+from codesign.schedule.fit import block_bytes
 
 _PAUSE_SHARE = 1 / 100  # of a segment's cycles, that the pause before it should stay under
 _LONGEST = 32  # blocks
 
 
-class Segment(NamedTuple):
-    blocks: list[Block]
-    times: int = 1  # how many segments it stands for
+class Blocks(NamedTuple):
+    """Blocks in running order. `starts` and `sizes` have a row for each loop."""
 
-
-def count_blocks(job: Job, tiling: Tiling) -> int:
-    return prod(map(ceil_div, (job.m, job.k, job.n), tiling.sizes))
+    starts: Array
+    sizes: Array
+    segment: Array  # of each block, counted from 0
+    times: Array  # for each segment, how many of the step's it stands for
 
 
 @lru_cache(maxsize=2**12)
-def segmented(job: Job, tiling: Tiling, atom: Atom, bus: Bus) -> Tiling:
-    """With the shortest segments that cost little; unchanged if the step is too short for any."""
-    moved = result_block(job, tiling)[0] + job.weight_bytes * tiling.k * tiling.n
-    moved += sum(operand_block(job, operand, tiling)[0] for operand in job.activations)
+def segmented(job: Job, tiling: Tiling, atom: TiledAtom, bus: Bus) -> Tiling:
+    """Return the tiling with the shortest segments that cost little, if it is long enough."""
+    moved = sum(block_bytes(view, tiling) for view in (*job.operands, job.output))
     pause = 5 * bus.latency + int(moved) / bus.bytes
     work = int(atom.cycles(job, *tiling.sizes, tiling.taps, tiling.k == job.k))
     length = min(next_power_of_two(int(pause / _PAUSE_SHARE / work) + 1), _LONGEST)
     enough = length * (2 if length == _LONGEST else 1)
-    return tiling._replace(segment=length) if count_blocks(job, tiling) >= enough else tiling
+    return tiling._replace(segment=length) if job.count_blocks(tiling.sizes) >= enough else tiling
 
 
-def _spans(job: Job, tiling: Tiling) -> dict[str, int]:
-    """The blocks along each axis of a segment, which is a box in the step's loops."""
-    spans, room = {}, tiling.segment
-    for axis in reversed(tiling.order):
-        count = ceil_div(getattr(job, axis), getattr(tiling, axis))
-        spans[axis] = min(count, room)
-        room = max(room // count, 1)
+def _spans(job: Job, tiling: Tiling) -> list[int]:
+    """Return the blocks along each loop of a segment, which fills from the innermost loop out."""
+    spans = list(map(ceil_div, job.extents, tiling.sizes))
+    left = tiling.segment or job.count_blocks(tiling.sizes)
+    for loop in reversed(tiling.loops):
+        spans[loop], left = min(spans[loop], left), max(left // spans[loop], 1)
     return spans
 
 
-def every_segment(job: Job, tiling: Tiling, blocks: Iterable[Block]) -> Iterator[Segment]:
+def every_block(job: Job, tiling: Tiling, blocks: Iterable[Block]) -> Blocks:
+    """Return the blocks that a step's loops give, each segment standing only for itself."""
+    numbers = chain.from_iterable((*block.starts, *block.sizes) for block in blocks)
+    starts, sizes = np.fromiter(numbers, np.int64).reshape(-1, 2, 3).transpose(1, 2, 0)
+    places = starts // np.multiply(_spans(job, tiling), tiling.sizes)[:, None]
+    segment = np.append(0, (places[:, 1:] != places[:, :-1]).any(axis=0).cumsum())
+    return Blocks(starts, sizes, segment, np.ones(segment[-1] + 1, np.int64))
+
+
+def distinct_blocks(
+    job: Job, tiling: Tiling, moved: tuple[tuple[View, int], ...], *, last_apart: bool
+) -> Blocks:
+    """Return the blocks of one segment of each sort. The sort of the step's last comes last.
+
+    `moved` has each view whose boxes are transferred, with the bytes modulo which their alignment
+    matters. With `last_apart`, the last segment stands only for itself.
+    """
     spans = _spans(job, tiling)
-    sizes = [spans[axis] * getattr(tiling, axis) for axis in "mkn"]
-
-    def position(block: Block) -> list[int]:
-        return [axis.start // size for axis, size in zip(block, sizes, strict=True)]
-
-    return (Segment(list(group)) for _, group in groupby(blocks, position))
-
-
-def distinct_segments(job: Job, tiling: Tiling, word: int) -> Iterator[Segment]:
-    """One of each sort, on a bus of `word` bytes. The step's last segment is alone, and last."""
-    spans = _spans(job, tiling)
-    along = (_sorts(job, axis, getattr(tiling, axis), spans[axis], word) for axis in tiling.order)
-    for sorts in product(*along):
-        pieces, counts = zip(*sorts, strict=True)
-        blocks = (Block(**dict(zip(tiling.order, each, strict=True))) for each in product(*pieces))
-        yield Segment(list(blocks), prod(counts))
+    along = [
+        _sorts(loop, job.extents[loop], tiling.sizes[loop], spans[loop], moved, last_apart)
+        for loop in tiling.loops
+    ]
+    numbers, sorts, counts = zip(*along, strict=True)
+    picks = np.indices(list(map(len, numbers))).reshape(3, -1)
+    segment = np.ravel_multi_index(list(map(np.take, sorts, picks)), list(map(len, counts)))
+    order = segment.argsort(kind="stable")
+    by_loop = dict(zip(tiling.loops, map(np.take, numbers, picks[:, order]), strict=True))
+    sizes, extents = np.array([tiling.sizes, job.extents])[..., None]
+    starts, sizes = cut(np.array([by_loop[loop] for loop in range(3)]), sizes, extents)
+    times = counts[0][:, None, None] * counts[1][:, None] * counts[2]
+    return Blocks(starts, sizes, segment[order], times.ravel())
 
 
 @lru_cache(maxsize=2**12)
-def _sorts(job: Job, axis: str, size: int, span: int, word: int) -> list[tuple[list[range], int]]:
-    """The runs of `span` blocks along one axis that differ, and how many there are of each."""
-    pieces, marks = cut(getattr(job, axis), size), _marks(job, axis, size, word)
-    found: dict[Hashable, tuple[list[range], int]] = {}
-    for first in range(0, len(pieces), span):
-        key = marks[first : first + span], first + span >= len(pieces)
-        run, count = found.get(key) or (pieces[first : first + span], 0)
-        found[key] = run, count + 1
-    return list(found.values())
+def _sorts(
+    loop: int,
+    extent: int,
+    size: int,
+    span: int,
+    moved: tuple[tuple[View, int], ...],
+    last_apart: bool,
+) -> tuple[Array, Array, Array]:
+    """Sort the runs of `span` blocks along one loop by all that their timing depends on.
 
-
-@lru_cache(maxsize=2**9)
-def _marks(job: Job, axis: str, size: int, word: int) -> tuple[int, ...]:
-    """For each block along an axis, a number that stands for all that its timing depends on.
-
-    An address is a sum of a part for each axis, so the axes can be told apart one at a time.
+    Returns the numbers of the blocks in one run of each sort; the sort of each of those blocks; and
+    how many runs each sort has.
     """
-    numbers: dict[Hashable, int] = {}
-    earlier: list[tuple[Box, int]] = []
-    marks, corner = [], Block(range(1), range(1), range(1))
-    for piece in cut(getattr(job, axis), size):
-        block = corner._replace(**{axis: piece})
-        boxes = [(job.box(each, block), item_bytes(each.dtype)) for each in job.operands]
-        repeated = tuple(map(tuple.__eq__, boxes, earlier or boxes))  # those are not loaded again
-        stored = [(box, job.result_bytes) for box, _ in job.result_boxes(block.m, block.n)]
-        forms = (
-            (len(rows), len(cols), (rows.start * width + cols.start) * item % word)
-            for (rows, cols, width), item in boxes + stored
-        )
-        marks.append(numbers.setdefault((len(piece), repeated, *forms), len(numbers)))
-        earlier = boxes
-    return tuple(marks)
+    numbers = np.arange(ceil_div(extent, size))
+    if len(numbers) <= span:
+        return numbers, np.zeros_like(numbers), np.ones(1, np.int64)
+    starts, sizes = [0, 0, 0], [1, 1, 1]
+    starts[loop], sizes[loop] = cut(numbers, size, extent)
+    traits = [sizes[loop]]
+    for view, word in (each for each in moved if loop in each[0].loops):
+        box = np.array(np.broadcast_arrays(*view.box(starts, sizes)))
+        # A box that the block before has already read is not loaded again.
+        repeated = np.append(False, (box[:, 1:] == box[:, :-1]).all(axis=0)) & (numbers % span > 0)
+        traits += [view.bytes(box[0]) % word, box[1], box[2], repeated]
+    runs = np.zeros((ceil_div(len(numbers), span), span * len(traits)), np.int64)
+    runs.ravel()[: len(numbers) * len(traits)] = np.array(traits).T.ravel()
+    keys = runs.view(f"V{runs[0].nbytes}").ravel().tolist()
+    keys[-1] += b"last" * last_apart
+    counts, latest = Counter(keys), sorted({key: run for run, key in enumerate(keys)}.values())
+    chosen = [numbers[run * span : (run + 1) * span] for run in latest]
+    sorts = np.repeat(np.arange(len(chosen)), list(map(len, chosen)))
+    return np.concatenate(chosen), sorts, np.array([counts[keys[run]] for run in latest])

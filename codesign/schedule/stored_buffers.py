@@ -5,28 +5,20 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from codesign.hardware.memory import ACTIVATIONS, Scratchpads
 from codesign.ir import loom
 from codesign.ir.issues import Context, InvalidGraph, Issue
 from codesign.ir.loom import Node
 from codesign.ir.order import step_of
-from codesign.schedule.buffers import (
-    RESULT,
-    Allocation,
-    Allocator,
-    Span,
-    allocate,
-    last_reads,
-    read_together,
-    slot_bytes,
-)
+from codesign.schedule.buffers import RESULT, Span, read_together, streamed_bytes
 from codesign.schedule.plan import AtomStep, Plan
+from codesign.schedule.residency import Allocation, Allocator, allocate, last_reads
 
-SHARED = "activations"
 _WHOLE, _RESULT_BLOCKS, _OPERAND_BLOCKS = "result", "result blocks", "operand blocks"
 
 
 def buffer_bodies(plan: Plan, memory_id: str) -> Iterator[dict[str, Any]]:
-    """Steps count through the whole plan."""
+    """Yield the body of a Buffer node for each of the plan's buffers. Steps count from 0."""
     numbers = {step.operation: number for number, step in enumerate(plan.steps)}
 
     def body(span: Span, step: AtomStep, last: AtomStep, holds: str) -> dict[str, Any]:
@@ -41,7 +33,7 @@ def buffer_bodies(plan: Plan, memory_id: str) -> Iterator[dict[str, Any]]:
 
     for steps in (phase for phase in plan.phases() if isinstance(phase, list)):
         assert plan.hardware is not None
-        allocation = allocate(steps, plan.hardware.memories[SHARED].bank_bytes)
+        allocation = allocate(steps, plan.hardware.scratchpads)
         last_read = last_reads(steps)
         for step, slots in zip(steps, allocation.slots, strict=True):
             if span := allocation.resident.get(step.results[0]):
@@ -54,7 +46,7 @@ def buffer_bodies(plan: Plan, memory_id: str) -> Iterator[dict[str, Any]]:
 
 
 def allocator_of(plan: Plan) -> Allocator:
-    """A graph in the accelerator dialect says where its buffers are; a mapping leaves that open."""
+    """Return what places the plan's buffers: its Buffer nodes, if any, or else `allocate`."""
     graph = plan.untagged.graph
     if not graph.of_type(loom.MACHINE):
         return allocate
@@ -65,9 +57,9 @@ def allocator_of(plan: Plan) -> Allocator:
 
 
 def _stored(
-    plan: Plan, owned: dict[str, list[Node]], steps: Sequence[AtomStep], bank_bytes: int
+    plan: Plan, owned: dict[str, list[Node]], steps: Sequence[AtomStep], scratchpads: Scratchpads
 ) -> Allocation:
-    """Raises unless they are the buffers that the steps need."""
+    """Return the allocation that the nodes describe, or raise unless it suits the steps."""
     nodes, allocation, last_read = plan.mapping.graph.nodes, Allocation(), last_reads(steps)
 
     def require(holds: object, summary: str, *where: Node) -> None:
@@ -76,12 +68,12 @@ def _stored(
 
     for index, step in enumerate(steps):
         operation, result, slots = nodes[step.operation], step.results[0], {}
-        streamed = slot_bytes(step)
+        streamed = streamed_bytes(step)
         for buffer in owned[step.operation]:
             body = buffer.body()
             span = Span(*(int(body[key]) for key in ("bank", "address", "bytes")))
-            shared = nodes[body["memoryId"].lower()].body()["name"] == SHARED
-            require(shared, f"A buffer must lie in the {SHARED}", buffer)
+            shared = nodes[body["memoryId"].lower()].body()["name"] == ACTIVATIONS
+            require(shared, f"A buffer must lie in the {ACTIVATIONS}", buffer)
             position = body.get("operand") if body["holds"] == _OPERAND_BLOCKS else RESULT
             require(position in streamed, f"{step.name} streams no operand {position}", buffer)
             require(position not in slots, f"{step.name} has two buffers for one tensor", buffer)

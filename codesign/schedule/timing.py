@@ -1,141 +1,154 @@
 """The exact cycles of a program, under the target's memory model.
 
-Each engine is a fixed pipeline and nothing arbitrates, so an instruction's times follow from
-those of a few earlier ones. Cycle 0 is the one in which the start is written.
+Each engine is a fixed pipeline and nothing arbitrates, so an instruction starts a fixed time after
+the latest of three things: its last word has arrived in its queue; its engine is idle and has read
+it from there; and the instructions whose tokens it takes are done. One pass over the rows therefore
+times them all. Each segment counts from the cycle in which its boot is asked for.
 """
 
-import math
+import ctypes
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from codesign.base.numbers import ceil_div
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.native import native
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.isa import LOAD, QUEUE_LATENCY, READ_LATENCY, STORE, Fields
-from codesign.schedule.hazards import Instruction
-from codesign.schedule.sequence import Sequence
+from codesign.hardware.isa import FIRST_ATOM, LOAD, QUEUE_LATENCY, READ_LATENCY, STORE
+from codesign.schedule.sequence import NONE, Sequenced
 
 ISSUE_LATENCY = 2  # from the last thing that an instruction needs to its start
 WALK_LATENCY = 2  # from a transfer's start to its first beat
 BOOT_START = 3
 
+_SOURCE = Path(__file__).with_suffix(".c")
 
-@dataclass(slots=True)
-class StepTiming:
-    """When a step's last instruction retires, and how long it keeps each kind of engine busy;
-    then when each kind first starts on it, and when it is done, or 0 if it has no part."""
 
-    end: int = 0
-    loading: int = 0
-    storing: int = 0
-    working: int = 0
-    bus_bytes: int = 0
-    first_load: int = 0
-    first_store: int = 0
-    first_work: int = 0
-    last_load: int = 0
-    last_store: int = 0
-    last_work: int = 0
+class StepTiming(NamedTuple):
+    """One step's share of a launch. Each triple is for its loads, its stores and its atom's calls.
 
-    def then(self, part: "StepTiming", begins: int, period: int, times: int) -> None:
-        """Add a segment that begins at that cycle, and runs so many times."""
-        final = begins + (times - 1) * period
-        self.end, self.bus_bytes = final + part.end, self.bus_bytes + times * part.bus_bytes
-        if part.last_load:
-            self.first_load = self.first_load if self.last_load else begins + part.first_load
-            self.last_load, self.loading = (
-                final + part.last_load,
-                self.loading + times * part.loading,
-            )
-        if part.last_store:
-            self.first_store = self.first_store if self.last_store else begins + part.first_store
-            self.last_store, self.storing = (
-                final + part.last_store,
-                self.storing + times * part.storing,
-            )
-        self.first_work = self.first_work if self.last_work else begins + part.first_work
-        self.last_work, self.working = final + part.last_work, self.working + times * part.working
+    `first` is when that engine starts on it, and `last` when it is done; both are 0 if that engine
+    has no part in it. They count from `origin`, a cycle of the launch. An outline has its segments
+    in another order, so there `first` may be off by as much as two segments differ.
+    """
+
+    busy: Sequence[int]
+    first: Sequence[int]
+    last: Sequence[int]
+    bus_bytes: int
+    origin: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.origin + max(self.last)
 
 
 class Timing(NamedTuple):
     cycles: int
     bus_bytes: int  # the steps' and the program's own
-    steps: dict[int, StepTiming]  # by position in their start
+    program_bytes: int
+    steps: list[StepTiming]
 
 
 def load_latency(bus_latency: int) -> int:
-    """From a load's beat to its write: the address register, the bus, the data register."""
+    """Return the cycles from a load's beat to its write: two registers, and the bus between."""
     return bus_latency + 2
 
 
 def store_latency(bus_latency: int) -> int:
-    """From a store's last beat to its end, which follows the response."""
+    """Return the cycles from a store's last beat to its end, which follows the bus's response."""
     return 1 + READ_LATENCY + QUEUE_LATENCY + bus_latency + 1
 
 
-def beats(fields: Fields, word: int) -> int:
-    """The bus words that a transfer touches. Alignment repeats, so long ones take no longer."""
-    stride = fields.get("stride", 0)
-    if not stride % word:
-        return int(ceil_div(fields["offset"] % word + fields["length"], word) * fields["rows"])
-    period = word // math.gcd(stride, word)
-    return sum(
-        ceil_div((fields["offset"] + row * stride) % word + fields["length"], word)
-        * ceil_div(fields["rows"] - row, period)
-        for row in range(min(period, fields["rows"]))
+def time_runs(
+    program: Sequenced, hardware: Hardware, times: Array, runs: Sequence[tuple[int, int]]
+) -> list[Timing]:
+    """Return the timing of each run in a program, which holds them one after another.
+
+    `runs` gives the number of segments and of steps in each. A segment stands for as many in a row
+    as `times` says.
+    """
+    (engine, segment, step, length), bus = program.instructions, hardware.bus
+    kind = np.minimum(engine, FIRST_ATOM)
+    after = {LOAD: WALK_LATENCY - 1, STORE: WALK_LATENCY - 1 + store_latency(bus.latency)}
+    busy = length + np.take([after[LOAD], after[STORE], 0], kind)
+    start, done = _replay(program, hardware, busy)
+    cycles = np.where(program.halts, done[program.ends] + 1, start[program.ends] - BOOT_START)
+
+    segments, steps = np.array(runs).T
+    first_segments = segments.cumsum() - segments
+    finish = (times * cycles).cumsum()
+    finish -= np.repeat((finish - times * cycles)[first_segments], segments)
+    moved = (kind != FIRST_ATOM) * length * (times * bus.bytes)[segment]
+    first_rows = np.append(0, program.ends + 1)[first_segments]
+    totals = (
+        finish[first_segments + segments - 1],
+        np.add.reduceat(moved, first_rows),
+        np.add.reduceat(moved * (step == NONE), first_rows),
     )
 
+    # One column more than there are steps takes the fetches, whose step is -1.
+    cell, columns = step * 3 + kind, np.zeros((4, 3 * steps.sum() + 3), np.int64)
+    total_busy, first, last, step_bytes = columns
+    first[:] = np.iinfo(np.int64).max
+    np.add.at(total_busy, cell, busy * times[segment])
+    np.minimum.at(first, cell, (finish - times * cycles)[segment] + start)
+    np.maximum.at(last, cell, (finish - cycles)[segment] + done + 1)
+    np.add.at(step_bytes, cell, moved)
+    first *= last > 0
+    by_step = columns.reshape(4, -1, 3).swapaxes(0, 1).tolist()
+    each = (StepTiming(own[0], own[1], own[2], sum(own[3])) for own in by_step)
+    return [
+        Timing(whole, bus_bytes, program_bytes, [next(each) for _ in range(count)])
+        for whole, bus_bytes, program_bytes, count in np.array([*totals, steps]).T.tolist()
+    ]
 
-def time_sequence(sequence: Sequence, hardware: Hardware) -> Timing:
-    bus = hardware.bus
-    started: dict[Instruction, int] = {}
-    retired: dict[Instruction, int] = {}
-    free = [0] * hardware.engines
-    steps: defaultdict[int | None, StepTiming] = defaultdict(StepTiming)
-    for instruction in sequence.instructions:
-        engine, start = instruction.engine, BOOT_START
-        if fetch := instruction.fetched_by:
-            words = hardware.words[engine]
-            last_word = started[fetch] + WALK_LATENCY + (instruction.queue_slot + 1) * words - 1
-            queued = last_word + load_latency(bus.latency) + QUEUE_LATENCY
-            tokens = (retired[earlier] for earlier in instruction.waits)
-            start = max(queued, free[engine] + words, *tokens) + ISSUE_LATENCY
-        if instruction is sequence.link:  # it is the next segment's first
-            break
-        started[instruction], step = start, steps[instruction.step]
 
-        if engine in (LOAD, STORE):
-            count = beats(instruction.fields, bus.bytes)
-            step.bus_bytes += count * bus.bytes
-            last_beat = start + WALK_LATENCY + count - 1
-            latency = load_latency if engine == LOAD else store_latency
-            retired[instruction] = last_beat + latency(bus.latency)
-            free[engine] = last_beat if engine == LOAD else retired[instruction]
+def in_turn(runs: Iterable[Timing]) -> Timing:
+    """Return the timing of runs that follow one another."""
+    cycles = bus_bytes = program_bytes = 0
+    steps: list[StepTiming] = []
+    for run in runs:
+        steps += [StepTiming(*each[:-1], cycles) for each in run.steps]
+        cycles, bus_bytes = cycles + run.cycles, bus_bytes + run.bus_bytes
+        program_bytes += run.program_bytes
+    return Timing(cycles, bus_bytes, program_bytes, steps)
+
+
+def _replay(program: Sequenced, hardware: Hardware, busy: Array) -> tuple[Array, Array]:
+    """Return the cycle in which each row starts, and the one in which it is done."""
+    engine, landing = program.instructions.engine, load_latency(hardware.bus.latency)
+    arrival = program.words_through + (WALK_LATENCY - 1 + landing + QUEUE_LATENCY)
+    decode, latency = np.take(hardware.words, engine), (engine == LOAD) * landing
+    columns = [engine, program.fetch, arrival, decode, busy, latency, *program.tokens]
+    if (library := native(_SOURCE)) is None:
+        return _replay_slowly(*(column.tolist() for column in columns))
+    start, done = np.empty((2, len(engine)), np.int64)
+    columns = [np.ascontiguousarray(each, np.int64) for each in (*columns, start, done)]
+    counts = len(engine), len(program.tokens.later), BOOT_START, ISSUE_LATENCY
+    library.replay(*map(ctypes.c_int64, counts), *(each.ctypes for each in columns))
+    return start, done
+
+
+def _replay_slowly(*columns: Any) -> tuple[Array, Array]:
+    """Do what timing.c does, on a machine that has no compiler."""
+    *rows, takers, givers = columns
+    awaited, idle = defaultdict[int, list[int]](list), defaultdict[int, int](int)
+    for taker, giver in zip(takers, givers, strict=True):
+        awaited[taker].append(giver)
+    start, done = list[int](), list[int]()
+    for row, (engine, fetch, arrival, decode, busy, latency) in enumerate(zip(*rows, strict=True)):
+        if fetch == NONE:
+            idle.clear()
+            start.append(BOOT_START)
         else:
-            retired[instruction] = free[engine] = start + instruction.cycles
-        busy, end = free[engine] - start, retired[instruction] + 1
-        if engine == LOAD:
-            step.first_load, step.last_load = step.first_load or start, end
-            step.loading += busy
-        elif engine == STORE:
-            step.first_store, step.last_store = step.first_store or start, end
-            step.storing += busy
-        else:
-            step.first_work, step.last_work = step.first_work or start, end
-            step.working += busy
-        step.end = max(step.end, end)
-    moved = sum(step.bus_bytes for step in steps.values())
-    cycles = start - BOOT_START if sequence.link else retired[instruction] + 1
-    return Timing(cycles, moved, {key: step for key, step in steps.items() if key is not None})
-
-
-def in_turn(segments: Iterable[tuple[Timing, int]]) -> Timing:
-    """One after another, each so many times."""
-    cycles = bus_bytes = 0
-    steps: defaultdict[int, StepTiming] = defaultdict(StepTiming)
-    for timing, times in segments:
-        for position, part in timing.steps.items():
-            steps[position].then(part, cycles, timing.cycles, times)
-        cycles, bus_bytes = cycles + times * timing.cycles, bus_bytes + times * timing.bus_bytes
-    return Timing(cycles, bus_bytes, dict(steps))
+            tokens = (done[giver] for giver in awaited.get(row, ()))
+            start.append(
+                max(start[fetch] + arrival, idle[engine] + decode, *tokens) + ISSUE_LATENCY
+            )
+        idle[engine] = start[row] + busy
+        done.append(idle[engine] + latency)
+    return np.array(start), np.array(done)

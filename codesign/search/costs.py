@@ -5,51 +5,53 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
-from codesign.hardware.atom import Atom
+from codesign.hardware.atom import Atom, TiledAtom
 from codesign.hardware.job import Job
-from codesign.hardware.sparse.atom import SparseAtom
-from codesign.hardware.sparse.job import SparseJob
+from codesign.schedule.pipeline import PipelineAtom, PipelineJob
 from codesign.schedule.program import host_cycles
 from codesign.search.columns import ENERGY, LATENCY
-from codesign.search.energy import bus_energy, host_energy, sparse_energy, work_energy
+from codesign.search.energy import bus_energy, host_energy, work_energy
 from codesign.search.estimate import NEVER, Context, Estimator, Pinning
 from codesign.search.space import Space
-from codesign.search.sparse import estimates
 from codesign.search.terms import KernelClass
 from codesign.search.trellis import Work
 
 # Added for each operation, so that of extractions that take equally long the shortest wins.
 _TIE_BREAK = 2.0**-12
 THREADS, _MANY_ATOMS = 2, 32
-_MOST_CELLS = 2**21  # of atoms by shells by tilings, estimated together
+_MOST_CELLS = 2**21  # of atoms by memory configurations by tilings, estimated together
 
 
 class _Table(NamedTuple):
-    """For one slot, by atom and shell: the best tiling's position, and its cost."""
+    """The best tiling's position and its cost, for one slot, by atom and memory configuration."""
 
     best: Array
     cost: Array
 
 
 def is_able(atom: Atom, call: KernelClass, constant_weights: bool) -> bool:
-    if call.sparse:
-        return isinstance(atom, SparseAtom) and atom.misfit(call.sparse, math.inf) is None
-    if call.family != atom.FAMILY or not (job := call.job) or not atom.accepts(job):
+    """Return whether the atom can run the call, given large enough memories."""
+    if call.family != atom.FAMILY:
+        return False
+    if isinstance(atom, PipelineAtom):
+        return atom.misfit(call.pipeline_job, math.inf) is None
+    if not isinstance(atom, TiledAtom) or not (job := call.job) or not atom.accepts(job):
         return False
     return (constant_weights or atom.takes_any_weights(job)) and atom.site in call.sites
 
 
 class Costs:
-    """A cost is a vector: the latency, then each column in `prices`.
+    """The cost of each piece of work, on every atom that the hardware `sets` have.
 
-    The best is the one with the least `score`, in which a unit of a column counts as its price
-    in cycles. It knows the atoms that `sets` have. `pinning` is by family, for resident weights.
+    A cost is a vector: the latency, then each column in `prices`. The best is the one with the
+    least `score`, in which a unit of a column counts as its price in cycles. `pinning` is by
+    family, for resident weights.
     """
 
     def __init__(
@@ -72,8 +74,8 @@ class Costs:
         alike: defaultdict[Hashable, list[Work]] = defaultdict(list)
         forms: dict[tuple[KernelClass, bool], Hashable] = {}
         for work in works:
-            if work.call and work.call.sparse:
-                self._tables[work] = self._tabulate_sparse(work.call, work.call.sparse)
+            if work.call and work.call.pipeline_job:
+                self._tables[work] = self._tabulate_pipelines(work.call, work.call.pipeline_job)
             elif work.call and work.context:
                 if (key := (work.call, work.context.constant_weights)) not in forms:
                     forms[key] = self._form(*key)
@@ -87,12 +89,12 @@ class Costs:
         return np.asarray(sum((np.float64(price) * row for price, row in priced if price), cost[0]))
 
     def cells(self, sets: Array) -> list[Array]:
-        """For each slot, where each of `sets` is in its flattened tables."""
+        """Return, for each slot, where each of `sets` lies in that slot's flattened tables."""
         *picks, memory_configs = self._space.picks(sets)
         return [each * len(self._space.library.memory_configs) + memory_configs for each in picks]
 
     def of(self, work: Work, cells: list[Array]) -> Array:
-        """By column and set, with the best of a set's atoms. It may be one cost for all."""
+        """Return the cost on each set's best atom, in a shape that fits (columns, sets)."""
         if work.context is None or not self._tables[work]:
             if work not in self._fixed:
                 self._fixed[work] = self._elsewhere(work)[:, None]
@@ -106,7 +108,7 @@ class Costs:
         return best
 
     def placements(self, work: Work, cells: list[Array]) -> list[tuple[int, int]]:
-        """For each set, the slot and the position of the tiling that give `of` its cost."""
+        """Return, for each set, the slot and the position of the tiling that give `of` its cost."""
         slots, costs = zip(*self._options(work, cells), strict=True)
         chosen = np.argmin(list(map(self.score, costs)), axis=0)
         tilings = np.choose(
@@ -125,6 +127,7 @@ class Costs:
         return np.stack(rows) if len(rows) > 1 else np.asarray(rows[0])[None]
 
     def _elsewhere(self, work: Work) -> Array:
+        """Return the cost of work that is on no atom: on the host, free, or impossible."""
         call, target = work.call, self._space.target
         if call is None or work.context:
             return self._vector({LATENCY: NEVER if call else _TIE_BREAK})
@@ -148,85 +151,62 @@ class Costs:
         )
 
     def _form(self, call: KernelClass, constant_weights: bool) -> Hashable:
-        """Calls cost the same if they differ only in zero points, clamps and the like."""
+        """Return a key that is equal for calls that cost the same."""
         assert call.job is not None
-        job, epilogue = call.job, call.job.epilogue
-        ends = epilogue.dtype, epilogue.bias is None, epilogue.per_channel, len(epilogue.own_scales)
-        operands = tuple((each.dtype, each.view) for each in job.operands)
-        shape = job.operation, job.m, job.k, job.n, job.window, job.batches, job.swap, operands
-        return shape, ends, not epilogue.residual, call.tilings, self._able(call, constant_weights)
+        return call.job.form, call.tilings, self._able(call, constant_weights)
+
+    def _empty_table(self, slot: int) -> _Table:
+        shape = len(self._space.slots[slot]) + 1, len(self._space.library.memory_configs)
+        return _Table(np.zeros(shape, np.int32), self._vector({LATENCY: np.full(shape, NEVER)}))
 
     def _tabulate(self, works: Sequence[Work]) -> None:
-        """For works of one form."""
+        """Fill in the tables of works that have one form, and differ only in their contexts."""
         (call, first), space = works[0], self._space
         assert call and call.job and first
-        memory_configs, contexts = (
-            space.library.memory_configs,
-            dict.fromkeys(work.context for work in works),
-        )
-        tables: dict[Context | None, dict[int, _Table]] = {context: {} for context in contexts}
-        groups = defaultdict(list)
-        able = self._able(call, first.constant_weights)
-        counts = Counter(type(space.slots[slot][row]) for slot, row in able)
+        configs, able = space.library.memory_configs, self._able(call, first.constant_weights)
+        slots = dict.fromkeys(slot for slot, _ in able)
+        contexts = dict.fromkeys(work.context for work in works if work.context)
+        tables = {
+            context: {slot: self._empty_table(slot) for slot in slots} for context in contexts
+        }
+        groups, counts = defaultdict(list), Counter(type(space.slots[s][row]) for s, row in able)
         for slot, row in able:
             # Groups make the traffic depend on an atom's width, so many atoms go width by width.
-            atom = space.slots[slot][row]
+            atom = cast(TiledAtom, space.slots[slot][row])
             by_width = call.job.groups > 1 and counts[type(atom)] > _MANY_ATOMS
             groups[slot, type(atom), by_width and atom.datapath.n].append(row)
         for (slot, *_), rows in groups.items():
-            atoms = space.slots[slot]
-            shape = len(atoms) + 1, len(memory_configs)
-            count = min(
-                ceil_div(len(rows) * len(memory_configs) * len(call.tilings), _MOST_CELLS),
-                len(rows),
-            )
-            for part in np.array_split(rows, count):
-                chosen = [atoms[row] for row in part]
-                estimate = Estimator(
-                    call.job, call.tilings, chosen, memory_configs, self._pinning.get(call.family)
-                )
+            count = ceil_div(len(rows) * len(configs) * len(call.tilings), _MOST_CELLS)
+            for part in np.array_split(rows, min(count, len(rows))):
+                atoms = [cast(TiledAtom, space.slots[slot][row]) for row in part]
+                pinning = self._pinning.get(call.family)
+                estimator = Estimator(call.job, call.tilings, atoms, configs, pinning)
                 for context, own in tables.items():
-                    assert context is not None
-                    if slot not in own:
-                        own[slot] = _Table(
-                            np.zeros(shape, np.int32),
-                            self._vector({LATENCY: np.full(shape, NEVER)}),
-                        )
                     own[slot].best[part], own[slot].cost[:, part] = self._best(
-                        call.job, estimate, context
+                        call.job, estimator, context
                     )
-        self._tables.update((work, tables[work.context]) for work in works)
+        self._tables.update((work, tables[work.context]) for work in works if work.context)
 
-    def _tabulate_sparse(self, call: KernelClass, job: SparseJob) -> dict[int, _Table]:
-        space, target, tables = self._space, self._space.target, dict[int, _Table]()
+    def _tabulate_pipelines(self, call: KernelClass, job: PipelineJob) -> dict[int, _Table]:
+        """Return the tables of a job that has a launch to itself, and so has only one context."""
+        space, target, able = self._space, self._space.target, self._able(call, True)
+        tables = {slot: self._empty_table(slot) for slot in dict.fromkeys(s for s, _ in able)}
         start = target.host.start_cycles
-        for slot, row in self._able(call, True):
-            atom, shape = (
-                space.slots[slot][row],
-                (len(space.slots[slot]) + 1, len(space.library.memory_configs)),
-            )
-            assert isinstance(atom, SparseAtom)
-            if slot not in tables:
-                tables[slot] = _Table(
-                    np.zeros(shape, np.int32), self._vector({LATENCY: np.full(shape, NEVER)})
-                )
-            for memory_config, estimate in enumerate(
-                estimates(job, atom, space.library.memory_configs)
-            ):
+        for slot, row in able:
+            atom = cast(PipelineAtom[Any], space.slots[slot][row])
+            energy = work_energy(job, atom.accessed_bytes(job), target.energy)
+            energy += host_energy(start, target.energy)
+            for config, estimate in enumerate(atom.estimates(job, space.library.memory_configs)):
                 if estimate:
-                    cycles, moved, accessed = estimate
-                    energy = sparse_energy(job, accessed, target.energy) + bus_energy(
-                        moved, target.energy
-                    )
+                    cycles, moved = estimate
                     spent = {"accel_cycles": cycles, "host_cycles": start, "dram_bytes": moved}
-                    spent |= {
-                        LATENCY: cycles + start + _TIE_BREAK,
-                        ENERGY: energy + host_energy(start, target.energy),
-                    }
-                    tables[slot].cost[:, row, memory_config] = self._vector(spent)
+                    spent[LATENCY] = cycles + start + _TIE_BREAK
+                    spent[ENERGY] = energy + bus_energy(moved, target.energy)
+                    tables[slot].cost[:, row, config] = self._vector(spent)
         return tables
 
     def _best(self, job: Job, estimate: Estimator, context: Context) -> _Table:
+        """Return the best of the estimator's tilings, by atom and memory configuration."""
         (bounds, traffic), target = estimate(context), self._space.target
         start = context.opens * target.host.start_cycles
         if len(self.columns) == 1:

@@ -10,19 +10,17 @@ from typing import Any
 import numpy as np
 
 from codesign.base.numbers import ceil_div
-from codesign.hardware.atom import Atom
+from codesign.hardware.atom import TiledAtom
 from codesign.hardware.fpga.target import Energy
 from codesign.hardware.job import Job
-from codesign.hardware.sparse.job import SparseJob
 from codesign.hardware.tiling import Tiling
-from codesign.ir.dtypes import BYTES
-from codesign.ir.sparse.tensor import VALUES, parts_of
+from codesign.schedule.pipeline import PipelineJob
 
 MICROJOULES = 1e-6  # in a picojoule
 
 
 def block_sorts(job: Job, tiling: Tiling) -> Iterator[tuple[Any, Any, Any, Any, bool]]:
-    """How many blocks there are of each `m`, `k` and `n`, and whether they finish their sums."""
+    """Yield each sort of block: its count, its sizes, and whether it finishes its sums."""
     along = []
     for axis, size in zip("mkn", tiling.sizes, strict=True):
         count = ceil_div(extent := getattr(job, axis), size)
@@ -36,31 +34,24 @@ def block_sorts(job: Job, tiling: Tiling) -> Iterator[tuple[Any, Any, Any, Any, 
             yield count, m, k, n, finish
 
 
-def accessed_bytes(job: Job, tiling: Tiling, atom: Atom) -> Any:
-    """The operands that the atom reads from the scratchpads, and the results that it writes."""
-    total, widths = job.m * job.n * (job.result_bytes + bool(job.epilogue.residual)), atom.reads
+def accessed_bytes(job: Job, tiling: Tiling, atom: TiledAtom) -> Any:
+    """Return the bytes of operands that the atom reads on chip, and of results that it writes."""
+    results = job.m * job.n
+    total = job.output.bytes(results) + results * bool(job.epilogue.residual)
     for count, m, k, n, _ in block_sorts(job, tiling):
         for port, reads in atom.port_reads(job, m, k, n, tiling.taps).items():
-            total = total + count * reads * np.asarray(widths[port])
+            total = total + count * reads * np.asarray(atom.port(port).width)
     return total
 
 
-def work_energy(job: Job, accessed: Any, table: Energy) -> Any:
-    products = job.macs * (table.wide_mac if job.weight_bytes > 1 else table.mac)
-    return (products + job.m * job.n * table.result + accessed * table.sram_byte) * MICROJOULES
-
-
-def sparse_energy(job: SparseJob, accessed: float, table: Energy) -> float:
-    wide = any(each.dtype not in BYTES for each in list(job.pipeline.operands.values())[:2])
-    products, results = (
-        job.macs * (table.wide_mac if wide else table.mac),
-        parts_of(job.result)[VALUES].length,
-    )
-    return (products + results * table.result + accessed * table.sram_byte) * MICROJOULES
+def work_energy(job: Job | PipelineJob, accessed: Any, table: Energy) -> Any:
+    """Return the microjoules of a job's arithmetic, and of the bytes that it accesses on chip."""
+    products = job.macs * (table.mac if job.multiplies_bytes else table.wide_mac)
+    return (products + job.result_values * table.result + accessed * table.sram_byte) * MICROJOULES
 
 
 def bus_energy(bus_bytes: Any, table: Energy) -> Any:
-    """Each byte is also written to, or read from, a memory on the chip."""
+    """Return the microjoules of bytes over the bus, each of which also meets a memory on chip."""
     return bus_bytes * ((table.dram_byte + table.sram_byte) * MICROJOULES)
 
 

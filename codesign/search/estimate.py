@@ -3,8 +3,8 @@
 It knows each instruction's cycles exactly, but only estimates how loads, work and stores overlap.
 """
 
-import math
 from collections.abc import Sequence
+from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +15,13 @@ from codesign.base.arrays import Array
 from codesign.base.native import native
 from codesign.base.numbers import ceil_div
 from codesign.hardware import isa
-from codesign.hardware.accelerator import BANKS, MemoryConfig, Scratchpads
-from codesign.hardware.atom import Atom
-from codesign.hardware.job import Job, Operand
+from codesign.hardware.atom import TiledAtom
+from codesign.hardware.job import Job
+from codesign.hardware.memory import BIAS_BYTES, SCALE_BYTES, MemoryConfig, Scratchpads
 from codesign.hardware.tiling import Tiling
-from codesign.ir.dtypes import item_bytes
+from codesign.hardware.view import K, M, N, View
 from codesign.schedule.fit import SLOTS, fits
+from codesign.schedule.residency import fits_bank
 from codesign.schedule.timing import ISSUE_LATENCY, WALK_LATENCY, load_latency, store_latency
 from codesign.search.energy import accessed_bytes, block_sorts
 
@@ -37,12 +38,16 @@ _SOURCE = Path(__file__).with_name("least.c")
 
 
 class Context(NamedTuple):
-    """What surrounds a job. A room is the bank that keeps a tensor on chip, or `OFF_CHIP`."""
+    """What surrounds a job.
 
-    opens: bool  # it is the first of an accelerator start
+    A tensor's need is the bytes of a bank that would keep it on chip: 0 if its own size will do,
+    and `OFF_CHIP` if no bank will.
+    """
+
+    opens: bool  # it is the first of a launch
     closes: bool  # or the last
-    operand_rooms: tuple[int, ...]
-    result_room: int
+    operand_needs: tuple[int, ...]
+    result_need: int
     constant_weights: bool
 
 
@@ -65,7 +70,7 @@ class _Traffic(NamedTuple):
 
 
 def _real(values: Any) -> Array:
-    """Seven digits are plenty for an estimate, and the search is bound by memory."""
+    """Return the values as float32: seven digits are plenty, and the search is bound by memory."""
     return np.asarray(values, np.float32)
 
 
@@ -82,12 +87,12 @@ class Bounds(NamedTuple):
 
     @property
     def cycles(self) -> Array:
-        """They are over `NEVER` where the tiling does not fit."""
+        """The estimated cycles, which are over `NEVER` where the tiling does not fit."""
         turns = np.maximum(self.work / self.slots + self.turning, self.last_work + self.moving)
         return np.asarray(np.maximum(self.feasible_work + self.ends, turns))
 
     def least(self) -> tuple[Array, Array]:
-        """By atom and shell: the position of the first fastest tiling, and its cycles."""
+        """Return the first fastest tiling's position and cycles, by atom and configuration."""
         if (library := native(_SOURCE)) is None:
             return (cycles := self.cycles).argmin(axis=-1), cycles.min(axis=-1)
         shape = np.broadcast_shapes(*(term.shape for term in self))
@@ -103,18 +108,21 @@ class Bounds(NamedTuple):
 
 
 def _shared(values: Any) -> Any:
-    """Without its axis of atoms, if they all agree: what follows from it is then much smaller."""
+    """Return the values without their axis of atoms if all agree, to keep later arrays small."""
     return values[:1] if np.ndim(values) == 3 and np.all(values == values[:1]) else values
 
 
 class Estimator:
-    """For atoms of one kind. Arrays broadcast to the axes (atom, shell, tiling)."""
+    """The search cost of one job on atoms of one kind.
+
+    Its arrays broadcast to the axes (atom, memory configuration, tiling).
+    """
 
     def __init__(
         self,
         job: Job,
         tilings: Sequence[Tiling],
-        atoms: Sequence[Atom],
+        atoms: Sequence[TiledAtom],
         memory_configs: Sequence[MemoryConfig],
         pinning: Pinning | None = None,
     ) -> None:
@@ -131,7 +139,7 @@ class Estimator:
             ceil_div(job.n, tiling.n),
         )
         self._blocks = _real(np.prod(self._counts, axis=0, dtype=float))
-        sizes = np.array([[s.activations, s.weights, s.channels] for s, _ in memory_configs])
+        sizes = np.array([astuple(s) for s, _ in memory_configs])
         self._scratchpads = Scratchpads(*sizes.T[..., None])
         self._atom = type(atoms[0]).stacked(atoms)
 
@@ -141,11 +149,11 @@ class Estimator:
         barred = ~fits(job, tiling, self._atom, self._scratchpads) * _real(2 * NEVER)
         self._feasible_work = self._all_work + barred
         self._constants = self._constant_traffic()
-        self._operands = [self._operand_traffic(operand) for operand in job.activations]
-        self._results = self._operand_traffic(Operand(0, job.epilogue.dtype, 0, "mn"))
+        self._operands = [self._traffic_of(view) for view in job.activations]
+        self._results = self._traffic_of(job.output)
 
     def _work(self) -> tuple[Array, Array]:
-        """The atom's cycles on all blocks, and on the last."""
+        """Return the atom's cycles on all blocks, and on the last."""
         sorts = list(block_sorts(self._job, self._tiling))
         counts = np.array([np.broadcast_to(count, self._blocks.shape) for count, *_ in sorts])
         shapes = np.array([np.broadcast_arrays(*shape, self._tiling.taps) for _, *shape in sorts])
@@ -165,24 +173,26 @@ class Estimator:
     def accessed_bytes(self) -> Any:
         return accessed_bytes(self._job, self._tiling, self._atom)
 
-    def _operand_traffic(self, operand: Operand) -> _Traffic:
-        job, word, size = self._job, self._word, item_bytes(operand.dtype)
-        (ms, ks, ns), (height, width) = self._counts, job.extent(operand)
-        rows, cols, count = job.largest_box(operand, *self._tiling.sizes)
-        whole = (cols == width) | (rows == 1)
-        length = np.where(whole, rows * cols, cols) * size
-        stride = np.where(count == 1, word, length if height == 1 else width * size)
+    def _traffic_of(self, view: View) -> _Traffic:
+        """Return the transfers that stream an operand or the result through its slots."""
+        word, sizes, (ms, ks, ns) = self._word, self._tiling.sizes, self._counts
+        (rows, cols), count = view.largest_box(sizes), self._job.count_boxes(view, sizes)
+        whole = (cols == view.pitch) | (rows == 1)
+        length = view.bytes(np.where(whole, rows * cols, cols))
+        stride = np.where(count == 1, word, length if view.rows == 1 else view.bytes(view.pitch))
         misalignment = word - np.gcd(np.gcd(length, stride), word)  # on average
         beats = np.where(whole, 1, rows) * (length + misalignment) / word
 
-        reloaded = ~self._rows_first & (ms > 1) | (ks > 1) & (operand.view == "mk")
-        transfers = count * np.where(reloaded & (operand.view in ("mk", "image")), ns, 1.0)
+        # What all columns share is loaded again for each strip of them, unless it is still there.
+        reloaded = ~self._rows_first & (ms > 1) | (ks > 1) & (K in view.loops)
+        transfers = count * np.where(reloaded & (M in view.loops and N not in view.loops), ns, 1.0)
         filled = (
-            np.minimum(height * width / (count * rows * cols), 1) if operand.view != "image" else 1
+            1 if view.is_image else np.minimum(view.rows * view.pitch / (count * rows * cols), 1)
         )
         return _Traffic(*map(_real, (transfers, transfers * beats * filled, beats)))
 
     def _constant_traffic(self) -> _Traffic:
+        """Return the loads of weights, biases and scales together."""
         job, (m, k, n), (ms, ks, ns) = self._job, self._tiling.sizes, self._counts
         passes = np.where(self._rows_first & (ns > 1), ms, 1.0)
 
@@ -193,48 +203,42 @@ class Estimator:
         def table(entry: int) -> _Traffic:
             return packed(passes * ns, n * self._atom.repeats(job, m, n) * entry, job.n / (ns * n))
 
-        traffic = [table(isa.SCALE_BYTES) if job.epilogue.per_channel else _Traffic(1, 2, 2)]
+        traffic = [table(SCALE_BYTES) if job.epilogue.per_channel else _Traffic(1, 2, 2)]
         if job.epilogue.bias is not None:
-            traffic.append(table(isa.BIAS_BYTES))
+            traffic.append(table(BIAS_BYTES))
         if self._pinning:
             traffic = [t.only(self._pinning.channels > self._scratchpads.channels) for t in traffic]
         self._ring: Any = SLOTS
         if job.weights:
             rows, cols = map(_shared, self._atom.weight_shape(job, m, k, n))
             filled = job.k * job.n / (ks * k * ns * n)
-            size, loads = rows * cols * job.weight_bytes, np.where(ks > 1, ms, passes)
+            size, loads = job.weights.bytes(rows * cols), np.where(ks > 1, ms, passes)
             traffic.append(packed(np.maximum(loads, job.batches) * ks * ns, size, filled))
-            room = self._atom.weight_memory(self._scratchpads.weights)
-            self._ring = np.clip(room // size, 1, _CHUNK)
+            held = self._atom.weight_memory(self._scratchpads.weights)
+            self._ring = np.clip(held // size, 1, _CHUNK)
             if self._pinning:
-                traffic[-1] = traffic[-1].only(self._pinning.weight_bytes > room)
+                traffic[-1] = traffic[-1].only(self._pinning.weight_bytes > held)
         total = _Traffic(*(_real(sum(parts)) for parts in zip(*traffic, strict=True)))
         return total._replace(first=total.first + len(traffic) * self._gap)
 
     @property
     def _gap(self) -> Array:
-        """Between the beats of two transfers."""
+        """The cycles between the beats of two transfers."""
         return self._transfer_words + (ISSUE_LATENCY + WALK_LATENCY - 1)
 
-    def _moves(self, size: int, room: int, forced: bool) -> Any:
-        return forced | (max(size, room) > self._scratchpads.activations // BANKS)
+    def _moves(self, view: View, need: int, forced: bool) -> Any:
+        """Return whether a tensor is loaded or stored, and so is not resident."""
+        size = view.bytes(view.rows * view.pitch)
+        return forced | ~fits_bank(max(size, need), self._scratchpads)
 
     def __call__(self, context: Context) -> tuple[Bounds, Array]:
-        """With the bytes over the bus."""
+        """Return the bounds on the job's cycles in that context, and its bytes over the bus."""
         job, latency, gap, words = self._job, self._latency, self._gap, self._transfer_words
         round_trip, store_trip = gap + load_latency(latency), gap + store_latency(latency)
-        operands = [
-            traffic.only(
-                self._moves(
-                    math.prod(job.extent(each)) * item_bytes(each.dtype), room, context.opens
-                )
-            )
-            for each, room, traffic in zip(
-                job.activations, context.operand_rooms, self._operands, strict=True
-            )
-        ]
+        reads = zip(job.activations, context.operand_needs, self._operands, strict=True)
+        operands = [own.only(self._moves(view, need, context.opens)) for view, need, own in reads]
         streamed, constants = _Traffic(*map(sum, zip(*operands, strict=True))), self._constants
-        leaves = self._moves(job.m * job.n * job.result_bytes, context.result_room, context.closes)
+        leaves = self._moves(job.output, context.result_need, context.closes)
         stores = self._results.only(leaves)
 
         loads = constants.transfers + streamed.transfers

@@ -7,16 +7,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from codesign.hardware.fpga.target import Target
-from codesign.hardware.sparse.atom import SparseAtom
-from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, unit_of
+from codesign.schedule.plan import HOST, AtomStep, PipelineStep, Plan, unit_of
 from codesign.schedule.program import host_cycles, outline
-from codesign.search import sparse
 from codesign.search.columns import ENERGY, LATENCY, own_latency
 from codesign.search.energy import (
     accessed_bytes,
     bus_energy,
     host_energy,
-    sparse_energy,
     work_energy,
 )
 from codesign.search.layers import Layer, profile
@@ -34,23 +31,22 @@ class Timed(NamedTuple):
 
 
 def timed(plan: Plan, target: Target) -> Timed:
+    """Return the plan with its exact cycles and traffic, in total and step by step."""
     program, hardware = outline(plan), plan.hardware
     hosted = [step for step in plan.steps if unit_of(step) == HOST]
     work = sum(host_cycles(step.kernel, step.specs, target.host) for step in hosted)
-    host = math.ceil(work + len(program.first_starts) * target.host.start_cycles)
-    moved = sum(start.timing.bus_bytes for start in program.first_starts)
+    host = math.ceil(work + len(program.first_launches) * target.host.start_cycles)
+    moved = sum(launch.timing.bus_bytes for launch in program.first_launches)
     energy = host_energy(host, target.energy) + bus_energy(moved, target.energy)
     placed = Counter((s.job, s.tiling, s.unit) for s in plan.steps if isinstance(s, AtomStep))
     for (job, tiling, unit), count in placed.items():
         assert hardware is not None
         energy += count * work_energy(
-            job, _accessed_bytes(job, tiling, hardware.atom(unit)), target.energy
+            job, _accessed_bytes(job, tiling, hardware.tiled_atom(unit)), target.energy
         )
-    streamed = [step for step in plan.steps if isinstance(step, SparseStep)]
+    streamed = [step for step in plan.steps if isinstance(step, PipelineStep)]
     for step in streamed:
-        atom = hardware and hardware.atom(step.unit)
-        assert isinstance(atom, SparseAtom)
-        energy += sparse_energy(step.job, sparse.accessed_bytes(step.job, atom), target.energy)
+        energy += work_energy(step.job, step.atom.accessed_bytes(step.job), target.energy)
     totals = {
         "accel_cycles": program.cycles,
         "host_cycles": host,
@@ -60,19 +56,19 @@ def timed(plan: Plan, target: Target) -> Timed:
         "dram_bytes": moved,
         ENERGY: float(energy),
         "steady_cycles": program.steady_cycles
-        + math.ceil(work + len(program.starts) * target.host.start_cycles),
+        + math.ceil(work + len(program.launches) * target.host.start_cycles),
         "resident_bytes": program.resident_bytes,
     }
     return Timed(plan, totals, profile(plan, program, target))
 
 
 def weighted(counts: Sequence[tuple[float, float]]) -> int:
-    """The sum of each weight times its count, as the front has it."""
+    """Return the sum of each weight times its count, as the front has it."""
     return sum(int(w) * int(n) if w == int(w) else round(w * n) for w, n in counts)
 
 
 def figures(mix: Sequence[tuple[str, float, Timed]], target: Target) -> dict[str, Any]:
-    """The numeric columns, in their order, for workloads with their names and weights."""
+    """Return the numeric columns, in their order, for workloads with their names and weights."""
 
     def total(column: str) -> int:
         return weighted([(weight, each.totals[column]) for _, weight, each in mix])

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from codesign.hardware.atom import Atom
+from codesign.base.numbers import ceil_div
+from codesign.hardware.atom import TiledAtom
 from codesign.hardware.describe import describe
 from codesign.hardware.fpga.target import Target
+from codesign.hardware.isa import FIRST_ATOM, LOAD, STORE
 from codesign.hardware.tiling import Tiling
 from codesign.ir.dtypes import INTEGERS
 from codesign.ir.kernels.fused import kernel_name
 from codesign.ir.kernels.indexed import Einsum
 from codesign.schedule.fit import fits
-from codesign.schedule.plan import HOST, AtomStep, Plan, SparseStep, Step, unit_of
+from codesign.schedule.plan import HOST, AtomStep, PipelineStep, Plan, Step, unit_of
 from codesign.schedule.program import Program, host_cycles
 from codesign.schedule.timing import StepTiming
 
@@ -36,11 +38,11 @@ _layer = lru_cache(maxsize=2**12)(Layer)  # so that layers which repeat are kept
 
 
 def profile(plan: Plan, program: Program, target: Target) -> list[Layer]:
-    """One for each step, after one for the preload if there is that.
+    """Return a layer for each step, after one for the preload if there is one.
 
-    They add up to the latency: the first step of an accelerator start also has the host's part.
+    They add up to the latency: the first step of a launch also has the host's part.
     """
-    found, starts, spent = [], iter(program.first_starts), 0.0
+    found, launches, spent = [], iter(program.first_launches), 0.0
 
     def whole_cycles(more: float) -> int:
         nonlocal spent
@@ -48,29 +50,27 @@ def profile(plan: Plan, program: Program, target: Target) -> list[Layer]:
         return math.ceil(spent) - math.ceil(spent - more)
 
     for phase in [*[[]] * bool(program.preload), *plan.phases()]:
-        if isinstance(phase, Step) and not isinstance(phase, SparseStep):
+        if isinstance(phase, Step) and not isinstance(phase, PipelineStep):
             cycles = whole_cycles(host_cycles(phase.kernel, phase.specs, target.host))
             found.append(_layer(cycles, cycles))
             continue
         finished = -whole_cycles(target.host.start_cycles)
-        for _, timing in sorted(next(starts).timing.steps.items()):
+        for timing in next(launches).timing.steps:
             end = max(timing.end, finished)
             found.append(_on_atom(timing, end - finished, end))
             finished = end
     return found
 
 
-def _on_atom(t: StepTiming, cycles: int, end: int) -> Layer:
-    spans = t.first_load, t.last_load, t.first_work, t.last_work, t.first_store, t.last_store
-    bound = "compute" if t.working >= (moving := max(t.loading, t.storing)) else "memory"
-    return _layer(
-        cycles,
-        t.working,
-        t.bus_bytes,
-        bound,
-        tuple([end - at if at else -1 for at in spans]),
-        moving,
+def _on_atom(timing: StepTiming, cycles: int, end: int) -> Layer:
+    """Return the layer of a step that moves the end of its launch by `cycles`, to `end`."""
+    (loading, storing, working), since = timing.busy, end - timing.origin
+    edges = (
+        each[engine] for engine in (LOAD, FIRST_ATOM, STORE) for each in (timing.first, timing.last)
     )
+    moving, spans = max(loading, storing), tuple([since - at if at else -1 for at in edges])
+    bound = "compute" if working >= moving else "memory"
+    return _layer(cycles, working, timing.bus_bytes, bound, spans, moving)
 
 
 def rows_of(plan: Plan, layers: Sequence[Layer]) -> list[dict[str, Any]]:
@@ -80,7 +80,7 @@ def rows_of(plan: Plan, layers: Sequence[Layer]) -> list[dict[str, Any]]:
 
 def macs_of(step: Step) -> int:
     """A pipeline skips a layer's zeros."""
-    return step.job.macs if isinstance(step, SparseStep) else step.kernel.macs(*step.specs)
+    return step.job.macs if isinstance(step, PipelineStep) else step.kernel.macs(*step.specs)
 
 
 def spelt(tiling: Tiling) -> str:
@@ -102,7 +102,7 @@ def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
         "bound": layer.bound,
         "why_on_host": _why_on_host(plan, step) if step and unit_of(step) == HOST else "",
     }
-    if not isinstance(step, AtomStep | SparseStep) or plan.hardware is None:
+    if not isinstance(step, AtomStep | PipelineStep) or plan.hardware is None:
         return row
     atom = plan.hardware.atom(step.unit)
     share = (
@@ -111,10 +111,12 @@ def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
         else 0.0
     )
     row |= {"unit": step.unit, "utilization": share}
-    if isinstance(step, SparseStep):
+    if isinstance(step, PipelineStep):
         return row | {"rewrites": " ".join([*step.rewrites, f"{atom.KIND}-compose"])}
     return row | {
-        "rewrites": " ".join([*step.rewrites, *_placing_rewrites(step, atom)]),
+        "rewrites": " ".join(
+            [*step.rewrites, *_placing_rewrites(step, plan.hardware.tiled_atom(step.unit))]
+        ),
         "tiling": spelt(step.tiling),
     }
 
@@ -128,10 +130,12 @@ def _why_on_host(plan: Plan, step: Step) -> str:
         return "no pipeline here is built for it, or the search found that no quicker"
     if (job := describe(step.kernel, step.specs)) is None:
         return "no kind of atom has this kernel, in these types and shapes"
-    if not (atoms := [atom for atom in plan.hardware.atoms if atom.accepts(job)]):
+    if not (
+        atoms := [a for a in plan.hardware.atoms if isinstance(a, TiledAtom) and a.accepts(job)]
+    ):
         return "none of this design's atoms can run it"
-    # A design does not record how its search ended, but it can tell whether room was the trouble.
-    depths = {1, job.k // job.window.down.taps if job.window else 1, job.k}
+    # A design does not record how its search ended, but it can tell whether space was the trouble.
+    depths = {1, ceil_div(job.k, job.x.pixel_axes[0].taps) if job.x.is_image else 1, job.k}
     smallest = [Tiling("mnk", 1, k, n) for k in depths for n in (1, job.n)]
     scratchpads = plan.hardware.scratchpads
     if not any(fits(job, tiling, atom, scratchpads) for atom in atoms for tiling in smallest):
@@ -139,8 +143,8 @@ def _why_on_host(plan: Plan, step: Step) -> str:
     return "an atom could run it, but the search stopped at a limit or found the host better"
 
 
-def _placing_rewrites(step: AtomStep, atom: Atom) -> list[str]:
-    """The rules by which the step's box became calls of the atom's datapath."""
+def _placing_rewrites(step: AtomStep, atom: TiledAtom) -> list[str]:
+    """Return the rules by which the step's box became calls of the atom's datapath."""
     job, tile = step.job, atom.datapath
     used = {
         "pack-taps": step.tiling.taps > 1,

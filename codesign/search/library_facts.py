@@ -1,12 +1,9 @@
 """A hardware library as rules and facts for the e-graph."""
 
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from codesign.hardware.accelerator import BANKS
 from codesign.hardware.library import Library
-from codesign.hardware.sparse.atom import SparseAtom
 from codesign.hardware.tiling import ORDERS
 from codesign.ir.workload import Workload
 from codesign.rewrites.patterns import ADDED, PatternRule, shipped_rules
@@ -21,7 +18,7 @@ _SHORTEST_REDUCTION = 16
 
 
 def library_rules(library: Library) -> list[Rule]:
-    """The rewrites within software, and those that the library's atoms bring."""
+    """Return the rewrites within software, and those that the library's atoms bring."""
     return [*RULES, *(rule for kind in library.kinds for rule in kind.rules())]
 
 
@@ -36,19 +33,17 @@ def library_patterns(library: Library) -> list[PatternRule]:
 
 
 def library_facts(library: Library) -> Facts:
-    """What the atoms say of themselves, and the splits, pads and blocks that they call for."""
+    """Return what the atoms say of themselves, and the splits, pads and blocks that they need."""
     facts: dict[str, set[tuple[int | str, ...]]] = {"cut": set(), "pad-to": set()}
-    library = replace(
-        library, atoms=tuple(a for a in library.atoms if not isinstance(a, SparseAtom))
-    )
-    for atom in library.atoms:
+    atoms = library.tiled_atoms
+    for atom in atoms:
         for relation, rows in atom.facts().items():
             facts.setdefault(relation, set()).update(rows)
     # Only the largest accumulators decide what blocks there are, and each more is another join.
     held = facts.get("accumulators", set())
     facts["accumulators"] = {a for a in held if not any(_is_within(a, b) for b in held - {a})}
-    for family in {atom.FAMILY for atom in library.atoms}:
-        datapaths = [atom.datapath for atom in library.atoms if family == atom.FAMILY]
+    for family in {atom.FAMILY for atom in atoms}:
+        datapaths = [atom.datapath for atom in atoms if family == atom.FAMILY]
         for axis, all_sizes in zip("mkn", zip(*datapaths, strict=True), strict=True):
             sizes = sorted(set(all_sizes))
             facts["cut"] |= {(family, axis, size) for size in sizes}
@@ -56,12 +51,12 @@ def library_facts(library: Library) -> Facts:
                 steps = pairwise([1, *sizes])
                 facts["pad-to"] |= {(family, axis, low, high - 1, high) for low, high in steps}
 
-    bank = max(sizes.activations for sizes, _ in library.memory_configs) // BANKS
+    bank = max(sizes.bank_bytes for sizes, _ in library.memory_configs)
     weights = max(sizes.weights for sizes, _ in library.memory_configs) // SLOTS
     doublings = range(max(bank, weights).bit_length())
     facts["block"] = {
         (axis, unit << power)
-        for atom in library.atoms
+        for atom in atoms
         for axis, side in (("m", 1), ("k", atom.datapath.k), ("n", atom.datapath.n))
         for unit in (1, side)
         for power in doublings

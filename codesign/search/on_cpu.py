@@ -2,14 +2,26 @@
 
 import math
 
+from codesign.ir.expand import expanded
 from codesign.ir.kernels.indexed import Einsum, Recode
+from codesign.ir.workload import Workload
+from codesign.rewrites.saturate import saturate
+from codesign.rewrites.source import Source
+from codesign.schedule.plan import Plan
+from codesign.search.lower import Lowering
 from codesign.search.trellis import Decision
 from codesign.search.values import Option, Value, ValueGraph
 
 _VECTOR_SHARE = 0.25  # of a step, that one of a dense innermost loop takes
 
 
-def quickest_on_cpu(graph: ValueGraph) -> dict[Value, Decision]:
+def software_plan(workload: Workload) -> Plan:
+    """Return the workload as written, all on the host, with index notation in its quickest form."""
+    graph = ValueGraph(saturate(Source(expanded(workload)), rules=()))
+    return Plan(Lowering(graph)(_quickest_on_cpu(graph), {}), None)
+
+
+def _quickest_on_cpu(graph: ValueGraph) -> dict[Value, Decision]:
     if not graph.source.equal:
         return {}
     steps: dict[Value, float] = {}
@@ -22,10 +34,13 @@ def quickest_on_cpu(graph: ValueGraph) -> dict[Value, Decision]:
 
 
 def _steps(option: Option) -> float:
+    """Return about how many loop steps an option takes, apart from those of its operands."""
     if (call := option.call) is None or call.is_view:
         return 0
     if isinstance(call.kernel, Einsum):
         work = call.kernel.work(call.specs)
-        return math.inf if call.sparse else work.steps - (1 - _VECTOR_SHARE) * work.dense_steps
+        return (
+            math.inf if call.pipeline_job else work.steps - (1 - _VECTOR_SHARE) * work.dense_steps
+        )
     # What a rewrite made dense would stay so, however few entries another sample had.
     return 1 if isinstance(call.kernel, Recode) else math.inf if option.rewrites else 0

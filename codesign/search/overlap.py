@@ -10,13 +10,14 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from codesign.base.numbers import ceil_div
-from codesign.hardware.accelerator import Hardware, Scratchpads
-from codesign.hardware.atom import Atom
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.atom import Atom, TiledAtom
 from codesign.hardware.job import Job
+from codesign.hardware.memory import Scratchpads
 from codesign.hardware.tiling import Tiling
 from codesign.schedule.fit import fits
 from codesign.schedule.plan import Placement
-from codesign.schedule.segments import count_blocks, segmented
+from codesign.schedule.segments import segmented
 from codesign.search.terms import KernelClass
 
 # For each step, in running order. One on the host has no placement.
@@ -29,7 +30,7 @@ _MOST_SLOWDOWN = 1.25  # of the step by itself
 
 
 def overlapped(placements: _Placements, calls: _Calls, hardware: Hardware) -> _Placements:
-    """With those steps cut up where that may pay."""
+    """Return the placements with smaller blocks for steps whose neighbours are on other atoms."""
     units, result = [place and place.unit for place in placements], list(placements)
     for position, (place, call) in enumerate(zip(placements, calls, strict=True)):
         if place and call and set(units[max(position - 1, 0) : position + 2]) - {place.unit, None}:
@@ -40,7 +41,8 @@ def overlapped(placements: _Placements, calls: _Calls, hardware: Hardware) -> _P
 
 @lru_cache(maxsize=2**10)
 def _finer(call: KernelClass, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> Tiling:
-    if (job := call.job) is None or tiling.sizes != (job.m, job.k, job.n):
+    """Return a tiling with a few blocks of rows in place of one, if that costs little."""
+    if not isinstance(atom, TiledAtom) or (job := call.job) is None or tiling.sizes != job.extents:
         return tiling
     alike = (t for t in call.tilings if t[2:] == tiling[2:] and t.order == tiling.order)
     for piece in sorted(t for t in alike if job.m <= _PIECES * t.m < _PIECES * job.m):
@@ -51,25 +53,28 @@ def _finer(call: KernelClass, tiling: Tiling, atom: Atom, scratchpads: Scratchpa
 
 
 def in_segments(placements: _Placements, calls: _Calls, hardware: Hardware) -> _Placements:
-    """A program of few blocks is quick to time as it is, and then need not pause at all."""
+    """Return the placements with long steps cut into segments, which are quick to time.
+
+    A program of few blocks is quick to time as it is, and then need not pause at all.
+    """
     steps = [(place, call and call.job) for place, call in zip(placements, calls, strict=True)]
     counts = Counter((place, job) for place, job in steps if place and job)
     if (
-        sum(n * count_blocks(job, place.tiling) for (place, job), n in counts.items())
+        sum(n * job.count_blocks(place.tiling.sizes) for (place, job), n in counts.items())
         <= _FEW_BLOCKS
     ):
         return placements
     cut: dict[Any, Placement] = {
         (at, job): Placement(
-            at.unit, segmented(job, at.tiling, hardware.atom(at.unit), hardware.bus)
+            at.unit, segmented(job, at.tiling, hardware.tiled_atom(at.unit), hardware.bus)
         )
         for at, job in counts
     }
-    return list(map(cut.get, steps))
+    return [cut.get(step, step[0]) for step in steps]
 
 
 @lru_cache(maxsize=2**12)
-def _work(atom: Atom, job: Job, tiling: Tiling) -> int:
+def _work(atom: TiledAtom, job: Job, tiling: Tiling) -> int:
     count = ceil_div(job.m, tiling.m)
     sizes = [tiling.m] * (count - 1) + [job.m - (count - 1) * tiling.m]
     return sum(int(atom.cycles(job, m, job.k, job.n, tiling.taps, True)) for m in sizes)

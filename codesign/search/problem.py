@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +19,16 @@ from codesign.search.columns import (
     TRADED_COLUMNS,
     own_latency,
 )
-from codesign.search.costs import Costs
+from codesign.search.costs import Costs, is_able
 from codesign.search.estimate import NEVER, Pinning
+from codesign.search.request import Request
 from codesign.search.search import best_costs, best_paths
 from codesign.search.selection import Estimates, Selector
 from codesign.search.space import Space
-from codesign.search.trellis import Trellis
+from codesign.search.terms import KernelClass
+from codesign.search.trellis import Decisions, Trellis, trellis_of
+from codesign.search.useful import pinning_of
+from codesign.search.values import ValueGraph
 
 # For a column that mappings trade against latency, search again with each of these prices on it,
 # in cycles; for energy, in cycles a nanojoule.
@@ -42,6 +46,8 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
+    """All that a worker needs to cost hardware sets. It holds no e-graph and no tensor."""
+
     shares: Sequence[Share]
     space: Space
     budget: Budget
@@ -76,7 +82,7 @@ class Problem:
         return Selector(self.space, self.budget, self.objectives, self.every_atom, self.software)
 
     def pricings(self) -> Iterator[dict[str, float]]:
-        """No prices first; then on the limited columns together, and on each objective as well."""
+        """Yield no prices first; then prices on the limited columns, and on each objective too."""
         counted = ["accel_cycles", "host_macs"] * ("utilization" in self.objectives)
         free = dict.fromkeys([*self.traded, *counted], 0.0)
         yield free
@@ -87,8 +93,28 @@ class Problem:
                 yield free | {column: price * (1000 if column == ENERGY else 1) for column in group}
 
 
+def problem_of(
+    request: Request, graphs: Sequence[ValueGraph], space: Space, software: Mapping[str, float]
+) -> tuple[Problem, list[Decisions]]:
+    """Return a request as a problem, and for each workload what the moves of its trellis decide."""
+
+    @cache
+    def takes(call: KernelClass, constant_weights: bool) -> bool:
+        return any(is_able(atom, call, constant_weights) for atom in space.library.atoms)
+
+    shares, decisions = [], []
+    for (workload, name, weight, _), graph in zip(request.subjects, graphs, strict=True):
+        trellis, own = trellis_of(graph, takes, must_offload=len(graphs) == 1)
+        shares.append(Share(name, weight, workload.macs, trellis))
+        decisions.append(own)
+    pinning = pinning_of(request.subjects[0].workload) if request.resident else {}
+    rival = software if request.budget.allows(software) and not space.library.fixed else None
+    asked = request.budget, request.objectives, request.every_atom
+    return Problem(shares, space, *asked, pinning, request.batch, rival), decisions
+
+
 def search_sets(problem: Problem, given: Any) -> dict[str, Any]:
-    """The designs among those sets that may be on the front, with their mappings, as JSON."""
+    """Return, as JSON, the designs among those sets that may be on the front."""
     space, budget, sets = problem.space, problem.budget, np.asarray(given, int)
     floors, affordable = space.floors(sets), np.ones(len(sets), bool)
     for column, floor in floors.items():
@@ -113,6 +139,7 @@ def search_sets(problem: Problem, given: Any) -> dict[str, Any]:
 
 
 def _estimates(problem: Problem, costs: Costs, sets: Array, macs: Array) -> dict[str, Array]:
+    """Return each column of the sets' best mappings, under the search cost."""
     each = [best_costs(share.trellis, costs, sets) for share in problem.shares]
     total = sum(share.weight * cost for share, cost in zip(problem.shares, each, strict=True))
     columns = dict(zip(costs.columns, np.asarray(total), strict=True))
@@ -145,7 +172,11 @@ def _estimates(problem: Problem, costs: Costs, sets: Array, macs: Array) -> dict
 def _candidates(
     problem: Problem, costs: Costs, chosen: Estimates, pricing: int
 ) -> list[dict[str, Any]]:
-    """A path lists moves, and `places` a slot and a tiling's position for those on an atom."""
+    """Return the chosen sets with their best mappings.
+
+    For each workload, a path lists its moves, and `places` a slot and the position of a tiling for
+    each move that is on an atom.
+    """
     columns = {name: column.tolist() for name, column in chosen.columns.items()}
     found: list[dict[str, Any]] = [
         {"set": index, "pricing": pricing, "paths": [], "places": []}

@@ -8,12 +8,13 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
-from codesign.hardware.accelerator import MAX_ATOMS, Hardware, MemoryConfig
+from codesign.hardware.accelerator import MAX_ATOMS, Hardware
 from codesign.hardware.area import hardware_resources, least_own_resources, least_shared_resources
 from codesign.hardware.atom import Atom
 from codesign.hardware.fpga.resources import RESOURCES, Resources
 from codesign.hardware.fpga.target import Target
 from codesign.hardware.library import Library
+from codesign.hardware.memory import MemoryConfig
 
 MAX_SETS = 2**40
 

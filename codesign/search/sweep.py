@@ -9,7 +9,6 @@ from codesign.base.arrays import Array
 from codesign.search.problem import Problem, search_sets
 from codesign.search.selection import Estimates
 
-MOST_SETS = 1_000_000
 _SAMPLED_SHARE = 0.5
 
 # It gives `search_sets` of each part, wherever that runs.
@@ -28,7 +27,10 @@ def in_turn(problem: Problem, parts: Sequence[Array]) -> list[dict[str, Any]]:
 
 
 def sweep(problem: Problem, most_sets: int, mapper: Mapper = in_turn, parts: int = 1) -> Swept:
-    """Past the limit it costs a seeded sample, and then the neighbours of the best so far."""
+    """Cost the problem's hardware sets, and return the candidates for its front.
+
+    Past `most_sets`, it costs a seeded sample, and then the neighbours of the best so far.
+    """
     space, results, seen = problem.space, [], np.zeros(0, int)
     if space.size <= most_sets:
         sets = np.arange(space.size)

@@ -5,7 +5,6 @@ from functools import cache, cached_property
 
 from codesign.hardware.describe import describe
 from codesign.hardware.job import Job
-from codesign.hardware.sparse.job import SparseJob
 from codesign.hardware.tiling import Tiling
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Matmul
@@ -13,6 +12,7 @@ from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import fuse
 from codesign.ir.kernels.layout import Transpose
 from codesign.rewrites.saturate import ClassId, EGraph
+from codesign.schedule.pipeline import PipelineJob
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class KernelClass:
     core: ClassId | None = None
     tilings: tuple[Tiling, ...] = ()
     sites: frozenset[str] = frozenset()  # the datapaths that can each do all of it
-    sparse: SparseJob | None = None  # it runs on a pipeline of streams, and nowhere else
+    pipeline_job: PipelineJob | None = None  # if it has one, it runs nowhere else
 
     @cached_property
     def is_view(self) -> bool:
@@ -34,7 +34,7 @@ class KernelClass:
     @cached_property
     def job(self) -> Job | None:
         """The kernel as a job, if the e-graph puts it on hardware."""
-        return describe(self.kernel, self.specs) if self.tilings and not self.sparse else None
+        return describe(self.kernel, self.specs) if self.tilings and not self.pipeline_job else None
 
     @cached_property
     def key(self) -> str:
@@ -87,7 +87,7 @@ class Kernels:
         return [*stages, stage.kernel], specs + extras
 
     def _sites(self, eclass: ClassId) -> frozenset[str]:
-        """The datapaths that can each do the whole box alone, by splitting and padding."""
+        """Return the datapaths that can each do the whole box alone, by splitting and padding."""
         found: set[str] = set()
         for op, args in self._egraph.classes[eclass]:
             if op == "Invoke":

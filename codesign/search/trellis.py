@@ -7,7 +7,7 @@ the graph narrows by itself wherever a single value is owed.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from codesign.hardware.job import Job
@@ -40,18 +40,19 @@ class Trellis(NamedTuple):
 
 
 GOAL = 1
-_OWN_START = Context(True, True, (), OFF_CHIP, True)
+_OWN_LAUNCH = Context(True, True, (), OFF_CHIP, True)
 
 # The positions of the values that are owed; whether the next step is on the accelerator and does
 # not start it; and whether the accelerator is still to be used.
 _State: TypeAlias = tuple[frozenset[int], bool, bool]
-Takes: TypeAlias = Callable[[KernelClass, Context], bool]
+Decisions: TypeAlias = list[tuple[Value, Decision]]  # what each move decides
+Takes: TypeAlias = Callable[
+    [KernelClass, bool], bool
+]  # it is told whether the weights are constant
 
 
-def trellis_of(
-    graph: ValueGraph, takes: Takes, *, must_offload: bool
-) -> tuple[Trellis, list[tuple[Value, Decision]]]:
-    """With what each move decides. `takes` says whether any atom can run a call."""
+def trellis_of(graph: ValueGraph, takes: Takes, *, must_offload: bool) -> tuple[Trellis, Decisions]:
+    """Return the trellis, and what its moves decide. `takes` says if any atom can run a call."""
     order = [value for value in graph.order if _costly(value)]
     position = {value: number for number, value in enumerate(order)}
     outputs = set(graph.outputs.values())
@@ -95,24 +96,29 @@ def trellis_of(
     return Trellis([moves[i] for i in kept], list(works), exact), [decisions[i] for i in kept]
 
 
+def decided_by(path: Sequence[int], decisions: Decisions) -> dict[Value, Decision]:
+    """Return what a path decides. A workload that needs no work has a move that decides nothing."""
+    return dict(map(decisions.__getitem__, path)) if decisions else {}
+
+
 def _ways(
     value: Value, option: Option, outputs: set[Value], takes: Takes, running: bool
 ) -> Iterator[tuple[Work, bool]]:
-    """Each with whether the accelerator must be running before it."""
+    """Yield each way to pay for an option, and whether the accelerator must already be running."""
     call = option.call
     if call is None or call.is_view:
         yield Work(None, None), running
         return
-    if call.sparse:
-        if not (running or value.only_biased) and takes(call, _OWN_START):
-            yield Work(call, _OWN_START), False
+    if call.pipeline_job:
+        if not (running or value.only_biased) and takes(call, True):
+            yield Work(call, _OWN_LAUNCH), False
         return
     if not running:
         yield Work(call, None), False
     # Every epilogue adds a bias for nothing, so an atom that takes the product takes both.
     if not value.only_biased and (job := call.job):
         context = _context(value, option, job, outputs)
-        for opens in (False, True) if takes(call, context) else ():
+        for opens in (False, True) if takes(call, context.constant_weights) else ():
             yield Work(call, context._replace(opens=opens, closes=not running)), not opens
 
 
@@ -120,10 +126,10 @@ def _context(value: Value, option: Option, job: Job, outputs: set[Value]) -> Con
     read = [option.operands[operand.position][0] for operand in job.activations]
     # One tensor cannot lie in both banks, as it would have to as its own residual.
     doubled = job.epilogue.residual and read[0] is read[-1]
-    rooms = tuple(each.room if _costly(each) and not doubled else OFF_CHIP for each in read)
+    needs = tuple(each.bytes_needed if _costly(each) and not doubled else OFF_CHIP for each in read)
     leaves = value in outputs or option.widths
     constant = not job.weights or all(w.fixed for w in option.operands[job.weights.position])
-    return Context(False, False, rooms, OFF_CHIP if leaves else value.room, constant)
+    return Context(False, False, needs, OFF_CHIP if leaves else value.bytes_needed, constant)
 
 
 def _costly(value: Value) -> bool:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codesign.base.numbers import next_power_of_two
-from codesign.hardware.accelerator import FEWEST_WEIGHTS, MOST_BYTES, MOST_CHANNELS, MemoryConfig
 from codesign.hardware.area import least_own_resources
-from codesign.hardware.atom import Atom
+from codesign.hardware.atom import Atom, TiledAtom
 from codesign.hardware.fpga.resources import RESOURCES
 from codesign.hardware.fpga.target import Target
 from codesign.hardware.job import Job
 from codesign.hardware.library import Library
+from codesign.hardware.memory import FEWEST_WEIGHTS, MOST_BYTES, MOST_CHANNELS, MemoryConfig
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.kernels.windows import Conv
@@ -20,19 +20,35 @@ from codesign.ir.workload import Workload
 from codesign.schedule.fit import SLOTS
 from codesign.search.budget import Budget
 from codesign.search.estimate import Pinning
+from codesign.search.pipelines import with_pipelines
+from codesign.search.request import Request
 from codesign.search.values import Option, Value, ValueGraph
 
 _FEWEST_CHANNELS = 128  # fewer would save little, and keep tables from loading layers ahead
 
 
-def useful_part(
+def libraries_for(request: Request, graphs: Sequence[ValueGraph]) -> tuple[Library, Library]:
+    """Return all that is on offer to a request, and the part of it that is worth costing."""
+    libraries = [request.library] * 2
+    if request.is_default_library:
+        libraries[1] = _useful_part(request.library, graphs, request.target, request.budget)
+        if request.resident:
+            pinning = pinning_of(request.subjects[0].workload)["product"]
+            libraries = [_with_memories_for(library, pinning) for library in libraries]
+    jobs = [job for graph in graphs for job in graph.pipeline_jobs]
+    usual = request.is_default_library and any(map(_worth_pipelines, graphs))
+    offered, costed = (with_pipelines(library, jobs, usual=usual) for library in libraries)
+    return offered, costed
+
+
+def _useful_part(
     library: Library, graphs: Sequence[ValueGraph], target: Target, budget: Budget
 ) -> Library:
-    """Without the atoms and the table entries that can only add area, and narrow if bytes do."""
+    """Return the library less what can only add area, and with narrow atoms if bytes suffice."""
     calls = (option.call for graph in graphs for value in graph.order for option in value.options)
     jobs = list({call.job for call in calls if call and call.job})
     narrow = int(all(map(_bytes_suffice, graphs)))
-    atoms = [atom.narrowed(narrow) for atom in library.atoms]
+    atoms = [atom.narrowed(narrow) for atom in library.tiled_atoms]
     atoms += [form for atom in atoms for form in atom.extensions()]
     atoms = [atom for atom in atoms if not atom.is_wasted_on(jobs)]
     most = max(_channels_wanted(atoms, jobs), _FEWEST_CHANNELS)
@@ -53,8 +69,8 @@ def useful_part(
     return Library(tuple(filter(affordable, atoms)) or tuple(atoms[:1]), memory_configs)
 
 
-def _channels_wanted(atoms: list[Atom], jobs: list[Job]) -> int:
-    """Enough for any operation's biases and scales, beside those of the next."""
+def _channels_wanted(atoms: list[TiledAtom], jobs: list[Job]) -> int:
+    """Return enough channels for any operation's biases and scales, beside those of the next."""
     wanted = (
         max(job.n * atom.repeats(job, job.m, job.n), len(job.epilogue.own_scales) * atom.lanes_out)
         for job in jobs
@@ -65,14 +81,14 @@ def _channels_wanted(atoms: list[Atom], jobs: list[Job]) -> int:
 
 
 def _bytes_suffice(graph: ValueGraph) -> bool:
-    """Whether some extraction gives narrow atoms all that it could give to wide ones."""
+    """Return whether some extraction gives narrow atoms all that it could give to wide ones."""
     reached: set[Value] = set()
 
     def narrow(option: Option) -> bool:
         call = option.call
         if call is None or call.is_view:
             return True
-        if call.sparse or isinstance(call.kernel, Einsum):
+        if call.pipeline_job or isinstance(call.kernel, Einsum):
             return False
         if call.job:
             return call.job.is_narrow
@@ -86,11 +102,11 @@ def _bytes_suffice(graph: ValueGraph) -> bool:
     return reached.issuperset(graph.outputs.values())
 
 
-def worth_pipelines(graph: ValueGraph) -> bool:
-    """For index notation; or where pruned layers have at least half of the multiply-accumulates."""
+def _worth_pipelines(graph: ValueGraph) -> bool:
+    """Return whether it has index notation, or pruned layers with half of its products."""
     layers: dict[tuple[Value, ...], int] = {}
     for option in (option for value in graph.order for option in value.options):
-        if option.call and (job := option.call.sparse):
+        if option.call and (job := option.call.pipeline_job):
             if job.layer is None:
                 return True
             layers[tuple(option.children[:2])] = job.layer.macs
@@ -98,7 +114,7 @@ def worth_pipelines(graph: ValueGraph) -> bool:
 
 
 def pinning_of(workload: Workload) -> dict[str, Pinning]:
-    """By family of atoms, about what they would have to hold of its constants."""
+    """Return about how much of the workload's constants each family of atoms would have to hold."""
     weights, channels = {"product": 0.0, "depthwise": 0.0}, Counter[str]()
     for call in workload.calls:
         if isinstance(call.kernel, Matmul | Conv) and not workload.is_fixed(call):
@@ -112,14 +128,14 @@ def pinning_of(workload: Workload) -> dict[str, Pinning]:
     return {family: Pinning(size, channels[family]) for family, size in weights.items()}
 
 
-def with_room_for(library: Library, pinning: Pinning) -> Library:
-    """With shells that are large enough, also for weights that padding has grown."""
+def _with_memories_for(library: Library, pinning: Pinning) -> Library:
+    """Return the library with memories that hold those constants, even once they are padded."""
     channels = min(next_power_of_two(max(pinning.channels, _FEWEST_CHANNELS)), MOST_CHANNELS)
     least = next_power_of_two(int(min(max(pinning.weight_bytes, FEWEST_WEIGHTS), 2 * MOST_BYTES)))
-    roomy = (
+    larger = (
         MemoryConfig(replace(sizes, weights=size, channels=channels), bus)
         for sizes, bus in library.memory_configs
         for size in (least, 2 * least)
         if size <= MOST_BYTES
     )
-    return replace(library, memory_configs=tuple(dict.fromkeys([*library.memory_configs, *roomy])))
+    return replace(library, memory_configs=tuple(dict.fromkeys([*library.memory_configs, *larger])))

@@ -1,21 +1,21 @@
 """The e-graph's value classes as a graph of choices, in an order that depends only on content."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
 from codesign.base.files import digest
-from codesign.hardware.sparse.job import SparseJob
-from codesign.ir.dtypes import BYTES
 from codesign.ir.kernels.arithmetic import Bias, Matmul
 from codesign.ir.kernels.fused import share_operands, stages_of
 from codesign.ir.kernels.quantized import ScaledSum
 from codesign.ir.kernels.windows import Conv
 from codesign.rewrites.saturate import ClassId, EGraph, ENode
 from codesign.rewrites.source import Origin
-from codesign.search.cycles import drop_cycles
-from codesign.search.sparse import Finder
+from codesign.schedule.pipeline import PipelineJob
+from codesign.schedule.residency import bytes_needed
+from codesign.search.pipelines import PipelineCalls
 from codesign.search.terms import KernelClass, Kernels
 
 
@@ -45,12 +45,14 @@ class Option(NamedTuple):
 
 @dataclass(eq=False)
 class Value:
+    """A class of equal tensors, with each way to compute it."""
+
     key: str
     origin: Origin | None  # None for a value that only a rewrite has
     fixed: bool
     options: list[Option] = field(default_factory=list)
     only_biased: bool = False  # a product that nothing reads but its bias
-    room: int = 0  # the bank that it needs to stay on chip, where that is more than its size
+    bytes_needed: int = 0  # of a bank, to stay on chip, where that is more than its size
 
     @property
     def given(self) -> bool:
@@ -58,7 +60,10 @@ class Value:
 
 
 class ValueGraph:
-    """`order` has every value that an output may need, each after all that it may need."""
+    """The value classes of an e-graph.
+
+    `order` has every value that an output may need, each after all that it may need.
+    """
 
     def __init__(self, egraph: EGraph) -> None:
         self.source = source = egraph.source
@@ -84,25 +89,31 @@ class ValueGraph:
             value.options = value.options or [self._original(value.origin)]
         if source.equal:
             self._admit_alternatives()
-        self._share_room(self._readers(rewritten=False))
+        self._mark_bytes_needed(self._readers(rewritten=False))
         self._mark_biased(self._readers(rewritten=True))
         self.outputs = {
             name: self._numbered[source.numbers[tensor]]
             for name, tensor in source.workload.output_ids.items()
         }
         self.order = _postorder(list(self.outputs.values()))
-        finder = Finder(source.workload)
+        self.pipelines = PipelineCalls(source.workload)
         for value in (value for value in self.order if not value.fixed):
-            value.options += [twin for option in value.options for twin in finder.twins(option)]
-        self.refusals = finder.refusals  # why forms of index notation suit no pipeline
+            value.options += [
+                option._replace(call=twin)
+                for option in value.options
+                if option.call
+                for twin in self.pipelines.of(option.call, _constant_weights(option))
+            ]
 
     @property
-    def sparse_jobs(self) -> list[SparseJob]:
+    def pipeline_jobs(self) -> list[PipelineJob]:
         calls = (option.call for value in self.order for option in value.options)
-        return list(dict.fromkeys(call.sparse for call in calls if call and call.sparse))
+        return list(
+            dict.fromkeys(call.pipeline_job for call in calls if call and call.pipeline_job)
+        )
 
     def label(self, value: Value, option: Option) -> str:
-        """A fused operation is named after its first stage, and after a residual sum too."""
+        """Return an operation's name: that of its first stage, and of a residual sum too."""
         first = value
         for _ in stages_of(option.call.kernel)[1:] if option.call else ():
             operands = (self._numbered[n] for n in (first.origin.operands if first.origin else ()))
@@ -111,7 +122,7 @@ class ValueGraph:
         return "+".join(each.origin.label for each in ends if each.origin)
 
     def _admit_alternatives(self) -> None:
-        """A class of several origins has each as an option, as far as that closes no cycle."""
+        """Give a class of several origins each of them as an option, unless that closes a cycle."""
         origins, made = self.source.origins, {}
         for number in sorted({number for pair in self.source.equal for number in pair}):
             value, option = self._numbered[number], self._original(origins[number])
@@ -130,7 +141,7 @@ class ValueGraph:
                 else each
                 for each in value.options
             ]
-        drop_cycles(values)
+        _drop_cycles(values)
 
     def _original(self, origin: Origin | None) -> Option:
         assert origin is not None
@@ -160,16 +171,15 @@ class ValueGraph:
                 and not (others or number in outputs or uses[value] > 1)
             )
 
-    def _share_room(self, readers: dict[int, list[int]]) -> None:
-        """A tensor that waits for a later reader shares a bank with those made meanwhile."""
-        origins, values = self.source.origins, self._numbered
-        for number, reading in readers.items():
-            if len(reading) > 1 and origins[number].kernel and not origins[number].fixed:
-                for other in range(reading[0], reading[-1]):
-                    both = origins[number].spec.bytes + origins[other].spec.bytes
-                    values[other].room = max(values[other].room, both)
-                    if origins[other].spec.dtype in BYTES:  # wider ones are fused away
-                        values[number].room = max(values[number].room, both)
+    def _mark_bytes_needed(self, readers: dict[int, list[int]]) -> None:
+        origins = self.source.origins
+        computed = {
+            n: own for n, own in readers.items() if origins[n].kernel and not origins[n].fixed
+        }
+        needs = bytes_needed([origin.spec for origin in origins], computed)
+        for value, origin, needed in zip(self._numbered, origins, needs, strict=True):
+            if needed > origin.spec.bytes:
+                value.bytes_needed = max(value.bytes_needed, needed)
 
     def _value(self, eclass: ClassId) -> Value:
         if eclass not in self._values:
@@ -210,8 +220,16 @@ class ValueGraph:
         return tuple((self._value(value),) for value in args), ()
 
 
+def _constant_weights(option: Option) -> str | None:
+    """Return the tensor that is a layer's weights, if all its operands but the first are fixed."""
+    if option.widths or len(option.operands) < 2 or not all(v.fixed for v in option.children[1:]):
+        return None
+    origin = option.operands[1][0].origin
+    return origin.tensor if origin else None
+
+
 def _head(option: Option) -> tuple[object, ...]:
-    """Its first stage, with that stage's operands."""
+    """Return an option's first stage, with that stage's operands."""
     if option.call is None:
         return ()
     stage, operands = next(share_operands(option.call.kernel, option.operands))
@@ -224,7 +242,7 @@ def _is_same_call(one: Option, other: Option) -> bool:
 
 
 def _postorder(roots: list[Value]) -> list[Value]:
-    """Depth first, so that one branch is finished before the next and few values are live."""
+    """Return the values depth first, so that one branch ends before the next and few are live."""
     order: dict[Value, None] = {}
     entered: set[Value] = set()
     stack = roots[::-1]
@@ -238,3 +256,26 @@ def _postorder(roots: list[Value]) -> list[Value]:
         # The workload's own tensors go first, in its order; what rewrites made of them follows.
         stack += sorted(children, key=lambda c: (c.origin is None, c.key), reverse=True)
     return list(order)
+
+
+def _drop_cycles(values: Sequence[Value]) -> None:
+    """Remove the options by which a value would be computed from itself.
+
+    Values that need each other are ranked as they become computable, and each keeps the options
+    that use only earlier ones.
+    """
+    import networkx
+
+    number = {value: position for position, value in enumerate(values)}
+    edges = [(number[v], number[c]) for v in values for each in v.options for c in each.children]
+    for members in networkx.strongly_connected_components(networkx.DiGraph(edges)):
+        waiting = dict.fromkeys(values[position] for position in sorted(members))
+        while waiting:
+            for value in waiting:
+                if usable := [
+                    each for each in value.options if waiting.keys().isdisjoint(each.children)
+                ]:
+                    break
+            assert usable, "the workload's own operations have no cycle"
+            value.options = usable
+            del waiting[value]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from codesign.hardware.job import Slide
+from codesign.hardware.view import Axis, M
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.rows import Rowwise
 from codesign.ir.kernels.windows import Windowed
@@ -18,7 +18,7 @@ class Access(NamedTuple):
 
     rows: int
     size: int
-    slide: Slide | None = None
+    slide: Axis | None = None
     width: int = 1
 
     def relation(self) -> str:
@@ -26,12 +26,12 @@ class Access(NamedTuple):
         rows, size, slide, width = self
         if slide is None:
             return f"{{ [r] -> [e] : floor(r / {rows}) = floor(e / {size}) }}"
-        top = f"{slide.stride} y - {slide.padding}"
+        top = f"{slide.step} y - {slide.padding}"
         return (
             f"{{ [r] -> [e] : exists g, y, line : 0 <= y < {slide.outputs} "
             f"and {rows} g + {width} y <= r < {rows} g + {width} y + {width} "
             f"and 0 <= line < {slide.size} and {top} <= line < {top} + {slide.span(1)} "
-            f"and 0 <= e - {size} g - {size // slide.size} line < {size // slide.size} }}"
+            f"and 0 <= e - {size} g - {slide.stride} line < {slide.stride} }}"
         )
 
     def span(self, first: int, stop: int) -> range:
@@ -43,8 +43,10 @@ class Access(NamedTuple):
         origin = group * self.size
         if self.slide is None:
             return range(origin, origin + self.size)
-        lines, line = self.slide.reach(within // self.width, 1).inputs, self.size // self.slide.size
-        return range(origin + lines.start * line, origin + lines.stop * line)
+        first, count, _ = self.slide.reach([within // self.width], [1])
+        return range(
+            origin + first * self.slide.stride, origin + (first + count) * self.slide.stride
+        )
 
 
 def access(statement: Statement, op: Op, position: int) -> Access:
@@ -59,9 +61,8 @@ def access(statement: Statement, op: Op, position: int) -> Access:
         return Access(statement.m, spec.size)
     images, height, width, _ = op.result.spec.shape
     taps = kernel.taps(*(each.spec for each in op.operands))[0]
-    slide = Slide(
-        spec.shape[1], height, taps, kernel.strides[0], kernel.dilations[0], kernel.padding[0]
-    )
+    line, (step, _), (dilation, _) = spec.shape[2] * spec.shape[3], kernel.strides, kernel.dilations
+    slide = Axis(spec.shape[1], line, M, height, 1, step, taps, dilation, kernel.padding[0])
     # A row that read only padding would wait for nothing, and so never be started.
     blind = max(kernel.padding[:2]) >= slide.span(1)
     return Access(height * width, spec.size // images, None if blind else slide, width)

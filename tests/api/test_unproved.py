@@ -7,7 +7,7 @@ import pytest
 
 import codesign as cd
 from codesign.rewrites import saturate
-from codesign.search import layers, library_facts, pareto, trellis
+from codesign.search import doubts, exploration, layers, library_facts, pareto, problem, trellis
 from tests.support.designs import constant
 
 
@@ -48,7 +48,7 @@ def test_too_many_designs_are_named(explore, monkeypatch):
 
 
 def test_too_many_branches_are_named(explore, monkeypatch):
-    for module in (trellis, pareto):
+    for module in (trellis, doubts):
         monkeypatch.setattr(module, "MAX_STATES", 2)
     rng, graph = np.random.default_rng(0), cd.Graph("branches")
     x = graph.input("x", (4, 16))
@@ -90,8 +90,8 @@ def test_work_that_does_not_fit_is_said_not_to(libraries):
     ("module", "function", "words"),
     [
         (saturate, "_read", "building its e-graph; explore fewer layers"),
-        (pareto, "trellis_of", "hardware sets; lower --max-sets"),
-        (pareto, "sweep", "hardware sets; lower --max-sets"),
+        (problem, "trellis_of", "hardware sets; lower --max-sets"),
+        (exploration, "sweep", "hardware sets; lower --max-sets"),
     ],
 )
 def test_a_search_that_runs_out_of_memory_says_so(explore, monkeypatch, module, function, words):

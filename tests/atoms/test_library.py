@@ -1,8 +1,8 @@
 import pytest
 
 import codesign as cd
-from codesign.atoms import Systolic
 from codesign.atoms.library import default_library, read_library
+from codesign.atoms.systolic import Systolic
 from tests.support.designs import XC7
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import codesign as cd
 from codesign.api.jobs import workers_for
-from codesign.base.parallel.workers import Job
+from codesign.base.parallel.workers import Task
 from codesign.base.plugins import FROM_FILES
 from tests.support.fronts import contents
 
@@ -63,7 +63,7 @@ def squares(folder, count, fatal=None):
             os.kill(os.getpid(), signal.SIGKILL)
         return number**2
 
-    return [Job(("square", str(number)), square, (number,)) for number in range(count)]
+    return [Task(("square", str(number)), square, (number,)) for number in range(count)]
 
 
 def test_a_search_in_parts_writes_the_same_bytes(elsewhere, libraries, tmp_path, cache):
@@ -101,12 +101,12 @@ def test_a_killed_worker_loses_nothing(elsewhere, tmp_path, cache):
 
 def test_a_jobs_error_reaches_the_caller_as_it_is(elsewhere, cache):
     with pytest.raises(cd.InputError, match="unknown example"), workers_for(**elsewhere) as workers:
-        workers.run("loading", [Job(("load",), cd.load, ("example:nothing",))])
+        workers.run("loading", [Task(("load",), cd.load, ("example:nothing",))])
 
 
 def test_a_pool_gives_up_on_a_job_that_always_dies(cache):
     with pytest.raises(cd.ToolError, match="keep dying"), workers_for(2, None) as workers:
-        workers.run("dying", [Job(("die",), os._exit, (1,))])
+        workers.run("dying", [Task(("die",), os._exit, (1,))])
 
 
 def test_an_interrupted_run_resumes_past_a_damaged_entry(tmp_path, cache):
@@ -115,7 +115,7 @@ def test_an_interrupted_run_resumes_past_a_damaged_entry(tmp_path, cache):
 
     jobs = squares(tmp_path, 5)
     with pytest.raises(KeyboardInterrupt), workers_for(None, None) as workers:
-        workers.run("squaring", [*jobs[:3], Job(("stop",), interrupt, ())])
+        workers.run("squaring", [*jobs[:3], Task(("stop",), interrupt, ())])
     next(cache.glob("jobs-*/record.json")).write_text("7")
     with workers_for(None, None) as workers:
         assert workers.run("squaring", jobs) == [0, 1, 4, 9, 16]
@@ -164,12 +164,12 @@ def test_ctrl_c_at_a_terminal_is_quiet_however_far_the_workers_have_started(dela
     script = """
 import sys
 from codesign.base.tools import run_tool
-from codesign.base.parallel.workers import Job, Workers
+from codesign.base.parallel.workers import Task, Workers
 try:
     with Workers(2, None, int, "") as workers:
         import loky
         print(flush=True)
-        workers.run("sleeping", [Job((str(n),), run_tool, (["sleep", "100"],)) for n in range(6)])
+        workers.run("sleeping", [Task((str(n),), run_tool, (["sleep", "100"],)) for n in range(6)])
 except KeyboardInterrupt:
     sys.exit(130)
 """
@@ -215,7 +215,7 @@ def test_a_design_that_fails_is_marked_and_the_command_says_so(
 ):
     monkeypatch.setattr("codesign.base.parallel.journal.fingerprint", lambda: str(tmp_path))
     monkeypatch.setattr(
-        "codesign.schedule.program.Program.cycles", property(lambda self: 7 * len(self.starts))
+        "codesign.schedule.program.Program.cycles", property(lambda self: 7 * len(self.launches))
     )
     said = ask(
         "explore",

@@ -13,7 +13,7 @@ class Fault(NamedTuple):
 
 
 _RULES, _STREAMS, _SCALE = "rewrites.software", "software.streams.operators", "rtl.requantize"
-_TOKENS, _MOVES, _WINDOWS = "schedule.sequence", "schedule.transfers", "hardware.window_fields"
+_TOKENS, _MOVES, _WINDOWS = "schedule.sequence", "schedule.traffic", "hardware.window_fields"
 _PRODUCTS, _MERGES = "atoms.product.products", "atoms.sparse.coordinates"
 
 _FAULTS = {
@@ -60,13 +60,13 @@ _FAULTS = {
     ),
     "a window's sign swapped": (
         _WINDOWS,
-        "across.first * pixel +",
-        "-across.first * pixel +",
+        "pixels.lead * pixel +",
+        "-pixels.lead * pixel +",
         "rule/im2col",
     ),
     "a dilation forgotten": (
         _WINDOWS,
-        "window.down.dilation * line * (rows > 1)",
+        "down.dilation * line * (rows > 1)",
         "line * (rows > 1)",
         "rule/im2col",
     ),
@@ -176,49 +176,64 @@ _FAULTS = {
     ),
     # The scheduler
     "a dropped token": (
-        _TOKENS,
-        'giver.fields.get("signal", 0) | 1 << engine',
-        "1 << engine",
+        "schedule.encode",
+        "np.bitwise_or.at(signal, givers, 1 << engine[takers])",
+        "signal[givers] = 1 << engine[takers]",
         CHECKER,
     ),
     "a wait for the wrong instruction": (
         _TOKENS,
-        "max(number, len(",
-        "max(number - 1, 0, len(",
+        "np.append(takers[1:] != takers[:-1], True)",
+        "np.append(True, takers[1:] != takers[:-1])",
         CHECKER,
     ),
     "a halt before the end": (
-        _TOKENS,
-        'instructions[-1].fields["halt"]',
-        'instructions[-2].fields["halt"]',
+        "schedule.encode",
+        "halt[program.ends] =",
+        "halt[program.ends - 1] =",
         CHECKER,
     ),
-    "a queue overfilled": (_TOKENS, "fetch.waits += own[-size - 1 : -size]", "pass", CHECKER),
+    "a queue overfilled": (_TOKENS, "(rank > size))", "(rank < 0))", CHECKER),
     "a read before its write": (
-        "schedule.hazards",
-        "new.waits += buffer.writers.values()",
-        "pass",
+        _MOVES,
+        "block[row], column[row] < call",
+        "block[row], column[row] < 0",
         CHECKER,
     ),
     "a buffer reused too soon": (
         "schedule.hazards",
-        "buffer.displaced += owner.users.values()",
-        "pass",
+        "wraps = np.flatnonzero(end > limit)",
+        "wraps = np.flatnonzero(end < 0)",
         CHECKER,
     ),
-    "two engines on one port": ("schedule.hazards", "new.waits.append(last)", "pass", CHECKER),
+    "two engines on one port": (
+        "schedule.hazards",
+        "len(m.writers)) > 1",
+        "len(m.writers)) > 9",
+        CHECKER,
+    ),
     "a last tile left out": (
         "schedule.loops",
         "0 <= {a} < {extent[a]} and",
         "0 <= {a} < {max(extent[a] - 1, 1)} and",
         CHECKER,
     ),
-    "a tile's columns forgotten": (_MOVES, "width + cols.start) * size", "width) * size", CHECKER),
-    "a stride of elements": (_MOVES, '"stride": width * size', '"stride": width', CHECKER),
-    "a constant cut short": (
+    "a tile's columns forgotten": (
         _MOVES,
-        '{"offset": offset, "length": size})\n        return',
-        '{"offset": offset, "length": max(size - 4, 1)})\n        return',
+        "view.bytes(box.first)",
+        "view.bytes(box.first - box.first % view.pitch)",
+        CHECKER,
+    ),
+    "a stride of elements": (
+        _MOVES,
+        "box.rows, 1), view.bytes(view.pitch)",
+        "box.rows, 1), view.pitch",
+        CHECKER,
+    ),
+    "a constant cut short": (
+        "schedule.emit",
+        "image.reserve(*constant), constant.size)",
+        "image.reserve(*constant), max(constant.size - 4, 1))",
         CHECKER,
     ),
     "a zero point's sign swapped": (
@@ -229,8 +244,8 @@ _FAULTS = {
     ),
     "an edge off by one": (
         _WINDOWS,
-        "len(across.inputs) * pixel,",
-        "len(across.inputs) * pixel + 1,",
+        "staged.count * item,",
+        "staged.count * item + 1,",
         CHECKER,
     ),
     "unsigned taken for signed": (_WINDOWS, 'x.dtype == "uint8"', "False", CHECKER),

@@ -5,7 +5,8 @@ import pytest
 
 import codesign as cd
 from codesign.api.quantization import for_hardware
-from codesign.api.run import run_plan, software_plan
+from codesign.api.run import run_plan
+from codesign.search.on_cpu import software_plan
 from tests.support.onnx_models import Model, onnxruntime_outputs, relative_error
 
 VALUES = {"NaN": np.nan, "infinity": np.inf, "-infinity": -np.inf}

@@ -6,10 +6,11 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import codesign as cd
-from codesign.api.run import run_plan, software_plan
+from codesign.api.run import run_plan
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.functions import Cast
+from codesign.search.on_cpu import software_plan
 from tests.support.onnx_models import Model, onnxruntime_outputs
 
 MOST, LEAST = np.int64(2**63 - 1), np.int64(-(2**63))

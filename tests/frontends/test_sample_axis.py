@@ -5,7 +5,8 @@ import pytest
 
 import codesign as cd
 from codesign.api.quantization import for_hardware
-from codesign.api.run import run_plan, software_plan
+from codesign.api.run import run_plan
+from codesign.search.on_cpu import software_plan
 from tests.support.onnx_models import Model
 
 SAMPLES = np.random.default_rng(0).normal(size=(5, 2, 8)).astype(np.float32)

@@ -11,10 +11,10 @@ import pytest
 
 import codesign as cd
 from codesign.api.loops import schedule_of
-from codesign.api.run import software_plan
 from codesign.base.tools import run_tool
 from codesign.gpu import devices, peak
 from codesign.gpu.codegen import header
+from codesign.search.on_cpu import software_plan
 from tests.support.designs import assert_same, random_samples
 from tests.support.kernel_cases import CASES, FUNCTIONS, case
 from tests.support.schedules import chain, float_layers, random_products, random_schedule

@@ -6,9 +6,10 @@ from amaranth.hdl import Mux, Signal, signed
 
 import codesign as cd
 from codesign import plugin
-from codesign.atoms import Vector
-from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.atoms.vector import Vector
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Bus, load_target
+from codesign.hardware.memory import Scratchpads
 from codesign.rtl import generate
 from codesign.schedule.plan import AtomStep
 from codesign.schedule.program import outline

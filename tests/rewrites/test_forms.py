@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.atoms import Systolic
-from codesign.hardware.accelerator import Scratchpads
+from codesign.atoms.systolic import Systolic
+from codesign.hardware.memory import Scratchpads
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Matmul
@@ -16,9 +16,9 @@ from codesign.ir.samples import random_array
 from codesign.rewrites.saturate import ENode
 from codesign.schedule.interpret import interpret
 from codesign.schedule.plan import AtomStep, Plan
-from codesign.search.forms import Invoke, Pad, Split, forms, lower_form
 from codesign.toolflow.verify.compare import verify
 from tests.support.designs import SMALL, assert_same, egraph_of, random_samples
+from tests.support.forms import Invoke, Pad, Split, forms, lower_form
 
 ARRAYS = {(rows, cols): Systolic(rows, cols, 1, 4) for rows in (16, 32) for cols in (16, 32)}
 FOUR = replace(SMALL, atoms=tuple(ARRAYS.values()), scratchpads=Scratchpads(2048, 2048, 64))

@@ -17,7 +17,7 @@ from tests.support.cases import any_plan
     "first", [0, 20, *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 1000, 20))]
 )
 def test_it_passes_any_program_of_the_schedulers(first):
-    starts = [len(checked_program(any_plan(seed)[1]).starts) for seed in range(first, first + 20)]
+    starts = [len(checked_program(any_plan(seed)[1]).launches) for seed in range(first, first + 20)]
     assert sum(starts) > 10
 
 
@@ -29,7 +29,7 @@ def unnoticed(plan, program, flips):
         witness_of(program),
     )
     used = np.flatnonzero(np.frombuffer(image, np.uint8))
-    entries = [at for s in program.starts for at in range(s.entry, s.entry + s.entry_bytes)]
+    entries = [at for s in program.launches for at in range(s.entry, s.entry + s.entry_bytes)]
     for at in (*rng.choice(used, flips // 2), *rng.choice(entries, flips // 2)):
         changed = bytearray(image)
         changed[at] ^= 1 << rng.integers(8)

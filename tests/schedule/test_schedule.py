@@ -5,28 +5,21 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.hardware import isa
 from codesign.hardware.describe import describe
 from codesign.hardware.tiling import ORDERS, Tiling
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Matmul
-from codesign.schedule.buffers import allocate
-from codesign.schedule.emit import Emitter
-from codesign.schedule.image import Image
 from codesign.schedule.interpret import interpret
 from codesign.schedule.loops import blocks, schedule_text
 from codesign.schedule.plan import AtomStep
-from codesign.schedule.program import tiled_blocks
-from codesign.schedule.residency import Residency
-from codesign.schedule.sequence import sequence
-from codesign.schedule.timing import beats
+from codesign.schedule.segments import distinct_blocks
+from codesign.schedule.table import beats
 from tests.support.designs import (
     assert_same,
     pick,
     random_hardware,
     random_plan,
     random_samples,
-    random_workload,
 )
 from tests.support.workloads import any_workload
 
@@ -56,7 +49,9 @@ def test_the_loop_tree_covers_each_point_once_in_the_order_that_is_timed(seed):
         *extents, Tiling(pick(rng, ORDERS), *(int(rng.integers(1, e + 1)) for e in extents))
     )
     walked = list(blocks(step))
-    assert walked == list(tiled_blocks(step))
+    timed = distinct_blocks(step.job, step.tiling, (), last_apart=True)
+    assert [block.starts for block in walked] == list(map(tuple, timed.starts.T.tolist()))
+    assert [block.sizes for block in walked] == list(map(tuple, timed.sizes.T.tolist()))
     points = Counter(point for block in walked for point in product(*block))
     assert points == Counter(product(*map(range, extents)))
 
@@ -88,45 +83,7 @@ def test_beats_agree_with_counting_words():
         words = sum(
             len({(offset + row * stride + i) // 16 for i in range(length)}) for row in range(rows)
         )
-        assert (
-            beats({"offset": offset, "stride": stride, "length": length, "rows": rows}, 16) == words
-        )
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_programs_finish_and_overflow_nothing_whichever_engine_runs_ahead(seed):
-    """Replays only what the gateware sees: queues, and the wait and signal bits."""
-    rng = np.random.default_rng(seed)
-    hardware = random_hardware(rng)
-    plan = random_plan(rng, random_workload(rng, 90), hardware)
-    engines = range(hardware.engines)
-    for steps in (phase for phase in plan.phases() if isinstance(phase, list)):
-        image = Image(plan.mapping, hardware.bus.bytes)
-        work = Emitter(steps, hardware, image, (), allocate, Residency(plan, image)).segment(
-            enumerate(map(tiled_blocks, steps))
-        )
-        program = sequence(work, hardware, image, opens=True, halts=True).instructions
-        left = [[i.fields for i in program[::-1] if i.engine == engine] for engine in engines]
-        queued, tokens = Counter({isa.LOAD: hardware.words[isa.LOAD]}), Counter()
-        priority = rng.permutation(hardware.engines).tolist()
-
-        def awaited(engine, left=left):
-            return [(o, engine) for o in engines if left[engine][-1].get("wait", 0) >> o & 1]
-
-        while any(left):
-            engine = next(
-                e for e in priority if queued[e] and all(tokens[pair] for pair in awaited(e))
-            )
-            tokens.subtract(awaited(engine))
-            fields = left[engine].pop()
-            queued[engine] -= hardware.words[engine]
-            tokens.update((engine, o) for o in engines if fields.get("signal", 0) >> o & 1)
-            if (filled := fields.get("memory", -1) - hardware.queue_number(0)) >= 0:
-                queued[filled] += fields["length"] // hardware.bus.bytes
-                assert queued[filled] <= hardware.queue_words(filled)
-            assert max(tokens.values(), default=0) < 2**isa.TOKEN_BITS
-            assert bool(fields.get("halt")) == (not any(left))
-        assert not any(tokens.values()) and not any(queued.values())
+        assert beats(offset, length, rows, stride, 16) == words
 
 
 def test_loads_work_and_stores_overlap(tmp_path):

@@ -9,8 +9,8 @@ from amaranth.sim import Simulator
 import codesign as cd
 from codesign.atoms.product import engine
 from codesign.hardware.tiling import Place, Staging
+from codesign.schedule.loops import blocks
 from codesign.schedule.plan import AtomStep
-from codesign.schedule.program import tiled_blocks
 from tests.support.blocks import random_blocks
 from tests.support.designs import extended, random_hardware, random_plan
 from tests.support.workloads import any_workload
@@ -19,13 +19,15 @@ from tests.support.workloads import any_workload
 def strobes(atom, widths, fields, monkeypatch):
     """Of one instruction, in Amaranth's simulator."""
     made, real = [], engine.Loops
-    monkeypatch.setattr(engine, "Loops", lambda *given: made.append(real(*given)) or made[-1])
+    monkeypatch.setattr(
+        engine, "Loops", lambda *given, **more: made.append(real(*given, **more)) or made[-1]
+    )
     simulator, counts = Simulator(dut := atom.gateware(widths)), Counter()
     monkeypatch.undo()
 
     async def bench(context):
         for name, value in fields.items():
-            context.set(dut.instruction[name], value)
+            context.set(dut.instruction[name], int(value))
         await context.tick().repeat(4)
         context.set(dut.start, 1)
         await context.tick()
@@ -56,16 +58,16 @@ def test_an_atom_reads_and_writes_as_often_as_is_counted(seed, monkeypatch):
         for step in random_plan(rng, draw(rng), hardware).steps:
             if (
                 not isinstance(step, AtomStep)
-                or (key := (step.unit, step.job.operation)) in checked
+                or (key := (step.unit, step.job.head.NAME)) in checked
             ):
                 continue
-            job, atom, [*_, block] = step.job, hardware.atom(step.unit), tiled_blocks(step)
+            job, atom, [*_, block] = step.job, hardware.atom(step.unit), blocks(step)
             (m, k, n), taps, at = map(len, block), step.tiling.taps, Place(0, 0, 64)
             if job.immediate is None and atom.cycles(job, m, k, n, taps, True) < 1500:
                 fields = atom.instruction(job, block, Staging((at, at), at, 0, 0, at), taps)
                 wanted = {
                     **atom.port_reads(job, m, k, n, taps),
-                    "results": m * n * job.result_bytes,
+                    "results": job.output.bytes(m * n),
                 }
                 assert strobes(atom, hardware.widths(atom), fields, monkeypatch) == wanted, key
                 checked.add(key)
@@ -78,13 +80,13 @@ def test_each_cost_in_the_table_meets_its_own_count(tmp_path):
     (atoms := tmp_path / "atoms.toml").write_text("[[systolic]]\nrows = 8\ncols = 8")
     design = cd.explore(graph, atoms=atoms).fastest()
     row, [step] = design.figures, design._plan.steps
-    blocks = len(list(tiled_blocks(step)))
+    calls = len(list(blocks(step)))
     assert step.tiling.sizes[1:] == (16, 8)
     counts = {
         "mac": 24 * 16 * 8,
         "wide_mac": 0,
         "result": 24 * 8,
-        "sram_byte": 24 * 16 + blocks * 16 * 8 + 24 * 8 * 4 + row["dram_bytes"],
+        "sram_byte": 24 * 16 + calls * 16 * 8 + 24 * 8 * 4 + row["dram_bytes"],
         "dram_byte": row["dram_bytes"],
         "host_cycle": row["host_cycles"],
     }

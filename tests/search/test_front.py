@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.atoms import Depthwise, Dot, Systolic, Vector
-from codesign.hardware.accelerator import Hardware, MemoryConfig, Scratchpads
+from codesign.atoms.depthwise import Depthwise
+from codesign.atoms.dot import Dot
+from codesign.atoms.systolic import Systolic
+from codesign.atoms.vector import Vector
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.library import Library
+from codesign.hardware.memory import MemoryConfig, Scratchpads
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.fit import fits
@@ -16,11 +20,12 @@ from codesign.schedule.plan import Plan
 from codesign.schedule.program import host_cycles
 from codesign.search.budget import Budget
 from codesign.search.estimate import OFF_CHIP, Context, Estimator
+from codesign.search.exploration import explore
 from codesign.search.figures import timed
 from codesign.search.library_facts import library_facts, library_rules
 from codesign.search.lower import Lowering
-from codesign.search.pareto import Extractor, Subject
-from codesign.search.space import Space, hardware_columns
+from codesign.search.request import Request, Subject
+from codesign.search.space import hardware_columns
 from codesign.search.trellis import Decision
 from codesign.search.values import ValueGraph
 from tests.support.designs import XC7, constant
@@ -130,9 +135,13 @@ def brute_force_latency(graph, hardware):
                     total += host_cycles(call.kernel, call.specs, XC7.host)
                     continue
                 read = (option.operands[o.position][0] for o in call.job.activations)
-                loaded = tuple(OFF_CHIP if each.fixed or each.given else each.room for each in read)
+                loaded = tuple(
+                    OFF_CHIP if each.fixed or each.given else each.bytes_needed for each in read
+                )
                 stored = (
-                    OFF_CHIP if value in graph.outputs.values() or option.widths else value.room
+                    OFF_CHIP
+                    if value in graph.outputs.values() or option.widths
+                    else value.bytes_needed
                 )
                 constant = not call.job.weights or option.operands[1][0].fixed
                 total += on_atoms(
@@ -161,8 +170,8 @@ def test_the_search_finds_the_front_that_brute_force_does(kind, limits, monkeypa
         [(hardware_columns(h, XC7)["area"], brute_force_latency(graph, h)) for h in allowed]
     )
     monkeypatch.setattr("codesign.search.pareto.on_front", lambda rows, _: [True] * len(rows))
-    found = Extractor([Subject(graph)], Space(LIBRARY, XC7), Budget(limits, XC7)).extract()
-    assert found.proved and len(wanted) > 1
+    found = explore(Request([Subject(graph.source.workload)], LIBRARY, XC7, Budget(limits, XC7)))
+    assert found.summary["front_proved"] and len(wanted) > 1
     got = pareto([(point.figures["area"], point.estimate) for point in found.points])
     np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=0.01)
 
@@ -183,7 +192,9 @@ def test_the_front_is_close_to_that_of_every_design_timed_exactly(seed):
                 exact.append((hardware_columns(hardware, XC7)["area"], totals["steady_cycles"]))
     found = [
         p.figures
-        for p in Extractor([Subject(graph)], Space(LIBRARY, XC7), Budget({}, XC7)).extract().points
+        for p in explore(
+            Request([Subject(graph.source.workload)], LIBRARY, XC7, Budget({}, XC7))
+        ).points
     ]
     for area, latency in pareto(exact):
         assert min(row["latency_cycles"] for row in found if row["area"] <= area) <= 1.05 * latency

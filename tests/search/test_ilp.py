@@ -10,14 +10,20 @@ from scipy.optimize import LinearConstraint, milp
 from scipy.sparse import dok_array
 
 import codesign as cd
-from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
-from codesign.hardware.accelerator import MemoryConfig, Scratchpads
+from codesign.atoms.depthwise import Depthwise
+from codesign.atoms.dot import Dot
+from codesign.atoms.output_stationary import OutputStationary
+from codesign.atoms.systolic import Systolic
+from codesign.atoms.vector import Vector
 from codesign.hardware.library import Library
+from codesign.hardware.memory import MemoryConfig, Scratchpads
 from codesign.schedule.program import host_cycles
 from codesign.search.budget import Budget
+from codesign.search.designs import DesignTimer
 from codesign.search.estimate import NEVER, OFF_CHIP, Context, Estimator
 from codesign.search.library_facts import saturated
-from codesign.search.pareto import Extractor, Subject
+from codesign.search.problem import problem_of
+from codesign.search.request import Request, Subject
 from codesign.search.space import Space, hardware_columns
 from codesign.search.sweep import sweep
 from codesign.search.values import ValueGraph
@@ -88,8 +94,10 @@ class Programme:
             if not (job := call.job) or value.only_biased:
                 continue
             read = (option.operands[each.position][0] for each in job.activations)
-            rooms = tuple(OFF_CHIP if each.fixed or each.given else each.room for each in read)
-            stored = OFF_CHIP if value in outputs or option.widths else value.room
+            rooms = tuple(
+                OFF_CHIP if each.fixed or each.given else each.bytes_needed for each in read
+            )
+            stored = OFF_CHIP if value in outputs or option.widths else value.bytes_needed
             for atom in (a for a in LIBRARY.atoms if call.family == a.FAMILY and a.accepts(job)):
                 for opens, closes in product((False, True), repeat=2):
                     bounds, _ = estimator(call, atom)(Context(opens, closes, rooms, stored, True))
@@ -137,7 +145,9 @@ def test_each_point_is_the_least_latency_for_its_area_and_none_is_missing(name, 
     if ":" not in name:
         name = request.getfixturevalue("shared_data") / "tflite" / f"{name}.tflite"
     graph, space = ValueGraph(saturated(cd.load(name), LIBRARY)), Space(LIBRARY, XC7)
-    problem = Extractor([Subject(graph)], space, Budget({}, XC7)).problem
+    request = Request([Subject(graph.source.workload)], LIBRARY, XC7, Budget({}, XC7))
+    software = DesignTimer(request, [graph], space).software.figures
+    problem, _ = problem_of(request, [graph], space, software)
     found = sweep(problem, space.size).candidates
     points = [
         (space.columns(each["set"])["area"], each["columns"]["latency_cycles"]) for each in found

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.api.run import software_plan
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.functions import Unary
 from codesign.schedule.program import Stored, compile_program
+from codesign.search.on_cpu import software_plan
 from codesign.software.accesses import accesses
 from codesign.software.fusion import Fusion
 from codesign.software.tasks.runtime import execute
@@ -187,7 +187,7 @@ def test_the_host_works_while_the_accelerator_does(mixed, monkeypatch):
 
 def test_driving_the_simulated_hardware(mixed, icarus):
     workload, design = mixed
-    hardware, starts = design._plan.hardware, compile_program(design._placed).starts
+    hardware, starts = design._plan.hardware, compile_program(design._placed).launches
 
     def start(memory, entry, entry_bytes):
         own = [each for each in starts if (each.entry, each.entry_bytes) == (entry, entry_bytes)]
@@ -203,4 +203,4 @@ def test_driving_preloads_resident_weights_once(libraries):
     design = cd.explore("example:vecmat32", atoms=libraries.one, resident=True).fastest()
     program, entries = compile_program(design._placed), []
     design.drive(np.zeros((5, 1, 32), np.int8), lambda memory, entry, size: entries.append(entry))
-    assert entries == [program.preload.entry, *[program.starts[0].entry] * 5]
+    assert entries == [program.preload.entry, *[program.launches[0].entry] * 5]

@@ -8,9 +8,10 @@ import numpy as np
 
 import codesign as cd
 from codesign.atoms.sparse import Sparse
-from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.atoms.sparse.job import einsum_job
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Bus
-from codesign.hardware.sparse.job import einsum_job
+from codesign.hardware.memory import Scratchpads
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.indexed import Einsum

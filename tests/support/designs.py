@@ -5,10 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 import codesign as cd
-from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
-from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.atoms.depthwise import Depthwise
+from codesign.atoms.dot import Dot
+from codesign.atoms.output_stationary import OutputStationary
+from codesign.atoms.systolic import Systolic
+from codesign.atoms.vector import Vector
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Bus, load_target
 from codesign.hardware.library import Library
+from codesign.hardware.memory import Scratchpads
 from codesign.hardware.tiling import ORDERS, Tiling
 from codesign.ir.dtypes import Spec
 from codesign.ir.samples import Samples, random_array

@@ -40,7 +40,7 @@ class System:
         self.dram, self.clean = np.zeros(size, np.uint8), np.zeros(size, np.uint8)
         self.cached[: len(self.image)] = self.image
         phases = (phase for phase in plan.phases() if not isinstance(phase, Step))
-        self.steps = dict(zip((start.entry for start in program.starts), phases, strict=True))
+        self.steps = dict(zip((start.entry for start in program.launches), phases, strict=True))
         self.registers = {Register.IDENTITY: plan.hardware.identity}
         self.values, self.lost, self.ranges = {}, [], []
 

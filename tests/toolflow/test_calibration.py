@@ -7,9 +7,10 @@ from amaranth.hdl import Signal
 
 import codesign as cd
 from codesign.api.cli.main import main
-from codesign.atoms import KINDS, Dot
-from codesign.atoms.dot.engine import DotEngine
-from codesign.atoms.sparse import SPECIMENS
+from codesign.atoms import KINDS, pipeline_kinds
+from codesign.atoms.dot import Dot
+from codesign.atoms.product.engine import ProductEngine
+from codesign.hardware.atom import TiledAtom
 from codesign.hardware.fpga.area_model import AreaModel
 from codesign.hardware.fpga.family import FAMILIES
 from codesign.hardware.fpga.part_counts import PartCounts
@@ -21,12 +22,12 @@ from codesign.toolflow.synth.samples import extension_samples, pipeline_samples,
 
 @pytest.mark.parametrize("family", ["xc7", "ecp5"])
 def test_the_shipped_costs_are_those_that_the_shipped_measurements_gave(family):
-    """It fails when a bill changes: `python reports/area.py` then fits and checks them anew."""
+    """It fails when a part count changes: `python reports/area.py` then fits them anew."""
 
-    kinds = list(KINDS.values())
+    kinds = [kind for kind in KINDS.values() if issubclass(kind, TiledAtom)]
     usual = usual_samples(kinds, FAMILIES[family])
     extended = usual + extension_samples(kinds)
-    samples = extended + pipeline_samples(SPECIMENS)
+    samples = extended + pipeline_samples(pipeline_kinds())
     with (Path(__file__).parents[2] / "reports" / f"calibration_{family}.csv").open() as table:
         rows = list(csv.DictReader(table))
     assert [(r["block"], r["atoms"]) for r in rows] == [(s.block, str(s.hardware)) for s in samples]
@@ -42,7 +43,7 @@ def test_the_shipped_costs_are_those_that_the_shipped_measurements_gave(family):
         assert (price.dsps, price.brams) == (float(row["yosys_dsps"]), float(row["yosys_brams"]))
 
 
-class BallastedEngine(DotEngine):
+class BallastedEngine(ProductEngine):
     def elaborate(self, platform):
         m = super().elaborate(platform)
         ballast = Signal(100 * self._atom.width, attrs={"keep": 1})
@@ -60,7 +61,7 @@ class Ballasted(Dot):
         return super().part_counts(widths) + PartCounts(ballast=self.width)
 
     def gateware(self, widths):
-        return BallastedEngine(self, widths)
+        return BallastedEngine(self, self.grid, widths, self.multiply)
 
 
 @pytest.fixture

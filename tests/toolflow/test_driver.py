@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.api.run import software_plan
 from codesign.base.tools import run_tool
 from codesign.hardware.registers import Command, Register, Status
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import compile_program
+from codesign.search.on_cpu import software_plan
 from codesign.toolflow.bundle.driver import driver_files
 from tests.support.kernel_cases import CASES, case
 

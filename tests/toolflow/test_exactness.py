@@ -7,9 +7,14 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.atoms import Depthwise, Dot, OutputStationary, Systolic, Vector
-from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.atoms.depthwise import Depthwise
+from codesign.atoms.dot import Dot
+from codesign.atoms.output_stationary import OutputStationary
+from codesign.atoms.systolic import Systolic
+from codesign.atoms.vector import Vector
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Bus
+from codesign.hardware.memory import Scratchpads
 from codesign.schedule.program import outline
 from codesign.toolflow.verify.compare import verify
 from tests.support.blocks import random_blocks
@@ -34,6 +39,14 @@ from tests.support.workloads import any_workload
 def test_random_designs_are_bit_exact_and_cycle_exact(check_random_plans, seed):
     rng = np.random.default_rng(seed)
     check_random_plans(rng, random_hardware(rng, seed % 3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("banks", [4, 8])
+def test_more_banks_of_activations_are_exact(check_random_plans, banks):
+    rng = np.random.default_rng(banks)
+    sizes = Scratchpads(512 * banks, 512, 64, banks)
+    check_random_plans(rng, replace(random_hardware(rng, 0), scratchpads=sizes))
 
 
 @pytest.mark.slow

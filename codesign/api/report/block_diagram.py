@@ -6,11 +6,11 @@ from typing import Any
 
 from codesign.base import picture
 from codesign.base.picture import Picture, canvas, listed, text
-from codesign.hardware.accelerator import Hardware, Memory
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.area import parts_by_block
 from codesign.hardware.fpga.resources import Resources
 from codesign.hardware.fpga.target import Target
-from codesign.hardware.isa import memory_of
+from codesign.hardware.memory import ACTIVATIONS, Memory
 from codesign.ir.kernels.fused import kernel_name
 from codesign.schedule.plan import HOST, Plan, unit_of
 
@@ -42,7 +42,7 @@ def _size(count: int) -> str:
 
 def memory_label(memory: Memory) -> str:
     count = memory.bytes // memory.bank_bytes
-    return f"{memory.role}, " + f"{count} x " * (count > 1) + _size(memory.bank_bytes)
+    return f"{memory.holds}, " + f"{count} x " * (count > 1) + _size(memory.bank_bytes)
 
 
 def block_costs(hardware: Hardware, target: Target) -> dict[str, str]:
@@ -72,12 +72,15 @@ def _draw(dot: Any, hardware: Hardware, target: Target, work: dict[str, list[str
         memory(chip, "activations")
         for number, (unit, atom) in enumerate(zip(hardware.units, hardware.atoms, strict=True)):
             chip.node(f"unit{number}", text(str(atom), cost(unit), " ", *work[unit]))
-            for name in (f"{unit}_{port}" for port in atom.own_ports):
+            for name in (
+                hardware.memory_name(unit, own.holds) for own in hardware.own_memories(unit)
+            ):
                 memory(chip, name)
                 chip.edge("load", name)
                 chip.edge(name, f"unit{number}", f" {hardware.memories[name].readers[0]} B")
-            read = sum(n for port, n in atom.reads.items() if memory_of(port) == "activations")
-            label = f" {read} B in," * bool(read) + f" {atom.writes} B out"
+            shared = [port for port in atom.ports if port.memory == ACTIVATIONS]
+            read = sum(port.width for port in shared if not port.writes)
+            label = f" {read} B in," * bool(read) + f" {atom.port('results').width} B out"
             chip.edge("activations", f"unit{number}", label, dir="both" if read else "back")
         chip.edge("control", "load", " start", style="dashed", constraint="false")
         chip.edge("load", "activations")

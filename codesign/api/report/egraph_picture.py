@@ -25,8 +25,10 @@ def egraph_picture(graph: ValueGraph, only: str | None = None) -> Picture:
     )
     outside: dict[Value, str] = {}
     for value, number in shown.items():
-        own = [option for option in value.options if not (option.call and option.call.sparse)]
-        piped = {(o.call.kernel, o.operands) for o in value.options if o.call and o.call.sparse}
+        own = [option for option in value.options if not (option.call and option.call.pipeline_job)]
+        piped = {
+            (o.call.kernel, o.operands) for o in value.options if o.call and o.call.pipeline_job
+        }
         options = own[:_MOST_OPTIONS]
         with dot.subgraph(name=f"cluster{number}") as frame:
             more = f"  (and {len(own) - len(options)} more)" * (options != own)

@@ -15,7 +15,7 @@ from codesign.base.errors import ToolError
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Target
 from codesign.ir.kernels.fused import kernel_name
-from codesign.schedule.plan import Plan, SparseStep, tiling_of, unit_of
+from codesign.schedule.plan import PipelineStep, Plan, tiling_of, unit_of
 from codesign.search.figures import Timed
 from codesign.search.layers import PRELOAD, macs_of, spelt
 
@@ -47,7 +47,7 @@ def page(
         return {
             "name": name,
             "graph": graph(
-                plan if any(isinstance(s, SparseStep) for s in plan.steps) else plan.base or plan
+                plan if any(isinstance(s, PipelineStep) for s in plan.steps) else plan.base or plan
             ),
             "layers": own,
         }
@@ -111,14 +111,16 @@ def _blocks(hardware: Hardware | None, target: Target) -> dict[str, Any] | None:
             "name": unit,
             "lines": [str(atom), costs[unit]],
             "macs": atom.macs,
-            "memories": [memory(f"{unit}_{port}") for port in atom.own_ports],
+            "memories": [
+                memory(hardware.memory_name(unit, own.holds)) for own in hardware.own_memories(unit)
+            ],
         }
         for unit, atom in zip(hardware.units, hardware.atoms, strict=True)
     ]
-    memory_config = {name: costs[name] for name in ("control", "load", "store")}
+    shared = {name: costs[name] for name in ("control", "load", "store")}
     return {
         "bus": hardware.bus.bytes,
         "activations": memory("activations"),
         "units": units,
-        **memory_config,
+        **shared,
     }

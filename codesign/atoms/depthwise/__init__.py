@@ -1,19 +1,22 @@
 """A depthwise unit: a multiplier for each channel, and one tap a cycle."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from codesign.atoms.product import ProductAtom, parse_lanes, usual_lanes
+from codesign.atoms.product import ProductAtom as ProductAtom
+from codesign.atoms.product import parse_lanes, usual_lanes
 from codesign.atoms.product.area import multiplier_parts
-from codesign.atoms.product.timing import Grid
+from codesign.atoms.product.built_in import BuiltInArray
+from codesign.atoms.product.tile import STREAMED as STREAMED
+from codesign.atoms.product.tile import TileInputs
+from codesign.atoms.product.timing import Trips
 from codesign.base.arrays import Array
 from codesign.base.table import Table
 from codesign.hardware.fpga.part_counts import PartCounts
-from codesign.hardware.isa import Fields, Widths
+from codesign.hardware.isa import Fields
+from codesign.hardware.isa import Widths as Widths
 from codesign.hardware.job import Job
 from codesign.hardware.tiling import Block, Staging
 from codesign.rewrites.rule import Rule
@@ -24,12 +27,13 @@ _USUAL_TAPS = 8  # so one requantiser keeps up with this many multipliers
 
 
 @dataclass(frozen=True)
-class Depthwise(ProductAtom):
+class Depthwise(BuiltInArray):
     """`width` channels at once. A layer with fewer takes neighbouring pixels side by side as well,
     if its stride across is 1: their bytes follow each other in the line."""
 
     KIND = "depthwise"
     FAMILY = "depthwise"
+    CHANNELWISE = True
 
     width: int
     lanes: int
@@ -49,25 +53,25 @@ class Depthwise(ProductAtom):
         return [window_rule("depthwise-direct", cls.FAMILY, "depthwise"), *super().rules()]
 
     def accepts(self, job: Job) -> bool:
-        channelwise = job.window is not None and job.window.channels == job.groups == job.n
+        channelwise = job.x.is_image and job.x.axes[-1].size == job.groups == job.n
         return channelwise and super().accepts(job)
 
-    @cached_property
-    def grid(self) -> Grid:
-        return Grid(rows=1, cols=self.width, lanes=self.lanes, depth=1, latency=1)
+    @property
+    def tile(self) -> tuple[int, int]:
+        return 1, self.width
 
     @property
-    def reads(self) -> Mapping[str, int]:
-        return {**super().reads, "activations": self.width * self.bits // 8}
+    def latency(self) -> int:
+        return 1
 
     def usual(self) -> dict[str, int]:
         return {"lanes": usual_lanes(self.width, _USUAL_TAPS)}
 
     def repeats(self, job: Job, m: Any, n: Any) -> Any:
-        if job.window is None or job.window.across.stride > 1:
+        if not job.x.is_image or (across := job.x.pixel_axes[1]).step > 1:
             return 1
-        room = np.where(n == job.n, np.maximum(self.width // job.n, 1), 1)
-        return np.gcd(job.window.shape_of(m)[1], room)
+        most_pixels = np.where(n == job.n, np.maximum(self.width // job.n, 1), 1)
+        return np.gcd(across.positions(m), most_pixels)
 
     def instruction(self, job: Job, block: Block, staging: Staging, taps: int) -> Fields:
         fields = super().instruction(job, block, staging, 1) | {"run": 1}
@@ -75,9 +79,9 @@ class Depthwise(ProductAtom):
         fields |= {name: fields[name] // fold for name in ("m", "width")}
         return fields | {name: fields[name] * fold for name in ("n", "across", "out_stride")}
 
-    def _loops(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> dict[str, Any]:
+    def _trips(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> Trips:
         fold = self.repeats(job, m, n)
-        return {"m": m // fold, "batch": 1, "taps": k, "run": 1, "n": n * fold}
+        return Trips(m=m // fold, batch=1, taps=k, run=1, n=n * fold)
 
     def weight_memory(self, offered: Any) -> Any:
         return np.minimum(offered, _MOST_WEIGHTS)
@@ -91,10 +95,10 @@ class Depthwise(ProductAtom):
     def takes_any_weights(self, job: Job) -> bool:
         return False
 
-    def _array_parts(self) -> PartCounts:
+    def resources(self) -> PartCounts:
         return multiplier_parts(self.width, self.per_dsp, self.operand_bits)
 
-    def gateware(self, widths: Widths) -> Any:
-        from codesign.atoms.depthwise.engine import DepthwiseEngine
+    def multiply(self, m: Any, inputs: TileInputs) -> list[Any]:
+        from codesign.atoms.product.products import pairwise
 
-        return DepthwiseEngine(self, widths)
+        return pairwise(m, inputs.x, inputs.w, self.per_dsp)

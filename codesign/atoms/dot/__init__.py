@@ -1,28 +1,27 @@
 """A dot-product unit: a row of multipliers under an adder tree."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
-
-from codesign.atoms.product import ProductAtom
+from codesign.atoms.product import ProductAtom as ProductAtom
 from codesign.atoms.product.area import multiplier_parts
-from codesign.atoms.product.timing import Grid
-from codesign.base.arrays import Array
+from codesign.atoms.product.built_in import BuiltInArray
+from codesign.atoms.product.tile import STREAMED, TileInputs
+from codesign.base.arrays import Array as Array
+from codesign.base.numbers import ceil_log2
 from codesign.base.table import Table
 from codesign.hardware.fpga.part_counts import PartCounts
-from codesign.hardware.isa import Widths
-from codesign.hardware.job import Job
-from codesign.hardware.tiling import Block
+from codesign.hardware.isa import Widths as Widths
+from codesign.hardware.job import Job as Job
+from codesign.hardware.tiling import Block as Block
 
 
 @dataclass(frozen=True)
-class Dot(ProductAtom):
+class Dot(BuiltInArray):
     """`width` new weights every cycle, so it is fully used even where no weight is used twice."""
 
     KIND = "dot"
+    WEIGHTS = STREAMED
 
     width: int
 
@@ -36,30 +35,25 @@ class Dot(ProductAtom):
     def default_sweep(cls) -> list[Self]:
         return [cls(2**power) for power in range(1, 7)]
 
-    @cached_property
-    def grid(self) -> Grid:
-        levels = np.log2(self.width).astype(int)
-        return Grid(self.width, cols=1, lanes=1, depth=1, latency=1 + levels, loads=False)
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.width, 1
 
     @property
-    def reads(self) -> Mapping[str, int]:
-        return {**super().reads, "weights": self.width * self.bits // 8}
+    def latency(self) -> int:
+        return 1 + ceil_log2(self.width)
 
-    def weight_shape(self, job: Job, m: Any, k: Any, n: Any) -> tuple[Any, Any]:
-        return super().weight_shape(job, m, k, n)[::-1]
-
-    def pack(self, job: Job, block: Block, weights: Array) -> Array:
-        return super().pack(job, block, weights).T
-
-    def takes_any_weights(self, job: Job) -> bool:
-        return False
-
-    def _array_parts(self) -> PartCounts:
+    def resources(self) -> PartCounts:
         adder = PartCounts(dot_adder=1, half_adder=self.bits == 16, word_adder=self.bits == 32)
         adders = adder * (self.width - 1)
         return multiplier_parts(self.width, self.per_dsp, self.operand_bits) + adders
 
-    def gateware(self, widths: Widths) -> Any:
-        from codesign.atoms.dot.engine import DotEngine
+    def multiply(self, m: Any, inputs: TileInputs) -> list[Any]:
+        from codesign.atoms.product.products import pairwise
+        from codesign.rtl.parts import delay
 
-        return DotEngine(self, widths)
+        level = pairwise(m, inputs.x, inputs.w, self.per_dsp)
+        while len(level) > 1:
+            pairs = zip(level[::2], level[1::2], strict=True)
+            level = [delay(m, a + b, name="sum") for a, b in pairs]
+        return level

@@ -2,7 +2,7 @@
 
 from amaranth.hdl import Cat, Module, Mux, Shape, Signal, Value
 
-from codesign.atoms.elementwise import OPERAND_LATENCY, StreamAtom
+from codesign.atoms.elementwise.lanes import OPERAND_LATENCY, Lanes
 from codesign.base.numbers import ceil_log2
 from codesign.hardware.isa import Widths
 from codesign.ir.dtypes import item_bytes
@@ -15,7 +15,7 @@ def shape_of(dtype: str) -> Hdl:
     return Shape(8 * item_bytes(dtype), signed=dtype != "uint8")
 
 
-def add_lane(m: Hdl, name: str, atom: StreamAtom, start: Hdl, operands: list[Hdl]) -> Hdl:
+def add_lane(m: Hdl, name: str, atom: Lanes, start: Hdl, operands: list[Hdl]) -> Hdl:
     """In a module of its own. Its result wraps to the atom's output type."""
 
     def lane() -> Hdl:
@@ -27,12 +27,12 @@ def add_lane(m: Hdl, name: str, atom: StreamAtom, start: Hdl, operands: list[Hdl
     return result
 
 
-class StreamEngine(Engine):
+class LanesEngine(Engine):
     """Row by row, `lanes` columns at a time. A step's first cycles each read one operand."""
 
-    def __init__(self, atom: StreamAtom, widths: Widths) -> None:
+    def __init__(self, atom: Lanes, widths: Widths) -> None:
         self._atom = atom
-        super().__init__(atom.layout(widths), scratchpad_ports(widths, atom.reads, atom.writes))
+        super().__init__(atom.layout(widths), scratchpad_ports(widths, atom.ports))
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()

@@ -1,25 +1,26 @@
 """An output-stationary array: each multiplier keeps one result until it is whole."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
-from codesign.atoms.product import ProductAtom, parse_lanes, usual_lanes
+from codesign.atoms.product import ProductAtom as ProductAtom
+from codesign.atoms.product import parse_lanes, usual_lanes
 from codesign.atoms.product.area import multiplier_parts
-from codesign.atoms.product.timing import Grid
+from codesign.atoms.product.built_in import BuiltInArray
+from codesign.atoms.product.tile import STREAMED as STREAMED
+from codesign.atoms.product.tile import TileInputs
 from codesign.base.table import Table
 from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.isa import OPERAND_BITS, Widths
 
-LATENCY = 2  # from a pixel's last weights to its sums
-
 
 @dataclass(frozen=True)
-class OutputStationary(ProductAtom):
+class OutputStationary(BuiltInArray):
     """`rows` pixels by `cols` filters at a time, so it needs no accumulator memory."""
 
     KIND = "output_stationary"
     MOST_PER_DSP = 2
+    KEEPS_SUMS = True
 
     rows: int
     cols: int
@@ -38,15 +39,19 @@ class OutputStationary(ProductAtom):
         shapes = [(2, 2), (2, 8), (4, 4), (4, 16), (8, 8), (8, 32), (16, 16), (32, 32)]
         return [cls(rows, cols, usual_lanes(cols)) for rows, cols in shapes]
 
-    @cached_property
-    def grid(self) -> Grid:
-        shape = self.rows, self.cols, self.lanes
-        return Grid(*shape, self.rows, LATENCY, self.residual, sums_in_place=True)
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.rows, self.cols
+
+    @property
+    def latency(self) -> int:
+        """The cycles from a pixel's last weights to its sums."""
+        return 2
 
     def usual(self) -> dict[str, int]:
         return {"lanes": usual_lanes(self.cols)}
 
-    def _array_parts(self) -> PartCounts:
+    def resources(self) -> PartCounts:
         sums = "stationary_dsp_sum" if self.per_dsp == 1 else "stationary_lut_sum"
         row = multiplier_parts(self.cols, self.per_dsp, self.operand_bits) + PartCounts.of(
             sums, self.cols
@@ -58,7 +63,12 @@ class OutputStationary(ProductAtom):
             row + PartCounts(stationary_shifter=self.rows * self.operand_bits / OPERAND_BITS)
         ) * self.rows
 
+    def multiply(self, m: Any, inputs: TileInputs) -> list[Any]:
+        from codesign.atoms.output_stationary.engine import add_array
+
+        return add_array(m, inputs, self.per_dsp)
+
     def gateware(self, widths: Widths) -> Any:
         from codesign.atoms.output_stationary.engine import OutputStationaryEngine
 
-        return OutputStationaryEngine(self, widths)
+        return OutputStationaryEngine(self, self.grid, widths, self.multiply)

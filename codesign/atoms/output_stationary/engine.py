@@ -2,41 +2,47 @@
 
 from amaranth.hdl import Cat, Module, Mux, Signal
 
-from codesign.atoms.output_stationary import LATENCY
 from codesign.atoms.product.engine import ProductEngine, Totals
 from codesign.atoms.product.products import prepared, products
+from codesign.atoms.product.tile import TileInputs
 from codesign.atoms.product.timing import OPERAND_LATENCY
 from codesign.rtl.parts import delay, select
 from codesign.rtl.ports import Hdl
 
 
-class OutputStationaryEngine(ProductEngine):
-    """Weights flow down the columns, a row a cycle. As a tile's first weights reach row `i`, it
-    takes pixel `i`'s bytes and shifts them out one a cycle; so no transposed read is needed."""
+def add_array(m: Hdl, inputs: TileInputs, per_dsp: int) -> list[Hdl]:
+    """Add the array, and return each of its rows of sums. `inputs.load` clears them.
 
-    def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
-        job = self.instruction
-        take = delay(m, loops.starts_tile, OPERAND_LATENCY, "take", reset=True)
-        begins = loops.starts_tile & loops.first_tile & ~job.accumulate
-        fresh = delay(m, begins, OPERAND_LATENCY + 2, "fresh", reset=True)
-        rows, per_dsp, bits = [], self._atom.per_dsp, self._atom.operand_bits
-        w = prepared(m, w, per_dsp)
-        for row in range(self._grid.rows):
-            m.submodules[f"row{row}"] = line = Module()
-            waiting = Signal(len(x) * bits, reset_less=True)
-            line.d.sync += waiting.eq(Mux(take, Cat(x), waiting[bits:]))
-            w = [delay(line, weight, name="w") for weight in w]
-            sums = [Signal(32, name="sum", reset_less=True) for _ in w]
-            made = products(line, waiting[:bits].as_signed(), w, per_dsp)
-            for product, total in zip(made, sums, strict=True):
-                line.d.sync += total.eq(Mux(fresh, 0, total) + product)
-            rows.append(Cat(sums))
-            take, fresh = delay(m, take, name="take"), delay(m, fresh, name="fresh")
-        return self._collect(m, loops, Cat(rows))
+    Weights flow down the columns, a row a cycle. As a tile's first weights reach row `i`, it takes
+    pixel `i`'s bytes and shifts them out one a cycle; so no transposed read is needed.
+    """
+    take, fresh = inputs.first, delay(m, inputs.load, 2, "fresh", reset=True)
+    rows, x, w, bits = [], inputs.x, prepared(m, inputs.w, per_dsp), len(inputs.x[0])
+    for row in range(len(x)):
+        m.submodules[f"row{row}"] = line = Module()
+        waiting = Signal(len(x) * bits, reset_less=True)
+        line.d.sync += waiting.eq(Mux(take, Cat(x), waiting[bits:]))
+        w = [delay(line, weight, name="w") for weight in w]
+        sums = [Signal(32, name="sum", reset_less=True) for _ in w]
+        made = products(line, waiting[:bits].as_signed(), w, per_dsp)
+        for product, total in zip(made, sums, strict=True):
+            line.d.sync += total.eq(Mux(fresh, 0, total) + product)
+        rows.append(Cat(sums))
+        take, fresh = delay(m, take, name="take"), delay(m, fresh, name="fresh")
+    return rows
+
+
+class OutputStationaryEngine(ProductEngine):
+    """The array keeps its own sums, so they are collected in place of being accumulated."""
+
+    def _totals(self, m: Hdl, loops: Hdl, inputs: TileInputs) -> Totals:
+        begins = loops.starts_tile & loops.first_tile & ~self.instruction.accumulate
+        clear = delay(m, begins, OPERAND_LATENCY, "clear", reset=True)
+        return self._collect(m, loops, Cat(self._array(m, inputs._replace(load=clear))))
 
     def _collect(self, m: Hdl, loops: Hdl, rows: Hdl) -> Totals:
         """The rows finish one a cycle, from the top, after the batch's last weights."""
-        wait = OPERAND_LATENCY + LATENCY
+        wait = OPERAND_LATENCY + self._grid.latency
         ended = delay(m, loops.ends_run, wait, "ended", reset=True)
         ready, row = Signal(), Signal(range(self._grid.rows), reset_less=True)
         batch, last_batch = Signal.like(loops.batch), Signal()

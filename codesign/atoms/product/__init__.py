@@ -1,43 +1,53 @@
-"""What the atoms that multiply by weights share: loops, instruction, timing, and rewrites."""
+"""Atoms that multiply activations by weights: the built-in arrays, and a plugin's.
+
+A subclass describes only its array. This class supplies the rest: the instruction, the loops that
+walk a convolution or a matrix product tile by tile, the accumulators, the epilogue, the rewrites,
+the exact timing and the checker.
+"""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from codesign.atoms.declared import Declared, estimated_parts
 from codesign.atoms.product import timing
-from codesign.atoms.product.area import PACKED_FACTORS, surroundings
-from codesign.atoms.product.timing import Grid
+from codesign.atoms.product.area import surroundings
+from codesign.atoms.product.tile import PRELOADED, SKEWED, STREAMED, WEIGHT_ORDERS, Grid, TileInputs
 from codesign.base.arrays import Array
-from codesign.base.errors import InputError
-from codesign.base.numbers import ceil_div
+from codesign.base.errors import InputError, check_choice
+from codesign.base.files import read_text as read_text
+from codesign.base.numbers import ceil_div, next_power_of_two
 from codesign.base.table import Table
 from codesign.hardware import isa
 from codesign.hardware.area import engine_parts
-from codesign.hardware.atom import MAX_LANES, Atom, Datapath, epilogue_reads
-from codesign.hardware.fpga.family import Family
+from codesign.hardware.atom import MAX_LANES, Datapath
 from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.isa import Fields, Layout, Widths
 from codesign.hardware.job import Job
+from codesign.hardware.memory import ACTIVATIONS, WEIGHTS, Port
 from codesign.hardware.tiling import Block, Staging
 from codesign.hardware.window_fields import batch_fields, batch_layout, window_fields, window_layout
-from codesign.ir.dtypes import INTEGERS, item_bytes
+from codesign.ir.dtypes import INTEGERS
+from codesign.ir.kernels.base import require
 from codesign.rewrites.hardware import invoke_rule, staging_rule
 from codesign.rewrites.rule import Facts, Rule
 
 MAX_SIDE = 128
-
-
-def _any(flags: Any) -> bool:
-    return bool(flags.any() if isinstance(flags, np.ndarray) else flags)
+MAX_DEPTH = 4096
 
 
 def usual_lanes(cols: int, share: int = 4) -> int:
-    """A requantiser for about every `share` columns."""
+    """Return the requantisers that give one to about every `share` columns."""
     return max(n for n in (1, 2, 4, 8, 16) if cols % n == 0 and n <= max(1, cols // share))
+
+
+def usual_depth(rows: int) -> int:
+    """Return twice the rows, so that no batch of a long product is too short to hide its load."""
+    return max(32, next_power_of_two(2 * rows))
 
 
 def parse_lanes(table: Table, cols: int, usual: int) -> int:
@@ -48,42 +58,80 @@ def parse_lanes(table: Table, cols: int, usual: int) -> int:
 
 
 @dataclass(frozen=True)
-class ProductAtom(Atom):
-    """It takes a grouped convolution as a dense one on just the channels that a strip needs."""
+class ProductAtom(Declared):
+    """An array that multiplies a vector of activations by a `tile` of weights.
+
+    A subclass sets `KIND`, and may set `WEIGHTS`, `VERILOG` and `SWEEP`. Its parameters are
+    annotated whole numbers. Those called `lanes`, `depth` and `residual` shape what surrounds the
+    array: its requantisers, its rows of accumulators, and whether its epilogue can add a residual.
+    """
+
+    WEIGHTS: ClassVar[str] = PRELOADED
 
     FAMILY = "product"
     TYPES = INTEGERS
-    MOST_BITS = 32
-    # Two products can share a DSP block only where they share an activation.
-    MOST_PER_DSP: ClassVar[int] = 1
-
-    per_dsp: int = field(default=1, kw_only=True)  # products; with 0 they are made of LUTs
-
-    @classmethod
-    def options(cls, table: Table) -> dict[str, int]:
-        options = super().options(table)
-        least, most = (0, cls.MOST_PER_DSP) if options["bits"] == 8 else (1, 1)
-        return {**options, "per_dsp": table.integer("per_dsp", least, most, 1)}
-
-    @classmethod
-    def longest_side(cls, table: Table) -> int:
-        return MAX_SIDE * 8 // cls.options(table)["bits"]
+    MOST_BITS = 8
+    CHANNELWISE: ClassVar[bool] = False  # each column multiplies an activation of its own
+    KEEPS_SUMS: ClassVar[bool] = False  # it is its own accumulators, with a row for each pixel
 
     @property
-    def operand_bits(self) -> int:
-        return isa.operand_bits(self.bits)
+    @abstractmethod
+    def tile(self) -> tuple[int, int]:
+        """The rows and the columns of the weights that it multiplies by at once."""
 
-    def extensions(self) -> list[Self]:
-        fitting = (bits for bits in (16, 32) if bits * max(self.datapath[1:]) <= 8 * MAX_SIDE)
-        return [replace(self, bits=bits, narrow=0) for bits in fitting if self.per_dsp == 1]
+    @property
+    @abstractmethod
+    def latency(self) -> int:
+        """The cycles from a vector to its sums."""
 
-    def sparing_dsps(self, family: Family) -> list[Self]:
-        packs = self.MOST_PER_DSP > 1 and self.grid.cols > 1 and family.dsps(*PACKED_FACTORS) == 1
-        return [replace(self, per_dsp=products) for products in ((0, 2) if packs else (0,))]
+    @abstractmethod
+    def multiply(self, m: Any, inputs: TileInputs) -> Sequence[Any]:
+        """Add the array to the Amaranth module `m`, and return the signed sum of each column."""
+
+    # What follows is ours.
+
+    def check_figures(self) -> None:
+        check_choice("order of weights", self.WEIGHTS, WEIGHT_ORDERS)
+        tile = self.tile
+        require(isinstance(tile, Sequence) and len(tile) == 2, "its tile must be (rows, cols)")
+        sides = Table(dict(zip(("rows", "cols"), tile, strict=True)), "its tile", ("rows", "cols"))
+        rows = sides.integer("rows", 1, MAX_SIDE)
+        cols = sides.integer("cols", 1, 1 if self.WEIGHTS == STREAMED else MAX_SIDE)
+        super().check_figures()
+        earliest = rows - 1 if self.WEIGHTS == SKEWED else 0
+        require(self.latency >= earliest, f"its last weights come {earliest} cycles after a vector")
+        own = Table(self.values(), "its parameters", self.parameters())
+        parse_lanes(own, cols, 1)
+        own.integer("residual", 0, 1, 0)
+        own.power_of_two("depth", 4, MAX_DEPTH, 4)
 
     @cached_property
-    @abstractmethod
-    def grid(self) -> Grid: ...
+    def grid(self) -> Grid:
+        (rows, cols), own = self.tile, self.values()
+        if self.WEIGHTS == STREAMED or self.CHANNELWISE:
+            depth = 1  # no weight serves a second pixel, so nothing is gained by batching them
+        else:
+            depth = rows if self.KEEPS_SUMS else own.get("depth", usual_depth(rows))
+        return Grid(
+            rows=rows,
+            cols=cols,
+            lanes=own.get("lanes", usual_lanes(cols)),
+            depth=depth,
+            latency=self.latency + rows * (self.WEIGHTS == PRELOADED),
+            interval=self.interval,
+            residual=own.get("residual", 0),
+            weights=self.WEIGHTS,
+            channelwise=self.CHANNELWISE,
+            keeps_sums=self.KEEPS_SUMS,
+        )
+
+    @classmethod
+    def stacked(cls, atoms: Sequence[Self]) -> Self:
+        """Stack the grids too, so that a subclass's own code need not work on arrays."""
+        stack, numbers = super().stacked(atoms), Grid._fields.index("weights")
+        columns = np.array([atom.grid[:numbers] for atom in atoms]).T[..., None, None]
+        vars(stack)["grid"] = Grid(*columns, *atoms[0].grid[numbers:])
+        return stack
 
     @classmethod
     def rules(cls) -> list[Rule]:
@@ -101,13 +149,17 @@ class ProductAtom(Atom):
         return {**super().facts(), "accumulators": [(self.KIND, self.grid.depth, self.grid.cols)]}
 
     def accepts(self, job: Job) -> bool:
-        fusable = job.epilogue.residual is None or self.grid.residual
-        sized = item_bytes(job.activations[0].dtype) == job.weight_bytes == self.bits // 8
-        return job.operation == "product" and bool(fusable) and sized and super().accepts(job)
+        if job.weights is None or (job.epilogue.residual and not self.grid.residual):
+            return False
+        return job.x.bits == job.weights.bits == self.bits and super().accepts(job)
 
     def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
         unused = self.grid.residual and not any(job.epilogue.residual for job in jobs)
         return bool(unused) or super().is_wasted_on(jobs)
+
+    @property
+    def operand_bits(self) -> int:
+        return isa.operand_bits(self.bits)
 
     @property
     def datapath(self) -> Datapath:
@@ -115,23 +167,40 @@ class ProductAtom(Atom):
 
     @property
     def macs(self) -> int:
-        return int(self.grid.rows * self.grid.cols)
+        """The products a cycle, rounded up so that no array counts as having none."""
+        return int(ceil_div(self.grid.rows * self.grid.cols, self.grid.interval))
 
     @property
-    def reads(self) -> Mapping[str, int]:
-        rows, cols, lanes = self.grid[:3]
-        operands = {"activations": rows * self.bits // 8, "weights": cols * self.bits // 8}
-        return operands | epilogue_reads(lanes, _any(self.grid.residual))
+    def lanes_out(self) -> Any:
+        return self.grid.lanes
 
-    @abstractmethod
-    def _array_parts(self) -> PartCounts: ...
+    @cached_property
+    def ports(self) -> tuple[Port, ...]:
+        grid = self.grid
+        return (
+            Port("activations", ACTIVATIONS, grid.activations_read * self.bits // 8),
+            Port("weights", WEIGHTS, grid.weights_read * self.bits // 8),
+            *self.epilogue_ports(bool(np.any(grid.residual))),
+        )
 
     def part_counts(self, widths: Widths) -> PartCounts:
-        x, w = (8 * self.reads[port] // self.bits for port in ("activations", "weights"))
-        shared = engine_parts(self, widths) + surroundings(self.grid, widths, x, w)
-        shared += PartCounts(half_activation=x, half_weight=w) * (self.bits == 16)
-        shared += PartCounts(word_activation=x, word_weight=w) * (self.bits == 32)
-        return self._array_parts() + shared
+        around = engine_parts(self, widths) + surroundings(self.grid, widths, self.bits)
+        return estimated_parts(self, "array") + around
+
+    def gateware(self, widths: Widths) -> Any:
+        from codesign.atoms.product.engine import ProductEngine
+
+        return ProductEngine(self, self.grid, widths, self.multiply)
+
+    def trial(self, samples: int, rng: np.random.Generator) -> Any:
+        from codesign.atoms.product.trial import array_trial
+
+        return array_trial(self.grid, self.bits, self.multiply, samples, rng)
+
+    def checker(self, unit: str, memories: Any) -> Any:
+        from codesign.atoms.product.check import ProductChecker
+
+        return ProductChecker(unit, self, self.grid, memories)
 
     def layout(self, widths: Widths) -> Layout:
         return {
@@ -166,57 +235,59 @@ class ProductAtom(Atom):
             "w_zero_point": job.weights.zero_point,
         }
 
+    # A grouped convolution runs as a dense one on just the channels that a strip of columns needs.
+
     def _channels(self, job: Job, block: Block) -> tuple[range, int]:
-        """The channels that the first strip reads, and how far each next strip moves on."""
-        if job.window is None:
-            return range(len(block.k)), 0
-        filters, depth = job.n // job.groups, job.window.channels // job.groups
-        first, count = (
-            block.n.start // filters * depth,
-            int(self._groups_in(job, len(block.n))) * depth,
-        )
-        return range(first, first + count), count * (
-            count < ceil_div(len(block.n), filters) * depth
-        )
+        """Return the channels that the first strip reads, and how far each next strip moves on."""
+        if not job.x.is_image:
+            return block.k, 0
+        filters, depth = job.n // job.groups, _channels_a_group(job)
+        first = block.n.start // filters * depth
+        count = int(self._groups_in(job, len(block.n))) * depth
+        strips_differ = count < ceil_div(len(block.n), filters) * depth
+        return range(first, first + count), count * strips_differ
 
     def _groups_in(self, job: Job, n: Any) -> Any:
-        """The groups that a strip reads: its own if it holds whole ones, or else the block's."""
+        """Return the groups that a strip reads: its own if it holds whole ones, or the block's."""
         if job.groups == 1:
             return 1
         filters, cols = job.n // job.groups, self.grid.cols
         return ceil_div(np.where(cols % filters == 0, np.minimum(n, cols), n), filters)
 
     def _batch(self, m: Any) -> Any:
-        """Pixels go through the accumulators in batches as equal as can be."""
+        """Return the size of the most nearly equal batches in which `m` pixels are accumulated."""
         return ceil_div(m, ceil_div(m, self.grid.depth))
 
     def cycles(self, job: Job, m: Any, k: Any, n: Any, taps: Any, finish: Any) -> Any:
-        total = timing.cycles(self.grid, finish=finish, **self._loops(job, m, k, n, taps))
+        total = timing.cycles(self.grid, self._trips(job, m, k, n, taps), finish)
         return total + finish * isa.RESIDUAL_LATENCY if job.epilogue.residual else total
 
     def port_reads(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> Mapping[str, Any]:
-        return timing.port_reads(self.grid, **self._loops(job, m, k, n, taps))
+        return timing.port_reads(self.grid, self._trips(job, m, k, n, taps))
 
-    def _loops(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> dict[str, Any]:
-        run = job.window.channels // job.groups * taps if job.window else k
-        gathered = run * self._groups_in(job, n)
-        return {"m": m, "batch": self._batch(m), "taps": k // run, "run": gathered, "n": n}
+    def _trips(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> timing.Trips:
+        run = _channels_a_group(job) * taps if job.x.is_image else k
+        return timing.Trips(m, self._batch(m), k // run, run * self._groups_in(job, n), n)
 
     def holds(self, m: Any, n: Any) -> Any:
         return (m <= self.grid.depth) & (n <= self.grid.cols)
 
     def weight_shape(self, job: Job, m: Any, k: Any, n: Any) -> tuple[Any, Any]:
-        return k * self._groups_in(job, n), n
+        terms = k * self._groups_in(job, n)
+        return (n, terms) if self.WEIGHTS == STREAMED else (terms, n)
 
     def pack(self, job: Job, block: Block, weights: Array) -> Array:
-        """Each filter meets the other groups' channels with weights that count as zero."""
-        if job.window is None or job.weights is None or job.groups == 1:
-            return weights
-        filters, depth = job.n // job.groups, job.window.channels // job.groups
-        seen = self._groups_in(job, len(block.n))
-        own = np.arange(seen)[:, None, None] == np.arange(len(block.n)) // filters % seen
-        by_tap = weights.reshape(-1, 1, depth, len(block.n))
-        return np.where(own, by_tap, job.weights.zero_point).reshape(-1, len(block.n))
+        if job.weights and job.groups > 1:
+            # Each filter meets the other groups' channels with weights that count as zero.
+            filters, seen = job.n // job.groups, self._groups_in(job, len(block.n))
+            own = np.arange(seen)[:, None, None] == np.arange(len(block.n)) // filters % seen
+            by_tap = weights.reshape(-1, 1, _channels_a_group(job), len(block.n))
+            weights = np.where(own, by_tap, job.weights.zero_point).reshape(-1, len(block.n))
+        return weights.T if self.WEIGHTS == STREAMED else weights
 
     def takes_any_weights(self, job: Job) -> bool:
-        return job.groups == 1
+        return job.groups == 1 and self.WEIGHTS != STREAMED
+
+
+def _channels_a_group(job: Job) -> int:
+    return job.x.axes[-1].size // job.groups

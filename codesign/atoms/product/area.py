@@ -1,16 +1,16 @@
-"""The bills of the multipliers, and of what surrounds them."""
+"""The parts of the multipliers, and of what surrounds them."""
 
-from codesign.atoms.product.timing import Grid
+from codesign.atoms.product.tile import PRELOADED, Grid
 from codesign.base.numbers import next_power_of_two
 from codesign.hardware import area
 from codesign.hardware.fpga.part_counts import PartCounts, Product, Ram, registers
-from codesign.hardware.isa import EPILOGUE_LATENCY, OPERAND_BITS, READ_LATENCY, Widths
+from codesign.hardware.isa import EPILOGUE_LATENCY, OPERAND_BITS, READ_LATENCY, Widths, operand_bits
 
 PACKED_FACTORS = 25, OPERAND_BITS  # two weights side by side, and their activation
 
 
 def multiplier_parts(weights: int, per_dsp: int, bits: int) -> PartCounts:
-    """For the products of one activation, with operands of `bits`."""
+    """Return the parts that multiply one activation by so many weights, all of `bits`."""
     if bits == 32:
         return (PartCounts.of(Product(18, 18), 3) + PartCounts(word_product=1)) * weights
     if per_dsp == 0:
@@ -23,9 +23,10 @@ def multiplier_parts(weights: int, per_dsp: int, bits: int) -> PartCounts:
     return pair * pairs + single * (weights - 2 * pairs)
 
 
-def surroundings(grid: Grid, widths: Widths, activations: int, weights: int) -> PartCounts:
-    """The operand ports, of so many elements, the accumulators, and their way to the epilogue."""
+def surroundings(grid: Grid, widths: Widths, bits: int) -> PartCounts:
+    """Return the parts of the operand ports, the accumulators, and their way to the epilogue."""
     cols, lanes, address = grid.cols, grid.lanes, widths.activations
+    activations, weights = grid.activations_read, grid.weights_read
     part_counts = PartCounts(
         weight_address_bit=widths.weights,
         batch_address_bit=address * (grid.depth > 1),
@@ -33,10 +34,16 @@ def surroundings(grid: Grid, widths: Widths, activations: int, weights: int) -> 
         weight_byte=weights,
         drain_choice=cols - lanes,
     )
+    if bits == 16:
+        part_counts += PartCounts(half_activation=activations, half_weight=weights)
+    if bits == 32:
+        part_counts += PartCounts(word_activation=activations, word_weight=weights)
+    if grid.weights == PRELOADED:  # the vectors wait for their weights
+        part_counts += registers(activations * operand_bits(bits), grid.rows)
     part_counts += registers(32 * cols) + registers(32 * lanes, READ_LATENCY)
     if grid.depth == 1:
         part_counts += PartCounts(register_accumulator=cols)
-    elif not grid.sums_in_place:
+    elif not grid.keeps_sums:
         part_counts += PartCounts(ram_accumulator=cols) + PartCounts.of(
             Ram(32 * cols, grid.depth, transparent=True)
         )

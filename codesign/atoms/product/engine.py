@@ -1,15 +1,17 @@
 """What surrounds the multipliers: loops, operand ports, accumulators and the epilogue."""
 
-from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import C, Cat, Module, Mux, Signal, Value
 
-from codesign.atoms.product import ProductAtom
-from codesign.atoms.product.products import products
+from codesign.atoms.product.tile import PRELOADED, STREAMED, Grid, TileInputs
 from codesign.atoms.product.timing import OPERAND_LATENCY
 from codesign.base.numbers import ceil_log2, next_power_of_two
-from codesign.hardware.isa import READ_LATENCY, Widths
+from codesign.hardware.atom import TiledAtom
+from codesign.hardware.isa import READ_LATENCY, Widths, operand_bits
+from codesign.ir.kernels.base import require
+from codesign.ir.kernels.templated import called
 from codesign.rtl.epilogue import Epilogue
 from codesign.rtl.loops import Loops
 from codesign.rtl.parts import Queue, at_most, delay, first_lanes, ram, select, widen, wire
@@ -27,40 +29,71 @@ class Totals(NamedTuple):
 class ProductEngine(Engine):
     """A pipeline that never stalls: the loops pace it, so `timing.cycles` can be exact."""
 
-    def __init__(self, atom: ProductAtom, widths: Widths) -> None:
-        self._atom, self._grid = atom, atom.grid
+    def __init__(
+        self,
+        atom: TiledAtom,
+        grid: Grid,
+        widths: Widths,
+        multiply: Callable[[Hdl, TileInputs], Sequence[Hdl]],
+    ) -> None:
+        self._atom, self._grid, self._multiply = atom, grid, multiply
         self._widths, self._layout = widths, atom.layout(widths)
-        super().__init__(self._layout, scratchpad_ports(widths, atom.reads, atom.writes))
-
-    @abstractmethod
-    def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
-        """`x` and `w` follow their step of the loops by `OPERAND_LATENCY` cycles."""
-
-    def _bytes_wanted(self, loops: Hdl) -> Hdl:
-        """How many of the activations that a step reads are its own."""
-        return loops.bytes_left
-
-    def _weight_steps(self, loops: Hdl) -> tuple[Hdl, Hdl]:
-        """From one read of the weights to the next, and from one strip's to the next's."""
-        return self.instruction.w_stride, self._grid.cols
+        super().__init__(self._layout, scratchpad_ports(widths, atom.ports))
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         grid, job = self._grid, self.instruction
         m.submodules.loops = loops = Loops(
-            self._layout, grid.rows, grid.cols, grid.depth, grid.loads
+            self._layout,
+            grid.rows,
+            grid.cols,
+            grid.depth,
+            loads=grid.weights != STREAMED,
+            whole_tiles=grid.weights == PRELOADED,
+            interval=grid.interval,
         )
-        m.submodules.epilogue = epilogue = Epilogue(self._atom, self._widths, grid.cols)
+        m.submodules.epilogue = epilogue = Epilogue(
+            self._atom, self._widths, grid.cols, residual=bool(grid.residual)
+        )
         m.d.comb += [
             loops.instruction.eq(job),
             loops.start.eq(self.start),
             loops.hold.eq(self._draining(m, loops)),
         ]
         epilogue.serve(m, self)
-        totals = self._multiply(m, loops, self._activations(m, loops), self._weights(m, loops))
+        totals = self._totals(m, loops, self._tile_inputs(m, loops))
         self._drain(m, epilogue, totals)
         m.d.comb += self.done.eq(epilogue.done | delay(m, totals.final & ~job.finish, reset=True))
         return m
+
+    def _tile_inputs(self, m: Hdl, loops: Hdl) -> TileInputs:
+        """Return the array's inputs, which follow their step of the loops by `OPERAND_LATENCY`."""
+        grid, x, w = self._grid, self._activations(m, loops), self._weights(m, loops)
+        valid = delay(m, loops.pixel, OPERAND_LATENCY, "valid", reset=True)
+        opening = delay(m, loops.starts_tile, OPERAND_LATENCY - 1, "opening", reset=True)
+        first = delay(m, opening, name="first", reset=True)
+        load, row = Signal(), Signal(range(max(grid.rows, 2)), reset_less=True)
+        m.d.sync += row.eq(Mux(opening, 0, row + 1))
+        m.d.sync += load.eq(opening | load & (row != grid.rows - 1))
+        if grid.weights == STREAMED:
+            return TileInputs(x, valid, first, w, valid, C(0, len(row)))
+        if grid.weights == PRELOADED:
+            x = [delay(m, each, grid.rows, "x") for each in x]
+            valid = delay(m, valid, grid.rows, "valid", reset=True)
+            first = delay(m, first, grid.rows, "first", reset=True)
+        return TileInputs(x, valid, first, w, load, row)
+
+    def _array(self, m: Hdl, inputs: TileInputs) -> list[Hdl]:
+        """Add the atom's own array, in a module of its own, and return what it gives."""
+        m.submodules.array = own = Module()
+        return list(
+            called(self._atom.KIND, lambda: [*map(Value.cast, self._multiply(own, inputs))])
+        )
+
+    def _totals(self, m: Hdl, loops: Hdl, inputs: TileInputs) -> Totals:
+        sums, cols = self._array(m, inputs), self._grid.cols
+        require(len(sums) == cols, f"{self._atom.KIND} gives {len(sums)} results, not {cols}")
+        return self._accumulate(m, loops, sums)
 
     def _activations(self, m: Hdl, loops: Hdl) -> list[Hdl]:
         job, port = self.instruction, self.activations
@@ -85,7 +118,8 @@ class ProductEngine(Engine):
             return first_lanes(delay(m, lanes, name=name), count)
 
         inside = delay(m, ~down[-1] & (down < job.bottom_edge), 2, "inside")
-        in_run = lanes_before(Cat(delay(m, self._bytes_wanted(loops)), 0), "run_end")
+        wanted = loops.cols_left if self._grid.channelwise else loops.bytes_left
+        in_run = lanes_before(Cat(delay(m, wanted), 0), "run_end")
         in_line = lanes_before(job.right_edge - across, "line_end") & ~lanes_before(
             -across, "margin"
         )
@@ -108,8 +142,14 @@ class ProductEngine(Engine):
         values = self._less_zero_point(port, job.w_unsigned, job.w_zero_point)
         return [delay(m, value, name="w") for value in values]
 
-    def _pairwise(self, m: Hdl, x: list[Hdl], w: list[Hdl]) -> list[Hdl]:
-        return [products(m, a, [b], self._atom.per_dsp)[0] for a, b in zip(x, w, strict=True)]
+    def _weight_steps(self, loops: Hdl) -> tuple[Hdl, Hdl]:
+        """Return the elements from one read of the weights to the next, and from strip to strip."""
+        rows, cols = self._grid[:2]
+        if self._grid.weights != STREAMED:
+            return self.instruction.w_stride, cols
+        # Each result's weights are one row, which the tiles take piece by piece.
+        taken = Mux(loops.ends_tap, loops.bytes_left[: rows.bit_length()], rows)
+        return taken, self.instruction.w_stride
 
     def _accumulate(self, m: Hdl, loops: Hdl, sums: list[Hdl]) -> Totals:
         """Add up each pixel's tiles. `sums` follows its operands by the grid's latency."""
@@ -131,7 +171,8 @@ class ProductEngine(Engine):
             starts = delay(m, loops.starts_tile, latency - 2, "starts")
             last_read = delay(m, read.addr, name="last_read")
             m.d.sync += write.addr.eq(last_read)
-            m.d.comb += read.addr.eq(Mux(starts, 0, last_read + 1))
+            moves_on = delay(m, loops.pixel, latency - 2, "moves_on") if grid.interval > 1 else 1
+            m.d.comb += read.addr.eq(Mux(starts, 0, last_read + moves_on))
             m.d.comb += [write.data.eq(totals), write.en.eq(summing)]
             one_step_tile = delay(m, starts & delay(m, starts), name="one_step_tile")
             m.d.sync += held.eq(Mux(one_step_tile, totals, read.data))
@@ -141,7 +182,7 @@ class ProductEngine(Engine):
         return Totals(totals, summing & ends[0], summing & ends[1])
 
     def _drain(self, m: Hdl, epilogue: Hdl, totals: Totals) -> None:
-        """With fewer lanes than columns, finished rows wait while the multipliers go on."""
+        """Pass finished rows to the epilogue. With fewer lanes than columns, they are queued."""
         grid = self._grid
         complete = delay(m, totals.complete, name="complete", reset=True)
         row = Signal(len(totals.values), reset_less=True)
@@ -159,7 +200,7 @@ class ProductEngine(Engine):
         m.d.comb += epilogue.values.eq(delay(m, values, READ_LATENCY, "values"))
 
     def _draining(self, m: Hdl, loops: Hdl) -> Hdl:
-        """Whether the epilogue will still be busy with the last batch when this one's sums come."""
+        """Return whether the epilogue will still have the last batch when this one's sums come."""
         cols, lanes = self._grid.cols, self._grid.lanes
         if lanes == cols:
             return 0
@@ -177,6 +218,6 @@ class ProductEngine(Engine):
         return elements if size == 1 else Value.cast(elements).shift_left(ceil_log2(size))
 
     def _less_zero_point(self, port: Hdl, is_unsigned: Hdl, zero_point: Hdl) -> list[Hdl]:
-        bits, kept = self._atom.bits, self._atom.operand_bits
+        bits, kept = self._atom.bits, operand_bits(self._atom.bits)
         raw = (port.data.word_select(lane, bits) for lane in range(len(port.data) // bits))
         return [(widen(each, is_unsigned) - zero_point)[:kept].as_signed() for each in raw]

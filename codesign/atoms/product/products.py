@@ -35,6 +35,11 @@ def products(m: Hdl, x: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
     return [product for pair in pairs for product in pair] + singles
 
 
+def pairwise(m: Hdl, x: Sequence[Hdl], w: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
+    """Return each activation times its own weight, a cycle later."""
+    return [products(m, a, [b], per_dsp)[0] for a, b in zip(x, w, strict=True)]
+
+
 def _wrapped(m: Hdl, x: Hdl, w: Hdl) -> Hdl:
     """The low 32 bits, to which the product of the two upper limbs adds nothing."""
     upper = 32 - _LIMB

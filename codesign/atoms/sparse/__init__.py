@@ -1,23 +1,35 @@
 """A pipeline of stream operators, composed for one expression."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from codesign.atoms.sparse import estimate
 from codesign.atoms.sparse.area import pipeline_parts
+from codesign.atoms.sparse.atom import FEWEST_ENTRIES, MOST_ENTRIES, SparseAtom, entries_needed
+from codesign.atoms.sparse.emit import SparseEmitter
+from codesign.atoms.sparse.finder import SparseJobFinder
+from codesign.atoms.sparse.job import SparseJob, einsum_job, layer_jobs, plain_layer, pruned
+from codesign.base.arrays import Array
 from codesign.base.errors import InputError, located
 from codesign.base.numbers import next_power_of_two
 from codesign.base.table import Table
 from codesign.hardware.atom import MAX_LANES
 from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.isa import Widths
-from codesign.hardware.sparse.atom import FEWEST_ENTRIES, MOST_ENTRIES, SparseAtom, entries_needed
-from codesign.hardware.sparse.job import SparseJob
+from codesign.hardware.memory import MemoryConfig
+from codesign.ir.dtypes import Spec
+from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.sparse.terms import Contraction, Number, Product, subterms
-from codesign.rewrites.rule import Rule
+from codesign.ir.workload import Workload
+from codesign.rewrites.rule import Rule as Rule
+from codesign.schedule.image import Image
+from codesign.schedule.pipeline import Estimate, JobFinder
+from codesign.schedule.table import TableBuilder
 
-USUAL_LANES = (1, 2, 4, 8, 16)
+_USUAL_LANES = (1, 2, 4, 8, 16)
 _USUAL_RING = 2048  # a shorter one would take as many block RAMs
 
 
@@ -55,19 +67,36 @@ class Sparse(SparseAtom):
 
     @classmethod
     def default_sweep(cls) -> list[Self]:
-        """None until there is a workload; then `composed` makes them of `USUAL_LANES`."""
+        """Return none: they are composed from `outlines` once there is a workload."""
         return []
 
     @classmethod
-    def rules(cls) -> list[Rule]:
-        return []
+    def outlines(cls) -> list[Self]:
+        return [cls(lanes) for lanes in _USUAL_LANES]
+
+    @classmethod
+    def specimens(cls) -> list[Self]:
+        return [cls(*parameters) for parameters in _SPECIMENS]
+
+    @classmethod
+    def jobs(
+        cls, kernel: Kernel, specs: tuple[Spec, ...], weights: Callable[[], Array] | None
+    ) -> list[SparseJob]:
+        if isinstance(kernel, Einsum):
+            return [einsum_job(kernel, specs)]
+        layer = plain_layer(kernel, specs)
+        return layer_jobs(layer, pruned(layer, weights())) if layer and weights else []
+
+    @classmethod
+    def finder(cls, workload: Workload) -> JobFinder:
+        return SparseJobFinder(workload)
 
     @property
     def is_outline(self) -> bool:
         return not self.expression
 
     def composed(self, jobs: Sequence[SparseJob]) -> Iterator[Self]:
-        """For each form among the jobs, with its lanes along each loop that can take them."""
+        """Yield an atom for each form among the jobs, and for each loop that can take its lanes."""
         if not self.is_outline:
             yield self
             return
@@ -93,7 +122,7 @@ class Sparse(SparseAtom):
 
     @property
     def macs(self) -> int:
-        """Those of its innermost sum."""
+        """The products a cycle of its innermost sum."""
         sums = [
             t for t in subterms(self.netlist.pipeline.statement.body) if isinstance(t, Contraction)
         ]
@@ -109,6 +138,29 @@ class Sparse(SparseAtom):
 
         return SparseEngine(self, widths)
 
+    def checker(self, unit: str, memories: Any) -> Any:
+        from codesign.atoms.sparse.check import SparseChecker
+
+        return SparseChecker(unit, self, memories)
+
+    def estimates(
+        self, job: SparseJob, configs: Sequence[MemoryConfig]
+    ) -> Iterator[Estimate | None]:
+        return estimate.estimates(job, self, configs)
+
+    def accessed_bytes(self, job: SparseJob) -> int:
+        return estimate.accessed_bytes(job, self)
+
+    def emit(
+        self,
+        job: SparseJob,
+        unit: str,
+        tensors: tuple[Sequence[str], str],
+        builder: TableBuilder,
+        image: Image,
+    ) -> list[range]:
+        return SparseEmitter(self, job, unit, tensors, builder, image).emit()
+
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.KIND} | self.values()
 
@@ -118,24 +170,22 @@ class Sparse(SparseAtom):
 
 
 _SPMV, _ADD = "y(i)=sum(j,a(i,j)*b(j))", "y(i,j)=a(i,j)+b(i,j)"
-# Between them these have every part, so calibration measures them.
-SPECIMENS = (
-    Sparse(1, 2048, 512, _SPMV, "int32:d int8:dc int8:d"),
-    Sparse(8, 2048, 1024, _SPMV, "int32:d int8:dc int16:d", "j"),
-    Sparse(4, 2048, 8192, "y(i,j)=sum(k,a(i,k)*b(k,j))", "int32:dd int8:dc int8:dd", "j"),
-    Sparse(
-        2, 4096, 4096, "y(i,j)=a(i,j)*sum(k,b(i,k)*c(j,k))", "int32:dc int8:dc int8:dd int8:dd", "k"
-    ),
-    Sparse(1, 2048, 512, _ADD, "int32:dc int8:dc int16:dc"),
-    Sparse(1, 2048, 512, "y(i,j)=a(i,j)*b(i,j)", "int32:CC int32:CC int32:CC"),
-    Sparse(
+# The parameters of atoms that have every part between them.
+_SPECIMENS: tuple[tuple[Any, ...], ...] = (
+    (1, 2048, 512, _SPMV, "int32:d int8:dc int8:d"),
+    (8, 2048, 1024, _SPMV, "int32:d int8:dc int16:d", "j"),
+    (4, 2048, 8192, "y(i,j)=sum(k,a(i,k)*b(k,j))", "int32:dd int8:dc int8:dd", "j"),
+    (2, 4096, 4096, "y(i,j)=a(i,j)*sum(k,b(i,k)*c(j,k))", "int32:dc int8:dc int8:dd int8:dd", "k"),
+    (1, 2048, 512, _ADD, "int32:dc int8:dc int16:dc"),
+    (1, 2048, 512, "y(i,j)=a(i,j)*b(i,j)", "int32:CC int32:CC int32:CC"),
+    (
         1,
         2048,
         4096,
         "y()=sum(i,sum(j,a(i,j)*sum(k,b(j,k)*c(i,k))))",
         "int32: int8:dc int8:dc int8:dc",
     ),
-    Sparse(2, 2048, 512, "y(i)=sum(j,a(i,j)*b(j))+c(i)", "int8:d int8:dc int8:d int32:d", "j"),
-    Sparse(8, 2048, 512, "y(i)=relu(a(i)+negate(b(i)))", "int32:d int16:d int16:d", "i"),
-    Sparse(1, 512, 512, "y(i,j,k)=a(i,j,k)+b(i,j,k)*c(k)", "int32:ccc int8:ccc int8:dcc int8:c"),
+    (2, 2048, 512, "y(i)=sum(j,a(i,j)*b(j))+c(i)", "int8:d int8:dc int8:d int32:d", "j"),
+    (8, 2048, 512, "y(i)=relu(a(i)+negate(b(i)))", "int32:d int16:d int16:d", "i"),
+    (1, 512, 512, "y(i,j,k)=a(i,j,k)+b(i,j,k)*c(k)", "int32:ccc int8:ccc int8:dcc int8:c"),
 )

@@ -1,11 +1,11 @@
 """The bill of a pipeline, stage by stage."""
 
+from codesign.atoms.sparse.atom import SparseAtom
+from codesign.atoms.sparse.netlist import Netlist
+from codesign.atoms.sparse.stages import Compute, Gather, Loop, Reduce, Scan, Stage, scans
 from codesign.hardware.area import REQUANTIZER_PRODUCTS
 from codesign.hardware.fpga.part_counts import PartCounts, Product, registers
 from codesign.hardware.isa import OPERAND_BITS, Widths
-from codesign.hardware.sparse.atom import SparseAtom
-from codesign.hardware.sparse.netlist import Netlist
-from codesign.hardware.sparse.stages import Compute, Gather, Loop, Reduce, Scan, Stage, scans
 
 LIMB = 17  # the bits of an unsigned factor that any family's multiplier takes
 

@@ -4,7 +4,7 @@ from amaranth.hdl import C, Cat, Module, Mux, Signal
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
-from codesign.hardware.atom import Gathered
+from codesign.hardware.memory import Gathered
 from codesign.rtl.array_memory import gather_port
 from codesign.rtl.parts import at_most, wire
 from codesign.rtl.ports import Component, Hdl

@@ -4,19 +4,19 @@ from amaranth.hdl import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
-from codesign.atoms.sparse import stages
+from codesign.atoms.sparse import stage_gateware
+from codesign.atoms.sparse.atom import SparseAtom
+from codesign.atoms.sparse.stages import Compute, Gather, Loop, Reduce, arrays_of
 from codesign.atoms.sparse.writer import Writer
 from codesign.hardware.isa import Widths
-from codesign.hardware.sparse.atom import SparseAtom
-from codesign.hardware.sparse.stages import Compute, Gather, Loop, Reduce, arrays_of
 from codesign.rtl.array_memory import gather_port
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
 
 _GATEWARE = {
-    Loop: stages.Loop,
-    Gather: stages.Gather,
-    Compute: stages.Compute,
-    Reduce: stages.Reduce,
+    Loop: stage_gateware.Loop,
+    Gather: stage_gateware.Gather,
+    Compute: stage_gateware.Compute,
+    Reduce: stage_gateware.Reduce,
 }
 
 
@@ -26,7 +26,9 @@ class SparseEngine(Engine):
     def __init__(self, atom: SparseAtom, widths: Widths) -> None:
         self._atom, self._widths = atom, widths
         ports = {name: Out(gather_port(array)) for name, array in atom.arrays().items()}
-        super().__init__(atom.layout(widths), ports | scratchpad_ports(widths, {}, atom.writes))
+        super().__init__(
+            atom.layout(widths), ports | scratchpad_ports(widths, [atom.port("results")])
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m, atom, instruction = Module(), self._atom, self.instruction.shape()

@@ -7,9 +7,9 @@ from amaranth.hdl import C, Cat, EnableInserter, Module, Shape
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
-from codesign.hardware.sparse.atom import SparseAtom
-from codesign.hardware.sparse.netlist import Netlist
-from codesign.hardware.sparse.stages import Test, arrays_of, holds
+from codesign.atoms.sparse.atom import SparseAtom
+from codesign.atoms.sparse.netlist import Netlist
+from codesign.atoms.sparse.stages import Test, arrays_of, holds
 from codesign.rtl.array_memory import gather_port
 from codesign.rtl.parts import delay
 from codesign.rtl.ports import Component, Hdl

@@ -3,9 +3,9 @@
 from amaranth.hdl import C, Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
+from codesign.atoms.sparse.atom import SparseAtom
 from codesign.atoms.sparse.tokens import Reader
 from codesign.hardware.isa import Widths
-from codesign.hardware.sparse.atom import SparseAtom
 from codesign.ir.dtypes import item_bytes
 from codesign.ir.sparse.tensor import VALUES
 from codesign.rtl.parts import first_lanes, one_of, wire
@@ -17,7 +17,7 @@ class Writer(Reader):
     which it is not ready. An empty fibre under a compressed level is left out."""
 
     def __init__(self, atom: SparseAtom, widths: Widths, instruction: Hdl) -> None:
-        self._atom, results = atom, write_port(widths.activations, atom.writes)
+        self._atom, results = atom, write_port(widths.activations, atom.writes, widths.bank)
         ports = {"start": In(1), "done": Out(1), "results": Out(results)}
         super().__init__(atom.netlist, instruction, atom.netlist.carried[-1], ports)
 

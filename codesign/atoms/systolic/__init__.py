@@ -1,35 +1,22 @@
 """A weight-stationary systolic array with a fused epilogue."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Self
 
-from codesign.atoms.product import ProductAtom, parse_lanes, usual_lanes
+from codesign.atoms.product import MAX_DEPTH, parse_lanes, usual_depth, usual_lanes
+from codesign.atoms.product import ProductAtom as ProductAtom
 from codesign.atoms.product.area import multiplier_parts
-from codesign.atoms.product.timing import Grid
-from codesign.base.numbers import ceil_log2, next_power_of_two
+from codesign.atoms.product.built_in import BuiltInArray
+from codesign.atoms.product.tile import STREAMED as STREAMED
+from codesign.atoms.product.tile import TileInputs
+from codesign.atoms.systolic.shape import COLUMNS_PER_HOP, array_latency, array_sum_bits, hops
+from codesign.base.numbers import ceil_log2 as ceil_log2
+from codesign.base.numbers import next_power_of_two as next_power_of_two
 from codesign.base.table import Table
 from codesign.hardware.fpga.part_counts import PartCounts, registers
-from codesign.hardware.isa import OPERAND_BITS, Widths
-
-COLUMNS_PER_HOP = 4  # columns that share one register of each activation
-
-
-def hops(cols: Any) -> Any:
-    return (cols - 1) // COLUMNS_PER_HOP
-
-
-def array_latency(rows: Any, cols: Any) -> Any:
-    return rows + hops(cols) + 3
-
-
-def array_sum_bits(rows: int, operand_bits: int) -> int:
-    return min(2 * operand_bits + ceil_log2(rows), 32)
-
-
-def _usual_depth(rows: int) -> int:
-    # Twice the rows, so that no batch of a long product is too short to hide its weights' load.
-    return max(32, next_power_of_two(2 * rows))
+from codesign.hardware.isa import OPERAND_BITS
+from codesign.hardware.isa import Widths as Widths
 
 
 @cache
@@ -55,7 +42,7 @@ def _array_parts(rows: int, cols: int, per_dsp: int, bits: int) -> PartCounts:
 
 
 @dataclass(frozen=True)
-class Systolic(ProductAtom):
+class Systolic(BuiltInArray):
     """`rows` by `cols` multipliers, `depth` rows of accumulators, and `lanes` requantisers, which
     can also add a residual if `residual` is 1."""
 
@@ -74,7 +61,7 @@ class Systolic(ProductAtom):
             table.integer(side, 1, cls.longest_side(table), 16) for side in ("rows", "cols")
         )
         lanes = parse_lanes(table, cols, usual_lanes(cols))
-        depth = table.power_of_two("depth", 4, 4096, _usual_depth(rows))
+        depth = table.power_of_two("depth", 4, MAX_DEPTH, usual_depth(rows))
         return cls(
             rows, cols, lanes, depth, table.integer("residual", 0, 1, 0), **cls.options(table)
         )
@@ -83,25 +70,28 @@ class Systolic(ProductAtom):
     def default_sweep(cls) -> list[Self]:
         sides = [2**power for power in range(7)]
         return [
-            cls(rows, cols, lanes, _usual_depth(rows), residual)
+            cls(rows, cols, lanes, usual_depth(rows), residual)
             for rows in sides
             for cols in sides
             for lanes in sorted({1, usual_lanes(cols), min(cols, 16)})
             for residual in range(1 + (lanes == usual_lanes(cols) and min(rows, cols) >= 4))
         ]
 
-    @cached_property
-    def grid(self) -> Grid:
-        latency = array_latency(self.rows, self.cols)
-        return Grid(self.rows, self.cols, self.lanes, self.depth, latency, self.residual)
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.rows, self.cols
+
+    @property
+    def latency(self) -> int:
+        return array_latency(self.rows, self.cols)
 
     def usual(self) -> dict[str, int]:
-        return {"lanes": usual_lanes(self.cols), "depth": _usual_depth(self.rows)}
+        return {"lanes": usual_lanes(self.cols), "depth": usual_depth(self.rows)}
 
-    def _array_parts(self) -> PartCounts:
+    def resources(self) -> PartCounts:
         return _array_parts(self.rows, self.cols, self.per_dsp, self.operand_bits)
 
-    def gateware(self, widths: Widths) -> Any:
-        from codesign.atoms.systolic.array import SystolicEngine
+    def multiply(self, m: Any, inputs: TileInputs) -> list[Any]:
+        from codesign.atoms.systolic.array import add_array
 
-        return SystolicEngine(self, widths)
+        return add_array(m, inputs, self.per_dsp)

@@ -4,10 +4,9 @@ from amaranth.hdl import Cat, Module, Signal, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from codesign.atoms.product.engine import ProductEngine, Totals
 from codesign.atoms.product.products import prepared, products
-from codesign.atoms.product.timing import OPERAND_LATENCY
-from codesign.atoms.systolic import COLUMNS_PER_HOP, array_sum_bits, hops
+from codesign.atoms.product.tile import TileInputs
+from codesign.atoms.systolic.shape import COLUMNS_PER_HOP, array_sum_bits, hops
 from codesign.hardware.isa import OPERAND_BITS
 from codesign.rtl.parts import delay
 from codesign.rtl.ports import Component, Hdl
@@ -72,14 +71,8 @@ class Array(Component):
         return m
 
 
-class SystolicEngine(ProductEngine):
-    def _multiply(self, m: Hdl, loops: Hdl, x: list[Hdl], w: list[Hdl]) -> Totals:
-        m.submodules.array = array = Array(
-            len(x), len(w), self._atom.per_dsp, self._atom.operand_bits
-        )
-        m.d.comb += [
-            array.first.eq(delay(m, loops.starts_tile, OPERAND_LATENCY, "first")),
-            array.x.eq(Cat(x)),
-            array.w.eq(Cat(w)),
-        ]
-        return self._accumulate(m, loops, list(array.sums))
+def add_array(m: Hdl, inputs: TileInputs, per_dsp: int) -> list[Hdl]:
+    """Add an array for those inputs to the module, and return its sums."""
+    m.submodules.grid = array = Array(len(inputs.x), len(inputs.w), per_dsp, len(inputs.x[0]))
+    m.d.comb += [array.first.eq(inputs.first), array.x.eq(Cat(inputs.x)), array.w.eq(Cat(inputs.w))]
+    return list(array.sums)

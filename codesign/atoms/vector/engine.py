@@ -4,8 +4,14 @@ from typing import NamedTuple
 
 from amaranth.hdl import Cat, Module, Mux, Signal, signed
 
-from codesign.atoms.vector import ELEMENT_LATENCY, OPERATIONS, TABLE_WORDS, TOTAL_LATENCY, Vector
 from codesign.atoms.vector.rows import RowPasses
+from codesign.atoms.vector.unit import (
+    ELEMENT_LATENCY,
+    OPERATIONS,
+    TABLE_WORDS,
+    TOTAL_LATENCY,
+    VectorUnit,
+)
 from codesign.hardware.isa import READ_LATENCY, RESCALE_LATENCY, Widths
 from codesign.rtl.epilogue import Epilogue
 from codesign.rtl.loops import Loops
@@ -30,9 +36,9 @@ class _Shared(NamedTuple):
 class VectorEngine(Engine):
     """Reads x and then y through one port, so that they may lie in the same bank."""
 
-    def __init__(self, atom: Vector, widths: Widths) -> None:
+    def __init__(self, atom: VectorUnit, widths: Widths) -> None:
         self._atom, self._widths, self._layout = atom, widths, atom.layout(widths)
-        super().__init__(self._layout, scratchpad_ports(widths, atom.reads, atom.writes))
+        super().__init__(self._layout, scratchpad_ports(widths, atom.ports))
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()

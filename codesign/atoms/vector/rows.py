@@ -4,7 +4,7 @@ from amaranth.hdl import C, Cat, Module, Mux, Signal, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from codesign.atoms.vector import POWER_WORDS, PRODUCT_LATENCY, Vector, total_latency
+from codesign.atoms.vector.unit import POWER_WORDS, PRODUCT_LATENCY, VectorUnit, total_latency
 from codesign.hardware.isa import READ_LATENCY, Widths
 from codesign.ir.kernels.rows import FACTOR_BITS, MAX_ROW, MEAN_BITS, MOST_POWER, NORMAL_BITS, WHOLE
 from codesign.rtl.parts import Countdown, delay, first_lanes, ram, wire
@@ -68,14 +68,14 @@ class RowPasses(Component):
     `restart` pulses with their address in `out`. `finished` rises with the last row's last read.
     """
 
-    def __init__(self, atom: Vector, widths: Widths) -> None:
+    def __init__(self, atom: VectorUnit, widths: Widths) -> None:
         self._lanes = lanes = atom.lanes
         super().__init__(
             {
                 "instruction": In(struct(atom.layout(widths))),
                 "start": In(1),
                 "softmax": In(1),
-                "data": In(8 * atom.reads["activations"]),
+                "data": In(8 * atom.port("activations").width),
                 **{name: Out(1) for name in ("reading", "filling", "restart", "step", "finished")},
                 **{name: Out(widths.activations) for name in ("address", "out")},
                 "values": Out(data.ArrayLayout(signed(32), lanes)),

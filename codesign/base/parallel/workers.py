@@ -27,9 +27,9 @@ _RESTARTS = 3  # of a pool whose worker died, with no job finished in between
 _CONNECT_SECONDS = 10
 
 
-class Job(NamedTuple):
-    """`key` says all that its result depends on. Unless `kept`, the result is forgotten once the
-    whole command has ended well."""
+class Task(NamedTuple):
+    """One call for a worker. `key` says all that its result depends on. Unless `kept`, the result
+    is forgotten once the whole command has ended well."""
 
     key: Sequence[str]
     function: Callable[..., Any]
@@ -74,7 +74,7 @@ class Workers:
         for entry in () if error else self._passing:
             entry.forget()
 
-    def run(self, doing: str, jobs: Sequence[Job]) -> list[Any]:
+    def run(self, doing: str, jobs: Sequence[Task]) -> list[Any]:
         """Their results, in order."""
         entries = [Entry(self._salt, *job.key) for job in jobs]
         results = [entry.read() for entry in entries]
@@ -89,7 +89,7 @@ class Workers:
                 del left[number]
         return results
 
-    def _elsewhere(self, left: dict[int, Job]) -> Iterator[tuple[int, Any]]:
+    def _elsewhere(self, left: dict[int, Task]) -> Iterator[tuple[int, Any]]:
         """The caller takes each job out of `left`."""
         restarts = 0
         while count := len(left):
@@ -104,7 +104,7 @@ class Workers:
                     ) from error
                 notice("a worker died, so its job starts again")
 
-    def _submitted(self, jobs: dict[int, Job]) -> Iterator[tuple[int, Any]]:
+    def _submitted(self, jobs: dict[int, Task]) -> Iterator[tuple[int, Any]]:
         submit = self._submit = self._submit or self._pool()
         waiting, running = iter(jobs), dict[Future[Any], int]()
         while True:
@@ -142,7 +142,7 @@ class Workers:
         return lambda *call: starter.submit(pool.submit, *call).result()
 
 
-def _here(left: dict[int, Job]) -> Iterator[tuple[int, Any]]:
+def _here(left: dict[int, Task]) -> Iterator[tuple[int, Any]]:
     return ((number, job.function(*job.arguments)) for number, job in list(left.items()))
 
 

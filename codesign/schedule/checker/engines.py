@@ -1,4 +1,10 @@
-"""The engines' queues and tokens: a run in one order, with all that holds in every order."""
+"""Running the engines' queues and tokens, with a vector clock on each instruction.
+
+The instructions run in one possible order. Each gets a clock, which counts the instructions of
+every engine that are sure to be done when it starts, however long any of them takes. Those are the
+ones that its own engine, its fetch and its tokens knew of. What the clocks show thus holds in every
+order, and so under any stalls of the bus.
+"""
 
 from bisect import bisect_left
 from collections import deque
@@ -23,7 +29,7 @@ class Event:
     fields: Mapping[str, Any]
 
     def follows(self, other: "Event") -> bool:
-        """An engine works in order, and the loader's words also land in order."""
+        """Return whether `other` is sure to be done first. An engine, and its loads, keep order."""
         return self.engine == other.engine or self.clock[other.engine] > other.number
 
 
@@ -40,7 +46,7 @@ class Engines:
         ]
 
     def run(self, entry: int, entry_bytes: int) -> Iterator[Event]:
-        """All but the fetches. The halt must come when nothing else is left to do."""
+        """Yield the instructions of one launch, but for its fetches, until it halts."""
         self._clocks = [list(self._done) for _ in self._all]
         self._queues: list[deque[tuple[dict[str, int], Event]]] = [deque() for _ in self._all]
         self._tokens = [[deque[list[int]]() for _ in self._all] for _ in self._all]
@@ -72,6 +78,7 @@ class Engines:
         return None
 
     def _start(self, engine: int) -> Event:
+        """Run an engine's next instruction: take its tokens, give it its clock, and give tokens."""
         awaited, (fields, fetch) = self._awaited(engine), self._queues[engine].popleft()
         known = [
             self._clocks[engine],
@@ -101,6 +108,7 @@ class Engines:
         return Event(engine, self._done[engine] - 1, clock, fields)
 
     def _fetch(self, fetch: Event) -> None:
+        """Decode what a fetch loads into a queue, which must hold it under any timing."""
         hardware, fields = self._hardware, fetch.fields
         engine, word = fields["memory"] - hardware.queue_number(0), hardware.bus.bytes
         size, first, end = (
@@ -155,7 +163,7 @@ class Engines:
 
 
 def _places(layout: isa.Layout) -> list[tuple[str, int, int, int]]:
-    """Each field's lowest bit, its mask, and its sign bit if it has one."""
+    """Return each field's name, its lowest bit, its mask, and its sign bit if it has one."""
     starts = accumulate(map(abs, layout.values()), initial=0)
     return [
         (name, at, 2 ** abs(bits) - 1, 2 ** (-bits - 1) if bits < 0 else 0)

@@ -1,4 +1,9 @@
-"""Memories that hold tags. A byte's tag is its home: where it lies in the image, or would lie."""
+"""Memories that hold tags in place of values.
+
+Each byte of each tensor has a *home*: its address in the image, or one past the image's end if the
+tensor never leaves the chip. A byte on chip holds the home of the byte that it is a copy of. So a
+load copies addresses, and an operand is right if its tags are the homes of the right elements.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -21,6 +26,7 @@ _CONSTANT, _GIVEN, _STORED, _UNWRITTEN = 0, 1, 2, 2**31 - 1
 
 
 def rows_at(first: int, rows: int, stride: int, length: int) -> Where:
+    """Return the addresses of `rows` runs of bytes: a slice if they follow one another."""
     if rows == 1 or stride == length:
         return slice(first, first + rows * length)
     return np.arange(rows)[:, None] * stride + np.arange(first, first + length)
@@ -31,7 +37,7 @@ def listed(where: Where) -> Array:
 
 
 def bytes_at(addresses: Array, size: int) -> Array:
-    """With one more axis, for the bytes of each element."""
+    """Return the address of each byte of those elements, along one more axis."""
     return addresses[..., None] + np.arange(size) if size > 1 else addresses[..., None]
 
 
@@ -42,8 +48,12 @@ def _span(where: Where) -> tuple[int, int]:
 
 
 class Bank:
-    """It has one read port and one write port, so the users of each must be in order. An access
-    that follows the latest of them to touch its bytes then follows all."""
+    """One bank of a memory on chip, which checks that the tokens order every access to it.
+
+    It has one read port and one write port, so its readers must follow one another, and so must its
+    writers. Each byte is marked with its latest reader and writer. An access that follows the
+    latest rival among its bytes then follows them all.
+    """
 
     def __init__(self, name: str, size: int, engines: Sequence[str], *, wraps: bool) -> None:
         self.name, self._size, self._engines, self._wraps = name, size, engines, wraps
@@ -60,6 +70,7 @@ class Bank:
         self._tags[where] = tags.ravel() if isinstance(where, slice) else tags.reshape(where.shape)
 
     def _use(self, where: Where, event: Event, verb: str, other: str) -> Where:
+        """Record that the event reads or writes those bytes, and return them within the bank."""
         first, end = _span(where)
         if first < 0 or end > self._size:
             need(self._wraps, f"it would {verb} outside {self.name}")
@@ -139,7 +150,7 @@ class Memories:
         return repr(self.mapping.graph.tensors[tensor].name)
 
     def owner(self, tensor: str) -> str:
-        """Of its bytes, if it is a view."""
+        """Return the tensor whose bytes it has: itself, unless it is another's reshaped."""
         return self._owners.get(tensor, tensor)
 
     def home(self, tensor: str) -> int:
@@ -149,10 +160,12 @@ class Memories:
         return tensor in self.mapping.fixed or tensor in self.mapping.laid_out
 
     def value(self, tensor: str) -> Any:
-        mapping = self.mapping
+        """Return the value of a tensor that is known before any run."""
+        mapping, tensor = self.mapping, self.owner(tensor)
         return mapping.folded[tensor] if tensor in mapping.fixed else mapping.laid_out_value(tensor)
 
     def load(self, where: Where, event: Event) -> Array:
+        """Return the tags of some bytes of the image, which must have their values by now."""
         first, end = _span(where)
         need(first >= 0 and end <= len(self._state), "it reads outside the image")
         latest = int(self._state[where].max())
@@ -164,6 +177,7 @@ class Memories:
         return listed(where)
 
     def store(self, where: Where, tags: Array, event: Event) -> None:
+        """Require the tags to go to their own homes, for the first time."""
         first, end = _span(where)
         need(first >= 0 and end <= len(self._state), "it writes outside the image")
         need(
@@ -177,7 +191,7 @@ class Memories:
         self._stores.append(event)
 
     def need_whole(self, tensor: str) -> None:
-        """In the image, for the host to read."""
+        """Require the whole tensor to be in the image, for the host to read."""
         tensor = self.owner(tensor)
         spans = self._spans(tensor)
         need(spans[-1].stop <= len(self._state), f"{self.name(tensor)} is not in the image")
@@ -199,7 +213,7 @@ class Memories:
             self._state[span] = _GIVEN
 
     def constants(self, tags: Array, what: str) -> Array:
-        """The bytes that those tags stand for."""
+        """Return the bytes that those tags stand for, which must be constants of the image."""
         first, end = _span(tags)
         fixed = first >= 0 and end <= len(self._state) and not self._state[tags].any()
         need(fixed, f"in place of {what} it reads bytes that are no constants")
@@ -213,7 +227,7 @@ class Memories:
         )
 
     def expect(self, tags: Array, tensor: str, elements: Array) -> None:
-        """The tags must be those elements of a dense tensor; of a constant, any copy will do."""
+        """Require the tags to be those elements of a dense tensor. A constant may be any copy."""
         tensor = self.owner(tensor)
         if self.is_known(tensor):
             self.expect_bytes(tags, self.value(tensor).reshape(-1)[elements], self.name(tensor))

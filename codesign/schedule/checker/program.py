@@ -1,25 +1,26 @@
-"""A whole program, phase by phase."""
+"""Checking a whole program, phase by phase.
+
+Loads and stores are followed here. Each atom's instructions go to the checker that the atom gives.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
+from typing import Any
 
 from codesign.base.errors import located
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.isa import FIRST_ATOM, LOAD, STORE
+from codesign.hardware.isa import LOAD, STORE
 from codesign.ir.workload import Workload
 from codesign.schedule.checker.claims import Claim, Hosted, Started, Witness, WrongProgram, need
-from codesign.schedule.checker.elements import check_lanes, check_vector
 from codesign.schedule.checker.engines import Engines, Event
 from codesign.schedule.checker.memories import Memories, Where, rows_at
-from codesign.schedule.checker.pipelines import Streamed
-from codesign.schedule.checker.products import Multiplier
-from codesign.schedule.checker.results import Operation
+from codesign.schedule.checker.units import Begun, UnitChecker
 
 
 def check_program(
     mapping: Workload, hardware: Hardware | None, image: bytes | bytearray, witness: Witness
 ) -> int:
-    """Raises `WrongProgram` with the reason. Gives the number of instructions that it followed."""
+    """Follow a program and return the number of its instructions, or raise `WrongProgram`."""
     with located(f"{mapping.name}: its program is wrong"):
         return _Checker(mapping, hardware, image, witness).check()
 
@@ -36,8 +37,15 @@ class _Checker:
         self._memories = Memories(mapping, hardware, image, witness.places)
         self._engines = Engines(hardware, image) if hardware else None
         self._left = dict(self._memories.work)
-        self._begun: dict[str, Operation | Streamed] = {}
-        self._multipliers: dict[str, Multiplier] = {}
+        self._begun: dict[str, Begun] = {}
+        self._units: dict[int, UnitChecker[Any]] = (
+            {
+                engine: hardware.atom(unit).checker(unit, self._memories)
+                for unit, engine in hardware.units.items()
+            }
+            if hardware
+            else {}
+        )
         self._loaded: set[str] = set()
         self._pinned: set[str] = set()
         self._count = 0
@@ -87,33 +95,18 @@ class _Checker:
                 ) from None
         for operation in self._begun.values():
             need(operation.is_done, f"part of {operation.call.operation.name} is never computed")
-        need(
-            all(each.is_idle for each in self._multipliers.values()), "some sums are never finished"
-        )
+        need(all(each.is_idle for each in self._units.values()), "some sums are never finished")
         self._begun.clear()
 
     def _follow(self, event: Event, claim: Claim | None) -> None:
         if event.engine in (LOAD, STORE):
             return self._move(event)
-        assert self._hardware is not None
         if claim is None or not (claim.operation in self._left or claim.operation in self._begun):
             raise WrongProgram("it is for no operation that is left to do")
-        memories, unit = self._memories, list(self._hardware.units)[event.engine - FIRST_ATOM]
-        atom = self._hardware.atom(unit)
+        unit = self._units[event.engine]
         if call := self._left.pop(claim.operation, None):
-            self._begun[claim.operation] = (
-                Streamed(call, memories, unit, atom) if atom.arrays() else Operation(call, memories)
-            )
-        if isinstance(operation := self._begun[claim.operation], Streamed):
-            return operation.check(event, claim.block)
-        if "w" in event.fields:
-            self._multipliers[unit] = self._multipliers.get(unit) or Multiplier(
-                unit, atom, memories
-            )
-            return self._multipliers[unit].check(event, operation, claim.block)
-        if "operation" in event.fields:
-            return check_vector(memories, unit, atom, event, operation, claim.block)
-        return check_lanes(memories, atom, event, operation, claim.block)
+            self._begun[claim.operation] = unit.begin(call)
+        return unit.check(event, self._begun[claim.operation], claim.block)
 
     def _move(self, event: Event) -> None:
         assert self._hardware is not None

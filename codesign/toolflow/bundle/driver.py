@@ -12,7 +12,7 @@ from codesign.ir.sparse.tensor import VALUES, SparseSpec, format_of, parts_of
 from codesign.schedule.image import CACHE_LINE
 from codesign.schedule.plan import HOST, Plan, Step, unit_of
 from codesign.schedule.program import Program, Stored
-from codesign.schedule.starts import Start
+from codesign.schedule.scheduler import Launch
 from codesign.software.ccode.elements import C_TYPES
 from codesign.software.ccode.step import element_statements, parameters, prelude, row_statements
 from codesign.software.streams.kernel import driver_function, helpers
@@ -39,7 +39,7 @@ def driver_files(plan: Plan, program: Program, design: str) -> dict[str, str]:
     if plan.hardware:
         # A poll takes two cycles.
         polls = min(
-            max((s.timing.cycles for s in program.first_starts), default=0) + 1000, 2**32 - 1
+            max((s.timing.cycles for s in program.first_launches), default=0) + 1000, 2**32 - 1
         )
         places = {"inputs": _places(program.inputs), "outputs": _places(program.outputs)}
         files["driver/simulate.cpp"] = filled("simulate.cpp", most_polls=f"{polls}u", **places)
@@ -61,7 +61,7 @@ def _defines(hardware: Hardware | None, program: Program) -> dict[str, str]:
             for name, part in spec.parts.items() if isinstance(spec, SparseSpec) else ():
                 place = f"{offset + part.offset}u /* {part.dtype}[{part.length}] */"
                 defines[f"{side}{number}_{name.upper()}_OFFSET"] = place
-    defines["STARTS"] = str(len(program.starts))
+    defines["STARTS"] = str(len(program.launches))
     if preload := program.preload:
         defines |= {"PRELOAD": f"{preload.entry}u", "PRELOAD_BYTES": f"{preload.entry_bytes}u"}
     if hardware:
@@ -135,7 +135,7 @@ def _phases(plan: Plan, program: Program) -> Iterator[str]:
 
     hosted = 0
     for phase in program.phases:
-        if isinstance(phase, Start):
+        if isinstance(phase, Launch):
             yield from _by_range("FLUSH", dirty)
             dirty.clear()
             call = f"start(device, counters, {phase.entry}u, {phase.entry_bytes}u)"

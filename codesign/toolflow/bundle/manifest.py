@@ -9,7 +9,7 @@ from codesign.ir.loom import FORMAT as FORMAT_TAG
 from codesign.ir.sparse.tags import format_tags
 from codesign.ir.sparse.tensor import SparseSpec
 from codesign.schedule.program import HostCall, Program, Stored
-from codesign.schedule.starts import Start
+from codesign.schedule.scheduler import Launch
 
 FORMAT = 1
 MANIFEST = "program.json"
@@ -41,8 +41,8 @@ def _tensor(stored: Stored) -> dict[str, Any]:
     return entry
 
 
-def _phase(phase: HostCall | Start) -> dict[str, Any]:
-    if isinstance(phase, Start):
+def _phase(phase: HostCall | Launch) -> dict[str, Any]:
+    if isinstance(phase, Launch):
         return {
             "on": "accelerator",
             "operations": list(phase.names),

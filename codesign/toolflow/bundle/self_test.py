@@ -53,7 +53,7 @@ def self_test_files(plan: Plan, program: Program, hardware: Hardware) -> dict[st
             **sizes,
             outputs=",\n".join(f"    test.chip.{name}" for name in [*outputs, "irq"]),
             cycles=program.cycles,
-            cycle_limit=sum(map(cycle_limit, program.first_starts)) + HANDSHAKE_LIMIT + words,
+            cycle_limit=sum(map(cycle_limit, program.first_launches)) + HANDSHAKE_LIMIT + words,
         ),
         "sim/memory.hex": image_text(before, bus.bytes),
         "sim/results.hex": "".join(results),
@@ -82,7 +82,7 @@ def _memories(plan: Plan, program: Program) -> tuple[bytes, bytes, list[slice]]:
 
 def _steps(program: Program, hardware: Hardware) -> Iterator[tuple[str, int, int]]:
     yield "EXPECT", Register.IDENTITY, hardware.identity
-    for start in program.first_starts:
+    for start in program.first_launches:
         yield "WRITE", Register.ENTRY, start.entry
         yield "WRITE", Register.ENTRY_BYTES, start.entry_bytes
         yield "WRITE", Register.CONTROL, Command.START.value

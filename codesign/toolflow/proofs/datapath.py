@@ -9,9 +9,9 @@ import z3
 from amaranth.hdl import Module, signed
 from amaranth.lib.wiring import In, Out
 
-from codesign.atoms import systolic
 from codesign.atoms.product import products as gateware
 from codesign.atoms.systolic.array import Array
+from codesign.atoms.systolic.shape import array_latency
 from codesign.hardware import isa
 from codesign.ir import fixed_point
 from codesign.ir.fixed_point import MAX_SHIFT, MIN_SHIFT, ROUNDINGS
@@ -203,7 +203,7 @@ def _wrapped() -> None:
 def _array(*shapes: tuple[int, int]) -> None:
     """Two tiles follow with no gap, after whatever went before."""
     for rows, cols in shapes:
-        array, latency = Array(rows, cols), systolic.array_latency(rows, cols)
+        array, latency = Array(rows, cols), array_latency(rows, cols)
         cycles, firsts = [Circuit(array).anywhere()], (latency, latency + max(rows, 2))
         for _ in range(firsts[1] + rows + latency):
             cycles.append(cycles[-1].next())

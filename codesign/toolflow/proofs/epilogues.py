@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import z3
 
-from codesign.hardware import describe
+from codesign.hardware.describe import Stage, with_epilogue
 from codesign.hardware.job import Epilogue, Job
 from codesign.ir.dtypes import INTEGERS, Spec, limits
 from codesign.ir.fixed_point import ROUNDINGS
 from codesign.ir.kernels import arithmetic
-from codesign.ir.kernels.arithmetic import Bias, Clamp, Relu, Requantize
+from codesign.ir.kernels.arithmetic import Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.fused import Fused
 from codesign.toolflow.proofs.bits import Element
 from codesign.toolflow.proofs.obligation import Refuted, prove, shadowed
@@ -36,10 +36,8 @@ def fused_stages() -> None:
         stages = [
             (stage, [0] * (len(stage.OPERANDS) - 1)) for stage in (biased, scale, clamp) if stage
         ]
-        plain = Job("product", 1, 1, 1, (), None, Epilogue("int32"), (1,))
-        if (
-            job := describe._with_epilogue(plain, stages, (Spec((), "int32"),), describe._BIAS)
-        ) is None:
+        plain = Job(Matmul(), 1, 1, 1, (), (), Epilogue("int32"))
+        if (job := with_epilogue(plain, stages, (Spec((), "int32"),), Stage.BIAS)) is None:
             raise Refuted(f"no epilogue takes {[stage.NAME for stage, _ in stages]}")
         epilogue, operands = job.epilogue, [total, *[bias] * bool(biased), *[0, 0] * bool(scale)]
         given: Any = operands

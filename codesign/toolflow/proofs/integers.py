@@ -1,8 +1,8 @@
 """Running our own Python on unknown whole numbers, down every path that it can take."""
 
 import builtins
-from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
+from collections.abc import Callable, Sequence
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import z3
@@ -97,15 +97,10 @@ class Unknown:
 
 
 class Span:
-    """A `range` of unknown ends, which is not empty. A loop over it sees any one of its values."""
+    """A `range` of unknown ends, which is not empty."""
 
     def __init__(self, *ends: Any) -> None:
-        self.start, self.stop, self.step = (*(ends if len(ends) > 1 else (0, *ends)), 1)[:3]
-
-    def __iter__(self) -> Iterator[Any]:
-        path = next(each.path for each in (self.stop, self.step) if isinstance(each, Unknown))
-        path.assume((value := self.start + path.number("trip", 0) * self.step) < self.stop)
-        yield value
+        self.start, self.stop = ends if len(ends) > 1 else (0, *ends)
 
 
 def length(sized: Any) -> Any:
@@ -117,7 +112,7 @@ def on_every_path(modules: Sequence[ModuleType], run: Callable[[Path], dict[str,
     waiting, first = [list[bool]()], True
     while waiting:
         path = Path(waiting.pop())
-        with shadowed(modules, range=Span, len=length):
+        with shadowed(modules, len=length, np=SimpleNamespace(minimum=min, maximum=max)):
             claims = {words: formula(claim) for words, claim in run(path).items()}
         if not claims:
             raise Refuted("it claims nothing")

@@ -14,8 +14,9 @@ from codesign.atoms.systolic import Systolic
 from codesign.atoms.vector import Vector
 from codesign.base.drafts import draft_folder
 from codesign.base.tools import ToolFailed
-from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Bus
+from codesign.hardware.memory import Scratchpads
 from codesign.rtl.accelerator import Accelerator
 from codesign.rtl.generate import TOP, generate_verilog
 from codesign.toolflow.proofs.obligation import Obligation, Refuted

@@ -38,7 +38,8 @@ def measure(samples: Sequence[Sample], family: Family) -> list[Measurement]:
 
     def one(sample: Sample) -> Measurement:
         with generating:
-            verilog = to_verilog(blocks(sample.hardware)[sample.block](), "block")
+            block = blocks(sample.hardware)[sample.block]()
+            verilog = to_verilog(block, "block", sample.hardware.verilog_sources())
         used = synthesise(verilog, "block", family, keep=False).used
         done.append(sample)
         return Measurement(sample, used)

@@ -2,17 +2,19 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from codesign.hardware.accelerator import Hardware, Scratchpads
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.area import parts_by_block
-from codesign.hardware.atom import Atom
+from codesign.hardware.atom import TiledAtom
 from codesign.hardware.fpga.area_model import itemise
 from codesign.hardware.fpga.family import FAMILIES, Family
 from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.fpga.target import Bus
+from codesign.hardware.memory import Scratchpads
+from codesign.schedule.pipeline import PipelineAtom
 
 _DRAWS = 600
 # Larger atoms take minutes each, and are made of the same parts.
@@ -29,14 +31,14 @@ class Sample(NamedTuple):
     part_counts: PartCounts
 
 
-def _is_small(atom: Atom) -> bool:
+def _is_small(atom: TiledAtom) -> bool:
     few = atom.macs <= _MOST_MACS and atom.lanes_out <= _MOST_LANES
     return few and max(atom.datapath.k, atom.datapath.n) <= _LONGEST_SIDE
 
 
-def small_forms(kinds: Sequence[type[Atom]]) -> list[Atom]:
-    """Each kind's usual atoms that are quick to synthesise, in every form that they have."""
-    forms: list[Atom] = []
+def small_forms(kinds: Sequence[type[TiledAtom]]) -> list[TiledAtom]:
+    """Return each kind's usual atoms that are quick to synthesise, in every form that they have."""
+    forms: list[TiledAtom] = []
     for kind in kinds:
         usual = kind.default_sweep()
         for atom in list(filter(_is_small, usual)) or usual:
@@ -45,15 +47,18 @@ def small_forms(kinds: Sequence[type[Atom]]) -> list[Atom]:
     return list(dict.fromkeys(forms))
 
 
-def usual_samples(kinds: Sequence[type[Atom]], family: Family) -> list[Sample]:
+def usual_samples(kinds: Sequence[type[TiledAtom]], family: Family) -> list[Sample]:
     """For a whole calibration. In a small array the elements are lost among the rest, so each kind
     of array also gives a larger one."""
-    samples = choose_samples(small_forms(kinds), family, memory_config=True)
+    samples = choose_samples(small_forms(kinds), family, shared_blocks=True)
     for kind in kinds:
         usual = kind.default_sweep()
         arrays = [a for a in usual if min(a.datapath) > 1 and a.macs <= _LARGER_MACS]
         if arrays:
-            atom = min(arrays, key=lambda a: (-a.macs, sum(a.datapath[1:]), a.datapath.n, a.writes))
+            atom = min(
+                arrays,
+                key=lambda a: (-a.macs, sum(a.datapath[1:]), a.datapath.n, a.port("results").width),
+            )
             hardware = Hardware((atom,), Scratchpads(2**16, 2**15, 256), Bus(16, 32, 32))
             samples += [
                 Sample(hardware, unit, parts_by_block(hardware)[unit]) for unit in hardware.units
@@ -61,7 +66,7 @@ def usual_samples(kinds: Sequence[type[Atom]], family: Family) -> list[Sample]:
     return samples
 
 
-def extension_samples(kinds: Sequence[type[Atom]]) -> list[Sample]:
+def extension_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
     """For the parts that only the atoms' extensions have: of each, a small, a middling and a
     larger form."""
     samples = []
@@ -76,13 +81,15 @@ def extension_samples(kinds: Sequence[type[Atom]]) -> list[Sample]:
     return samples
 
 
-def choose_samples(atoms: Sequence[Atom], family: Family, *, memory_config: bool) -> list[Sample]:
-    """A greedy D-optimal design, among the atoms' blocks and, if `shell`, all others."""
+def choose_samples(
+    atoms: Sequence[TiledAtom], family: Family, *, shared_blocks: bool
+) -> list[Sample]:
+    """A greedy D-optimal design, among the atoms' blocks and, with `shared_blocks`, all others."""
     distinct = {
         frozenset(part_counts.counts.items()): Sample(hardware, block, part_counts)
         for hardware in _designs(atoms)
         for block, part_counts in parts_by_block(hardware).items()
-        if memory_config or block in hardware.units
+        if shared_blocks or block in hardware.units
     }
     candidates = list(distinct.values())
     counts = [itemise(sample.part_counts, family)[1] for sample in candidates]
@@ -103,7 +110,7 @@ def choose_samples(atoms: Sequence[Atom], family: Family, *, memory_config: bool
     return [candidates[index] for index in chosen]
 
 
-def _designs(atoms: Sequence[Atom]) -> Iterator[Hardware]:
+def _designs(atoms: Sequence[TiledAtom]) -> Iterator[Hardware]:
     rng = random.Random(0)
     for draw in range(max(_DRAWS, len(atoms))):
         others = rng.choices(atoms, k=rng.randrange(3))
@@ -112,10 +119,10 @@ def _designs(atoms: Sequence[Atom]) -> Iterator[Hardware]:
         yield Hardware((atoms[draw % len(atoms)], *others), sizes, bus)
 
 
-def pipeline_samples(atoms: Sequence[Atom]) -> list[Sample]:
-    """Each pipeline, and those of its arrays that are unlike the others'."""
+def pipeline_samples(kinds: Sequence[type[PipelineAtom[Any]]]) -> list[Sample]:
+    """Return each specimen of those kinds, and those of its arrays that are unlike the others'."""
     found = {}
-    for number, atom in enumerate(atoms):
+    for number, atom in enumerate(atom for kind in kinds for atom in kind.specimens()):
         hardware = Hardware(
             (atom,), Scratchpads(2 ** (13 + number % 3), 2**12, 256), Bus(4 << number % 3, 32, 32)
         )

@@ -16,7 +16,6 @@ from codesign.ir.samples import Outputs, Samples
 from codesign.ir.sparse.tensor import Sparse, values_of
 from codesign.ir.workload import Workload
 from codesign.schedule.checked import checked_program
-from codesign.schedule.loops import blocks
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program, Stored, compile_program
 from codesign.toolflow.verify.driver import BASE, Session, Trace, cycle_limit
@@ -59,7 +58,9 @@ def verify(
     """With `stalls` on the bus, no number of cycles is predicted."""
     if plan.hardware is None:
         return _verify_software(workload, plan, samples, bool(rtl or waves))
-    chosen = choose_simulator(simulator, needs_verilog=bool(rtl or stalls))
+    chosen = choose_simulator(
+        simulator, needs_verilog=bool(rtl or stalls or plan.hardware.verilog_sources())
+    )
     harness = Harness(plan.hardware, chosen, rtl, stalls)
     mismatches, failure, runs = 0, None, list(_runs(harness, plan, samples, waves))
     for number, (own, sample, trace, due) in enumerate(runs):
@@ -169,7 +170,7 @@ def _simulate(
 
 def _first_wrong_step(harness: Harness, plan: Plan, sample: dict[str, Array]) -> str | None:
     """Run the same hardware again with every result stored, since most never leave the chip."""
-    program = compile_program(plan, blocks, keep_on_chip=False)
+    program = compile_program(plan, keep_on_chip=False)
     names = {tensor: step.name for step in plan.steps for tensor in step.results}
     names = {tensor: name for tensor, name in names.items() if tensor not in plan.mapping.laid_out}
     watched = {t: Stored(program.image.tensor(t), plan.mapping.spec(t)) for t in names}

@@ -9,7 +9,7 @@ from codesign.base.arrays import Array
 from codesign.hardware.registers import Command, Register
 from codesign.ir.sparse.tensor import VALUES, Sparse, SparseSpec, unpacked
 from codesign.schedule.program import HostCall, Stored
-from codesign.schedule.starts import Start
+from codesign.schedule.scheduler import Launch
 
 # Not zero, so that a run shows that the base register counts.
 BASE = 4096
@@ -41,12 +41,12 @@ class Session:
     """`watched` tensors are read back after each sample; `computed` ones are spoilt before it."""
 
     word: int
-    phases: list[HostCall | Start]
+    phases: list[HostCall | Launch]
     inputs: dict[str, Stored]
     watched: dict[str, Stored]
     computed: list[Stored]
     samples: list[dict[str, Array]]
-    preload: Start | None = None
+    preload: Launch | None = None
 
 
 @dataclass
@@ -54,12 +54,12 @@ class Trace:
     """What one sample gave."""
 
     cycles: int = 0
-    hung_in: Start | None = None
+    hung_in: Launch | None = None
     misplaced: int = 0  # wrong elements of the `pos` and `crd` arrays that were read
     tensors: dict[str, Array] = field(default_factory=dict)
 
 
-def cycle_limit(start: Start) -> int:
+def cycle_limit(start: Launch) -> int:
     return 2 * start.timing.cycles + 2000
 
 

@@ -37,7 +37,8 @@ def choose_simulator(name: str, *, needs_verilog: bool) -> Simulator | None:
     if name == BUILT_IN:
         if needs_verilog:
             raise InputError(
-                "Amaranth's simulator reads no Verilog, so it cannot check an RTL file"
+                "Amaranth's simulator reads no Verilog, "
+                "so it can check neither an RTL file nor an atom that wraps one"
             )
         return None
     wanted = [SIMULATORS[name]] if name in SIMULATORS else list(SIMULATORS.values())

@@ -1,0 +1,204 @@
+"""Checking the instructions of the atoms that multiply by weights.
+
+An instruction's loops take *steps*: for each row of taps, each tap in it, and each element of that
+tap's run. In a step, every column multiplies one activation by one weight. The checker works back
+from the position of that activation to the *term* of the kernel's sum that it belongs to. Each
+column must meet each term of the block once, with that term's weight. A step that brings a column
+another group's channel belongs to no term, and its weight must count as zero.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from codesign.atoms.product.tile import STREAMED, Grid
+from codesign.base.arrays import Array
+from codesign.base.numbers import ceil_div
+from codesign.hardware.atom import Atom
+from codesign.ir.dtypes import item_bytes
+from codesign.ir.kernels.arithmetic import Matmul
+from codesign.ir.kernels.windows import Conv
+from codesign.schedule.checker.claims import WrongProgram, need
+from codesign.schedule.checker.engines import Event
+from codesign.schedule.checker.epilogues import EpilogueChecker
+from codesign.schedule.checker.memories import Memories, bytes_at
+from codesign.schedule.checker.results import Operation
+from codesign.schedule.checker.units import BlockChecker
+from codesign.schedule.checker.windows import (
+    ACROSS,
+    DOWN,
+    Reads,
+    check_read,
+    lattice,
+    need_fields,
+    paired,
+    pixels_of,
+    reads_down,
+)
+
+_NO_TERM = -1
+# The fields that decide what is read along a line.
+_LINE_FIELDS = "left across right_edge taps_across tap_across run strip_across n width"
+_MOST_LINES = 256  # that are remembered
+
+
+class ProductChecker(BlockChecker):
+    """Follows one such atom, with the sums that it keeps from one instruction to the next."""
+
+    def __init__(self, unit: str, atom: Atom, grid: Grid, memories: Memories) -> None:
+        super().__init__(unit, atom, memories)
+        self._grid, self._size = grid, atom.bits // 8
+        self._epilogue = EpilogueChecker(memories, unit, grid.lanes)
+        self._open_sums: tuple[Operation, range, range, int] | None = None  # and their next term
+        self._lines: dict[tuple[Any, ...], tuple[Reads, Array]] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return self._open_sums is None
+
+    def check(self, event: Event, operation: Operation, block: Sequence[range]) -> None:
+        (rows, terms, cols), (kernel, _, (x, w)), fields = block, operation.head, event.fields
+        if not isinstance(kernel, Matmul | Conv):
+            raise WrongProgram("its operation is no product")
+        operation.need_within(rows, cols)
+        need(
+            item_bytes(x.dtype) == item_bytes(w.dtype) == self._size,
+            "its operands have another width",
+        )
+        need_fields(event, x_zero_point=kernel.x_zero_point, x_unsigned=x.dtype == "uint8")
+        need_fields(event, w_zero_point=kernel.w_zero_point, w_unsigned=w.dtype == "uint8")
+
+        all_terms, depth = w.rows if isinstance(kernel, Conv) else w.shape[-2], self._grid.depth
+        need_fields(event, accumulate=terms.start > 0, finish=terms.stop == all_terms)
+        continued = (operation, rows, cols, terms.start) if terms.start else None
+        need(self._open_sums == continued, "it adds to other sums than its own")
+        self._open_sums = None if fields["finish"] else (operation, rows, cols, terms.stop)
+        held = len(terms) == all_terms or (fields["m"] <= depth and fields["n"] <= self._grid.cols)
+        need(
+            held and 0 <= terms.start < terms.stop <= all_terms,
+            "its sums do not fit the accumulators",
+        )
+        if depth > 1:
+            batches, full, last = fields["batches"], fields["batch"], fields["short_batch"]
+            covered = (batches - 1) * full + last == fields["m"]
+            need(covered and 0 < last <= full <= depth, "its batches are not its pixels")
+
+        self._check_operands(event, operation, block, all_terms)
+        if fields["finish"]:
+            self._epilogue.check(event, operation, rows, cols)
+            operation.write(event, rows, cols)
+
+    def _check_operands(
+        self, event: Event, operation: Operation, block: Sequence[range], all_terms: int
+    ) -> None:
+        (rows, terms, cols), fields, window = block, event.fields, operation.window
+        # A channelwise atom with lanes to spare folds neighbouring pixels into one row of results.
+        fold = fields["n"] // len(cols) if self._grid.channelwise else 1
+        same_size = (fields["m"] * fold, fields["n"]) == (len(rows), len(cols) * fold)
+        need(fold > 0 and same_size, "it has another size than its block")
+        lines, pixels = pixels_of(window, rows, fields["width"] * fold)
+
+        # Terms are numbered row of taps by row of taps. A block has whole rows, or part of one.
+        row_length = all_terms // window.taps[DOWN]
+        tap_rows = range(terms.start // row_length, ceil_div(terms.stop, row_length))
+        in_row = range(
+            terms.start - tap_rows[0] * row_length, terms.stop - tap_rows[-1] * row_length
+        )
+        whole_rows = len(tap_rows) == 1 or len(in_row) == row_length
+        need(
+            fields["taps_down"] == len(tap_rows) and whole_rows, "it takes other rows of its window"
+        )
+
+        key = operation, in_row, cols, int(pixels[0]), *map(fields.get, _LINE_FIELDS.split())
+        if key not in self._lines:
+            self._lines = self._lines if len(self._lines) < _MOST_LINES else {}
+            self._lines[key] = self._along_line(event, operation, pixels[::fold], in_row, cols)
+        (across, term_in_row), down = self._lines[key], reads_down(fields, window, lines, tap_rows)
+        x, size = operation.head.tensors[0], self._size
+        check_read(self.memories, event, x, down, across, size, size)
+
+        unused = term_in_row == _NO_TERM
+        by_row = [np.where(unused, _NO_TERM, row * row_length + term_in_row) for row in tap_rows]
+        self._check_weights(event, operation, rows, cols, np.concatenate(by_row), all_terms)
+
+    def _check_weights(
+        self,
+        event: Event,
+        operation: Operation,
+        rows: range,
+        cols: range,
+        terms: Array,
+        all_terms: int,
+    ) -> None:
+        """Require the weight of each step and column to be that of its entry in `terms`."""
+        fields, w, spec = event.fields, operation.head.tensors[1], operation.head.specs[1]
+        rows_a_batch = operation.rows // (spec.rows // all_terms)
+        batch = rows[0] // rows_a_batch
+        need(batch == rows[-1] // rows_a_batch, "its rows have different weights")
+
+        strides = (
+            (1, fields["w_stride"]) if self._grid.weights == STREAMED else (fields["w_stride"], 1)
+        )
+        places = lattice(0, (len(terms), strides[0]), (fields["n"], strides[1]))
+        [bank] = self.memories.banks[f"{self.unit}_weights"]
+        tags = bank.read(bytes_at(fields["w"] + places * self._size, self._size), event)
+        elements = (batch * all_terms + terms) * spec.cols + np.resize(np.array(cols), fields["n"])
+        if terms.min() != _NO_TERM:
+            self.memories.expect(tags, w, elements)
+            return
+        used = np.broadcast_to(terms != _NO_TERM, places.shape)
+        self.memories.expect(tags[used], w, elements[used])
+        zeros = np.full(np.count_nonzero(~used), fields["w_zero_point"], spec.dtype)
+        self.memories.expect_bytes(tags[~used], zeros, "weights that count as zero")
+
+    def _along_line(
+        self, event: Event, operation: Operation, pixels: Array, terms: range, cols: range
+    ) -> tuple[Reads, Array]:
+        """Return what is read along a line, and the term of each step of a row of taps, by column.
+
+        `pixels` has the first output pixel of each row of results, and `terms` counts within the
+        row of taps.
+        """
+        fields, window, kernel = event.fields, operation.window, operation.head.kernel
+        groups = kernel.groups if isinstance(kernel, Conv) else 1
+        group_channels, group_cols = window.channels // groups, operation.cols // groups
+
+        # How far from the window's first position each step reads, for each column. Without groups
+        # all columns read the same, so one stands for them.
+        alike = groups == 1 and not fields["strip_across"] and not self._grid.channelwise
+        columns = np.arange(1 if alike else fields["n"])
+        strip, lane = np.divmod(columns, self._grid.cols)
+        steps = lattice(0, (fields["taps_across"], fields["tap_across"]), (fields["run"], 1))
+        offsets = steps.reshape(-1, 1) + strip * fields["strip_across"]
+        if self._grid.channelwise:
+            need_fields(event, run=1)
+            offsets = offsets + lane
+
+        # Which tap and channel that is, in the window of the column's own pixel.
+        neighbour, own_col = np.divmod(columns, len(cols))
+        first_channel = (
+            terms.start if isinstance(kernel, Matmul) else cols.start // group_cols * group_channels
+        )
+        own_window = neighbour * window.strides[ACROSS] * window.channels
+        pixel, channel = np.divmod(first_channel + offsets - own_window, window.channels)
+        tap, between_taps = np.divmod(pixel, window.dilations[ACROSS])
+        group, group_channel = np.divmod(channel, group_channels)
+        used = (between_taps == 0) & (tap >= 0) & (tap < window.taps[ACROSS])
+        used &= group == (cols.start + own_col) // group_cols
+        term = np.where(used, tap * group_channels + group_channel, _NO_TERM)
+
+        # Sorted, each column's terms must be just the block's, after any steps that have none.
+        counted = np.all(used.sum(axis=0) == len(terms))
+        once = counted and np.all(np.array(terms) == np.sort(term, axis=0)[-len(terms) :].T)
+        need(once, "it does not take each of its terms once")
+
+        # Those steps are then taken for every pixel of the line.
+        traits = [
+            np.broadcast_to(each, used.shape)[used] for each in (offsets, neighbour, tap, channel)
+        ]
+        offsets, neighbour, tap, channel = np.unique(np.stack(traits), axis=1)
+        positions = lattice(fields["left"], (fields["width"], fields["across"]))[:, None] + offsets
+        column, in_image = window.inputs(ACROSS, pixels[:, None] + neighbour, tap)
+        elements = column * window.channels + channel
+        return paired(positions, fields["right_edge"], elements, in_image), term

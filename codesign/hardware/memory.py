@@ -1,0 +1,139 @@
+"""On-chip memories and their ports, as data.
+
+An atom lists its ports, and the memories of its own that they lead to. The gateware's wiring, the
+area model, the scheduler's hazards and the checker all follow from those lists.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from codesign.base.numbers import next_power_of_two
+from codesign.base.table import Table
+from codesign.hardware.fpga.target import Bus
+from codesign.ir.fixed_point import MULTIPLIER_BITS
+
+# What a memory holds. Only the activations are shared, so that atoms can work side by side.
+ACTIVATIONS, WEIGHTS, BIASES, SCALES = "activations", "weights", "biases", "scales"
+
+SHIFT_BITS = 6
+# An entry of a table is 32-bit words, of which the memory keeps so many bits each.
+BIAS_ENTRY, SCALE_ENTRY = (32,), (MULTIPLIER_BITS, SHIFT_BITS)
+BIAS_BYTES, SCALE_BYTES = 4 * len(BIAS_ENTRY), 4 * len(SCALE_ENTRY)
+
+MAX_WORD = 128  # no port is wider, in bytes
+FEWEST_WEIGHTS, MOST_BYTES, MOST_CHANNELS = 512, 2**24, 2**14
+RAM_BYTES = 4  # with a write enable each; synthesis is slow on RAMs that have many more
+
+
+@dataclass(frozen=True, order=True)
+class Scratchpads:
+    """The bytes of the shared activations; and of each atom, its bytes of weights and the channels
+    of its tables. The activations are in equal `banks`, whose number is a power of two."""
+
+    activations: int
+    weights: int
+    channels: int
+    banks: int = 2
+
+    @classmethod
+    def parse(cls, table: Table) -> "Scratchpads":
+        return cls(
+            table.power_of_two("activations", 1024, MOST_BYTES),
+            table.power_of_two("weights", FEWEST_WEIGHTS, MOST_BYTES),
+            table.power_of_two("channels", 64, MOST_CHANNELS),
+        )
+
+    def to_json(self) -> dict[str, int]:
+        """Files cannot name the banks, so the usual two are left out."""
+        return {k: size for k, size in vars(self).items() if (k, size) != ("banks", 2)}
+
+    @property
+    def bank_bytes(self) -> int:
+        return self.activations // self.banks
+
+
+class MemoryConfig(NamedTuple):
+    """What a design has beside its atoms."""
+
+    scratchpads: Scratchpads
+    bus: Bus
+
+
+class Port(NamedTuple):
+    """An engine's way to a memory. `name` is its name in the engine's gateware."""
+
+    name: str
+    memory: str  # what that memory holds
+    width: Any  # in bytes a cycle
+    writes: bool = False
+
+
+class Gathered(NamedTuple):
+    """An array that is read at several addresses at once.
+
+    Of each entry's `item` bytes it keeps the low `bits`. A read gives `span` neighbouring entries
+    from each of `copies` addresses.
+    """
+
+    entries: int
+    item: int
+    bits: int
+    span: int
+    copies: int
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Each bank has one read port and one write port, which the engines' `ports` take in turn.
+
+    Nothing arbitrates between them: the program's tokens do. The loader's port is the first that
+    writes. A table has an `entry`, and an array is `gathered`; any other memory holds plain bytes.
+    """
+
+    holds: str
+    banks: int
+    bank_bytes: int
+    entry: tuple[int, ...] = ()
+    gathered: Gathered | None = None
+    ports: tuple[Port, ...] = ()
+
+    @cached_property
+    def readers(self) -> tuple[int, ...]:
+        """The width of each port that reads it."""
+        return tuple(port.width for port in self.ports if not port.writes)
+
+    @cached_property
+    def writers(self) -> tuple[int, ...]:
+        return tuple(port.width for port in self.ports if port.writes)
+
+    @property
+    def bytes(self) -> int:
+        return self.banks * self.bank_bytes * (self.gathered.copies if self.gathered else 1)
+
+    @property
+    def aligned(self) -> bool:
+        """Whether every access starts at a multiple of its own width."""
+        return bool(self.entry)
+
+    @cached_property
+    def word(self) -> int:
+        """The bytes in one row."""
+        return next_power_of_two(max(port.width for port in self.ports))
+
+    @property
+    def grain(self) -> int:
+        """The bytes of which a buffer's address must be a multiple."""
+        return self.word if self.aligned else 1
+
+    @property
+    def rows(self) -> int:
+        return self.bank_bytes // self.word
+
+    @property
+    def stored_bits(self) -> list[list[range]]:
+        """For each bus word in a row of a table, the runs of the row's bits that it keeps."""
+        kept = (self.entry[i % len(self.entry)] for i in range(self.word // 4))
+        runs = [range(32 * i, 32 * i + bits) for i, bits in enumerate(kept)]
+        share = self.writers[0] // 4
+        return [runs[first : first + share] for first in range(0, len(runs), share)]

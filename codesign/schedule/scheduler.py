@@ -1,0 +1,169 @@
+"""The scheduler: from the steps of one launch of the accelerator to its instructions and cycles.
+
+    residency.py  decides what stays on chip, and buffers.py where it lies
+    traffic.py    gives each step's loads, calls and stores
+    emit.py       joins them into one flat table
+    hazards.py    finds what each row must wait for
+    sequence.py   adds the fetches and the tokens
+    timing.py     replays the rows
+    encode.py     writes them into the memory image
+
+A program that is to run takes all these steps, on every block that its loop trees give. The search
+needs only the cycles, so it takes the same steps but the last, on one segment of each sort.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
+from itertools import chain, groupby
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.isa import FIRST_ATOM, Fields
+from codesign.hardware.tiling import Block
+from codesign.schedule.buffers import Span
+from codesign.schedule.checker.claims import Claim
+from codesign.schedule.constants import most_constant_bytes
+from codesign.schedule.emit import Emitter, block_at, fields_of
+from codesign.schedule.encode import Entry, encode
+from codesign.schedule.image import Image
+from codesign.schedule.plan import AtomStep
+from codesign.schedule.residency import Residency, StepPlaces
+from codesign.schedule.segments import every_block
+from codesign.schedule.sequence import Sequenced, sequence
+from codesign.schedule.table import TableBuilder
+from codesign.schedule.timing import Timing, in_turn, time_runs
+from codesign.schedule.traffic import Traffic, distinct_traffic, flows_of, movement_of, traffic_of
+
+_Run: TypeAlias = list[tuple[AtomStep, StepPlaces]]
+_MOST_REMEMBERED = 2**12  # runs on one setting
+
+
+class Launch(NamedTuple):
+    """What the accelerator does from one start by the host to the next interrupt."""
+
+    names: tuple[str, ...]
+    entry: int
+    entry_bytes: int
+    timing: Timing
+    claims: Sequence[Claim] = ()
+
+
+class Scheduler:
+    """Schedules the launches of one plan into one image."""
+
+    def __init__(self, hardware: Hardware, image: Image, residency: Residency) -> None:
+        self._hardware, self._image, self._residency = hardware, image, residency
+        self._grains = {
+            unit: tuple((memory.holds, memory.grain) for memory in hardware.own_memories(unit))
+            for unit in hardware.units
+        }
+
+    def compile(
+        self, steps: Sequence[AtomStep], blocks_of: Callable[[AtomStep], Iterable[Block]]
+    ) -> Launch:
+        """Return the launch that runs the steps, and put its program in the image."""
+        hardware, runs, word = self._hardware, self._runs(steps), self._hardware.bus.bytes
+        timings, claims, entry = list[Timing](), list[Claim](), None
+        # Last to first, since each run ends by fetching the next.
+        for run in reversed(runs):
+            emitter, listed = Emitter(hardware), []
+            for step, (kept, spans) in run:
+                job, tiling, atom = step.job, step.tiling, hardware.tiled_atom(step.unit)
+                blocks, flows = every_block(job, tiling, blocks_of(step)), flows_of(job, atom, kept)
+                movement = movement_of(job, flows, blocks, kept.exported, word)
+                grains = dict(self._grains[step.unit])
+                listed.append((step, traffic_of(job, tiling, atom, movement, grains, word), spans))
+            placed = emitter.add_run(listed)
+            program, [timing] = self._timed(emitter, halts=entry is None)
+            fields = (fields_of(each, hardware, self._image, self._residency) for each in placed)
+            entry = self._encode(program, chain.from_iterable(fields), entry, opens=run is runs[0])
+            timings.insert(0, timing)
+            claims[:0] = (
+                Claim(hardware.units[each.step.unit], each.step.operation, block_at(each, number))
+                for each in placed
+                for number in range(each.addresses.shape[1])
+            )
+        assert entry is not None
+        return Launch(tuple(step.name for step in steps), *entry, in_turn(timings), claims)
+
+    def outline(self, steps: Sequence[AtomStep]) -> Launch:
+        """Return the launch's timing alone. The image grows at least as much as by `compile`."""
+        hardware, image, runs = self._hardware, self._image, self._runs(steps)
+        known = _timings(hardware.memory_config, tuple(hardware.words))
+        if len(known) > _MOST_REMEMBERED:
+            known.clear()
+        keys = [(self._likeness(run), run is runs[-1]) for run in runs]
+        new = {key: run for key, run in zip(keys, runs, strict=True) if key not in known}
+        if new:
+            emitter = Emitter(hardware)
+            for (_, halts), run in new.items():
+                emitter.add_run([self._distinct(step, places, halts) for step, places in run])
+            known.update(zip(new, self._timed(emitter, halts=keys[-1] in new)[1], strict=True))
+        timing = in_turn(map(known.__getitem__, keys))
+        image.size += timing.program_bytes
+        for step in steps:
+            atom = hardware.tiled_atom(step.unit)
+            image.size += most_constant_bytes(step.job.form.job, step.tiling, atom, image.word)
+        for tensor in self._residency.in_external_memory(steps):
+            image.tensor(tensor)
+        return Launch(tuple(step.name for step in steps), 0, 0, timing)
+
+    def launch(self, name: str, builder: TableBuilder, claims: Sequence[Claim] = ()) -> Launch:
+        """Return the launch of rows that were listed one by one: a pipeline's, or a preload's."""
+        program = sequence(builder.table(), np.ones(1, bool), self._hardware)
+        [timing] = time_runs(program, self._hardware, np.ones(1, np.int64), [(1, 1)])
+        if not self._image.filled:
+            self._image.size += timing.program_bytes
+            return Launch((name,), 0, 0, timing)
+        return Launch(
+            (name,), *self._encode(program, builder.fields, None, opens=True), timing, claims
+        )
+
+    def _runs(self, steps: Sequence[AtomStep]) -> list[_Run]:
+        """Return each step that has segments alone, and the steps between those together."""
+        placed = zip(steps, self._residency.places(steps), strict=True)
+        runs = groupby(placed, lambda each: each[0].operation if each[0].tiling.segment else None)
+        return [list(run) for _, run in runs]
+
+    def _distinct(
+        self, step: AtomStep, places: StepPlaces, halts: bool
+    ) -> tuple[AtomStep, Traffic, tuple[Span, ...]]:
+        atom, word = self._hardware.tiled_atom(step.unit), self._hardware.bus.bytes
+        apart = halts and bool(step.tiling.segment)
+        where = places.residency, self._grains[step.unit], word, apart
+        return step, distinct_traffic(step.job.form, step.tiling, atom, *where), places.spans
+
+    def _likeness(self, run: _Run) -> Hashable:
+        """Return all that a run's timing depends on, but for the memories and the bus."""
+        numbers, hardware = dict[str, int](), self._hardware
+        return tuple(
+            (
+                step.job.form,
+                step.tiling,
+                hardware.units[step.unit],
+                hardware.atoms[hardware.units[step.unit] - FIRST_ATOM],
+                places,
+                *[numbers.setdefault(each, len(numbers)) for each in step.operands + step.results],
+            )
+            for step, places in run
+        )
+
+    def _timed(self, emitter: Emitter, *, halts: bool) -> tuple[Sequenced, list[Timing]]:
+        """Return the emitter's program, whose last segment may halt, and the timing of each run."""
+        times = np.concatenate(emitter.times)
+        halting = (np.arange(len(times)) == len(times) - 1) & halts
+        program = sequence(emitter.table(), halting, self._hardware)
+        return program, time_runs(program, self._hardware, times, emitter.runs)
+
+    def _encode(
+        self, program: Sequenced, fields: Iterable[Fields], following: Entry | None, *, opens: bool
+    ) -> Entry:
+        return encode(program, fields, self._hardware, self._image, following, opens=opens)
+
+
+@lru_cache(maxsize=2**7)
+def _timings(*setting: Hashable) -> dict[Hashable, Timing]:
+    """Return the runs that have been timed on one setting. The designs of a front share many."""
+    return {}

@@ -1,0 +1,230 @@
+"""One step's loads, calls and stores, wherever its buffers may lie.
+
+Each block of a step is one call of its atom. Before the call comes a load for each operand whose
+box differs from the one that is already on chip, and after a call that finishes its sums comes a
+store for each result. Constants load first, since they wait for no earlier step.
+
+Each operand is a *flow*, and all flows are treated alike. One that is streamed goes round a ring:
+either the two slots that it has among the activations, or the whole of a memory of the atom's own.
+One that is resident is read or written in place. Addresses here count from the flow's own buffer,
+so that steps of the same form can share the result.
+
+The work is done on arrays with a row for each flow and a column for each block.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codesign.base.arrays import Array
+from codesign.base.numbers import ceil_div
+from codesign.hardware.atom import TiledAtom
+from codesign.hardware.job import Job, JobForm
+from codesign.hardware.memory import ACTIVATIONS, WEIGHTS
+from codesign.hardware.tiling import Tiling
+from codesign.hardware.view import Box, K, N, View
+from codesign.schedule.constants import constant_views, packed_bytes
+from codesign.schedule.fit import block_bytes
+from codesign.schedule.residency import StepResidency
+from codesign.schedule.segments import Blocks, distinct_blocks
+from codesign.schedule.table import Transfer, beats
+
+
+class Flow(NamedTuple):
+    """An operand of a step, or its output."""
+
+    holds: str  # which of the atom's memories it passes through
+    view: View
+    streamed: bool  # or else it is resident
+    packed: bool  # it is a constant, which the image has in the atom's own order
+    every_block: bool  # or else only the blocks that finish their sums use it
+
+
+class Movement(NamedTuple):
+    """What of a step's traffic does not depend on its atom.
+
+    The instructions that a block may have are its *columns*: a load for each flow but the last,
+    the call, and a store for each result. Each row of the step's table is a column of a block.
+    """
+
+    flows: tuple[Flow, ...]  # the output is last
+    blocks: Blocks
+    finishes: Array  # by block
+    boxes: Array  # by field of `Box`, flow and block
+    renewed: Array  # by flow and block: whether it moves on to a new place in its ring
+    transfers: dict[int, Transfer]  # by column, but for the call's and those of packed constants
+    skipped: dict[int, Array]  # by store's column: the bytes of the block's output before its own
+    column: Array  # by row
+    block: Array
+    beats: Array  # by row, for the transfers above
+    accesses: Array  # by access: its row, its flow, its block and whether it writes
+    external: Array  # by access to external memory: its row and its column
+
+
+class Traffic(NamedTuple):
+    """A step's rows on one atom. `addresses` and `sizes` are by flow and block."""
+
+    movement: Movement
+    length: Array  # by row
+    addresses: Array
+    sizes: Array
+    advances: list[int]  # by flow: the bytes by which its ring has turned in all
+
+
+def flows_of(job: Job, atom: TiledAtom, residency: StepResidency) -> tuple[Flow, ...]:
+    """Return a step's flows. Constants that are pinned on chip have none."""
+    constants = (
+        Flow(holds, view, True, holds != WEIGHTS or residency.constant_weights, holds == WEIGHTS)
+        for holds, view in constant_views(job, atom).items()
+        if holds not in residency.pinned
+    )
+    views = zip((*job.activations, job.output), residency.resident, strict=True)
+    tensors = (
+        Flow(ACTIVATIONS, view, not resident, False, number == 0)
+        for number, (view, resident) in enumerate(views)
+    )
+    return (*constants, *tensors)
+
+
+@lru_cache(maxsize=2**9)
+def distinct_traffic(
+    form: JobForm,
+    tiling: Tiling,
+    atom: TiledAtom,
+    residency: StepResidency,
+    grains: tuple[tuple[str, int], ...],
+    word: int,
+    halts: bool,
+) -> Traffic:
+    """Return the traffic of one segment of each sort, which is enough to time the step."""
+    flows = flows_of(form.job, atom, residency)
+    movement = _distinct_movement(form, tiling, flows, residency.exported, word, halts)
+    return traffic_of(form.job, tiling, atom, movement, dict(grains), word)
+
+
+@lru_cache(maxsize=2**9)
+def _distinct_movement(
+    form: JobForm, tiling: Tiling, flows: tuple[Flow, ...], exported: bool, word: int, halts: bool
+) -> Movement:
+    *inputs, output = flows
+    loaded = ((flow.view, 1 if flow.packed else word) for flow in inputs if flow.streamed)
+    moved = (*loaded, *((view, word) for view in form.job.results if output.streamed))
+    last_apart = halts or (exported and not output.streamed)
+    blocks = distinct_blocks(form.job, tiling, moved, last_apart=last_apart)
+    return movement_of(form.job, flows, blocks, exported, word)
+
+
+def movement_of(
+    job: Job, flows: tuple[Flow, ...], blocks: Blocks, exported: bool, word: int
+) -> Movement:
+    """Return which instructions the blocks have, and the shapes of their transfers.
+
+    An `exported` result is stored even if it is resident: whole, after the step's last block.
+    """
+    (starts, sizes, segment, _), call = blocks, len(flows) - 1
+    at_end = starts + sizes == np.array(job.extents)[:, None]
+    boxes = np.empty((3, len(flows), len(segment)), np.int64)
+    for number, flow in enumerate(flows):
+        boxes[0, number], boxes[1, number], boxes[2, number] = flow.view.box(starts, sizes)
+    used = at_end[K] | np.array([[flow.every_block] for flow in flows])
+    renewed = _renewed(boxes, used, segment) & np.array([[flow.streamed] for flow in flows])
+
+    present = np.ones((call + 1 + len(job.results), len(segment)), bool)
+    present[:call], lengths = renewed[:call], np.zeros(present.shape, np.int64)
+    transfers, skipped = {}, {}
+    for number, flow in enumerate(flows[:call]):
+        if flow.streamed and not flow.packed:
+            box = Box(*boxes[:, number])
+            transfers[number], lengths[number] = _transfer(flow.view, box, box.cols, word)
+    stored = at_end[K]
+    if not flows[call].streamed:
+        starts, sizes, stored = (
+            np.zeros(3, int),
+            np.array(job.extents),
+            exported & at_end.all(axis=0),
+        )
+    for store, view in enumerate(job.results, call + 1):
+        lead = view.axes[-1].reach(starts, sizes).lead
+        present[store] = stored & (lead <= 0) & (lead + sizes[N] > 0)
+        transfers[store], lengths[store] = _transfer(view, view.box(starts, sizes), sizes[N], word)
+        skipped[store] = view.bytes(-lead)
+
+    block, column = np.nonzero(present.T)
+    # A call reads the flows that its block uses, and writes the last. A load writes its own flow,
+    # and a store reads the last.
+    is_call = column == call
+    call_flow, call_block = np.nonzero(used)
+    calls = np.flatnonzero(is_call)[call_block], call_flow, call_block, call_flow == call
+    row = np.flatnonzero(~is_call)
+    moves = row, np.minimum(column[row], call), block[row], column[row] < call
+    unpacked = np.array([number in transfers for number in range(len(present))])[column]
+    return Movement(
+        flows=flows,
+        blocks=blocks,
+        finishes=at_end[K],
+        boxes=boxes,
+        renewed=renewed,
+        transfers=transfers,
+        skipped=skipped,
+        column=column,
+        block=block,
+        beats=lengths[column, block],
+        accesses=np.concatenate([calls, moves], axis=1),
+        external=np.array([np.flatnonzero(unpacked), column[unpacked]]),
+    )
+
+
+def _renewed(boxes: Array, used: Array, segment: Array) -> Array:
+    """Return where a flow is used with another box than at its last use in that segment."""
+    changes = np.ones(used.shape, bool)
+    changes[:, 1:] = (boxes[..., 1:] != boxes[..., :-1]).any(axis=0) | (segment[1:] != segment[:-1])
+    on_chip = np.maximum.accumulate(changes.cumsum(axis=1) * used, axis=1)
+    changes[:, 0], changes[:, 1:] = used[:, 0], on_chip[:, 1:] != on_chip[:, :-1]
+    return changes
+
+
+def _transfer(view: View, box: Box, local_pitch: Any, word: int) -> tuple[Transfer, Any]:
+    """Return the transfers of boxes, with their beats. Rows that follow each other become one."""
+    strided = (box.rows > 1) & ((box.cols != view.pitch) | (local_pitch != view.pitch))
+    rows, stride = np.where(strided, box.rows, 1), view.bytes(view.pitch)
+    offset, length = view.bytes(box.first), view.bytes(box.cols * (box.rows // rows))
+    transfer = Transfer(offset, length, rows, stride * strided, view.bytes(local_pitch) * strided)
+    return transfer, beats(offset, length, rows, stride if np.any(strided) else 0, word)
+
+
+def traffic_of(
+    job: Job,
+    tiling: Tiling,
+    atom: TiledAtom,
+    movement: Movement,
+    grains: dict[str, int],
+    word: int,
+) -> Traffic:
+    """Return the movement with what the atom decides: its cycles, and the sizes of its constants.
+
+    `grains` gives, by what they hold, the alignment that the atom's own memories ask of a buffer.
+    """
+    flows, (_, (m, k, n), segment, _) = movement.flows, movement.blocks
+    lengths, sizes, addresses = np.zeros((3, len(flows), len(segment)), np.int64)
+    lengths[-1] = atom.cycles(job, m, k, n, tiling.taps, movement.finishes)
+    for number, (holds, view, streamed, packed, _) in enumerate(flows):
+        if holds != ACTIVATIONS:
+            size = packed_bytes(job, atom, holds, movement.blocks.sizes)
+            sizes[number] = ceil_div(size, grains[holds]) * grains[holds]
+            lengths[number] = ceil_div(size, word) if packed else 0
+        elif streamed:
+            sizes[number] = block_bytes(view, tiling)
+        else:
+            first, rows, cols = movement.boxes[:, number]
+            addresses[number] = view.bytes(first)
+            sizes[number] = view.bytes((rows - 1) * view.pitch + cols)
+
+    # A streamed flow's buffer ends where its ring has turned to. Each segment starts them anew.
+    taken = sizes * movement.renewed
+    turned = taken.cumsum(axis=1)
+    turned -= (turned - taken)[:, segment.searchsorted(segment)]
+    addresses += (turned - sizes) * np.array([[flow.streamed] for flow in flows])
+    own = lengths[np.minimum(movement.column, len(flows) - 1), movement.block]
+    length = np.where(movement.beats, movement.beats, own)
+    return Traffic(movement, length, addresses, sizes, turned[:, -1].tolist())

@@ -1,0 +1,71 @@
+"""The steps of an exploration, from workloads and a library of atoms to a Pareto front."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from codesign.base.errors import InputError
+from codesign.base.progress import progress
+from codesign.search.designs import DesignTimer, Point
+from codesign.search.doubts import SMALLER_SEARCH, doubts_of, notice_host_work
+from codesign.search.library_facts import saturated
+from codesign.search.pareto import front_of, spaced_out
+from codesign.search.problem import problem_of
+from codesign.search.request import Request
+from codesign.search.space import Space, count_sets
+from codesign.search.sweep import Mapper, in_turn, sweep
+from codesign.search.useful import libraries_for
+from codesign.search.values import ValueGraph
+
+
+class Exploration(NamedTuple):
+    points: list[Point]  # by rising area
+    summary: dict[str, Any]
+
+
+def explore(request: Request, mapper: Mapper = in_turn, parts: int = 1) -> Exploration:
+    """Return the front that a request asks for. `mapper` costs the hardware sets, in `parts`."""
+    # Rewrite each workload, until its e-graph has every way to run it on the library's atoms.
+    with progress("rewriting"), _memory_for(request, "building its e-graph", SMALLER_SEARCH):
+        egraphs = [saturated(subject.workload, request.library) for subject in request.subjects]
+        graphs = [ValueGraph(egraph) for egraph in egraphs]
+
+    # Drop the hardware that can only add area, and compose pipelines for the work that suits them.
+    offered, costed = libraries_for(request, graphs)
+    space, sets = Space(costed, request.target), count_sets(offered)
+
+    costing = f"costing {sets:,} hardware sets"
+    with progress(costing), _memory_for(request, costing, f"lower --max-sets, or {SMALLER_SEARCH}"):
+        # Lay each e-graph out as a trellis, whose paths are its mappings.
+        timer = DesignTimer(request, graphs, space)
+        problem, decisions = problem_of(request, graphs, space, timer.software.figures)
+
+        # Find each hardware set's best mapping under the search cost, and keep the promising sets.
+        swept = sweep(problem, request.most_sets, mapper, parts)
+        candidates = spaced_out(swept.candidates)
+
+        # Schedule those and count their cycles exactly. The front is taken from these counts.
+        timed = [timer.software, *timer.points(candidates, decisions)]
+        points = front_of(request, timed, swept.left_out)
+
+    # Say why a better design might exist, and why any work that matters is left to the host.
+    doubts = doubts_of(request, egraphs, problem, swept, len(candidates))
+    notice_host_work(request, egraphs, graphs, offered, swept, points)
+    stops = [egraph.stop_reason for egraph in egraphs if egraph.stop_reason != "saturated"]
+    summary = {
+        "hardware_sets": 1 + (space.size - swept.left_out if swept.left_out else sets),
+        "enodes": sum(egraph.enodes for egraph in egraphs),
+        "stop_reason": "set_limit" if swept.left_out else stops[0] if stops else "saturated",
+        "front_proved": not doubts,
+    }
+    return Exploration(points, summary)
+
+
+@contextmanager
+def _memory_for(request: Request, doing: str, remedy: str) -> Iterator[None]:
+    """Blame the search for a lack of memory within it, since it holds none of the tensors."""
+    try:
+        yield
+    except MemoryError:
+        cause = f"the search ran out of memory {doing}"
+        raise InputError(f"{request.names}: {cause}; {remedy}") from None

@@ -1,0 +1,47 @@
+"""What one exploration is asked: its workloads, what it may build from, and what counts as best."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from codesign.hardware.fpga.target import Target
+from codesign.hardware.library import Library
+from codesign.ir.workload import Workload
+from codesign.search.budget import Budget
+from codesign.search.columns import USUAL_OBJECTIVES
+
+MOST_SETS = 1_000_000
+
+
+class Subject(NamedTuple):
+    """One workload, and how many samples of it the front's totals count.
+
+    If it was quantised for hardware, the all-software design runs its `original` instead.
+    """
+
+    workload: Workload
+    name: str = ""
+    weight: float = 1
+    original: Workload | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """Its subjects share one accelerator."""
+
+    subjects: Sequence[Subject]
+    library: Library
+    target: Target
+    budget: Budget
+    objectives: tuple[str, ...] = USUAL_OBJECTIVES
+    is_default_library: bool = False  # the search may then fit the library to the workloads
+    every_atom: bool = False  # each atom alone is listed too, dominated or not
+    resident: bool = False  # constants stay on chip from sample to sample
+    batch: int = 1  # the samples that one run of a workload counts as
+    most_sets: int = MOST_SETS  # of hardware, that are costed
+
+    @property
+    def names(self) -> str:
+        """Its workloads, as messages name them."""
+        return ", ".join(Path(subject.workload.name).name for subject in self.subjects)

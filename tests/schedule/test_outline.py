@@ -1,0 +1,52 @@
+"""The search's quick timing, against the timing of every instruction that the accelerator gets."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import codesign as cd
+from codesign.base import native
+from codesign.hardware.memory import Scratchpads
+from codesign.schedule import timing
+from codesign.schedule.program import compile_program, outline
+from tests.support.blocks import random_blocks
+from tests.support.designs import extended, random_hardware, random_plan, random_workload
+from tests.support.workloads import any_workload
+
+
+def exact_part(timing):
+    return timing._replace(steps=[step._replace(first=None) for step in timing.steps])
+
+
+def timings(whole):
+    return [launch.timing for launch in whole.first_launches]
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(s, marks=pytest.mark.slow) for s in range(12, 400))]
+)
+def test_it_gives_each_steps_times_and_a_bound_on_the_image(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    hardware = extended(random_hardware(rng), 8)
+    if seed % 4 == 3:
+        hardware = replace(hardware, scratchpads=Scratchpads(4096, 2**15, 1024))
+    draw = [any_workload, random_blocks, lambda rng: random_workload(rng, 120)][seed % 3]
+    plan = random_plan(rng, draw(rng), hardware, resident=seed % 2 == 1)
+    quick, whole = outline(plan), compile_program(plan)
+    assert list(map(exact_part, timings(quick))) == list(map(exact_part, timings(whole)))
+    assert quick.image.size >= whole.image.size
+    monkeypatch.setattr(timing, "native", lambda source: None)
+    assert timings(compile_program(plan)) == timings(whole), "Python and C time it differently"
+
+
+def test_without_a_compiler_the_front_is_the_same(monkeypatch, tmp_path, capsys):
+    wanted = cd.explore("example:convnet", max={"macs": 8}).table
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setenv("CODESIGN_CACHE", str(tmp_path))
+    native.native.cache_clear()
+    try:
+        assert cd.explore("example:convnet", max={"macs": 8}).table.equals(wanted)
+    finally:
+        native.native.cache_clear()
+    assert capsys.readouterr().err.count("The results are the same") == 1
