@@ -41,7 +41,7 @@ def reads_in_flight(bus: Bus) -> int:
 def _with_ports(memory: Memory, bus_bytes: int, ports: Sequence[Port]) -> Memory:
     """Return the memory with the loader's port, and with those of `ports` that lead to it."""
     loader = Port("write", memory.holds, bus_bytes, writes=True)
-    return replace(memory, ports=(loader, *(port for port in ports if port.memory == memory.holds)))
+    return memory._replace(ports=(loader, *[port for port in ports if port.memory == memory.holds]))
 
 
 @cache

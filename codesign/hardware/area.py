@@ -3,9 +3,9 @@
 Each is cached, so that an area model meets the same object again and prices it once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 from codesign.base.numbers import ceil_log2
 from codesign.hardware import isa
@@ -45,7 +45,7 @@ def parts_by_block(hardware: Hardware) -> dict[str, PartCounts]:
 
 
 def hardware_resources(hardware: Hardware, model: AreaModel) -> Resources:
-    return sum(map(model.price, parts_by_block(hardware).values()), Resources())
+    return Resources.total(map(model.price, parts_by_block(hardware).values()))
 
 
 def least_shared_resources(memory_config: MemoryConfig, model: AreaModel) -> Iterator[Resources]:
@@ -61,18 +61,27 @@ def least_shared_resources(memory_config: MemoryConfig, model: AreaModel) -> Ite
 
 
 def least_own_resources(
-    atom: Atom, memory_configs: Sequence[MemoryConfig], model: AreaModel
+    atom: Atom, memory_configs: tuple[MemoryConfig, ...], model: AreaModel
 ) -> Iterator[tuple[Resources, int]]:
     """Yield, for each memory configuration, a lower bound on an atom with its own memories, and the
     bytes of those memories."""
-    widths = (vars(widths_for(None, *memory_config)).values() for memory_config in memory_configs)
-    narrowest = Widths(*map(min, zip(*widths, strict=True)))
+    narrowest = _narrowest(memory_configs)
     narrowest = replace(narrowest, weights=ceil_log2(int(atom.weight_memory(2**narrowest.weights))))
     engine = model.price(_atom(atom, narrowest))
-    for sizes, bus in memory_configs:
+    # An atom's own memories do not depend on the activations, so configurations share them.
+    own = [(sizes.weights, sizes.channels, bus.bytes) for sizes, bus in memory_configs]
+    least = {}
+    for key, (sizes, bus) in dict(zip(own, memory_configs, strict=True)).items():
         memories = own_memories(atom, sizes, bus.bytes)
-        used = sum((model.price(_scratchpad(memory)) for memory in memories), engine)
-        yield used, sum(memory.bytes for memory in memories)
+        used = Resources.total([engine, *(model.price(_scratchpad(each)) for each in memories)])
+        least[key] = used, sum(memory.bytes for memory in memories)
+    return map(least.__getitem__, own)
+
+
+@lru_cache(maxsize=2**4)
+def _narrowest(memory_configs: tuple[MemoryConfig, ...]) -> Widths:
+    widths = (vars(widths_for(None, *each)).values() for each in memory_configs)
+    return Widths(*map(min, zip(*widths, strict=True)))
 
 
 @cache

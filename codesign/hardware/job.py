@@ -128,7 +128,7 @@ class Job:
     @cached_property
     def form(self) -> "JobForm":
         """A key that is equal for jobs that differ only in values, and so take equally long."""
-        return JobForm(self)
+        return JobForm.of(self)
 
     def count_boxes(self, view: View, sizes: tuple[Any, Any, Any]) -> Any:
         """Return how many different boxes of a view the blocks of those sizes read."""
@@ -138,19 +138,17 @@ class Job:
         return prod(ceil_div(self.extents[loop], sizes[loop]) for loop in (M, K, N))
 
 
-class JobForm:
-    """A job without its zero points, clamps and scales. `job` is any one job of this form."""
+class JobForm(str):
+    """A job in words, without its zero points, clamps and scales. `job` is any job of this form."""
 
-    def __init__(self, job: Job) -> None:
-        self.job, epilogue = job, job.epilogue
+    job: Job
+
+    @classmethod
+    def of(cls, job: Job) -> "JobForm":
+        epilogue = job.epilogue
         views = tuple((v.bits, v.axes, v.pitch, v.offset) for v in (*job.operands, *job.results))
         stages = epilogue.bias is None, epilogue.scale is None, epilogue.residual is None
         scales = epilogue.per_channel, len(epilogue.own_scales)
-        # Text, since its hash is kept, and is worked out anew in another process.
-        self._key = repr((job.head.NAME, job.extents, job.groups, views, stages, scales))
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, JobForm) and self._key == other._key
+        form = cls((job.head.NAME, job.extents, job.groups, views, stages, scales))
+        form.job = job
+        return form

@@ -5,7 +5,6 @@ area model, the scheduler's hazards and the checker all follow from those lists.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from codesign.base.numbers import next_power_of_two
@@ -83,8 +82,7 @@ class Gathered(NamedTuple):
     copies: int
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(NamedTuple):
     """Each bank has one read port and one write port, which the engines' `ports` take in turn.
 
     Nothing arbitrates between them: the program's tokens do. The loader's port is the first that
@@ -98,12 +96,12 @@ class Memory:
     gathered: Gathered | None = None
     ports: tuple[Port, ...] = ()
 
-    @cached_property
+    @property
     def readers(self) -> tuple[int, ...]:
         """The width of each port that reads it."""
         return tuple(port.width for port in self.ports if not port.writes)
 
-    @cached_property
+    @property
     def writers(self) -> tuple[int, ...]:
         return tuple(port.width for port in self.ports if port.writes)
 
@@ -116,7 +114,7 @@ class Memory:
         """Whether every access starts at a multiple of its own width."""
         return bool(self.entry)
 
-    @cached_property
+    @property
     def word(self) -> int:
         """The bytes in one row."""
         return next_power_of_two(max(port.width for port in self.ports))

@@ -1,7 +1,8 @@
 """The table of some runs of steps: each step's traffic, with its flows put in their buffers."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -30,13 +31,26 @@ from codesign.schedule.traffic import Traffic
 _NOWHERE = Place(0, 0, 0)
 
 
+class _Ring(NamedTuple):
+    """Where a flow lies: `size` bytes from `base` of a space, which it enters at `phase`."""
+
+    space: int
+    base: int
+    size: int
+    phase: int = 0
+
+
 class PlacedStep(NamedTuple):
-    """A step's traffic with real addresses, by flow and block."""
+    """A step's traffic, with a ring for each flow, and then for each of its external tensors."""
 
     step: AtomStep
     traffic: Traffic
-    banks: list[int]  # by flow
-    addresses: Array
+    rings: list[_Ring]
+
+    def address(self, flow: int, block: int) -> int:
+        """Return where a block's part of a flow begins, in that flow's bank."""
+        _, base, size, phase = self.rings[flow]
+        return base + (int(self.traffic.addresses.item(flow, block)) + phase) % size
 
 
 class Emitter:
@@ -44,77 +58,56 @@ class Emitter:
 
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
-        self._instructions: list[Array] = []
-        self._accesses: list[Array] = []
-        self._rows = self._first_segment = 0
+        self.steps: list[PlacedStep] = []
         self.times: list[Array] = []  # for each run, how many segments each of its own stands for
         self.runs: list[tuple[int, int]] = []  # the segments and the steps of each
 
-    def add_run(self, steps: list[tuple[AtomStep, Traffic, tuple[Span, ...]]]) -> list[PlacedStep]:
+    def add_run(self, steps: list[tuple[AtomStep, Traffic, tuple[Span, ...]]]) -> None:
         """Add steps, each with the buffers of its activations and then of its result."""
-        turned, spaces = Counter[str](), dict[Hashable, int]()
-        placed = [self._add_step(*each, turned, spaces) for each in steps]
+        hardware, turned, external = self._hardware, Counter[str](), dict[str, int]()
+        for step, traffic, spans in steps:
+            flows, rings = traffic.movement.flows, []
+            # An atom's own memories go on turning from one step of the run to the next.
+            for flow, advance in zip(flows[: -len(spans)], traffic.advances, strict=False):
+                name = hardware.memory_name(step.unit, flow.holds)
+                size = hardware.memories[name].bank_bytes
+                rings.append(_Ring(space_of(hardware, name), 0, size, turned[name]))
+                turned[name] += advance
+            rings += (_Ring(space_of(hardware, ACTIVATIONS, s.bank), *s[1:]) for s in spans)
+            for tensor in (*(step.operands[flow.view.position] for flow in flows), *step.results):
+                number = external.setdefault(tensor, len(external))
+                rings.append(_Ring(first_external_space(hardware) + number, 0, 1))
+            self.steps.append(PlacedStep(step, traffic, rings))
         self.times.append(times := steps[0][1].movement.blocks.times)
         self.runs.append((len(times), len(steps)))
-        self._first_segment += len(times)
-        return placed
 
     def table(self) -> Table:
-        return Table(
-            Instructions(*np.concatenate(self._instructions, axis=1)),
-            Accesses(*np.concatenate(self._accesses, axis=1)),
+        """Return the steps' rows in turn, with their engines, segments and addresses made real."""
+        steps, traffics, rings = zip(*self.steps, strict=True)
+        movements, (segments, run_steps) = [t.movement for t in traffics], np.array(self.runs).T
+
+        kind, segment = np.concatenate([each.rows for each in movements], axis=1)
+        row_counts = np.array([len(each.length) for each in traffics])
+        step = np.repeat(np.arange(len(steps)), row_counts)
+        engines = np.array([(LOAD, STORE, self._hardware.units[each.unit]) for each in steps])
+        segment += np.repeat(_starts(segments), run_steps)[step]
+        length = np.concatenate([each.length for each in traffics])
+
+        row, ring, writes = np.concatenate([each.accesses for each in movements], axis=1)
+        address, size = np.concatenate([each.accessed for each in traffics], axis=1)
+        counts = [each.accesses.shape[1] for each in movements]
+        row += np.repeat(_starts(row_counts), counts)
+        ring += np.repeat(_starts(np.array(list(map(len, rings)))), counts)
+        space, base, ring_size, phase = (
+            np.take(column, ring) for column in zip(*chain(*rings), strict=True)
         )
+        accesses = Accesses(row, space, base + (address + phase) % ring_size, size, writes)
+        return Table(Instructions(engines[step, kind], segment, step, length), accesses)
 
-    def _add_step(
-        self,
-        step: AtomStep,
-        traffic: Traffic,
-        spans: tuple[Span, ...],
-        turned: Counter[str],
-        external: dict[Hashable, int],
-    ) -> PlacedStep:
-        """`turned` has how far the run has turned each ring, and `external` numbers its tensors."""
-        hardware, movement = self._hardware, traffic.movement
-        flows, own = movement.flows, len(movement.flows) - len(spans)
-        buffers = []
-        for flow, advance in zip(flows[:own], traffic.advances, strict=False):
-            name = hardware.memory_name(step.unit, flow.holds)
-            buffers.append(
-                (space_of(hardware, name), 0, hardware.memories[name].bank_bytes, turned[name])
-            )
-            turned[name] += advance
-        buffers += [(space_of(hardware, ACTIVATIONS, s.bank), s.address, s.size, 0) for s in spans]
-        space, base, ring, phase = np.array(buffers).T[..., None]
-        addresses = base + (traffic.addresses + phase) % ring
 
-        engines = [
-            *[LOAD] * (len(flows) - 1),
-            hardware.units[step.unit],
-            *[STORE] * len(step.results),
-        ]
-        rows = np.empty((4, len(movement.column)), np.int64)
-        rows[0] = np.take(engines, movement.column)
-        rows[1] = movement.blocks.segment[movement.block] + self._first_segment
-        rows[2], rows[3] = len(self._instructions), traffic.length
-        self._instructions.append(rows)
-
-        row, flow, block, writes = movement.accesses
-        where = space[flow, 0], addresses[flow, block], traffic.sizes[flow, block]
-        self._accesses.append(np.array([row + self._rows, *where, writes]))
-        # Only a step that shares its segment can load what another has stored in it.
-        if not step.tiling.segment:
-            tensors = [*(step.operands[each.view.position] for each in flows), *step.results]
-            numbers = [external.setdefault(tensor, len(external)) for tensor in tensors]
-            row, column = movement.external
-            spaces, ones = (
-                np.take(numbers, column) + first_external_space(hardware),
-                np.ones_like(row),
-            )
-            self._accesses.append(
-                np.array([row + self._rows, spaces, 0 * ones, ones, column >= len(flows)])
-            )
-        self._rows += rows.shape[1]
-        return PlacedStep(step, traffic, [0] * own + [span.bank for span in spans], addresses)
+def _starts(counts: Array) -> Array:
+    """Return where each of some stretches begins, if they have those lengths and follow in turn."""
+    return np.asarray(counts.cumsum() - counts)
 
 
 def fields_of(
@@ -136,7 +129,7 @@ def fields_of(
             staging = _staging(placed, hardware, residency, block, number)
             yield atom.instruction(job, block, staging, step.tiling.taps)
             continue
-        flow, local = flows[own := min(column, call)], placed.addresses.item(own, number)
+        flow, local = flows[own := min(column, call)], placed.address(own, number)
         if flow.packed:
             constant = constant_of(step, atom, flow.holds, block)
             transfer = Transfer(image.reserve(*constant), constant.size)
@@ -151,8 +144,8 @@ def fields_of(
             # A resident result is stored whole, from the first byte of its buffer.
             local -= 0 if flow.streamed else placed.traffic.addresses.item(call, number)
             local += skipped[column].item(number)
-        memory = hardware.memory_numbers[hardware.memory_name(step.unit, flow.holds)]
-        yield {"memory": memory, "bank": placed.banks[own], "local": local, **transfer._asdict()}
+        memory, bank = divmod(placed.rings[own].space, hardware.scratchpads.banks)
+        yield {"memory": memory, "bank": bank, "local": local, **transfer._asdict()}
 
 
 def block_at(placed: PlacedStep, number: int) -> Block:
@@ -168,14 +161,15 @@ def _staging(
     atom, finishes = hardware.tiled_atom(step.unit), movement.finishes[number]
     places, constants = [], dict.fromkeys((WEIGHTS, BIASES, SCALES), 0)
     for at, (holds, view, streamed, _, every_block) in enumerate(movement.flows):
-        address = placed.addresses.item(at, number) if finishes or every_block else None
+        address = placed.address(at, number) if finishes or every_block else None
         if holds != ACTIVATIONS:
             constants[holds] = address or 0
         elif address is None:
             places.append(_NOWHERE)
         else:
             pitch = movement.boxes.item(2, at, number) if streamed else view.pitch
-            places.append(Place(placed.banks[at], address, view.bytes(pitch) * (M in view.loops)))
+            bank = placed.rings[at].space % hardware.scratchpads.banks
+            places.append(Place(bank, address, view.bytes(pitch) * (M in view.loops)))
     for holds in residency.pinned(step.unit):
         if holds in constant_views(step.job, atom) and (finishes or holds == WEIGHTS):
             constant = constant_of(step, atom, holds, block)

@@ -1,7 +1,7 @@
 """Whether a tiling can run. Its sizes, the atom and the scratchpads may hold arrays."""
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import and_
 from typing import Any, NamedTuple
 
@@ -27,6 +27,9 @@ def block_bytes(view: View, tiling: Tiling) -> Any:
     """Return the most bytes that one block reads or writes of a view."""
     rows, cols = view.largest_box(tiling.sizes)
     return view.bytes(rows * cols)
+
+
+one_block_bytes = lru_cache(maxsize=2**12)(block_bytes)  # for a tiling that holds no arrays
 
 
 def slot_bytes(job: Job, view: View, tiling: Tiling) -> Any:

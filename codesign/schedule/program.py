@@ -1,6 +1,6 @@
 """A whole design's program: host calls and accelerator launches, over one memory image."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -11,7 +11,6 @@ from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
 from codesign.schedule.checker.claims import Claim
 from codesign.schedule.image import Image
-from codesign.schedule.loops import blocks
 from codesign.schedule.plan import AtomStep, PipelineStep, Plan
 from codesign.schedule.residency import Allocator, Residency, allocate
 from codesign.schedule.scheduler import Launch, Scheduler
@@ -117,12 +116,11 @@ def _program(plan: Plan, allocator: Allocator, *, filled: bool) -> Program:
         scheduler, loads = Scheduler(hardware, image, residency), residency.preload()
         preload = scheduler.launch("preload", loads) if loads else None
         program = replace(program, preload=preload, resident_bytes=residency.pinned_bytes)
-        launch: Callable[[Sequence[AtomStep]], Launch] = (
-            partial(scheduler.compile, blocks_of=blocks) if filled else scheduler.outline
-        )
+        tiled = [phase for phase in phases if isinstance(phase, list)]
+        launches = map(scheduler.compile, tiled) if filled else scheduler.outline(tiled)
     for phase in phases:
         if isinstance(phase, list):
-            program.phases.append(launch(phase))
+            program.phases.append(next(launches))
         elif isinstance(phase, PipelineStep) and hardware:
             builder, tensors = TableBuilder(hardware), (phase.operands, phase.results[0])
             stretches = phase.atom.emit(phase.job, phase.unit, tensors, builder, image)

@@ -12,7 +12,7 @@ A program that is to run takes all these steps, on every block that its loop tre
 needs only the cycles, so it takes the same steps but the last, on one segment of each sort.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, groupby
 from typing import NamedTuple, TypeAlias
@@ -21,13 +21,13 @@ import numpy as np
 
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.isa import FIRST_ATOM, Fields
-from codesign.hardware.tiling import Block
 from codesign.schedule.buffers import Span
 from codesign.schedule.checker.claims import Claim
 from codesign.schedule.constants import most_constant_bytes
 from codesign.schedule.emit import Emitter, block_at, fields_of
 from codesign.schedule.encode import Entry, encode
 from codesign.schedule.image import Image
+from codesign.schedule.loops import blocks
 from codesign.schedule.plan import AtomStep
 from codesign.schedule.residency import Residency, StepPlaces
 from codesign.schedule.segments import every_block
@@ -60,9 +60,7 @@ class Scheduler:
             for unit in hardware.units
         }
 
-    def compile(
-        self, steps: Sequence[AtomStep], blocks_of: Callable[[AtomStep], Iterable[Block]]
-    ) -> Launch:
+    def compile(self, steps: Sequence[AtomStep]) -> Launch:
         """Return the launch that runs the steps, and put its program in the image."""
         hardware, runs, word = self._hardware, self._runs(steps), self._hardware.bus.bytes
         timings, claims, entry = list[Timing](), list[Claim](), None
@@ -71,44 +69,51 @@ class Scheduler:
             emitter, listed = Emitter(hardware), []
             for step, (kept, spans) in run:
                 job, tiling, atom = step.job, step.tiling, hardware.tiled_atom(step.unit)
-                blocks, flows = every_block(job, tiling, blocks_of(step)), flows_of(job, atom, kept)
-                movement = movement_of(job, flows, blocks, kept.exported, word)
+                walked, flows = every_block(job, tiling, blocks(step)), flows_of(job, atom, kept)
+                movement = movement_of(job, tiling, flows, walked, kept.exported, word)
                 grains = dict(self._grains[step.unit])
                 listed.append((step, traffic_of(job, tiling, atom, movement, grains, word), spans))
-            placed = emitter.add_run(listed)
-            program, [timing] = self._timed(emitter, halts=entry is None)
+            emitter.add_run(listed)
+            placed, (program, [timing]) = emitter.steps, self._timed(emitter, [entry is None])
             fields = (fields_of(each, hardware, self._image, self._residency) for each in placed)
             entry = self._encode(program, chain.from_iterable(fields), entry, opens=run is runs[0])
             timings.insert(0, timing)
             claims[:0] = (
                 Claim(hardware.units[each.step.unit], each.step.operation, block_at(each, number))
                 for each in placed
-                for number in range(each.addresses.shape[1])
+                for number in range(each.traffic.addresses.shape[1])
             )
         assert entry is not None
         return Launch(tuple(step.name for step in steps), *entry, in_turn(timings), claims)
 
-    def outline(self, steps: Sequence[AtomStep]) -> Launch:
-        """Return the launch's timing alone. The image grows at least as much as by `compile`."""
-        hardware, image, runs = self._hardware, self._image, self._runs(steps)
+    def outline(self, launches: Sequence[Sequence[AtomStep]]) -> Iterator[Launch]:
+        """Yield each launch with its timing alone. The image grows at least as by `compile`.
+
+        All runs that have not been met before go into one table, since each pass over a table
+        takes some time however short that is.
+        """
+        hardware, image = self._hardware, self._image
         known = _timings(hardware.memory_config, tuple(hardware.words))
         if len(known) > _MOST_REMEMBERED:
             known.clear()
-        keys = [(self._likeness(run), run is runs[-1]) for run in runs]
-        new = {key: run for key, run in zip(keys, runs, strict=True) if key not in known}
+        emitter, new, keys = Emitter(hardware), dict[Hashable, bool](), list[list[Hashable]]()
+        for runs in map(self._runs, launches):
+            keys.append([(self._likeness(run), run is runs[-1]) for run in runs])
+            for key, run in zip(keys[-1], runs, strict=True):
+                if key not in known and key not in new:
+                    new[key] = halts = run is runs[-1]
+                    emitter.add_run([self._distinct(*each, halts) for each in run])
         if new:
-            emitter = Emitter(hardware)
-            for (_, halts), run in new.items():
-                emitter.add_run([self._distinct(step, places, halts) for step, places in run])
-            known.update(zip(new, self._timed(emitter, halts=keys[-1] in new)[1], strict=True))
-        timing = in_turn(map(known.__getitem__, keys))
-        image.size += timing.program_bytes
-        for step in steps:
-            atom = hardware.tiled_atom(step.unit)
-            image.size += most_constant_bytes(step.job.form.job, step.tiling, atom, image.word)
-        for tensor in self._residency.in_external_memory(steps):
-            image.tensor(tensor)
-        return Launch(tuple(step.name for step in steps), 0, 0, timing)
+            known.update(zip(new, self._timed(emitter, list(new.values()))[1], strict=True))
+        for steps, own in zip(launches, keys, strict=True):
+            timing = in_turn(map(known.__getitem__, own))
+            image.size += timing.program_bytes
+            for step in steps:
+                atom = hardware.tiled_atom(step.unit)
+                image.size += most_constant_bytes(step.job.form.job, step.tiling, atom, image.word)
+            for tensor in self._residency.in_external_memory(steps):
+                image.tensor(tensor)
+            yield Launch(tuple(step.name for step in steps), 0, 0, timing)
 
     def launch(self, name: str, builder: TableBuilder, claims: Sequence[Claim] = ()) -> Launch:
         """Return the launch of rows that were listed one by one: a pipeline's, or a preload's."""
@@ -150,10 +155,11 @@ class Scheduler:
             for step, places in run
         )
 
-    def _timed(self, emitter: Emitter, *, halts: bool) -> tuple[Sequenced, list[Timing]]:
-        """Return the emitter's program, whose last segment may halt, and the timing of each run."""
+    def _timed(self, emitter: Emitter, halts: list[bool]) -> tuple[Sequenced, list[Timing]]:
+        """Return the emitter's program, and each run's timing. `halts` says which end a launch."""
         times = np.concatenate(emitter.times)
-        halting = (np.arange(len(times)) == len(times) - 1) & halts
+        halting = np.zeros(len(times), bool)
+        halting[np.cumsum([segments for segments, _ in emitter.runs]) - 1] = halts
         program = sequence(emitter.table(), halting, self._hardware)
         return program, time_runs(program, self._hardware, times, emitter.runs)
 

@@ -23,7 +23,7 @@ from codesign.hardware.fpga.target import Bus
 from codesign.hardware.job import Job
 from codesign.hardware.tiling import Block, Tiling, cut
 from codesign.hardware.view import View
-from codesign.schedule.fit import block_bytes
+from codesign.schedule.fit import one_block_bytes
 
 _PAUSE_SHARE = 1 / 100  # of a segment's cycles, that the pause before it should stay under
 _LONGEST = 32  # blocks
@@ -41,7 +41,7 @@ class Blocks(NamedTuple):
 @lru_cache(maxsize=2**12)
 def segmented(job: Job, tiling: Tiling, atom: TiledAtom, bus: Bus) -> Tiling:
     """Return the tiling with the shortest segments that cost little, if it is long enough."""
-    moved = sum(block_bytes(view, tiling) for view in (*job.operands, job.output))
+    moved = sum(one_block_bytes(view, tiling) for view in (*job.operands, job.output))
     pause = 5 * bus.latency + int(moved) / bus.bytes
     work = int(atom.cycles(job, *tiling.sizes, tiling.taps, tiling.k == job.k))
     length = min(next_power_of_two(int(pause / _PAUSE_SHARE / work) + 1), _LONGEST)

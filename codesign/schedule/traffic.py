@@ -20,12 +20,13 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
 from codesign.hardware.atom import TiledAtom
+from codesign.hardware.isa import FIRST_ATOM, LOAD, STORE
 from codesign.hardware.job import Job, JobForm
 from codesign.hardware.memory import ACTIVATIONS, WEIGHTS
 from codesign.hardware.tiling import Tiling
 from codesign.hardware.view import Box, K, N, View
 from codesign.schedule.constants import constant_views, packed_bytes
-from codesign.schedule.fit import block_bytes
+from codesign.schedule.fit import one_block_bytes
 from codesign.schedule.residency import StepResidency
 from codesign.schedule.segments import Blocks, distinct_blocks
 from codesign.schedule.table import Transfer, beats
@@ -58,17 +59,20 @@ class Movement(NamedTuple):
     column: Array  # by row
     block: Array
     beats: Array  # by row, for the transfers above
-    accesses: Array  # by access: its row, its flow, its block and whether it writes
-    external: Array  # by access to external memory: its row and its column
+    rows: Array  # for each row: whether it is a load, a store or a call; and its segment
+    # For each access: its row, its ring, and whether it writes. Rings are numbered by flow, and
+    # after those each column has one for its tensor in external memory.
+    accesses: Array
+    cells: Array  # for each access on chip, its place in an array that is by flow and block
 
 
 class Traffic(NamedTuple):
-    """A step's rows on one atom. `addresses` and `sizes` are by flow and block."""
+    """A step's rows on one atom."""
 
     movement: Movement
     length: Array  # by row
-    addresses: Array
-    sizes: Array
+    addresses: Array  # by flow and block
+    accessed: Array  # for each access: its address and its size
     advances: list[int]  # by flow: the bytes by which its ring has turned in all
 
 
@@ -112,11 +116,11 @@ def _distinct_movement(
     moved = (*loaded, *((view, word) for view in form.job.results if output.streamed))
     last_apart = halts or (exported and not output.streamed)
     blocks = distinct_blocks(form.job, tiling, moved, last_apart=last_apart)
-    return movement_of(form.job, flows, blocks, exported, word)
+    return movement_of(form.job, tiling, flows, blocks, exported, word)
 
 
 def movement_of(
-    job: Job, flows: tuple[Flow, ...], blocks: Blocks, exported: bool, word: int
+    job: Job, tiling: Tiling, flows: tuple[Flow, ...], blocks: Blocks, exported: bool, word: int
 ) -> Movement:
     """Return which instructions the blocks have, and the shapes of their transfers.
 
@@ -125,18 +129,18 @@ def movement_of(
     (starts, sizes, segment, _), call = blocks, len(flows) - 1
     at_end = starts + sizes == np.array(job.extents)[:, None]
     boxes = np.empty((3, len(flows), len(segment)), np.int64)
-    for number, flow in enumerate(flows):
-        boxes[0, number], boxes[1, number], boxes[2, number] = flow.view.box(starts, sizes)
+    for parts, view in zip(boxes.swapaxes(0, 1), (each.view for each in flows), strict=True):
+        parts[0], parts[1], parts[2] = view.box(starts, sizes)
     used = at_end[K] | np.array([[flow.every_block] for flow in flows])
     renewed = _renewed(boxes, used, segment) & np.array([[flow.streamed] for flow in flows])
 
     present = np.ones((call + 1 + len(job.results), len(segment)), bool)
     present[:call], lengths = renewed[:call], np.zeros(present.shape, np.int64)
     transfers, skipped = {}, {}
-    for number, flow in enumerate(flows[:call]):
-        if flow.streamed and not flow.packed:
+    for number, (_, view, streamed, packed, _) in enumerate(flows[:call]):
+        if streamed and not packed:
             box = Box(*boxes[:, number])
-            transfers[number], lengths[number] = _transfer(flow.view, box, box.cols, word)
+            transfers[number], lengths[number] = _transfer(view, box, box.cols, word)
     stored = at_end[K]
     if not flows[call].streamed:
         starts, sizes, stored = (
@@ -153,12 +157,21 @@ def movement_of(
     block, column = np.nonzero(present.T)
     # A call reads the flows that its block uses, and writes the last. A load writes its own flow,
     # and a store reads the last.
-    is_call = column == call
-    call_flow, call_block = np.nonzero(used)
-    calls = np.flatnonzero(is_call)[call_block], call_flow, call_block, call_flow == call
-    row = np.flatnonzero(~is_call)
-    moves = row, np.minimum(column[row], call), block[row], column[row] < call
-    unpacked = np.array([number in transfers for number in range(len(present))])[column]
+    is_call, (call_flow, call_block) = column == call, used.nonzero()
+    row = (~is_call).nonzero()[0]
+    flow, is_load = np.minimum(column[row], call), column < call
+    accesses = [
+        (is_call.nonzero()[0][call_block], call_flow, call_flow == call),
+        (row, flow, is_load[row]),
+    ]
+    cells = np.concatenate(
+        [call_flow * len(segment) + call_block, flow * len(segment) + block[row]]
+    )
+    # Only a step that shares its segment can load what another has stored in it.
+    if not tiling.segment:
+        outside = np.array([number in transfers for number in range(len(present))])[column]
+        accesses.append((outside.nonzero()[0], len(flows) + column[outside], ~is_load[outside]))
+    kinds = np.array([*[LOAD] * call, FIRST_ATOM, *[STORE] * len(job.results)])
     return Movement(
         flows=flows,
         blocks=blocks,
@@ -170,8 +183,9 @@ def movement_of(
         column=column,
         block=block,
         beats=lengths[column, block],
-        accesses=np.concatenate([calls, moves], axis=1),
-        external=np.array([np.flatnonzero(unpacked), column[unpacked]]),
+        rows=np.array([kinds[column], segment[block]]),
+        accesses=np.concatenate(accesses, axis=1),
+        cells=cells,
     )
 
 
@@ -214,7 +228,7 @@ def traffic_of(
             sizes[number] = ceil_div(size, grains[holds]) * grains[holds]
             lengths[number] = ceil_div(size, word) if packed else 0
         elif streamed:
-            sizes[number] = block_bytes(view, tiling)
+            sizes[number] = one_block_bytes(view, tiling)
         else:
             first, rows, cols = movement.boxes[:, number]
             addresses[number] = view.bytes(first)
@@ -227,4 +241,6 @@ def traffic_of(
     addresses += (turned - sizes) * np.array([[flow.streamed] for flow in flows])
     own = lengths[np.minimum(movement.column, len(flows) - 1), movement.block]
     length = np.where(movement.beats, movement.beats, own)
-    return Traffic(movement, length, addresses, sizes, turned[:, -1].tolist())
+    accessed, cells = np.ones((2, movement.accesses.shape[1]), np.int64), movement.cells
+    accessed[:, : len(cells)] = addresses.take(cells), sizes.take(cells)
+    return Traffic(movement, length, addresses, accessed, turned[:, -1].tolist())

@@ -1,4 +1,4 @@
-"""The resources of a bill on one family.
+"""The resources of some part counts on one family.
 
 Memories, multipliers and delay lines are counted exactly. Each named part costs the LUTs and
 flip-flops that calibration has learned for it.
@@ -23,7 +23,7 @@ FOLDER = Path(__file__).with_name("parts")
 
 
 def itemise(part_counts: PartCounts, family: Family) -> tuple[Resources, dict[str, float]]:
-    """What is counted exactly, and how many there are of each named part."""
+    """Return what is counted exactly, and how many there are of each named part."""
     exact, named = Resources(), defaultdict[str, float](int)
     for part, count in part_counts.counts.items():
         if isinstance(part, Ram):
@@ -56,7 +56,7 @@ class AreaModel:
                 f"the {self.family.name} area model has no cost for {', '.join(sorted(missing))}; "
                 "`codesigner calibrate` writes a target file that has"
             )
-        return sum((costs[name] * count for name, count in named.items()), exact)
+        return Resources.total([exact, *(costs[name] * count for name, count in named.items())])
 
 
 @cache

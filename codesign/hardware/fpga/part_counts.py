@@ -1,6 +1,5 @@
 """What a block is made of, whatever the FPGA."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -55,7 +54,7 @@ Part: TypeAlias = Ram | Delay | Product | str
 
 
 class PartCounts:
-    """So many of each part. Bills add and scale, and never change."""
+    """So many of each part. Part counts add and scale, and never change."""
 
     def __init__(self, **named: float) -> None:
         self.counts: dict[Part, float] = {name: count for name, count in named.items() if count}
@@ -67,9 +66,8 @@ class PartCounts:
         return part_counts
 
     def __add__(self, other: "PartCounts") -> "PartCounts":
-        total, counts = PartCounts(), Counter(self.counts)
-        counts.update(other.counts)
-        total.counts = dict(counts)
+        total, own = PartCounts(), self.counts
+        total.counts = own | {part: own.get(part, 0) + n for part, n in other.counts.items()}
         return total
 
     def __mul__(self, times: float) -> "PartCounts":

@@ -1,6 +1,8 @@
 """Counts of FPGA resources."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 
 RESOURCES = ("luts", "ffs", "dsps", "brams")
 
@@ -21,6 +23,11 @@ class Resources:
             self.dsps + other.dsps,
             self.brams + other.brams,
         )
+
+    @classmethod
+    def total(cls, parts: Iterable["Resources"]) -> "Resources":
+        """Return their sum, without the object that each `+` would make."""
+        return cls(*map(sum, zip(*map(attrgetter(*RESOURCES), parts), strict=True)))
 
     def __mul__(self, count: float) -> "Resources":
         return Resources(self.luts * count, self.ffs * count, self.dsps * count, self.brams * count)
