@@ -148,7 +148,7 @@ class Atom(ABC):
 
     @abstractmethod
     def memories(self, sizes: Scratchpads) -> list[Memory]:
-        """Return its own memories, as yet without ports. They must not depend on the activations."""
+        """Return its own memories, without ports. They must not depend on `sizes.activations`."""
 
     def weight_memory(self, offered: Any) -> Any:
         """Return the bytes of weights that it is built with, where the design offers so many."""

@@ -80,10 +80,9 @@ class Axis(NamedTuple):
         """
         if self.loop is None:
             return Reach(0, self.size, 0)
-        if self[3:] == (self.size, 1, 1, 1, 1, 0, False):  # the loop is the index, as it mostly is
-            return Reach(
-                starts[self.loop], np.minimum(sizes[self.loop], self.size - starts[self.loop]), 0
-            )
+        if self[3:] == (self.size, 1, 1, 1, 1, 0, False):  # a plain axis, as most are
+            first = starts[self.loop] % self.size
+            return Reach(first, np.minimum(sizes[self.loop], self.size - first), 0)
         origin = starts[self.loop] // self.inner % self.outputs * self.step - self.padding
         first = np.minimum(np.maximum(origin, 0), self.size - 1)
         end = np.minimum(origin + self.span(self.positions(sizes[self.loop])), self.size)

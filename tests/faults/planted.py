@@ -196,8 +196,8 @@ _FAULTS = {
     "a queue overfilled": (_TOKENS, "(rank > size))", "(rank < 0))", CHECKER),
     "a read before its write": (
         _MOVES,
-        "block[row], column[row] < call",
-        "block[row], column[row] < 0",
+        "(row, flow, is_load[row])",
+        "(row, flow, is_load[row] & False)",
         CHECKER,
     ),
     "a buffer reused too soon": (
