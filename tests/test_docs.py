@@ -9,12 +9,15 @@ import numpy as np
 import pytest
 
 import codesign as cd
+from codesign.api.cli.main import main
 from codesign.atoms.library import read_library
 from codesign.frontends.tflite import OPERATORS
 from codesign.hardware.fpga.target import Target, load_target
 from codesign.ir.kernels.registry import known_kernels
 from codesign.ir.loom import last_word
 from codesign.ir.schemas import BODIES, TAGS
+from codesign.schedule import timing
+from codesign.schedule.program import compile_program
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -72,6 +75,26 @@ def test_the_schedule_example_runs_and_prints_what_the_page_shows(capsys):
 def test_the_examples_of_exploring_run(ask, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert all(ask(*line.split()[1:])["designs"] > 5 for line in examples("exploring.md", "sh"))
+
+
+def test_the_traced_model_is_as_the_architecture_page_says(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(*examples("architecture.md", "python"), {})
+    Path("atoms.toml").write_text(*examples("architecture.md", "toml"))
+    assert main(examples("architecture.md", "sh")[0].split()[1:]) == 0
+    design = cd.load_front("dse").fastest()
+    assert main(["explain", f"dse/designs/{design.id}.json"]) == 0
+    printed = capsys.readouterr().out
+    for text in examples("architecture.md", "text"):
+        assert all(line in printed for line in text.splitlines())
+
+    replays, replay = [], timing._replay
+    monkeypatch.setattr(
+        timing, "_replay", lambda *given: replays.append(replay(*given)) or replays[-1]
+    )
+    compile_program(design._plan)
+    rows = re.findall(r"\| (\d+) \| (\d+) \|\n", (DOCS / "architecture.md").read_text())
+    assert np.array(rows, int).T.tolist() == np.array(*replays).tolist()
 
 
 def test_the_sparse_examples_run(ask, tmp_path, monkeypatch, capsys):
