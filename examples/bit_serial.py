@@ -1,6 +1,6 @@
 """A multiplying atom of your own, in Amaranth: an array that takes its activations bit by bit.
 
-    codesigner explore example:convnet --plugin examples/bit_serial.py --max dsps=4 -o dse
+    codesigner explore example:convnet --plugin examples/bit_serial.py --all -o dse
     codesigner verify dse/designs/ID.json --plugin examples/bit_serial.py
 
 A product by one bit is an AND gate, so the array needs no DSP block. In return a vector takes nine
