@@ -44,7 +44,7 @@ class Scratchpads:
         )
 
     def to_json(self) -> dict[str, int]:
-        """Files cannot name the banks, so the usual two are left out."""
+        """Return the sizes by name. Files cannot name the banks, so the usual two are left out."""
         return {k: size for k, size in vars(self).items() if (k, size) != ("banks", 2)}
 
     @property

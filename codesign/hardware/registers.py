@@ -36,7 +36,7 @@ MEANINGS = {
     "STATUS": "How the last start went. Write `DONE` to lower `irq`",
     "BASE_LOW": "The address of the memory image, a multiple of the bus's width",
     "BASE_HIGH": "Its upper half",
-    "ENTRY": "The offset in the image of a start's first instructions",
+    "ENTRY": "The offset in the image of a launch's first instructions",
     "ENTRY_BYTES": "Their length",
     "CYCLES": "The cycles of the last start",
     "STALLS": "Those of them in which no atom had an instruction to work on",

@@ -1,1 +1,1 @@
-"""The hardware half: sequencer, DMA, scratchpads and the AXI shell."""
+"""The hardware half: sequencer, DMA, scratchpads and the AXI ports."""

@@ -1,4 +1,4 @@
-"""The whole accelerator: engines, their sequencers, scratchpads, and the AXI shell."""
+"""The whole accelerator: engines, their sequencers, scratchpads, and the AXI ports."""
 
 from collections.abc import Callable
 from functools import partial

@@ -11,7 +11,7 @@ from codesign.rtl.ports import Component, Hdl, write_port
 
 
 def gather_port(array: Gathered) -> Hdl:
-    """From the reader's side. `data` follows `addr` by two cycles in which `en` is high."""
+    """Return a reader's signature. `data` follows `addr` by two cycles in which `en` is high."""
     return wiring.Signature(
         {
             "en": Out(1),
@@ -54,7 +54,10 @@ class ArrayMemory(Component):
     def _read(
         self, m: Hdl, paced: Hdl, copy: int, address: Hdl, write: tuple[Hdl, Hdl, Hdl]
     ) -> list[Hdl]:
-        """Neighbouring entries may span two words, so then even and odd words lie apart."""
+        """Add one copy of the array, and return the entries from `address` on.
+
+        Neighbouring entries may span two words, so then even and odd words lie apart.
+        """
         array, memory = self._array, self._memory
         count, halves = memory.word // array.item, 1 + (array.span > 1)
         offset, word = address[: ceil_log2(count)], address[ceil_log2(count) :]

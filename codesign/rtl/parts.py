@@ -13,8 +13,10 @@ from codesign.rtl.ports import Component, Hdl
 
 
 def delay(m: Hdl, value: Hdl, cycles: int = 1, name: str = "held", *, reset: bool = False) -> Hdl:
-    """`value`, so many cycles later. Only control needs a reset; data without one packs into
-    shift-register LUTs and DSP blocks."""
+    """Return `value`, so many cycles later.
+
+    Only control needs a reset. Data without one packs into shift-register LUTs and DSP blocks.
+    """
     for _ in range(cycles):
         later = Signal(value.shape(), name=name, reset_less=not reset)
         m.d.sync += later.eq(value)
@@ -23,14 +25,14 @@ def delay(m: Hdl, value: Hdl, cycles: int = 1, name: str = "held", *, reset: boo
 
 
 def wire(m: Hdl, value: Hdl, name: str) -> Hdl:
-    """A name for `value`, so that it is built once however often it is used."""
+    """Return a signal for `value`, so that it is built once however often it is used."""
     named = Signal(value.shape(), name=name)
     m.d.comb += named.eq(value)
     return named
 
 
 def one_of(choices: Iterable[tuple[Hdl, Hdl]]) -> Hdl:
-    """The value whose condition holds, where at most one does."""
+    """Return the value whose condition holds, where at most one does."""
     choices = list(choices)
     if len(choices) == 1:
         return choices[0][1]
@@ -42,23 +44,23 @@ def smaller(a: Hdl, b: Hdl) -> Hdl:
 
 
 def at_most(value: Hdl, limit: int) -> Hdl:
-    """`value <= limit`, unsigned, with no carry chain through the bits above the limit's."""
+    """Return `value <= limit`, unsigned, with no carry chain through the bits above the limit's."""
     low = limit.bit_length()
     return ~value[low:].any() & (1 if limit == 2**low - 1 else value[:low] <= limit)
 
 
 def first_lanes(count: Hdl, lanes: int) -> Hdl:
-    """A mask of the lanes below `count`. It is a shift, as comparisons would take carry chains."""
+    """Return a mask of the lanes below `count`, by a shift: comparisons would take carry chains."""
     return ~(C(2**lanes - 1, lanes) << count)[:lanes]
 
 
 def widen(value: Hdl, is_unsigned: Hdl) -> Hdl:
-    """A byte as the signed number that it stands for."""
+    """Return a byte as the signed number that it stands for."""
     return Cat(value, value[-1] & ~is_unsigned).as_signed()
 
 
 def rotate(m: Hdl, value: Hdl, steps: Hdl, unit: int) -> Hdl:
-    """`value` rotated right by `steps * unit` bits; left if `unit` is negative.
+    """Return `value` rotated right by `steps * unit` bits, or left if `unit` is negative.
 
     The order of the stages leaves synthesis least to keep when only the low bits are used after a
     right turn, or are set before a left one.
@@ -69,7 +71,7 @@ def rotate(m: Hdl, value: Hdl, steps: Hdl, unit: int) -> Hdl:
 
 
 def select(value: Hdl, index: Hdl, width: int) -> Hdl:
-    """The word at `index`, through a tree of multiplexers. An index past the end gives any."""
+    """Return the word at `index`, by a tree of multiplexers. An index past the end gives any."""
     words = [value[start : start + width] for start in range(0, len(value), width)]
     for bit in index:
         pairs = (words[start : start + 2] for start in range(0, len(words), 2))
@@ -82,7 +84,7 @@ def widened_to(value: Hdl, bits: int) -> Hdl:
 
 
 def ram(width: int, depth: int) -> Hdl:
-    """A synchronous memory. We choose its kind, so that the area model knows it.
+    """Return a synchronous memory. We choose its kind, so that the area model knows it.
 
     Reading a word while it is written gives any value, unless the port is transparent.
     """

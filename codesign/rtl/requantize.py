@@ -71,7 +71,7 @@ class Requantizer(Component):
         return m
 
     def _product(self, m: Hdl) -> Hdl:
-        """With its rounding's constant, three cycles after its factors."""
+        """Return the product plus its rounding's constant, three cycles after its factors."""
         values = self.value[:_LIMB], self.value[_LIMB:].as_signed()
         factors = self.multiplier[:_LIMB], self.multiplier[_LIMB:]
         lowest, left, right, highest = (

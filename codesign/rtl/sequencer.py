@@ -74,7 +74,10 @@ class Sequencer(Component):
         return m
 
     def _has_token(self, m: Hdl, other: int) -> Hdl:
-        """The counter runs a cycle late, which keeps its adder off the path between engines."""
+        """Return whether it has a token from that engine.
+
+        The counter runs a cycle late, which keeps its adder off the path between engines.
+        """
         given = delay(m, self.granted[other], name="given", reset=True)
         taken = self.start & self.header.wait[other]
         tokens = Signal(TOKEN_BITS, name=f"tokens_from_{other}")

@@ -66,7 +66,7 @@ def _zeroing_loop(found: re.Match[str]) -> str:
 
 @contextmanager
 def _bundled_yosys() -> Iterator[None]:
-    """Amaranth would prefer whatever Yosys is on PATH, whose output differs."""
+    """Make Amaranth use its own Yosys, since one on PATH would give other text."""
     chosen = "AMARANTH_USE_YOSYS" in os.environ
     os.environ.setdefault("AMARANTH_USE_YOSYS", "builtin")
     try:

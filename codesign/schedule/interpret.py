@@ -63,7 +63,7 @@ def _tiled(step: AtomStep, operands: list[Array]) -> list[Array]:
 
 
 def _head(job: Job, operands: list[Array]) -> _Head:
-    """Only a product can be split along K. Any other kernel is worked out whole."""
+    """Return what gives a block's sums. Any kernel but a product is worked out whole."""
     kernel = job.head
     if isinstance(kernel, Matmul):
         x, batch = operands[0].reshape(job.m, job.k), operands[1].reshape(-1, job.k, job.n)

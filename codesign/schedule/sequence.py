@@ -74,11 +74,11 @@ def sequence(table: Table, halts: Array, hardware: Hardware) -> Sequenced:
 
     # A chunk has room once the last instruction of the chunk two before it is done.
     crowded = np.flatnonzero(~is_load & (slot == 0) & (rank > size))
-    room = Waits(order[crowded] - 1, order[crowded - size[crowded] - 1])
+    queue_space = Waits(order[crowded] - 1, order[crowded - size[crowded] - 1])
     ends = np.flatnonzero(np.append(segment[1:] != segment[:-1], True))
     barrier = Waits(ends[segment[queues.lasts]], queues.lasts)
     hazards = Waits(*(moved_to[rows] for rows in waits_of(table, hardware)))
-    waits = Waits(*map(np.concatenate, zip(hazards, room, barrier, strict=True)))
+    waits = Waits(*map(np.concatenate, zip(hazards, queue_space, barrier, strict=True)))
     tokens = _tokens(waits, engine, queues)
     return Sequenced(instructions, fetch, words_through, tokens, ends, halts)
 

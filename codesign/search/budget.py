@@ -42,7 +42,7 @@ class Budget:
         self.traded = [column for column in TRADED_COLUMNS if column in self.limits]
 
     def allows(self, columns: Mapping[str, float]) -> bool:
-        """Whether the columns that are given are within their limits."""
+        """Return whether the columns that are given are within their limits."""
         return all(columns.get(column, 0) <= limit for column, limit in self.limits.items())
 
     def check_fits(self, columns: Mapping[str, float], what: str) -> None:

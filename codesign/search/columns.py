@@ -28,7 +28,7 @@ def own_latency(workload: str) -> str:
 
 
 def mapping_columns(names: Sequence[str], resident: bool) -> list[str]:
-    """Those that depend on more than the hardware, for workloads of these names."""
+    """Return the columns that depend on more than the hardware, for workloads of these names."""
     own = map(own_latency, names) if len(names) > 1 else ()
     return [*LATENCY_COLUMNS, *TRADED_COLUMNS, "utilization", *own, *STEADY * resident]
 
@@ -51,12 +51,12 @@ def checked_objectives(given: Any, names: Sequence[str], resident: bool) -> tupl
 
 
 def signed(row: Mapping[str, Any], objectives: Sequence[str]) -> list[Any]:
-    """Less is better in each."""
+    """Return a row's objectives, with their signs such that less is better in each."""
     return [-row[column] if column in MAXIMISED else row[column] for column in objectives]
 
 
 def undominated(points: Array) -> Array:
-    """Which rows no other beats. Of equal ones the first does."""
+    """Return which rows no other beats. Of equal rows, only the first counts."""
     on_front, left = np.zeros(len(points), bool), np.lexsort(points.T[::-1])
     while len(left):
         on_front[left[0]] = True
@@ -65,6 +65,6 @@ def undominated(points: Array) -> Array:
 
 
 def on_front(rows: Sequence[Mapping[str, Any]], objectives: Sequence[str]) -> list[bool]:
-    """For rows by rising area, so that of equals the smallest counts."""
+    """Return which rows are on the front. They come by rising area, so the smallest wins a tie."""
     points = np.array([signed(row, objectives) for row in rows], float)
     return list(map(bool, undominated(points.reshape(len(rows), len(objectives)))))

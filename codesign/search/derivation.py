@@ -20,7 +20,7 @@ from codesign.search.values import Option, Value, ValueGraph
 
 
 def underived(graph: ValueGraph, mapping: Workload) -> str | None:
-    """The first thing in the mapping that no rewrite of the workload gives, if there is any."""
+    """Return the first thing in the mapping that no rewrite of the workload gives, if any."""
     found = _Derivation(graph, mapping)
     for call in mapping.calls:
         if not found.follows(call):
@@ -111,7 +111,7 @@ class _Derivation:
 
 
 def _inputs(workload: Workload) -> dict[str, object]:
-    """By tensor: its name, and that of its default."""
+    """Return each input's name, and that of its default, by its tensor."""
     return {
         box.tensor: (name, workload.graph.tensors[box.tensor].tags.get(loom.DEFAULT, {}).get("key"))
         for name, box in workload.input_boxes.items()
@@ -127,7 +127,7 @@ def _is_alike(option: Option, call: Call) -> bool:
 
 
 def _unordered(kernel: Kernel) -> Kernel:
-    """Any order of loops is right, though the e-graph holds only the likeliest."""
+    """Return the kernel without its order of loops, since any order is right."""
     return replace(kernel, order=()) if isinstance(kernel, Einsum) else kernel
 
 

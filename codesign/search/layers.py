@@ -79,7 +79,7 @@ def rows_of(plan: Plan, layers: Sequence[Layer]) -> list[dict[str, Any]]:
 
 
 def macs_of(step: Step) -> int:
-    """A pipeline skips a layer's zeros."""
+    """Return the products that a step makes. A pipeline skips a layer's zeros."""
     return step.job.macs if isinstance(step, PipelineStep) else step.kernel.macs(*step.specs)
 
 

@@ -29,7 +29,7 @@ class Lowering:
         self._plans: dict[frozenset[Option], tuple[Plan, list[Value]]] = {}
 
     def on_host(self, decisions: Mapping[Value, Decision]) -> tuple[Plan, list[Value]]:
-        """With the value of each of its steps."""
+        """Return the all-software plan of those decisions, and the value of each of its steps."""
         key = frozenset(decision.option for decision in decisions.values())
         if key not in self._plans:
             plan = Plan(self(decisions, {}), None)
@@ -38,7 +38,7 @@ class Lowering:
         return self._plans[key]
 
     def __call__(self, decisions: Mapping[Value, Decision], placements: Placements) -> Workload:
-        """A value with no decision takes its first option."""
+        """Return the mapping of those decisions. A value with none takes its first option."""
         key = frozenset(decision.option for decision in decisions.values())
         if key not in self._built:
             self._built[key] = _build(self._graph, decisions)
@@ -59,7 +59,7 @@ def _decision(decisions: Mapping[Value, Decision], value: Value) -> Decision:
 def _build(
     graph: ValueGraph, decisions: Mapping[Value, Decision]
 ) -> tuple[Workload, dict[Value, str]]:
-    """The graph, and the id of the operation of each value that takes time."""
+    """Return a mapping's graph, and the id of the operation of each value that takes time."""
     workload, labels = graph.source.workload, _needed(graph, decisions)
     draft = Draft(Parent(workload))
     inputs = {key: draft.input_of(workload, name) for name, key in workload.input_ids.items()}
@@ -83,7 +83,7 @@ def _build(
 
 
 def _needed(graph: ValueGraph, decisions: Mapping[Value, Decision]) -> dict[Value, str]:
-    """The values that the extraction uses. One that a rewrite made takes its user's label."""
+    """Return the label of each value that is used. One that a rewrite made takes its user's."""
     labels = dict.fromkeys(graph.outputs.values(), "")
     for value in filter(labels.__contains__, reversed(graph.order)):
         option = _decision(decisions, value).option
@@ -93,7 +93,7 @@ def _needed(graph: ValueGraph, decisions: Mapping[Value, Decision]) -> dict[Valu
 
 
 def constant_key(workload: Workload, tensor: str) -> str:
-    """By which a mapping names a fixed tensor of its workload."""
+    """Return the key by which a mapping names a fixed tensor of its workload."""
     if tensor not in workload.constants:
         return key_of(VALUE, tensor)
     return str(workload.graph.tensors[tensor].tags[loom.CONSTANT]["key"])

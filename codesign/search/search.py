@@ -13,7 +13,7 @@ _TOGETHER = 2**14  # sets, so that the live states stay in the cache
 
 
 def best_costs(trellis: Trellis, costs: Costs, sets: Array) -> Array:
-    """By column and set."""
+    """Return the least cost of each hardware set, as an array of shape (columns, sets)."""
     parts = np.array_split(sets, len(sets) // _TOGETHER + 1)
     with ThreadPoolExecutor(THREADS) as pool:
         return np.concatenate(
@@ -22,7 +22,7 @@ def best_costs(trellis: Trellis, costs: Costs, sets: Array) -> Array:
 
 
 def best_paths(trellis: Trellis, costs: Costs, sets: Array) -> list[list[int]]:
-    """For each set, the positions of its moves. Those that decide the first values come first."""
+    """Return the moves of each set's best path. Those that decide the first values come first."""
     taken: dict[int, Array] = {}
     _walk(trellis, costs, sets, taken)
     paths: list[list[int]] = [[] for _ in sets]
@@ -35,7 +35,10 @@ def best_paths(trellis: Trellis, costs: Costs, sets: Array) -> list[list[int]]:
 
 
 def _walk(trellis: Trellis, costs: Costs, sets: Array, taken: dict[int, Array] | None) -> Array:
-    """`taken` gets the best move into each state. Of equal ones the first wins."""
+    """Return each set's least cost, and put the best move into each state in `taken`.
+
+    Of equal moves, the first wins.
+    """
     cells, shape = costs.cells(sets), (len(costs.columns), len(sets))
     last_use = {work: number for number, (_, _, work) in enumerate(trellis.moves)}
     last_exit = {state: number for number, (state, _, _) in enumerate(trellis.moves)}

@@ -55,7 +55,7 @@ class Selector:
         return set().union(*(each for each in alike if each.intersection(self.objectives)))
 
     def __call__(self, estimates: Estimates) -> list[int]:
-        """Positions among the estimates."""
+        """Return the positions of the estimates that are worth timing."""
         limits = {c: n for c, n in self.budget.limits.items() if c not in self.spared}
         chosen: set[int] = set()
         for doubt in _DOUBTS if limits.keys() - EXACT_COLUMNS else _DOUBTS[:1]:
@@ -73,8 +73,11 @@ class Selector:
         return self.budget.allows(self.space.columns(index))
 
     def _front(self, tier: Estimates) -> list[int]:
-        """Rows are visited by a lower bound on their area, so most are beaten before their true
-        area is ever worked out."""
+        """Return the positions of the rows that no other beats.
+
+        Rows are visited by a lower bound on their area, so most are beaten before their true area
+        is ever worked out.
+        """
         floors = np.array([*signed(tier.columns, self.objectives), tier.columns["area"]]).T
         order, rows = np.argsort(floors[:, -1], kind="stable"), []
         known = [[*signed(self.software, self.objectives), -1]] if self.software else []
@@ -122,7 +125,7 @@ class Selector:
                 found[picks[0][row]] = row
             if len(found) == _RUNNERS_UP:
                 break
-        # Each atom alone, in the shell in which it is fastest.
+        # Each atom alone, with the memories with which it is fastest.
         for row in (
             fastest(np.flatnonzero(self.space.is_alone(tier.sets))) if self.every_atom else ()
         ):

@@ -26,7 +26,7 @@ def count_sets(library: Library) -> int:
 
 
 class Space:
-    """A set has at most one atom of each slot, at least one in all, and one shell."""
+    """A set has at least one atom, at most one of each slot, and one memory configuration."""
 
     def __init__(self, library: Library, target: Target) -> None:
         self.library, self.target, self.slots = library, target, library.slots
@@ -44,11 +44,14 @@ class Space:
         self._columns: dict[int, dict[str, float]] = {}
 
     def picks(self, sets: Any) -> tuple[Array, ...]:
-        """Each set's atom of each slot, where one past the last means none; and then its shell."""
+        """Return each set's atom of each slot, and then its memory configuration.
+
+        One past the last atom of a slot means none.
+        """
         return np.unravel_index(sets, self.shape)
 
     def atoms(self, index: int) -> dict[int, Atom]:
-        """A set's atoms, by slot."""
+        """Return a set's atoms, by slot."""
         picked = enumerate(zip(self.slots, self.picks(index), strict=False))
         return {slot: atoms[row] for slot, (atoms, row) in picked if row < len(atoms)}
 
@@ -63,7 +66,7 @@ class Space:
         return self._columns[index]
 
     def floors(self, sets: Array) -> dict[str, Array]:
-        """Lower bounds on the sets' hardware columns: their atoms, and the least shell."""
+        """Return lower bounds on the sets' hardware columns, which are quick to work out."""
         model, memory_configs, (*picks, chosen) = (
             self.target.model,
             self.library.memory_configs,
@@ -87,12 +90,12 @@ class Space:
         return floors | {"area": area - 1, "luts": floors["luts"] - 1, "ffs": floors["ffs"] - 1}
 
     def is_alone(self, sets: Array) -> Array:
-        """Which have just one atom."""
+        """Return which of the sets have just one atom."""
         pairs = zip(self.slots, self.picks(sets), strict=False)
         return np.asarray(sum(rows < len(atoms) for atoms, rows in pairs) == 1)
 
     def neighbours(self, index: int) -> Array:
-        """The sets with one atom added, dropped or swapped, or with another shell."""
+        """Return the sets with one atom added, dropped or swapped, or with other memories."""
         strides = np.cumprod([1, *self.shape[:0:-1]])[::-1]
         moves = zip(self.picks(index), self.shape, strides, strict=True)
         found = np.concatenate([index + (np.arange(size) - at) * step for at, size, step in moves])
@@ -104,7 +107,7 @@ def _row(used: Resources) -> tuple[float, ...]:
 
 
 def hardware_columns(hardware: Hardware | None, target: Target) -> dict[str, float]:
-    """The columns of the front that do not depend on the mapping."""
+    """Return the columns of the front that do not depend on the mapping."""
     used = hardware_resources(hardware, target.model) if hardware else Resources()
     return {
         "area": max(1, target.area(used)) if hardware else 0,

@@ -5,18 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from codesign.atoms.product import ProductAtom as ProductAtom
 from codesign.atoms.product import parse_lanes, usual_lanes
 from codesign.atoms.product.area import multiplier_parts
 from codesign.atoms.product.built_in import BuiltInArray
-from codesign.atoms.product.tile import STREAMED as STREAMED
 from codesign.atoms.product.tile import TileInputs
 from codesign.atoms.product.timing import Trips
 from codesign.base.arrays import Array
 from codesign.base.table import Table
 from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.isa import Fields
-from codesign.hardware.isa import Widths as Widths
 from codesign.hardware.job import Job
 from codesign.hardware.tiling import Block, Staging
 from codesign.rewrites.rule import Rule

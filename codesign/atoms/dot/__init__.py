@@ -3,17 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from codesign.atoms.product import ProductAtom as ProductAtom
 from codesign.atoms.product.area import multiplier_parts
 from codesign.atoms.product.built_in import BuiltInArray
 from codesign.atoms.product.tile import STREAMED, TileInputs
-from codesign.base.arrays import Array as Array
 from codesign.base.numbers import ceil_log2
 from codesign.base.table import Table
 from codesign.hardware.fpga.part_counts import PartCounts
-from codesign.hardware.isa import Widths as Widths
-from codesign.hardware.job import Job as Job
-from codesign.hardware.tiling import Block as Block
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ def shape_of(dtype: str) -> Hdl:
 
 
 def add_lane(m: Hdl, name: str, atom: Lanes, start: Hdl, operands: list[Hdl]) -> Hdl:
-    """In a module of its own. Its result wraps to the atom's output type."""
+    """Add a lane in a module of its own, and return its result, wrapped to the output type."""
 
     def lane() -> Hdl:
         return Value.cast(atom.lane(own, start, *operands))
@@ -65,8 +65,11 @@ class LanesEngine(Engine):
         return m
 
     def _walk(self, m: Hdl) -> tuple[list[Hdl], list[Hdl], Hdl, Hdl]:
-        """Which operand is read; the step's address in each matrix; the lanes that it fills; and
-        whether it is the last."""
+        """Add the loops, and return what they say of this step.
+
+        That is which operand it reads, its address in each matrix, the lanes that it fills, and
+        whether it is the last.
+        """
         atom, job, period = self._atom, self.instruction, self._atom.timing[1]
         running, phase = Signal(), Signal(range(period + 1), reset_less=True)
         reading = [wire(m, running & (phase == i), "reading") for i in range(len(atom.INPUTS))]
@@ -98,7 +101,7 @@ class LanesEngine(Engine):
         return reading, addresses, filled, last
 
     def _operands(self, m: Hdl, lane: int, arrives: list[Hdl]) -> list[Hdl]:
-        """They arrive one by one, and reach the lane together."""
+        """Return a lane's operands, which arrive one by one and reach it together."""
         operands = []
         for dtype, arrived in zip(self._atom.TYPES, arrives, strict=True):
             operand = Signal(shape_of(dtype), reset_less=True)

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from codesign.atoms.product import ProductAtom as ProductAtom
 from codesign.atoms.product import parse_lanes, usual_lanes
 from codesign.atoms.product.area import multiplier_parts
 from codesign.atoms.product.built_in import BuiltInArray
-from codesign.atoms.product.tile import STREAMED as STREAMED
 from codesign.atoms.product.tile import TileInputs
 from codesign.base.table import Table
 from codesign.hardware.fpga.part_counts import PartCounts

@@ -41,7 +41,7 @@ class OutputStationaryEngine(ProductEngine):
         return self._collect(m, loops, Cat(self._array(m, inputs._replace(load=clear))))
 
     def _collect(self, m: Hdl, loops: Hdl, rows: Hdl) -> Totals:
-        """The rows finish one a cycle, from the top, after the batch's last weights."""
+        """Return the rows as they finish: one a cycle, after the batch's last weights."""
         wait = OPERAND_LATENCY + self._grid.latency
         ended = delay(m, loops.ends_run, wait, "ended", reset=True)
         ready, row = Signal(), Signal(range(self._grid.rows), reset_less=True)

@@ -19,7 +19,6 @@ from codesign.atoms.product.area import surroundings
 from codesign.atoms.product.tile import PRELOADED, SKEWED, STREAMED, WEIGHT_ORDERS, Grid, TileInputs
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice
-from codesign.base.files import read_text as read_text
 from codesign.base.numbers import ceil_div, next_power_of_two
 from codesign.base.table import Table
 from codesign.hardware import isa

@@ -14,7 +14,7 @@ _LIMB = 17  # the widest unsigned factor that a DSP block takes on both inputs
 
 
 def prepared(m: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
-    """Weights as `products` takes them: in a pair, a negative first borrows from the second."""
+    """Return weights for `products`: in a pair, a negative first borrows from the second."""
     result = list(weights)
     if per_dsp == 2:
         for upper in range(1, len(weights), 2):
@@ -24,7 +24,10 @@ def prepared(m: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
 
 
 def products(m: Hdl, x: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
-    """`x` times each weight, a cycle later. Unless `per_dsp` is 1, operands are within ±255."""
+    """Return `x` times each weight, a cycle later.
+
+    Unless `per_dsp` is 1, the operands must be within ±255.
+    """
     if len(x) == 32:
         return [_wrapped(m, x, w) for w in weights]
     if per_dsp == 0:
@@ -41,7 +44,7 @@ def pairwise(m: Hdl, x: Sequence[Hdl], w: Sequence[Hdl], per_dsp: int) -> list[H
 
 
 def _wrapped(m: Hdl, x: Hdl, w: Hdl) -> Hdl:
-    """The low 32 bits, to which the product of the two upper limbs adds nothing."""
+    """Return a product's low 32 bits, to which the two upper limbs' product adds nothing."""
     upper = 32 - _LIMB
     low = delay(m, (x[:_LIMB] * w[:_LIMB])[:32], name="product")
     left, right = (
@@ -51,7 +54,10 @@ def _wrapped(m: Hdl, x: Hdl, w: Hdl) -> Hdl:
 
 
 def _pair(m: Hdl, x: Hdl, lower: Hdl, upper: Hdl) -> tuple[Hdl, Hdl]:
-    """The products overlap in one bit: the lower's sign and the upper's parity, which is known."""
+    """Return `x` times each of two weights, from one multiplier.
+
+    The products overlap in one bit: the lower's sign and the upper's parity, which is known.
+    """
     packed = Cat(lower, lower[-1].replicate(_UPPER - OPERAND_BITS), upper).as_signed()
     both = delay(m, x * packed, name="products")
     odd = delay(m, x[0] & (upper[0] ^ lower[-1]), name="odd")
@@ -60,7 +66,7 @@ def _pair(m: Hdl, x: Hdl, lower: Hdl, upper: Hdl) -> tuple[Hdl, Hdl]:
 
 
 def _in_logic(x: Hdl, w: Hdl) -> Hdl:
-    """Baugh-Wooley rows, which need no sign extension, and which no tool takes for a DSP block."""
+    """Return a product of Baugh-Wooley rows, which no tool takes for a DSP block."""
     sign = 1 << (OPERAND_BITS - 1)
     total = C(2 * sign)
     for place, bit in enumerate(w):

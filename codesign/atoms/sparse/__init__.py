@@ -24,7 +24,6 @@ from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.sparse.terms import Contraction, Number, Product, subterms
 from codesign.ir.workload import Workload
-from codesign.rewrites.rule import Rule as Rule
 from codesign.schedule.image import Image
 from codesign.schedule.pipeline import Estimate, JobFinder
 from codesign.schedule.table import TableBuilder

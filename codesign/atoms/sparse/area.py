@@ -1,4 +1,4 @@
-"""The bill of a pipeline, stage by stage."""
+"""The part counts of a pipeline, stage by stage."""
 
 from codesign.atoms.sparse.atom import SparseAtom
 from codesign.atoms.sparse.netlist import Netlist

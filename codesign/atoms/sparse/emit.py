@@ -94,7 +94,7 @@ class SparseEmitter:
         }
 
     def _loads(self, name: str, table: Table) -> Iterator[list[Buffer]]:
-        """For each block, add the loads of one array, and yield the buffers that the block reads.
+        """Add each block's loads of one array, and yield the buffers that the block reads.
 
         Each word is loaded once, in order, so it lands at its own offset modulo the memory's size.
         """

@@ -1,4 +1,4 @@
-"""Composing the stages for an expression. Its gateware, bill and timing all follow these."""
+"""Composing the stages for an expression. Its gateware, area and timing all follow these."""
 
 from collections.abc import Sequence
 from functools import cache, reduce

@@ -134,7 +134,7 @@ class Gather(Paced):
 
 
 def _product(a: Hdl, b: Hdl, kept: int) -> Hdl:
-    """From limbs that each fit one DSP block, so that the bill knows how many there are."""
+    """From limbs that each fit one DSP block, so that the area model knows how many there are."""
     a, b = (x if x.shape().signed else Cat(x, C(0, 1)).as_signed() for x in (a, b))
     pairs = limb_pairs(len(a), len(b), kept)
 

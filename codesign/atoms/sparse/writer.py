@@ -70,7 +70,7 @@ class Writer(Reader):
         return m
 
     def _levels(self, m: Hdl, entry: Hdl, ends: list[Hdl]) -> dict[str, tuple[Hdl, Hdl, int]]:
-        """For each array of a compressed level: when an element is due, its value, and its bytes.
+        """Return, for each array of a compressed level, when an element is due, it, and its bytes.
 
         `ends` say when each level's fibre does. A `pos` begins with the count so far.
         """

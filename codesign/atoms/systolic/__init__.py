@@ -5,18 +5,13 @@ from functools import cache
 from typing import Any, Self
 
 from codesign.atoms.product import MAX_DEPTH, parse_lanes, usual_depth, usual_lanes
-from codesign.atoms.product import ProductAtom as ProductAtom
 from codesign.atoms.product.area import multiplier_parts
 from codesign.atoms.product.built_in import BuiltInArray
-from codesign.atoms.product.tile import STREAMED as STREAMED
 from codesign.atoms.product.tile import TileInputs
 from codesign.atoms.systolic.shape import COLUMNS_PER_HOP, array_latency, array_sum_bits, hops
-from codesign.base.numbers import ceil_log2 as ceil_log2
-from codesign.base.numbers import next_power_of_two as next_power_of_two
 from codesign.base.table import Table
 from codesign.hardware.fpga.part_counts import PartCounts, registers
 from codesign.hardware.isa import OPERAND_BITS
-from codesign.hardware.isa import Widths as Widths
 
 
 @cache

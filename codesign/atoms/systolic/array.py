@@ -13,8 +13,7 @@ from codesign.rtl.ports import Component, Hdl
 
 
 def stationary_weight(m: Hdl, w: Hdl, load: Hdl, swap: Hdl) -> Hdl:
-    """It is double-buffered: `load` takes the next one from `w` while the one in use goes on
-    multiplying, until `swap`."""
+    """Return the weight in use. `load` takes the next from `w`, and `swap` puts it to use."""
     spare = Signal(w.shape(), reset_less=True)
     weight = Signal(w.shape(), reset_less=True)
     with m.If(load):

@@ -92,7 +92,7 @@ class VectorEngine(Engine):
         return m
 
     def _serve_rows(self, m: Hdl, softmax: Hdl, norm: Hdl, loops: Hdl, epilogue: Hdl) -> None:
-        """The passes take over the port and the epilogue, to which each row is an instruction."""
+        """Give the port and the epilogue to the row passes. To those, a row is an instruction."""
         job, port = self.instruction, self.activations
         m.submodules.rows = rows = RowPasses(self._atom, self._widths)
         m.d.comb += [rows.instruction.eq(job), rows.softmax.eq(softmax), rows.data.eq(port.data)]

@@ -148,7 +148,7 @@ class RowPasses(Component):
     def _lanes_of(
         self, m: Hdl, phase: Hdl, used: Hdl, centre: Hdl, factor: Hdl, table: tuple[Hdl, Hdl]
     ) -> tuple[list[Hdl], list[Hdl]]:
-        """Each lane's term, and a cycle later that times 1, itself or the factor, by the pass."""
+        """Return each lane's term, and a cycle later that times 1, itself or the pass's factor."""
         job, softmax = self.instruction, self.softmax
         early = delay(m, phase, READ_LATENCY + 2, "phase")
         late = delay(m, early, 2, "phase")
@@ -176,7 +176,7 @@ class RowPasses(Component):
     def _gather(
         self, m: Hdl, terms: list[Hdl], products: list[Hdl], opens: Hdl, phase: Hdl
     ) -> tuple[Hdl, Hdl]:
-        """A pass's sum of products, and its greatest term. Lanes past a row's end hold 0."""
+        """Return a pass's sum of products and its greatest term. Lanes past a row's end hold 0."""
         sums = [product[: 2 * _CENTRE_BITS] for product in products]
         tops = [delay(m, term[:8], name="top") for term in terms]
         while len(sums) > 1:

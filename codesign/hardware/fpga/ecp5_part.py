@@ -9,7 +9,7 @@ _PACKAGES = {"BG": "CABGA", "MG": "CSFBGA", "TG": "TQFP"}
 
 
 def nextpnr_options(part: str) -> list[str]:
-    """Empty if it is no such name."""
+    """Return the options that name an ECP5 part to nextpnr, or none if it is no such name."""
     if not (found := _NAME.fullmatch(part)):
         return []
     variant, size, speed, package, pins = found.groups()

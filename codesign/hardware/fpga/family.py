@@ -25,7 +25,10 @@ class Family:
     shift_register: int = 0  # the stages that one LUT holds
 
     def dsps(self, wider: int, narrower: int) -> int:
-        """Each piece of a split factor gives up a bit to its sign."""
+        """Return a product's DSP blocks.
+
+        Each piece of a split factor gives up a bit to its sign.
+        """
         return int(ceil_div(wider - 1, self.dsp_bits - 1) * ceil_div(narrower - 1, 17))
 
     def delay(self, cycles: int) -> Resources:
@@ -34,7 +37,7 @@ class Family:
         return Resources(ffs=cycles)
 
     def ram(self, ram: Ram) -> tuple[Resources, int]:
-        """Its cells, and the two-way multiplexers that choose among them on a read."""
+        """Return a RAM's cells, and the two-way multiplexers that choose among them on a read."""
         lane = ram.lane or ram.width
         lanes = ram.width // lane
         if not is_block_ram(ram.depth):

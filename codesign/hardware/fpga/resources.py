@@ -33,6 +33,6 @@ class Resources:
         return Resources(self.luts * count, self.ffs * count, self.dsps * count, self.brams * count)
 
     def rounded(self) -> dict[str, float]:
-        """By name. Only block RAMs come in halves."""
+        """Return the counts by name, as whole numbers. Only block RAMs come in halves."""
         whole = {name: round(getattr(self, name)) for name in ("luts", "ffs", "dsps")}
         return {**whole, "brams": float(self.brams)}

@@ -171,7 +171,7 @@ def _defaults() -> dict[str, Any]:
 
 
 def load_target(source: PathLike) -> Target:
-    """A built-in target by name, or a TOML file."""
+    """Return a built-in target by name, or that of a TOML file."""
     built_in = {path.stem: path for path in _FOLDER.glob("*.toml")}
     path = built_in.get(str(source), as_path(source))
     if not path.suffix and not path.exists():
