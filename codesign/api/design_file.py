@@ -21,9 +21,8 @@ from codesign.hardware.fpga.target import Target
 from codesign.hardware.tiling import Tiling
 from codesign.ir import loom
 from codesign.ir.batching import MAX_BATCH
-from codesign.ir.parent import Parent
 from codesign.ir.sparse.tensor import form_of
-from codesign.ir.storage import graph_document, read_workload
+from codesign.ir.storage import read_workload
 from codesign.ir.validate import parse_graph
 from codesign.ir.workload import Workload
 from codesign.schedule.plan import HOST, Placement, Plan, Step, tiling_of, unit_of
@@ -72,7 +71,7 @@ def _entry(mapped: Mapped) -> dict[str, Any]:
 
 
 def _graph(mapping: Workload, source: StoredWorkload) -> dict[str, Any]:
-    return graph_document(mapping, source.data_file, f"{source.name}.json")
+    return mapping.document(source.data_file, f"{source.name}.json")
 
 
 def _shared_graph(mapped: Mapped) -> tuple[str, bytes] | None:
@@ -187,7 +186,7 @@ class Reader:
 
 def _mapping(document: Any, source: StoredWorkload, where: str) -> Workload:
     workload = source.workload
-    mapping = Workload(where, parse_graph(document, where), workload.data, Parent(workload))
+    mapping = Workload(where, parse_graph(document, where), workload.data, workload)
     ports = [
         (each.inputs, {name: form_of(spec) for name, spec in each.outputs.items()})
         for each in (mapping, workload)

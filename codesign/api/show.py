@@ -45,7 +45,8 @@ def show(
     else:
         workload = subject
     if view != "egraph":
-        return (graph_picture if view == "graph" else shards_picture)(workload, only)
+        draw = graph_picture if view == "graph" else shards_picture
+        return draw(workload.name, workload.graph, workload.fixed, only)
     workload, _ = for_hardware(expanded(workload), "int8", None)
     return egraph_picture(
         ValueGraph(saturated(workload, default_library(load_target(DEFAULT)))), only

@@ -8,7 +8,7 @@ from codesign.base.arrays import npy_bytes
 from codesign.base.errors import InputError
 from codesign.base.files import digest, json_bytes
 from codesign.base.progress import notice
-from codesign.ir.storage import graph_document, own_files, read_workload
+from codesign.ir.storage import read_workload
 from codesign.ir.workload import Workload
 
 FOLDER = "workloads"
@@ -39,14 +39,14 @@ class StoredWorkload:
     def parent(self) -> "StoredWorkload | None":
         """The float model that it was quantised from."""
         model = self.workload.parent if self.workload.needs_parent else None
-        return StoredWorkload(model.workload) if model else None
+        return StoredWorkload(model) if model else None
 
     @cached_property
     def name(self) -> str:
         workload = self.workload
         parts = [digest(key, npy_bytes(array)) for key, array in sorted(workload.data.items())]
         parts += [self.parent.name] if self.parent else []
-        return f"w{digest(json_bytes(graph_document(workload, '', '')), *parts)[:12]}"
+        return f"w{digest(json_bytes(workload.document('', '')), *parts)[:12]}"
 
     @property
     def data_file(self) -> str:
@@ -59,5 +59,5 @@ def stored_files(sources: Iterable[StoredWorkload], folder: Path) -> dict[Path, 
     files: dict[Path, bytes] = {}
     for name, source in distinct.items():
         parent_file = f"{source.parent.name}.json" if source.parent else ""
-        files |= own_files(source.workload, folder / FOLDER / f"{name}.json", parent_file)
+        files |= source.workload.own_files(folder / FOLDER / f"{name}.json", parent_file)
     return files

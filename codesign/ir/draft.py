@@ -12,7 +12,6 @@ from codesign.ir.geometry import Range
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.layout import Reshape
 from codesign.ir.loom import LoomGraph, Node, Operation, Selection, Tensor
-from codesign.ir.parent import Parent
 from codesign.ir.schemas import MAX_NODES
 from codesign.ir.signing import signature_tags
 from codesign.ir.sparse.tags import default_data, format_tags
@@ -28,7 +27,7 @@ class Made(NamedTuple):
 class Draft:
     """Tensors are known by their ids. Operations will run in the order that they are added."""
 
-    def __init__(self, parent: Parent | None = None) -> None:
+    def __init__(self, parent: Workload | None = None) -> None:
         self.parent = parent
         self.made: dict[str, Made] = {}
         self.nodes: dict[str, Node] = {}
@@ -57,7 +56,7 @@ class Draft:
 
     def inherit(self, key: str, label: str = "") -> str:
         """A constant that the parent supplies."""
-        spec = self.parent.spec(key) if self.parent else None
+        spec = self.parent.supplied_spec(key) if self.parent else None
         assert spec is not None
         return self._tensor(spec, label, {loom.CONSTANT: {"file": "", "key": key}})
 

@@ -17,11 +17,10 @@ from codesign.ir.checks.shards import shards_by_operation
 from codesign.ir.dtypes import Spec
 from codesign.ir.geometry import Range
 from codesign.ir.kernels.layout import Reshape
-from codesign.ir.loom import Operation, Selecting, Tensor
+from codesign.ir.loom import LoomGraph, Operation, Selecting, Tensor
 from codesign.ir.order import topological
-from codesign.ir.ports import is_port
+from codesign.ir.ports import find_ports, is_port
 from codesign.ir.sparse.tags import tagged_format
-from codesign.ir.workload import Workload
 
 _Group: TypeAlias = list[Operation]
 
@@ -32,7 +31,7 @@ _FILLS = (picture.BLUE, picture.GREEN, picture.ORANGE, picture.PURPLE)
 
 
 def chosen(names: Sequence[Collection[str]], only: str | None, where: str) -> list[int]:
-    """The positions that `only` picks: `FIRST:LAST`, a number, or a pattern of names."""
+    """Return the positions that `only` picks: `FIRST:LAST`, a number, or a pattern of names."""
     if only is None:
         return list(range(len(names)))
     if ends := re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", only):
@@ -67,16 +66,16 @@ def _unit(operation: Operation) -> str:
 class _Drawing:
     """Operations are numbered in running order. Those on constants alone are left out."""
 
-    def __init__(self, workload: Workload, only: str | None) -> None:
-        self.workload, self.tensors, fixed = workload, workload.graph.tensors, workload.fixed
+    def __init__(self, name: str, graph: LoomGraph, fixed: set[str], only: str | None) -> None:
+        self.name, self.tensors, self.fixed = name, graph.tensors, fixed
         self.every = [
             op
-            for op in topological(workload.graph)
+            for op in topological(graph)
             if not is_port(op) and not (op.writes() and all(w.tensor in fixed for w in op.writes()))
         ]
         self.numbers = {op.id: number for number, op in enumerate(self.every)}
         names = [(op.label, op.kernel, _kernel(op), op.id) for op in self.every]
-        self.shown = [self.every[i] for i in chosen(names, only, workload.name)]
+        self.shown = [self.every[i] for i in chosen(names, only, name)]
         self.writers, self.readers = defaultdict(list), defaultdict(list)
         for op in self.every:
             for write in op.writes():
@@ -97,14 +96,12 @@ class _Drawing:
 
     def title(self, *notes: str) -> list[str]:
         part = f"{len(self.shown):,} of " * (len(self.shown) < len(self.every))
-        return [Path(self.workload.name).name, f"{part}{len(self.every):,} operations", *notes]
+        return [Path(self.name).name, f"{part}{len(self.every):,} operations", *notes]
 
     def lines(self, group: _Group) -> list[str]:
         first, last = group[0], group[-1]
         if len(group) == 1:
-            fixed = (
-                self.tensors[r.tensor] for r in first.reads() if r.tensor in self.workload.fixed
-            )
+            fixed = (self.tensors[r.tensor] for r in first.reads() if r.tensor in self.fixed)
             largest = sorted(fixed, key=lambda tensor: -tensor.range.size)[:1]
             named = first.label if first.label != first.kernel else ""
             return [self.heading(first), named, *(f"with {_sized(each)}" for each in largest)]
@@ -121,7 +118,7 @@ class _Drawing:
         ]
 
     def groups(self) -> list[_Group]:
-        """Single operations; or chains of them; or else equal sections of the running order."""
+        """Return the operations of each box: one, a chain, or a section of the running order."""
         if len(self.shown) <= _FEW_OPERATIONS:
             return [[op] for op in self.shown]
         chains: list[_Group] = []
@@ -142,8 +139,9 @@ class _Drawing:
         return [self.shown[first : first + size] for first in range(0, len(self.shown), size)]
 
 
-def graph_picture(workload: Workload, only: str | None = None) -> Picture:
-    drawing = _Drawing(workload, only)
+def graph_picture(name: str, graph: LoomGraph, fixed: set[str], only: str | None = None) -> Picture:
+    """Draw the operations that `only` picks. `fixed` has the ids of the constant tensors."""
+    drawing = _Drawing(name, graph, fixed, only)
     groups, tensors = drawing.groups(), drawing.tensors
     grouped = len(groups) < len(drawing.shown)
     dot = canvas(*drawing.title("grouped; --only FIRST:LAST shows a part in full" * grouped))
@@ -152,12 +150,11 @@ def graph_picture(workload: Workload, only: str | None = None) -> Picture:
         dot.node(boxes[group[0].id], text(*drawing.lines(group)), fillcolor=drawing.fill(group))
 
     inputs, outputs = (
-        {key: name for name, key in ids.items()}
-        for ids in (workload.input_ids, workload.output_ids)
+        {box.tensor: port for port, box in side.items()} for side in find_ports(graph)
     )
     flows = defaultdict[tuple[str, str], list[str]](list)
     sources, sinks = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
-    for key in (key for key in tensors if key not in workload.fixed):
+    for key in (key for key in tensors if key not in fixed):
         made, used = (
             {boxes.get(op.id, "") for op in each[key]}
             for each in (drawing.writers, drawing.readers)
@@ -172,13 +169,8 @@ def graph_picture(workload: Workload, only: str | None = None) -> Picture:
         label = carried[0] if len(carried) == 1 else f"{len(carried)} tensors"
         dot.edge(tail, head, text(f" {label}"))
     for side, ends, names in (("in", sources, inputs), ("out", sinks, outputs)):
-        _draw_ends(
-            dot,
-            side,
-            {k: v for k, v in ends.items() if v or (k in names and only is None)},
-            names,
-            tensors,
-        )
+        shown = {k: v for k, v in ends.items() if v or (k in names and only is None)}
+        _draw_ends(dot, side, shown, names, tensors)
     return Picture(dot)
 
 
@@ -189,7 +181,7 @@ def _draw_ends(
     names: dict[str, str],
     tensors: dict[str, Tensor],
 ) -> None:
-    """What enters the picture or leaves it. Many of those are drawn together, box by box."""
+    """Draw the tensors that enter or leave the picture. If they are many, some share a node."""
     together = defaultdict(list)
     for key, boxes in ends.items():
         together[tuple(boxes) if len(ends) > _MOST_ENDS else (key,)].append(key)
@@ -203,18 +195,21 @@ def _draw_ends(
             dot.edge(*((end, box) if side == "in" else (box, end)))
 
 
-def shards_picture(workload: Workload, only: str | None = None) -> Picture:
-    if not workload.graph.applications:
-        raise InputError(f"{workload.name}: it has no shards; `convert --shard` makes them")
-    drawing = _Drawing(workload, only)
+def shards_picture(
+    name: str, graph: LoomGraph, fixed: set[str], only: str | None = None
+) -> Picture:
+    """Draw the shards of the first few operations that `only` picks."""
+    if not graph.applications:
+        raise InputError(f"{name}: it has no shards; `convert --shard` makes them")
+    drawing = _Drawing(name, graph, fixed, only)
     drawing.shown, hidden = drawing.shown[:_MOST_SHARDED], drawing.shown[_MOST_SHARDED:]
     dot = canvas(*drawing.title("--only FIRST:LAST shows others" * bool(hidden)))
-    shards, seen = shards_by_operation(workload.graph), dict[str, str]()
+    shards, seen = shards_by_operation(graph), dict[str, str]()
 
     def tensor(key: str) -> str:
         if key not in seen:
             seen[key], node = f"tensor{len(seen)}", drawing.tensors[key]
-            fill = picture.GREY if key in workload.fixed else picture.YELLOW
+            fill = picture.GREY if key in fixed else picture.YELLOW
             dot.node(seen[key], text(node.label, _sized(node)), style="filled", fillcolor=fill)
         return seen[key]
 
@@ -236,10 +231,10 @@ def shards_picture(workload: Workload, only: str | None = None) -> Picture:
                     f"shard{number}_{position}", label, fillcolor=drawing.fill([op]), fontsize="9"
                 )
         middle = f"shard{number}_{len(labels) // 2}"
-        for (side, name, _), selection in list(placed(op))[: 2 * _MOST_ENDS]:
+        for (side, operand, _), selection in list(placed(op))[: 2 * _MOST_ENDS]:
             if side == "inputs":
                 dot.edge(
-                    tensor(selection.tensor), middle, text(f" {name}"), lhead=frame, minlen="2"
+                    tensor(selection.tensor), middle, text(f" {operand}"), lhead=frame, minlen="2"
                 )
             else:
                 dot.edge(middle, tensor(selection.tensor), ltail=frame, minlen="2")

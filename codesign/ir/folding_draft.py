@@ -10,7 +10,7 @@ from codesign.ir.draft import Draft, check_limits
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import Decode
 from codesign.ir.kernels.layout import Reshape, Transpose
-from codesign.ir.parent import Parent
+from codesign.ir.workload import Workload
 
 SMALL = 2**20  # elements, or multiply-accumulates
 _ALLOWANCE = 2**26  # elements in all, beyond a few times those of the constants that it is given
@@ -20,7 +20,7 @@ class FoldingDraft(Draft):
     """What is larger stays an operation, whose result is made when it is needed. So does a
     `Decode`, since the integers behind it are wanted."""
 
-    def __init__(self, parent: Parent | None = None) -> None:
+    def __init__(self, parent: Workload | None = None) -> None:
         super().__init__(parent)
         self.known: dict[str, Array] = {}
         self.fixed: set[str] = set()

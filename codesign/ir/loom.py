@@ -25,6 +25,7 @@ ORDER = f"{_OURS}Order"
 REDUCTION = f"{_OURS}Reduction"
 FORMAT = f"{_OURS}Format"
 DEFAULT = f"{_OURS}Default"
+DATA_TAGS = (CONSTANT, DEFAULT)  # these name a file, and an array in it
 
 # Our own nodes.
 ABSTRACT_TENSOR = f"{_OURS}AbstractTensor"

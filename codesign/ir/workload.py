@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from codesign.base.arrays import Array
+from codesign.base.arrays import Array, npz_bytes
 from codesign.base.errors import InputError
-from codesign.base.files import PathLike, as_path, write_files
+from codesign.base.files import PathLike, as_path, check_destination, json_bytes, write_files
 from codesign.ir import loom
 from codesign.ir.dtypes import DTYPES, MAX_ELEMENTS, Spec
 from codesign.ir.folding import Call, Folded, check_size, evaluate, read_box, write_box
-from codesign.ir.issues import Context, InvalidGraph, Issue, node_path
+from codesign.ir.issues import Context, InvalidGraph, Issue
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.functions import Cast
 from codesign.ir.kernels.fused import share_operands
@@ -26,9 +26,9 @@ from codesign.ir.kernels.layout import Reshape
 from codesign.ir.kernels.registry import find_kernel, is_lenient
 from codesign.ir.loom import LoomGraph, Node, Operation, Selection
 from codesign.ir.order import topological
-from codesign.ir.parent import Parent
+from codesign.ir.parent import SEEDED_SAMPLES, TAKES, VALUE, calibrate
 from codesign.ir.ports import find_ports, is_port
-from codesign.ir.samples import Inputs, InputSpecs, Outputs, Samples
+from codesign.ir.samples import Inputs, InputSpecs, Outputs, Samples, seeded_samples
 from codesign.ir.signing import signed
 from codesign.ir.sparse.tags import default_data, read_default, tagged_format
 from codesign.ir.sparse.tensor import VALUES, Sparse, SparseSpec, form_of
@@ -43,9 +43,13 @@ class Workload:
     """A tensor program. `cd.load` and `cd.Graph` make one."""
 
     def __init__(
-        self, name: str, graph: LoomGraph, data: Mapping[str, Array], parent: Parent | None = None
+        self,
+        name: str,
+        graph: LoomGraph,
+        data: Mapping[str, Array],
+        parent: "Workload | None" = None,
     ) -> None:
-        """`graph` is valid loom; `data`, or else `parent`, has what its Constant tags name."""
+        """Take a valid graph. `data`, or else `parent`, has the arrays that its tags name."""
         self.name = name
         self.graph = graph
         self.data = data
@@ -58,6 +62,7 @@ class Workload:
         self.fixed: set[str] = set()  # constants, and what is computed from them alone
         self._calls: list[Call] = []
         self._known_specs: dict[str, Spec] = {}
+        self._seeded_ranges: dict[str, Array] = {}  # for the workloads whose parent it is
         self.unrunnable: list[str] = []  # the kernels that have no meaning here
         self._empty = [tensor.name for tensor in graph.tensors.values() if not tensor.range.size]
         self._issues: list[Issue] = []
@@ -82,9 +87,7 @@ class Workload:
     @property
     def inputs(self) -> dict[str, Spec]:
         """The shape and dtype of each input, by name."""
-        specs = InputSpecs(
-            zip(self.input_boxes, self._specs(self.input_boxes.values()), strict=True)
-        )
+        specs = InputSpecs({name: self._spec_of(box) for name, box in self.input_boxes.items()})
         specs.defaults = {
             n: self.defaults[k] for n, k in self.input_ids.items() if k in self.defaults
         }
@@ -96,7 +99,7 @@ class Workload:
 
     @property
     def outputs(self) -> dict[str, Spec]:
-        return dict(zip(self.output_boxes, self._specs(self.output_boxes.values()), strict=True))
+        return {name: self._spec_of(box) for name, box in self.output_boxes.items()}
 
     @property
     def macs(self) -> int:
@@ -104,18 +107,38 @@ class Workload:
         return sum(call.kernel.macs(*call.specs) for call in self._calls)
 
     def evaluate(self, inputs: Inputs = None) -> Outputs:
-        """The outputs by the plain NumPy reference."""
+        """Return the outputs for `inputs`, as the plain NumPy reference computes them."""
         samples = Samples.of(inputs, self.inputs)
         return samples.gather([self.named_outputs(self.trace(sample)) for sample in samples])
 
     def save(self, path: PathLike) -> list[Path]:
         """Write the loom graph as JSON, with its constants in a `.npz` file beside it."""
-        from codesign.ir.storage import workload_files
+        return write_files(self._files(as_path(path)))
 
-        return write_files(workload_files(self, as_path(path)))
+    def _files(self, path: Path) -> dict[Path, bytes]:
+        check_destination(path, ".json")
+        parent_path = path.with_suffix(".float.json")
+        files = self.parent._files(parent_path) if self.parent and self.needs_parent else {}
+        return files | self.own_files(path, parent_path.name)
+
+    def own_files(self, path: Path, parent_file: str) -> dict[Path, bytes]:
+        """Return the bytes of its data file and of its graph at `path`, but not its parent's."""
+        data_path = path.with_suffix(".data.npz")
+        files = {data_path: npz_bytes(dict(sorted(self.data.items())))} if self.data else {}
+        return files | {path: json_bytes(self.document(data_path.name, parent_file))}
+
+    def document(self, data_file: str, parent_file: str) -> dict[str, Any]:
+        """Return the graph as JSON, with each Constant or Default tag naming its data's file."""
+        document = self.graph.to_json()
+        for position, node in enumerate(document["nodes"]):
+            for uri in node.get("tags", {}).keys() & loom.DATA_TAGS:
+                is_parents = node["id"] in self.inherited or node["id"] in self.borrowed
+                tag = node["tags"][uri] | {"file": parent_file if is_parents else data_file}
+                document["nodes"][position] = node | {"tags": node["tags"] | {uri: tag}}
+        return document
 
     def shard(self, parts: "Parts" = 1, operation: str | None = None) -> "Workload":
-        """A copy in the application dialect, with one operation, or each, cut into shards.
+        """Return a copy in the application dialect, with one operation, or each, cut into shards.
 
         `parts` is about how many; or by index axis, how many or where to cut. The axes that an
         operation sums over follow those of its index.
@@ -125,20 +148,19 @@ class Workload:
         return self.with_graph(sharded(self.signed(), parts, operation, self.name))
 
     def signed(self) -> LoomGraph:
-        """Its graph, with the signature and the sums of each kernel that is known here."""
+        """Return its graph, with the signature and the sums of each kernel that is known here."""
         return self.graph.changed(signed(call) for call in self._calls)
 
     def with_graph(self, graph: LoomGraph) -> "Workload":
         return Workload(self.name, graph, self.data, self.parent)
 
     def for_sample(self, sample: Mapping[str, Any]) -> "Workload":
-        """With the sample's compressed inputs as its defaults, which its specs follow."""
+        """Return a workload whose defaults, and so specs, are the sample's compressed inputs."""
         data = dict(self.data)
         for name, key in self.input_ids.items():
             if isinstance(sample[name], Sparse) and sample[name] is not self.defaults[key]:
-                data |= default_data(
-                    self.graph.tensors[key].tags[loom.DEFAULT]["key"], sample[name]
-                )
+                stored = self.graph.tensors[key].tags[loom.DEFAULT]["key"]
+                data |= default_data(stored, sample[name])
         changed = any(array is not self.data.get(key) for key, array in data.items())
         return Workload(self.name, self.graph, data, self.parent) if changed else self
 
@@ -163,17 +185,37 @@ class Workload:
     def needs_parent(self) -> bool:
         return bool(self.inherited or self.borrowed)
 
+    def supplied_spec(self, key: str) -> Spec | None:
+        """Return the spec of a constant that it supplies as a parent, or None if it has none."""
+        take, _, tensor = key.partition(":")
+        if take not in TAKES or tensor not in self.graph.tensors:
+            return None
+        if take != VALUE:
+            return Spec((), "float32")
+        return self.spec(tensor) if tensor in self.fixed else None
+
+    def _supply(self, key: str, others: Iterable[str]) -> Array:
+        """Return such a constant's value. One calibration also serves the keys in `others`."""
+        take, _, tensor = key.partition(":")
+        if take == VALUE:
+            return self.folded[tensor]
+        if key not in self._seeded_ranges:
+            samples = seeded_samples(self.inputs, SEEDED_SAMPLES)
+            self._seeded_ranges |= calibrate([key, *others], map(self.trace, samples))
+        return self._seeded_ranges[key]
+
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         from codesign.ir.drawing import graph_picture
 
-        return graph_picture(self)._repr_mimebundle_() | {"text/plain": repr(self)}
+        picture = graph_picture(self.name, self.graph, self.fixed)
+        return picture._repr_mimebundle_() | {"text/plain": repr(self)}
 
     def __repr__(self) -> str:
         count = len(self.graph.operations)
         return f"<Workload {self.name}: {count} operations, {self.macs:,} multiply-accumulates>"
 
     def retagged(self, tags: Mapping[str, Mapping[str, Any]]) -> "Workload":
-        """A copy in which some operations, by id, have more tags. Their meaning is unchanged."""
+        """Return a copy in which some operations, by id, have more tags but the same meaning."""
         old = self.graph.operations
         new = {key: replace(old[key], tags={**old[key].tags, **more}) for key, more in tags.items()}
         twin = copy.copy(self)
@@ -205,7 +247,7 @@ class Workload:
         return self._calls
 
     def trace(self, sample: Mapping[str, Array]) -> Mapping[str, Array]:
-        """Every tensor's value by id, for one sample."""
+        """Run one sample, and return every tensor's value by id."""
         self.check_sizes()
         values = self.values_with(sample)
         for call in self.calls:
@@ -214,7 +256,7 @@ class Workload:
         return values
 
     def values_with(self, sample: Mapping[str, Array]) -> MutableMapping[str, Array]:
-        """The inputs and the fixed tensors by id, for results to be added to."""
+        """Return the sample's inputs and the fixed tensors by id, for results to be added to."""
         inputs: dict[str, Array] = {}
         for name, box in self.input_boxes.items():
             if self.is_whole(box):
@@ -246,8 +288,7 @@ class Workload:
         try:
             yield
         except InputError as error:
-            place = Context(type(node).__name__, node_path(node.id))
-            self._issues.append(Issue(f"{node.name}: {error}", [place]))
+            self._issues.append(Issue(f"{node.name}: {error}", [Context.of(node)]))
 
     def _bind_tensor(self, tensor: loom.Tensor) -> None:
         spec = self.spec(tensor.id)
@@ -271,10 +312,10 @@ class Workload:
         owner, name = self, f"{key}.{VALUES}"
         while owner.parent:
             own = owner.data.get(name)
-            if own is not None and own is not owner.parent.workload.data.get(name):
+            if own is not None and own is not owner.parent.data.get(name):
                 break
             self.borrowed.add(tensor.id)
-            owner = owner.parent.workload
+            owner = owner.parent
         spec, format = self.spec(tensor.id), tagged_format(tensor)
         offered = (
             value
@@ -294,11 +335,11 @@ class Workload:
             self.constants[tensor] = array.astype(spec.dtype, copy=False)
             self.folded.store(tensor, self.constants[tensor])
             return
-        if self.parent is None or (offered := self.parent.spec(key)) is None:
+        if self.parent is None or (offered := self.parent.supplied_spec(key)) is None:
             raise InputError(f"its data file has no array {key!r}")
         require(offered == spec, f"its data is {offered}, not {spec}")
         self.inherited[tensor] = key
-        self.folded.inherit(tensor, partial(self.parent.value, key, self.inherited.values()))
+        self.folded.inherit(tensor, partial(self.parent._supply, key, self.inherited.values()))
 
     def _bind_operation(self, operation: Operation) -> None:
         if is_port(operation):
@@ -319,8 +360,7 @@ class Workload:
             self.fixed.update(write.tensor for write in call.results)
             self.folded.derive(call)
         else:
-            folds = call.kernel.FOLDS_ONLY
-            require(not folds, "it must make a whole tensor, from constants alone")
+            require(not call.kernel.FOLDS_ONLY, "it must make a whole tensor, from constants alone")
 
     def _call(self, operation: Operation) -> Call | None:
         if (kernel := find_kernel(operation.kernel, operation.params)) is None:
@@ -343,7 +383,7 @@ class Workload:
     def _bind_results(
         self, kernel: Kernel, specs: tuple[Spec, ...], writes: tuple[Selection, ...]
     ) -> tuple[Spec, ...]:
-        """Where a compressed result has its entries follows from the operands."""
+        """Return the results' specs, and note the pattern that each compressed one will have."""
         for spec, write in zip(kernel.infer(*specs), writes, strict=False):
             tensor = self.graph.tensors[write.tensor]
             if form_of(spec) == (tensor.range.shape, tensor.dtype, tagged_format(tensor)):

@@ -10,7 +10,7 @@ from codesign.ir.draft import Draft
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import fuse, stages_of
 from codesign.ir.kernels.layout import Concat, Split
-from codesign.ir.parent import VALUE, Parent, key_of
+from codesign.ir.parent import VALUE, key_of
 from codesign.ir.workload import Workload
 from codesign.schedule.plan import HOST, Plan, placement_tags
 from codesign.search.trellis import Decision
@@ -61,7 +61,7 @@ def _build(
 ) -> tuple[Workload, dict[Value, str]]:
     """Return a mapping's graph, and the id of the operation of each value that takes time."""
     workload, labels = graph.source.workload, _needed(graph, decisions)
-    draft = Draft(Parent(workload))
+    draft = Draft(workload)
     inputs = {key: draft.input_of(workload, name) for name, key in workload.input_ids.items()}
     results: dict[Value, dict[int, str]] = {}  # tensors by their first column
     operations = {}

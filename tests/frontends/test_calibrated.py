@@ -5,7 +5,7 @@ import pytest
 
 import codesign as cd
 from codesign.frontends.quantize.calibrated import quantized
-from codesign.ir.parent import Parent
+from codesign.ir.parent import calibrate
 from codesign.ir.samples import Samples
 from tests.support.designs import assert_same
 from tests.support.onnx_models import (
@@ -104,8 +104,11 @@ def test_a_saved_front_keeps_its_calibration_and_verifies_in_floats(dtype, icaru
 def test_without_samples_nothing_is_calibrated_until_values_are_needed(
     monkeypatch, caplog, tmp_path
 ):
-    calls, ranges = [], Parent.ranges
-    monkeypatch.setattr(Parent, "ranges", lambda *given: calls.append(1) or ranges(*given))
+    calls = []
+    for user in ("codesign.ir.workload", "codesign.frontends.quantize.calibrated"):
+        monkeypatch.setattr(
+            f"{user}.calibrate", lambda *given: calls.append(1) or calibrate(*given)
+        )
     (atoms := tmp_path / "atoms.toml").write_text(ROWS)
     sizes = {"layers": 1, "hidden": 64, "sequence": 4}
     cd.explore("example:bert-base", atoms=atoms, dims=sizes).save(tmp_path / "front")

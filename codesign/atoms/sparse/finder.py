@@ -20,7 +20,7 @@ class SparseJobFinder:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         # Weights that are quantised or seeded are made only if some that are stored look pruned.
-        owners = [workload, *([workload.parent.workload] if workload.parent else [])]
+        owners = [workload, *([workload.parent] if workload.parent else [])]
         stored = (array for owner in owners for array in owner.constants.values() if array.ndim > 1)
         self._sizes = {a.size for a in stored if a.size >= _FEWEST_WEIGHTS and _is_pruned(a)}
 

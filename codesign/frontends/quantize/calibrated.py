@@ -13,6 +13,7 @@ from codesign.frontends.quantize.integers import in_integers, pays_in_integers
 from codesign.frontends.quantize.not_finite import spoilt_product
 from codesign.frontends.quantize.simplify import simplified
 from codesign.ir.finite import not_finite
+from codesign.ir.parent import calibrate
 from codesign.ir.samples import Samples, seeded_samples
 from codesign.ir.sparse.tensor import values_of
 from codesign.ir.workload import Workload
@@ -40,15 +41,14 @@ def quantized(workload: Workload, dtype: str, samples: Samples | None) -> Worklo
         return None
     if samples is None:
         return result
-    assert result.parent is not None
     kept = {f"samples:{number}": array for number, array in enumerate(samples.stacked.values())}
-    data = {**result.data, **result.parent.ranges(result.inherited.values(), samples), **kept}
-    return Workload(result.name, result.graph, data, result.parent)
+    ranges = calibrate(result.inherited.values(), map(floats.workload.trace, samples))
+    return Workload(result.name, result.graph, {**result.data, **ranges, **kept}, result.parent)
 
 
 def float_model(workload: Workload) -> Workload | None:
     """What it was quantised from."""
-    return workload.parent.workload if workload.parent else None
+    return workload.parent
 
 
 def quantization_error(

@@ -18,7 +18,7 @@ from codesign.ir.kernels.layout import Concat, Reshape
 from codesign.ir.kernels.quantized import Multiply
 from codesign.ir.kernels.rows import Reduce
 from codesign.ir.kernels.softmax import Softmax
-from codesign.ir.parent import PEAK, TOP, VALUE, Parent, key_of
+from codesign.ir.parent import PEAK, TOP, VALUE, key_of
 
 CODED_TYPES = (*BYTES, "int16")
 TINY = 1e-18  # the least step, so that a product of two is still a float
@@ -38,7 +38,7 @@ class Grids:
 
     def __init__(self, floats: Floats, dtype: str | None) -> None:
         self.floats, self.dtype = floats, dtype
-        self.draft = FoldingDraft(Parent(floats.workload) if dtype else None)
+        self.draft = FoldingDraft(floats.workload if dtype else None)
         self._constants: dict[object, str] = {}
         self._grids: dict[str, Grid | None] = {}
 

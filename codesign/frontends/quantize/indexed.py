@@ -13,7 +13,6 @@ from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec, limits
 from codesign.ir.finite import not_finite
 from codesign.ir.kernels.indexed import Einsum, Recode
-from codesign.ir.parent import Parent
 from codesign.ir.samples import Inputs, Samples
 from codesign.ir.sparse.tensor import Sparse, format_of, values_of
 from codesign.ir.sparse.terms import (
@@ -111,7 +110,7 @@ def check_sums(workload: Workload, inputs: Inputs) -> None:
         return
     if _worst(kernel.statement.body, kernel.named(specs), kernel.sizes(specs)) < 2 * _ROOM:
         return
-    real, most = workload.parent.workload, 2 * _ROOM * decode.step
+    real, most = workload.parent, 2 * _ROOM * decode.step
     for sample in Samples.of(inputs, workload.inputs):
         [result] = real.named_outputs(real.trace(sample)).values()
         if most <= (peak := _peak(_magnitudes(result))) < math.inf:
@@ -213,7 +212,7 @@ def _built(
     statement: Statement,
     step: float,
 ) -> Workload:
-    draft, operands = Draft(Parent(workload)), []
+    draft, operands = Draft(workload), []
     given = {name: draft.input_of(workload, name) for name in workload.inputs}
     dtype = "int8" if scaler.most <= limits("int8")[1] else "int16"
     for name, own in map(scaler.coded.__getitem__, statement.tensors):
