@@ -3,8 +3,7 @@
 from codesign.api.check import check as _check
 from codesign.api.design import Design as _Design
 from codesign.base.files import PathLike as _PathLike
-from codesign.ir.dialect import Dialect
-from codesign.ir.dialects import ABSTRACT, ACCELERATOR, APPLICATION, OPERATION
+from codesign.ir.dialects import ABSTRACT, ACCELERATOR, APPLICATION, OPERATION, Dialect
 from codesign.ir.issues import Context, InvalidGraph, Issue
 from codesign.ir.run_shards import run_shards
 from codesign.ir.workload import Workload as _Workload

@@ -16,7 +16,7 @@ from codesign.base.numbers import python_number
 from codesign.base.plugins import run_file
 from codesign.base.yaml_files import MAX_YAML_BYTES, parse_yaml
 from codesign.ir import dialects
-from codesign.ir.dialect import Dialect
+from codesign.ir.dialects import Dialect
 from codesign.ir.kernels import ADDED
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.registry import RESERVED, known_kernels

@@ -12,8 +12,7 @@ from codesign.hardware.fpga.target import Target
 from codesign.hardware.memory import ACTIVATIONS
 from codesign.ir import loom
 from codesign.ir.batching import MAX_BATCH
-from codesign.ir.dialect import checked
-from codesign.ir.dialects import ACCELERATOR
+from codesign.ir.dialects import ACCELERATOR, checked
 from codesign.ir.issues import Context, InvalidGraph, Issue
 from codesign.ir.loom import Node, Other
 from codesign.ir.order import step_of

@@ -12,8 +12,15 @@ from codesign.base.plugins import load_installed
 from codesign.frontends.load import load
 from codesign.ir import loom
 from codesign.ir.abstract import MissingSize, shapes_agree
-from codesign.ir.dialect import Dialect, checked, parsed
-from codesign.ir.dialects import ACCELERATOR, APPLICATION, OPERATION, find_dialect
+from codesign.ir.dialects import (
+    ACCELERATOR,
+    APPLICATION,
+    OPERATION,
+    Dialect,
+    checked,
+    find_dialect,
+    parsed,
+)
 from codesign.ir.dims import Dims
 from codesign.ir.sharding import sharded
 from codesign.ir.storage import with_data

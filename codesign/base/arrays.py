@@ -1,4 +1,4 @@
-"""`.npy` and `.npz` files: never unpickled, and the same arrays give the same bytes."""
+"""NumPy arrays and their files, which are never unpickled, and alike for the same arrays."""
 
 import io
 import math
@@ -25,7 +25,7 @@ def as_array(values: npt.ArrayLike) -> Array:
 
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
-    """One array from a `.npy` file, or arrays by name from a `.npz` file."""
+    """Return the one array of a `.npy` file, or the arrays of a `.npz` file by name."""
     content = read_bytes(path)
     try:
         if not content.startswith(b"PK"):
@@ -70,3 +70,19 @@ def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
             entry.create_system = 3
             archive.writestr(entry, npy_bytes(array))
     return stream.getvalue()
+
+
+def not_finite(values: Array, *, allow_infinity: bool = False) -> str | None:
+    """Describe the first value that is not finite, as in "NaN at [2, 0]", or return None.
+
+    With `allow_infinity` only NaN counts, since masks and pads hold infinities on purpose.
+    """
+    if values.dtype.kind != "f":
+        return None
+    faulty = np.isnan(values) if allow_infinity else ~np.isfinite(values)
+    if not faulty.any():
+        return None
+    index = [int(each) for each in np.unravel_index(faulty.argmax(), values.shape)]
+    value = values[*index]
+    name = "NaN" if np.isnan(value) else "infinity" if value > 0 else "-infinity"
+    return f"{name} at {index}" if index else name

@@ -11,8 +11,8 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
+from codesign.ir.draft import FoldingDraft
 from codesign.ir.dtypes import Spec
-from codesign.ir.folding_draft import FoldingDraft
 from codesign.ir.kernels.arithmetic import Add, Matmul
 from codesign.ir.kernels.base import Kernel, broadcast, require
 from codesign.ir.kernels.functions import Binary, Cast, Unary

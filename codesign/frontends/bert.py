@@ -7,9 +7,8 @@ from codesign.frontends.algebra import Algebra, Value
 from codesign.frontends.quantize.simplify import simplified
 from codesign.ir.dims import Dims
 from codesign.ir.dtypes import Spec
-from codesign.ir.kernels.rows import Normalize
-from codesign.ir.kernels.seeded import Seeded
-from codesign.ir.kernels.softmax import Softmax
+from codesign.ir.kernels.constants import Seeded
+from codesign.ir.kernels.rows import Normalize, Softmax
 from codesign.ir.workload import Workload
 
 _SIZES = {"batch": 1, "sequence": 128, "layers": 12, "hidden": 768}

@@ -22,7 +22,7 @@ from codesign.ir.dtypes import MAX_ELEMENTS, Spec
 from codesign.ir.fixed_point import scale_parts
 from codesign.ir.kernels.arithmetic import Matmul, Requantize
 from codesign.ir.kernels.base import Kernel, require
-from codesign.ir.kernels.seeded import Seeded
+from codesign.ir.kernels.constants import Seeded
 from codesign.ir.kernels.windows import Conv
 from codesign.ir.workload import Workload
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from codesign.base.errors import InputError, unknown
 from codesign.ir import loom
-from codesign.ir.checks.operations import bad_reference
+from codesign.ir.checks.operations import reference_issues
 from codesign.ir.dtypes import Spec
 from codesign.ir.geometry import Range
 from codesign.ir.issues import Context, Issue
@@ -20,8 +20,7 @@ from codesign.ir.kernels.registry import find_kernel, known_kernels
 from codesign.ir.loom import LoomGraph, Node, Operation, Selection, Selections, Tensor
 from codesign.ir.order import flows, running_order
 from codesign.ir.signing import signature_tags
-from codesign.ir.templates.syntax import Symbol, parse, symbols
-from codesign.ir.templates.values import thawed, value_of
+from codesign.ir.templates.expressions import Symbol, parse, symbols, thawed, value_of
 
 _FIRST_PROBE = 101
 _SYMBOL = re.compile(r"\$\.?([A-Za-z_]\w*)", re.ASCII)
@@ -39,8 +38,7 @@ def references(graph: LoomGraph) -> Iterator[Issue]:
             continue
         place = Context.of(graph.nodes[key], ".body")
         for tensor in (*flow.reads, *flow.writes):
-            issue = bad_reference(graph, tensor, place, loom.ABSTRACT_TENSOR, Tensor.TYPE)
-            yield from filter(None, [issue])
+            yield from reference_issues(graph, tensor, place, loom.ABSTRACT_TENSOR, Tensor.TYPE)
         for tensor in flow.writes:
             writers[tensor].append(place)
     for tensor, places in writers.items():

@@ -14,7 +14,7 @@ from codesign.base.errors import InputError, check_choice
 from codesign.base.plugins import load_installed
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import DTYPES, MAX_RANK, Spec
-from codesign.ir.fixed_point import scale_parts
+from codesign.ir.fixed_point import scale_arrays
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel, check_integers, require
 from codesign.ir.kernels.layout import Reshape, Transpose
@@ -148,9 +148,7 @@ class Graph:
         require(scales.dtype.kind in "iuf", f"scale must hold numbers, not {scale!r}")
         fits = scales.shape in ((), self._own(x).shape[-1:])
         require(fits, f"scale must be one number, or one for each of {x.shape[-1:]} channels")
-        parts = np.array([scale_parts(float(value)) for value in scales.flat], np.int32)
-        multiplier, shift = (self.constant(part.reshape(scales.shape)) for part in parts.T)
-        return self._apply(kernel, x, multiplier, shift)
+        return self._apply(kernel, x, *map(self.constant, scale_arrays(scales)))
 
     def reshape(self, x: Symbol, shape: Sequence[int]) -> Symbol:
         """As in NumPy: one size may be -1."""

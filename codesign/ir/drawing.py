@@ -12,8 +12,7 @@ from codesign.base.errors import InputError
 from codesign.base.numbers import ceil_div
 from codesign.base.picture import Picture, canvas, listed, text
 from codesign.ir import loom
-from codesign.ir.checks.operations import placed
-from codesign.ir.checks.shards import shards_by_operation
+from codesign.ir.checks.operations import placed, shards_by_operation
 from codesign.ir.dtypes import Spec
 from codesign.ir.geometry import Range
 from codesign.ir.kernels.layout import Reshape

@@ -7,15 +7,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from codesign.base.errors import InputError
+from codesign.base.errors import located
 from codesign.ir import loom
 from codesign.ir.draft import Draft
 from codesign.ir.folding import Call
 from codesign.ir.geometry import Range
 from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.constants import Literal
 from codesign.ir.kernels.functions import Select
 from codesign.ir.kernels.layout import Broadcast, Concat, Pad, Slice
-from codesign.ir.kernels.literal import Literal
 from codesign.ir.kernels.templated import Templated, inlined
 from codesign.ir.loom import Selection
 from codesign.ir.ports import is_port
@@ -25,17 +25,14 @@ _LARGEST_STORED = 2**16  # elements of a literal
 
 
 def expanded(workload: Workload) -> Workload:
-    """The workload itself, if it has that form."""
-    if all(_is_plain(workload, call) for call in workload.calls) and not any(
-        map(is_port, workload.graph.operations.values())
-    ):
+    """Return the workload in that form, which is the workload itself if it has it already."""
+    has_ports = any(map(is_port, workload.graph.operations.values()))
+    if all(_is_plain(workload, call) for call in workload.calls) and not has_ports:
         return workload
     expander = _Expander(workload)
     for call in workload.calls:
-        try:
+        with located(f"{workload.name}: {call.operation.name}"):
             expander.add(call)
-        except InputError as error:
-            raise InputError(f"{workload.name}: {call.operation.name}: {error}") from error
     for name, box in workload.output_boxes.items():
         expander.draft.output(name, expander.read(box))
     return expander.draft.finish_pruned(workload.name)
@@ -49,7 +46,7 @@ def _is_plain(workload: Workload, call: Call) -> bool:
 
 class _Expander:
     def __init__(self, workload: Workload) -> None:
-        self._graph, self.draft, self._label = workload.graph, Draft(workload.parent), ""
+        self._graph, self.draft = workload.graph, Draft(workload.parent)
         self._pieces = defaultdict[str, list[tuple[Range, str]]](list)
         for name, box in workload.input_boxes.items():
             new = self.draft.input(name, workload.inputs[name], workload.defaults.get(box.tensor))
@@ -65,7 +62,7 @@ class _Expander:
             self._pieces[key].append((tensor.range, new))
 
     def add(self, call: Call) -> None:
-        self._label = call.operation.label or call.operation.kernel
+        self.draft.label = call.operation.label or call.operation.kernel
         operands = list(map(self.read, call.operands))
         results = inlined(call.kernel, operands, self.draft.specs.__getitem__, self._apply)
         for write, result in zip(call.results, results, strict=True):
@@ -74,7 +71,7 @@ class _Expander:
     def _apply(self, kernel: Kernel, operands: Sequence[str]) -> list[str]:
         if isinstance(kernel, Literal) and kernel.infer()[0].size <= _LARGEST_STORED:
             return [self.draft.constant(kernel.evaluate()[0])]
-        return self.draft.apply(kernel, operands, self._label)
+        return self.draft.apply(kernel, operands, self.draft.label)
 
     def read(self, selection: Selection) -> str:
         box = selection.range
@@ -89,22 +86,19 @@ class _Expander:
             edges = pairwise([*(part.start[axis] for part, _ in parts), box.end[axis]])
             in_a_row = [box.along(axis, *ends) for ends in edges] == [part for part, _ in parts]
             if parts and in_a_row and parts[0][0].start == box.start:
-                return self._apply(Concat(axis), [new for _, new in parts])[0]
+                return self.draft.op(Concat(axis), *(new for _, new in parts))
         whole = self._filled(0, self._graph.tensors[selection.tensor].dtype, box)
         for part, new in parts:
             mask = self._padded(self._filled(1, "uint8", part), part, box)
-            [whole] = self._apply(Select(), [mask, self._padded(new, part, box), whole])
+            whole = self.draft.op(Select(), mask, self._padded(new, part, box), whole)
         return whole
 
     def _cut(self, tensor: str, at: Range, part: Range) -> str:
-        if part == at:
-            return tensor
-        cuts = [range(cut.start, cut.stop) for cut in part.slices(at)]
-        return self._apply(Slice.taking(cuts), [tensor])[0]
+        return tensor if part == at else self.draft.op(Slice.of(part, at), tensor)
 
     def _filled(self, value: int, dtype: str, box: Range) -> str:
-        return self._apply(Broadcast(box.shape), [self.draft.constant(np.array(value, dtype))])[0]
+        return self.draft.op(Broadcast(box.shape), self.draft.constant(np.array(value, dtype)))
 
     def _padded(self, tensor: str, part: Range, box: Range) -> str:
         before, after = Range(box.start, part.start).shape, Range(part.end, box.end).shape
-        return self._apply(Pad(before, after), [tensor])[0]
+        return self.draft.op(Pad(before, after), tensor)

@@ -31,6 +31,12 @@ def scale_parts(scale: float) -> tuple[int, int]:
     return (multiplier, shift) if shift <= MAX_SHIFT else (0, MULTIPLIER_BITS)
 
 
+def scale_arrays(scales: Array) -> tuple[Array, Array]:
+    """Return the `scale_parts` of each scale, as two int32 arrays in the shape of `scales`."""
+    parts = np.array([scale_parts(float(scale)) for scale in scales.flat], np.int32)
+    return parts[:, 0].reshape(scales.shape), parts[:, 1].reshape(scales.shape)
+
+
 def high_product(a: Any, b: Any) -> Any:
     """The product of two numbers with 31 bits below the point, ties upward."""
     return (a * b + 2**30) >> 31

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, located
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.loom import LoomGraph, Operation, Selection
@@ -104,10 +104,8 @@ class Folded(Mapping[str, Array]):
             elif source:
                 self._values[key] = source()
         for check in self._checks.get(tensor, ()):
-            try:
+            with located(self._name):
                 check(self._values[tensor])
-            except InputError as error:
-                raise InputError(f"{self._name}: {error}") from error
         return self._values[tensor]
 
     def _evaluate(self, call: Call) -> None:

@@ -11,6 +11,7 @@ from codesign.ir.geometry import Range
 _TAPESTRY = "http://tensortapestry.org/schemas/loom/2024-01/"
 _NODES = f"{_TAPESTRY}node_types.jsd#/nodes/"
 
+NOTE = f"{_NODES}Note"
 SIGNATURE = f"{_TAPESTRY}tag_types.jsd#/tags/IPFSignature"
 INDEX = f"{_TAPESTRY}tag_types.jsd#/tags/IPFIndex"
 SEQUENCE_POINT = f"{_TAPESTRY}tag_types.jsd#/tags/IOSequencePoint"
@@ -135,16 +136,6 @@ class Application(Selecting):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Note(Node):
-    TYPE = f"{_NODES}Note"
-
-    message: str
-
-    def body(self) -> dict[str, Any]:
-        return {"message": self.message}
-
-
-@dataclass(frozen=True, kw_only=True)
 class Other(Node):
     """A node of any further type, whose body is as its dialect's schema has it."""
 
@@ -258,8 +249,6 @@ def _node_from_json(data: Any) -> Node:
     }
     if data["type"] == Tensor.TYPE:
         return Tensor(dtype=body["dtype"], range=Range.from_json(body["range"]), **common)
-    if data["type"] == Note.TYPE:
-        return Note(message=body["message"], **common)
     if data["type"] not in (Operation.TYPE, Application.TYPE):
         return Other(uri=data["type"], content=body, **common)
     common |= {side: _selections_from_json(body.get(side, {})) for side in ("inputs", "outputs")}

@@ -9,7 +9,7 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.numbers import python_number
-from codesign.ir.checks.shards import shards_by_operation
+from codesign.ir.checks.operations import shards_by_operation
 from codesign.ir.folding import Call, read_box, write_box
 from codesign.ir.geometry import Range
 from codesign.ir.kernels.terms import spec_of

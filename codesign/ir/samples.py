@@ -81,15 +81,13 @@ class Samples:
             if name in defaults:
                 arrays[name], counts[name] = _like_default(name, given[name], specs[name])
             else:
-                arrays[name] = array(
-                    densified(given[name]) if is_scipy(given[name]) else given[name]
-                )
+                dense = densified(given[name]) if is_scipy(given[name]) else given[name]
+                arrays[name] = array(dense)
                 counts[name] = _count(name, arrays[name], specs[name])
                 if isinstance(specs, InputSpecs) and name in specs.narrowed:
                     _check_int64(name, arrays[name])
-        if any(
-            counts.values()
-        ):  # one tensor in place of a default serves all samples, as that does
+        # One tensor in place of a default serves all samples, as that does.
+        if any(counts.values()):
             counts = {name: n for name, n in counts.items() if n or name not in defaults}
         if len(set(counts.values())) > 1:
             found = ", ".join(f"{name} has {count or 'no axis'}" for name, count in counts.items())
@@ -226,9 +224,8 @@ def _check_int64(name: str, array: Array) -> None:
 
 def _count(name: str, array: Array, spec: Spec) -> int | None:
     """The length of the sample axis, or None if there is none."""
-    if array.dtype.name != spec.dtype and not {array.dtype.kind, np.dtype(spec.dtype).kind} == {
-        "f"
-    }:
+    both_float = array.dtype.kind == np.dtype(spec.dtype).kind == "f"
+    if array.dtype.name != spec.dtype and not both_float:
         raise BadSamples(f"the input {name!r} must be {spec.dtype}, not {array.dtype.name}")
     if array.shape == spec.shape:
         return None

@@ -53,7 +53,7 @@ BODIES = {
         {"kernel": _TEXT}, params=_by_name({}), inputs=_SELECTIONS, outputs=_SELECTIONS
     ),
     loom.Application.TYPE: _record({"operationId": _ID}, inputs=_SELECTIONS, outputs=_SELECTIONS),
-    loom.Note.TYPE: _record({"message": _TEXT}),
+    loom.NOTE: _record({"message": _TEXT}),
     loom.ABSTRACT_TENSOR: _record(
         {}, dtype=_TEXT, shape=_per_axis(_count(0) | {"type": ["integer", "string"]})
     ),

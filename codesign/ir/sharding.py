@@ -14,10 +14,8 @@ from codesign.base.errors import InputError, located, unknown
 from codesign.base.numbers import ceil_div, python_number
 from codesign.base.table import brief
 from codesign.ir import loom
-from codesign.ir.checks.operations import read_signature
-from codesign.ir.checks.shards import shards_by_operation
-from codesign.ir.dialect import checked
-from codesign.ir.dialects import fitting_dialect
+from codesign.ir.checks.operations import read_signature, shards_by_operation
+from codesign.ir.dialects import checked, fitting_dialect
 from codesign.ir.geometry import Projection, Range
 from codesign.ir.kernels.base import require
 from codesign.ir.loom import Application, LoomGraph, Node, Operation, Selection, Selections, Tensor

@@ -8,8 +8,15 @@ from codesign.base.progress import notice
 from codesign.ir import loom
 from codesign.ir.abstract import Lowered, MissingSize
 from codesign.ir.checks.document import check_envelope
-from codesign.ir.dialect import Dialect, checked, has_structure, parsed
-from codesign.ir.dialects import ADDED, OPERATION, fitting_dialect
+from codesign.ir.dialects import (
+    ADDED,
+    OPERATION,
+    Dialect,
+    checked,
+    fitting_dialect,
+    has_structure,
+    parsed,
+)
 from codesign.ir.dims import Dims
 from codesign.ir.issues import InvalidGraph
 from codesign.ir.loom import LoomGraph, Operation
@@ -45,8 +52,8 @@ def _is_shorthand(document: Any) -> bool:
     return any(isinstance(n["body"], dict) and "shape" in n["body"] for n in document["nodes"])
 
 
-def parse_graph(document: Any, where: str, dialect: Dialect | None = None) -> LoomGraph:
-    with valid_graph(document, where, dialect) as graph:
+def parse_graph(document: Any, where: str) -> LoomGraph:
+    with valid_graph(document, where) as graph:
         return graph
 
 

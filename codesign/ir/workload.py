@@ -411,7 +411,7 @@ class Workload:
 
     def _check_constants(self, call: Call) -> None:
         for stage, own in share_operands(call.kernel, call.operands):
-            for position in stage.constant_operands():
+            for position in stage.CONSTANTS:
                 read = own[position - len(stage.OPERANDS)]
                 tensor = self.graph.tensors[read.tensor]
                 require(tensor.id in self.fixed, f"{tensor.name} must be a constant")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from codesign.base.errors import InputError
 from codesign.ir.dtypes import DTYPES, Spec
 from codesign.ir.kernels.base import Kernel, require
-from codesign.ir.kernels.literal import Literal
+from codesign.ir.kernels.constants import Literal
 from codesign.ir.kernels.templated import inlined
 from codesign.ir.kernels.terms import build, inferred
 from codesign.ir.workload import Workload
@@ -131,7 +131,7 @@ class Alternatives:
         def add(kernel: Kernel, operands: Sequence[int]) -> list[int]:
             if (key := (kernel, tuple(operands))) not in self._made:
                 given = [self.nodes[each] for each in operands]
-                require(all(given[i].fixed for i in kernel.constant_operands()), "not constant")
+                require(all(given[i].fixed for i in kernel.CONSTANTS), "not constant")
                 spec, fixed = inferred(kernel, [n.spec for n in given]), all(n.fixed for n in given)
                 self.nodes.append(Node(spec, fixed, "", *key, rule.name, root))
                 self._state(len(self.nodes) - 1, *key)

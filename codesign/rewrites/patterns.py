@@ -13,10 +13,9 @@ from codesign.ir.kernels import KERNELS
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.templated import Templated
 from codesign.ir.kernels.terms import Term, Variable, parts, read_term
+from codesign.ir.templates.expressions import Bindings, Expression, Items, Symbol
 from codesign.ir.templates.patterns import Arguments
 from codesign.ir.templates.read import RuleTemplate, read_templates
-from codesign.ir.templates.syntax import Expression, Items, Symbol
-from codesign.ir.templates.values import Bindings
 
 MAX_CALLS = 16  # in a pattern
 

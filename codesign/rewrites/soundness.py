@@ -11,8 +11,8 @@ from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.templated import Templated
 from codesign.ir.kernels.terms import build, evaluated, inferred, spec_of
 from codesign.ir.templates.draw import Case, cases, check_small, random_values
+from codesign.ir.templates.expressions import Bindings
 from codesign.ir.templates.patterns import Arguments
-from codesign.ir.templates.values import Bindings
 from codesign.rewrites.patterns import PatternRule
 
 _TRIES, _QUICK_ELEMENTS = 4, 2**16
@@ -95,7 +95,7 @@ def differs(one: Array, other: Array) -> Array:
 
 def _strictly(kernel: Kernel, operands: Sequence[Array]) -> Array:
     check_small(inferred(kernel, list(map(spec_of, operands))))
-    for position in kernel.constant_operands():
+    for position in kernel.CONSTANTS:
         kernel.check_constant(position, operands[position])
     return evaluated(kernel, operands)
 

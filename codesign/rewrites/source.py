@@ -75,8 +75,7 @@ class Source:
         number = self.numbers[selection.tensor]
         if selection.range == whole.range:
             return number
-        cuts = selection.range.slices(whole.range)
-        box = Slice(tuple(cut.start for cut in cuts), tuple(cut.stop for cut in cuts))
+        box = Slice.of(selection.range, whole.range)
         return self._apply(box, (number,), (self.workload.spec(whole.id),), label)
 
     def _add_call(self, call: Call) -> None:

@@ -7,6 +7,7 @@ from codesign.ir.kernels.layout import Reshape
 from codesign.ir.samples import Samples
 from codesign.schedule.plan import HOST, Plan, placement_tags, tiling_of, unit_of
 from tests.campaign.cases import Case
+from tests.support.drafts import apply_tagged
 
 
 def shrunk(case, fails):
@@ -50,7 +51,11 @@ def _with_only(case, steps):
         tags = {} if unit_of(step) == HOST else placement_tags(unit_of(step), tiling_of(step))
         operands = list(map(operand, step.operands, step.specs))
         made.update(
-            zip(step.results, draft.apply(step.kernel, operands, step.name, tags=tags), strict=True)
+            zip(
+                step.results,
+                apply_tagged(draft, step.kernel, operands, tags, step.name),
+                strict=True,
+            )
         )
     for number, key in enumerate(k for step in steps for k in step.results if k not in read):
         draft.output(f"y{number}", made[key])

@@ -21,6 +21,7 @@ from codesign.ir.sparse.terms import accesses, mentioned
 from codesign.schedule.plan import Plan, placement_tags
 from tests.support.blocks import random_blocks
 from tests.support.designs import extended, pick, random_hardware, random_plan
+from tests.support.drafts import apply_tagged
 from tests.support.sparse import random_case, values
 from tests.support.words import for_words, random_words
 from tests.support.workloads import any_workload
@@ -49,7 +50,7 @@ def _on_pipeline(like, kernel, tensors, hardware):
             draft.input(name, getattr(t, "spec", None) or Spec(t.shape, t.dtype.name), t)
             for name, t in tensors.items()
         ]
-        draft.output(*like.outputs, *draft.apply(kernel, given, tags=tags))
+        draft.output(*like.outputs, *apply_tagged(draft, kernel, given, tags))
         return draft.finish(like.name)
 
     return graph({}), Plan(graph(placement_tags("sparse0")), hardware)

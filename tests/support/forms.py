@@ -16,6 +16,7 @@ from codesign.ir.kernels.arithmetic import Add, Matmul
 from codesign.rewrites.saturate import ClassId, EGraph
 from codesign.schedule.plan import placement_tags
 from codesign.search.terms import extents
+from tests.support.drafts import apply_tagged
 
 
 class Invoke(NamedTuple):
@@ -69,7 +70,7 @@ def lower_form(
     sizes = dict(zip("mkn", (*draft.specs[x].shape, draft.specs[w].cols), strict=True))
     if isinstance(form, Invoke):
         tags = placement_tags(units[form.site], Tiling("mnk", **sizes))
-        return draft.apply(kernel, [x, w], form.site, tags)[0]
+        return apply_tagged(draft, kernel, [x, w], tags, form.site)[0]
 
     in_x, in_w, in_result = _POSITIONS[form.axis]
     extent = sizes[form.axis]

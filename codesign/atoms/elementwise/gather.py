@@ -9,8 +9,8 @@ from codesign.ir.dtypes import INTEGERS
 from codesign.ir.kernels import KERNELS
 from codesign.ir.kernels.arithmetic import Elementwise
 from codesign.ir.kernels.base import require
+from codesign.ir.kernels.constants import Literal
 from codesign.ir.kernels.lanewise import Lanewise
-from codesign.ir.kernels.literal import Literal
 from codesign.ir.kernels.terms import Term, Variable, parts
 from codesign.ir.templates.read import read_templates
 from codesign.rewrites.patterns import PatternRule

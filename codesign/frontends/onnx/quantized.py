@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from codesign.base.arrays import not_finite
 from codesign.frontends.algebra import Algebra, Value, indices
 from codesign.frontends.onnx import elementwise, layout, products, reductions, windows
 from codesign.frontends.onnx.node import Node, Translations
 from codesign.frontends.onnx.tensors import port_type
 from codesign.ir.dtypes import BYTES, limits
-from codesign.ir.finite import not_finite
 from codesign.ir.kernels.arithmetic import Clamp, Matmul
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.coding import Decode, Encode

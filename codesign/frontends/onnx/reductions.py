@@ -7,7 +7,7 @@ from functools import partial
 from codesign.frontends.algebra import Algebra, Value
 from codesign.frontends.onnx.node import Node, Translations, axes_within
 from codesign.ir.dtypes import INTEGERS
-from codesign.ir.kernels.softmax import Softmax
+from codesign.ir.kernels.rows import Softmax
 from codesign.ir.kernels.windows import Pool
 
 

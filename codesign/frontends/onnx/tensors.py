@@ -15,7 +15,7 @@ from codesign.frontends.onnx.model import text
 from codesign.ir.draft import check_limits
 from codesign.ir.dtypes import Spec, limits
 from codesign.ir.kernels.base import require
-from codesign.ir.kernels.seeded import Seeded
+from codesign.ir.kernels.constants import Seeded
 
 # By their numbers in the format.
 _TYPES = {1: "float32", 2: "uint8", 3: "int8", 5: "int16", 6: "int32", 7: "int64", 9: "bool"}

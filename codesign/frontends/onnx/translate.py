@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from codesign.base.arrays import not_finite
 from codesign.base.errors import InputError
 from codesign.base.progress import notice
 from codesign.base.table import brief
@@ -17,7 +18,6 @@ from codesign.frontends.onnx.precision import Precision, first_beyond_int32
 from codesign.frontends.onnx.tensors import Tensors, inner_type, narrowed, port_type, synthetic
 from codesign.ir.dims import Dims
 from codesign.ir.dtypes import MAX_RANK, Spec
-from codesign.ir.finite import not_finite
 from codesign.ir.kernels.base import require
 from codesign.ir.workload import Workload
 

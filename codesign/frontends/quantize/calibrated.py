@@ -5,14 +5,13 @@ from itertools import islice
 
 import numpy as np
 
-from codesign.base.arrays import Array
+from codesign.base.arrays import Array, not_finite
 from codesign.base.progress import notice, progress
 from codesign.frontends.quantize.floats import Floats
 from codesign.frontends.quantize.indexed import quantized_einsum
 from codesign.frontends.quantize.integers import in_integers, pays_in_integers
 from codesign.frontends.quantize.not_finite import spoilt_product
 from codesign.frontends.quantize.simplify import simplified
-from codesign.ir.finite import not_finite
 from codesign.ir.parent import calibrate
 from codesign.ir.samples import Samples, seeded_samples
 from codesign.ir.sparse.tensor import values_of

@@ -6,17 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codesign.base.arrays import Array
+from codesign.base.arrays import Array, not_finite
 from codesign.base.errors import InputError
+from codesign.ir.draft import SMALL
 from codesign.ir.dtypes import Spec
-from codesign.ir.finite import not_finite
-from codesign.ir.folding_draft import SMALL
 from codesign.ir.kernels.arithmetic import Add, Clamp, Relu
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.functions import Unary
 from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from codesign.ir.kernels.quantized import Multiply
-from codesign.ir.kernels.softmax import Softmax
+from codesign.ir.kernels.rows import Softmax
 from codesign.ir.kernels.windows import Pool
 from codesign.ir.workload import Workload
 

@@ -10,14 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from codesign.frontends.quantize.floats import Floats, Op, bounds_of, only_moves
+from codesign.ir.draft import FoldingDraft
 from codesign.ir.dtypes import BYTES, limits
-from codesign.ir.folding_draft import FoldingDraft
 from codesign.ir.kernels.coding import Decode, Encode
 from codesign.ir.kernels.functions import Binary
 from codesign.ir.kernels.layout import Concat, Reshape
 from codesign.ir.kernels.quantized import Multiply
-from codesign.ir.kernels.rows import Reduce
-from codesign.ir.kernels.softmax import Softmax
+from codesign.ir.kernels.rows import Reduce, Softmax
 from codesign.ir.parent import PEAK, TOP, VALUE, key_of
 
 CODED_TYPES = (*BYTES, "int16")

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from codesign.base.arrays import not_finite
 from codesign.base.errors import InputError
 from codesign.base.progress import notice
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec, limits
-from codesign.ir.finite import not_finite
 from codesign.ir.kernels.indexed import Einsum, Recode
 from codesign.ir.samples import Inputs, Samples
 from codesign.ir.sparse.tensor import Sparse, format_of, values_of

@@ -13,8 +13,7 @@ from codesign.ir.kernels.coding import Decode, Encode
 from codesign.ir.kernels.functions import Binary, Select, Unary
 from codesign.ir.kernels.layout import Concat, Pad
 from codesign.ir.kernels.quantized import Multiply
-from codesign.ir.kernels.rows import Normalize
-from codesign.ir.kernels.softmax import Softmax
+from codesign.ir.kernels.rows import Normalize, Softmax
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.ir.workload import Workload
 

@@ -16,7 +16,7 @@ from codesign.ir.kernels.coding import Decode, Encode, ScaleParts, WeightedAdd
 from codesign.ir.kernels.functions import Select, Unary
 from codesign.ir.kernels.layout import Broadcast, Concat
 from codesign.ir.kernels.quantized import HEADROOM_BITS, TABLE_ENTRIES, Multiply
-from codesign.ir.kernels.softmax import Softmax
+from codesign.ir.kernels.rows import Softmax
 from codesign.ir.kernels.windows import Conv, Pool
 
 _SUM_REACH = 2**29  # what calibration gives a bias or a sum, of the 2**31 that they may add up to

@@ -8,9 +8,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from codesign.base.arrays import Array
+from codesign.base.arrays import Array, not_finite
 from codesign.base.progress import notice
-from codesign.ir.finite import not_finite
 from codesign.ir.folding import Call
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.coding import Encode, EncodeInput

@@ -8,9 +8,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from codesign.frontends.quantize.floats import ROUND_FLOAT16
-from codesign.ir.draft import Made
+from codesign.ir.draft import FoldingDraft, Made
 from codesign.ir.folding import Call
-from codesign.ir.folding_draft import FoldingDraft
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import Decode
@@ -71,8 +70,7 @@ class _Simplifier:
         whole = self._old.graph.tensors[read.tensor].range
         if read.range == whole:
             return self.new[read.tensor]
-        cuts = [range(cut.start, cut.stop) for cut in read.range.slices(whole)]
-        return self.draft.op(Slice.taking(cuts), self.new[read.tensor])
+        return self.draft.op(Slice.of(read.range, whole), self.new[read.tensor])
 
     def _own(self, x: str) -> Made:
         """How `x` is made, if nothing else reads it."""

@@ -17,7 +17,7 @@ from codesign.ir.kernels.quantized import (
     Quantize,
     ScaledAdd,
 )
-from codesign.ir.kernels.softmax import FixedSoftmax, Softmax
+from codesign.ir.kernels.rows import FixedSoftmax, Softmax
 
 
 def _add(t: Translator) -> str:

@@ -3,16 +3,10 @@
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.ir.fixed_point import MAX_SHIFT, MULTIPLIER_BITS, rescale, scale_parts
+from codesign.ir.fixed_point import MAX_SHIFT, MULTIPLIER_BITS, rescale, scale_arrays, scale_parts
 
 # Further from its zero point than this, every 8-bit result saturates.
 _REACH = 256
-
-
-def nearest(scales: Array) -> tuple[Array, Array]:
-    """Multipliers and shifts in the shape of `scales`, as LiteRT's integer kernels make them."""
-    parts = np.array([scale_parts(float(scale)) for scale in scales.flat], np.int32)
-    return parts[:, 0].reshape(scales.shape), parts[:, 1].reshape(scales.shape)
 
 
 def round_away(values: Array) -> Array:
@@ -35,7 +29,7 @@ def matching_float64(scales: Array) -> tuple[Array, Array, bool]:
     fall on the wrong side of a tie (3 x 1/6), and then its neighbour is the one that agrees.
     The last result says whether every channel has one that does.
     """
-    multiplier, shift = (part.reshape(-1, 1) for part in nearest(scales))
+    multiplier, shift = (part.reshape(-1, 1) for part in scale_arrays(scales))
     real = scales.reshape(-1, 1)
     steps = np.floor((np.arange(_REACH) + 0.5) / np.maximum(real, 2.0**-40))
     sums = np.clip(np.hstack([steps - 1, steps, steps + 1]), 0, 2**31 - 1)

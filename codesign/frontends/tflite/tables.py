@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.frontends.tflite.scales import nearest, round_away
-from codesign.ir.fixed_point import high_product, rescale, scale_parts, shift_away
+from codesign.frontends.tflite.scales import round_away
+from codesign.ir.fixed_point import high_product, rescale, scale_arrays, scale_parts, shift_away
 from codesign.ir.kernels.base import require
 
 Affine: TypeAlias = tuple[float, int]  # a scale and a zero point
@@ -47,7 +47,7 @@ def _leaky_relu(x: Affine, y: Affine, options: Options) -> Array:
     values, alpha = _VALUES - x[1], options["Alpha"]
     ratios = _F32(x[0]) * np.where(values < 0, _F32(abs(alpha)), _F32(1)) / _F32(y[0])
     signed = np.where(values < 0, values * np.sign(alpha), values)
-    return _saturated(rescale(np.nan_to_num(signed), *nearest(ratios), "double") + y[1])
+    return _saturated(rescale(np.nan_to_num(signed), *scale_arrays(ratios), "double") + y[1])
 
 
 def _hard_swish(x: Affine, y: Affine, options: Options) -> Array:

@@ -6,14 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from codesign.base.arrays import Array
+from codesign.base.arrays import Array, not_finite
 from codesign.base.errors import InputError
 from codesign.base.progress import notice
 from codesign.frontends.tflite.flatbuffer import Model, ModelOperator, ModelTensor
-from codesign.frontends.tflite.scales import nearest, round_away
+from codesign.frontends.tflite.scales import round_away
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import DTYPES, Spec, limits
-from codesign.ir.finite import not_finite
+from codesign.ir.fixed_point import scale_arrays
 from codesign.ir.kernels.arithmetic import Clamp, Requantize
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.workload import Workload
@@ -176,7 +176,7 @@ class Translator:
         """To the output's type and zero point, rounding twice as LiteRT's integer kernels do."""
         dtype = self.output.dtype
         kernel = Requantize(dtype, "double", affine(self.output, (dtype,))[1], x_zero_point)
-        return self.requantize(x, kernel, nearest(np.asarray(scales)))
+        return self.requantize(x, kernel, scale_arrays(np.asarray(scales)))
 
     def bounds(self, activation: str) -> tuple[int, int]:
         """An activation's range, in the steps of an int8 output."""

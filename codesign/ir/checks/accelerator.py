@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from codesign.base.errors import unknown
 from codesign.ir import loom
-from codesign.ir.checks.operations import bad_reference
+from codesign.ir.checks.operations import reference_issues
 from codesign.ir.cover import find_overlap
 from codesign.ir.geometry import Range
 from codesign.ir.issues import Context, Issue
@@ -33,7 +33,7 @@ def machine(graph: LoomGraph) -> Iterator[Issue]:
     for buffer in graph.of_type(loom.BUFFER):
         for key, kind in (("memoryId", loom.MEMORY), ("operationId", Operation.TYPE)):
             place = Context.of(buffer, f".body.{key}")
-            yield from filter(None, [bad_reference(graph, buffer.body()[key].lower(), place, kind)])
+            yield from reference_issues(graph, buffer.body()[key].lower(), place, kind)
 
 
 def order(graph: LoomGraph) -> Iterator[Issue]:

@@ -1,4 +1,4 @@
-"""The stages for tensors and operations."""
+"""The stages that check tensors, operations and their shards."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -7,10 +7,10 @@ from itertools import islice
 from typing import Any
 
 from codesign.ir import loom
-from codesign.ir.cover import find_overlap
+from codesign.ir.cover import find_gap, find_overlap
 from codesign.ir.geometry import Projection, Range
 from codesign.ir.issues import Context, Issue, node_path
-from codesign.ir.loom import LoomGraph, Selecting, Selection, Tensor
+from codesign.ir.loom import Application, LoomGraph, Operation, Selecting, Selection, Tensor
 from codesign.ir.order import cycles
 
 MOST_CYCLES = 100
@@ -19,7 +19,7 @@ _INDEX = f".annotations['{loom.INDEX}']"
 
 
 def placed(node: Selecting) -> Iterator[tuple[tuple[str, str, int], Selection]]:
-    """Each selection, with its side, name and position."""
+    """Yield each selection of a node, after its side, its name and its position."""
     for side, selections in node.sides().items():
         for name, group in selections.items():
             for position, selection in enumerate(group):
@@ -59,24 +59,23 @@ def dtypes(graph: LoomGraph, known: Collection[str]) -> Iterator[Issue]:
             yield Issue(summary, [Context.of(tensor, ".body.dtype")])
 
 
-def bad_reference(graph: LoomGraph, target: str, place: Context, *types: str) -> Issue | None:
+def reference_issues(graph: LoomGraph, target: str, place: Context, *types: str) -> Iterator[Issue]:
     node = graph.nodes.get(target)
     if node is None:
         params = {"nodeId": target, "nodeType": types[0]}
-        return Issue(f"There is no node {target}", [place], "NodeReferenceError", params)
-    if node.type not in types:
+        yield Issue(f"There is no node {target}", [place], "NodeReferenceError", params)
+    elif node.type not in types:
         params = {"nodeId": target, "expectedType": types[0], "actualType": node.type}
         summary = f"Node {target} is no {loom.last_word(types[0])}"
-        return Issue(summary, [place], "NodeReferenceError", params)
-    return None
+        yield Issue(summary, [place], "NodeReferenceError", params)
 
 
 def selections(graph: LoomGraph) -> Iterator[Issue]:
     for operation in graph.operations.values():
         for place, selection in placed(operation):
             if (tensor := graph.tensors.get(selection.tensor)) is None:
-                issue = bad_reference(graph, selection.tensor, at(operation, place), Tensor.TYPE)
-                yield from filter(None, [issue])
+                where = at(operation, place)
+                yield from reference_issues(graph, selection.tensor, where, Tensor.TYPE)
             elif not tensor.range.contains(selection.range):
                 summary = f"The selection {selection.range} is not within {tensor.range}"
                 yield Issue(summary, [at(operation, place), Context.of(tensor)])
@@ -91,7 +90,7 @@ def no_cycles(graph: LoomGraph) -> Iterator[Issue]:
 
 
 def layout(sides: Any) -> dict[str, dict[str, int]]:
-    """How many entries each name has, on each side of a node or a signature."""
+    """Return how many entries each name has, on each side of a node or a signature."""
     return {side: {name: len(group) for name, group in sides[side].items()} for side in sides}
 
 
@@ -103,7 +102,7 @@ def read_signature(tag: Any) -> dict[str, dict[str, list[Projection]]]:
 
 
 def projection_issues(node: Selecting, signature: Mapping[str, Any]) -> Iterator[Issue]:
-    """For a node with the signature's layout."""
+    """Check a node's selections against a signature that has the same layout."""
     if loom.INDEX not in node.tags:
         yield Issue("A signature applies here, but there is no IPFIndex", [Context.of(node)])
         return
@@ -130,10 +129,8 @@ def signatures(graph: LoomGraph) -> Iterator[Issue]:
 
 
 def _reduction_issues(operation: Selecting, tag: Any) -> Iterator[Issue]:
-    place, own = (
-        [Context.of(operation, f".annotations['{loom.REDUCTION}']")],
-        dict(placed(operation)),
-    )
+    place = [Context.of(operation, f".annotations['{loom.REDUCTION}']")]
+    own = dict(placed(operation))
     for name in set(tag.get("once", ())) - operation.inputs.keys():
         yield Issue(f"The operation has no input {name!r}", place)
     for walked in tag["axes"]:
@@ -157,3 +154,73 @@ def single_writers(graph: LoomGraph) -> Iterator[Issue]:
         if len(writes) > 1 and (found := find_overlap([box for _, box in writes])):
             summary = f"{found.shared} of {graph.tensors[tensor].name} is written twice"
             yield Issue(summary, [Context.of(writes[position][0]) for position in found[:2]])
+
+
+def shards_by_operation(graph: LoomGraph) -> defaultdict[str, list[Application]]:
+    found = defaultdict(list)
+    for shard in graph.applications.values():
+        found[shard.operation].append(shard)
+    return found
+
+
+def _parts(shards: list[Application], place: tuple[str, str, int]) -> list[Range]:
+    side, name, position = place
+    return [getattr(shard, side)[name][position].range for shard in shards]
+
+
+def _disagreements(operation: Operation, shards: list[Application]) -> Iterator[Issue]:
+    wholes, wanted = dict(placed(operation)), layout(operation.sides())
+    for shard in shards:
+        if shard.sides() == operation.sides():
+            continue
+        if layout(shard.sides()) != wanted:
+            summary = "A shard's names, or its numbers of selections, are not its operation's"
+            yield Issue(summary, [Context.of(shard), Context.of(operation)])
+            continue
+        for place, part in placed(shard):
+            if part.tensor != wholes[place].tensor or not wholes[place].range.contains(part.range):
+                summary = "A shard's selection is not within its operation's"
+                yield Issue(summary, [at(shard, place), at(operation, place)])
+
+
+def shards_agree(graph: LoomGraph) -> Iterator[Issue]:
+    for shard in graph.applications.values():
+        if shard.operation not in graph.operations:
+            where = Context.of(shard, ".body.operationId")
+            yield from reference_issues(graph, shard.operation, where, Operation.TYPE)
+    grouped = shards_by_operation(graph)
+    for operation in graph.operations.values():
+        if not (shards := grouped[operation.id]):
+            yield Issue("An operation has no shards", [Context.of(operation)])
+        elif issues := list(_disagreements(operation, shards)):
+            yield from issues
+        elif shards[0].sides() != operation.sides():
+            for place, whole in placed(operation):
+                if (spanned := Range.bounding(_parts(shards, place))) != whole.range:
+                    summary = f"The shards span {spanned}, not {whole.range}"
+                    yield Issue(summary, [at(operation, place)])
+
+
+def shard_signatures(graph: LoomGraph) -> Iterator[Issue]:
+    for key, shards in shards_by_operation(graph).items():
+        operation = graph.operations[key]
+        if tag := operation.tags.get(loom.SIGNATURE):
+            whole = operation.tags[loom.INDEX], operation.sides()  # these are checked already
+            parts = [s for s in shards if (s.tags.get(loom.INDEX), s.sides()) != whole]
+            signature = read_signature(tag) if parts else {}
+            for shard in parts:
+                yield from projection_issues(shard, signature)
+
+
+def coverage(graph: LoomGraph) -> Iterator[Issue]:
+    for key, shards in shards_by_operation(graph).items():
+        for place, whole in placed(operation := graph.operations[key]):
+            if place[0] != "outputs" or len(shards) == 1:
+                continue
+            if found := find_overlap(parts := _parts(shards, place)):
+                summary = f"The shards {parts[found.first]} and {parts[found.second]} overlap"
+                contexts = [at(operation, place), *(at(shards[i], place) for i in found[:2])]
+                yield Issue(summary, contexts, params={"overlap": str(found.shared)})
+            elif (point := find_gap(whole.range, parts)) is not None:
+                summary = f"The shards leave a gap in {whole.range}"
+                yield Issue(summary, [at(operation, place)], params={"missing": str(list(point))})

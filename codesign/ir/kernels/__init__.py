@@ -3,31 +3,17 @@
 from codesign.ir.kernels import (
     arithmetic,
     coding,
+    constants,
     functions,
     indexed,
     layout,
-    literal,
     quantized,
     rows,
-    seeded,
-    softmax,
     windows,
 )
 from codesign.ir.kernels.base import Kernel
 
-_MODULES = (
-    arithmetic,
-    coding,
-    functions,
-    indexed,
-    layout,
-    literal,
-    quantized,
-    rows,
-    seeded,
-    softmax,
-    windows,
-)
+_MODULES = arithmetic, coding, constants, functions, indexed, layout, quantized, rows, windows
 
 KERNELS: dict[str, type[Kernel]] = {
     kernel.NAME: kernel

@@ -10,6 +10,7 @@ from codesign.ir.dtypes import INTEGERS, Spec, limits
 from codesign.ir.fixed_point import MAX_SHIFT, MIN_SHIFT, MULTIPLIER_BITS, ROUNDINGS, rescale
 from codesign.ir.geometry import Projection
 from codesign.ir.kernels.base import (
+    Declared,
     Kernel,
     Sums,
     broadcasting,
@@ -17,7 +18,6 @@ from codesign.ir.kernels.base import (
     check_within,
     require,
 )
-from codesign.ir.kernels.declared import Declared
 
 
 @dataclass(frozen=True)
@@ -150,6 +150,7 @@ class Requantize(Elementwise):
 
     NAME = "cd:requantize"
     OPERANDS = ("x", "multiplier", "shift")
+    CONSTANTS = (1, 2)
 
     dtype: str
     rounding: str
@@ -171,9 +172,6 @@ class Requantize(Elementwise):
             f"not {multiplier} and {shift}",
         )
         return [Spec(x.shape, self.dtype)]
-
-    def constant_operands(self) -> tuple[int, ...]:
-        return 1, 2
 
     def check_constant(self, position: int, values: Array) -> None:
         bounds = (0, 2**MULTIPLIER_BITS - 1) if position == 1 else (MIN_SHIFT, MAX_SHIFT)

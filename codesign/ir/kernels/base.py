@@ -1,9 +1,11 @@
-"""What every kernel provides."""
+"""What every kernel provides, and the checks of parameters that kernels share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
+from functools import cache, lru_cache
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -11,15 +13,21 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.table import Table, brief
+from codesign.base.yaml_files import parse_yaml
 from codesign.ir.dtypes import FLOAT32_MAX, INTEGERS, Spec, limits
 from codesign.ir.geometry import Projection, Signature
+from codesign.ir.templates.read import read_templates
+from codesign.ir.templates.template import Template
 
 T = TypeVar("T")
 
 
 class Sums(NamedTuple):
-    """For each axis that a kernel sums over, that axis in each operand that has it, by position.
-    The result is the sum of the results for pieces of those axes, if only one has `once`."""
+    """The axes that a kernel sums over. Each maps the position of an operand to its axis there.
+
+    The result is the sum of the results for pieces of those axes, if only one has the inputs
+    `once`.
+    """
 
     axes: Sequence[Mapping[int, int]] = ()
     once: Sequence[str] = ()
@@ -34,6 +42,7 @@ class Kernel(ABC):
     VARIADIC: ClassVar[bool] = False  # one name stands for any number of operands
     FOLDS_ONLY: ClassVar[bool] = False  # it takes only constants, so no backend runs it
     TAKES_SPARSE: ClassVar[bool] = False
+    CONSTANTS: ClassVar[tuple[int, ...]] = ()  # operands that must be fixed, by position
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
@@ -51,7 +60,7 @@ class Kernel(ABC):
         }
 
     def positional(self, count: int) -> Self:
-        """The kernel as it takes so many operands, in order."""
+        """Return the kernel as it takes so many operands in order, or raise if it cannot."""
         fits = count > 0 if self.VARIADIC else count == len(self.OPERANDS)
         require(
             fits, f"{self.NAME} takes {', '.join(self.OPERANDS) or 'nothing'}, not {count} operands"
@@ -61,7 +70,7 @@ class Kernel(ABC):
     def arranged(
         self, inputs: Mapping[str, Sequence[T]], outputs: Mapping[str, Sequence[T]]
     ) -> tuple[Self, tuple[T, ...], tuple[T, ...]]:
-        """The kernel as it takes an operation's inputs and outputs, and those in its order."""
+        """Return the kernel for an operation's inputs and outputs, and those in its order."""
         require(
             inputs.keys() == {*self.OPERANDS}, f"the inputs must be: {', '.join(self.OPERANDS)}"
         )
@@ -79,13 +88,13 @@ class Kernel(ABC):
 
     @abstractmethod
     def infer(self, *operands: Spec) -> list[Spec]:
-        """The results' shapes and types; raises `InputError` if operands or parameters are bad."""
+        """Return the results' specs. Raises `InputError` if operands or parameters are bad."""
 
     @abstractmethod
     def evaluate(self, *operands: Array) -> list[Array]: ...
 
     def projections(self, *operands: Spec) -> list[Projection] | None:
-        """What one point of the result reads from each operand, where that is affine."""
+        """Return what one point of the result reads of each operand, or None if not affine."""
         return None
 
     def signature(self, *operands: Spec) -> Signature | None:
@@ -108,25 +117,22 @@ class Kernel(ABC):
     def has_meaning(self) -> bool:
         return True
 
-    def constant_operands(self) -> tuple[int, ...]:
-        """The positions of those that must be fixed, and pass `check_constant`."""
-        return ()
-
     def check_constant(self, position: int, values: Array) -> None:
+        """Raise `InputError` if one of the `CONSTANTS` may not have these values."""
         return
 
     def macs(self, *operands: Spec) -> int:
         return 0
 
     def elements(self, *operands: Spec) -> int:
-        """The elements that a scalar host handles one by one, apart from `macs`."""
+        """Return how many elements a scalar host handles one by one, apart from `macs`."""
         return sum(result.size for result in self.infer(*operands))
 
     def exponentials(self, *operands: Spec) -> int:
         return 0
 
     def is_view(self, *operands: Spec) -> bool:
-        """Whether the result is the first operand's bytes, unchanged."""
+        """Return whether the result is the first operand's bytes, unchanged."""
         return False
 
 
@@ -164,7 +170,7 @@ def broadcast(verb: str, x: Spec, y: Spec) -> Spec:
 
 
 def broadcasting(operands: Sequence[Spec], shape: tuple[int, ...]) -> list[Projection]:
-    """Right-aligned projections, in which an axis of size 1 is not followed."""
+    """Return right-aligned projections, in which an axis of size 1 is not followed."""
     projections = []
     for operand in operands:
         first = len(shape) - len(operand.shape)
@@ -173,3 +179,29 @@ def broadcasting(operands: Sequence[Spec], shape: tuple[int, ...]) -> list[Proje
         ]
         projections.append(Projection.following(axes, operand.shape, len(shape)))
     return projections
+
+
+@cache
+def shipped_templates(file: str) -> dict[str, Template]:
+    text = Path(__file__).with_name(file).read_text(encoding="utf-8")
+    return {each.name: each for each in read_templates(parse_yaml(text, file), file)[0]}
+
+
+@lru_cache(maxsize=2**14)
+def _worked_out(name: str, operands: tuple[Spec, ...]) -> tuple[Spec, list[Projection]]:
+    template = shipped_templates("builtin.yaml")[name]
+    inputs = list(zip(template.arguments.inputs, operands, strict=True))
+    bound = template.bind({pattern.name: [spec] for pattern, spec in inputs}, {})
+    projections = [template.projection(pattern, spec.shape, bound) for pattern, spec in inputs]
+    return template.result(template.outputs[0], bound), projections
+
+
+@dataclass(frozen=True)
+class Declared(Kernel):
+    """A kernel whose checks, result and signature come from its template in `builtin.yaml`."""
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        return [_worked_out(self.NAME, operands)[0]]
+
+    def projections(self, *operands: Spec) -> list[Projection]:
+        return _worked_out(self.NAME, operands)[1]

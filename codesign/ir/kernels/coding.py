@@ -7,7 +7,7 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import check_choice
 from codesign.ir.dtypes import INTEGERS, Spec, limits
-from codesign.ir.fixed_point import MAX_SCALE, MAX_SHIFT, MIN_SHIFT, MULTIPLIER_BITS, scale_parts
+from codesign.ir.fixed_point import MAX_SCALE, MAX_SHIFT, MIN_SHIFT, MULTIPLIER_BITS, scale_arrays
 from codesign.ir.geometry import Projection
 from codesign.ir.kernels.arithmetic import Elementwise
 from codesign.ir.kernels.base import (
@@ -119,8 +119,7 @@ class ScaleParts(Kernel):
 
     def evaluate(self, *operands: Array) -> list[Array]:
         scales = np.clip(np.nan_to_num(operands[0]), 0, MAX_SCALE / 2)
-        parts = np.array(list(map(scale_parts, scales.ravel().tolist())), np.int32)
-        return [parts.reshape(*scales.shape, 2)[..., _PARTS[self.part]]]
+        return [np.stack(scale_arrays(scales), axis=-1)[..., _PARTS[self.part]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,6 +128,7 @@ class WeightedAdd(ScaledSum):
 
     NAME = "cd:weighted_add"
     OPERANDS = ("x", "y", "scales")
+    CONSTANTS = (2,)
 
     swapped: bool = False
 
@@ -152,9 +152,6 @@ class WeightedAdd(ScaledSum):
         check_within(values[:, 0], 0, 2**MULTIPLIER_BITS - 1)
         check_within(values[:2, 1], MULTIPLIER_BITS, MAX_SHIFT)
         check_within(values[2, 1], MIN_SHIFT, MAX_SHIFT)
-
-    def constant_operands(self) -> tuple[int, ...]:
-        return (2,)
 
     def evaluate(self, *operands: Array) -> list[Array]:
         return self.given(operands[2]).evaluate(*operands[:2])

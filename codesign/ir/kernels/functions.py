@@ -11,8 +11,7 @@ from codesign.base.arrays import Array
 from codesign.base.errors import check_choice
 from codesign.ir.dtypes import DTYPES, PORT_DTYPES, Spec
 from codesign.ir.kernels.arithmetic import Elementwise
-from codesign.ir.kernels.base import broadcast, check_value, require
-from codesign.ir.kernels.declared import Declared
+from codesign.ir.kernels.base import Declared, broadcast, check_value, require
 
 
 def _erf(x: Array) -> Array:

@@ -40,13 +40,10 @@ def index_sizes(
 ) -> dict[str, int]:
     """`names` say where tensors came from."""
     found: dict[str, tuple[int, str]] = {}
+    names = names or {}
     for access in accesses(statement.body):
         shape = shapes[access.tensor]
-        shown = (
-            f"{access} from {names[access.tensor]}"
-            if access.tensor in (names or {}) and names
-            else str(access)
-        )
+        shown = f"{access} from {names[access.tensor]}" if access.tensor in names else str(access)
         if len(shape) != len(access.indices):
             raise InputError(
                 f"{shown} has {len(access.indices)} indices, but the shape {list(shape)}"
@@ -125,14 +122,10 @@ class Einsum(Indexed):
     @cached_property
     def nest(self) -> Nest:
         statement = self.statement
-        usual = [
-            *dict.fromkeys(
-                [*by_level(statement.result, self.result_format), *mentioned(statement.body)]
-            )
-        ]
-        whole = isinstance(self.order, tuple) and sorted(map(repr, self.order)) == sorted(
-            map(repr, usual)
-        )
+        kept = by_level(statement.result, self.result_format)
+        usual = list(dict.fromkeys([*kept, *mentioned(statement.body)]))
+        given = sorted(map(repr, self.order)) if isinstance(self.order, tuple) else None
+        whole = given == sorted(map(repr, usual))
         require(whole or self.order == (), f"order must list the indices {', '.join(usual)}")
         return nested(statement, self.order or usual)
 

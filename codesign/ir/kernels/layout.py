@@ -82,6 +82,11 @@ class Slice(Kernel):
     steps: tuple[int, ...] = ()
 
     @classmethod
+    def of(cls, part: Range, whole: Range) -> "Slice":
+        """Return the kernel that cuts the box `part` from a tensor that spans `whole`."""
+        return cls(Range(whole.start, part.start).shape, Range(whole.start, part.end).shape)
+
+    @classmethod
     def taking(cls, positions: Sequence[range]) -> "Slice":
         """The inverse of `positions`."""
         require(all(positions), "its result is empty")

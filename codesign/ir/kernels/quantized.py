@@ -10,8 +10,7 @@ from codesign.base.errors import check_choice
 from codesign.ir.dtypes import BYTES, INTEGERS, Spec, limits
 from codesign.ir.fixed_point import MAX_SHIFT, MIN_SHIFT, MULTIPLIER_BITS, rescale
 from codesign.ir.kernels.arithmetic import Clamp, Elementwise
-from codesign.ir.kernels.base import broadcast, check_integers, check_value, require
-from codesign.ir.kernels.declared import Declared
+from codesign.ir.kernels.base import Declared, broadcast, check_integers, check_value, require
 
 HEADROOM_BITS = 20
 TABLE_ENTRIES = 256

@@ -6,8 +6,7 @@ from typing import Any
 
 from codesign.base.errors import InputError, unknown
 from codesign.ir.kernels import ADDED, KERNELS
-from codesign.ir.kernels.base import Kernel
-from codesign.ir.kernels.declared import shipped_templates
+from codesign.ir.kernels.base import Kernel, shipped_templates
 from codesign.ir.kernels.fused import Fused
 from codesign.ir.kernels.templated import templated
 

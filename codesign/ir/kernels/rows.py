@@ -1,4 +1,4 @@
-"""Kernels that need a whole row: normalisation, the vector unit's softmax, and reductions."""
+"""Kernels that need a whole row: normalisation and softmax along the last axis, and reductions."""
 
 import math
 from collections.abc import Callable
@@ -10,8 +10,8 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import check_choice
 from codesign.ir.dtypes import Spec, limits
-from codesign.ir.kernels.base import Kernel, check_value, check_within, require
-from codesign.ir.kernels.declared import Declared
+from codesign.ir.fixed_point import high_product, shift_away
+from codesign.ir.kernels.base import Declared, Kernel, check_value, check_within, require
 
 MAX_ROW = 2**14
 FACTOR_BITS = 17  # of what a row is multiplied by: the most that one DSP block takes unsigned
@@ -27,6 +27,9 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "argmax": np.argmax,
     "argmin": np.argmin,
 }
+
+SUM_BITS = 12  # the sum of the exponentials has this many bits above the point
+MAX_CLASSES = 2**SUM_BITS - 1
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,12 @@ class IntegerRows(Rowwise):
     """Three passes over a row of bytes: for its centre, for the sum of its terms, and to multiply
     each term by a factor that follows from the sum. The result is int32."""
 
+    CONSTANTS = (1,)
+
     def infer(self, *operands: Spec) -> list[Spec]:
         cols = operands[0].cols
         require(cols <= MAX_ROW, f"a row of {cols:,} is over the limit of {MAX_ROW:,}")
         return super().infer(*operands)
-
-    def constant_operands(self) -> tuple[int, ...]:
-        return (1,)
 
     def elements(self, *operands: Spec) -> int:
         return 3 * operands[0].size
@@ -134,3 +136,61 @@ class Reduce(Kernel):
 
     def elements(self, *operands: Spec) -> int:
         return operands[0].size
+
+
+@dataclass(frozen=True)
+class Softmax(Rowwise):
+    """`exp(beta * x)` over its sum, for floats."""
+
+    NAME = "cd:softmax"
+
+    beta: float = 1.0
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        check_value("beta", self.beta, "float32")
+        return super().infer(*operands)
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        [x] = operands
+        powers = np.exp((x - x.max(axis=-1, keepdims=True)) * np.float32(self.beta))
+        return [powers / powers.sum(axis=-1, keepdims=True)]
+
+    def exponentials(self, *operands: Spec) -> int:
+        return operands[0].size
+
+
+@dataclass(frozen=True)
+class FixedSoftmax(Rowwise):
+    """TFLite's int8 softmax, whose result has the scale 1/256 and the zero point -128.
+
+    `powers[d]`, a constant, is the exponential of being `d` steps below the row's greatest value,
+    with 31 bits below the point.
+    """
+
+    NAME = "cd:fixed_softmax"
+    OPERANDS = ("x", "powers")
+    CONSTANTS = (1,)
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        cols = operands[0].cols
+        require(cols <= MAX_CLASSES, f"{cols} classes is over the limit of {MAX_CLASSES}")
+        return super().infer(*operands)
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x, table = (operand.astype(np.int64) for operand in operands)
+        powers = table[x.max(axis=-1, keepdims=True) - x]
+        total = np.maximum(shift_away(powers, SUM_BITS).sum(axis=-1, keepdims=True), 1)
+        bits = np.frexp(total)[1].astype(np.int64)
+        # Newton's method for the reciprocal of the sum, once that is scaled to lie from 1/2 to 1.
+        divisor = total << (31 - bits)
+        inverse = round(48 / 17 * 2**29) + high_product(divisor, round(-32 / 17 * 2**29))
+        for _ in range(3):
+            inverse += 4 * high_product(inverse, 2**29 - high_product(divisor, inverse))
+        shares = shift_away(high_product(np.minimum(2 * inverse, 2**31 - 1), powers), bits + 3)
+        return [np.clip(shares - 128, -128, 127).astype(np.int8)]
+
+    def exponentials(self, *operands: Spec) -> int:
+        return operands[0].size
+
+    def check_constant(self, position: int, values: Array) -> None:
+        check_within(values, 0, 2**31 - 1)

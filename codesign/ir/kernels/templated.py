@@ -23,9 +23,9 @@ from codesign.ir.kernels.terms import (
     read_term,
     spec_of,
 )
+from codesign.ir.templates.expressions import Bindings, thawed
 from codesign.ir.templates.patterns import Pattern
 from codesign.ir.templates.template import Template
-from codesign.ir.templates.values import Bindings, thawed
 
 T = TypeVar("T")
 

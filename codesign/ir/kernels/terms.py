@@ -11,8 +11,15 @@ from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel, require
-from codesign.ir.templates.syntax import Call, Expression, Run, Symbol
-from codesign.ir.templates.values import Bindings, thawed, value_of
+from codesign.ir.templates.expressions import (
+    Bindings,
+    Call,
+    Expression,
+    Run,
+    Symbol,
+    thawed,
+    value_of,
+)
 
 T = TypeVar("T")
 

@@ -97,12 +97,10 @@ class Conv(Windowed):
         x, w = operands
         windows = self.windows(x, w.shape[:2], self.x_zero_point)
         pairs = zip(np.split(windows, self.groups, -1), np.split(w, self.groups, -1), strict=True)
-        results = [
-            self.product.evaluate(seen.reshape(*seen.shape[:3], -1), own.reshape(-1, own.shape[3]))[
-                0
-            ]
-            for seen, own in pairs
-        ]
+        results = []
+        for seen, own in pairs:
+            patches, filters = seen.reshape(*seen.shape[:3], -1), own.reshape(-1, own.shape[3])
+            results += self.product.evaluate(patches, filters)
         return [np.concatenate(results, axis=-1)]
 
     def projections(self, *operands: Spec) -> list[Projection] | None:

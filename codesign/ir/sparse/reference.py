@@ -4,6 +4,7 @@ A product has an entry where all its factors have one, and a sum where any term 
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -69,11 +70,10 @@ def evaluate(
 
     def parts(window: range) -> Iterator[_Rows]:
         most = _ROWS_AT_ONCE if len(window) > 1 else MAX_ROWS
+        joiner = _Joiner(tensors, listed, sizes, dtype, {cut: window}, most)
         try:
             with np.errstate(all="ignore"):
-                rows = _Joiner(tensors, listed, sizes, dtype, {cut: window}, most).extend(
-                    body, {}, 1
-                )
+                rows = joiner.extend(body, {}, 1)
         except _TooMany:
             if len(window) == 1:
                 raise InputError(
@@ -89,24 +89,22 @@ def evaluate(
     return stored(shape, format, [whole.at[index] for index in indices], whole.values)
 
 
+@dataclass(frozen=True)
 class _Joiner:
-    def __init__(
-        self,
-        tensors: Mapping[str, Any],
-        listed: Callable[[str], list[Array]],
-        sizes: Mapping[str, int],
-        dtype: str,
-        windows: Mapping[str, range],
-        most: int,
-    ) -> None:
-        self._tensors, self._listed, self._sizes = tensors, listed, sizes
-        self._dtype, self._windows, self._most = dtype, windows, most
+    """It joins tables of at most `most` rows, taking each index in `windows` only within that."""
+
+    tensors: Mapping[str, Any]
+    listed: Callable[[str], list[Array]]  # the coordinates of a compressed tensor's entries
+    sizes: Mapping[str, int]
+    dtype: str
+    windows: Mapping[str, range]
+    most: int
 
     def extend(self, term: Term, at: dict[str, Array], count: int) -> _Rows:
         """The entries of `term` that agree with each of `count` points."""
-        points = _Rows(np.arange(count), at, np.zeros(count, self._dtype))
+        points = _Rows(np.arange(count), at, np.zeros(count, self.dtype))
         if isinstance(term, Number):
-            return points._replace(values=np.full(count, term.value, self._dtype))
+            return points._replace(values=np.full(count, term.value, self.dtype))
         if isinstance(term, Access):
             return self._access(term, points)
         if isinstance(term, Product):
@@ -126,7 +124,7 @@ class _Joiner:
     def _product(self, factors: list[Term], points: _Rows) -> _Rows:
         def growth(factor: Term) -> tuple[bool, int]:
             unbound = len(set(free(factor)) - rows.at.keys())
-            thin = any(isinstance(self._tensors[each.tensor], Sparse) for each in accesses(factor))
+            thin = any(isinstance(self.tensors[each.tensor], Sparse) for each in accesses(factor))
             fills = isinstance(factor, Map) and factor.fills
             return bool(unbound) and (fills or not thin), unbound
 
@@ -138,17 +136,17 @@ class _Joiner:
         return rows
 
     def _access(self, access: Access, points: _Rows) -> _Rows:
-        tensor = self._tensors[access.tensor]
+        tensor = self.tensors[access.tensor]
         if not isinstance(tensor, Sparse):
             rows = self._crossed(points, free(access))
             values = np.asarray(tensor)[tuple(rows.at[index] for index in access.indices)]
             return rows._replace(
-                values=np.broadcast_to(values.astype(self._dtype), rows.origin.shape)
+                values=np.broadcast_to(values.astype(self.dtype), rows.origin.shape)
             )
         own, kept = dict[str, Array](), np.ones(len(tensor.values), bool)
-        for index, column in zip(access.indices, self._listed(access.tensor), strict=True):
+        for index, column in zip(access.indices, self.listed(access.tensor), strict=True):
             kept &= own.setdefault(index, column) == column
-            if window := self._windows.get(index):
+            if window := self.windows.get(index):
                 kept &= (window.start <= column) & (column < window.stop)
         chosen, count = np.flatnonzero(kept), len(points.origin)
         shared = [index for index in own if index in points.at]
@@ -161,12 +159,12 @@ class _Joiner:
         origin, within = spread(end - first)
         matches, rows = chosen[order[first[origin] + within]], points.taken(origin)
         new = {index: column[matches] for index, column in own.items() if index not in shared}
-        return _Rows(origin, rows.at | new, tensor.values[matches].astype(self._dtype))
+        return _Rows(origin, rows.at | new, tensor.values[matches].astype(self.dtype))
 
     def _crossed(self, rows: _Rows, indices: Sequence[str]) -> _Rows:
         """With every coordinate of those that they lack."""
         for index in (index for index in indices if index not in rows.at):
-            span, count = self._windows.get(index, range(self._sizes[index])), len(rows.origin)
+            span, count = self.windows.get(index, range(self.sizes[index])), len(rows.origin)
             self._allow(count * len(span))
             origin, within = spread(np.full(count, len(span)))
             rows = rows.taken(origin)
@@ -176,15 +174,15 @@ class _Joiner:
     def _summed(self, rows: _Rows, new: Sequence[str], count: int) -> _Rows:
         keys = _keys(rows.origin, count, [rows.at[index] for index in new], self._sized(new))
         firsts, ranks = distinct(keys)
-        totals = np.zeros(len(firsts), np.float64 if self._dtype == "float32" else self._dtype)
+        totals = np.zeros(len(firsts), np.float64 if self.dtype == "float32" else self.dtype)
         np.add.at(totals, ranks, rows.values.astype(totals.dtype))
-        return rows.taken(firsts)._replace(values=totals.astype(self._dtype))
+        return rows.taken(firsts)._replace(values=totals.astype(self.dtype))
 
     def _sized(self, indices: Sequence[str]) -> list[int]:
-        return [self._sizes[index] for index in indices]
+        return [self.sizes[index] for index in indices]
 
     def _allow(self, rows: int) -> None:
-        if rows > self._most:
+        if rows > self.most:
             raise _TooMany
 
 

@@ -9,9 +9,8 @@ from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice
 from codesign.ir.dtypes import DTYPES, Spec, limits
 from codesign.ir.samples import random_array
+from codesign.ir.templates.expressions import Bindings, Items, Run, Symbol, sizes_of, value_of
 from codesign.ir.templates.patterns import Arguments, Param, Pattern, run_name
-from codesign.ir.templates.syntax import Items, Run, Symbol
-from codesign.ir.templates.values import Bindings, sizes_of, value_of
 
 CASES = 120
 _ATTEMPTS = 3000

@@ -9,8 +9,16 @@ from typing import Any
 from codesign.base.errors import InputError, unknown
 from codesign.base.table import brief
 from codesign.ir.dtypes import Spec
-from codesign.ir.templates.syntax import Expression, Items, Run, Symbol
-from codesign.ir.templates.values import Bindings, frozen, thawed, value_of
+from codesign.ir.templates.expressions import (
+    Bindings,
+    Expression,
+    Items,
+    Run,
+    Symbol,
+    frozen,
+    thawed,
+    value_of,
+)
 
 PARAM_TYPES: dict[str, tuple[type, ...]] = {
     "integer": (int,),

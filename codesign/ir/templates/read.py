@@ -7,10 +7,18 @@ from typing import Any, NamedTuple
 from codesign.base.errors import InputError, check_choice, located, unknown
 from codesign.base.table import Table, brief, check_format
 from codesign.ir.dtypes import DTYPES, PORT_DTYPES
+from codesign.ir.templates.expressions import (
+    Expression,
+    Items,
+    Literal,
+    Run,
+    Symbol,
+    frozen,
+    parse,
+    symbols,
+)
 from codesign.ir.templates.patterns import PARAM_TYPES, Arguments, Param, Pattern, run_name
-from codesign.ir.templates.syntax import Expression, Items, Literal, Run, Symbol, parse, symbols
 from codesign.ir.templates.template import WHOLE_INDEX, Ipf, Summed, Template
-from codesign.ir.templates.values import frozen
 
 FORMAT = 1
 

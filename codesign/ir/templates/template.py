@@ -8,9 +8,16 @@ from typing import NamedTuple, TypeAlias
 from codesign.base.errors import InputError, check_choice, located
 from codesign.ir.dtypes import DTYPES, MAX_RANK, PORT_DTYPES, Spec
 from codesign.ir.geometry import Projection, Range
+from codesign.ir.templates.expressions import (
+    Bindings,
+    Expression,
+    Items,
+    Run,
+    Symbol,
+    sizes_of,
+    value_of,
+)
 from codesign.ir.templates.patterns import Arguments, Pattern, run_name
-from codesign.ir.templates.syntax import Expression, Items, Run, Symbol
-from codesign.ir.templates.values import Bindings, sizes_of, value_of
 
 # The symbol that an axis is named by, and its place if that is a run's.
 _Label: TypeAlias = tuple[str, int] | None

@@ -6,8 +6,8 @@ from itertools import product
 from codesign.base.errors import InputError
 from codesign.ir.geometry import Projection
 from codesign.ir.kernels.base import Kernel, require
+from codesign.ir.kernels.constants import Literal
 from codesign.ir.kernels.lanewise import Lanewise
-from codesign.ir.kernels.literal import Literal
 from codesign.ir.kernels.templated import Templated
 from codesign.ir.kernels.terms import build, inferred
 from codesign.software.ccode.elements import C_TYPES, Argument, element, literal

@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 
 from codesign.ir.kernels.base import Kernel
-from codesign.ir.kernels.rows import IntegerRows, Normalize, Rowwise, TableSoftmax
-from codesign.ir.kernels.softmax import FixedSoftmax, Softmax
+from codesign.ir.kernels.rows import (
+    FixedSoftmax,
+    IntegerRows,
+    Normalize,
+    Rowwise,
+    Softmax,
+    TableSoftmax,
+)
 from codesign.software.ccode.elements import Argument, element, literal
 
 

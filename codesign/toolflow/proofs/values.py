@@ -13,7 +13,7 @@ import z3
 from codesign.ir.kernels.arithmetic import Add, Matmul
 from codesign.ir.kernels.layout import Transpose
 from codesign.ir.kernels.terms import Term, Variable
-from codesign.ir.templates.syntax import Literal
+from codesign.ir.templates.expressions import Literal
 from codesign.rewrites.patterns import PatternRule
 from codesign.rewrites.rule import Rule
 from codesign.toolflow.proofs.egglog import Read, Tree, equal, scalar

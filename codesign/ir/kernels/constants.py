@@ -1,5 +1,6 @@
-"""Synthetic weights, which take no room until their values are needed."""
+"""Kernels that make a constant: from values that are written out, or from a seed."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +14,37 @@ _LEVELS = 2**16
 
 
 @dataclass(frozen=True)
+class Literal(Kernel):
+    """A small constant, as a template's body needs: `values` in row-major order, or one for all."""
+
+    NAME = "cd:literal"
+    OPERANDS = ()
+    FOLDS_ONLY = True
+
+    values: tuple[float, ...] | float
+    dtype: str
+    shape: tuple[int, ...] = ()
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        check_integers("shape", self.shape, 1)
+        check_choice("dtype", self.dtype, DTYPES)
+        listed = self.values if isinstance(self.values, tuple) else (self.values,)
+        fits = len(listed) in (1, math.prod(self.shape))
+        require(fits, f"{len(listed)} values do not fill the shape {list(self.shape)}")
+        for value in listed:
+            check_value("each of values", value, self.dtype)
+        return [Spec(self.shape, self.dtype)]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        return [np.resize(np.array(self.values, self.dtype), self.shape)]
+
+
+@dataclass(frozen=True)
 class Seeded(Kernel):
-    """Uniform from `low` to `high`, the same for one `seed` on every machine."""
+    """Synthetic weights, which take no room until their values are needed.
+
+    They are uniform from `low` to `high`, and the same for one `seed` on every machine.
+    """
 
     NAME = "cd:seeded"
     OPERANDS = ()
