@@ -24,8 +24,7 @@ from codesign.ir.kernels.templated import templated
 from codesign.ir.templates.read import read_templates
 from codesign.rewrites import patterns
 from codesign.rewrites.patterns import PatternRule
-from codesign.rewrites.signatures import check_signature
-from codesign.rewrites.soundness import Counterexample, check_bodies, check_rule
+from codesign.rewrites.soundness import Counterexample, check_bodies, check_rule, check_signature
 
 if TYPE_CHECKING:
     from codesign.toolflow.verify.atoms import AtomCheck

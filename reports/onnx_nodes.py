@@ -18,8 +18,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 import codesign as cd
 from codesign.api.report.table import csv_bytes
-from codesign.frontends.onnx import OPERATORS
 from codesign.frontends.onnx.model import operator_name
+from codesign.frontends.onnx.translate import OPERATORS
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "onnx.md"

@@ -17,9 +17,9 @@ from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice
 from codesign.base.files import PathLike, as_path, digest
 from codesign.base.numbers import python_number
-from codesign.base.parallel.workers import Task, Workers
 from codesign.base.progress import notice
 from codesign.base.table import Table
+from codesign.base.workers import Task, Workers
 from codesign.frontends.quantize.calibrated import TYPES
 from codesign.hardware.fpga.target import DEFAULT, NARROWEST_BUS, WIDEST_BUS, Target, load_target
 from codesign.hardware.library import Library

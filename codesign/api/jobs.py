@@ -8,8 +8,8 @@ from codesign.api.design import Design
 from codesign.api.design_file import Mapped
 from codesign.atoms import KINDS
 from codesign.base.files import digest
-from codesign.base.parallel.workers import Task, Workers
 from codesign.base.plugins import load_installed, pickled
+from codesign.base.workers import Task, Workers
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.resources import Resources
 from codesign.hardware.fpga.target import Target

@@ -12,9 +12,9 @@ from codesign.api.jobs import workers_for
 from codesign.base.errors import InputError, unknown
 from codesign.base.files import PathLike
 from codesign.base.memory import uncollected
-from codesign.base.parallel.workers import Task
 from codesign.base.progress import notice, once_each
 from codesign.base.table import brief
+from codesign.base.workers import Task
 from codesign.search.pareto import OverBudget
 
 if TYPE_CHECKING:

@@ -101,12 +101,12 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: not valid JSON: {error}") from error
     except RecursionError:
         raise _too_deep(path) from None
-    _check_brackets(text, path)
+    _check_nesting(text, path)
     return data
 
 
-def _check_brackets(text: str, path: Path) -> None:
-    """On the text, which is many times quicker than a walk over what it holds."""
+def _check_nesting(text: str, path: Path) -> None:
+    """Refuse JSON that is nested too deeply. Its text is far quicker to search than its values."""
     marks = re.sub(rb"\\.", b"", text.encode()).translate(_AS_SQUARE, _NO_MARKS)
     brackets = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b""))
     for _ in range(MAX_NESTING):
@@ -118,30 +118,16 @@ def _check_brackets(text: str, path: Path) -> None:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         data = tomllib.loads(read_text(path, MAX_TOML_BYTES))
+        _check_nesting(json.dumps(data, default=str), path)
     except ValueError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from error
     except RecursionError:
         raise _too_deep(path) from None
-    _check_nesting(data, path)
     return data
 
 
 def _too_deep(path: Path) -> InputError:
     return InputError(f"{path}: nested deeper than the limit of {MAX_NESTING} levels")
-
-
-def _check_nesting(data: Any, path: Path) -> None:
-    level = [data]
-    for _ in range(MAX_NESTING + 1):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, dict | list)
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-        ]
-        if not level:
-            return
-    raise _too_deep(path)
 
 
 def json_bytes(data: Any) -> bytes:

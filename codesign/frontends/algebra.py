@@ -25,7 +25,7 @@ MAX_INDICES = 2**24  # in a table that a reader works out
 
 
 class Value(NamedTuple):
-    """Axis `i` of `tensor` is the value's axis `order[i]`."""
+    """A tensor whose transposition is pending: its axis `i` is the value's axis `order[i]`."""
 
     tensor: str
     shape: tuple[int, ...]
@@ -40,6 +40,10 @@ class Value(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_transposed(self) -> bool:
+        return list(self.order) != sorted(self.order)
+
     def transposed(self, axes: Sequence[int]) -> "Value":
         if sorted(axes) != list(range(self.rank)):
             raise InputError(f"{list(axes)} is not an order of {self.rank} axes")
@@ -47,7 +51,7 @@ class Value(NamedTuple):
         return self._replace(shape=tuple(self.shape[axis] for axis in axes), order=order)
 
     def restored(self, axes: Sequence[int]) -> "Value":
-        """The inverse of `transposed`."""
+        """Undo `transposed(axes)`."""
         return self.transposed([list(axes).index(axis) for axis in range(len(axes))])
 
     def __str__(self) -> str:
@@ -60,7 +64,7 @@ def indices(count: int) -> Array:
 
 
 class Algebra:
-    """Where an operand may be a number, that takes the other's type."""
+    """It adds operations to a draft. An operand that is a number takes the other's type."""
 
     def __init__(self) -> None:
         self.draft = FoldingDraft()
@@ -78,8 +82,8 @@ class Algebra:
         return None if array is None else array.transpose(np.argsort(x.order))
 
     def tensor(self, x: Value) -> str:
-        """With its axes in their own order."""
-        if list(x.order) == sorted(x.order):
+        """Return the id of a tensor that holds `x` with its axes in their own order."""
+        if not x.is_transposed:
             return x.tensor
         if x not in self._laid:
             kernel = Transpose(tuple(map(x.order.index, range(x.rank))))
@@ -93,18 +97,11 @@ class Algebra:
         return self.value(self.draft.op(kernel, *map(self.tensor, operands)))
 
     def map(self, kernel: Kernel, *operands: Value) -> Value:
-        """An elementwise kernel, in the layout of its largest operand."""
+        """Apply an elementwise kernel, in the layout of its largest operand."""
         rank = max(operand.rank for operand in operands)
-        lead = max(
-            operands,
-            key=lambda x: (
-                x.tensor not in self.draft.fixed,
-                x.size,
-                x.rank,
-                x.order != tuple(sorted(x.order)),
-            ),
-        )
-        if list(lead.order) == sorted(lead.order):
+        fixed = self.draft.fixed
+        lead = max(operands, key=lambda x: (x.tensor not in fixed, x.size, x.rank, x.is_transposed))
+        if not lead.is_transposed:
             return self.apply(kernel, *operands)
         order = self.ranked(lead, rank).order
         moved = (self.ranked(x, rank).transposed(order) if x.rank else x for x in operands)
@@ -153,7 +150,7 @@ class Algebra:
         return self.map(Unary(function, alpha), x)
 
     def take(self, x: Value, positions: Sequence[range]) -> Value:
-        """Those positions along each axis."""
+        """Return the part of `x` at those positions along each axis."""
         if (shape := tuple(map(len, positions))) and not all(shape):
             require(self.known(x) is not None and max(shape) <= MAX_INDICES, "its result is empty")
             return self.constant(np.zeros(shape), x.dtype)
@@ -161,6 +158,10 @@ class Algebra:
             return x
         kernel = Slice.taking([positions[axis] for axis in x.order])
         return self.apply(kernel, x.transposed(x.order)).restored(x.order)
+
+    def take_along(self, x: Value, axis: int, positions: range) -> Value:
+        """Return the part of `x` at those positions of one axis."""
+        return self.take(x, [positions if a == axis else range(n) for a, n in enumerate(x.shape)])
 
     def gather(self, x: Value, axis: int, picks: Value | Array) -> Value:
         picks = picks if isinstance(picks, Value) else self.constant(picks, "int32")
@@ -170,12 +171,12 @@ class Algebra:
         return self.apply(Gather(x.order.index(axis)), stored, picks).restored(x.order)
 
     def along(self, kernel: Kernel, x: Value, axis: int) -> Value:
-        """A kernel that works on rows, along any axis."""
+        """Apply a kernel that works on rows along any axis of `x`."""
         order = [*(other for other in x.order if other != axis), axis]
         return self.apply(kernel, x.transposed(order)).restored(order)
 
     def reduce(self, mode: str, x: Value, axes: Sequence[int]) -> Value:
-        """By a mode of `Pool` or of `Reduce`. Those axes stay, with size 1."""
+        """Reduce `axes` by a mode of `Pool` or of `Reduce`. They stay, with size 1."""
         order = [axis for axis in x.order if axis not in axes]
         first = min(map(x.order.index, axes), default=0)
         order[first:first] = sorted(axes, key=x.order.index)
@@ -194,7 +195,7 @@ class Algebra:
         return self.reshape(result, kept).restored(order)
 
     def matmul(self, x: Value, w: Value, kernel: Matmul | None = None) -> Value:
-        """As NumPy's."""
+        """Return the matrix product, with the operands broadcast as in NumPy."""
         require(bool(x.rank and w.rank), "a scalar cannot be a factor of a matrix product")
         require(x.shape[-1] == w.shape[-2:][0], f"cannot multiply {x} by {w}")
         rows, cols = x.shape[-2:-1], w.shape[-1:] * (w.rank > 1)
@@ -210,7 +211,7 @@ class Algebra:
 
 
 def _order_after(x: Value, shape: tuple[int, ...]) -> list[int] | None:
-    """The order in which the new axes already lie in the tensor, if they do in any."""
+    """Return the order in which the new axes already lie in the tensor, or None if none does."""
     strides, stride = {}, 1
     for axis in reversed(x.order):
         strides[axis], stride = stride, stride * x.shape[axis]

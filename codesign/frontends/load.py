@@ -7,7 +7,7 @@ from codesign.base.files import PathLike, as_path
 from codesign.base.memory import uncollected
 from codesign.base.plugins import load_installed
 from codesign.frontends.examples import example
-from codesign.frontends.onnx import read_onnx
+from codesign.frontends.onnx.translate import read_onnx
 from codesign.frontends.scalesim import read_topology
 from codesign.ir.dims import Dims
 from codesign.ir.storage import read_workload

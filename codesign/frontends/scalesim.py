@@ -5,17 +5,18 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, located
 from codesign.base.files import read_text
 from codesign.base.numbers import ceil_div
 from codesign.base.progress import notice
 from codesign.base.table import brief
-from codesign.frontends.topology_header import Header, find_header
 from codesign.ir.dims import Dims
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import MAX_ELEMENTS, Spec
@@ -25,6 +26,24 @@ from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.constants import Seeded
 from codesign.ir.kernels.windows import Conv
 from codesign.ir.workload import Workload
+
+# By our key: SCALE-Sim's title, and others that people write.
+_CONVOLUTION: dict[str, tuple[str, ...]] = {
+    "height": ("IFMAP Height", "Input Height", "IFMAP H"),
+    "width": ("IFMAP Width", "Input Width", "IFMAP W"),
+    "filter_height": ("Filter Height", "Kernel Height", "Filter H"),
+    "filter_width": ("Filter Width", "Kernel Width", "Filter W"),
+    "channels": ("Channels", "Channel", "Num Channels", "Input Channels"),
+    "filters": ("Num Filter", "Num Filters", "Filters", "Output Channels"),
+    "stride": ("Strides", "Stride", "Stride Height", "Stride H"),
+}
+_GEMM: dict[str, tuple[str, ...]] = {"m": ("M",), "n": ("N",), "k": ("K",)}
+_OTHERS = {
+    "name": ("Layer name", "Layer", "Name"),
+    "batch": ("Batch Size", "Batch"),
+    "stride_width": ("Stride Width", "Stride W"),
+}
+_TITLES = _CONVOLUTION | _GEMM | _OTHERS
 
 MAX_BYTES = 2**22
 MAX_LAYERS = 20_000
@@ -38,6 +57,79 @@ _NUMBERED = re.compile(r"([^#/][^#]*)?#\d+")
 _DEPTHWISE = "DP"
 _SHOWN = 10  # layers that a notice lists
 _SUM_SPREAD = 170  # a sum of n products of random bytes, over this and the root of n, fills a byte
+
+
+def _plain(title: str) -> str:
+    return re.sub(r"[^a-z0-9:]", "", title.lower())
+
+
+_KEYS = {_plain(title): key for key, titles in _TITLES.items() for title in titles}
+
+
+@dataclass(frozen=True)
+class Header:
+    """It knows which column of a topology holds which size."""
+
+    OPTIONAL: ClassVar = ("batch", "stride_width")
+    FORMS: ClassVar = " or ".join(
+        repr(", ".join(["Layer name", *(titles[0] for titles in form.values())]))
+        for form in (_CONVOLUTION, _GEMM)
+    )
+
+    cells: list[str]
+    columns: dict[str, int]  # of the sizes, by key
+    name_column: int | None
+
+    def name(self, cells: list[str]) -> str:
+        return "" if self.name_column is None else _cell(cells, self.name_column)
+
+    def sizes(self, cells: list[str]) -> dict[str, str]:
+        return {key: _cell(cells, column) for key, column in self.columns.items()}
+
+    def is_repeated(self, cells: list[str]) -> bool:
+        return all(_KEYS.get(_plain(cell)) == key for key, cell in self.sizes(cells).items())
+
+    def unread(self, cells: list[str]) -> list[int]:
+        read = {*self.columns.values(), self.name_column}
+        return [column for column, cell in enumerate(cells) if cell and column not in read]
+
+    def describe(self, column: int) -> str:
+        title = _cell(self.cells, column)
+        return f"{column + 1} ({brief(title) if title else 'no title'})"
+
+
+def _cell(cells: list[str], column: int) -> str:
+    return cells[column] if column < len(cells) else ""
+
+
+def find_header(cells: list[str]) -> Header | None:
+    """Return the header in a row, or None if it is none. Raises for a row that nearly is one."""
+    keys = [_KEYS.get(_plain(cell)) for cell in cells[:1000]]
+    form = max((_CONVOLUTION, _GEMM), key=lambda form: len(form.keys() & set(keys)))
+    if len(form.keys() & set(keys)) < 2:
+        return None
+    strangers = {
+        _plain(cell)[:60]: cell for cell, key in zip(cells, keys, strict=False) if cell and not key
+    }
+    for key in (*form, "batch"):
+        if keys.count(key) > 1:
+            raise InputError(f"the column {_TITLES[key][0]!r} appears twice")
+        # A misspelt batch would otherwise be ignored, and change every figure.
+        near = get_close_matches(
+            _plain(_TITLES[key][0]), strangers, 1, 0.8 if key == "batch" else 0.6
+        )
+        if key not in keys and near:
+            raise InputError(
+                f"unknown column {brief(strangers[near[0]])} (did you mean {_TITLES[key][0]!r}?)"
+            )
+        if key not in keys and key != "batch":
+            raise InputError(f"the column {_TITLES[key][0]!r} is missing; expected {Header.FORMS}")
+    wanted = (*form, "batch", *["stride_width"] * (form is _CONVOLUTION))
+    columns = {key: keys.index(key) for key in wanted if key in keys}
+    first = min(columns.values())
+    return Header(
+        cells, columns, keys.index("name") if "name" in keys else first - 1 if first else None
+    )
 
 
 class _Row(NamedTuple):
@@ -62,17 +154,15 @@ def read_topology(path: Path, dims: Dims) -> Workload:
         if _TOTAL.fullmatch(name):
             notice(f"{path}: line {line} is taken as a spreadsheet's total, not as a layer")
             continue
-        try:
+        with located(f"{path}: line {line}, layer {brief(name)}"):
             sizes = {
-                key: _size(header.title(key), cell, dims, key in header.OPTIONAL)
+                key: _size(_TITLES[key][0], cell, dims, key in header.OPTIONAL)
                 for key, cell in given.items()
             }
             names[label := name] += 1
             while label in draft.ports["output"]:
                 label, names[name] = f"{name}#{names[name]}", names[name] + (label != name)
             _add_layer(draft, label, sizes)
-        except InputError as error:
-            raise InputError(f"{path}: line {line}, layer {brief(name)}: {error}") from error
         if _DEPTHWISE in name and "channels" in sizes:
             depthwise.append(brief(name))
         ignored |= dict.fromkeys(header.unread(cells))
@@ -115,7 +205,7 @@ def _is_numbered(header: Header, cells: list[str]) -> bool:
 
 
 def _table(path: Path) -> tuple[Header, list[_Row]]:
-    """The header is the first line that is one, under whichever delimiter makes it so."""
+    """Return the first line that is a header under some delimiter, and the rows after it."""
     text, complaint = read_text(path, MAX_BYTES), None
     if text.count("\n") > 2 * MAX_LAYERS:
         raise InputError(f"{path}: over the limit of {2 * MAX_LAYERS:,} lines")
@@ -161,7 +251,7 @@ def _uncommented(cells: list[str], start: int = 1) -> list[str]:
 
 
 def _size(title: str, cell: str, dims: Dims, optional: bool) -> int:
-    """0 for one that may be left out, and is."""
+    """Return the size in a cell, or 0 for one that may be left out, and is."""
     if not cell:
         require(optional, f"{title} is missing")
         return 0

@@ -53,9 +53,10 @@ class Alternatives:
         self.equal: list[tuple[int, int]] = []
         self.stop_reason = "saturated"
         present = {Literal.NAME, *(call.kernel.NAME for call in workload.calls)}
-        self._rules = _reachable(rules, present)
-        if not self._rules:
+        # Once one rule has all its kernels, its result may bring those of any other.
+        if not any(all(term.kind.NAME in present for term in rule.calls) for rule in rules):
             return
+        self._rules = rules
         calls = [term for rule in self._rules for term in rule.calls]
         self._names = {name: i for i, name in enumerate(sorted({t.kind.NAME for t in calls}))}
         self._arities = sorted({len(term.operands) for term in calls})
@@ -151,9 +152,3 @@ class Alternatives:
                 self._checked.add(form)
             self.equal.append((root, result))
             self._facts["same"].append((root, result))
-
-
-def _reachable(rules: Sequence[PatternRule], present: set[str]) -> list[PatternRule]:
-    """None, unless one of them has all its kernels; its result may then bring any others."""
-    starts = any(all(term.kind.NAME in present for term in rule.calls) for rule in rules)
-    return list(rules) if starts else []

@@ -156,9 +156,8 @@ class IndexedAlternatives:
             given = [named[name] for name in kernel.statement.tensors]
             steps = kernel.work([self.nodes[each].spec for each in given]).steps + 1
             earlier = [self._costs[each] for each in given if each in self._costs]
-            steps += sum(
-                self.nodes[each].rule == REFORMAT for each in given
-            )  # so that ties avoid it
+            # Each change of format counts as a step, so that ties avoid it.
+            steps += sum(self.nodes[each].rule == REFORMAT for each in given)
             yield _Way(
                 self._add(kernel, given, rule or REORDER),
                 steps + sum(way.steps for way in earlier),

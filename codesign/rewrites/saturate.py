@@ -53,12 +53,7 @@ class EGraph:
         return [node.args for node in self.classes[eclass] if node.op == op]
 
 
-def saturate(
-    source: Source,
-    rules: Sequence[Rule],
-    hardware_facts: Facts | None = None,
-    node_limit: int = NODE_LIMIT,
-) -> EGraph:
+def saturate(source: Source, rules: Sequence[Rule], hardware_facts: Facts | None = None) -> EGraph:
     engine = Engine(Path(__file__).with_name("language.egg").read_text())
     engine.insert({**source.statements.facts, **(hardware_facts or {})})
     engine.run("\n".join(rule.egglog() for rule in rules))
@@ -71,7 +66,7 @@ def saturate(
         if not outcome.report.updated:
             stop_reason, cut_short = source.stop_reason, False
             break
-        if engine.rows > node_limit:
+        if engine.rows > NODE_LIMIT:
             stop_reason = "node_limit"
             break
     by_rule = {rule.name: matches[rule.name] for rule in rules}

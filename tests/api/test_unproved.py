@@ -1,13 +1,11 @@
 """A front that is not proved says why, and so does a search that cannot finish."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 
 import codesign as cd
 from codesign.rewrites import saturate
-from codesign.search import doubts, exploration, layers, library_facts, pareto, problem, trellis
+from codesign.search import doubts, exploration, layers, pareto, problem, trellis
 from tests.support.designs import constant
 
 
@@ -60,7 +58,7 @@ def test_too_many_branches_are_named(explore, monkeypatch):
 
 
 def test_the_node_limit_is_blamed_for_the_work_that_it_leaves_on_the_host(explore, monkeypatch):
-    monkeypatch.setattr(library_facts, "saturate", partial(saturate.saturate, node_limit=1))
+    monkeypatch.setattr(saturate, "NODE_LIMIT", 1)
     said = explore(max_sets=2)[1]
     assert "its node limit" in said and "its set limit" in said
     assert "to the host. Rewriting met its limit" in said

@@ -14,8 +14,8 @@ import pytest
 
 import codesign as cd
 from codesign.api.jobs import workers_for
-from codesign.base.parallel.workers import Task
 from codesign.base.plugins import FROM_FILES
+from codesign.base.workers import Task
 from tests.support.fronts import contents
 
 EXAMPLES = Path(__file__).parent.parent.parent / "examples"
@@ -164,7 +164,7 @@ def test_ctrl_c_at_a_terminal_is_quiet_however_far_the_workers_have_started(dela
     script = """
 import sys
 from codesign.base.tools import run_tool
-from codesign.base.parallel.workers import Task, Workers
+from codesign.base.workers import Task, Workers
 try:
     with Workers(2, None, int, "") as workers:
         import loky
@@ -213,7 +213,7 @@ def test_checks_elsewhere_add_the_same_columns(elsewhere, simulator, libraries, 
 def test_a_design_that_fails_is_marked_and_the_command_says_so(
     ask, simulator, libraries, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("codesign.base.parallel.journal.fingerprint", lambda: str(tmp_path))
+    monkeypatch.setattr("codesign.base.workers.fingerprint", lambda: str(tmp_path))
     monkeypatch.setattr(
         "codesign.schedule.program.Program.cycles", property(lambda self: 7 * len(self.launches))
     )

@@ -71,7 +71,7 @@ def use_workload(path):
         workload.evaluate()
 
 
-@patch("codesign.rewrites.signatures._CASES", 3)
+@patch("codesign.rewrites.soundness._SIGNATURE_CASES", 3)
 def use_templates(path):
     """Either the templates or the abstract graph that uses them."""
     cd.plugin.load(path.with_name("templates.yaml"))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.frontends.tflite.tables import ACTIVATIONS
+from codesign.frontends.tflite.numerics import ACTIVATIONS
 from tests.support.designs import assert_same, pick
 from tests.support.tflite_models import ModelWriter, litert
 from tests.support.tflite_networks import LAYERS, Network, random_network

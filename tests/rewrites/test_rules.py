@@ -99,9 +99,10 @@ def test_merging_pays_on_an_array_wider_than_each_product(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_node_limit_is_reported_and_leaves_a_graph_that_lowers(seed):
+def test_a_node_limit_is_reported_and_leaves_a_graph_that_lowers(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     workload = random_workload(rng)
-    egraph = egraph_of(workload, node_limit=20 + 60 * seed)
+    monkeypatch.setattr("codesign.rewrites.saturate.NODE_LIMIT", 20 + 60 * seed)
+    egraph = egraph_of(workload)
     assert egraph.stop_reason == "node_limit"
     assert_same(Lowering(ValueGraph(egraph))({}, {}).evaluate(), workload.evaluate())

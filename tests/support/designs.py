@@ -146,13 +146,12 @@ def target_of(hardware):
     return replace(XC7, bus=hardware.bus)
 
 
-def egraph_of(workload, hardware=SMALL, **limits):
+def egraph_of(workload, hardware=SMALL):
     library = Library(hardware.atoms, (hardware.memory_config,))
     return saturate(
         Source(workload, library_patterns(library)),
         library_rules(library),
         library_facts(library),
-        **limits,
     )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from codesign.frontends.algebra import Algebra, Value
+from codesign.frontends.onnx.model import inner_type, port_type
 from codesign.frontends.onnx.node import Node, Translations
-from codesign.frontends.onnx.tensors import inner_type, port_type
 from codesign.ir.dtypes import INTEGERS
 from codesign.ir.kernels.arithmetic import Clamp, Relu
 from codesign.ir.kernels.base import require

@@ -1,7 +1,7 @@
 """One node, as its operator's translation sees it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from codesign.base.arrays import Array
@@ -12,25 +12,23 @@ from codesign.ir.kernels.base import require
 Translations: TypeAlias = dict[str, Callable[["Node"], Value | list[Value]]]
 
 
-class NotConstant(InputError):
-    def __init__(self, position: int) -> None:
-        super().__init__(f"its input {position} must be a constant, or follow from shapes alone")
-
-
 @dataclass
 class Node:
-    """Attributes leave `unread` as they are asked for: one that stays there is refused."""
+    """A node of the model. An attribute that its translation leaves `unread` is refused."""
 
     g: Algebra
+    operator: str
+    place: str  # as messages name it
     opset: int
+    names: Sequence[str]  # of the inputs in the file; empty for one that is left out
+    types: Sequence[str]  # of the inputs, as ONNX has them
     inputs: list[Value | None]
     attributes: dict[str, Any]
     outputs: int
-    unread: set[str] = field(default_factory=set)
-    types: Sequence[str] = ()  # of the inputs, as ONNX has them
+    unread: set[str]
 
     def on(self, *inputs: Value | None, **changes: Any) -> "Node":
-        """The same attributes, for another operator's translation."""
+        """Return the node with other inputs, for another operator's translation."""
         return replace(self, inputs=list(inputs), **changes)
 
     def optional(self, position: int) -> Value | None:
@@ -47,11 +45,13 @@ class Node:
 
     def known(self, position: int) -> Array:
         if (array := self.g.known(self.input(position))) is None:
-            raise NotConstant(position)
+            raise InputError(
+                f"its input {position} must be a constant, or follow from shapes alone"
+            )
         return array
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        """It must have the default's type. With no default, it must be there."""
+        """Return an attribute, which must have the default's type, or be there if it has none."""
         self.unread.discard(name)
         value = self.attributes.get(name, default)
         require(value is not None, f"its attribute {name} is missing")
@@ -60,7 +60,7 @@ class Node:
         return value
 
     def choice(self, name: str, *choices: str) -> str:
-        """The first is the default."""
+        """Return an attribute that must be one of `choices`, of which the first is the default."""
         check_choice(name, value := self.attribute(name, choices[0]), choices)
         return str(value)
 
@@ -68,7 +68,7 @@ class Node:
         self.unread.difference_update(names)
 
     def numbers(self, name: str, position: int | None = None) -> list[Any] | None:
-        """What older opsets have as an attribute, and newer ones as an input."""
+        """Return a list that older opsets have as an attribute and newer as an input, or None."""
         if position is not None and self.optional(position):
             require(self.input(position).size <= MAX_INDICES, f"its input {position} is too long")
             return list(self.known(position).ravel().tolist())

@@ -9,8 +9,8 @@ import numpy as np
 from codesign.base.arrays import not_finite
 from codesign.frontends.algebra import Algebra, Value, indices
 from codesign.frontends.onnx import elementwise, layout, products, reductions, windows
+from codesign.frontends.onnx.model import port_type
 from codesign.frontends.onnx.node import Node, Translations
-from codesign.frontends.onnx.tensors import port_type
 from codesign.ir.dtypes import BYTES, limits
 from codesign.ir.kernels.arithmetic import Clamp, Matmul
 from codesign.ir.kernels.base import require

@@ -1,44 +1,69 @@
-"""From a model's nodes to a graph."""
+"""Translating an ONNX model's nodes, one by one, into a workload."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from codesign.base.arrays import not_finite
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, located
 from codesign.base.progress import notice
 from codesign.base.table import brief
 from codesign.frontends.algebra import Algebra, Value
-from codesign.frontends.onnx.model import Model, operator_name, text
+from codesign.frontends.onnx import (
+    elementwise,
+    layout,
+    products,
+    quantized,
+    reductions,
+    resize,
+    windows,
+)
+from codesign.frontends.onnx.model import (
+    Model,
+    Tensors,
+    inner_type,
+    narrowed,
+    operator_name,
+    port_type,
+    read_model,
+    synthetic,
+    text,
+)
 from codesign.frontends.onnx.node import Node, Translations
 from codesign.frontends.onnx.precision import Precision, first_beyond_int32
-from codesign.frontends.onnx.tensors import Tensors, inner_type, narrowed, port_type, synthetic
+from codesign.frontends.quantize.integers import with_own_scales
+from codesign.frontends.quantize.simplify import simplified
 from codesign.ir.dims import Dims
 from codesign.ir.dtypes import MAX_RANK, Spec
 from codesign.ir.kernels.base import require
 from codesign.ir.workload import Workload
 
+_GROUPS = elementwise, layout, products, quantized, reductions, resize, windows
+OPERATORS: Translations = {name: how for group in _GROUPS for name, how in group.OPERATORS.items()}
 _SHOWN = 5  # positions of each unsupported operator
 # Their first two inputs are factors. Elsewhere an infinity may be a mask, a pad or a bound.
 _WEIGHTED = "Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "BatchNormalization"
 
 
-def translate(model: Model, dims: Dims, operators: Translations) -> Workload:
-    _refuse_unsupported(model, operators)
+def read_onnx(path: Path, dims: Dims) -> Workload:
+    """Return the model in a file as a workload, with its symbolic sizes set by `dims`."""
+    model = read_model(path)
+    _refuse_unsupported(model)
     translator = _Translator(model, dims)
     translator.inputs()
     for position, node in model.nodes.items():
-        translator.node(position, node, operators)
-    return translator.finish()
+        translator.node(position, node)
+    return with_own_scales(simplified(translator.finish()))
 
 
-def _refuse_unsupported(model: Model, operators: Translations) -> None:
+def _refuse_unsupported(model: Model) -> None:
     found = defaultdict(list)
     for position, node in model.nodes.items():
-        if (name := operator_name(node)) not in operators:
+        if (name := operator_name(node)) not in OPERATORS:
             found[name].append(str(position))
     if found:
         listed = "".join(
@@ -61,18 +86,16 @@ class _Translator:
 
     @contextmanager
     def _at(self, place: str) -> Iterator[None]:
-        try:
-            with np.errstate(all="ignore"):
+        with located(f"{self._model.path}: {place}"), np.errstate(all="ignore"):
+            try:
                 yield
-        except InputError as error:
-            raise InputError(f"{self._model.path}: {place}: {error}") from error
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            # The format lets any attribute have any type and length.
-            cause = f"its attributes and inputs do not fit together ({error})"
-            raise InputError(f"{self._model.path}: {place}: {cause}") from error
+            except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+                # The format lets any attribute have any type and length.
+                cause = f"its attributes and inputs do not fit together ({error})"
+                raise InputError(cause) from error
 
     def inputs(self) -> None:
-        g, batches, unset = self._g, [], []
+        g, batches = self._g, []
         ports = [port for port in self._model.graph.input if port.name not in self._stored]
         shapes = []
         for port in ports:
@@ -102,7 +125,7 @@ class _Translator:
                 self._precision.types[port.name] = dtype
 
     def _sizes(self, port: Any) -> list[int | str]:
-        """An axis that has no name of its own is known as `INPUT:AXIS`."""
+        """Return an input's sizes or their symbols. An axis with no name is `INPUT:AXIS`."""
         require(port.type.HasField("tensor_type"), "only tensors are supported")
         name, declared = text(port.name), port.type.tensor_type
         if not declared.HasField("shape"):
@@ -123,10 +146,8 @@ class _Translator:
     def _value(self, name: str, operator: str = "", position: int = 0) -> Value:
         if name not in self._values:
             require(name in self._stored, f"nothing gives the tensor {brief(name)}")
-            try:
+            with located(f"the tensor {brief(name)}"):
                 self._values[name] = self._constant(self._stored[name], name, operator, position)
-            except InputError as error:
-                raise InputError(f"the tensor {brief(name)}: {error}") from error
         return self._values[name]
 
     def _constant(self, tensor: Any, key: str, operator: str = "", position: int = 0) -> Value:
@@ -151,7 +172,7 @@ class _Translator:
         value = helper.get_attribute_value(attribute)
         return text(value) if isinstance(value, bytes) else value
 
-    def node(self, position: int, proto: Any, operators: Translations) -> None:
+    def node(self, position: int, proto: Any) -> None:
         operator = operator_name(proto)
         self._g.draft.label = text(proto.name) or f"{text(proto.op_type).lower()}_{position}"
         named = f" {brief(proto.name)}" if proto.name else ""
@@ -165,19 +186,20 @@ class _Translator:
                 text(each.name): self._attribute(each, proto.output[0]) for each in proto.attribute
             }
             wanted = max(number for number, name in enumerate(proto.output, 1) if name)
-            types = [precision.types.get(name, "") for name in proto.input]
+            names, opset, unread = list(proto.input), self._model.opset, set(attributes)
+            types = [precision.types.get(name, "") for name in names]
             node = Node(
-                self._g, self._model.opset, inputs, attributes, wanted, set(attributes), types
+                self._g, operator, place, opset, names, types, inputs, attributes, wanted, unread
             )
-            precision.check_operands(operator, node, proto.input)
-            made = operators[operator](node)
+            precision.check_operands(node)
+            made = OPERATORS[operator](node)
             require(
                 not node.unread, f"its attribute {min(node.unread, default='')} is not supported"
             )
             results = [made] if isinstance(made, Value) else made
             require(len(results) >= wanted, f"its output {len(results)} is not supported")
             named_results = dict(zip(proto.output, results, strict=False))
-            precision.record(place, operator, node, list(proto.input), named_results)
+            precision.record(node, named_results)
             self._values.update(named_results)
 
     def finish(self) -> Workload:

@@ -22,8 +22,11 @@ MOST_COMPARED = 64  # samples
 
 
 def quantized(workload: Workload, dtype: str, samples: Samples | None) -> Workload | None:
-    """None if it has no float work that hardware could take. With no samples, seeded ones are used
-    when values are first needed; given ones are used at once, and kept in its data."""
+    """Return the workload in integers, or None if it has no float work that hardware could take.
+
+    Given `samples` are calibrated on at once, and kept in its data. Without them, seeded ones are
+    used when values are first needed.
+    """
     if workload.defaults or any(call.kernel.TAKES_SPARSE for call in workload.calls):
         return quantized_einsum(workload, dtype, samples or seeded_samples(workload.inputs, 1))
     floating = (c for c in workload.calls if c.specs and c.specs[0].dtype == "float32")
@@ -45,11 +48,6 @@ def quantized(workload: Workload, dtype: str, samples: Samples | None) -> Worklo
     return Workload(result.name, result.graph, {**result.data, **ranges, **kept}, result.parent)
 
 
-def float_model(workload: Workload) -> Workload | None:
-    """What it was quantised from."""
-    return workload.parent
-
-
 def quantization_error(
     workload: Workload, samples: Iterable[Mapping[str, Array]]
 ) -> dict[str, float] | None:
@@ -59,7 +57,7 @@ def quantization_error(
     What no integers could match is left out, with a notice: samples in which the float model
     multiplies NaN or infinity, and outputs that are not finite. None if that leaves nothing.
     """
-    if (model := float_model(workload)) is None:
+    if (model := workload.parent) is None:
         return None
     worst = noise = signal = agreed = rows = 0.0
     count, faults = 0, list[str]()
@@ -70,10 +68,8 @@ def quantization_error(
                 faults.append(f"sample {number}, in which {fault}")
                 continue
             count += 1
-            got, wanted = (
-                workload.named_outputs(workload.trace(sample)),
-                model.named_outputs(values),
-            )
+            got = workload.named_outputs(workload.trace(sample))
+            wanted = model.named_outputs(values)
             for name in wanted:
                 ours, exact = (
                     np.atleast_1d(values_of(each[name])).astype(float) for each in (got, wanted)

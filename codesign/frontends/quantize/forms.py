@@ -1,18 +1,85 @@
-"""Each float tensor in the forms that are asked of it: as floats, or as integers on a grid."""
+"""Each float tensor in the forms that are asked of it: as floats, or as integers on a grid.
 
+Constant factors keep the integers that a quantised model has, or get a step for each column.
+"""
+
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from codesign.frontends.quantize.floats import ROUND_FLOAT16
-from codesign.frontends.quantize.grids import Grid, Grids
-from codesign.frontends.quantize.weights import Coded, given_weights
+from codesign.frontends.quantize.floats import ROUND_FLOAT16, Op, only_moves
+from codesign.frontends.quantize.grids import CODED_TYPES, TINY, Grid, Grids
 from codesign.ir.dtypes import BYTES, PORT_DTYPES, limits
 from codesign.ir.kernels.arithmetic import Clamp, Requantize
 from codesign.ir.kernels.coding import Decode, DecodeOutput, Encode, EncodeInput, ScaleParts
 from codesign.ir.kernels.functions import Cast
-from codesign.ir.kernels.layout import Reshape, Transpose
+from codesign.ir.kernels.layout import Gather, Pad, Reshape, Transpose
 from codesign.ir.kernels.quantized import TABLE_ENTRIES, Lookup
+from codesign.ir.kernels.windows import Pool
+
+_MOST_TRACED = 2**27  # elements whose steps are followed through a rearrangement
+
+
+class Coded(NamedTuple):
+    """A tensor of integers in the new graph, and its grid. Weights may have a step a column."""
+
+    tensor: str
+    grid: Grid
+
+
+def given_weights(grids: Grids, tensor: str) -> Coded | None:
+    """Return the integers behind a fixed tensor that is decoded and then rearranged, or None."""
+    floats, draft, moves = grids.floats, grids.draft, list[Op]()
+    while (
+        (op := floats.makers.get(tensor))
+        and only_moves(op.kernel)
+        and not isinstance(op.kernel, Pool)
+    ):
+        moves.insert(0, op)
+        tensor = op.operands[0]
+    if op is None or not isinstance(op.kernel, Decode):
+        return None
+    spec = floats.spec(op.operands[0])
+    if spec.dtype not in CODED_TYPES or spec.shape != floats.spec(tensor).shape:
+        return None
+    integers, step = map(grids.constant, op.operands)
+    if draft.specs[step].shape:
+        if (picks := _steps_by_column(grids, op, moves)) is None:
+            return None
+        step = draft.op(Gather(0), draft.shaped(step, (draft.specs[step].size,)), picks)
+    for move in moves:
+        kernel = move.kernel
+        kernel = replace(kernel, value=op.kernel.zero_point) if isinstance(kernel, Pad) else kernel
+        integers = draft.op(kernel, integers, *map(grids.constant, move.operands[1:]))
+    return Coded(integers, Grid(step, op.kernel.zero_point, spec.dtype))
+
+
+def _steps_by_column(grids: Grids, decode: Op, moves: list[Op]) -> str | None:
+    """Return a constant that says which step each column has, or None if one has several."""
+    floats = grids.floats
+    others = [[floats.known(operand) for operand in move.operands[1:]] for move in moves]
+    largest = max(floats.spec(op.result).size for op in (decode, *moves))
+    if largest > _MOST_TRACED or any(known is None for each in others for known in each):
+        return None
+    steps = floats.spec(decode.operands[1])
+    numbers = np.arange(1, steps.size + 1, dtype=np.int32).reshape(steps.shape)  # 0 is padding
+    numbers = np.broadcast_to(numbers, floats.spec(decode.result).shape)
+    for move, known in zip(moves, others, strict=True):
+        [numbers] = move.kernel.evaluate(numbers, *(each for each in known if each is not None))
+    last = numbers.max(axis=tuple(range(numbers.ndim - 1)))
+    if not np.all((numbers == last) | (numbers == 0)):
+        return None
+    return grids.draft.constant(np.asarray(last - 1))
+
+
+def calibrated_weights(grids: Grids, tensor: str, dtype: str, least_step: str | None) -> Coded:
+    """Encode a fixed float tensor with a step for each column, none below `least_step`."""
+    constant = grids.constant(tensor)
+    step = grids.times(grids.peaks(constant, grids.floats.spec(tensor).cols), 1 / limits(dtype)[1])
+    step = grids.combined("maximum", step, TINY)
+    step = grids.combined("maximum", step, least_step) if least_step else step
+    return Coded(grids.draft.op(Encode(dtype), constant, step), Grid(step, 0, dtype))
 
 
 class Table(NamedTuple):
@@ -36,11 +103,11 @@ class Forms:
         self._encoded: dict[tuple[str, Grid], Coded] = {}
 
     def is_coded(self, tensor: str) -> bool:
-        """Whether it is made as integers."""
+        """Return whether a tensor is made as integers."""
         return tensor in self.coded or (tensor in self.tables and bool(self.grids.of(tensor)))
 
     def is_encoded(self, tensor: str) -> bool:
-        """Whether it has integers already, for another reader if not from the start."""
+        """Return whether a tensor has integers already, if only for another reader."""
         return self.is_coded(tensor) or (tensor, self.grids.of(tensor)) in self._encoded
 
     def can_code(self, tensor: str) -> bool:
@@ -51,7 +118,7 @@ class Forms:
         return bool(self.grids.dtype) or self.is_coded(tensor)
 
     def real(self, tensor: str, *, leaves: bool = False) -> str:
-        """As it was. `leaves` says that it is wanted only as an output."""
+        """Return an old tensor in its own type. `leaves` says that only an output wants it."""
         if tensor in self.floats.fixed:
             return self.grids.constant(tensor)
         if tensor in self.plain:
@@ -66,7 +133,7 @@ class Forms:
         return self.plain[tensor]
 
     def integers(self, tensor: str, grid: Grid | None = None) -> Coded:
-        """On that grid, or else on its own."""
+        """Return an old tensor as integers, on `grid` or else on its own."""
         own = self.coded.get(tensor)
         grid = grid or (own.grid if own else self.grids.of(tensor))
         assert grid is not None
@@ -89,7 +156,7 @@ class Forms:
         return draft.op(encode, real, grid.step)
 
     def _as_input(self, real: str) -> tuple[str, tuple[int, ...]] | None:
-        """A tensor and a transposition of it, if that is all that lies between it and an input."""
+        """Return a tensor and its transposition, if only that lies between `real` and an input."""
         draft, found = self.draft, None
         source = real
         while made := draft.made.get(source):
@@ -103,11 +170,9 @@ class Forms:
             ):
                 return None
             source = made.operands[0]
-        return (
-            None
-            if source in draft.fixed
-            else found or (real, tuple(range(len(draft.specs[real].shape))))
-        )
+        if source in draft.fixed:
+            return None
+        return found or (real, tuple(range(len(draft.specs[real].shape))))
 
     def table_of(self, tensor: str) -> Table | None:
         if tensor in self.tables or tensor not in self.coded:
@@ -122,7 +187,7 @@ class Forms:
         return Table(integers, self.draft.op(Decode(grid.zero_point), every, grid.step))
 
     def regridded(self, x: Coded, grid: Grid, bounds: tuple[int, int] | None = None) -> Coded:
-        """`x` may be int32 sums, with a step for each column."""
+        """Requantise `x` to `grid`, and clamp it. It may be int32 sums with a step a column."""
         draft, result = self.draft, x.tensor
         if x.grid != grid:
             ratio = self.grids.combined("divide", x.grid.step, grid.step)
@@ -134,13 +199,11 @@ class Forms:
         return Coded(result, grid)
 
     def retyped(self, x: Coded, dtype: str) -> Coded:
-        """The same values in a wider type, or in the other type of byte."""
+        """Return the same values in a wider type, or in the other type of byte."""
         if dtype == x.grid.dtype:
             return x
         moved = limits(dtype)[0] - limits(x.grid.dtype)[0] if dtype in BYTES else 0
-        grid, one = (
-            x.grid._replace(dtype=dtype, zero_point=x.grid.zero_point + moved),
-            self.grids.number(1),
-        )
+        grid = x.grid._replace(dtype=dtype, zero_point=x.grid.zero_point + moved)
+        one = self.grids.number(1)
         unit = self.regridded(Coded(x.tensor, x.grid._replace(step=one)), grid._replace(step=one))
         return Coded(unit.tensor, grid)

@@ -150,9 +150,8 @@ class _Scaler:
     def __init__(self, statement: Statement, peaks: Mapping[str, float], most: int) -> None:
         self._peaks, self.most = peaks, most
         self._adds = any(isinstance(term, Add) for term in subterms(statement.body))
-        self.coded: dict[
-            str, tuple[str, float]
-        ] = {}  # a tensor and its step, which is 0 for integers
+        # For each new name: a tensor, and its step, which is 0 for integers.
+        self.coded: dict[str, tuple[str, float]] = {}
 
     def _step(self, peak: float) -> float:
         step = peak / self.most
@@ -186,9 +185,8 @@ class _Scaler:
             *(self.scaled(p, coarser if i == first else 1) for i, p in enumerate(parts)),
             strict=True,
         )
-        return Product(terms) if isinstance(term, Product) else replace(
-            term, of=terms[0]
-        ), math.prod(steps)
+        scaled = Product(terms) if isinstance(term, Product) else replace(term, of=terms[0])
+        return scaled, math.prod(steps)
 
     def _sum(self, term: Add, coarser: float) -> tuple[Term, float]:
         parts = [self.scaled(part, coarser) for part in term.parts]

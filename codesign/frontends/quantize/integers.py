@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from codesign.frontends.quantize import layers
 from codesign.frontends.quantize.floats import ROUND_FLOAT16, Floats, Op, only_moves
-from codesign.frontends.quantize.forms import Forms, Table
+from codesign.frontends.quantize.forms import Coded, Forms, Table
 from codesign.frontends.quantize.grids import Grids
-from codesign.frontends.quantize.weights import Coded
 from codesign.ir.dtypes import PORT_DTYPES
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
 from codesign.ir.kernels.coding import Decode, Encode

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from codesign.frontends.quantize.floats import Op, bounds_of
-from codesign.frontends.quantize.forms import Forms
+from codesign.frontends.quantize.forms import Coded, Forms, calibrated_weights, given_weights
 from codesign.frontends.quantize.grids import Grid
-from codesign.frontends.quantize.weights import Coded, calibrated_weights, given_weights
 from codesign.ir.dtypes import BYTES, limits
 from codesign.ir.kernels import rows
 from codesign.ir.kernels.arithmetic import Add, Bias, Matmul

@@ -162,10 +162,8 @@ class _Simplifier:
     def _normalized(self, centred: str, deviation: str) -> str | None:
         """Layer normalisation, as exporters spelt it before it had an operator."""
         shape = self.draft.specs[centred].shape
-        difference, root = (
-            self._operands(centred, Binary("subtract")),
-            self._operands(deviation, Unary("sqrt")),
-        )
+        difference = self._operands(centred, Binary("subtract"))
+        root = self._operands(deviation, Unary("sqrt"))
         if not (shape and difference and root and (terms := self._operands(root[0], Add))):
             return None
         (x, mean), (variance, epsilon) = difference, terms

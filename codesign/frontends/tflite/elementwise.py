@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from codesign.frontends.tflite import tables
+from codesign.frontends.tflite import numerics
 from codesign.frontends.tflite.translator import BOUNDS, Translations, Translator, affine
 from codesign.ir.dtypes import BYTES
 from codesign.ir.fixed_point import scale_parts
@@ -71,9 +71,9 @@ def _activation(t: Translator) -> str:
 
 
 def _look_up(t: Translator) -> str:
-    make = tables.ACTIVATIONS[t.operator.name]
+    make = numerics.ACTIVATIONS[t.operator.name]
     table = make(affine(t.tensor(0)), affine(t.output), t.operator.options)
-    return t.apply(Lookup(), t.value(0), t.draft.constant(table, f"{t.label}_table"))
+    return t.apply(Lookup(), t.value(0), t.constant(table, "table"))
 
 
 def _quantize(t: Translator) -> str:
@@ -98,8 +98,8 @@ def _softmax(t: Translator) -> str:
     scale, zero = affine(t.output)
     usual = zero == -128 and abs(256 * scale - 1) < 1e-3
     require(usual, "its output must have the scale 1/256 and the zero point -128")
-    powers = tables.softmax_powers(beta * affine(t.tensor(0))[0])
-    return t.apply(FixedSoftmax(), t.value(0), t.draft.constant(powers, f"{t.label}_powers"))
+    powers = numerics.softmax_powers(beta * affine(t.tensor(0))[0])
+    return t.apply(FixedSoftmax(), t.value(0), t.constant(powers, "powers"))
 
 
 OPERATORS: Translations = {
@@ -109,5 +109,5 @@ OPERATORS: Translations = {
     "DEQUANTIZE": _dequantize,
     "SOFTMAX": _softmax,
     **dict.fromkeys(BOUNDS, _clamp),
-    **dict.fromkeys(tables.ACTIVATIONS, _activation),
+    **dict.fromkeys(numerics.ACTIVATIONS, _activation),
 }

@@ -123,10 +123,8 @@ class _Reader:
         self.count = graph.TensorsLength()
         if self.count + graph.OperatorsLength() > MAX_NODES:
             raise InputError(f"over the limit of {MAX_NODES:,} tensors and operators")
-        inputs, outputs = (
-            self._indices(graph.InputsAsNumpy()),
-            self._indices(graph.OutputsAsNumpy()),
-        )
+        inputs = self._indices(graph.InputsAsNumpy())
+        outputs = self._indices(graph.OutputsAsNumpy())
         tensors, operators = [], []
         for index in range(self.count):
             self.place = f"tensor {index}"

@@ -9,7 +9,7 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
 from codesign.base.progress import notice
-from codesign.frontends.tflite.scales import matching_float64, mean_scale
+from codesign.frontends.tflite.numerics import matching_float64, mean_scale
 from codesign.frontends.tflite.translator import (
     Translations,
     Translator,

@@ -1,7 +1,7 @@
 """The state of a translation, and what the operators' translations share."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from codesign.base.arrays import Array, not_finite
 from codesign.base.errors import InputError
 from codesign.base.progress import notice
 from codesign.frontends.tflite.flatbuffer import Model, ModelOperator, ModelTensor
-from codesign.frontends.tflite.scales import round_away
+from codesign.frontends.tflite.numerics import round_away
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import DTYPES, Spec, limits
 from codesign.ir.fixed_point import scale_arrays
@@ -68,11 +68,8 @@ class Translator:
         self._model = model
         self._values: dict[int, str] = {}
         self.draft = Draft()
-        self.label = ""
 
-    def workload(
-        self, name: str, translations: Mapping[str, Callable[["Translator"], str]]
-    ) -> Workload:
+    def workload(self, name: str, translations: Translations) -> Workload:
         model, self.place = self._model, f"{name}: the inputs"
         try:
             for index in model.inputs:
@@ -80,7 +77,7 @@ class Translator:
                 self._values[index] = self.draft.input(self._port_name(index, "input"), spec)
             for position, self.operator in enumerate(model.operators):
                 self.place = f"{name}: operator {position} ({self.operator.name})"
-                self.label = f"{self.operator.name.lower()}_{position}"
+                self.draft.label = f"{self.operator.name.lower()}_{position}"
                 require(len(self.operator.outputs) == 1, "it must have one output")
                 declared = spec_of(self.output)
                 with np.errstate(all="ignore"):  # absurd scales are refused once they are formed
@@ -164,13 +161,15 @@ class Translator:
         return list(map(int, data.flat))
 
     def apply(self, kernel: Kernel, *operands: str) -> str:
-        return self.draft.apply(kernel, operands, self.label)[0]
+        return self.draft.op(kernel, *operands)
+
+    def constant(self, values: Array, role: str) -> str:
+        """Add a constant that is labelled with the current operator and its role there."""
+        return self.draft.constant(values, f"{self.draft.label}_{role}")
 
     def requantize(self, x: str, kernel: Requantize, parts: tuple[Array, Array]) -> str:
-        multiplier = self.draft.constant(parts[0], f"{self.label}_multiplier")
-        return self.apply(
-            kernel, x, multiplier, self.draft.constant(parts[1], f"{self.label}_shift")
-        )
+        multiplier = self.constant(parts[0], "multiplier")
+        return self.apply(kernel, x, multiplier, self.constant(parts[1], "shift"))
 
     def rescale(self, x: str, scales: Array | float, x_zero_point: int = 0) -> str:
         """To the output's type and zero point, rounding twice as LiteRT's integer kernels do."""

@@ -1,4 +1,8 @@
-"""Running jobs. A job carries all that it needs and gives JSON, so workers need no shared disk."""
+"""Jobs that run here, on a pool of processes or on a Dask cluster, and are never done twice.
+
+A job carries all that it needs and gives JSON, so workers need no shared disk. Each result is kept
+in the cache, so a command that was stopped can resume.
+"""
 
 import os
 import pickle
@@ -8,23 +12,35 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import cache
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from codesign.base.cache import entries_folder
+from codesign.base.cache import discard, entries_folder, read_record, write_record
 from codesign.base.drafts import sweep_drafts
 from codesign.base.errors import InputError, ToolError
-from codesign.base.parallel.journal import Entry, fingerprint
+from codesign.base.files import digest
 from codesign.base.plugins import pickled
 from codesign.base.progress import notice, progress
 from codesign.base.table import Table, brief
 
+_KIND = "jobs"  # of the cache's entries
+
 MAX_JOBS = 1024
 _RESTARTS = 3  # of a pool whose worker died, with no job finished in between
 _CONNECT_SECONDS = 10
+
+
+@cache
+def fingerprint() -> str:
+    """Return a hash of codesign's own files, so that no result is taken from other code."""
+    files = sorted(Path(__file__).parents[1].rglob("*.*"))
+    return digest(
+        *(path.read_bytes() for path in files if path.suffix != ".pyc" and path.is_file())
+    )
 
 
 class Task(NamedTuple):
@@ -56,7 +72,7 @@ class Workers:
         self._scheduler, self._prelude, self._salt = scheduler, prelude, salt
         self.are_elsewhere = self.count > 1 or scheduler is not None
         self._submit: Callable[..., Future[Any]] | None = None
-        self._open, self._passing = ExitStack(), list[Entry]()
+        self._open, self._passing = ExitStack(), list[str]()
 
     def __enter__(self) -> Self:
         if self._scheduler is not None:
@@ -71,26 +87,27 @@ class Workers:
 
     def __exit__(self, error: object, *_: object) -> None:
         self._open.close()
-        for entry in () if error else self._passing:
-            entry.forget()
+        for key in () if error else self._passing:
+            discard(_KIND, key)
 
     def run(self, doing: str, jobs: Sequence[Task]) -> list[Any]:
-        """Their results, in order."""
-        entries = [Entry(self._salt, *job.key) for job in jobs]
-        results = [entry.read() for entry in entries]
-        self._passing += (entry for entry, job in zip(entries, jobs, strict=True) if not job.kept)
+        """Run the jobs whose results are not in the cache, and return all results in order."""
+        keys = [digest(fingerprint(), self._salt, *job.key) for job in jobs]
+        results = [read_record(_KIND, key) for key in keys]
+        self._passing += (key for key, job in zip(keys, jobs, strict=True) if not job.kept)
         left = {number: job for number, job in enumerate(jobs) if results[number] is None}
         if len(left) < len(jobs):
             notice(f"{doing}: {len(jobs) - len(left):,} of {len(jobs):,} jobs are done already")
         with progress(lambda: f"{doing}: {len(jobs) - len(left):,} of {len(jobs):,} jobs done"):
             for number, result in self._elsewhere(left) if self.are_elsewhere else _here(left):
-                entries[number].write(result)
+                with suppress(ToolError):  # without a cache the job would only be done again
+                    write_record(_KIND, keys[number], result)
                 results[number] = result
                 del left[number]
         return results
 
     def _elsewhere(self, left: dict[int, Task]) -> Iterator[tuple[int, Any]]:
-        """The caller takes each job out of `left`."""
+        """Yield each job's number and result from the workers. The caller takes it from `left`."""
         restarts = 0
         while count := len(left):
             try:

@@ -1,4 +1,4 @@
-"""int8 functions as tables of 256 entries, each worked out as LiteRT works out that value."""
+"""The scales and the int8 tables under which our kernels give LiteRT's reference results."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -8,9 +8,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.frontends.tflite.scales import round_away
-from codesign.ir.fixed_point import high_product, rescale, scale_arrays, scale_parts, shift_away
+from codesign.ir.fixed_point import (
+    MAX_SHIFT,
+    MULTIPLIER_BITS,
+    high_product,
+    rescale,
+    scale_arrays,
+    scale_parts,
+    shift_away,
+)
 from codesign.ir.kernels.base import require
+
+# Further from its zero point than this, every 8-bit result saturates.
+_REACH = 256
 
 Affine: TypeAlias = tuple[float, int]  # a scale and a zero point
 Options: TypeAlias = Mapping[str, Any]
@@ -18,6 +28,41 @@ Options: TypeAlias = Mapping[str, Any]
 # Each int8 value, in the order of its bits.
 _VALUES = np.arange(256).astype(np.int8).astype(np.int64)
 _F32 = np.float32
+
+
+def round_away(values: Array) -> Array:
+    wide = values.astype(np.float64)
+    whole = np.trunc(wide)
+    return np.asarray(whole + np.sign(wide) * (abs(wide - whole) >= 0.5))
+
+
+def mean_scale(ratio: float, count: int) -> tuple[Array, Array]:
+    """Return `ratio / count` in fixed point. The multiplier is divided, and rounded down."""
+    multiplier, shift = scale_parts(ratio)
+    extra = min(count.bit_length() - 1, 32, MAX_SHIFT - shift)
+    return np.array((multiplier << extra) // count, np.int32), np.array(shift + extra, np.int32)
+
+
+def matching_float64(scales: Array) -> tuple[Array, Array, bool]:
+    """Return multipliers and shifts that round each sum to the 8-bit result that `scales` would.
+
+    LiteRT's fully connected kernel multiplies by a float64. The nearest 31-bit multiplier can
+    fall on the wrong side of a tie (3 x 1/6), and then its neighbour is the one that agrees.
+    The last result says whether every channel has one that does.
+    """
+    multiplier, shift = (part.reshape(-1, 1) for part in scale_arrays(scales))
+    real = scales.reshape(-1, 1)
+    steps = np.floor((np.arange(_REACH) + 0.5) / np.maximum(real, 2.0**-40))
+    sums = np.clip(np.hstack([steps - 1, steps, steps + 1]), 0, 2**31 - 1)
+    wanted = np.minimum(round_away(sums * real), _REACH)
+    candidates = np.clip(multiplier + np.array([0, 1, -1]), 0, 2**MULTIPLIER_BITS - 1)
+    misses = [
+        (np.minimum(rescale(sums, candidate[:, None], shift, "away"), _REACH) != wanted).sum(axis=1)
+        for candidate in candidates.T
+    ]
+    best = candidates[np.arange(len(real)), np.argmin(misses, axis=0)]
+    exact = not np.min(misses, axis=0).any()
+    return best.astype(np.int32).reshape(scales.shape), shift.reshape(scales.shape), exact
 
 
 def _saturated(values: Array) -> Array:
@@ -32,7 +77,7 @@ def _sampled(
 
 
 def _rounded(function: Callable[[Array], Array], x: Array) -> Array:
-    """As C's float functions give it. NumPy's own float32 ones differ from machine to machine."""
+    """Apply a function as C's float one would. NumPy's float32 ones vary between machines."""
     return function(x.astype(np.float64)).astype(_F32)
 
 
@@ -51,7 +96,7 @@ def _leaky_relu(x: Affine, y: Affine, options: Options) -> Array:
 
 
 def _hard_swish(x: Affine, y: Affine, options: Options) -> Array:
-    """`x * clip(x / 6 + 1 / 2, 0, 1)` in 16-bit fixed point."""
+    """Return the table of `x * clip(x / 6 + 1 / 2, 0, 1)`, in 16-bit fixed point."""
 
     def short_scale(ratio: Any) -> tuple[int, int]:
         multiplier, shift = scale_parts(float(ratio))
@@ -89,7 +134,7 @@ ACTIVATIONS: dict[str, Callable[[Affine, Affine, Options], Array]] = {
 
 
 def softmax_powers(step: float) -> Array:
-    """`exp(-step * d)` for each distance `d`, with 31 bits below the point.
+    """Return `exp(-step * d)` for each distance `d`, with 31 bits below the point.
 
     The argument has 26 such bits. Its last quarter goes through a Taylor series round -1/8, and
     each higher bit multiplies that by a constant.
