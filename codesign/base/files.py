@@ -41,7 +41,7 @@ def as_path(name: object) -> Path:
 
 
 def check_destination(path: Path, *suffixes: str) -> None:
-    """The suffix keeps a slip of the hand from writing over a file of another sort."""
+    """Refuse a destination with another suffix, lest a slip write over another sort of file."""
     if path.suffix not in suffixes:
         raise InputError(f"{path}: this file's name must end in {' or '.join(suffixes)}")
     check_writable(path)
@@ -64,7 +64,7 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 
 def read_text(path: Path, limit: int) -> str:
-    """The text, whichever ordinary encoding and line ending it was saved in."""
+    """Return a file's text, whichever ordinary encoding and line ending it was saved in."""
     content = read_bytes(path, limit)
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encodings = ["utf-32"]
@@ -131,7 +131,7 @@ def _too_deep(path: Path) -> InputError:
 
 
 def json_bytes(data: Any) -> bytes:
-    """Indented, but with each of a graph's nodes on one line: those files are long."""
+    """Return indented JSON, with each of a graph's nodes on one line since those are many."""
 
     def spell(value: Any, indent: str, key: str = "") -> str:
         inner = f"{indent} "
@@ -153,7 +153,7 @@ def _bracketed(brackets: str, parts: list[str], indent: str) -> str:
 
 
 def digest(*parts: bytes | str) -> str:
-    """A hash of the parts that also depends on where each ends."""
+    """Return a hash of the parts that also depends on where each ends."""
     total = hashlib.sha256()
     for part in parts:
         total.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
@@ -210,7 +210,7 @@ def write_files(files: Mapping[Path, bytes | Path]) -> list[Path]:
 
 
 def inside(folder: Path, name: str, where: str) -> Path:
-    """The file that a stored document names, which may not lie outside `folder`."""
+    """Return the file that a stored document names, which may not lie outside `folder`."""
     relative = Path(name)
     if relative.is_absolute() or ".." in relative.parts or "\0" in name:
         raise InputError(f"{where}: {name!r} must name a file within {folder}")

@@ -191,7 +191,7 @@ def _follow_parent(parent: int) -> None:
 
 
 def _work(expected: str, payload: bytes) -> Any:
-    """The payload comes from our own client, and is no user's file."""
+    """Run a pickled job. The payload comes from our own client, and is no user's file."""
     if fingerprint() != expected:
         raise ToolError("a worker has another version of codesign; install the same one on all")
     prelude, function, arguments = pickle.loads(payload)

@@ -234,7 +234,7 @@ class Workload:
 
     @property
     def calls(self) -> list[Call]:
-        """Every operation, in an order that can run. Raises if the graph cannot be run."""
+        """Return every operation in running order. Raises if the graph cannot be run."""
         if self.unrunnable:
             names = ", ".join(sorted(set(self.unrunnable))[:10])
             raise InputError(

@@ -51,11 +51,11 @@ def quantized(workload: Workload, dtype: str, samples: Samples | None) -> Worklo
 def quantization_error(
     workload: Workload, samples: Iterable[Mapping[str, Array]]
 ) -> dict[str, float] | None:
-    """Against its float model, over the first samples: the greatest difference, the RMS of the
-    differences over that of the values, and the share of rows whose greatest is unchanged.
+    """Compare with the float model on the first samples. Return the greatest difference, the RMS of
+    the differences over that of the values, and the share of rows whose greatest is unchanged.
 
     What no integers could match is left out, with a notice: samples in which the float model
-    multiplies NaN or infinity, and outputs that are not finite. None if that leaves nothing.
+    multiplies NaN or infinity, and outputs that are not finite. If nothing is left, return None.
     """
     if (model := workload.parent) is None:
         return None

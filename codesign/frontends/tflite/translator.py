@@ -50,7 +50,7 @@ def scales_of(tensor: ModelTensor) -> Array:
 
 
 def affine(tensor: ModelTensor, dtypes: tuple[str, ...] = ("int8",)) -> tuple[float, int]:
-    """The scale and zero point of a quantised tensor that has one of each."""
+    """Return the scale and the zero point of a quantised tensor that has one of each."""
     require(tensor.dtype in dtypes, f"{tensor.name!r} is {tensor.dtype}, not {' or '.join(dtypes)}")
     single = scales_of(tensor).size == tensor.zero_points.size == 1
     require(single, f"{tensor.name!r} must have one scale and one zero point")
@@ -172,13 +172,13 @@ class Translator:
         return self.apply(kernel, x, multiplier, self.constant(parts[1], "shift"))
 
     def rescale(self, x: str, scales: Array | float, x_zero_point: int = 0) -> str:
-        """To the output's type and zero point, rounding twice as LiteRT's integer kernels do."""
+        """Requantise `x` to the output's type and zero point, rounding twice as LiteRT does."""
         dtype = self.output.dtype
         kernel = Requantize(dtype, "double", affine(self.output, (dtype,))[1], x_zero_point)
         return self.requantize(x, kernel, scale_arrays(np.asarray(scales)))
 
     def bounds(self, activation: str) -> tuple[int, int]:
-        """An activation's range, in the steps of an int8 output."""
+        """Return an activation's range, in the steps of an int8 output."""
         require(
             activation in ("NONE", *BOUNDS), f"the fused activation {activation} is not supported"
         )

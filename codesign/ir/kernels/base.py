@@ -110,7 +110,7 @@ class Kernel(ABC):
 
     @property
     def is_local(self) -> bool:
-        """Whether a shard's operands mean to it what they mean within the whole ones."""
+        """Return whether a shard's operands mean to it what they mean within the whole ones."""
         return True
 
     @property
@@ -142,7 +142,7 @@ def require(holds: bool, otherwise: str) -> None:
 
 
 def check_value(name: str, value: Any, dtype: str) -> None:
-    """A parameter must be a value that an element of `dtype` can hold."""
+    """Refuse a parameter that an element of `dtype` cannot hold."""
     if dtype in INTEGERS:
         low, high = limits(dtype)
         holds = type(value) is int and low <= value <= high
