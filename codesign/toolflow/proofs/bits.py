@@ -42,9 +42,8 @@ class Element(NDArrayOperatorsMixin):
     def __init__(self, term: Formula, dtype: Any = None, times: Formula = None) -> None:
         self.dtype, self.times = None if dtype is None else np.dtype(dtype), times
         if self.dtype is not None and self.dtype.kind != "b":
-            term = resized(
-                resized(term, 8 * self.dtype.itemsize), 64, signed=self.dtype.kind == "i"
-            )
+            stored = resized(term, 8 * self.dtype.itemsize)
+            term = resized(stored, 64, signed=self.dtype.kind == "i")
         self.term = z3.simplify(term)
 
     def astype(self, dtype: Any) -> "Element":
@@ -60,13 +59,10 @@ class Element(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: Any, _method: str, *given: Any) -> Any:
         types = (getattr(each, "dtype", None) for each in given)
-        dtype, name = (
-            np.result_type(*(0 if each is None else each for each in types)),
-            ufunc.__name__,
-        )
-        a, *rest = terms = [
-            x.term if isinstance(x, Element) else z3.BitVecVal(int(x), 64) for x in given
-        ]
+        dtype = np.result_type(*(0 if each is None else each for each in types))
+        name = ufunc.__name__
+        terms = [x.term if isinstance(x, Element) else z3.BitVecVal(int(x), 64) for x in given]
+        a, *rest = terms
         if name == "sign":
             return _Sign(a)
         if name in ("divmod", "remainder"):  # by a known power of two
@@ -86,6 +82,5 @@ class _Sign:
         self._of = of
 
     def __mul__(self, other: Element) -> Element:
-        return Element(
-            z3.If(self._of < 0, -other.term, z3.If(self._of == 0, 0, other.term)), other.dtype
-        )
+        term = z3.If(self._of < 0, -other.term, z3.If(self._of == 0, 0, other.term))
+        return Element(term, other.dtype)

@@ -111,9 +111,9 @@ class Cycle:
                 whole, top = self._cell(first.cell), first.bit + len(rest)
                 entire = (first.bit, top + 1) == (0, whole.size())
                 parts.append(whole if entire else z3.Extract(top, first.bit, whole))
-        return (
-            z3.Concat(*parts[::-1]) if len(parts) > 1 else parts[0] if parts else z3.BitVecVal(0, 1)
-        )
+        if len(parts) > 1:
+            return z3.Concat(*parts[::-1])
+        return parts[0] if parts else z3.BitVecVal(0, 1)
 
     def _cell(self, number: int) -> Formula:
         if number not in self._known:
@@ -154,13 +154,9 @@ class Cycle:
             return self._operation(cell.operator, *map(value, cell.inputs))
         if isinstance(cell, _nir.Matches):
             whole = value(cell.value)
-            return z3.Or(
-                *(
-                    whole & int("0" + p.replace("0", "1").replace("-", "0"), 2)
-                    == int("0" + p.replace("-", "0"), 2)
-                    for p in cell.patterns
-                )
-            )
+            masks = (int("0" + p.replace("0", "1").replace("-", "0"), 2) for p in cell.patterns)
+            wanted = (int("0" + p.replace("-", "0"), 2) for p in cell.patterns)
+            return z3.Or(*(whole & mask == bits for mask, bits in zip(masks, wanted, strict=True)))
         if isinstance(cell, _nir.PriorityMatch):
             tests = value(cell.inputs)
             return z3.If(value([cell.en]) == 1, tests & -tests, 0)

@@ -53,14 +53,10 @@ class _Limbs:
 
     def times(self, a: Formula, b: Formula) -> Formula:
         """Factors that agree with limbs only in their low bits give only those of the product."""
-        for bits, (at, part), pair in product(
-            (a.size(), 32 - _LIMB), self._parts.items(), ((a, b), (b, a))
-        ):
-            limbs = self._x[at[0]], self._y[at[1]]
-            if all(
-                is_valid(resized(p, bits) == resized(q, bits))
-                for p, q in zip(pair, limbs, strict=True)
-            ):
+        widths, pairs = (a.size(), 32 - _LIMB), ((a, b), (b, a))
+        for bits, (at, part), pair in product(widths, self._parts.items(), pairs):
+            limbs = zip(pair, (self._x[at[0]], self._y[at[1]]), strict=True)
+            if all(is_valid(resized(p, bits) == resized(q, bits)) for p, q in limbs):
                 unknown = z3.FreshConst(z3.BitVecSort(a.size()))
                 return resized(z3.Concat(unknown, resized(part, bits)), a.size())
         raise Refuted("a multiplier takes something other than a limb of each factor")
@@ -75,7 +71,7 @@ def _requantizer_product() -> None:
 
 
 def _rounds(rounding: str) -> None:
-    """With no zero point, as far as any clamp could tell."""
+    """Prove a rounding with no zero point, as far as any clamp could tell."""
     for bits in _RESULT_BITS:
         unit, exact = Requantizer(bits), z3.BitVec("product", 64)
         now = Circuit(unit, [unit.rounding, unit.zero_point]).anywhere()
@@ -110,12 +106,10 @@ def _rescales_operand() -> None:
     exact = resized(parts[0], 64) + (resized(parts[1], 64) << _LIMB) << HEADROOM_BITS
     facts = [z3.If(value < 0, part <= 0, part >= 0) for part in parts]
     facts += _within(_BYTE * (2**_LIMB - 1), parts[0]) + _within(_BYTE * (2**14 - 1), parts[1])
-    factors: Formula = (
-        Element(resized(value, 64), np.int32, exact),
-        Element(z3.BitVec("m", 64), np.int32),
-    )
+    x: Formula = Element(resized(value, 64), np.int32, exact)
+    scale: Formula = Element(z3.BitVec("m", 64), np.int32)
     for shift in range(fixed_point.MULTIPLIER_BITS, MAX_SHIFT + 1):
-        wanted: Formula = fixed_point.rescale(factors[0], factors[1], np.array(shift), "double")
+        wanted: Formula = fixed_point.rescale(x, scale, np.array(shift), "double")
         same = resized(_given(now, result, (unit.shift, shift)), 64) == wanted.term
         prove(facts, {f"it rounds, at a shift of {shift}": same}, "QF_BV")
 
@@ -162,7 +156,7 @@ def _within(most: int, *terms: Formula) -> list[Formula]:
 
 
 def _in_logic() -> None:
-    """By induction over the weight's bits, each of which adds its own multiple of `x`."""
+    """Prove the product by induction: each bit of the weight adds its own multiple of `x`."""
     now, bits = Circuit(unit := _Products(isa.OPERAND_BITS, 0)).anywhere(), 2 * isa.OPERAND_BITS - 1
     x, a, got = map(z3.simplify, (now[unit.x], now[unit.a], now.next()[unit.xa]))
 
@@ -224,22 +218,16 @@ def _array(*shapes: tuple[int, int]) -> None:
 
 def datapath_obligations() -> Iterator[Obligation]:
     bytes_ = f"for all operands within {_BYTE} of 0"
-    for name, claim, check in (
-        (
-            "element",
-            "a processing element adds its product to the sum above, for all values",
-            partial(_array, (2, 1)),
-        ),
-        ("product-in-logic", f"a multiplier of LUTs gives the product, {bytes_}", _in_logic),
-        ("paired-products", f"one DSP block gives both products, {bytes_}", _paired),
-        ("word-product", "three DSP blocks give a product's low 32 bits, for all values", _wrapped),
-        (
-            "scale-product",
-            "four DSP blocks give a value times its scale, for all of both",
-            _requantizer_product,
-        ),
-    ):
-        yield Obligation(f"gateware/{name}", claim, check)
+    claim = "a processing element adds its product to the sum above, for all values"
+    yield Obligation("gateware/element", claim, partial(_array, (2, 1)))
+    claim = f"a multiplier of LUTs gives the product, {bytes_}"
+    yield Obligation("gateware/product-in-logic", claim, _in_logic)
+    claim = f"one DSP block gives both products, {bytes_}"
+    yield Obligation("gateware/paired-products", claim, _paired)
+    claim = "three DSP blocks give a product's low 32 bits, for all values"
+    yield Obligation("gateware/word-product", claim, _wrapped)
+    claim = "four DSP blocks give a value times its scale, for all of both"
+    yield Obligation("gateware/scale-product", claim, _requantizer_product)
     for rounding in ROUNDINGS:
         claim = "it rounds as the reference does, for all products and shifts"
         yield Obligation(f"gateware/round-{rounding}", claim, partial(_rounds, rounding))

@@ -26,16 +26,14 @@ def _rescale(values: Element, multiplier: Any, shift: Any, rounding: str) -> Ele
 
 def fused_stages() -> None:
     total, bias = (Element(z3.BitVec(name, 64), np.int32) for name in ("total", "bias"))
-    zero, low, high = parameters = [
-        Element(z3.BitVec(name, 64)) for name in ("zero", "low", "high")
-    ]
+    parameters = [Element(z3.BitVec(name, 64)) for name in ("zero", "low", "high")]
+    zero, low, high = parameters
     own: Any = [None, Relu(), Clamp(low, high), Clamp(low), Clamp(high=high)]  # type: ignore[arg-type]
     scales = [None, *(Requantize(*each, zero) for each in product(INTEGERS, ROUNDINGS))]  # type: ignore[arg-type]
     for biased, scale, clamp in product((None, Bias()), scales, own):
         least, most = limits(dtype := scale.dtype if scale else "int32")
-        stages = [
-            (stage, [0] * (len(stage.OPERANDS) - 1)) for stage in (biased, scale, clamp) if stage
-        ]
+        chain = filter(None, (biased, scale, clamp))
+        stages = [(stage, [0] * (len(stage.OPERANDS) - 1)) for stage in chain]
         plain = Job(Matmul(), 1, 1, 1, (), (), Epilogue("int32"))
         if (job := with_epilogue(plain, stages, (Spec((), "int32"),), Stage.BIAS)) is None:
             raise Refuted(f"no epilogue takes {[stage.NAME for stage, _ in stages]}")
@@ -45,12 +43,8 @@ def fused_stages() -> None:
             apart: Any = Fused(tuple(s for s, _ in stages)).evaluate(*given)[0] if stages else total
         value = (total if epilogue.bias is None else total + bias).astype(np.int64)
         value = value if epilogue.scale is None else _rescale(value, 0, 0, epilogue.rounding)
-        fused = np.clip(value + epilogue.zero_point, epilogue.low, epilogue.high).astype(
-            epilogue.dtype
-        )
+        fused = np.clip(value + epilogue.zero_point, epilogue.low, epilogue.high)
         valid = [z3.And(least <= each.term, each.term <= most) for each in parameters]
-        claim = {
-            f"{'+'.join(s.NAME for s, _ in stages)} to {dtype} is one epilogue": fused.term
-            == apart.term
-        }
-        prove([*valid, low.term <= high.term], claim)
+        words = f"{'+'.join(s.NAME for s, _ in stages)} to {dtype} is one epilogue"
+        same = fused.astype(epilogue.dtype).term == apart.term
+        prove([*valid, low.term <= high.term], {words: same})

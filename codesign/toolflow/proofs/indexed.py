@@ -35,18 +35,14 @@ def indexed_obligations() -> Iterator[Obligation]:
         f"{len(sums.FORMS)} forms over {len(sums.INDICES)} indices"
     )
     shapes = ", ".join("x".join(map(str, shape)) for shape in layouts.SHAPES)
+    kept = f"it keeps every entry and adds none, for all values, patterns and formats of {shapes}"
+    indices = f"{len(layouts.SIZES)} indices at one size each"
+    products = f"{terms} integers, in all products of two tensors over {indices}"
     lemmas = {
         indexed.REORDER: (sums.reordering, nests),
         indexed.PRECOMPUTE: (sums.precomputing, nests),
-        indexed.REFORMAT: (
-            layouts.reformatting,
-            f"it keeps every entry and adds none, for all values, patterns and formats of {shapes}",
-        ),
-        indexed.DENSIFY: (
-            layouts.densifying,
-            f"{terms} integers, in all products of two tensors over {len(layouts.SIZES)} indices "
-            "at one size each",
-        ),
+        indexed.REFORMAT: (layouts.reformatting, kept),
+        indexed.DENSIFY: (layouts.densifying, products),
     }
     for rule in indexed.RULES:
         lemma, claim = lemmas[rule]
@@ -61,7 +57,7 @@ def _check(rule: str, outcomes: Any, lemma: Callable[[], None]) -> None:
 
 
 def _outcomes() -> list[tuple[set[str], str]]:
-    """For each pair that is said to be equal: the rules that led there, and what is wrong."""
+    """Return, for each pair that is said to be equal, the rules that led there and any fault."""
     rng, found = np.random.default_rng(0), []
     for text in _STATEMENTS * _DRAWS:
         sizes = dict(zip("ijkl", rng.integers(2, 7, 4).tolist(), strict=True))
@@ -82,34 +78,22 @@ def _outcomes() -> list[tuple[set[str], str]]:
         traced = workload.trace(workload.inputs.defaults)  # type: ignore[attr-defined]
         for node in ways.nodes:
             given = [known[each] for each in node.operands]
-            known.append(
-                _as_nested(node.kernel).evaluate(*_ordered(node.kernel, given))[0]
-                if node.kernel
-                else traced[node.tensor]
-            )
+            known.append(_as_nested(node.kernel, given) if node.kernel else traced[node.tensor])
             rules.append({node.rule}.union(*(rules[each] for each in node.operands)))
         for one, other in ways.equal:
             a, b = known[one], known[other]
             same = np.array_equal(values_of(a).ravel(), values_of(b).ravel()) and (
                 not isinstance(a, Sparse) or a.pattern == b.pattern
             )
-            found.append(
-                (
-                    rules[one] | rules[other],
-                    "" if same else f"{text}, with {sizes}, is not {ways.nodes[other].kernel}",
-                )
-            )
+            fault = "" if same else f"{text}, with {sizes}, is not {ways.nodes[other].kernel}"
+            found.append((rules[one] | rules[other], fault))
     return found
 
 
-def _as_nested(kernel: Any) -> Any:
-    """The reference pays no heed to an order of loops, so the nest is written out for it."""
-    if not isinstance(kernel, Einsum):
-        return kernel
-    return Einsum.of(kernel.nest.statement, kernel.result_format)
-
-
-def _ordered(kernel: Any, operands: list[Any]) -> list[Any]:
-    if not isinstance(kernel, Einsum):
-        return operands
-    return list(map(kernel.named(operands).__getitem__, _as_nested(kernel).statement.tensors))
+def _as_nested(kernel: Any, operands: list[Any]) -> Any:
+    """Return the kernel's result. The reference ignores loop order, so a nest is written out."""
+    if isinstance(kernel, Einsum):
+        named = kernel.named(operands)
+        kernel = Einsum.of(kernel.nest.statement, kernel.result_format)
+        operands = [named[tensor] for tensor in kernel.statement.tensors]
+    return kernel.evaluate(*operands)[0]

@@ -94,7 +94,6 @@ def densifying() -> None:
         at = dict(zip(loops, np.indices([SIZES[index] for index in loops]), strict=True))
         wanted = _pair(a[tuple(at[index] for index in x)], b[tuple(at[index] for index in w)])
         wanted = wanted.reshape(*wanted.shape[: len(y)], -1)
-        if not np.array_equal(
-            np.sort(_dense_terms(text, {"A": a, "B": b}, format)), np.sort(wanted)
-        ):
+        got = _dense_terms(text, {"A": a, "B": b}, format)
+        if not np.array_equal(np.sort(got), np.sort(wanted)):
             raise Refuted(f"{text}, with A as {format}, has other terms as a matrix product")

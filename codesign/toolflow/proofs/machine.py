@@ -46,24 +46,22 @@ class Machine:
         form, parts, path = expr.form, expr.parts, self._path if path is None else path
         if not parts:
             return z3.IntVal(int(form)) if form.isdecimal() else self.state.get(form, z3.Int(form))
-        if form in ("({} && {})", "({} || {})", "({} ? {} : {})", "!{}"):
+        if form == "!{}":
+            return z3.Not(truth(self(parts[0], path)))
+        if form in ("({} && {})", "({} || {})", "({} ? {} : {})"):
+            # As in C, each later part is reached only on the paths that need its value.
             test = truth(self(parts[0], path))
-            branches = zip(
-                parts[1:], (z3.Not(test) if "||" in form else test, z3.Not(test)), strict=False
-            )
-            rest = [self(part, z3.And(path, taken)) for part, taken in branches]
-            if form == "!{}":
-                return z3.Not(test)
+            holds, fails = z3.And(path, test), z3.And(path, z3.Not(test))
             if "?" in form:
-                return z3.If(test, *map(number, rest))
-            return (z3.Or if "||" in form else z3.And)(test, truth(rest[0]))
+                return z3.If(test, number(self(parts[1], holds)), number(self(parts[2], fails)))
+            if "||" in form:
+                return z3.Or(test, truth(self(parts[1], fails)))
+            return z3.And(test, truth(self(parts[1], holds)))
         name = parts[0].form if form == "{}[{}]" else form.partition("(")[0]
         values = [number(self(part, path)) for part in parts[form == "{}[{}]" :]]
-        return (
-            _ARITHMETIC[form](*values)
-            if form in _ARITHMETIC
-            else self._functions[name](path, *values)
-        )
+        if form in _ARITHMETIC:
+            return _ARITHMETIC[form](*values)
+        return self._functions[name](path, *values)
 
     def holds(self, expr: Expr) -> Formula:
         return truth(self(expr))

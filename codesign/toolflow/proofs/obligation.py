@@ -1,9 +1,11 @@
 """What is to be shown, and how a solver is asked."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import product
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
+from unittest.mock import patch
 
 import z3
 
@@ -59,17 +61,8 @@ def _solver(formulas: Iterable[Formula], logic: str) -> Any:
 
 @contextmanager
 def shadowed(modules: Iterable[ModuleType], **names: object) -> Iterator[None]:
-    """Those modules' code sees these in place of its own, or of Python's."""
-    before = [
-        (vars(module), {k: vars(module)[k] for k in names if k in vars(module)})
-        for module in modules
-    ]
-    for space, _ in before:
-        space.update(names)
-    try:
+    """Let the code of those modules see these names in place of its own, or of Python's."""
+    with ExitStack() as stack:
+        for module, name in product(modules, names):
+            stack.enter_context(patch.object(module, name, names[name], create=True))
         yield
-    finally:
-        for space, own in before:
-            for name in names:
-                del space[name]
-            space.update(own)

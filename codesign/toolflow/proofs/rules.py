@@ -16,18 +16,16 @@ from codesign.toolflow.proofs.indexed import indexed_obligations
 from codesign.toolflow.proofs.obligation import TESTED, Obligation, Refuted
 
 _SLIDING = "for all sizes, strides, dilations and paddings, along each axis"
+_SLIDES = addresses.WINDOWS, f"its loops read each window, {_SLIDING}"
 _WINDOWS = {
-    **dict.fromkeys(
-        ("conv", "pool", "depthwise"),
-        (addresses.WINDOWS, f"its loops read each window, {_SLIDING}"),
-    ),
+    **dict.fromkeys(("conv", "pool", "depthwise"), _SLIDES),
     "swap": (addresses.SWAPS, "its loops read the transposed element, for all sizes"),
 }
 _MATRIX = addresses.MATRICES, "its loops read the block's rows and weights, for all sizes"
 
 
 def rule_obligations() -> Iterator[Obligation]:
-    """A rule of no sort that is known here has none, and the tests then fail."""
+    """Yield each rule's obligation. A rule of an unknown sort has none, and the tests fail."""
     once = cache(lambda lemma: lemma())
 
     def both(check: Callable[[], object], lemma: Any) -> Callable[[], object]:
@@ -40,57 +38,43 @@ def rule_obligations() -> Iterator[Obligation]:
     for pattern in patterns.shipped_rules():
         claim = "both sides sum the same terms, for all sizes and int32 values"
         yield Obligation(f"rule/{pattern.name}", claim, partial(values.same_pattern, pattern))
-    for pattern in (
-        *patterns.ADDED.values(),
-        *(p for kind in KINDS.values() for p in kind.patterns()),
-    ):
+    of_atoms = (pattern for kind in KINDS.values() for pattern in kind.patterns())
+    for pattern in (*patterns.ADDED.values(), *of_atoms):
         claim = "both sides give the same bits, on random shapes and values"
         yield Obligation(f"rule/{pattern.name}", claim, partial(_tested, pattern), TESTED)
     yield from indexed_obligations()
 
 
 def _sort_of(rule: Rule) -> tuple[str, Callable[[Rule], object], Any] | None:
-    """By what its pattern matches: its claim, the check of its text, and a lemma on our code."""
+    """Return a rule's claim, the check of its text and a lemma on our code, by what it matches."""
     read = Read(rule)
     match read.query[0][0]:
         case "=":
             return "both sides have each point once, for all sizes", boxes.same_points, None
         case "blocking":
-            return (
-                "its blocks partition each axis, for all sizes",
-                boxes.same_kernel_in_blocks,
-                addresses.BLOCKS,
-            )
+            claim = "its blocks partition each axis, for all sizes"
+            return claim, boxes.same_kernel_in_blocks, addresses.BLOCKS
         case "window-op":
             lemma, claim = _WINDOWS.get(read.query[0][1].strip('"'), _MATRIX)
             return claim, boxes.same_window_as_box, lemma
         case "pointwise-op":
             check = partial(boxes.same_fact, matched="pointwise-op", recorded="product-op")
-            return (
-                "each pixel reads only itself, for all windows that it takes",
-                check,
-                addresses.POINTWISE,
-            )
+            claim = "each pixel reads only itself, for all windows that it takes"
+            return claim, check, addresses.POINTWISE
         case "contiguous-taps":
             check = partial(
                 boxes.same_fact, matched="contiguous-taps", recorded="run-taps", places=slice(2)
             )
             return f"one run reads a line's taps, {_SLIDING}", check, addresses.PACKED_TAPS
         case "original" | "product":
-            return (
-                "both sides sum the same terms, for all sizes and integers",
-                values.same_products,
-                None,
-            )
+            claim = "both sides sum the same terms, for all sizes and integers"
+            return claim, values.same_products, None
         case "applies":
             claim = "it applies the same stages, which wrap and round as one epilogue"
             return f"{claim}, for all values", values.same_stages, fused_stages
         case "sibling" | "merged" | "holds":
-            return (
-                "each value is its own columns of the merged one, for all sizes",
-                values.same_columns,
-                None,
-            )
+            claim = "each value is its own columns of the merged one, for all sizes"
+            return claim, values.same_columns, None
     return None
 
 

@@ -30,9 +30,8 @@ def _reaches_each_once(nest: Nest, loops: tuple[Loop, ...], extent: int) -> None
         facts += [f"{loop.name} >= 0 and {loop.name} mod {loop.step} = 0"]
         facts += (f"{loop.name} < {bound}" for bound in nest.bounds(loop, loops[:depth]))
     names = ", ".join(loop.name for loop in loops)
-    trips = islpy.Map(
-        f"{context}{{ [{names}] -> [{position('m', loops)}] : {' and '.join(facts)} }}"
-    )
+    point, limits = position("m", loops), " and ".join(facts)
+    trips = islpy.Map(f"{context}{{ [{names}] -> [{point}] : {limits} }}")
     meant = islpy.Set(f"{context}{{ [m] : {sized} and 0 <= m < {nest.extent('m')} }}")
     where = f"{names}, with steps {[loop.step for loop in loops]} and {extent} rows a sample"
     for words, points in (

@@ -6,6 +6,7 @@ rising order. By induction over the operators, every stream that we build is law
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -26,51 +27,53 @@ class Meaning(NamedTuple):
     rank: Callable[[Machine], Formula]
 
 
-def _head_laws(
-    live: Formula, index: Formula, ready: Formula, has: Callable[[Formula], Formula], x: Formula
-) -> dict[str, Formula]:
+class _Head(NamedTuple):
+    """What a state of a stream shows, and whether it still has a coordinate."""
+
+    live: Formula
+    position: Formula  # the stream's index
+    ready: Formula
+    rank: Formula
+    has: Callable[[Formula], Formula]
+
+
+def _head_laws(now: _Head, x: Formula) -> dict[str, Formula]:
+    ahead = z3.Implies(now.has(x), z3.And(now.live, now.position <= x))
+    given = z3.Implies(z3.And(now.live, now.ready), now.has(now.position))
     return {
-        "all that is left lies from its index on, and it is live": z3.Implies(
-            has(x), z3.And(live, index <= x)
-        ),
-        "it has its index when it is ready": z3.Implies(z3.And(live, ready), has(index)),
+        "all that is left lies from its index on, and it is live": ahead,
+        "it has its index when it is ready": given,
     }
 
 
-def _step_laws(
-    index: Formula, had: Formula, has: Formula, ranks: tuple[Formula, Formula], x: Formula
-) -> dict[str, Formula]:
+def _step_laws(now: _Head, then: _Head, x: Formula) -> dict[str, Formula]:
     return {
-        "a step drops just its index": has == z3.And(had, x != index),
-        "a step lowers its rank": z3.And(ranks[1] >= 0, ranks[1] < ranks[0]),
+        "a step drops just its index": then.has(x) == z3.And(now.has(x), x != now.position),
+        "a step lowers its rank": z3.And(then.rank >= 0, then.rank < now.rank),
     }
 
 
-def _seek_laws(
-    before: tuple[Formula, ...], after: tuple[Formula, ...], bound: Formula, x: Formula
-) -> dict[str, Formula]:
-    """Each side is whether it is live, its index, whether it is ready, has `x`, and its rank."""
-    (_, index, ready, had, rank), (live, reached, arrived, has, lower) = before, after
-    moves = z3.Or(bound > index, z3.And(bound == index, z3.Not(ready)))
+def _seek_laws(now: _Head, then: _Head, bound: Formula, x: Formula) -> dict[str, Formula]:
+    moves = z3.Or(bound > now.position, z3.And(bound == now.position, z3.Not(now.ready)))
+    reached = z3.Or(then.position > bound, z3.And(then.position == bound, then.ready))
+    lowers = z3.And(then.rank >= 0, then.rank <= now.rank, z3.Implies(moves, then.rank < now.rank))
     return {
-        "a seek drops just what is below its bound": has == z3.And(had, x >= bound),
-        "a seek reaches its bound": z3.Implies(
-            live, z3.Or(reached > bound, z3.And(reached == bound, arrived))
-        ),
-        "a seek that must move lowers its rank": z3.And(
-            lower >= 0, lower <= rank, z3.Implies(moves, lower < rank)
-        ),
+        "a seek drops just what is below its bound": then.has(x) == z3.And(now.has(x), x >= bound),
+        "a seek reaches its bound": z3.Implies(then.live, reached),
+        "a seek that must move lowers its rank": lowers,
     }
+
+
+def _all(laws: dict[str, Formula]) -> Formula:
+    return z3.And(*laws.values())
 
 
 class World:
     """Operands of which only the laws are known. The laws are stated for each state that is met."""
 
     def __init__(self) -> None:
-        self.operators, self.functions = (
-            Operators(Variables("unsigned")),
-            dict[str, Callable[..., Formula]](),
-        )
+        self.operators = Operators(Variables("unsigned"))
+        self.functions: dict[str, Callable[..., Formula]] = {}
         self.needs: list[Formula] = []  # that the code must meet, such as to step only when ready
         self._laws: list[Callable[[Formula], Formula]] = []
         self._points = [X, BOUND]
@@ -85,51 +88,30 @@ class World:
         )
         has = z3.Function(f"{name}_has", INT, INT, _BOOL)
 
+        def head(state: Formula) -> _Head:
+            return _Head(live(state), index(state), ready(state), rank(state), partial(has, state))
+
         def met(state: Formula) -> Formula:
             self._points.append(index(state))
-            self.assume(
-                lambda x: z3.And(
-                    rank(state) >= 0,
-                    *_head_laws(
-                        live(state), index(state), ready(state), lambda at: has(state, at), x
-                    ).values(),
-                )
-            )
+            self.assume(lambda x: z3.And(rank(state) >= 0, _all(_head_laws(head(state), x))))
             return state
-
-        def head(state: Formula, x: Formula) -> tuple[Formula, ...]:
-            return live(state), index(state), ready(state), has(state, x), rank(state)
 
         def step(path: Formula, state: Formula) -> Formula:
             new, may = met(z3.FreshInt(name)), z3.And(live(state), ready(state))
             self.needs.append(z3.Implies(path, may))
-            self.assume(
-                lambda x: z3.Implies(
-                    may,
-                    z3.And(
-                        *_step_laws(
-                            index(state), has(state, x), has(new, x), (rank(state), rank(new)), x
-                        ).values()
-                    ),
-                )
-            )
+            self.assume(lambda x: z3.Implies(may, _all(_step_laws(head(state), head(new), x))))
             return new
 
         def seek(path: Formula, state: Formula, bound: Formula) -> Formula:
-            new = met(z3.FreshInt(name))
-            self.needs.append(z3.Implies(path, live(state)))
-            self.assume(
-                lambda x: z3.Implies(
-                    live(state),
-                    z3.And(*_seek_laws(head(state, x), head(new, x), bound, x).values()),
-                )
-            )
+            new, may = met(z3.FreshInt(name)), live(state)
+            self.needs.append(z3.Implies(path, may))
+            laws = partial(_seek_laws, head(state), head(new), bound)
+            self.assume(lambda x: z3.Implies(may, _all(laws(x))))
             return new
 
         def read(path: Formula, state: Formula, at: Formula) -> Formula:
-            self.needs.append(
-                z3.Implies(path, z3.And(live(state), ready(state), index(state) == at))
-            )
+            may = z3.And(live(state), ready(state), index(state) == at)
+            self.needs.append(z3.Implies(path, may))
             return value(at)
 
         own = {"live": live, "index": index, "ready": ready}
@@ -155,47 +137,42 @@ class World:
             return value(at)
 
         self.functions[name] = read
-        return Everywhere(
-            [], Expr(f"{name}_present"), Expr("size"), lambda at: Scalar([], TRUE, call(name, at))
-        ), value
+        present, size = Expr(f"{name}_present"), Expr("size")
+        return Everywhere([], present, size, lambda at: Scalar([], TRUE, call(name, at))), value
 
     def machine(self) -> Machine:
         return Machine(self.functions)
 
     def prove(self, claims: dict[str, Formula], *assumed: Formula) -> None:
         laws = [law(x) for law, x in product(self._laws, self._points)]
-        prove(
-            [*laws, *assumed],
-            claims | {"it uses its operands only as their laws allow": z3.And(*self.needs)},
-        )
+        needs = {"it uses its operands only as their laws allow": z3.And(*self.needs)}
+        prove([*laws, *assumed], claims | needs)
 
     def lawful(
         self, stream: Any, meaning: Meaning, *assumed: Formula, kept: Any = lambda _: True
     ) -> None:
-        """From any state. `kept` is what more must hold of each."""
+        """Prove the laws for a stream, from any state. `kept` is what more must hold of each."""
 
-        def head(machine: Machine) -> tuple[Formula, ...]:
+        def head(machine: Machine) -> _Head:
             machine.run(stream.peek)
             live = machine.holds(stream.live)
             index, ready = machine(stream.index, live), truth(machine(stream.ready, live))
-            return live, index, ready, meaning.has(machine, X), meaning.rank(machine)
+            return _Head(live, index, ready, meaning.rank(machine), partial(meaning.has, machine))
 
-        live, index, ready, had, rank = before = head(now := self.machine())
+        before = head(now := self.machine())
+        live, index, given = before.live, before.position, z3.And(before.live, before.ready)
         self._points.append(index)
-        given = z3.And(live, ready)
         present, value = scalar_at(now, stream.value, index, given)
         stepped = now.after([If(stream.live & stream.ready, stream.step)])
         sought = now.after([If(stream.live, stream.seek(Expr("bound")))])
-        steps = _step_laws(index, had, meaning.has(stepped, X), (rank, meaning.rank(stepped)), X)
-        claims = _head_laws(live, index, ready, lambda x: meaning.has(now, x), X)
-        claims["its value is the one that is meant"] = z3.Implies(
-            given, z3.And(present, value == meaning.value(index))
-        )
+        # A step is judged by what is left and by the rank, so it is not followed by a peek.
+        after = before._replace(rank=meaning.rank(stepped), has=partial(meaning.has, stepped))
+        steps, seeks = _step_laws(before, after, X), _seek_laws(before, head(sought), BOUND, X)
+        claims = _head_laws(before, X)
+        is_meant = z3.And(present, value == meaning.value(index))
+        claims["its value is the one that is meant"] = z3.Implies(given, is_meant)
         claims |= {words: z3.Implies(given, law) for words, law in steps.items()}
-        claims |= {
-            w: z3.Implies(live, law)
-            for w, law in _seek_laws(before, head(sought), BOUND, X).items()
-        }
+        claims |= {words: z3.Implies(live, law) for words, law in seeks.items()}
         claims["its state stays sound"] = z3.And(kept(stepped), kept(sought))
         self.prove(claims, kept(now), *assumed)
 
@@ -203,7 +180,7 @@ class World:
 def scalar_at(
     machine: Machine, value: Any, index: Formula, path: Formula
 ) -> tuple[Formula, Formula]:
-    """Whether a stream's value at that index is present, and what it is."""
+    """Return whether a stream's value at that index is present, and what it is."""
     own, scalar = machine.copy(), value(Expr("here"))
     own.state |= {"here": index, "asked": z3.If(path, 1, 0)}
     own.run([If(Expr("asked"), scalar.start)])

@@ -94,11 +94,8 @@ def _scan() -> None:
         inside = [z3.And(first <= p, p < end) for p in met]
         pairs = product(zip(met, inside, strict=True), repeat=2)
         ordered = (z3.Implies(z3.And(i, j, p < q), crd(p) < crd(q)) for (p, i), (q, j) in pairs)
-        return z3.And(
-            *facts,
-            *ordered,
-            *(z3.Implies(i, place(crd(p)) == p) for p, i in zip(met, inside, strict=True)),
-        )
+        placed = (z3.Implies(i, place(crd(p)) == p) for p, i in zip(met, inside, strict=True))
+        return z3.And(*facts, *ordered, *placed)
 
     def kept(machine: Machine) -> Formula:
         return z3.And(first <= machine(at), machine(at) <= end, machine(stop) == end)
@@ -107,9 +104,8 @@ def _scan() -> None:
         return z3.And(machine(at) <= place(x), place(x) < end, crd(place(x)) == x)
 
     begun = world.machine().after(stream.start)
-    prove(
-        [first <= end], {"it starts with its whole fibre": z3.And(kept(begun), begun(at) == first)}
-    )
+    is_whole = z3.And(kept(begun), begun(at) == first)
+    prove([first <= end], {"it starts with its whole fibre": is_whole})
     world.assume(rising)
     world.lawful(stream, Meaning(has, lambda x: values(place(x)), lambda m: end - m(at)), kept=kept)
 
@@ -165,24 +161,19 @@ def _mapped() -> None:
 
 
 def _pointwise(combine: str) -> None:
-    """Of two that are everywhere, and so of scalars."""
+    """Prove the product or sum of two operands that are everywhere, and so of scalars."""
     (a, one), (b, other) = map((world := World()).everywhere, "ab")
     made, now = getattr(world.operators, combine)(a, b), world.machine()
     has = [now.holds(each.present) for each in (a, b)]
     present, value = scalar_at(now, made.value, X, now.holds(made.present))
-    product_of = z3.And(*has), one(X) * other(X)
-    there, meant = (
-        product_of
-        if combine == "multiply"
-        else (z3.Or(*has), z3.If(has[0], one(X), 0) + z3.If(has[1], other(X), 0))
-    )
-    world.prove(
-        {
-            "it is present just where it is meant": z3.And(now.holds(made.present), present)
-            == there,
-            "its value is the one that is meant": z3.Implies(there, value == meant),
-        }
-    )
+    there, meant = z3.And(*has), one(X) * other(X)
+    if combine == "add":
+        there, meant = z3.Or(*has), z3.If(has[0], one(X), 0) + z3.If(has[1], other(X), 0)
+    claims = {
+        "it is present just where it is meant": z3.And(now.holds(made.present), present) == there,
+        "its value is the one that is meant": z3.Implies(there, value == meant),
+    }
+    world.prove(claims)
 
 
 def _filled() -> None:
@@ -192,13 +183,12 @@ def _filled() -> None:
     scalar = made.value(Expr("bound"))
     assert isinstance(scalar, Scalar)
     later = now.after(scalar.start)
+    meant = z3.If(own.has(now, BOUND), own.value(BOUND), 0)
+    unchanged = own.has(later, X) == own.has(now, X)
     claims = {
         "it is present": z3.And(now.holds(made.present), later.holds(scalar.present)),
-        "it has the value, or else 0": later(scalar.value)
-        == z3.If(own.has(now, BOUND), own.value(BOUND), 0),
-        "later indices are left to ask for": z3.Implies(
-            X > BOUND, own.has(later, X) == own.has(now, X)
-        ),
+        "it has the value, or else 0": later(scalar.value) == meant,
+        "later indices are left to ask for": z3.Implies(X > BOUND, unchanged),
     }
     world.prove(claims)
 

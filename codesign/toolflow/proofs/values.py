@@ -4,7 +4,6 @@ A product's element is a sum of terms. Two sums are equal if their terms pair of
 integers, and so modulo 2**32. It does not for floats, so a rule must rule those out.
 """
 
-from collections.abc import Callable
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -27,7 +26,7 @@ def _function(name: str, arity: int) -> Any:
 
 
 class _Sum(NamedTuple):
-    """Over each index from 0 to below its extent."""
+    """The sum of `term` as each index goes from 0 to below its extent."""
 
     indices: list[tuple[Formula, Formula]]
     term: Formula
@@ -43,8 +42,7 @@ def _same_sum(one: _Sum, other: _Sum) -> Formula:
     return z3.Or(*map(paired, permutations(other.indices))) if alike else z3.BoolVal(False)
 
 
-def _summed(depth: Formula, factors: Callable[[Formula], tuple[_Sum, _Sum]]) -> _Sum:
-    x, w = factors(index := z3.FreshInt("term"))
+def _summed(depth: Formula, index: Formula, x: _Sum, w: _Sum) -> _Sum:
     return _Sum([(index, depth), *x.indices, *w.indices], x.term * w.term)
 
 
@@ -70,13 +68,10 @@ class _Products:
             self.needs += [zero == 0] * bool(operand.indices)
             return operand._replace(term=operand.term - zero)
 
-        return _summed(
-            k,
-            lambda at: (
-                less(self.element(operands[0], (m, k, xt), row, at), xz),
-                less(self.element(operands[1], (k, n, wt), at, col), wz),
-            ),
-        )
+        at = z3.FreshInt("term")
+        x = less(self.element(operands[0], (m, k, xt), row, at), xz)
+        w = less(self.element(operands[1], (k, n, wt), at, col), wz)
+        return _summed(k, at, x, w)
 
 
 def same_products(rule: Rule) -> None:
@@ -112,10 +107,8 @@ def same_stages(rule: Rule) -> None:
     same = element(*known["it"][1:]) == element(*sizes, chain, operands)
     [(_, rank)], [(_, following)] = read.facts("chain-rank"), read.facts("stage-rank")
     claims = {"both sides apply the same stages": same, "their shapes agree": z3.And(*shapes)}
-    prove(
-        read.guards,
-        claims | {"its stages come in an epilogue's order": scalar(rank) < scalar(following)},
-    )
+    claims["its stages come in an epilogue's order"] = scalar(rank) < scalar(following)
+    prove(read.guards, claims)
 
 
 def same_columns(rule: Rule) -> None:
@@ -136,9 +129,8 @@ def same_columns(rule: Rule) -> None:
 
     def holds(whole: str, value: str, first: Formula, width: Formula) -> Formula:
         (cols, operands), (own, part) = (made.get(v, (z3.Int(f"{v}-n"), v)) for v in (whole, value))
-        same = z3.Implies(
-            z3.And(col >= 0, col < width), column(operands, first + col) == column(part, col)
-        )
+        inside = z3.And(col >= 0, col < width)
+        same = z3.Implies(inside, column(operands, first + col) == column(part, col))
         return z3.And(own == width, first >= 0, first + width <= cols, same)
 
     assumed = [width >= 1 for name, (width, _) in made.items() if name != "whole"]
@@ -146,24 +138,21 @@ def same_columns(rule: Rule) -> None:
     claims = {}
     for name, *parts in read.records + ([read.result] if read.result else []):
         if name == "holds":
-            claims[f"{parts[1]} is those columns"] = holds(
-                parts[0], parts[1], *map(scalar, parts[2:])
-            )
+            first, width = map(scalar, parts[2:])
+            claims[f"{parts[1]} is those columns"] = holds(parts[0], parts[1], first, width)
         elif name == "extends":
-            claims["the earlier columns stay"] = holds(
-                parts[0], parts[1], z3.IntVal(0), made[parts[1]][0]
-            )
+            width = made[parts[1]][0]
+            claims["the earlier columns stay"] = holds(parts[0], parts[1], z3.IntVal(0), width)
         elif name == "merged":
-            claims["it records its own width"] = z3.And(
-                scalar(parts[5]) == made[parts[0]][0], parts[6] == made[parts[0]][1]
-            )
+            width, own = made[parts[0]]
+            claims["it records its own width"] = z3.And(scalar(parts[5]) == width, parts[6] == own)
         elif name == "Part":
             claims["the part is the value"] = holds(parts[2], "it", *map(scalar, parts[:2]))
     prove([*assumed, *read.guards], claims)
 
 
 def same_pattern(rule: PatternRule) -> None:
-    """For products, sums and transpositions of matrices."""
+    """Prove a pattern rule that is made of products, sums and transpositions of matrices."""
     words = {each.name for each in rule.arguments.inputs if each.dtype == Literal("int32")}
     depth = z3.Int("depth")
 
@@ -174,18 +163,16 @@ def same_pattern(rule: PatternRule) -> None:
         if kernel == Transpose((1, 0)):
             return element(operands[0], col, row)
         if kernel == Matmul():
-            return _summed(
-                depth, lambda at: (element(operands[0], row, at), element(operands[1], at, col))
-            )
+            at = z3.FreshInt("term")
+            return _summed(depth, at, element(operands[0], row, at), element(operands[1], at, col))
         one, other = (element(each, row, col) for each in operands)
         if kernel != Add() or len(one.indices) != len(other.indices):
             raise Refuted(f"the prover knows no meaning for this {kernel.NAME}")
         if any(isinstance(each, Variable) and each.name not in words for each in operands):
             raise Refuted("it adds operands that need not be int32, and may wrap sooner or round")
         pairs = zip(other.indices, one.indices, strict=True)
-        return one._replace(
-            term=one.term + z3.substitute(other.term, *((a[0], b[0]) for a, b in pairs))
-        )
+        renamed = z3.substitute(other.term, *((a[0], b[0]) for a, b in pairs))
+        return one._replace(term=one.term + renamed)
 
     sides = (element(side, *z3.Ints("row col")) for side in (rule.match, rule.result))
     prove([], {"both sides sum the same terms": _same_sum(*sides)})
