@@ -12,7 +12,6 @@ from pathlib import Path
 import pandas as pd
 import tomli_w
 
-from codesign.api.calibration import calibrate
 from codesign.api.report.table import csv_bytes
 from codesign.api.synthesis import netlist_of
 from codesign.atoms.depthwise import Depthwise
@@ -26,7 +25,7 @@ from codesign.hardware.fpga.area_model import FOLDER, costs_json
 from codesign.hardware.fpga.family import FAMILIES
 from codesign.hardware.fpga.target import Bus, load_target
 from codesign.hardware.memory import Scratchpads
-from codesign.toolflow.synth.calibrate import compared
+from codesign.toolflow.synth.calibrate import calibrated, compared
 
 HERE = Path(__file__).parent
 TARGETS = {"xc7": "xc7", "ecp5": "ecp5-85f"}
@@ -61,7 +60,7 @@ DESIGNS = {
 
 
 def fit_shipped(family):
-    target, rows = calibrate(load_target(TARGETS[family]))
+    target, rows = calibrated(load_target(TARGETS[family]))
     header = "# What each named part costs. reports/area.py writes this file.\n\n"
     parts = tomli_w.dumps({"parts": costs_json(target.own_costs)})
     (FOLDER / f"{family}.toml").write_text(header + parts)

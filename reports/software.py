@@ -10,6 +10,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from runpy import run_path
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -123,10 +124,10 @@ def wavefront(height):
         w = graph.constant(rng.integers(-127, 128, (3, 3, 16, 16)), "int8")
         x = graph.requantize(graph.conv(x, w, padding=(1, 1, 1, 1)), 0.001)
     graph.output("y", x)
-    (ours := cd.loops(graph, "cpu", threads=2)).run()
-    tasks, live, size = ours._compiled[0].report
-    between = 5 * height * 128 * 16
-    return {"tasks": tasks, "most_live": live, "most_bytes": size, "bytes_between_layers": between}
+    watching = run_path(str(Path(__file__).parents[1] / "tests/support/wavefront.py"))["watching"]
+    with watching() as seen:
+        cd.loops(graph, "cpu", threads=2).run()
+    return vars(seen) | {"bytes_between_layers": 5 * height * 128 * 16}
 
 
 if __name__ == "__main__":

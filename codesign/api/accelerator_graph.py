@@ -45,13 +45,12 @@ def lowered(plan: Plan, target: Target) -> Workload:
     if hardware:
         machine |= {"scratchpad": hardware.to_json()["scratchpad"], "busBytes": hardware.bus.bytes}
         nodes += [node(loom.BUFFER, body) for body in buffer_bodies(plan, memories[ACTIVATIONS].id)]
-    steps = {step.operation: (number, step) for number, step in enumerate(plan.steps)}
+    steps = {step.operation: number for number, step in enumerate(plan.steps)}
     for key, operation in graph.operations.items():
         tags = dict(operation.tags)
         placement = tags.pop(loom.PLACEMENT, {"unit": HOST})
-        tags |= (
-            {loom.PLACEMENT: placement, loom.ORDER: {"step": steps[key][0]}} if key in steps else {}
-        )
+        if key in steps:
+            tags |= {loom.PLACEMENT: placement, loom.ORDER: {"step": steps[key]}}
         nodes.append(replace(operation, tags=tags))
     graph = graph.changed([node(loom.MACHINE, machine), *memories.values(), *nodes])
     return mapping.with_graph(checked(graph, ACCELERATOR, mapping.name))

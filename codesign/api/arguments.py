@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from codesign.api.design import Design, load_design
 from codesign.api.design_file import Mapped
 from codesign.api.front import Front
-from codesign.api.mix import checked_weights, in_batches, named, opened, samples_for
+from codesign.api.mix import as_workload, checked_weights, in_batches, named, samples_for
 from codesign.api.quantization import for_hardware
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.library import default_library, read_library
@@ -81,7 +81,7 @@ class Arguments:
         check_choice("type to quantize to", quantize, (*TYPES, "none"))
 
         sizes, self._sources, errors = Dims(dims, shared=len(given) > 1), [], []
-        workloads = [opened(each, sizes) for each in given.values()]
+        workloads = [as_workload(each, sizes) for each in given.values()]
         sizes.shared = False
         sizes.check_used(", ".join(each.name for each in workloads))
         for one, samples in zip(workloads, samples_for(calibrate, len(given)), strict=True):
@@ -115,11 +115,8 @@ class Arguments:
         """Run the search, with its hardware sets shared among `workers` if those are elsewhere."""
         request = self.request
         if workers and workers.are_elsewhere:
-            mapper, parts = (
-                partial(_cost_sets, workers, self.key),
-                max(workers.count, _FEWEST_PARTS),
-            )
-            points, summary = explore(request, mapper, parts)
+            parts = max(workers.count, _FEWEST_PARTS)
+            points, summary = explore(request, partial(_cost_sets, workers, self.key), parts)
         else:
             points, summary = explore(request)
         designs = [self._design(point.timings) for point in points]
@@ -155,17 +152,13 @@ def _widened(workload: Workload, library: Library, target: Target) -> tuple[Libr
     needed = sum(workload.spec(tensor).bytes for tensor in held)
     if needed < 2 ** (target.bus.address_bits - 1):
         return library, target
-    bits = min(needed.bit_length() + 2, 64)  # with room for the program
+    bits = min(needed.bit_length() + 2, 64)  # with space for the program
     notice(
         f"{workload.name}: its tensors take {needed:,} bytes, so the bus gets {bits} address bits"
     )
-    memory_configs = tuple(
-        MemoryConfig(sizes, replace(bus, address_bits=bits))
-        for sizes, bus in library.memory_configs
-    )
-    return replace(library, memory_configs=memory_configs), replace(
-        target, bus=replace(target.bus, address_bits=bits)
-    )
+    widened = partial(replace, address_bits=bits)
+    configs = tuple(MemoryConfig(sizes, widened(bus)) for sizes, bus in library.memory_configs)
+    return replace(library, memory_configs=configs), replace(target, bus=widened(target.bus))
 
 
 def _machine(

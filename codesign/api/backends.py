@@ -1,17 +1,15 @@
-"""The backends that compile nests, behind one interface."""
+"""The backends that compile nests, behind one interface, and the tuner's choices for each."""
 
-import math
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
-
-import numpy as np
+from typing import Any, TypeAlias
 
 from codesign.base.arrays import Array, as_array
-from codesign.base.errors import ToolError, check_choice
-from codesign.base.files import digest
+from codesign.base.cache import TUNED, cache_folder, read_record, write_record
+from codesign.base.errors import InputError, ToolError, check_choice
+from codesign.base.files import digest, read_json
 from codesign.base.table import Table
 from codesign.gpu import codegen as cuda
 from codesign.gpu import nests as gpu_nests
@@ -24,7 +22,7 @@ from codesign.software.cpu import nests as cpu_nests
 from codesign.software.cpu import peak as cpu_peak
 from codesign.software.cpu.compiler import find_compiler, usable_cores
 from codesign.software.cpu.packing import Packing
-from codesign.software.cpu.runner import CpuProgram, aligned
+from codesign.software.cpu.runner import CpuProgram, HostMemory
 from codesign.software.nest import Nest
 from codesign.software.statements import Statement
 from codesign.software.walk import linked
@@ -34,36 +32,8 @@ MAX_THREADS = 1024
 
 # The few numbers from which a backend makes a statement's nest.
 Choice: TypeAlias = dict[str, int]
-
-
-class Program(Protocol):
-    def prepare(self, samples: int) -> object: ...
-
-    def __call__(self, whole: Mapping[str, Any], samples: int) -> None: ...
-
-
-class Memory(Protocol):
-    def upload(self, array: Any) -> Any: ...
-
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any: ...
-
-    def wait(self) -> None: ...
-
-    def download(self, array: Any) -> Array: ...
-
-
-class HostMemory:
-    def upload(self, array: Array) -> Array:
-        return np.require(array, requirements=("C", "A"))
-
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
-        return aligned(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
-
-    def wait(self) -> None:
-        return
-
-    def download(self, array: Array) -> Array:
-        return array
+Program: TypeAlias = CpuProgram | GpuProgram
+Memory: TypeAlias = HostMemory | Gpu
 
 
 class Cpu:
@@ -75,7 +45,7 @@ class Cpu:
 
     @property
     def identity(self) -> str:
-        """Of the machine, for what the tuner remembers."""
+        """A digest of this machine, under which the tuner's choices are kept."""
         model = platform.processor()
         with suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
             model = next(line for line in lines if line.startswith("model name"))
@@ -88,17 +58,15 @@ class Cpu:
         return cpu_nests.other_choices(statement, self.compiler, best)
 
     def nest(self, statement: Statement, choice: Choice, together: int) -> Nest:
-        """A task takes so many small samples."""
+        """Return the statement's nest, in which a task takes `together` small samples."""
         return cpu_nests.nest_for(statement, self.compiler, together, choice)
 
     def source(self, nests: Sequence[Nest]) -> str:
         lanes = self.compiler.lanes
         return c.header(lanes) + linked(each.source for each in c.functions_of(nests, lanes))[0]
 
-    def compile(
-        self, nests: Sequence[Nest], constants: Mapping[str, Array]
-    ) -> tuple[Program, Memory]:
-        return CpuProgram(nests, constants, self.compiler, self.threads), HostMemory()
+    def compile(self, nests: Sequence[Nest], fixed: Mapping[str, Array]) -> tuple[Program, Memory]:
+        return CpuProgram(nests, fixed, self.compiler, self.threads), HostMemory()
 
     def busy_samples(self, together: int) -> int:
         return 4 * self.threads * together
@@ -107,7 +75,7 @@ class Cpu:
         return cpu_peak.peaks(self.compiler, self.threads)
 
     def factors(self, statement: Statement) -> str:
-        """Which of `peaks` a product is held to."""
+        """Return the key of `peaks` that bounds the speed of a product."""
         return Packing.of(statement, 1, paired=False).type
 
 
@@ -137,10 +105,8 @@ class Cuda:
     def device(self) -> Device:
         return Gpu() if self.name == "cuda" else Emulator()
 
-    def compile(
-        self, nests: Sequence[Nest], constants: Mapping[str, Array]
-    ) -> tuple[Program, Memory]:
-        return GpuProgram(nests, constants, device := self.device()), device
+    def compile(self, nests: Sequence[Nest], fixed: Mapping[str, Array]) -> tuple[Program, Memory]:
+        return GpuProgram(nests, fixed, device := self.device()), device
 
     def busy_samples(self, together: int) -> int:
         return 4096 if self.name == "cuda" else 2
@@ -157,7 +123,7 @@ Backend: TypeAlias = Cpu | Cuda
 
 
 def best_backend(*, needs_python: bool) -> str:
-    """`cuda` where there is a GPU; `cpu` where there is a C compiler; or else `numpy`."""
+    """Return "cuda" if there is a GPU, "cpu" if there is a C compiler, and otherwise "numpy"."""
     for name, find in (("cuda", find_gpu), ("cpu", find_compiler))[needs_python:]:
         with suppress(ToolError):
             find()
@@ -168,5 +134,33 @@ def best_backend(*, needs_python: bool) -> str:
 def open_backend(name: str, threads: int | None) -> Backend:
     check_choice("backend", name, COMPILED)
     if threads is not None:
-        Table({"threads": threads}, name, ["threads"]).integer("threads", 1, MAX_THREADS)
+        threads = Table({"threads": threads}, name, ["threads"]).integer("threads", 1, MAX_THREADS)
     return Cpu(threads) if name == "cpu" else Cuda(name)
+
+
+def tuned_choice(backend: Backend, statement: Statement) -> Choice:
+    """Return the tuned choice for a statement, or the usual one if none is stored and sound."""
+    usual, key = backend.usual(statement), _key(backend, statement)
+    stored: Choice = read_record(TUNED, key) or _from_first_release(key)
+    sane = stored.keys() == usual.keys() and all(
+        type(n) is int and -4 < n <= 1024 for n in stored.values()
+    )
+    positive = sane and all(n > 0 for name, n in stored.items() if name not in ("grain", "mma"))
+    return stored if positive and abs(stored.get("grain", 0)) < 4 else usual
+
+
+def keep_choice(backend: Backend, statement: Statement, choice: Choice) -> None:
+    write_record(TUNED, _key(backend, statement), choice)
+
+
+def _key(backend: Backend, statement: Statement) -> str:
+    return f"{backend.name}-{backend.identity}/{statement.key}"
+
+
+def _from_first_release(key: str) -> dict[str, Any]:
+    """Read a choice that was stored as a plain file, so that an upgrade loses no tuning."""
+    try:
+        stored = read_json(cache_folder() / TUNED / f"{key}.json")
+    except InputError:
+        return {}
+    return stored if isinstance(stored, dict) and stored.pop("format", None) == 1 else {}

@@ -166,8 +166,7 @@ class Design:
 
     def build(self, folder: PathLike) -> list[Path]:
         """Write the Verilog, the program and weights, a driver, a testbench and scripts."""
-        from codesign.api.bundle_folder import write_bundles
-        from codesign.toolflow.bundle.files import VERILOG, bundle
+        from codesign.toolflow.bundle.files import VERILOG, bundle, write_bundles
 
         if not self._built:
             notice(f"{self.id} is all software, so it has no Verilog")

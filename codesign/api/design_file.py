@@ -145,9 +145,8 @@ class Reader:
             mapped = self._mapped(entry, path.resolve().parent.parent, hardware, resident, batch)
             if len(entries) > 1:
                 name, weight = entry.text("name"), entry.number("weight", LEAST_WEIGHT, MOST_WEIGHT)
-                if not NAME.fullmatch(name) or name.lower() in (
-                    each.name.lower() for each in mappings
-                ):
+                taken = {each.name.lower() for each in mappings}
+                if not NAME.fullmatch(name) or name.lower() in taken:
                     raise entry.wrong("name", "letters, digits, _ and -, and unlike the others")
                 mapped = mapped._replace(name=name, weight=weight)
             mappings.append(mapped)
@@ -164,9 +163,8 @@ class Reader:
             return Mapped(source, Plan(mapping, hardware, resident=resident, batch=batch))
         base = self._base(folder, entry.text("graph"), source)
         if len(given := entry.items("placements")) != len(base.steps):
-            raise entry.wrong(
-                "placements", f"a list of {len(base.steps):,}, one for each operation"
-            )
+            wanted = f"a list of {len(base.steps):,}, one for each operation"
+            raise entry.wrong("placements", wanted)
         placements = []
         for step, words in zip(base.steps, given, strict=True):
             with located(f"{entry.where}: {step.name}"):

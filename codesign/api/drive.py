@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from codesign.api.backends import MAX_THREADS
+from codesign.base.errors import InputError
 from codesign.base.table import Table
 from codesign.frontends.quantize.not_finite import notice_encoded_inputs
 from codesign.ir.kernels.base import require
@@ -15,7 +16,7 @@ from codesign.schedule.checked import checked_program
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import HostCall, Stored
 from codesign.schedule.scheduler import Launch
-from codesign.software.tasks.runtime import Task, execute
+from codesign.software.tasks.runtime import TaskId, execute
 
 
 def drive(
@@ -28,11 +29,9 @@ def drive(
     threads = Table({"threads": threads}, "drive", ["threads"]).integer("threads", 1, MAX_THREADS)
     samples = Samples.of(inputs, plan.mapping.inputs)
     notice_encoded_inputs(plan.mapping, inputs)
-    varying = (k for k, a in samples.stacked.items() if a.dtype == object and len(set(a)) > 1)
-    require(
-        not (name := next(varying, "")),
-        f"a memory image holds {name}, so give one for all samples",
-    )
+    for name, array in samples.stacked.items():
+        if array.dtype == object and len(set(array)) > 1:
+            raise InputError(f"a memory image holds {name}, so give one for all samples")
     plan = plan.for_sample(samples.sample(0))
     phases = _Phases(plan, samples, start, allocate or (lambda size: np.empty(size, np.uint8)))
     execute(phases, threads)
@@ -64,19 +63,19 @@ class _Phases:
             for name, (_, spec) in program.outputs.items()
         }
 
-    def sources(self) -> Iterator[Task]:
+    def sources(self) -> Iterator[TaskId]:
         return ((sample, 0) for sample in range(self._samples.count))
 
-    def successors(self, task: Task) -> list[Task]:
+    def successors(self, task: TaskId) -> list[TaskId]:
         return [(task[0], task[1] + 1)] if task[1] <= len(self._phases) else []
 
-    def predecessors(self, task: Task) -> int:
+    def predecessors(self, task: TaskId) -> int:
         return 1
 
-    def is_exclusive(self, task: Task) -> bool:
+    def is_exclusive(self, task: TaskId) -> bool:
         return isinstance(self._phases.get(task[1]), Launch)
 
-    def run(self, task: Task) -> None:
+    def run(self, task: TaskId) -> None:
         sample, phase = task[0], self._phases.get(task[1])
         if not task[1]:
             self._images[sample] = image = self._image()
@@ -92,10 +91,8 @@ class _Phases:
         elif isinstance(phase, HostCall):
             with np.errstate(all="ignore"):
                 results = phase.kernel.evaluate(*(_view(image, each) for each in phase.operands))
-            for stored, result in zip(phase.results, results, strict=True):
-                np.frombuffer(image, np.uint8, stored.spec.bytes, stored.offset)[:] = memoryview(
-                    result.tobytes()
-                )
+            for (offset, spec), result in zip(phase.results, results, strict=True):
+                np.frombuffer(image, np.uint8, spec.bytes, offset)[:] = memoryview(result.tobytes())
         else:
             for name, stored in self._program.outputs.items():
                 self.outputs[name][sample] = _view(image, stored)
@@ -106,14 +103,14 @@ class _Phases:
             return self._spare.pop()
         except IndexError:
             image = self._allocate(len(self._contents))
-        room = np.frombuffer(image, np.uint8)
-        fits = len(room) >= len(self._contents) and room.flags.writeable
+        buffer = np.frombuffer(image, np.uint8)
+        fits = len(buffer) >= len(self._contents) and buffer.flags.writeable
         require(fits, f"allocate must give a writable buffer of {len(self._contents):,} bytes")
-        room[: len(self._contents)] = self._contents
+        buffer[: len(self._contents)] = self._contents
         return image
 
 
 def _view(image: Any, stored: Stored) -> Any:
-    """Of a compressed tensor, a copy of its values with the pattern that the program is for."""
+    """Return a tensor in the image. A compressed one has the program's pattern."""
     tensor = unpacked(image, spec := stored.spec, stored.offset)
     return Sparse(spec.pattern, tensor.values) if isinstance(spec, SparseSpec) else tensor

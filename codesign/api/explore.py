@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from codesign.api.arguments import Arguments, Several
 from codesign.api.design import Design
 from codesign.api.front import Front
-from codesign.api.jobs import measured, tool_versions, workers_for
+from codesign.api.workers import measured, tool_versions, workers_for
 from codesign.base.files import PathLike
 from codesign.base.memory import uncollected
 from codesign.ir.samples import Inputs
@@ -49,11 +49,7 @@ def explore(
     or on the Dask cluster at `scheduler`.
     """
     with workers_for(jobs, scheduler) as workers:
-        tools = (
-            tool_versions(verify=verify, synth=synth)
-            if scheduler is None
-            else _trusted(verify, synth)
-        )
+        tools = tool_versions(verify=verify, synth=synth, on_cluster=scheduler is not None)
         with uncollected():
             arguments = Arguments(
                 workload, target=target, atoms=atoms, hardware=hardware, max=max, all=all,
@@ -62,10 +58,3 @@ def explore(
             )  # fmt: skip
             front = arguments.front(workers)
         return front._with(measured(list(front), tools, workers)) if tools else front
-
-
-def _trusted(verify: bool, synth: bool) -> dict[str, str]:
-    """A cluster's tools are its own."""
-    return {
-        check: "a cluster's" for check, asked in (("verify", verify), ("synth", synth)) if asked
-    }

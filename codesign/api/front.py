@@ -69,11 +69,11 @@ class Front:
         return plot_front(self._rows, self._title, self._objectives)
 
     def fastest(self) -> Design:
-        """With resident weights, in the steady state."""
+        """Return the design of least latency; with resident weights, in the steady state."""
         return self._designs[min(self._rows, key=cycles_a_run)["design"]]
 
     def smallest(self) -> Design:
-        """The first row: the all-software design, unless a budget rules that out."""
+        """Return the first row's design, which is all software unless a budget rules that out."""
         return next(iter(self))
 
     @uncollected()
@@ -88,14 +88,11 @@ class Front:
         index = {"title": self._title, "designs": list(self._designs), "summary": self._summary}
         more: dict[str, Any] = {"measured": self._measured} if self._measured else {}
         more |= {"objectives": self._objectives} if self._objectives != USUAL_OBJECTIVES else {}
-        entries = [
-            Entry(
-                row,
-                {each.name: timed for each, timed in zip(d._mappings, d._timings, strict=True)},
-                d._target,
-            )
-            for row, d in zip(self._rows, self, strict=True)
-        ]
+        entries = []
+        for row, design in zip(self._rows, self, strict=True):
+            names = (each.name for each in design._mappings)
+            timings = dict(zip(names, design._timings, strict=True))
+            entries.append(Entry(row, timings, design._target))
         return write_files(
             files_needed([each for design in self for each in design._mappings], root)
             | {root / FOLDER / f"{design.id}.json": design._file for design in self}
@@ -139,13 +136,13 @@ class Front:
         return short_table(self._rows, self._objectives)
 
     def _repr_html_(self) -> str:
-        from codesign.api.report.notebook import front_html
+        from codesign.api.report.plot import front_html
 
         return front_html(self._rows, self._objectives, self.summary, self.plot())
 
 
 def _in_order(row: dict[str, Any]) -> dict[str, Any]:
-    """The first columns never move, so all others follow `on_front`."""
+    """Return the row with the first columns in their places, and all others after `on_front`."""
     first = [*takewhile(ENERGY.__ne__, row), "atoms", "on_front"]
     return dict.fromkeys(first) | row
 
@@ -161,9 +158,8 @@ def load_front(folder: PathLike) -> Front:
     where = str(root / INDEX_FILE)
     document = read_json(root / INDEX_FILE)
     check_format(document, where, FORMAT)
-    index = Table(
-        document, where, ["format", "title", "designs", "summary", "objectives", "measured"]
-    )
+    keys = ["format", "title", "designs", "summary", "objectives", "measured"]
+    index = Table(document, where, keys)
     names = index.items("designs")
     if not names or not all(isinstance(name, str) and name.isalnum() for name in names):
         raise index.wrong("designs", "a list of the names of designs")
@@ -174,18 +170,16 @@ def load_front(folder: PathLike) -> Front:
         notice(f"{root} is from another generator; its cycles and areas are worked out anew")
     if len({tuple(design.figures) for design in designs}) > 1:
         raise InputError(f"{where}: its designs are not all for the same workloads")
+    workloads, resident = list(designs[0].workloads), designs[0]._mappings[0].plan.resident
     with located(where):
         given = index.value("objectives", USUAL_OBJECTIVES)
-        objectives = checked_objectives(
-            given, list(designs[0].workloads), designs[0]._mappings[0].plan.resident
-        )
+        objectives = checked_objectives(given, workloads, resident)
     stored, measured = index.table("measured", names, {}), {}
     for name, design in zip(names, designs, strict=True) if stored.data else ():
         own = stored.table(name, _MEASURED)
-        for column in (
-            column for column, value in own.data.items() if not isinstance(value, int | float)
-        ):
-            raise own.wrong(column, "a number")
+        for column, value in own.data.items():
+            if not isinstance(value, int | float):
+                raise own.wrong(column, "a number")
         measured[design.id] = own.data
     if len(set(map(tuple, measured.values()))) > 1:
         raise index.wrong("measured", "the same columns for every design")

@@ -9,16 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from codesign.api.backends import Backend, Memory, Program, best_backend, open_backend
-from codesign.api.remembered import Remembered
+from codesign.api.backends import Backend, Memory, Program, tuned_choice
 from codesign.base.errors import InputError, check_choice, located, unknown
-from codesign.base.numbers import python_number
 from codesign.frontends.quantize.not_finite import notice_encoded_inputs
 from codesign.gpu.devices import is_on_gpu
 from codesign.ir.kernels.base import require
 from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.schedule.plan import AtomStep, Plan
-from codesign.software.cpu.compiler import find_compiler
 from codesign.software.cpu.nests import samples_together
 from codesign.software.dependences import check_nest
 from codesign.software.fusion import Fusion
@@ -55,7 +52,7 @@ class Schedule:
         return {nest.statement.name: [loop.name for loop in nest.loops] for nest in self._nests}
 
     def split(self, operation: str, loop: str, size: int) -> "Schedule":
-        """Into `loop + "o"` around `loop + "i"`, which has `size` trips, or what is left."""
+        """Split a loop into `loop + "o"` around `loop + "i"`, which has at most `size` trips."""
         return self._changed(operation, lambda nest: nest.split(loop, size))
 
     def reorder(self, operation: str, *loops: str) -> "Schedule":
@@ -93,7 +90,7 @@ class Schedule:
         return self._with([each for n in self._nests for each in (apart if n is whole else [n])])
 
     def reset(self, operation: str) -> "Schedule":
-        """Back to one plain loop for each axis."""
+        """Put the operation's nest back to one plain loop for each axis."""
         return self._changed(operation, lambda nest: Nest.plain(nest.statement))
 
     @property
@@ -102,7 +99,7 @@ class Schedule:
         return self._backend.source(self._nests)
 
     def run(self, inputs: Inputs = None) -> Outputs:
-        """It compiles once. Inputs that are on the GPU stay there, and so then do the outputs."""
+        """Return the outputs, compiling once. They stay on the GPU if the inputs are there."""
         notice_encoded_inputs(self._plan.mapping, inputs)
         return self._timed(inputs).outputs
 
@@ -110,17 +107,15 @@ class Schedule:
         return "".join(f"{line}\n" for nest in self._nests for line in nest.lines())
 
     def __repr__(self) -> str:
-        return (
-            f"<Schedule of {self._plan.mapping.name} for {self.backend}: {len(self._nests)} nests>"
-        )
+        name = self._plan.mapping.name
+        return f"<Schedule of {name} for {self.backend}: {len(self._nests)} nests>"
 
     def _nest(self, operation: str) -> Nest:
         for nest in self._nests:
             if any(op.name == operation for op in nest.statement.ops):
                 return nest
-        raise InputError(
-            unknown("operation", operation, (op.name for op in self._fusion.ops))[:2000]
-        )
+        names = (op.name for op in self._fusion.ops)
+        raise InputError(unknown("operation", operation, names)[:2000])
 
     def _with(self, nests: Sequence[Nest]) -> "Schedule":
         return Schedule(self._plan, self._fusion, self._backend, nests)
@@ -162,8 +157,8 @@ class Schedule:
                 }
                 written = {key: name for name, key in plan.outputs.items() if key in computed}
                 for key, name in written.items():
-                    room = outputs[name][part]
-                    whole[key] = room if direct else memory.empty(room.shape, room.dtype.name)
+                    out = outputs[name][part]
+                    whole[key] = out if direct else memory.empty(out.shape, out.dtype.name)
                 program(whole, count)
                 for name, key in plan.outputs.items():
                     if not direct or written.get(key) != name:
@@ -171,39 +166,28 @@ class Schedule:
                 times.append((time.perf_counter() - began) / count)
         return Run(samples.shaped(outputs), self.backend, samples.count, statistics.median(times))
 
-    def _copy(self, room: Any, whole: Mapping[str, Any], key: str, stays: bool) -> None:
+    def _copy(self, out: Any, whole: Mapping[str, Any], key: str, stays: bool) -> None:
         memory = self._compiled[1]
         if key in whole:
-            room[...] = (whole[key] if stays else memory.download(whole[key])).reshape(room.shape)
+            out[...] = (whole[key] if stays else memory.download(whole[key])).reshape(out.shape)
         else:
-            constant = self._plan.mapping.folded[key].reshape(room.shape[1:])
-            room[...] = memory.upload(constant) if stays else constant
+            constant = self._plan.mapping.folded[key].reshape(out.shape[1:])
+            out[...] = memory.upload(constant) if stays else constant
 
 
-def chosen_backend(fusion: Fusion, name: str) -> str:
-    hosted = any(Statement((op,)).needs_python for op in fusion.ops)
-    return best_backend(needs_python=hosted) if name == "auto" else name
-
-
-def schedule_of(
-    plan: Plan, name: str, threads: int | None = None, *, plain: bool = False
-) -> Schedule:
+def schedule_of(plan: Plan, backend: Backend, *, plain: bool = False) -> Schedule:
+    """Return the plan's fused and tuned nests, or if `plain` an unmarked one for each operation."""
     fusion = Fusion(plan)
-    if (name := chosen_backend(fusion, name)) == "numpy":
-        find_compiler()  # it says how to get one
-    backend = open_backend(name, python_number(threads))
     if plain:
-        return Schedule(
-            plan, fusion, backend, [_as_designed(Statement((op,))) for op in fusion.ops]
-        )
-    statements, remembered = fusion.greediest(), Remembered(backend)
-    together = samples_together(statements)
-    nests = [backend.nest(each, remembered.choice(each), together) for each in statements]
+        nests = [_as_designed(Statement((op,))) for op in fusion.ops]
+    else:
+        together = samples_together(statements := fusion.greediest())
+        nests = [backend.nest(each, tuned_choice(backend, each), together) for each in statements]
     return Schedule(plan, fusion, backend, nests)
 
 
 def _as_designed(statement: Statement) -> Nest:
-    """A product that a design puts on an atom keeps that design's blocks."""
+    """Return a plain nest. A product that a design puts on an atom keeps that design's blocks."""
     nest, step = Nest.plain(statement), statement.ops[0].step
     if not (isinstance(step, AtomStep) and statement.product):
         return nest

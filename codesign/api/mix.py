@@ -41,16 +41,9 @@ def named(given: Any) -> dict[str, Any]:
 
 
 def _stem(given: object) -> str:
-    name = (
-        given._name
-        if isinstance(given, Graph)
-        else given.name
-        if isinstance(given, Workload)
-        else given
-    )
-    return Path(os.fspath(name) if isinstance(name, str | os.PathLike) else "").stem.removeprefix(
-        "example:"
-    )
+    if isinstance(given, Graph | Workload):
+        given = given._name if isinstance(given, Graph) else given.name
+    return Path(given).stem.removeprefix("example:") if isinstance(given, str | os.PathLike) else ""
 
 
 def checked_weights(given: Any, count: int) -> list[float]:
@@ -92,7 +85,7 @@ def samples_for(given: Any, count: int) -> Sequence[Any]:
     return given
 
 
-def opened(given: Any, sizes: Dims) -> Workload:
+def as_workload(given: Any, sizes: Dims) -> Workload:
     if isinstance(given, Graph | Workload):
         return given.workload() if isinstance(given, Graph) else given
     return read(given, sizes)

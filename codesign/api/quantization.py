@@ -22,29 +22,24 @@ _LARGE_ERROR = 0.1
 def for_hardware(
     workload: Workload, dtype: str, calibrate: Inputs | PathLike
 ) -> tuple[Workload, dict[str, float] | None]:
-    """The workload to explore, and its error against the float one if that is known."""
-    samples = None
+    """Return the workload to explore, and its error against the float one if that is known."""
+    place = "the calibration samples"
     if isinstance(calibrate, str | os.PathLike):
-        samples = Samples.of(_read(as_path(calibrate), workload), workload.inputs)
-    elif calibrate is not None:
-        samples = Samples.of(calibrate, workload.inputs)
-    result = None if dtype == "none" else quantized(workload, dtype, samples)
-    if result is not None and samples:
-        is_file = isinstance(calibrate, str | os.PathLike)
-        with located(str(calibrate) if is_file else "the calibration samples"):
-            check_calibration(workload, samples)
-    if result is None:
+        place, calibrate = str(calibrate), _read(as_path(calibrate), workload)
+    samples = None if calibrate is None else Samples.of(calibrate, workload.inputs)
+    if dtype == "none" or (result := quantized(workload, dtype, samples)) is None:
         if samples:
             notice(
                 f"{workload.name}: nothing is quantised, so the calibration samples are not used"
             )
         return workload, None
+    if samples:
+        with located(place):
+            check_calibration(workload, samples)
     error = None
     if is_measured := bool(samples or workload.defaults or _is_quick(workload)):
-        count = 1 if workload.defaults else 2
-        error = quantization_error(
-            result, samples or seeded_samples(workload.inputs, count, seed=0)
-        )
+        seeded = seeded_samples(workload.inputs, 1 if workload.defaults else 2, seed=0)
+        error = quantization_error(result, samples or seeded)
     basis = f"{SEEDED_SAMPLES} seeded random samples; real data needs --calibrate"
     basis = "its default inputs" if workload.defaults else basis
     basis = f"{samples.count:,} sample{'s' * (samples.count != 1)}" if samples else basis

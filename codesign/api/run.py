@@ -4,7 +4,7 @@ import statistics
 import time
 
 from codesign.api.backends import COMPILED, best_backend, open_backend
-from codesign.api.loops import Run, Schedule, chosen_backend, schedule_of
+from codesign.api.loops import Run, Schedule, schedule_of
 from codesign.api.streams import StreamSchedule, has_streams
 from codesign.base.errors import check_choice
 from codesign.base.progress import progress
@@ -13,9 +13,8 @@ from codesign.ir.samples import Inputs, Samples
 from codesign.schedule.interpret import interpret
 from codesign.schedule.loops import nest
 from codesign.schedule.plan import AtomStep, Plan
-from codesign.search.on_cpu import software_plan
 from codesign.software.cpu.compiler import find_compiler
-from codesign.software.fusion import Fusion
+from codesign.software.statements import Statement, operations
 
 BACKENDS = ("auto", "numpy", *COMPILED)
 
@@ -23,17 +22,19 @@ BACKENDS = ("auto", "numpy", *COMPILED)
 def compiled(
     plan: Plan, backend: str, threads: int | None = None, *, plain: bool = False
 ) -> Schedule:
-    if not has_streams(plan):
-        return schedule_of(plan, backend, threads, plain=plain)
+    """Return the plan's schedule on the named backend, which must be one that compiles."""
     if (name := _chosen(plan, backend)) == "numpy":
         find_compiler()  # it says how to get one
-    return StreamSchedule(plan, open_backend(name, threads), threads, software_plan)
+    if has_streams(plan):
+        return StreamSchedule(plan, open_backend(name, threads))
+    return schedule_of(plan, open_backend(name, threads), plain=plain)
 
 
 def _chosen(plan: Plan, backend: str) -> str:
-    if has_streams(plan):
-        return best_backend(needs_python=False) if backend == "auto" else backend
-    return chosen_backend(Fusion(plan), backend)
+    if backend != "auto":
+        return backend
+    ops = () if has_streams(plan) else operations(plan)
+    return best_backend(needs_python=any(Statement((op,)).needs_python for op in ops))
 
 
 def run_plan(
@@ -43,7 +44,7 @@ def run_plan(
     threads: int | None = None,
     kept: dict[str, Schedule] | None = None,
 ) -> Run:
-    """`kept` holds compiled schedules from one call to the next."""
+    """Run a plan on the named backend. `kept` holds compiled schedules from call to call."""
     check_choice("backend", backend, BACKENDS)
     notice_encoded_inputs(plan.mapping, inputs)
     kept = {} if kept is None else kept

@@ -33,9 +33,8 @@ def show(
     if not isinstance(only, str | None):
         raise InputError(f"only must be text, such as '10:20' or 'conv*', not {only!r}")
     subject = opened(subject, dims)
-    check_choice(
-        "view", view := view or ("blocks" if isinstance(subject, Design) else "graph"), VIEWS
-    )
+    view = view or ("blocks" if isinstance(subject, Design) else "graph")
+    check_choice("view", view, VIEWS)
     if view == "blocks":
         if not isinstance(subject, Design) or only is not None:
             raise InputError("the view `blocks` is of a design, and of the whole of it")
@@ -48,6 +47,5 @@ def show(
         draw = graph_picture if view == "graph" else shards_picture
         return draw(workload.name, workload.graph, workload.fixed, only)
     workload, _ = for_hardware(expanded(workload), "int8", None)
-    return egraph_picture(
-        ValueGraph(saturated(workload, default_library(load_target(DEFAULT)))), only
-    )
+    library = default_library(load_target(DEFAULT))
+    return egraph_picture(ValueGraph(saturated(workload, library)), only)

@@ -8,7 +8,6 @@ from codesign.api.design_file import is_design_file
 from codesign.api.loops import Schedule
 from codesign.api.run import compiled
 from codesign.base.files import PathLike
-from codesign.base.numbers import python_number
 from codesign.frontends.load import load
 from codesign.ir.builder import Graph
 from codesign.ir.dims import Dims
@@ -46,4 +45,4 @@ def loops(
 
     A `plain` one has a nest for each operation, with no marks. `threads` are the CPU's.
     """
-    return compiled(plan_of(opened(source, dims)), backend, python_number(threads), plain=plain)
+    return compiled(plan_of(opened(source, dims)), backend, threads, plain=plain)

@@ -4,12 +4,12 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from codesign.api.backends import Backend, Cpu, HostMemory, Memory
+from codesign.api.backends import Backend, Cpu, Memory
 from codesign.api.loops import Run, Schedule, schedule_of
 from codesign.base.errors import InputError, located
 from codesign.base.numbers import ceil_div
@@ -25,16 +25,16 @@ from codesign.ir.sparse.tensor import (
     COMPRESSED,
     DENSE,
     MAX_STORED,
-    VALUES,
     Format,
     Pattern,
     Sparse,
     SparseSpec,
     format_of,
 )
-from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan, Step
+from codesign.search.on_cpu import software_plan
 from codesign.software.cpu import streams as on_cpu
+from codesign.software.cpu.runner import HostMemory
 from codesign.software.nest import Nest
 from codesign.software.streams.kernel import Parts
 
@@ -50,11 +50,9 @@ def has_streams(plan: Plan) -> bool:
 class StreamSchedule(Schedule):
     """Its loops follow from its expression and its formats, so it has no nests to change."""
 
-    def __init__(
-        self, plan: Plan, backend: Backend, threads: int | None, planner: Callable[[Workload], Plan]
-    ) -> None:
-        self._planner, self._fuller = planner, dict[tuple[int, ...], StreamSchedule]()
-        self._plan, self._backend, self._threads, self._nests = plan, backend, threads, ()
+    def __init__(self, plan: Plan, backend: Backend) -> None:
+        self._plan, self._backend, self._nests = plan, backend, ()
+        self._fuller: dict[tuple[int, ...], StreamSchedule] = {}
         self._statements = {
             s.operation: _Statement(s.kernel, s.specs, backend)
             for s in plan.steps
@@ -94,7 +92,7 @@ class StreamSchedule(Schedule):
         ]
         for position, result in enumerate(draft.apply(step.kernel, operands, step.name)):
             draft.output(f"y{position}", result)
-        alone = schedule_of(Plan(draft.finish(step.name), None), self.backend, self._threads)
+        alone = schedule_of(Plan(draft.finish(step.name), None), self._backend)
 
         def run(*values: Any) -> list[Any]:
             given = {k: v for k, v in zip(names, values, strict=True) if k in draft.ports["input"]}
@@ -108,20 +106,18 @@ class StreamSchedule(Schedule):
 
     @cached_property
     def _statements_give_all(self) -> bool:
-        """Then no output is an input or a constant, which a user might write over."""
-        made = [s.results[0] for s in self._plan.steps if s.operation in self._statements]
-        return sorted(set(made) & {*self._plan.outputs.values()}) == sorted(
-            self._plan.outputs.values()
-        )
+        """Whether no output is an input, a constant or another, which a user might write over."""
+        made = {s.results[0] for s in self._plan.steps if s.operation in self._statements}
+        return len(made.intersection(self._plan.outputs.values())) == len(self._plan.outputs)
 
     @cached_property
     def _entries(self) -> dict[str, int]:
-        """Of the default inputs, for which its loops were chosen."""
+        """The number of entries in each default input, for which the loops were chosen."""
         specs = self._ports[0].items()
         return {k: int(s.pattern.expected[-1]) for k, s in specs if isinstance(s, SparseSpec)}
 
     def _suited(self, sample: Mapping[str, Any]) -> "StreamSchedule":
-        """Loops that suit a nearly empty matrix may take quadratic time on a fuller one."""
+        """Return a schedule for a sample. Loops for a sparser matrix may take quadratic time."""
         growth = tuple(
             int(math.log((len(sample[name].values) + 1) / (entries + 1), _MUCH_FULLER))
             for name, entries in self._entries.items()
@@ -129,8 +125,8 @@ class StreamSchedule(Schedule):
         if max(growth, default=0) < 1:
             return self
         if growth not in self._fuller:
-            plan = self._planner(self._plan.untagged.for_sample(sample))
-            self._fuller[growth] = StreamSchedule(plan, self._backend, self._threads, self._planner)
+            plan = software_plan(self._plan.untagged.for_sample(sample))
+            self._fuller[growth] = StreamSchedule(plan, self._backend)
         return self._fuller[growth]
 
     def _timed(self, inputs: Inputs) -> Run:
@@ -174,14 +170,12 @@ class _Statement:
         self._formats = [self._layout(name, spec) for name, spec in kernel.named(specs).items()]
         shape, axes = self._result.shape, kernel.result_format.axes
         self._row = shape[axes[-1]] if axes else 1
-        dtypes, roomy = [spec.dtype for spec in specs], self._row <= _MOST_PRIVATE
-        self._parts = Parts(kernel, self._formats, dtypes, self._result.dtype, roomy=roomy)
+        dtypes, short = [spec.dtype for spec in specs], self._row <= _MOST_PRIVATE
+        self._parts = Parts(kernel, self._formats, dtypes, self._result.dtype, short_rows=short)
 
     def _layout(self, name: str, spec: Spec) -> Format:
-        """A dense operand that is read many times gets its axes in the order of the loops."""
-        (access, path), *others = (
-            pair for pair in self._kernel.nest.paths() if pair[0].tensor == name
-        )
+        """Return an operand's format. A dense one that is read often takes the loops' order."""
+        (access, path), *others = (p for p in self._kernel.nest.paths() if p[0].tensor == name)
         format = format_of(spec)
         if isinstance(spec, SparseSpec) or others or self._steps < _WORTH_A_COPY * spec.size:
             return format
@@ -196,18 +190,17 @@ class _Statement:
 
     def compiled(self) -> Callable[..., Sequence[Any]]:
         backend, parts = self._backend, self._parts
-        self._launch: on_cpu.CpuParts | on_gpu.GpuParts
+        self._call: on_cpu.CpuParts | on_gpu.GpuParts
         self._memory: Memory
         if isinstance(backend, Cpu):
-            self._launch, self._memory = (
-                on_cpu.CpuParts(parts, backend.compiler, backend.threads),
-                HostMemory(),
-            )
+            self._memory = HostMemory()
+            self._call = on_cpu.CpuParts(parts, backend.compiler, backend.threads)
         else:
-            self._launch, self._memory = on_gpu.GpuParts(parts, device := backend.device()), device
+            self._memory = device = backend.device()
+            self._call = on_gpu.GpuParts(parts, device)
         own = self._result.size if parts.copies else self._row * parts.workspace
-        most = self._launch.most_parts(self._steps, own_room=bool(own))
-        # Clearing and adding up the parts' own room must not outweigh the work.
+        most = self._call.most_parts(self._steps, own_memory=bool(own))
+        # Clearing and adding up the parts' own memory must not outweigh the work.
         most = min(most, int(min(_MOST_PRIVATE, 4 * self._steps) // own)) if own else most
         extent = self._sizes.get(parts.outer or "", 1)
         length = int(ceil_div(extent, max(most, 1)))
@@ -215,19 +208,13 @@ class _Statement:
         self._counts = np.zeros(self._count, np.int64)
         sizes = [*map(self._sizes.__getitem__, parts.indices), length]
         self._numbers = self._memory.upload(np.array(sizes, np.int64))
-        self._uploads = [_Remembering(self._uploader(format)) for format in self._formats]
+        self._uploads = [_Remembering(partial(self._upload, format)) for format in self._formats]
         return self._run
 
-    def _uploader(self, format: Format) -> Callable[[Any], list[Any]]:
-        def upload(tensor: Any) -> list[Any]:
-            arrays = (
-                tensor.arrays
-                if isinstance(tensor, Sparse)
-                else {VALUES: tensor.transpose(format.axes)}
-            )
-            return list(map(self._memory.upload, arrays.values()))
-
-        return upload
+    def _upload(self, format: Format, tensor: Any) -> list[Any]:
+        if isinstance(tensor, Sparse):
+            return list(map(self._memory.upload, tensor.arrays.values()))
+        return [self._memory.upload(tensor.transpose(format.axes))]
 
     def _run(self, *operands: Any) -> list[Any]:
         memory, parts, count, dtype = self._memory, self._parts, self._count, self._result.dtype
@@ -235,14 +222,12 @@ class _Statement:
         given, shape = [*(a for up, x in pairs for a in up(x)), self._numbers], self._result.shape
         if not parts.listed:
             out = memory.empty((count if parts.copies else 1, math.prod(shape)), dtype)
-            self._launch([*given, out], count)
+            self._call([*given, out], count)
             copies = memory.download(out)
             return [(copies.sum(axis=0, dtype=dtype) if len(copies) > 1 else copies).reshape(shape)]
 
-        room = [
-            memory.empty((count * self._row,), t)
-            for t in ("int32", "int32", dtype) * parts.workspace
-        ]
+        types = ("int32", "int32", dtype) if parts.workspace else ()
+        workspace = [memory.empty((count * self._row,), each) for each in types]
         # The last counts mostly hold again, and then one pass does.
         counts, counted = self._counts, memory.empty((count,), "int64")
         while True:
@@ -250,9 +235,8 @@ class _Statement:
             if (total := int(starts[-1])) > MAX_STORED:
                 raise InputError(f"its result has {total:,} terms; the limit is {MAX_STORED:,}")
             lists = [memory.empty((total,), t) for t in (dtype, *["int32"] * len(shape))]
-            self._launch(
-                [*given, lists[0], memory.upload(starts), counted, *lists[1:], *room], count
-            )
+            results = [lists[0], memory.upload(starts), counted, *lists[1:]]
+            self._call([*given, *results, *workspace], count)
             if np.array_equal(counts, counts := memory.download(counted).copy()):
                 break
         self._counts, format = counts, self._kernel.result_format

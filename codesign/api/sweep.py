@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from codesign.api.arguments import Arguments, Several
-from codesign.api.jobs import workers_for
+from codesign.api.workers import workers_for
 from codesign.base.errors import InputError, unknown
 from codesign.base.files import PathLike
 from codesign.base.memory import uncollected
@@ -21,18 +21,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_POINTS = 1000
-OPTIONS = (
-    "atoms",
-    "max",
-    "all",
-    "dims",
-    "quantize",
-    "calibrate",
-    "weights",
-    "objectives",
-    "resident",
-    "max_sets",
-)
+# A sweep takes the options of a search, but for those that it varies or that fix the hardware.
+_VARIED = ("target", "hardware", "bus", "batch")
+OPTIONS = [name for name in Arguments.__init__.__kwdefaults__ or () if name not in _VARIED]
 
 
 def sweep(
@@ -45,7 +36,7 @@ def sweep(
     scheduler: str | None = None,
     **options: Any,
 ) -> "pd.DataFrame":
-    """A row for each design of each combination's front, after its `target`, `bus` and `batch`.
+    """Return a row for each design of each front, led by its `target`, `bus` and `batch`.
 
     The other options are those of `explore`. Given those three, that makes the same designs.
     """
@@ -63,10 +54,7 @@ def sweep_rows(
 ) -> list[dict[str, Any]]:
     for name in options.keys() - OPTIONS:
         raise InputError(f"sweep: {unknown('option', name, OPTIONS)}")
-    values = [
-        _listed(name, axis)
-        for name, axis in zip(("targets", "buses", "batches"), axes, strict=True)
-    ]
+    values = list(map(_listed, ("targets", "buses", "batches"), axes))
     if (count := math.prod(map(len, values))) > MAX_POINTS:
         raise InputError(f"a sweep of {count:,} fronts is over the limit of {MAX_POINTS:,}")
     with workers_for(jobs, scheduler) as workers, once_each():
@@ -75,16 +63,12 @@ def sweep_rows(
             asked = [
                 Arguments(workload, target=t, bus=bus, batch=n, **options) for t, bus, n in points
             ]
-        found = workers.run(
-            "sweeping", [Task(("front", each.key), _rows, (each,)) for each in asked]
-        )
+        tasks = [Task(("front", each.key), _rows, (each,)) for each in asked]
+        found = workers.run("sweeping", tasks)
     rows: list[dict[str, Any]] = []
     for arguments, (_, _, batch), result in zip(asked, points, found, strict=True):
-        place = {
-            "target": arguments.request.target.name,
-            "bus": arguments.request.target.bus.bytes,
-            "batch": batch or 1,
-        }
+        target = arguments.request.target
+        place = {"target": target.name, "bus": target.bus.bytes, "batch": batch or 1}
         rows += (place | row for row in result["rows"])
         if result["shortfall"]:
             notice(f"bus {place['bus']}, batch {place['batch']}: {result['shortfall']}")
@@ -96,11 +80,8 @@ def sweep_rows(
 def _listed(name: str, values: Any) -> list[Any]:
     if values is None:
         return [None]
-    if (
-        isinstance(values, str | bytes)
-        or not isinstance(values, Iterable)
-        or not (listed := list(islice(values, MAX_POINTS + 1)))
-    ):
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    if not is_list or not (listed := list(islice(values, MAX_POINTS + 1))):
         raise InputError(f"sweep: {name} must be a list that is not empty, not {brief(values)}")
     plain = [value.item() if isinstance(value, np.generic) else value for value in listed]
     return [value for position, value in enumerate(plain) if value not in plain[:position]]

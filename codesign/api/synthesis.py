@@ -63,8 +63,8 @@ def synthesis(hardware: Hardware, target: Target, *, placed: bool) -> Synthesis:
     if not placed:
         return Synthesis(fmax_mhz=None, critical_path=None, **found)
     with progress(f"placing and routing on the {target.part} with nextpnr"):
-        placement = place(netlist, target)
-    if placement.fmax_mhz < target.clock_mhz:
+        routed = place(netlist, target)
+    if routed.fmax_mhz < target.clock_mhz:
         notice(f"it misses the {target.clock_mhz:g} MHz that its latency_us assumes")
-    found["logs"].append(str(placement.log))
-    return Synthesis(fmax_mhz=placement.fmax_mhz, critical_path=placement.critical_path, **found)
+    found["logs"].append(str(routed.log))
+    return Synthesis(fmax_mhz=routed.fmax_mhz, critical_path=routed.critical_path, **found)

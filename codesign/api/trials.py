@@ -52,16 +52,14 @@ class Trial:
     @cached_property
     def _case(self) -> tuple[dict[str, Array], Array]:
         """Two different samples, and the reference's results for them."""
-        rng, statement = np.random.default_rng(0), self.statement
+        rng, statement, count = np.random.default_rng(0), self.statement, min(self._samples, 2)
         given = {
-            each.id: random_array(
-                rng, Spec((min(self._samples, 2), each.spec.size), each.spec.dtype)
-            )
-            for each in statement.inputs
-            if not each.fixed
+            key: random_array(rng, Spec((count, spec.size), spec.dtype))
+            for key, spec, fixed in statement.inputs
+            if not fixed
         }
         results = []
-        for sample in range(min(self._samples, 2)):
+        for sample in range(count):
             values = {key: array[sample] for key, array in given.items()}
             for op in statement.ops:
                 operands = (

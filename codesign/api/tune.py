@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from codesign.api.backends import Backend, Choice
-from codesign.api.loops import schedule_of
-from codesign.api.remembered import Remembered
+from codesign.api.backends import Backend, keep_choice, tuned_choice
+from codesign.api.run import compiled
 from codesign.api.sources import Source, opened, plan_of
 from codesign.api.streams import has_streams
 from codesign.api.trials import Trial
@@ -74,26 +73,24 @@ def tune(
         check_destination(as_path(fit_host), ".toml")
     if has_streams(plan := plan_of(opened(source, dims))):
         raise InputError(f"{plan.mapping.name}: index notation has no schedules to tune")
-    schedule = schedule_of(plan, backend, threads)
-    schedule._plan.mapping.check_sizes()
+    schedule = compiled(plan, backend, threads)
+    plan.mapping.check_sizes()
     statements = [nest.statement for nest in schedule._nests]
     own, together = schedule._backend, samples_together(statements)
-    remembered = Remembered(own)
     distinct = {each.key: each for each in reversed(statements) if not each.needs_python}
-    constants = schedule._plan.mapping.folded
+    constants = plan.mapping.folded
     trials = [Trial(each, own, together, constants) for each in reversed(distinct.values())]
     with progress(lambda: f"tuning: {sum(len(each.times) for each in trials)} schedules tried"):
         peaks = own.peaks()
         for trial in trials:
-            trial.begin(remembered.choice(trial.statement))
+            trial.begin(tuned_choice(own, trial.statement))
         counts = [sum(s.key == trial.statement.key for s in statements) for trial in trials]
-        _sweep(trials, counts, remembered, deadline)
-        host = (
-            None if fit_host is None else _host_costs([*trials, *_probes(own)], machine.clock_mhz)
-        )
-    if fit_host is not None and host:
-        fitted = replace(machine, host=replace(machine.host, **host))
-        write_files({as_path(fit_host): fitted.to_toml().encode()})
+        _sweep(trials, counts, deadline)
+        host = None
+        if fit_host is not None:
+            host = _host_costs([*trials, *_probes(own)], machine.clock_mhz)
+            fitted = replace(machine, host=replace(machine.host, **host))
+            write_files({as_path(fit_host): fitted.to_toml().encode()})
     return Tuning(
         own.name,
         sum(len(trial.times) for trial in trials),
@@ -104,10 +101,8 @@ def tune(
     )
 
 
-def _sweep(
-    trials: Sequence[Trial], counts: Sequence[int], remembered: Remembered, deadline: float
-) -> None:
-    """Each try goes to the nest that takes longest for the tries that it has had."""
+def _sweep(trials: Sequence[Trial], counts: Sequence[int], deadline: float) -> None:
+    """Try schedules until the deadline, each on the nest that is slowest for the tries it had."""
     open_ = dict(zip(trials, counts, strict=True))
     while open_ and time.monotonic() < deadline:
         trial = max(open_, key=lambda each: open_[each] * each.best_time / len(each.times))
@@ -115,7 +110,7 @@ def _sweep(
             del open_[trial]
         elif trial.measure(choice) < _WORTH_KEEPING * trial.best_time and trial.confirms(choice):
             trial.best = choice
-            remembered.keep(trial.statement, choice)
+            keep_choice(trial.backend, trial.statement, choice)
 
 
 def _row(trial: Trial, count: int, peaks: Mapping[str, float]) -> dict[str, Any]:
@@ -134,16 +129,12 @@ def _row(trial: Trial, count: int, peaks: Mapping[str, float]) -> dict[str, Any]
         "best_us": round(trial.best_time * 1e6, 3),
         "share_of_peak": round(least[bound] / trial.best_time, 3),
         "bound": bound,
-        "schedule": _spelt(trial.best),
+        "schedule": " ".join(f"{name}={number}" for name, number in trial.best.items()),
     }
 
 
-def _spelt(choice: Choice) -> str:
-    return " ".join(f"{name}={number}" for name, number in choice.items())
-
-
 def _probes(backend: Backend) -> Iterator[Trial]:
-    """One kernel for each cost, in case the workload has none that shows it."""
+    """Yield a timed kernel for each cost, in case the workload has none that shows it."""
     graph = Graph()
     weights = graph.constant(np.random.default_rng(0).integers(-127, 128, (128, 64)), "int8")
     graph.output("products", graph.input("x", (64, 128)) @ weights)
@@ -158,7 +149,7 @@ def _probes(backend: Backend) -> Iterator[Trial]:
 
 
 def _host_costs(trials: Sequence[Trial], clock_mhz: float) -> dict[str, float]:
-    """In cycles of the accelerator's clock. The least relative error, with no cost below zero."""
+    """Return the costs, in accelerator cycles, with the least relative error and none below 0."""
 
     def work(trial: Trial) -> Any:
         calls = [(op.kernel, [each.spec for each in op.operands]) for op in trial.statement.ops]

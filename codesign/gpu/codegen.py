@@ -11,8 +11,7 @@ from codesign.gpu import tensor_cores
 from codesign.gpu.staging import Tile
 from codesign.gpu.tensor_cores import ONES, WarpTile, unrolled
 from codesign.ir.kernels.base import require
-from codesign.software.ccode.elements import C_TYPES
-from codesign.software.ccode.plugins import NO_C
+from codesign.software.ccode.elements import C_TYPES, NO_C
 from codesign.software.ccode.step import prelude
 from codesign.software.nest import BINDINGS, BLOCKS, THREADS, VECTOR, WARPS, Loop, Nest, position
 from codesign.software.walk import Walk, block, least
@@ -21,6 +20,7 @@ MAX_THREADS = 1024
 MAX_SHARED_BYTES = 48 * 1024
 _MOST_SUMS = 4096
 _MOST_COPIES = 512  # of a body by unrolling
+_UNITS = {BLOCKS: "blockIdx.x", WARPS: "threadIdx.x / 32", THREADS: "threadIdx.x"}
 
 _COMMON = """
 #define KERNEL_HELPER __device__ inline
@@ -55,17 +55,11 @@ class Function(Walk):
             self.threads = math.prod(filter(None, trips)) * (32 if self._bound[WARPS] else 1)
             require(self.threads <= MAX_THREADS, f"a block has at most {MAX_THREADS:,} threads")
             self._leaf = self._warp_leaf() if self._bound[WARPS] else ()
-            units = {"x": tensor_cores.ROWS, "w": tensor_cores.COLS}
-            self.tiles = {
-                each: Tile(
-                    self,
-                    each,
-                    self.threads,
-                    self._leaf,
-                    (units[each], tensor_cores.TERMS) if self._leaf else (1, 1),
-                )
-                for each in sorted(self.stages, reverse=True)
-            }
+            self.tiles: dict[str, Tile] = {}
+            for operand in sorted(self.stages, reverse=True):
+                rows = tensor_cores.ROWS if operand == "x" else tensor_cores.COLS
+                units = (rows, tensor_cores.TERMS) if self._leaf else (1, 1)
+                self.tiles[operand] = Tile(self, operand, self.threads, self._leaf, units)
             for tile in self.tiles.values():
                 whole = set(tile.inner) >= set(shared)
                 require(whole, "all threads fill a stage, so it must be outside their loops")
@@ -107,9 +101,8 @@ class Function(Walk):
             lines.append(f"const wide batch = blockIdx.x / {self._stride(self._bound[BLOCKS])};")
         title = f'extern "C" __global__ void __launch_bounds__({self.threads}) NAME({parameters})'
         text = [f"// {self.statement.kernels}", *block(title, [*lines, *self.lines()])]
-        return "".join(
-            f"{line}\n" for line in (*text, *(self.tiles["w"].packer() if packed else ()))
-        )
+        text += self.tiles["w"].packer() if packed else ()
+        return "".join(f"{line}\n" for line in text)
 
     def _stride(self, loops: Sequence[Loop]) -> str:
         return f"(unsigned)({' * '.join(['1', *map(self.trips, loops)])})"
@@ -130,30 +123,24 @@ class Function(Walk):
         kind = "int" if trips and trips * loop.step < 2**24 else "wide"
         bounds = self.nest.bounds(loop, outer, clipped=clipped)
         if loop.mark in BINDINGS:
-            unit = {BLOCKS: "blockIdx.x", WARPS: "threadIdx.x / 32", THREADS: "threadIdx.x"}[
-                loop.mark
-            ]
             later = self._bound[loop.mark][self._bound[loop.mark].index(loop) + 1 :]
-            trip = f"{unit} / {self._stride(later)} % {self._stride([loop])}"
+            trip = f"{_UNITS[loop.mark]} / {self._stride(later)} % {self._stride([loop])}"
             declared = f"const {kind} {name} = ({kind})({trip}) * {loop.step};"
-            return block(
-                "",
-                [declared, *_guarded(name, bounds[bool(trips) and bounds[0].isdigit() :], inner)],
-            )
-        if (
-            loop.mark
-            and bounds[0].isdigit()
-            and (trips or 0) * self.nest.copies(loop) <= _MOST_COPIES
-        ):
+            unmet = bounds[1:] if trips and bounds[0].isdigit() else bounds
+            return block("", [declared, *_guarded(name, unmet, inner)])
+
+        def header(end: str) -> str:
+            return f"for ({kind} {name} = 0; {name} < {end}; {name} += {loop.step * by})"
+
+        copies = (trips or 0) * self.nest.copies(loop)
+        if loop.mark and bounds[0].isdigit() and copies <= _MOST_COPIES:
             # Only a loop of fixed length unrolls, and only then do its sums stay in registers.
-            header = f"for ({kind} {name} = 0; {name} < {bounds[0]}; {name} += {loop.step * by})"
-            return iter(["#pragma unroll", *block(header, _guarded(name, bounds[1:], inner))])
-        return block(
-            f"for ({kind} {name} = 0; {name} < {least(bounds)}; {name} += {loop.step * by})", inner
-        )
+            body = _guarded(name, bounds[1:], inner)
+            return iter(["#pragma unroll", *block(header(bounds[0]), body)])
+        return block(header(least(bounds)), inner)
 
     def open_sum(self, loop: Loop, outer: Sequence[Loop], inner: Iterable[str]) -> Iterator[str]:
-        """Within both stages, terms past the ends are zero, and need no test."""
+        """Open a loop of the sum. Within both stages, terms past the ends are 0 and untested."""
         padded = len(self.tiles) == 2 and all(loop in tile.inner for tile in self.tiles.values())
         by = 4 if self._dots and loop == self.summing[-1] else 1
         return self.open(loop, outer, inner, clipped=not padded, by=by)
@@ -169,18 +156,14 @@ class Function(Walk):
             return
         arrived = "await_copies();", "__syncthreads();"
         if own[0].buffers == 1:
-            yield from [
-                "__syncthreads();",
-                *(f"fill_{t.operand}({loop.name});" for t in own),
-                *arrived,
-            ]
+            yield from ["__syncthreads();", *(f"fill_{t.operand}({loop.name});" for t in own)]
+            yield from arrived
             return
         following = f"{loop.name} + {loop.step}"
         end = least(self.nest.bounds(loop, self.nest.loops[: self.nest.loops.index(loop)]))
         yield from arrived
-        yield from block(
-            f"if ({following} < {end})", (f"fill_{t.operand}({following});" for t in own)
-        )
+        fills = (f"fill_{tile.operand}({following});" for tile in own)
+        yield from block(f"if ({following} < {end})", fills)
 
     def x(self) -> tuple[str, int]:
         return (tile.at(), tile.zero_point) if (tile := self.tiles.get("x")) else super().x()
@@ -189,7 +172,7 @@ class Function(Walk):
         return (tile.at(), tile.zero_point) if (tile := self.tiles.get("w")) else super().w()
 
     def _is_vector(self, axis: str, width: int) -> bool:
-        """Whether the innermost loop is one of vectors along the axis, which all start aligned."""
+        """Say whether the innermost loop is of vectors along the axis, which are all aligned."""
         *others, last = self.nest.loops
         sizes = [x.step for x in others if x.axis == axis and self.nest.trips(x) != 1]
         sizes += (
@@ -252,9 +235,8 @@ class Function(Walk):
         pack = f"Pack<{C_TYPES[self.statement.result.spec.dtype]}, {width}>"
         each = body.element_lines("", f"results.at[{loop.name}]", loaded)
         yield f"{pack} results;"
-        yield from unrolled(
-            loop.name, width, [f"const wide col = {position('n', self.outer)};", *each]
-        )
+        column = f"const wide col = {position('n', self.outer)};"
+        yield from unrolled(loop.name, width, [column, *each])
         yield f"store(&out[{first}], results);"
 
 

@@ -4,7 +4,7 @@ import ctypes
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from codesign.base.progress import progress
 from codesign.base.tools import find_program, run_tool
 from codesign.gpu.codegen import header
 from codesign.gpu.staging import CHUNK_BYTES
+from codesign.software.cpu.runner import HostMemory
 
 INSTALL_CUPY = "install the `cuda` extra, as in `pip install '.[cuda]'`"
 _WITHOUT_GPU = "The backend cuda-emulated runs the same source on the CPU"
@@ -25,8 +26,8 @@ _CUDA_MEMORY = (2, 13)  # DLPack's numbers for device and managed memory
 _GRAPHS_KEPT = 16
 
 
-class Launch(NamedTuple):
-    """Its kernel takes the arrays, and then the number."""
+class KernelCall(NamedTuple):
+    """One call of a kernel on a grid. The kernel takes the arrays, and then the number."""
 
     kernel: str
     blocks: int
@@ -35,25 +36,9 @@ class Launch(NamedTuple):
     number: int
 
 
-class Entry(NamedTuple):
+class Signature(NamedTuple):
     arguments: int
     waits: bool  # its threads wait for each other
-
-
-class Device(Protocol):
-    def load(self, source: str, kernels: Mapping[str, Entry]) -> None: ...
-
-    def upload(self, array: Any) -> Any:
-        """Contiguous and aligned; the same memory if it is so already, and on the device."""
-
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any: ...
-
-    def run(self, launches: Sequence[Launch]) -> None:
-        """In order. It need not wait for them."""
-
-    def wait(self) -> None: ...
-
-    def download(self, array: Any) -> Array: ...
 
 
 def is_on_gpu(array: Any) -> bool:
@@ -71,7 +56,7 @@ def _cupy() -> Any:
 
 
 def gpu_properties() -> dict[str, Any]:
-    """Raises `ToolError` with the reason if there is no GPU to use."""
+    """Return the current GPU's properties, or raise `ToolError` with the reason there is none."""
     cuda = _cupy().cuda
     try:
         return dict(cuda.runtime.getDeviceProperties(cuda.Device().id))
@@ -106,44 +91,44 @@ def _compiled(source: str, kernels: Iterable[str]) -> dict[str, Any]:
 
 
 def gpu_array(array: Any) -> Any:
-    """One that is on a GPU as a CuPy array over the same memory; any other as a NumPy array."""
+    """Return a CuPy array over the same memory if it is on a GPU, and otherwise a NumPy array."""
     return _cupy().from_dlpack(array) if is_on_gpu(array) else as_array(array)
 
 
 class Gpu:
-    """It works on CuPy's current stream. Launches on the same arrays again replay a CUDA graph."""
+    """A GPU, on CuPy's current stream. Calls on the same arrays again replay a CUDA graph."""
 
     def __init__(self) -> None:
         find_gpu()
         self._cupy = _cupy()
         self._graphs: dict[tuple[Any, ...], Any] = {}
 
-    def load(self, source: str, kernels: Mapping[str, Entry]) -> None:
+    def load(self, source: str, kernels: Mapping[str, Signature]) -> None:
         with progress("compiling CUDA C"):
             self._kernels = _compiled(source, kernels)
 
     def upload(self, array: Any) -> Any:
+        """Return the array contiguous, aligned and on the device. It is copied only if need be."""
         placed = self._cupy.asarray(array, order="C")
         return placed.copy() if placed.data.ptr % CHUNK_BYTES else placed
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         return self._cupy.empty(shape, dtype)
 
-    def run(self, launches: Sequence[Launch]) -> None:
-        key = tuple(
-            each._replace(arrays=tuple(a.data.ptr for a in each.arrays)) for each in launches
-        )
-        if launches:
-            self._graphs[key] = graph = self._graphs.pop(key, None) or self._captured(launches)
+    def run(self, calls: Sequence[KernelCall]) -> None:
+        """Begin the calls in order, without waiting for them."""
+        key = tuple(each._replace(arrays=tuple(a.data.ptr for a in each.arrays)) for each in calls)
+        if calls:
+            self._graphs[key] = graph = self._graphs.pop(key, None) or self._captured(calls)
             graph.launch(self._cupy.cuda.get_current_stream())
         if len(self._graphs) > _GRAPHS_KEPT:
             del self._graphs[next(iter(self._graphs))]
 
-    def _captured(self, launches: Sequence[Launch]) -> Any:
+    def _captured(self, calls: Sequence[KernelCall]) -> Any:
         with self._cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
             try:
-                for kernel, blocks, threads, arrays, number in launches:
+                for kernel, blocks, threads, arrays, number in calls:
                     self._kernels[kernel]((blocks,), (threads,), (*arrays, np.int64(number)))
             finally:
                 graph = stream.end_capture()
@@ -161,25 +146,25 @@ def find_compiler() -> str:
     return find_program("CXX", usual, "*-c++", "the backend cuda-emulated", "g++ or clang++")
 
 
-def emulation_source(source: str, kernels: Mapping[str, Entry]) -> str:
-    """The same kernels, each with a function that runs all its threads."""
+def emulation_source(source: str, kernels: Mapping[str, Signature]) -> str:
+    """Return the kernels as C++, each with a function that runs all its threads."""
     for name, (count, waits) in kernels.items():
         call = f"{name}({', '.join(f'given[{i}]' for i in range(count))})"
         thread = f"[](const Argument* given) {{ {call}; }}"
-        source += (
-            f'extern "C" void launch_{name}(int blocks, int threads, const Argument* all) {{\n'
-        )
-        source += f"  launch({thread}, {int(waits)}, blocks, threads, all);\n}}\n"
+        head = f'extern "C" void launch_{name}(int blocks, int threads, const Argument* all)'
+        source += f"{head} {{\n  launch({thread}, {int(waits)}, blocks, threads, all);\n}}\n"
     return header(emulated=True) + source
 
 
 EMULATION_FLAGS = ("-std=c++17", "-ffp-contract=off", "-fno-strict-aliasing")
 
 
-class Emulator:
+class Emulator(HostMemory):
+    """A stand-in for `Gpu` that runs the same source on the CPU."""
+
     _busy = threading.Lock()  # a library has one set of fibers
 
-    def load(self, source: str, kernels: Mapping[str, Entry]) -> None:
+    def load(self, source: str, kernels: Mapping[str, Signature]) -> None:
         whole = emulation_source(source, kernels)
         command = [find_compiler(), *EMULATION_FLAGS, "-O1", "-shared", "-fPIC", "-o", "kernels.so"]
 
@@ -195,19 +180,12 @@ class Emulator:
         placed = np.asarray(array, order="C")
         return placed.copy() if placed.ctypes.data % CHUNK_BYTES else placed
 
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
-        return np.empty(shape, dtype)
-
-    def run(self, launches: Sequence[Launch]) -> None:
-        for kernel, blocks, threads, arrays, number in launches:
+    def run(self, calls: Sequence[KernelCall]) -> None:
+        for kernel, blocks, threads, arrays, number in calls:
             given = [*(array.ctypes.data for array in arrays), number]
+            arguments = (ctypes.c_longlong * len(given))(*given)
             with self._busy:
-                self._library[f"launch_{kernel}"](
-                    blocks, threads, (ctypes.c_longlong * len(given))(*given)
-                )
+                self._library[f"launch_{kernel}"](blocks, threads, arguments)
 
-    def wait(self) -> None:
-        return
 
-    def download(self, array: Array) -> Array:
-        return array
+Device: TypeAlias = Gpu | Emulator

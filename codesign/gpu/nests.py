@@ -34,12 +34,9 @@ def other_choices(
         yield from ({"threads": threads} for threads in (64, 128, 256, 512))
         return
     usual = usual_choice(statement, tensor_cores)
-    for rows, cols in product((1, 2, 4), (1, 2)):
-        yield {
-            **best,
-            "rows": max(usual["rows"] // rows, 16),
-            "cols": max(usual["cols"] // cols, 8),
-        }
+    for down, across in product((1, 2, 4), (1, 2)):
+        rows, cols = max(usual["rows"] // down, 16), max(usual["cols"] // across, 8)
+        yield {**best, "rows": rows, "cols": cols}
     yield {**best, "terms": usual["terms"] // (1 + (best["terms"] == usual["terms"] > 8))}
     yield {**best, "mma": usual["mma"] * (1 - best["mma"])}
 

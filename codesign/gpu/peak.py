@@ -1,8 +1,9 @@
 """The most that a device's multipliers and memory can do, measured."""
 
-import time
+from functools import partial
+from timeit import repeat
 
-from codesign.gpu.devices import Device, Entry, Launch
+from codesign.gpu.devices import Device, KernelCall, Signature
 
 _THREADS, _CHAINS, _TRIES = 256, 8, 3
 
@@ -35,29 +36,26 @@ extern "C" __global__ void peak_bytes(Pack<unsigned, 4>* given, wide half) {
   given[half + i] = given[i];
 }
 """
-KERNELS = {
-    f"peak_{kind}": Entry(2, kind == "short") for kind in ("float", "unsigned", "short", "bytes")
-}
+_KINDS = "float", "unsigned", "short", "bytes"
+KERNELS = {f"peak_{kind}": Signature(2, kind == "short") for kind in _KINDS}
 
 
 def peaks(device: Device, *, tensor_cores: bool, scale: int) -> dict[str, float]:
-    """As for the CPU, where "short" stands for bytes. `scale` is how many blocks it takes."""
+    """Return the same rates as for the CPU, where "short" stands for bytes, on `scale` blocks."""
     device.load(SOURCE, KERNELS)
     chunks, steps, found = 8 * scale * _THREADS, min(scale, 1024), {}
     given = device.empty((8 * chunks,), "int32")
     given[...] = 0
-    for kernel in KERNELS:
-        kind = kernel.removeprefix("peak_")
+
+    def finish(call: KernelCall) -> None:
+        device.run([call])
+        device.wait()
+
+    for kind, kernel in zip(_KINDS, KERNELS, strict=True):
         each = {"short": 128 if tensor_cores else 4}.get(kind, 1)
-        launch = Launch(kernel, scale, _THREADS, (given,), steps)
+        call = KernelCall(kernel, scale, _THREADS, (given,), steps)
         work = scale * _THREADS * steps * _CHAINS * each
         if kind == "bytes":
-            launch, work = launch._replace(blocks=chunks // _THREADS, number=chunks), 32 * chunks
-        times = []
-        for _ in range(_TRIES):
-            began = time.perf_counter()
-            device.run([launch])
-            device.wait()
-            times.append(time.perf_counter() - began)
-        found[kind] = work / min(times)
+            call, work = call._replace(blocks=chunks // _THREADS, number=chunks), 32 * chunks
+        found[kind] = work / min(repeat(partial(finish, call), number=1, repeat=_TRIES))
     return found

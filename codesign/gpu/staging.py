@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from codesign.base.errors import InputError
 from codesign.base.numbers import round_up
 from codesign.ir.dtypes import item_bytes
-from codesign.ir.kernels.base import require
 from codesign.ir.kernels.windows import Conv
 from codesign.software.ccode.elements import C_TYPES, literal
 from codesign.software.nest import Loop, position
@@ -33,10 +33,9 @@ class Tile:
         self.type, self.chunk = C_TYPES[self.dtype], CHUNK_BYTES // item_bytes(self.dtype)
         self.zero_point: int = getattr(statement.product, f"{operand}_zero_point")
         rows, terms = (nest.reach(axis, self.inner, clipped=False) for axis in (self._axis, "k"))
-        require(
-            rows is not None, f"{operand} is staged for all rows, however many; stage it further in"
-        )
-        self._rows = (rows or 0) + -(nest.reach(self._axis, leaf) or 1) % units[0]
+        if rows is None:
+            raise InputError(f"{operand} is staged for all rows, however many; stage it further in")
+        self._rows = rows + -(nest.reach(self._axis, leaf) or 1) % units[0]
         self._depth = int(round_up(terms or 1, max(self.chunk, units[1])))
         self.buffers = 1 + (self.loop.axis == "k" and nest.trips(self.loop) != 1)
         self.packed_depth = int(round_up(statement.k, self.chunk))
@@ -51,18 +50,14 @@ class Tile:
         return f"alignas({CHUNK_BYTES}) __shared__ {self.type} {self.operand}_tile{sizes};"
 
     def at(self, without: tuple[Loop, ...] = (), row: str = "0", term: str = "0") -> str:
-        """The element that the loops within have reached, but for those `without`."""
+        """Return the element that the loops within have reached, but for those `without`."""
         loops = [loop for loop in self.inner if loop not in without]
         buffer = f"{self.loop.name} / {self.loop.step} % {self.buffers}"
-        places = (
-            buffer,
-            f"{position(self._axis, loops)} + {row}",
-            f"{position('k', loops)} + {term}",
-        )
-        return f"{self.operand}_tile[{']['.join(places)}]"
+        row, term = f"{position(self._axis, loops)} + {row}", f"{position('k', loops)} + {term}"
+        return f"{self.operand}_tile[{buffer}][{row}][{term}]"
 
     def filler(self) -> Iterator[str]:
-        """A function of its loop's variable. All threads share the work."""
+        """Yield a function of the loop's variable, by which all threads fill the tile."""
         nest, name = self._walk.nest, self.loop.name
         each = self.chunk if self._moves_chunks else 1
         count, per_row = self._rows * self._depth // each, self._depth // each
@@ -89,15 +84,11 @@ class Tile:
     def _moves_chunks(self) -> bool:
         statement, nest = self._walk.statement, self._walk.nest
         sizes = [x.step for x in self._outer if x.axis == "k" and nest.trips(x) != 1]
-        sizes += (
-            n
-            for p, n in nest.limits
-            if p.startswith("ki") and isinstance(n, int) and n < statement.k
-        )
+        splits = (n for prefix, n in nest.limits if prefix.startswith("ki"))
+        sizes += (n for n in splits if isinstance(n, int) and n < statement.k)
         if self.operand == "x":
-            sizes.append(
-                statement.w.spec.shape[2] if isinstance(statement.product, Conv) else statement.k
-            )
+            is_conv = isinstance(statement.product, Conv)
+            sizes.append(statement.w.spec.shape[2] if is_conv else statement.k)
         return all(size % self.chunk == 0 for size in sizes)
 
     def _source(self) -> tuple[list[str], str, str]:
@@ -110,7 +101,7 @@ class Tile:
         return [], "", f"packed[({column}) * {self.packed_depth} + term]"
 
     def packer(self) -> Iterator[str]:
-        """A kernel that turns `w`, so that a column's terms are one run. A thread does a chunk."""
+        """Return a kernel that turns `w` so that a column's terms are a run, a chunk a thread."""
         statement, chunk = self._walk.statement, self.chunk
         chunks, zero = self.packed_depth // chunk, literal(self.zero_point, self.dtype)
         weight = f"w[(set * {statement.k} + first + t) * {statement.n} + col]"
@@ -126,7 +117,6 @@ class Tile:
             f"  run.at[t] = first + t < {statement.k} ? {weight} : {zero};",
             f"store(&packed[{place}], run);",
         ]
-        parameters = (
-            f"const {self.type}* __restrict__ w, {self.type}* __restrict__ packed, wide count"
-        )
+        pointer = f"{self.type}* __restrict__"
+        parameters = f"const {pointer} w, {pointer} packed, wide count"
         return block(f'extern "C" __global__ void NAME_pack({parameters})', lines)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from codesign.base.numbers import ceil_div
-from codesign.gpu.devices import Device, Entry, Launch
+from codesign.gpu.devices import Device, KernelCall, Signature
 from codesign.software.streams.kernel import Parts, helpers
 
 THREADS = 128
@@ -23,13 +23,12 @@ def source(parts: Parts) -> str:
 
 class GpuParts:
     def __init__(self, parts: Parts, device: Device) -> None:
-        device.load(source(parts), {"run": Entry(len(parts.parameters) + 1, False)})
+        device.load(source(parts), {"run": Signature(len(parts.parameters) + 1, False)})
         self._device = device
 
-    def most_parts(self, steps: float, *, own_room: bool) -> int:
+    def most_parts(self, steps: float, *, own_memory: bool) -> int:
         return _MOST_PARTS
 
     def __call__(self, arrays: Sequence[Any], count: int) -> None:
-        self._device.run(
-            [Launch("run", int(ceil_div(count, THREADS)), THREADS, tuple(arrays), count)]
-        )
+        blocks = ceil_div(count, THREADS)
+        self._device.run([KernelCall("run", blocks, THREADS, tuple(arrays), count)])

@@ -73,6 +73,5 @@ class WarpTile:
             "n": f"{COLS} * j + lane % 4 * 2 + e % 2",
         }
         named = (f"const int {x.name} = {places[x.axis]};" for x in self._leaf if x.axis != "k")
-        return unrolled(
-            "i", self._down, unrolled("j", self._across, unrolled("e", 4, [*named, *lines]))
-        )
+        each = unrolled("e", 4, [*named, *lines])
+        return unrolled("i", self._down, unrolled("j", self._across, each))

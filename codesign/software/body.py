@@ -7,10 +7,15 @@ from codesign.ir.kernels.arithmetic import Clamp, Relu, Requantize
 from codesign.ir.kernels.quantized import ScaledSum
 from codesign.ir.kernels.rows import Reduce
 from codesign.ir.kernels.windows import Conv, Pool
-from codesign.software.ccode import functions, plugins  # noqa: F401  (they register their kernels)
-from codesign.software.ccode.elements import C_TYPES, Argument, array_argument, element
+from codesign.software.ccode.elements import (
+    C_TYPES,
+    Argument,
+    array_argument,
+    element,
+    row_summary,
+    variable_argument,
+)
 from codesign.software.ccode.reductions import reduce
-from codesign.software.ccode.rows import row_summary
 from codesign.software.statements import Op, Statement
 
 _SATURATING = (Requantize, Clamp, Relu, ScaledSum)
@@ -46,13 +51,12 @@ class Body:
         return "float" if self.statement.x.spec.dtype == "float32" else "unsigned"
 
     def point(self, op: Op) -> list[str]:
-        """Within one sample."""
+        """Return the point's index within one sample, along each axis of the result of `op`."""
         statement, shape = self.statement, op.result.spec.shape
         row = f"({'int' if statement.m < 2**31 else 'wide'})(row % {statement.m})"
         by_rows = op.result.spec.cols == statement.n and bool(shape)
-        whole, sizes = (
-            (row, shape[:-1]) if by_rows else (f"((wide){row} * {statement.n} + col)", shape)
-        )
+        whole = row if by_rows else f"((wide){row} * {statement.n} + col)"
+        sizes = shape[:-1] if by_rows else shape
         point = [
             f"({whole} / {math.prod(sizes[axis + 1 :])} % {size})" if size > 1 else "0"
             for axis, size in enumerate(sizes)
@@ -64,12 +68,12 @@ class Body:
         name = self.names[operand.id]
         if op.is_pointwise(position):
             row = f"(row % {statement.m})" if operand.fixed else "row"
-            return Argument(operand.spec, lambda _: f"{name}[{row} * {statement.n} + col]")
+            return variable_argument(f"{name}[{row} * {statement.n} + col]", operand.spec)
         start = name if operand.fixed else f"({name} + row / {statement.m} * {operand.spec.size})"
         return array_argument(start, operand.spec)
 
     def row_lines(self) -> list[str]:
-        """What the elements of a row share."""
+        """Return the statements that work out what the elements of a row share."""
         if (head := self.statement.head) is None:
             return []
         operands = (self.argument(head, position) for position in range(len(head.operands)))
@@ -78,7 +82,7 @@ class Body:
     def element_lines(
         self, total: str = "", target: str = "", loaded: Mapping[str, str] | None = None
     ) -> Iterator[str]:
-        """`total` is a product's finished sum. `loaded` has the pointwise inputs at hand."""
+        """Yield one element's statements, given a product's `total` and any `loaded` inputs."""
         values: dict[str, str] = {}
         for number, op in enumerate(self.statement.ops):
             at_hand = (
@@ -86,8 +90,8 @@ class Body:
                 for i, t in enumerate(op.operands)
             )
             operands = [
-                _variable(name, op, position) if name else self.argument(op, position)
-                for position, name in enumerate(at_hand)
+                variable_argument(name, t.spec) if name else self.argument(op, position)
+                for position, (name, t) in enumerate(zip(at_hand, op.operands, strict=True))
             ]
             value = total if total and not number else (yield from self._value(op, operands))
             values[op.result.id] = f"value{number}"
@@ -103,30 +107,27 @@ class Body:
         return element(op.kernel, self.point(op), *operands)
 
     def tap(self, down: str, across: str) -> tuple[list[str], str]:
-        """The statements that find a convolution's `line` and `pixel`, and whether it has those."""
+        """Return statements that find a tap's `line` and `pixel`, and a test that they exist."""
         kernel, point = self.statement.product, self.point(self.statement.ops[0])
         assert isinstance(kernel, Conv)
         lines, inside = [], []
         for axis, (name, tap) in enumerate((("line", down), ("pixel", across))):
-            origin = (
-                f"(wide){point[axis + 1]} * {kernel.strides[axis]} - {kernel.padding[2 * axis]}"
-            )
+            before, after = kernel.padding[2 * axis : 2 * axis + 2]
+            origin = f"(wide){point[axis + 1]} * {kernel.strides[axis]} - {before}"
             lines.append(f"const wide {name} = {origin} + ({tap}) * {kernel.dilations[axis]};")
-            inside += [f"{name} >= 0"] * bool(kernel.padding[2 * axis])
-            inside += [f"{name} < {self.statement.x.spec.shape[axis + 1]}"] * bool(
-                kernel.padding[2 * axis + 1]
-            )
+            inside += [f"{name} >= 0"] * bool(before)
+            inside += [f"{name} < {self.statement.x.spec.shape[axis + 1]}"] * bool(after)
         return lines, " && ".join(inside)
 
     def x_at(self, last: str) -> str:
-        """Of this row; or for a convolution, of the tap that has been found."""
+        """Return element `last` of this row of `x`, or of the tap that has been found."""
         head = self.statement.ops[0]
         point: Sequence[str] = self.point(head)[:-1]
         point = [point[0], "line", "pixel"] if isinstance(head.kernel, Conv) else point
         return self.argument(head, 0).at([*point, last])
 
     def x_term(self, term: str) -> tuple[list[str], str, str]:
-        """For one term of the sum: statements, the test that it is not padding, and its element."""
+        """Return a term's statements, the test that it is not padding, and its element of `x`."""
         kernel = self.statement.product
         if not isinstance(kernel, Conv):
             return [], "", self.x_at(term)
@@ -147,7 +148,3 @@ class Body:
         statement = self.statement
         row = f"{self.weight_set} * (wide){statement.k} + {term}"
         return f"{self.names[statement.w.id]}[({row}) * {statement.n} + {col}]"
-
-
-def _variable(name: str, op: Op, position: int) -> Argument:
-    return Argument(op.operands[position].spec, lambda _: name)

@@ -60,10 +60,8 @@ def check_nest(nest: Nest) -> None:
         if loop.mark in BINDINGS or (loop.mark == VECTOR and not exact):
             own = schedule.project_out(islpy.dim_type.out, depth + 1, len(nest.loops) - depth - 1)
             own = own.project_out(islpy.dim_type.out, 0, depth)
-            refuse(
-                own.lex_lt_map(own),
-                f"the trips of {loop.name} add to one sum, so they cannot run at once",
-            )
+            why = f"the trips of {loop.name} add to one sum, so they cannot run at once"
+            refuse(own.lex_lt_map(own), why)
 
 
 def fusion_fault(producer: Statement, consumer: Statement, op: Op, position: int) -> InputError:
@@ -76,14 +74,11 @@ def fusion_fault(producer: Statement, consumer: Statement, op: Op, position: int
     others = islpy.Map(f"{{ [p] -> [e] : 0 <= p < {consumer.result.spec.size} and e != p }}")
     if (broken := rows.apply_range(reads).intersect(others)).is_empty():
         return InputError(f"{op.name} is not elementwise, so nothing can be fused before it")
-    sink, source = (
-        "{}[m={}, n={}]".format(name, *divmod(at, each.n))
-        for name, each, at in zip(
-            (op.name, producer.ops[-1].name), (consumer, producer), _sample(broken), strict=True
-        )
-    )
+    sink, source = _sample(broken)
     return BrokenDependence(
-        "in one nest, a point has only what is made at that point", source, sink
+        "in one nest, a point has only what is made at that point",
+        "{}[m={}, n={}]".format(producer.ops[-1].name, *divmod(source, producer.n)),
+        "{}[m={}, n={}]".format(op.name, *divmod(sink, consumer.n)),
     )
 
 

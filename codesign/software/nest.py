@@ -92,9 +92,8 @@ class Nest:
 
     def marked(self, name: str, mark: str) -> "Nest":
         loop = self.loop(name)
-        return replace(
-            self, loops=tuple(x._replace(mark=mark) if x is loop else x for x in self.loops)
-        )
+        loops = tuple(x._replace(mark=mark) if x is loop else x for x in self.loops)
+        return replace(self, loops=loops)
 
     def staged(self, operand: str, name: str) -> "Nest":
         check_choice("operand", operand, ("x", "w"))
@@ -105,9 +104,8 @@ class Nest:
 
     def trips(self, loop: Loop) -> int | None:
         """The most that it makes; None if that grows with the samples."""
-        known = [
-            n for prefix, n in self.limits if loop.name.startswith(prefix) and isinstance(n, int)
-        ]
+        own = (n for prefix, n in self.limits if loop.name.startswith(prefix))
+        known = [n for n in own if isinstance(n, int)]
         return int(ceil_div(min(known), loop.step)) if known else None
 
     def copies(self, loop: Loop) -> int:
@@ -159,9 +157,7 @@ class Nest:
 
     def lines(self) -> Iterator[str]:
         statement = self.statement
-        names = ", ".join(
-            op.name if op.name.isprintable() else ascii(op.name) for op in statement.ops
-        )
+        names = ", ".join(o.name if o.name.isprintable() else ascii(o.name) for o in statement.ops)
         yield f"# {names}: {statement.x.spec} -> {statement.result.spec}"
         indent = ""
         if statement.batch:
@@ -176,9 +172,8 @@ class Nest:
             indent += "  "
             for operand in (operand for operand, at in self.stages if at == loop.name):
                 yield f"{indent}stage {operand}"
-        point = ", ".join(
-            f"{axis}: {position(axis, self.loops)}" for axis in "mnk"[: 2 + bool(statement.product)]
-        )
+        axes = "mnk" if statement.product else "mn"
+        point = ", ".join(f"{axis}: {position(axis, self.loops)}" for axis in axes)
         yield f"{indent}{statement.kernels}[{point}]"
 
 

@@ -33,10 +33,8 @@ class Walk:
 
     def open(self, loop: Loop, outer: Sequence[Loop], inner: Iterable[str]) -> Iterator[str]:
         """The loop around `inner`."""
-        end = least(self.nest.bounds(loop, outer))
-        return block(
-            f"for (wide {loop.name} = 0; {loop.name} < {end}; {loop.name} += {loop.step})", inner
-        )
+        name, end = loop.name, least(self.nest.bounds(loop, outer))
+        return block(f"for (wide {name} = 0; {name} < {end}; {name} += {loop.step})", inner)
 
     def row(self, loops: Sequence[Loop]) -> str:
         first = f"batch * (wide){self.statement.batch} + " * bool(self.statement.batch)

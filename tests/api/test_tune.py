@@ -13,7 +13,7 @@ from tests.support.schedules import chain
 
 @pytest.fixture(autouse=True)
 def own_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr("codesign.api.remembered.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("codesign.api.backends.cache_folder", lambda: tmp_path)
     shared = cache._entry  # compiled kernels stay in the suite's cache, to save time
     monkeypatch.setattr(
         cache,

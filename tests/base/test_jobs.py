@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import codesign as cd
-from codesign.api.jobs import workers_for
+from codesign.api.workers import workers_for
 from codesign.base.plugins import FROM_FILES
 from codesign.base.workers import Task
 from tests.support.fronts import contents

@@ -9,8 +9,8 @@ from codesign.ir.samples import Samples, random_array
 from codesign.ir.sparse.convert import densified, entries
 from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan
-from codesign.toolflow.verify.compare import verify
 from tests.support.cases import any_machine
+from tests.support.stalls import verify_with_stalls
 
 STAGES = ("numpy", "cpu", "cuda-emulated", "rtl")
 _STALLS = (0, 0, 0, 0, 16, 96)  # of 256 cycles
@@ -52,7 +52,7 @@ def fault(case, stage, simulator="auto"):
 
 def _in_rtl(case, simulator):
     samples = Samples.of(case.inputs, case.workload.inputs)
-    return verify(
+    return verify_with_stalls(
         case.workload, case.plan, samples, simulator=simulator, stalls=case.stalls
     ).failure
 

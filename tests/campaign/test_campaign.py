@@ -7,10 +7,10 @@ import pytest
 
 import codesign as cd
 from codesign.ir.samples import Samples
-from codesign.toolflow.verify.compare import verify
 from tests.campaign import __main__ as campaign
 from tests.campaign.cases import drawn, fault
 from tests.campaign.shrinking import shrunk
+from tests.support.stalls import verify_with_stalls
 
 
 @pytest.mark.parametrize("machine", [3, pytest.param(1000, marks=pytest.mark.slow)])
@@ -21,7 +21,7 @@ def test_a_short_campaign_finds_no_fault(icarus, tmp_path, machine):
 
 def test_stalls_cost_cycles_and_change_no_value(icarus):
     workload, plan, inputs, _ = drawn(3, 0)
-    result = verify(
+    result = verify_with_stalls(
         workload, plan, Samples.of(inputs, workload.inputs), simulator="icarus", stalls=96
     )
     assert result.passed and result.simulated_cycles > result.predicted_cycles

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import codesign as cd
+from codesign.api.backends import open_backend
 from codesign.api.loops import schedule_of
 from codesign.base.tools import run_tool
 from codesign.gpu import devices, peak
@@ -34,7 +35,7 @@ QUICK = [0, 1, 20, 21, 28, "layers", "int16", "float32", *FUNCTIONS]
 
 
 def scheduled(plan, backend, *, tensor_cores=True):
-    schedule = schedule_of(plan, backend)
+    schedule = schedule_of(plan, open_backend(backend, None))
     own = schedule._backend
     choices = ((n.statement, own.usual(n.statement) | {"mma": 0}) for n in schedule._nests)
     return schedule if tensor_cores else schedule._with([own.nest(*pair, 1) for pair in choices])
@@ -241,7 +242,7 @@ def stand_in(monkeypatch):
             assert (
                 all(isinstance(each, DeviceArray) for each in arrays) and type(number) is np.int64
             )
-            captures[-1].append(devices.Launch(name, *grid, *block, arrays, int(number)))
+            captures[-1].append(devices.KernelCall(name, *grid, *block, arrays, int(number)))
 
         return launch
 

@@ -18,6 +18,7 @@ from codesign.software.tasks.tiles import Bands, dependence
 from codesign.toolflow.verify.driver import Session
 from codesign.toolflow.verify.harness import Harness
 from tests.support.designs import assert_same, pick
+from tests.support.wavefront import watching
 
 
 def one_layer(rng):
@@ -102,7 +103,9 @@ class Stencil:
 @pytest.mark.parametrize("workers", [1, 4])
 def test_each_task_runs_once_after_its_inputs_with_no_barrier(workers):
     graph = Stencil(5, 60, lambda task: time.sleep(0))
-    assert execute(graph, workers).tasks == len(set(graph.done)) == len(graph.done) == 300
+    with watching() as seen:
+        execute(graph, workers)
+    assert seen.tasks == len(set(graph.done)) == len(graph.done) == 300
     assert graph.done.index((-4, 30)) < graph.done.index((0, 59)) or workers > 1
 
 
@@ -118,8 +121,9 @@ def test_live_tasks_and_memory_follow_the_wavefront():
         schedule = cd.loops(graph, "cpu", threads=1)
         for name in schedule.nests:
             schedule = schedule.reset(name).split(name, "m", 16).bind(name, "mo", "threads")
-        assert_same(schedule.run(), graph.workload().evaluate())
-        return schedule._compiled[0].report
+        with watching() as seen:
+            assert_same(schedule.run(), graph.workload().evaluate())
+        return seen
 
     few, many = run(40), run(400)
     assert many.tasks == 10 * few.tasks == 600
@@ -140,12 +144,13 @@ def test_an_error_ends_the_run_cleanly(error):
     with pytest.raises(error):
         execute(graph := Stencil(4, 500, work), 3)
     assert not running and len(graph.done) < 1000 and (-3, 5) not in graph.done
-    assert execute(Stencil(2, 9), 3).tasks == 18
+    execute(graph := Stencil(2, 9), 3)
+    assert len(graph.done) == 18
 
 
 @pytest.fixture(scope="module")
 def mixed():
-    """The host works before and after the accelerator's one start."""
+    """The host works before and after the accelerator's one launch."""
     graph = cd.Graph()
     x = graph.apply("cd:unary", graph.input("x", (8, 32)), function="abs")
     graph.output(

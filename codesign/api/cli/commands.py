@@ -1,21 +1,25 @@
-"""The commands that do not search, as a thin layer over the library."""
+"""The commands, as a thin layer over the library. Each returns what it has to say."""
 
+import time
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from codesign.api.check import check as check_source
 from codesign.api.check import in_dialect
-from codesign.api.cli.outcome import Outcome, counted
 from codesign.api.cli.tensors import read_inputs, tensor_files, write_outputs
 from codesign.api.design import Design, load_design
-from codesign.api.design_file import is_design_file
-from codesign.api.report.table import aligned, csv_bytes
+from codesign.api.design_file import FOLDER, is_design_file
+from codesign.api.explore import explore as explore_workload
+from codesign.api.report.table import aligned, cell_text, csv_bytes, cycles_a_run
 from codesign.api.run import run_plan
 from codesign.api.sources import opened, plan_of
+from codesign.api.sweep import OPTIONS, sweep_rows
 from codesign.base.errors import InputError, check_choice
 from codesign.base.files import as_path, check_destination, check_writable, write_files
 from codesign.base.plugins import load_installed
@@ -30,6 +34,12 @@ from codesign.ir.workload import Workload
 T = TypeVar("T")
 
 
+class Outcome(NamedTuple):
+    data: dict[str, Any]  # for --json
+    text: str
+    passed: bool = True
+
+
 def load_plugins(files: list[str]) -> None:
     load_installed()
     for file in files:
@@ -38,8 +48,16 @@ def load_plugins(files: list[str]) -> None:
         plugin.load(file)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _options(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names}
+
+
 def _chosen(source: T, arguments: Namespace) -> T | Design:
-    """Under --workload, one part of a design."""
+    """Return the part of a design that --workload picks, or else the source as it is."""
     if (name := arguments.workload) is None:
         return source
     if not isinstance(source, Design) or not source.workloads:
@@ -57,7 +75,7 @@ def _source(arguments: Namespace) -> Workload | Design:
 
 
 def _named(arguments: Namespace) -> Any:
-    """For a call that opens its source by itself."""
+    """Return the source for a call that opens files by itself: a name, unless --workload picks."""
     return arguments.source if arguments.workload is None else _source(arguments)
 
 
@@ -112,8 +130,7 @@ def verify(arguments: Namespace) -> Outcome:
     design = _design(arguments)
     has_files = (arguments.inputs, arguments.outputs) != (None, None) or arguments.tensor
     inputs = read_inputs(arguments, design._plan.mapping) if has_files else None
-    options = {name: getattr(arguments, name) for name in ("rtl", "waves", "simulator")}
-    result = design.verify(inputs, **options)
+    result = design.verify(inputs, **_options(arguments, "rtl", "waves", "simulator"))
     if has_files:
         write_outputs(arguments, design._plan.mapping, result.outputs)
     text = (
@@ -152,22 +169,20 @@ def synth(arguments: Namespace) -> Outcome:
 
 
 def calibrate(arguments: Namespace) -> Outcome:
-    from codesign.api import calibration
+    from codesign.toolflow.synth.calibrate import calibrated
 
-    folder = as_path(arguments.output)
-    for name in (calibration.TARGET_FILE, calibration.MEASUREMENTS_FILE):
-        check_writable(folder / name)
+    table, toml = (as_path(arguments.output) / name for name in ("measurements.csv", "target.toml"))
+    check_writable(toml)
+    check_writable(table)
     target = load_target(DEFAULT if arguments.target is None else arguments.target)
-    atoms = None if arguments.atoms is None else as_path(arguments.atoms)
-    return _written(calibration.calibrate(target, atoms).save(folder))
+    fitted, rows = calibrated(target, None if arguments.atoms is None else as_path(arguments.atoms))
+    return _written(write_files({table: csv_bytes(rows), toml: fitted.to_toml().encode()}))
 
 
 def run(arguments: Namespace) -> Outcome:
     source = _source(arguments)
-    workload, plan = (
-        source._source.workload if isinstance(source, Design) else source,
-        plan_of(source),
-    )
+    workload = source._source.workload if isinstance(source, Design) else source
+    plan = plan_of(source)
     inputs = read_inputs(arguments, plan.mapping)
     done = run_plan(plan, inputs, arguments.backend, arguments.threads)
     write_outputs(arguments, plan.mapping, done.outputs)
@@ -182,26 +197,15 @@ def run(arguments: Namespace) -> Outcome:
 def tune(arguments: Namespace) -> Outcome:
     from codesign.api.tune import tune as tune_source
 
-    options = {
-        name: getattr(arguments, name) for name in ("budget", "threads", "fit_host", "target")
-    }
+    options = _options(arguments, "budget", "threads", "fit_host", "target")
     found = tune_source(_named(arguments), arguments.backend, dims=dict(arguments.dim), **options)
     before, after = (
         sum(row["count"] * row[key] for row in found.nests) for key in ("before_us", "best_us")
     )
-    columns = (
-        "operation",
-        "count",
-        "tried",
-        "before_us",
-        "best_us",
-        "share_of_peak",
-        "bound",
-        "schedule",
-    )
+    timing = "before_us", "best_us", "share_of_peak"
     tried = counted(found.candidates, "schedule")
     lines = [
-        aligned(found.nests, columns),
+        aligned(found.nests, ("operation", "count", "tried", *timing, "bound", "schedule")),
         "",
         f"{tried} on {found.backend}, {found.wrong} of them wrong.",
         f"Its nests took {before:,.1f} us a sample, and now take {after:,.1f}.",
@@ -225,17 +229,9 @@ def explain(arguments: Namespace) -> Outcome:
         + f"; on the host, as {row['why_on_host']}" * bool(row["why_on_host"] and design._built)
         for row in rows
     )
-    text = "\n".join(
-        [
-            repr(design),
-            "",
-            aligned(rows, (*named, *columns)),
-            "",
-            "Kernels and rewrites:",
-            *derivations,
-        ]
-    )
-    return Outcome({"operations": rows}, text)
+    table = aligned(rows, (*named, *columns))
+    lines = [repr(design), "", table, "", "Kernels and rewrites:", *derivations]
+    return Outcome({"operations": rows}, "\n".join(lines))
 
 
 def check(arguments: Namespace) -> Outcome:
@@ -247,12 +243,9 @@ def check(arguments: Namespace) -> Outcome:
         text = f"{arguments.source}: {report(error.issues).rstrip()}"
         return Outcome(data | invalid, text, passed=False)
     if workload is None:
-        several = is_design_file(arguments.source)
-        hint = (
-            "--workload summarises one of its workloads"
-            if several
-            else "--dim sets its symbolic sizes"
-        )
+        hint = "--dim sets its symbolic sizes"
+        if is_design_file(arguments.source):
+            hint = "--workload summarises one of its workloads"
         return Outcome(data, f"{arguments.source}: {report([])}\n  {hint}")
 
     def listed(ports: Mapping[str, Spec]) -> list[dict[str, Any]]:
@@ -303,3 +296,57 @@ def doctor(arguments: Namespace) -> Outcome:
     ]
     data = {"tools": [tool._asdict() for tool in tools], "cache": str(cache_folder())}
     return Outcome(data, "\n".join([*lines, f"Builds are cached in {cache_folder()}"]))
+
+
+def _search_options(arguments: Namespace) -> dict[str, Any]:
+    """Return the options that `explore` and `sweep` share, in the form that Python takes them."""
+    samples = arguments.calibrate
+    return _options(arguments, *(name for name in OPTIONS if name != "dims")) | {
+        "max": dict(sorted(arguments.max, reverse=True)),  # of two on one column, the lower holds
+        "dims": dict(arguments.dim),
+        "calibrate": samples[-1] if samples and len(arguments.workload) == 1 else samples,
+    }
+
+
+def explore(arguments: Namespace) -> Outcome:
+    began, folder = time.perf_counter(), as_path(arguments.output)
+    for name in ("front.csv", "front.json", "front.png", "report.html"):
+        check_writable(folder / name)
+    own = ("target", "hardware", "bus", "batch", "verify", "synth", "jobs", "scheduler")
+    options = _options(arguments, *own) | _search_options(arguments)
+    front = explore_workload(arguments.workload, **options)
+    front.save(folder)
+    summary, best = front.summary, front.fastest()
+    summary["seconds"] = round(time.perf_counter() - began, 3)
+    fastest = folder / FOLDER / f"{best.id}.json"
+    failed = [row["design"] for row in front._rows if not row.get("verified", True)]
+    text = (
+        f"{front}\n\n"
+        f"{summary['hardware_sets']:,} hardware sets and {summary['enodes']:,} e-nodes "
+        f"({summary['stop_reason'].replace('_', ' ')}) in {summary['seconds']:.1f} s; "
+        f"the front is {'proved' if summary['front_proved'] else 'not proved'}"
+        " under the search cost.\n"
+        f"latency_us assumes {best.figures['clock_mhz']:g} MHz. "
+        f"Energy is an estimate, from: {cell_text(best._target.energy.source)}.\n"
+        f"Front:   {folder / 'front.csv'}, {folder / 'front.png'} and {folder / 'report.html'}\n"
+        f"Fastest: {fastest}"
+    )
+    if arguments.verify:
+        summary["failed"] = failed
+        text += f"\n{len(front) - len(failed)} of {counted(len(front), 'design')} verified"
+        text += f"; FAILED: {', '.join(failed)}. `verify` on one says why" * bool(failed)
+    return Outcome(summary | {"fastest": str(fastest)}, text, not failed)
+
+
+def sweep(arguments: Namespace) -> Outcome:
+    check_destination(path := as_path(arguments.output), ".csv")
+    axes = arguments.targets, arguments.buses, arguments.batches
+    workers = arguments.jobs, arguments.scheduler
+    rows = sweep_rows(arguments.workload, axes, *workers, _search_options(arguments))
+    write_files({path: csv_bytes(rows)})
+    fronts = groupby(rows, itemgetter(*(place := ("target", "bus", "batch"))))
+    fastest = [min(own, key=cycles_a_run) for _, own in fronts]
+    speed = "samples_per_second" if arguments.resident else "latency_us"
+    table = aligned(fastest, (*place, "area", "latency_cycles", speed, "atoms"))
+    data = {"fronts": len(fastest), "designs": len(rows), "files": [str(path)]}
+    return Outcome(data, f"The fastest design of each front:\n{table}\n\nAll {len(rows):,}: {path}")

@@ -6,9 +6,9 @@ import json
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from codesign.api.cli.search_options import explore_options, search_options, sweep_options
 from codesign.base.errors import CodesignError, InputError, ToolError
 from codesign.base.overwrites import protecting_inputs
 from codesign.base.progress import tell, write_line
@@ -32,14 +32,14 @@ def _dim(text: str) -> tuple[str, int]:
 
 
 def _tensor(text: str) -> tuple[str, str, str | None]:
-    """Its name, its file, and its format if it has one. A file's name may hold a colon."""
+    """Return a tensor's name, its file and its format, if any. A file's name may hold a colon."""
     if not (found := re.fullmatch(r"\s*(\w+)\s*=(.+?)(?::(\w+))?", text, re.DOTALL)):
         raise argparse.ArgumentTypeError(f"expected NAME=FILE or NAME=FILE:FORMAT, not {text!r}")
     return found[1], found[2], found[3]
 
 
 def _shard(text: str) -> tuple[list[tuple[int | None, int]], str | None]:
-    """Each count with its axis, if it has one; and the operation."""
+    """Return each count of shards with its axis, if it has one, and the operation to cut."""
     name, _, parts = text.replace(" ", "").rpartition(":")
     operation = text.rpartition(":")[0] if name else None
     if re.fullmatch(r"\d{1,9}", parts):
@@ -47,6 +47,26 @@ def _shard(text: str) -> tuple[list[tuple[int | None, int]], str | None]:
     if not re.fullmatch(r"\d{1,9}=\d{1,9}(,\d{1,9}=\d{1,9})*", parts):
         raise argparse.ArgumentTypeError(f"expected 4, 0=2,1=3 or matmul:2=4, not {text!r}")
     return [(int(axis), int(n)) for axis, n in re.findall(r"(\d+)=(\d+)", parts)], operation
+
+
+def _limit(text: str) -> tuple[str, float]:
+    column, _, value = text.partition("=")
+    try:
+        return column.strip(), float(value)
+    except ValueError:
+        message = f"expected COLUMN=NUMBER, as in macs=256, not {text!r}"
+        raise argparse.ArgumentTypeError(message) from None
+
+
+def _list_of(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    def read(text: str) -> list[Any]:
+        try:
+            return [kind(word.strip()) for word in text.split(",")]
+        except ValueError:
+            message = f"expected numbers, as in 4,8, not {text!r}"
+            raise argparse.ArgumentTypeError(message) from None
+
+    return read
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -59,186 +79,169 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"codesign {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, does: str, **positional: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(
-            name, help=does, description=f"{does[0].upper()}{does[1:]}.", allow_abbrev=False
+    def command(name: str, does: str, **positional: str) -> _Command:
+        description = f"{does[0].upper()}{does[1:]}."
+        sub = _Command(
+            commands.add_parser(name, help=does, description=description, allow_abbrev=False)
         )
         for argument, meaning in positional.items():
-            sub.add_argument(argument, metavar=argument.upper(), help=meaning)
-        sub.add_argument("--json", action="store_true", help="print one JSON object")
-        sub.add_argument(
-            "--plugin",
-            metavar="FILE",
-            action="append",
-            default=[],
-            help="add the kernels, rules and atoms of a .py or .yaml file; repeatable",
-        )
+            sub.value(argument, argument.upper(), meaning)
+        sub.flag("--json", "print one JSON object")
+        sub.repeated("--plugin", "FILE", "add the kernels, rules and atoms of a .py or .yaml file")
         if "source" in positional:
-            dims(sub)
+            sub.dims()
         if positional and name != "synth":
-            meaning = "of a design for several workloads, only this one"
-            sub.add_argument("--workload", metavar="NAME", help=meaning)
+            sub.value("--workload", "NAME", "of a design for several workloads, only this one")
         return sub
 
-    def dims(sub: argparse.ArgumentParser) -> None:
-        meaning = "set a symbolic size, such as batch=4; repeatable"
-        sub.add_argument(
-            "--dim", metavar="NAME=N", type=_dim, action="append", default=[], help=meaning
-        )
+    sub = command("explore", "find the front of area against latency")
+    sub.search()
+    sub.output("DIR", "the folder for front.csv, report.html and the designs")
+    sub.target()
+    sub.value("--bus", "BYTES", "in place of the target's bus width", type=int)
+    sub.value("--batch", "N", "take so many samples at a time", type=int)
+    sub.value("--hardware", "DESIGN", "map the workload onto that design's accelerator, unchanged")
+    sub.flag("--verify", "simulate every design, and add the results")
+    sub.flag("--synth", "synthesise every design, and add the results")
 
-    def destination(sub: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
-        sub.add_argument("-o", dest="output", metavar=metavar, required=True, help=meaning)
+    sub = command("sweep", "find a front for each target, bus width and batch size")
+    sub.search()
+    sub.output("F.csv", "one table of them all")
+    sub.value("--targets", "NAME|FILE,...", "such as xc7z020,ecp5-85f", type=_list_of(str))
+    sub.value("--buses", "BYTES,...", "bus widths, such as 8,16,32", type=_list_of(int))
+    sub.value("--batches", "N,...", "batch sizes, such as 1,4,16", type=_list_of(int))
 
-    def target(sub: argparse.ArgumentParser) -> None:
-        meaning = "xc7 (default), xc7z020, xc7a35t, ecp5-85f, ecp5-25f, or a TOML file"
-        sub.add_argument("--target", metavar="NAME|FILE", help=meaning)
+    does = "write a design's Verilog, program, driver, testbench and scripts"
+    sub = command("build", does, design=_DESIGN)
+    sub.output("DIR", "the folder to write into")
 
-    def backend(sub: argparse.ArgumentParser, also: str) -> None:
-        meaning = f"{also}cpu, cuda, cuda-emulated or auto (default)"
-        sub.add_argument("--backend", metavar="B", default="auto", help=meaning)
-        sub.add_argument("--threads", metavar="N", type=int, help="for cpu (default: all cores)")
+    sub = command("verify", "check a design's values and cycles in RTL simulation", design=_DESIGN)
+    sub.samples()
+    sub.value("--rtl", "FILE", "check this Verilog in place of the generated")
+    meaning = "write a trace (default: waves.vcd)"
+    sub.value("--waves", "F.vcd", meaning, nargs="?", const="waves.vcd")
+    sub.value("--simulator", "S", "verilator, icarus, amaranth or auto (default)", default="auto")
 
-    def samples(sub: argparse.ArgumentParser) -> None:
-        sub.add_argument(
-            "--inputs",
-            metavar="F",
-            help=".npy for one tensor, or .npz by name; one extra leading axis holds several "
-            "samples (default: the workload's own, or a seeded random one)",
-        )
-        tensors(sub, "NAME=FILE", "one input, from a .mtx, .tns or .npy file")
-        meaning = "save the results as .npy or .npz, or one result's entries as .mtx or .tns"
-        sub.add_argument("--outputs", metavar="F", help=meaning)
+    sub = command("run", "run a design or a workload in software", source=_EITHER)
+    sub.samples()
+    sub.backend("numpy, ")
 
-    def tensors(sub: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
-        meaning += "; repeatable"
-        sub.add_argument(
-            "--tensor", type=_tensor, action="append", default=[], metavar=metavar, help=meaning
-        )
+    sub = command("tune", "find and remember this machine's fastest schedules", source=_EITHER)
+    sub.backend("")
+    sub.value("--budget", "SECONDS", "about how long (default 30)", type=float, default=30)
+    sub.value("--fit-host", "F.toml", "write the target, with its host fitted to this machine")
+    sub.target()
 
-    def searching(name: str, does: str) -> argparse.ArgumentParser:
-        sub = command(name, does)
-        several = f"{_WORKLOAD}; several share one accelerator"
-        sub.add_argument("workload", metavar="WORKLOAD", nargs="+", help=several)
-        dims(sub)
-        search_options(sub)
-        return sub
+    sub = command("synth", "synthesise a design for its target with Yosys", design=_DESIGN)
+    sub.flag("--place", "also place and route with nextpnr (ECP5 only)")
+    sub.value("--netlist", "F.v", "write the netlist, for verify --rtl (ECP5 only)")
 
-    explore = searching("explore", "find the front of area against latency")
-    destination(explore, "DIR", "the folder for front.csv, report.html and the designs")
-    target(explore)
-    explore_options(explore)
+    sub = command("calibrate", "fit a target's area model to Yosys")
+    sub.output("DIR", "the folder for target.toml and measurements.csv")
+    sub.target()
+    sub.value("--atoms", "FILE", "measure only this library's atoms")
 
-    sweep = searching("sweep", "find a front for each target, bus width and batch size")
-    destination(sweep, "F.csv", "one table of them all")
-    sweep_options(sweep)
+    sub = command("explain", "say where each operation runs, and what bounds it", design=_DESIGN)
+    sub.value("-o", "F.csv", "also write the table as CSV", dest="output")
 
-    build = command(
-        "build", "write a design's Verilog, program, driver, testbench and scripts", design=_DESIGN
+    sub = command("check", "validate and summarise a workload or a design", source=_EITHER)
+    meaning = "abstract, operation, application, accelerator or a plugin's (default: by its nodes)"
+    sub.value("--dialect", "D", meaning)
+
+    sub = command("convert", "write a workload or a design as a loom graph", source=_EITHER)
+    sub.output("F.json", "the graph; its constants go in F.data.npz")
+    sub.value("--dialect", "D", "operation, application or accelerator")
+    meaning = (
+        "cut operations into shards: N for about so many (default 2), or AXIS=N,... along "
+        "axes of the index; OPERATION: before either picks a label or a kernel"
     )
-    destination(build, "DIR", "the folder to write into")
+    sub.repeated("--shard", "SPEC", meaning, type=_shard, nargs="?", const="2")
 
-    verify = command(
-        "verify", "check a design's values and cycles in RTL simulation", design=_DESIGN
-    )
-    samples(verify)
-    verify.add_argument(
-        "--rtl", metavar="FILE", help="check this Verilog in place of the generated"
-    )
-    verify.add_argument(
-        "--waves",
-        metavar="F.vcd",
-        nargs="?",
-        const="waves.vcd",
-        help="write a trace (default: waves.vcd)",
-    )
-    verify.add_argument(
-        "--simulator",
-        metavar="S",
-        default="auto",
-        help="verilator, icarus, amaranth or auto (default)",
-    )
+    sub = command("einsum", "make a workload from index notation")
+    sub.value("expression", "EXPR", "such as 'y(i) = A(i,j) * x(j)'")
+    meaning = "a .mtx, .tns or .npy file, to be held as csr, csc, dcsr, dcsc, csf or dense"
+    sub.repeated("--tensor", "NAME=FILE[:FORMAT]", meaning, type=_tensor)
+    sub.value("--format", "F", "the result's (default: by its operands)")
+    sub.output("F.json", "the graph; its tensors go in F.data.npz")
 
-    run = command("run", "run a design or a workload in software", source=_EITHER)
-    samples(run)
-    backend(run, "numpy, ")
+    sub = command("show", "draw a workload or a design with Graphviz", source=_EITHER)
+    sub.output("F.svg", "the picture: .svg, .png, .pdf or .dot")
+    sub.value("--view", "V", "graph (default), shards, egraph, or blocks (a design's default)")
+    sub.value("--only", "WHICH", "operations by number, as 10:20, or by name, as 'conv*'")
 
-    tune = command("tune", "find and remember this machine's fastest schedules", source=_EITHER)
-    backend(tune, "")
-    tune.add_argument(
-        "--budget", metavar="SECONDS", type=float, default=30, help="about how long (default 30)"
-    )
-    tune.add_argument(
-        "--fit-host",
-        metavar="F.toml",
-        help="write the target, with its host fitted to this machine",
-    )
-    target(tune)
-
-    synth = command("synth", "synthesise a design for its target with Yosys", design=_DESIGN)
-    synth.add_argument(
-        "--place", action="store_true", help="also place and route with nextpnr (ECP5 only)"
-    )
-    synth.add_argument(
-        "--netlist", metavar="F.v", help="write the netlist, for verify --rtl (ECP5 only)"
-    )
-
-    calibrate = command("calibrate", "fit a target's area model to Yosys")
-    destination(calibrate, "DIR", "the folder for target.toml and measurements.csv")
-    target(calibrate)
-    calibrate.add_argument("--atoms", metavar="FILE", help="measure only this library's atoms")
-
-    explain = command(
-        "explain", "say where each operation runs, and what bounds it", design=_DESIGN
-    )
-    explain.add_argument("-o", dest="output", metavar="F.csv", help="also write the table as CSV")
-
-    check = command("check", "validate and summarise a workload or a design", source=_EITHER)
-    check.add_argument(
-        "--dialect",
-        metavar="D",
-        help="abstract, operation, application, accelerator or a plugin's (default: by its nodes)",
-    )
-
-    convert = command("convert", "write a workload or a design as a loom graph", source=_EITHER)
-    destination(convert, "F.json", "the graph; its constants go in F.data.npz")
-    convert.add_argument("--dialect", metavar="D", help="operation, application or accelerator")
-    convert.add_argument(
-        "--shard",
-        metavar="SPEC",
-        type=_shard,
-        nargs="?",
-        const="2",
-        action="append",
-        default=[],
-        help="cut operations into shards: N for about so many (default 2), or AXIS=N,... along "
-        "axes of the index; OPERATION: before either picks a label or a kernel; repeatable",
-    )
-
-    einsum = command("einsum", "make a workload from index notation")
-    einsum.add_argument("expression", metavar="EXPR", help="such as 'y(i) = A(i,j) * x(j)'")
-    formats = "csr, csc, dcsr, dcsc, csf or dense"
-    tensors(einsum, "NAME=FILE[:FORMAT]", f"a .mtx, .tns or .npy file, to be held as {formats}")
-    einsum.add_argument("--format", metavar="F", help="the result's (default: by its operands)")
-    destination(einsum, "F.json", "the graph; its tensors go in F.data.npz")
-
-    show = command("show", "draw a workload or a design with Graphviz", source=_EITHER)
-    destination(show, "F.svg", "the picture: .svg, .png, .pdf or .dot")
-    show.add_argument(
-        "--view",
-        metavar="V",
-        help="graph (default), shards, egraph, or blocks (a design's default)",
-    )
-    show.add_argument(
-        "--only", metavar="WHICH", help="operations by number, as 10:20, or by name, as 'conv*'"
-    )
     sub = command("prove", "check the proofs of the rules, the streams and the gateware")
-    sub.add_argument("names", metavar="NAME", nargs="*", help="only these, such as 'gateware/*'")
+    sub.value("names", "NAME", "only these, such as 'gateware/*'", nargs="*")
+
     command("doctor", "list the tools found, and how to get the missing ones")
     return parser
 
 
+class _Command:
+    """One command's parser, with the options that several commands share."""
+
+    def __init__(self, parser: argparse.ArgumentParser) -> None:
+        self._add = parser.add_argument
+
+    def flag(self, name: str, meaning: str) -> None:
+        self._add(name, action="store_true", help=meaning)
+
+    def value(self, name: str, metavar: str, meaning: str, **more: Any) -> None:
+        self._add(name, metavar=metavar, help=meaning, **more)
+
+    def repeated(self, name: str, metavar: str, meaning: str, **more: Any) -> None:
+        self.value(name, metavar, f"{meaning}; repeatable", action="append", default=[], **more)
+
+    def output(self, metavar: str, meaning: str) -> None:
+        self.value("-o", metavar, meaning, dest="output", required=True)
+
+    def dims(self) -> None:
+        self.repeated("--dim", "NAME=N", "set a symbolic size, such as batch=4", type=_dim)
+
+    def target(self) -> None:
+        meaning = "xc7 (default), xc7z020, xc7a35t, ecp5-85f, ecp5-25f, or a TOML file"
+        self.value("--target", "NAME|FILE", meaning)
+
+    def backend(self, also: str) -> None:
+        meaning = f"{also}cpu, cuda, cuda-emulated or auto (default)"
+        self.value("--backend", "B", meaning, default="auto")
+        self.value("--threads", "N", "for cpu (default: all cores)", type=int)
+
+    def samples(self) -> None:
+        meaning = (
+            ".npy for one tensor, or .npz by name; one extra leading axis holds several "
+            "samples (default: the workload's own, or a seeded random one)"
+        )
+        self.value("--inputs", "F", meaning)
+        meaning = "one input, from a .mtx, .tns or .npy file"
+        self.repeated("--tensor", "NAME=FILE", meaning, type=_tensor)
+        meaning = "save the results as .npy or .npz, or one result's entries as .mtx or .tns"
+        self.value("--outputs", "F", meaning)
+
+    def search(self) -> None:
+        self.value("workload", "WORKLOAD", f"{_WORKLOAD}; several share one accelerator", nargs="+")
+        self.dims()
+        self.value("--atoms", "FILE", "a TOML library of atoms to sweep")
+        meaning = "a budget on a column of front.csv, such as macs=256"
+        self.repeated("--max", "COLUMN=VALUE", meaning, type=_limit)
+        meaning = "the columns of the front, such as dsps,brams,latency_cycles"
+        self.value("--objectives", "COLUMNS", meaning)
+        self.flag("--all", "also list each atom alone, dominated or not")
+        meaning = "for several workloads, how many samples of each count, such as 3,1"
+        self.value("--weights", "N,...", meaning, type=_list_of(float))
+        meaning = "keep weights on chip between samples, and find the most samples a second"
+        self.flag("--resident", meaning)
+        meaning = "what a float workload becomes: int8 (default), int16, or none"
+        self.value("--quantize", "TYPE", meaning, default="int8")
+        meaning = "samples for that, as .npy or .npz, once for each workload (default: seeded ones)"
+        self.value("--calibrate", "F", meaning, action="append")
+        meaning = "cost at most so many hardware sets (default 1000000)"
+        self.value("--max-sets", "N", meaning, type=int, default=1_000_000)
+        self.value("--jobs", "N", "work on so many processes", type=int)
+        self.value("--scheduler", "ADDRESS", "work on the Dask cluster there")
+
+
 def program() -> int:
-    """The entry point of the process."""
+    """Run the command line as a process of its own, and return its exit code."""
     # A standard stream that was closed would lend its number to the next file that is opened.
     while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(null, True)
@@ -256,12 +259,11 @@ def program() -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        from codesign.api.cli import commands, searching
+        from codesign.api.cli import commands
 
         with protecting_inputs():
             commands.load_plugins(arguments.plugin)
-            home = searching if arguments.command in ("explore", "sweep") else commands
-            outcome = getattr(home, arguments.command)(arguments)
+            outcome = getattr(commands, arguments.command)(arguments)
         _print_result(json.dumps(outcome.data, indent=1) if arguments.json else outcome.text)
     except CodesignError as error:
         tell(f"error: {error}")

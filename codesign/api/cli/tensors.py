@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from codesign.base.arrays import npy_bytes, npz_bytes, read_arrays
-from codesign.base.errors import check_choice, located
+from codesign.base.errors import InputError, check_choice, located
 from codesign.base.files import as_path, check_destination, write_files
 from codesign.frontends.einsum import as_input
 from codesign.frontends.tensor_files import FROSTT, MATRIX_MARKET, text_of
@@ -29,19 +29,17 @@ def tensor_files(arguments: Namespace) -> dict[str, str]:
 def read_inputs(arguments: Namespace, workload: Workload) -> Inputs:
     """Also checks where the outputs will go, so that a slip there costs no simulation."""
     specs, files, given = workload.inputs, tensor_files(arguments), dict[str, Any]()
-    require(
-        not any(format for _, _, format in arguments.tensor), "an input's format is its workload's"
-    )
+    has_format = any(format for _, _, format in arguments.tensor)
+    require(not has_format, "an input's format is its workload's")
     if arguments.inputs is not None:
         listed = as_path(arguments.inputs).suffix.lower() in _LISTED
         arrays = None if listed else read_arrays(as_path(arguments.inputs))
         if isinstance(arrays, dict):
             given = arrays
         else:
+            unnamed = {name: spec for name, spec in specs.items() if name not in files}
             with located(arguments.inputs):
-                name = only_input(
-                    {k: s for k, s in specs.items() if k not in files}, compressed=listed
-                )
+                name = only_input(unnamed, compressed=listed)
             given[name] = as_input(arguments.inputs, name, specs[name]) if listed else arrays
     for name, file in files.items():
         check_choice("input", name, specs)
@@ -60,16 +58,10 @@ def _check_outputs(path: Path, workload: Workload, batched: bool) -> None:
     with located(str(path)):
         if path.suffix in _LISTED:
             require(not batched, "it can hold only one sample")
-            require(
-                path.suffix == FROSTT or len(specs[0].shape) <= 2,
-                f"{specs[0]} is no matrix; use {FROSTT}",
-            )
-            return
-        for spec in specs:
-            require(
-                spec.size <= MAX_STORED,
-                f"{spec} is too large to be dense; use {' or '.join(_LISTED)}",
-            )
+            if path.suffix != FROSTT and len(specs[0].shape) > 2:
+                raise InputError(f"{specs[0]} is no matrix; use {FROSTT}")
+        elif large := [spec for spec in specs if spec.size > MAX_STORED]:
+            raise InputError(f"{large[0]} is too large to be dense; use {' or '.join(_LISTED)}")
 
 
 def write_outputs(arguments: Namespace, workload: Workload, outputs: Outputs) -> None:

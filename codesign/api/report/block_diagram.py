@@ -25,9 +25,8 @@ def block_diagram(plans: Sequence[Plan], target: Target, design: str) -> Picture
         counts = Counter(kernel_name(step.kernel) for step in own).most_common()
         return listed((f"{count} x {name}" for name, count in counts), 5)
 
-    dot = canvas(
-        f"{design} on {target.name}, with modelled resources", ranksep="0.4", nodesep="0.4"
-    )
+    title = f"{design} on {target.name}, with modelled resources"
+    dot = canvas(title, ranksep="0.4", nodesep="0.4")
     dot.node("host", text("host", *work(HOST)), fillcolor=picture.GREY)
     dot.node("dram", "external memory", fillcolor=picture.YELLOW, style="filled")
     dot.edge("host", "dram", dir="both", constraint="false")
@@ -72,9 +71,8 @@ def _draw(dot: Any, hardware: Hardware, target: Target, work: dict[str, list[str
         memory(chip, "activations")
         for number, (unit, atom) in enumerate(zip(hardware.units, hardware.atoms, strict=True)):
             chip.node(f"unit{number}", text(str(atom), cost(unit), " ", *work[unit]))
-            for name in (
-                hardware.memory_name(unit, own.holds) for own in hardware.own_memories(unit)
-            ):
+            for own in hardware.own_memories(unit):
+                name = hardware.memory_name(unit, own.holds)
                 memory(chip, name)
                 chip.edge("load", name)
                 chip.edge(name, f"unit{number}", f" {hardware.memories[name].readers[0]} B")

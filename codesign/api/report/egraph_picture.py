@@ -20,9 +20,8 @@ def egraph_picture(graph: ValueGraph, only: str | None = None) -> Picture:
     shown = {every[i]: i for i in picked[:_MOST_CLASSES]}
     part = f"{len(shown)} of " * (len(shown) < len(every))
     hint = "--only FIRST:LAST shows others" * (len(picked) > len(shown))
-    dot = canvas(
-        name, f"{part}{len(every):,} classes of values; blue nodes can run on an atom", hint
-    )
+    legend = f"{part}{len(every):,} classes of values; blue nodes can run on an atom"
+    dot = canvas(name, legend, hint)
     outside: dict[Value, str] = {}
     for value, number in shown.items():
         own = [option for option in value.options if not (option.call and option.call.pipeline_job)]
@@ -38,23 +37,19 @@ def egraph_picture(graph: ValueGraph, only: str | None = None) -> Picture:
                 call = option.call
                 taken = call and (call.job or (call.kernel, option.operands) in piped)
                 fill = picture.BLUE if taken else picture.GREY
-                frame.node(
-                    f"node{number}_{position}", text(*_lines(option)), fillcolor=fill, fontsize="10"
-                )
+                label = text(*_lines(option))
+                frame.node(f"node{number}_{position}", label, fillcolor=fill, fontsize="10")
         for position, option in enumerate(options):
             for child in dict.fromkeys(c for c in option.children if not c.fixed):
                 head = f"node{number}_{position}"
                 if child in shown:
-                    dot.edge(
-                        f"node{shown[child]}_0", head, ltail=f"cluster{shown[child]}", minlen="2"
-                    )
+                    tail = shown[child]
+                    dot.edge(f"node{tail}_0", head, ltail=f"cluster{tail}", minlen="2")
                     continue
                 if child not in outside:
                     outside[child] = f"outside{len(outside)}"
-                    style = "filled" if child.given else "dashed"
-                    dot.node(
-                        outside[child], text(_label(child)), style=style, fillcolor=picture.YELLOW
-                    )
+                    label, style = text(_label(child)), "filled" if child.given else "dashed"
+                    dot.node(outside[child], label, style=style, fillcolor=picture.YELLOW)
                 dot.edge(outside[child], head, minlen="2")
     return Picture(dot)
 

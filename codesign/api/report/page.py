@@ -44,13 +44,9 @@ def page(
         own = [
             layers.setdefault(pair, len(layers)) for pair in zip(places, timed.layers, strict=True)
         ]
-        return {
-            "name": name,
-            "graph": graph(
-                plan if any(isinstance(s, PipelineStep) for s in plan.steps) else plan.base or plan
-            ),
-            "layers": own,
-        }
+        has_pipelines = any(isinstance(step, PipelineStep) for step in plan.steps)
+        shown = plan if has_pipelines else plan.base or plan
+        return {"name": name, "graph": graph(shown), "layers": own}
 
     designs = [
         {
@@ -87,14 +83,13 @@ def _own(name: str) -> str:
 
 
 def _plotly() -> Path:
-    """Its package has the script, and need not be imported for that."""
+    """Return the path of Plotly's script, without importing its package."""
     spec = find_spec("plotly")
-    if (
-        spec
-        and spec.origin
-        and (path := Path(spec.origin).parent / "package_data/plotly.min.js").exists()
-    ):
-        return path
+    script = (
+        Path(spec.origin).parent / "package_data/plotly.min.js" if spec and spec.origin else None
+    )
+    if script and script.exists():
+        return script
     raise ToolError("report.html needs Plotly's script: `pip install plotly`")
 
 
@@ -122,5 +117,4 @@ def _blocks(hardware: Hardware | None, target: Target) -> dict[str, Any] | None:
         "bus": hardware.bus.bytes,
         "activations": memory("activations"),
         "units": units,
-        **shared,
-    }
+    } | shared

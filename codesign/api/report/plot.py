@@ -1,33 +1,35 @@
-"""The front as a picture."""
+"""The front as a picture, and as a notebook's cell."""
 
 import io
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from functools import partial
+from html import escape
 from typing import Any
 
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from codesign.api.report.table import Row, plane, spread
+from codesign.api.report.table import Row, cell_text, digest_of, plane, spread
 from codesign.search.columns import LATENCY, USUAL_OBJECTIVES
 
 _MOST_LABELS = 7
 _NAME_WIDTH, _LINE = 54, 0.027  # characters, and a share of the height
 _FRONT, _MARKED, _MUTED = "#1f5fa8", "#c2410c", "#777777"
+_short = partial(EngFormatter, sep="")  # writes 2000 as 2k
 
 
 class _FrontFigure(Figure):
     def _repr_png_(self) -> bytes:
-        """Shown in a notebook whether or not pyplot has been set up."""
+        """Return the picture for a notebook, whether or not pyplot has been set up."""
         return png_bytes(self)
 
 
-def plot_front(
-    rows: Sequence[Row], title: str, objectives: Sequence[str] = USUAL_OBJECTIVES
-) -> Figure:
+def plot_front(rows: Sequence[Row], title: str, objectives: Sequence[str]) -> Figure:
     figure = _FrontFigure(figsize=(10.5, 5.8), dpi=110)
     figure.subplots_adjust(left=0.08, right=0.62, top=0.91, bottom=0.11)
     axes = figure.add_subplot()
@@ -39,33 +41,26 @@ def plot_front(
 
 
 def _cloud(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[str]) -> None:
-    """The first objective against the last, with one between them as the colour."""
+    """Draw the first objective against the last, with one between them as the colour."""
     columns, front = plane(objectives), [row for row in rows if row["on_front"]]
-    axes.scatter(
-        *_points([row for row in rows if not row["on_front"]], columns), s=12, color="#bbbbbb"
-    )
+    others = [row for row in rows if not row["on_front"]]
+    axes.scatter(*_points(others, columns), s=12, color="#bbbbbb")
     shades = [row[objectives[1]] for row in front] if len(objectives) > 2 else None
     norm = SymLogNorm(1) if shades else None
     dots = axes.scatter(*_points(front, columns), s=16, c=shades or _FRONT, norm=norm)
     if shades:
-        figure.colorbar(
-            dots, label=objectives[1], format=EngFormatter(sep=""), pad=0.02, fraction=0.04
-        )
+        figure.colorbar(dots, label=objectives[1], format=_short(), pad=0.02, fraction=0.04)
         figure.subplots_adjust(right=0.58)
     for name, values, column in zip("xy", _points(rows, columns), columns, strict=True):
+        axis, set_scale = getattr(axes, f"{name}axis"), getattr(axes, f"set_{name}scale")
         if min(values) > 0:
-            getattr(axes, f"set_{name}scale")("log")
+            set_scale("log")
         else:
             least = min((value for value in values if value > 0), default=1)
-            getattr(axes, f"set_{name}scale")(
-                "symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.3
-            )
-        axis = getattr(axes, f"{name}axis")
+            set_scale("symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.3)
         axis.set_label_text(column)
-        axis.set_major_formatter(EngFormatter(sep=""))
-        axis.set_minor_formatter(
-            EngFormatter(sep="") if max(values) < 6 * min(values) else NullFormatter()
-        )
+        axis.set_major_formatter(_short())
+        axis.set_minor_formatter(_short() if max(values) < 6 * min(values) else NullFormatter())
     _label(figure, axes, spread(front, _MOST_LABELS, objectives), columns)
 
 
@@ -91,7 +86,7 @@ def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
     for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
         steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
         axis.set_major_locator(LogLocator(subs=steps, numticks=20))
-        axis.set_major_formatter(EngFormatter(sep=""))
+        axis.set_major_formatter(_short())
         axis.set_minor_formatter(NullFormatter())
     axes.set_xlabel("area (LUT equivalents, modelled)")
     axes.set_ylabel("latency (cycles a sample)")
@@ -103,7 +98,7 @@ def _points(rows: Sequence[Row], columns: Sequence[str] = USUAL_OBJECTIVES) -> l
 
 
 def _label(figure: Figure, axes: Any, rows: Sequence[Row], columns: Sequence[str]) -> None:
-    """Numbers at the points, and the names beside the plot, where they cannot collide."""
+    """Put numbers at the points, and the names beside the plot, where they cannot collide."""
     axes.scatter(*_points(rows, columns), s=34, color=_MARKED, zorder=3)
     top = 0.92
     for number, (row, *point) in enumerate(zip(rows, *_points(rows, columns), strict=True), 1):
@@ -124,3 +119,18 @@ def png_bytes(figure: Figure) -> bytes:
         warnings.filterwarnings("ignore", "Glyph")  # a file's name may be in any script
         figure.savefig(stream, format="png", metadata={"Software": None})
     return stream.getvalue()
+
+
+def front_html(
+    rows: Sequence[Row], objectives: Sequence[str], summary: Mapping[str, Any], plot: Figure
+) -> str:
+    shown, columns = digest_of(rows, objectives)
+    head = "".join(f"<th>{escape(column)}</th>" for column in columns)
+    cells = ("".join(f"<td>{escape(cell_text(row[c]))}</td>" for c in columns) for row in shown)
+    proved = "proved" if summary.get("front_proved") else "not proved"
+    return (
+        f'<img alt="the front" src="data:image/png;base64,{b64encode(png_bytes(plot)).decode()}">'
+        f"<table><thead><tr>{head}</tr></thead><tbody><tr>{'</tr><tr>'.join(cells)}</tr></tbody>"
+        f"</table><p>{len(shown)} of {len(rows)} designs; <code>table</code> has them all. "
+        f"The front is {proved} under the search cost.</p>"
+    )

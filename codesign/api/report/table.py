@@ -54,11 +54,8 @@ def spread(rows: Sequence[Row], most: int, objectives: Sequence[str]) -> list[Ro
 
 def digest_of(rows: Sequence[Row], objectives: Sequence[str]) -> tuple[list[Row], list[str]]:
     """The rows and the columns that give the gist of a front."""
-    notable = (
-        c
-        for c in rows[0]
-        if c.startswith(own_latency("")) or c in ("samples_per_second", "verified")
-    )
+    extra = ("samples_per_second", "verified")
+    notable = (c for c in rows[0] if c.startswith(own_latency("")) or c in extra)
     columns = list(dict.fromkeys([*_SHOWN, *objectives, *notable, "atoms"]))
     return spread([row for row in rows if row["on_front"]], MOST_ROWS, objectives), columns
 

@@ -1,5 +1,9 @@
-"""What each kernel does to one element, in C."""
+"""What each kernel does to one element, in C.
 
+Like the reference, the named elementwise functions work in double precision.
+"""
+
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import singledispatch
@@ -7,11 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codesign.base.errors import InputError
 from codesign.ir.dtypes import Spec, limits
+from codesign.ir.geometry import Projection
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
-from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.coding import Decode, Encode, EncodeInput, WeightedAdd
+from codesign.ir.kernels.functions import Binary, Cast, Select, Unary
+from codesign.ir.kernels.lanewise import Lanewise
 from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Pad, Slice, Transpose
+from codesign.ir.kernels.literal import Literal
 from codesign.ir.kernels.quantized import (
     HEADROOM_BITS,
     Dequantize,
@@ -20,6 +29,10 @@ from codesign.ir.kernels.quantized import (
     Quantize,
     ScaledAdd,
 )
+from codesign.ir.kernels.rows import IntegerRows, Normalize, Rowwise, TableSoftmax
+from codesign.ir.kernels.softmax import FixedSoftmax, Softmax
+from codesign.ir.kernels.templated import Templated
+from codesign.ir.kernels.terms import build, inferred
 
 C_TYPES = {
     "int8": "signed char",
@@ -41,10 +54,10 @@ class Argument(NamedTuple):
     at: Callable[[Sequence[str]], str]
 
     def broadcast(self, point: Sequence[str]) -> str:
-        own = point[len(point) - len(self.spec.shape) :]
-        return self.at(
-            [i if size > 1 else "0" for i, size in zip(own, self.spec.shape, strict=True)]
-        )
+        """Return its element at a point of a larger shape, as NumPy would broadcast it."""
+        shape = self.spec.shape
+        own = point[len(point) - len(shape) :]
+        return self.at([i if size > 1 else "0" for i, size in zip(own, shape, strict=True)])
 
 
 def array_argument(name: str, spec: Spec) -> Argument:
@@ -59,19 +72,22 @@ def array_argument(name: str, spec: Spec) -> Argument:
     return Argument(spec, at)
 
 
+def variable_argument(name: str, spec: Spec) -> Argument:
+    """Return an operand whose element is at hand as `name`, whatever the point."""
+    return Argument(spec, lambda _: name)
+
+
 def literal(value: Any, dtype: str) -> str:
-    if dtype == "float32" and not math.isfinite(value):  # NVRTC has no INFINITY or NAN
+    if dtype != "float32":
+        return f"({C_TYPES[dtype]}){int(value)}LL"
+    if not math.isfinite(value):  # NVRTC has no INFINITY or NAN
         return f"from_half({np.float16(value).view(np.uint16)})"
-    return (
-        f"{float(np.float32(value))!r}f"
-        if dtype == "float32"
-        else f"({C_TYPES[dtype]}){int(value)}LL"
-    )
+    return f"{float(np.float32(value))!r}f"
 
 
 @singledispatch
 def element(kernel: Kernel, point: Sequence[str], *operands: Argument) -> str:
-    """The result's element at `point`."""
+    """Return a C expression for the element of the kernel's result at `point`."""
     raise TypeError(f"{kernel.NAME} has no form for one element")
 
 
@@ -84,12 +100,10 @@ def _sum(kernel: Add | Bias, point: Sequence[str], x: Argument, y: Argument) -> 
 
 @element.register
 def _clamp(kernel: Clamp | Relu, point: Sequence[str], x: Argument) -> str:
-    value = x.at(point)
+    value, prefix = x.at(point), "float_" if x.spec.dtype == "float32" else ""
     for name, bound in (kernel.params() if isinstance(kernel, Clamp) else {"low": 0}).items():
-        limit = "float_" * (x.spec.dtype == "float32") + (
-            "at_least" if name == "low" else "at_most"
-        )
-        value = f"{limit}({value}, {literal(bound, x.spec.dtype)})"
+        limit = "at_least" if name == "low" else "at_most"
+        value = f"{prefix}{limit}({value}, {literal(bound, x.spec.dtype)})"
     return value
 
 
@@ -104,16 +118,11 @@ def _requantize(
 
 
 @element.register
-def _scaled_add(
-    kernel: ScaledAdd | WeightedAdd,
-    point: Sequence[str],
-    x: Argument,
-    y: Argument,
-    *given: Argument,
-) -> str:
+def _scaled_add(kernel: ScaledAdd | WeightedAdd, point: Sequence[str], *operands: Argument) -> str:
     def scaled(value: str, scale: Sequence[object]) -> str:
         return f"rescale({value}, {scale[0]}, {scale[1]}, DOUBLE)"
 
+    x, y, *given = operands
     scales: list[Sequence[object]]
     if isinstance(kernel, ScaledAdd):
         scales = [kernel.x_scale, kernel.y_scale, kernel.scale]
@@ -137,13 +146,8 @@ def product(x: str, x_zero_point: int, y: str, y_zero_point: int, dtype: str) ->
 
 @element.register
 def _multiply(kernel: Multiply, point: Sequence[str], x: Argument, y: Argument) -> str:
-    return product(
-        x.broadcast(point),
-        kernel.x_zero_point,
-        y.broadcast(point),
-        kernel.y_zero_point,
-        x.spec.dtype,
-    )
+    left, right = x.broadcast(point), y.broadcast(point)
+    return product(left, kernel.x_zero_point, right, kernel.y_zero_point, x.spec.dtype)
 
 
 @element.register
@@ -214,13 +218,147 @@ def _pad(kernel: Pad, point: Sequence[str], x: Argument) -> str:
 
 @element.register
 def _concat(kernel: Concat, point: Sequence[str], *pieces: Argument) -> str:
-    choices, first = "", 0
+    choices, first, axis = "", 0, kernel.axis
     for piece in pieces:
-        within = piece.at(
-            [f"{i} - {first}" if axis == kernel.axis else i for axis, i in enumerate(point)]
-        )
-        first += piece.spec.shape[kernel.axis]
-        choices += (
-            within if piece is pieces[-1] else f"{point[kernel.axis]} < {first} ? {within} : "
-        )
+        within = piece.at([*point[:axis], f"{point[axis]} - {first}", *point[axis + 1 :]])
+        first += piece.spec.shape[axis]
+        choices += within if piece is pieces[-1] else f"{point[axis]} < {first} ? {within} : "
     return choices
+
+
+_UNARY = {
+    "abs": "fabs({x})",
+    "negate": "-{x}",
+    "sign": "({x} != {x} ? {x} : ({x} > 0) - ({x} < 0))",
+    "round": "rint({x})",
+    "round_float16": "from_half(to_half({x}))",
+    "sigmoid": "1 / (1 + exp(-{x}))",
+    "softplus": "fmax({x}, 0.0) + log1p(exp(-fabs({x})))",
+    "gelu": "{x} / 2 * (1 + erf({x} / sqrt(2.0)))",
+    "gelu_tanh": "{x} / 2 * (1 + tanh(0.7978845608028654 * ({x} + 0.044715 * {x} * {x} * {x})))",
+    "elu": "({x} < 0 ? {alpha} * expm1({x}) : {x})",
+    "leaky_relu": "({x} < 0 ? {alpha} * {x} : {x})",
+}
+_BINARY = {
+    "subtract": "{x} - {y}",
+    "divide": "{x} / {y}",
+    "maximum": "({x} > {y} || {x} != {x} ? {x} : {y})",
+    "minimum": "({x} < {y} || {x} != {x} ? {x} : {y})",
+    "power": "pow({x}, {y})",
+    "equal": "{x} == {y}",
+    "less": "{x} < {y}",
+    "less_equal": "{x} <= {y}",
+}
+_OF_INTEGERS = {
+    "abs": "at_least({x}, -{x})",
+    "sign": "at_most(at_least({x}, -1), 1)",
+    "divide": "({y} ? {x} / {y} : 0)",
+    "maximum": "at_least({x}, {y})",
+    "minimum": "at_most({x}, {y})",
+}
+
+
+def _spelling(table: dict[str, str], function: str, x: Argument) -> str:
+    usual = table.get(function, f"{function}({{x}})")
+    return usual if x.spec.dtype == "float32" else _OF_INTEGERS.get(function, usual)
+
+
+def _widened(x: Argument, point: Sequence[str]) -> str:
+    return f"({'double' if x.spec.dtype == 'float32' else 'wide'}){x.broadcast(point)}"
+
+
+@element.register
+def _unary(kernel: Unary, point: Sequence[str], x: Argument) -> str:
+    form = _spelling(_UNARY, kernel.function, x)
+    return form.format(x=_widened(x, point), alpha=f"({float(kernel.alpha)!r})")
+
+
+@element.register
+def _binary(kernel: Binary, point: Sequence[str], x: Argument, y: Argument) -> str:
+    return _spelling(_BINARY, kernel.function, x).format(x=_widened(x, point), y=_widened(y, point))
+
+
+@element.register
+def _select(kernel: Select, point: Sequence[str], *operands: Argument) -> str:
+    return "{} ? {} : {}".format(*(operand.broadcast(point) for operand in operands))
+
+
+@element.register
+def _cast(kernel: Cast, point: Sequence[str], x: Argument) -> str:
+    value = f"from_half({x.at(point)})" if x.spec.dtype == "float16" else x.at(point)
+    if kernel.dtype in ("bool", "float16"):
+        return f"{value} != 0" if kernel.dtype == "bool" else f"to_half({value})"
+    truncates = x.spec.dtype.startswith("float") and not kernel.dtype.startswith("float")
+    return f"truncated({value})" if truncates else value
+
+
+def _call(kernel: Rowwise, operands: Sequence[Argument]) -> tuple[str, str, str]:
+    """Return the C type of a row's summary, the kernel's name in C, and its last argument."""
+    if isinstance(kernel, Softmax):
+        return "FloatRow", "softmax", literal(kernel.beta, "float32")
+    if isinstance(kernel, Normalize):
+        return "NormalRow", "normalize", repr(float(kernel.epsilon))
+    table = f"&{operands[1].at(['0'] * len(operands[1].spec.shape))}"
+    if isinstance(kernel, FixedSoftmax):
+        return "FixedRow", "fixed_softmax", table
+    return "IntegerRow", kernel.NAME.removeprefix("cd:"), table
+
+
+def row_summary(kernel: Kernel, point: Sequence[str], *operands: Argument) -> list[str]:
+    """Return the statements that define `whole`, the summary of a row, if the kernel needs it."""
+    if not isinstance(kernel, Rowwise):
+        return []
+    (summary, name, rest), x = _call(kernel, operands), operands[0]
+    row = f"&{x.at([*point[:-1], '0'])}"
+    if isinstance(kernel, IntegerRows):
+        row = f"(const unsigned char*){row}, {128 * (x.spec.dtype == 'int8')}"
+    return [f"const {summary} whole = {name}_row({row}, {x.spec.cols}, {rest});"]
+
+
+@element.register
+def _in_row(kernel: Rowwise, point: Sequence[str], *operands: Argument) -> str:
+    _, name, rest = _call(kernel, operands)
+    value = operands[0].at(point)
+    if isinstance(kernel, Softmax | FixedSoftmax | TableSoftmax):
+        return f"{name}({value}, whole, {rest})"
+    return f"{name}({value}, whole)"
+
+
+NO_C = (
+    "the kernel {} has only a NumPy function, so no C can be made of it; "
+    "give its template a body, or plugin.kernel a `c`"
+)
+
+
+@element.register
+def _lanewise(kernel: Lanewise, point: Sequence[str], *operands: Argument) -> str:
+    def apply(inner: Kernel, own: Sequence[Argument]) -> Argument:
+        spec = inferred(inner, [each.spec for each in own])
+        if isinstance(inner, Literal):
+            return Argument(spec, lambda _: literal(inner.evaluate()[0], spec.dtype))
+        return Argument(spec, lambda at: f"(({C_TYPES[spec.dtype]})({element(inner, at, *own)}))")
+
+    return build(kernel.BODY, kernel.named_inputs(operands), {}, apply).at(point)
+
+
+@element.register
+def _templated(kernel: Templated, point: Sequence[str], *operands: Argument) -> str:
+    """Call the plugin's own spelling on the C for each element that this point reads."""
+    if (spelling := kernel.MEANING.spelling) is None:
+        raise InputError(NO_C.format(kernel.NAME))
+    shape, inputs, [output] = kernel.signature(*(each.spec for each in operands))
+    plain = output == Projection.following(range(len(shape)), shape, len(shape))
+    require(plain, f"`c` cannot serve {kernel.NAME}: its result must have the index's shape")
+    boxes = [_box(*pair, point) for pair in zip(operands, inputs, strict=True)]
+    return f"({kernel.through(spelling, boxes)[0]})"
+
+
+def _box(operand: Argument, projection: Projection, point: Sequence[str]) -> list[str]:
+    corner = [
+        " + ".join([str(offset), *(f"{w} * ({i})" for w, i in zip(row, point, strict=True) if w)])
+        for row, offset in zip(projection.matrix, projection.offset, strict=True)
+    ]
+    return [
+        operand.at([f"{first} + {step}" for first, step in zip(corner, steps, strict=True)])
+        for steps in itertools.product(*map(range, projection.shape))
+    ]

@@ -7,17 +7,21 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Split
 from codesign.ir.kernels.rows import Reduce
 from codesign.ir.kernels.windows import Windowed
 from codesign.schedule.plan import Step
-from codesign.software.ccode import functions, plugins  # noqa: F401  (they register their kernels)
-from codesign.software.ccode.elements import C_TYPES, Argument, array_argument, element
+from codesign.software.ccode.elements import (
+    C_TYPES,
+    Argument,
+    array_argument,
+    element,
+    row_summary,
+    variable_argument,
+)
 from codesign.software.ccode.reductions import reduce
-from codesign.software.ccode.rows import row_summary
 
 
 def prelude() -> str:
@@ -50,7 +54,7 @@ def element_statements(step: Step, reduction_loop: str) -> Iterator[str]:
         else:
             value = element(stage, point, *operands)
         yield f"const {C_TYPES[spec.dtype]} value{number} = {value};"
-        running = [_variable(f"value{number}", spec)]
+        running = [variable_argument(f"value{number}", spec)]
 
     first = 0
     for i, spec in enumerate(step.result_specs):
@@ -69,7 +73,3 @@ def _point(step: Step) -> list[str]:
         f"row / {math.prod(shape[axis + 1 : -1])} % {size}" for axis, size in enumerate(shape[:-1])
     ]
     return ["row", "col"] if len(shape) == 2 else [*point, "col"][: len(shape)]
-
-
-def _variable(name: str, spec: Spec) -> Argument:
-    return Argument(spec, lambda _: name)

@@ -27,9 +27,8 @@ ADDERS = {"float": "add_floats", "unsigned": "add_words", "short": "add_pairs"}
 
 
 def header(lanes: int) -> str:
-    return (
-        f"#define LANES {lanes}\n{Path(__file__).with_name('vectors.h').read_text()}\n{prelude()}"
-    )
+    vectors = Path(__file__).with_name("vectors.h").read_text()
+    return f"#define LANES {lanes}\n{vectors}\n{prelude()}"
 
 
 def functions_of(nests: Sequence[Nest], lanes: int) -> list["Function"]:
@@ -60,9 +59,8 @@ class Function(Walk):
         marks = [loop.mark for loop in self.nest.loops]
         require({BLOCKS, WARPS}.isdisjoint(marks), "the CPU has threads, but no blocks or warps")
         tiles = all(loop.axis != "k" and "i" not in loop.name for loop in self.tasks)
-        distinct = (
-            len({loop.axis for loop in self.tasks}) == len(self.tasks) == marks.count(THREADS)
-        )
+        axes = {loop.axis for loop in self.tasks}
+        distinct = len(axes) == len(self.tasks) == marks.count(THREADS)
         require(
             tiles and distinct,
             "a task is one tile, so threads take the outermost loop over m, over n, or both, "
@@ -99,17 +97,15 @@ class Function(Walk):
         if self._tile is None:
             return Packing.of(self.statement, columns, paired=False)
         width = self._tile[1] * self._lanes
-        steps = (
-            x.step for x in self._packed_loops[:-1] if x.axis == "n" and self.nest.trips(x) != 1
-        )
+        outer = self._packed_loops[:-1]
+        steps = (x.step for x in outer if x.axis == "n" and self.nest.trips(x) != 1)
         aligned = all(step % width == 0 for step in steps)
         return Packing.of(self.statement, width if aligned else columns + width, paired=True)
 
     @property
     def packed_bytes(self) -> int:
-        return (
-            self.packing.elements(self.nest.reach("n", self._packed_loops) or 1) * self.packing.size
-        )
+        columns = self.nest.reach("n", self._packed_loops) or 1
+        return self.packing.elements(columns) * self.packing.size
 
     @cached_property
     def source(self) -> str:
@@ -161,19 +157,13 @@ class Function(Walk):
 
     def _cleared(self) -> list[str]:
         """What a tile reads past the last row must not be a slow, subnormal float."""
-        return (
-            [f"memset(xs, 0, {self._staged_bytes});"]
-            if self._tile and self.packing.type == "float"
-            else []
-        )
+        has_floats = self._tile and self.packing.type == "float"
+        return [f"memset(xs, 0, {self._staged_bytes});"] if has_floats else []
 
     @property
     def _sums_on_heap(self) -> bool:
-        return (
-            not self._tile
-            and bool(self.summing)
-            and not 0 < (self.sums_count or 0) <= _MOST_ON_STACK
-        )
+        fits_stack = 0 < (self.sums_count or 0) <= _MOST_ON_STACK
+        return bool(self.summing) and not self._tile and not fits_stack
 
     @property
     def _sums_bytes(self) -> str:
@@ -184,9 +174,9 @@ class Function(Walk):
             yield from block("", [f"const wide {loop.name} = first_{loop.axis};", *inner])
             return
         if loop.mark == UNROLLED and not self._tile:
-            room = max(_MOST_COPIES // self.nest.copies(loop), 1)
-            trips = self.nest.trips(loop) or room + 1
-            yield f"#pragma GCC unroll {trips if trips <= room else min(room, _PART_COPIES)}"
+            most = max(_MOST_COPIES // self.nest.copies(loop), 1)
+            trips = self.nest.trips(loop) or most + 1
+            yield f"#pragma GCC unroll {trips if trips <= most else min(most, _PART_COPIES)}"
         if loop.mark == VECTOR and loop.axis != "k":
             yield "#pragma GCC ivdep"
         yield from super().open(loop, outer, inner)
@@ -261,9 +251,7 @@ class Function(Walk):
             return
         loop, opened, body = self.finishing[-1], self.outer + self.finishing[:-1], self.body
         width, result = self._tile[1] * self._lanes, self.statement.result.spec.dtype
-        held = {
-            key: f"{body.names[key]}_row" for key, dtype in body.streamed.items() if dtype in BYTES
-        }
+        held = {k: f"{body.names[k]}_row" for k, dtype in body.streamed.items() if dtype in BYTES}
         loaded = {key: f"{name}[{loop.name}]" for key, name in held.items()}
         target = f"results[{loop.name}]" if result in BYTES else ""
 
@@ -273,9 +261,8 @@ class Function(Walk):
             yield from self.open(loop, opened, [column, *lines])
 
         yield f"const wide row = {self.row(self.nest.loops)};"
-        yield from (
-            f"int {name}[{width}];" for name in (*held.values(), *["results"] * bool(target))
-        )
+        for name in (*held.values(), *["results"] * bool(target)):
+            yield f"int {name}[{width}];"
         for key, name in loaded.items():
             yield from each([f"{name} = {body.names[key]}[{body.flat}];"])
         yield from each(body.element_lines(self.own_sum, target, loaded))
@@ -301,16 +288,12 @@ class Function(Walk):
         step += (f"s{i}_{j} = {add}(s{i}_{j}, {xs[i]}, w{j});" for i, j in cells)
         advance = f"x += {packing.together}, w += {packing.together * packing.width}"
         yield f"{self.body.sum_type} sums[{rows}][{vectors * lanes}] __attribute__((aligned(64)));"
-        yield from block(
-            "",
-            [
-                f"const {packing.type}* x = xs + ({row}) * {packing.depth};",
-                f"const {packing.type}* w = packed + {packing.at('0', column)};",
-                f"{vector} {', '.join(f's{i}_{j} = {{0}}' for i, j in cells)};",
-                *block(
-                    f"for (wide k = 0; k < {packing.depth}; k += {packing.together}, {advance})",
-                    step,
-                ),
-                *(f"(({vector}*)sums[{i}])[{j}] = s{i}_{j};" for i, j in cells),
-            ],
-        )
+        header = f"for (wide k = 0; k < {packing.depth}; k += {packing.together}, {advance})"
+        tile = [
+            f"const {packing.type}* x = xs + ({row}) * {packing.depth};",
+            f"const {packing.type}* w = packed + {packing.at('0', column)};",
+            f"{vector} {', '.join(f's{i}_{j} = {{0}}' for i, j in cells)};",
+            *block(header, step),
+            *(f"(({vector}*)sums[{i}])[{j}] = s{i}_{j};" for i, j in cells),
+        ]
+        yield from block("", tile)

@@ -35,12 +35,9 @@ def usual_choice(statement: Statement, machine: Compiler) -> dict[str, int]:
     if not statement.is_dense:
         return {"grain": 0}
     needed, most = ceil_div(statement.n, machine.lanes), machine.registers // 8
-    vectors = min(
-        range(most, 0, -1), key=lambda count: round_up(needed, count) * (1 + 0.25 / count)
-    )
-    rows = min(
-        machine.registers * 3 // 4 // vectors, 8 if vectors == 1 else 12, statement.batch or 12
-    )
+    vectors = min(range(most, 0, -1), key=lambda n: round_up(needed, n) * (1 + 0.25 / n))
+    most_rows = min(8 if vectors == 1 else 12, statement.batch or 12)
+    rows = min(machine.registers * 3 // 4 // vectors, most_rows)
     row_bytes = statement.k * Packing.of(statement, 1, paired=False).size
     large = row_bytes * statement.n > _FIRST_CACHE
     tiles = max(_SECOND_CACHE // 2 // (rows * row_bytes), 1) if large else 1
@@ -57,11 +54,9 @@ def other_choices(
             if machine.registers // 4 <= rows * vectors < machine.registers - vectors:
                 yield {**best, "rows": rows, "vectors": vectors}
         yield from ({**best, "tiles": tiles} for tiles in (1, 4, 16, 64))
-    yield from (
-        {**best, "grain": grain}
-        for grain in (best["grain"] - 1, best["grain"] + 1)
-        if abs(grain) < 4
-    )
+    for grain in (best["grain"] - 1, best["grain"] + 1):
+        if abs(grain) < 4:
+            yield {**best, "grain": grain}
 
 
 def nest_for(

@@ -91,11 +91,8 @@ def _row(body: Body, packing: Packing) -> Iterator[str]:
     line = list(block(f"for (int across = 0; across < {across}; ++across, to += {depth})", one))
     if across > 1 and kernel.dilations[1] == 1:
         found, inside = body.tap("down", "0")
-        whole = " && ".join(
-            filter(None, [inside, f"pixel + {across} <= {statement.x.spec.shape[2]}"])
-        )
-        run = block(
-            f"if ({whole})", [*copied(across * depth), f"to += {across * depth};", "continue;"]
-        )
-        line = [*block("", [*found, *run]), *line]
+        fits = f"pixel + {across} <= {statement.x.spec.shape[2]}"
+        whole = f"{inside} && {fits}" if inside else fits
+        run = [*copied(across * depth), f"to += {across * depth};", "continue;"]
+        line = [*block("", [*found, *block(f"if ({whole})", run)]), *line]
     yield from block(f"for (int down = 0; down < {down}; ++down)", line)

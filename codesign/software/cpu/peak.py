@@ -49,9 +49,8 @@ def peaks(compiler: Compiler, threads: int) -> dict[str, float]:
         if kind == "bytes":
             np.copyto(*pairs[thread])
             return 2 * share
-        library[f"peak_{kind}"](
-            ctypes.c_void_p(given[thread].ctypes.data), ctypes.c_longlong(_STEPS)
-        )
+        sums = ctypes.c_void_p(given[thread].ctypes.data)
+        library[f"peak_{kind}"](sums, ctypes.c_longlong(_STEPS))
         return _STEPS * _CHAINS * compiler.lanes * (2 if kind == "short" else 1)
 
     with ThreadPoolExecutor(threads) as pool:

@@ -8,7 +8,7 @@ from codesign.base.arrays import Array
 from codesign.software.ccode.step import prelude
 from codesign.software.cpu.compiler import Compiler
 from codesign.software.streams.kernel import Parts, helpers
-from codesign.software.tasks import pool
+from codesign.software.tasks.runtime import on_threads
 
 _WORTH_A_THREAD = 2**17  # steps
 # Only loops that ask for it are vectorised: on short fibres, gathers lose to scalar code.
@@ -27,10 +27,10 @@ class CpuParts:
         flagged = replace(compiler, command=(*compiler.command, *_FLAGS))
         self._function, self._threads = flagged.library(source(parts))["run"], threads
 
-    def most_parts(self, steps: float, *, own_room: bool) -> int:
+    def most_parts(self, steps: float, *, own_memory: bool) -> int:
         if steps < _WORTH_A_THREAD or self._threads == 1:
             return 1
-        return self._threads * (1 if own_room else _PARTS_A_THREAD)
+        return self._threads * (1 if own_memory else _PARTS_A_THREAD)
 
     def __call__(self, arrays: Sequence[Array], count: int) -> None:
         pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
@@ -40,10 +40,4 @@ class CpuParts:
             for part in left:
                 function(pointers, ctypes.c_longlong(part))
 
-        others = min(self._threads, count) - 1
-        helping = [pool.helpers(self._threads - 1).submit(work) for _ in range(others)]
-        try:
-            work()
-        finally:  # they write to arrays that our caller may free
-            for each in helping:
-                each.result()
+        on_threads(work, min(self._threads, count), self._threads)

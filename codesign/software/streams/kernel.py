@@ -59,7 +59,7 @@ class _Function:
         leaf: Callable[[_Bound, Expr], Code],
         around: Callable[[_Bound, Code], Code] = lambda _, code: code,
     ) -> Code:
-        """`leaf` takes each term. `around` may wrap the code inside each loop, and the whole."""
+        """Return the loops. `leaf` takes each term; `around` wraps each body, and the whole."""
         loops, body = list(self.nest.loops), self.nest.body
         if not loops and isinstance(body, Contraction):
             loops, body = list(body.indices), body.of
@@ -68,18 +68,16 @@ class _Function:
             if isinstance(x, Scalar):
                 return around(bound, [*x.start, *when(x.present, leaf(bound, x.value))])
             loop, span = loops[len(bound)], None if bound else self._span
+            apart = loop in self.nest.result.indices
             each = self.meaning.operators.each(
-                x,
-                lambda i, y: inside(y, {**bound, loop: i}),
-                span,
-                apart=loop in self.nest.result.indices,
+                x, lambda i, y: inside(y, {**bound, loop: i}), span, apart=apart
             )
             return around(bound, each)
 
         return inside(self.meaning.of(body, loops), {})
 
     def added(self, bound: _Bound, value: Expr, base: Expr = ZERO) -> Code:
-        """To a result that has its entries already."""
+        """Return code that adds a value to a result that has its entries already."""
         at = self.meaning.positions(self.nest.result, bound, (), lambda position: position)
         assert isinstance(at, Scalar)
         element = self.out.array(VALUES)[base + at.value]
@@ -95,7 +93,7 @@ class _Function:
 
 
 def driver_function(name: str, kernel: Einsum, specs: Sequence[Spec], result: Spec) -> str:
-    """It takes the places of its tensors in a memory image, which has the result's pattern."""
+    """Return a C function on tensors in a memory image, which holds the result's pattern."""
     sizes = {index: Expr(f"{size}LL") for index, size in kernel.sizes(specs).items()}
     function = _Function(kernel, list(map(format_of, specs)), result.dtype, sizes, None)
     tensors = {**{f"in{i}": spec for i, spec in enumerate(specs)}, "out": result}
@@ -103,14 +101,10 @@ def driver_function(name: str, kernel: Einsum, specs: Sequence[Spec], result: Sp
     arrays = []
     for prefix, spec in tensors.items():
         for array, part in parts_of(spec).items():
-            type = (
-                function.variables.value_type
-                if (prefix, array) == ("out", VALUES)
-                else types[part.dtype]
-            )
-            arrays.append(
-                f"{type}* const {prefix}_{array} = ({type}*)((char*){prefix} + {part.offset});"
-            )
+            is_result = (prefix, array) == ("out", VALUES)
+            type = function.variables.value_type if is_result else types[part.dtype]
+            place = f"({type}*)((char*){prefix} + {part.offset})"
+            arrays.append(f"{type}* const {prefix}_{array} = {place};")
     count = Expr(f"{parts_of(result)[VALUES].length}LL")
     code = [
         *function.cleared(function.out.array(VALUES), ZERO, count),
@@ -135,9 +129,9 @@ class Parts:
         dtypes: Sequence[str],
         dtype: str,
         *,
-        roomy: bool,
+        short_rows: bool,
     ) -> None:
-        """`roomy` says that a row of the result is short enough for a workspace."""
+        """`short_rows` says that a row of the result is short enough for a workspace."""
         self._kernel, self._formats, self._dtypes, self._dtype = kernel, formats, dtypes, dtype
         nest, format = kernel.nest, kernel.result_format
         self.indices, self.levels = mentioned(nest.body), by_level(nest.result, format)
@@ -147,7 +141,7 @@ class Parts:
         self.copies = not self.listed and self.levels[:1] != [self.outer]
         rows = self.levels[:-1]
         in_rows = bool(rows) and list(nest.loops[: len(rows)]) == rows
-        self.workspace = self.listed and in_rows and list(nest.loops) != self.levels and roomy
+        self.workspace = self.listed and in_rows and list(nest.loops) != self.levels and short_rows
         self.in_order = self.workspace or list(nest.loops) == self.levels
 
     @cached_property
@@ -161,11 +155,8 @@ class Parts:
         value = "float" if self._dtype == "float32" else "unsigned"
         arrays |= {"sizes": "const wide", f"out_{VALUES}": value}
         if self.listed:
-            arrays |= {
-                "starts": "const wide",
-                "counts": "wide",
-                **{f"out_crd{d}": "int" for d in range(len(self.levels))},
-            }
+            arrays |= {"starts": "const wide", "counts": "wide"}
+            arrays |= {f"out_crd{depth}": "int" for depth in range(len(self.levels))}
         return arrays | ({"marks": "int", "list": "int", "sums": value} if self.workspace else {})
 
     def source(self, *, simd: bool) -> str:
@@ -196,26 +187,18 @@ class Parts:
 
         def listed(bound: _Bound, value: Expr) -> Code:
             columns = [(out.array(f"crd{d}"), bound[index]) for d, index in enumerate(self.levels)]
-            writes = [
-                Set(array[at], each) for array, each in (*columns, (out.array(VALUES), value))
-            ]
-            return [If(at < end, writes), Set(at, at + ONE)]
+            columns.append((out.array(VALUES), value))
+            return [If(at < end, [Set(array[at], x) for array, x in columns]), Set(at, at + ONE)]
 
-        walk = (
-            self._through_workspace(function, listed, at < end)
-            if self.workspace
-            else function.walk(listed)
-        )
-        count = at - starts[_PART]
-        return [
-            Set(at, starts[_PART]),
-            Set(end, starts[_PART + ONE]),
-            *walk,
-            Set(Expr("counts")[_PART], count),
-        ]
+        if self.workspace:
+            walk = self._through_workspace(function, listed, at < end)
+        else:
+            walk = function.walk(listed)
+        span = [Set(at, starts[_PART]), Set(end, starts[_PART + ONE])]
+        return [*span, *walk, Set(Expr("counts")[_PART], at - starts[_PART])]
 
     def _through_workspace(
-        self, function: _Function, listed: Callable[[_Bound, Expr], Code], has_room: Expr
+        self, function: _Function, listed: Callable[[_Bound, Expr], Code], fits: Expr
     ) -> Code:
         *rows, last = self.levels
         base = _PART * function.sizes[last]
@@ -226,20 +209,16 @@ class Parts:
 
         def added(bound: _Bound, value: Expr) -> Code:
             j = bound[last]
-            new = [
-                Set(marks[j], ONE),
-                Set(sums[j], ZERO),
-                Set(columns[count], j),
-                Set(count, count + ONE),
-            ]
-            return [If(~marks[j], new), Set(sums[j], sums[j] + value)]
+            cleared = [Set(marks[j], ONE), Set(sums[j], ZERO)]
+            noted = [Set(columns[count], j), Set(count, count + ONE)]
+            return [If(~marks[j], cleared + noted), Set(sums[j], sums[j] + value)]
 
         def flushed(bound: _Bound, code: Code) -> Code:
             if len(bound) != len(rows):
                 return code
             j = columns[at]
             each = [*listed({**bound, last: j}, sums[j]), Set(marks[j], ZERO)]
-            ordered = If(has_room, [Do(call("sort_coordinates", columns, count))])
+            ordered = If(fits, [Do(call("sort_coordinates", columns, count))])
             return [Set(count, ZERO), *code, ordered, For(at, ZERO, count, each)]
 
         return [

@@ -71,12 +71,9 @@ class Meaning:
     def _applied(self, function: str, x: Nested) -> Scalar:
         assert isinstance(x, Scalar)
         forms = _OF_FLOATS if self._variables.value_type == "float" else _OF_INTEGERS
-        value = (
-            Expr(forms[function], (x.value,))
-            if function in forms
-            else call(f"{function}f", x.value)
-        )
-        return replace(x, value=value)
+        if function in forms:
+            return replace(x, value=Expr(forms[function], (x.value,)))
+        return replace(x, value=call(f"{function}f", x.value))
 
     def _expanded(self, x: Nested, loops: Sequence[str]) -> Nested:
         if not loops:

@@ -235,12 +235,8 @@ class Operators:
             adding = [Set(total, total + term.value), *[Set(seen, ONE)] * doubts]
             return [*term.start, *when(term.present, adding)]
 
-        loop = self.each(
-            self._begun(x, total, seen) if isinstance(x, Stream) else x,
-            take,
-            apart=True,
-            total=total,
-        )
+        begun = self._begun(x, total, seen) if isinstance(x, Stream) else x
+        loop = self.each(begun, take, apart=True, total=total)
         present = seen if isinstance(x, Stream) or doubts else x.present
         return Scalar([Set(total, ZERO), Set(seen, ZERO), *loop], present, total)
 
@@ -285,11 +281,10 @@ class Operators:
             apart = apart and len(inner) == 1 and isinstance(inner[0], Set)
             loop = For(index, *(span or (ZERO, x.size)), inner, apart, total)
             return [*x.start, *when(x.present, [loop])]
-        trip = [*inner, *x.step]
-        trip = [
-            Set(index, x.index),
-            *(trip if x.ready is TRUE else [If(x.ready, trip, x.seek(index))]),
-        ]
+        taken: Code = [*inner, *x.step]
+        if x.ready is not TRUE:
+            taken = [If(x.ready, taken, x.seek(index))]
+        trip = [Set(index, x.index), *taken]
         if span is None:
             return [*x.start, While(x.peek, x.live, trip)]
         first = [*x.peek, *when(x.live, x.seek(span[0]))]

@@ -1,4 +1,4 @@
-"""The C driver: the host's operations and the accelerator's starts, in order."""
+"""The C driver: the host's operations and the accelerator's launches, in order."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -16,6 +16,7 @@ from codesign.schedule.scheduler import Launch
 from codesign.software.ccode.elements import C_TYPES
 from codesign.software.ccode.step import element_statements, parameters, prelude, row_statements
 from codesign.software.streams.kernel import driver_function, helpers
+from codesign.software.walk import block
 from codesign.toolflow.bundle.template import filled
 
 
@@ -37,10 +38,8 @@ def driver_files(plan: Plan, program: Program, design: str) -> dict[str, str]:
         ),
     }
     if plan.hardware:
-        # A poll takes two cycles.
-        polls = min(
-            max((s.timing.cycles for s in program.first_launches), default=0) + 1000, 2**32 - 1
-        )
+        longest = max((launch.timing.cycles for launch in program.first_launches), default=0)
+        polls = min(longest + 1000, 2**32 - 1)  # a poll takes two cycles
         places = {"inputs": _places(program.inputs), "outputs": _places(program.outputs)}
         files["driver/simulate.cpp"] = filled("simulate.cpp", most_polls=f"{polls}u", **places)
     return files
@@ -74,41 +73,30 @@ def _defines(hardware: Hardware | None, program: Program) -> dict[str, str]:
 
 
 def _host_function(step: Step, number: int) -> str:
+    name, result = f"host{number}", step.result_specs[0]
     if isinstance(step.kernel, Einsum):
-        return "\n" + driver_function(
-            f"host{number}", step.kernel, step.specs, step.result_specs[0]
-        )
+        return "\n" + driver_function(name, step.kernel, step.specs, result)
     if isinstance(step.kernel, Recode):
-        return _recoding(f"host{number}", step.kernel, step.specs[0], step.result_specs[0])
-    rows, cols = step.result_specs[0].rows, sum(spec.cols for spec in step.result_specs)
+        return _recoding(name, step.kernel, step.specs[0], result)
+    rows, cols = result.rows, sum(spec.cols for spec in step.result_specs)
     terms = step.kernel.macs(*step.specs) // (rows * cols)
     element = element_statements(step, f"for (wide j = 0; j < {terms}; ++j)")
-    lines = [
-        f"/* {step.kernel.NAME} */",
-        f"static void host{number}({parameters(step)}) {{",
-        f"  for (wide row = 0; row < {rows}; ++row) {{",
-        *(f"    {line}" for line in row_statements(step)),
-        f"    for (wide col = 0; col < {cols}; ++col) {{",
-        *(f"      {line}" for line in element),
-        "    }",
-        "  }",
-        "}",
-    ]
-    return "\n" + "\n".join(lines) + "\n"
+    row = [*row_statements(step), *block(f"for (wide col = 0; col < {cols}; ++col)", element)]
+    body = block(f"for (wide row = 0; row < {rows}; ++row)", row)
+    function = block(f"static void {name}({parameters(step)})", body)
+    return "\n".join(["", f"/* {step.kernel.NAME} */", *function, ""])
 
 
 def _recoding(name: str, kernel: Recode, x: Spec, y: Spec) -> str:
-    """Of the values alone. A change of format is made when the image is."""
+    """Return a C function that recodes the values. A change of format is made with the image."""
     require(format_of(x) == format_of(y), "a driver can change the format only of an input")
     source, result, step = parts_of(x)[VALUES], parts_of(y)[VALUES], f"(float){kernel.step!r}"
     value = f"((const {C_TYPES[x.dtype]}*)((const char*)x + {source.offset}))[i]"
-    if (x.dtype == "float32") != (y.dtype == "float32"):
-        coded = "encode({} / {}, 0, {}LL, {}LL)"
-        value = (
-            f"(float){value} * {step}"
-            if y.dtype == "float32"
-            else coded.format(value, step, *limits(y.dtype))
-        )
+    if x.dtype != "float32" and y.dtype == "float32":
+        value = f"(float){value} * {step}"
+    elif x.dtype == "float32" and y.dtype != "float32":
+        low, high = limits(y.dtype)
+        value = f"encode({value} / {step}, 0, {low}LL, {high}LL)"
     return (
         f"\nstatic void {name}(const void* x, void* y) {{\n"
         f"  for (wide i = 0; i < {result.length}; ++i)\n"
@@ -119,7 +107,7 @@ def _recoding(name: str, kernel: Recode, x: Spec, y: Spec) -> str:
 def _phases(plan: Plan, program: Program) -> Iterator[str]:
     """Yield the statements of `accelerator_run`: each phase, and the cache's upkeep around it.
 
-    What the host wrote is flushed before the next start. What the accelerator wrote is
+    What the host wrote is flushed before the next launch. What the accelerator wrote is
     invalidated before the host first reads it.
     """
     made = (tensor for step in plan.steps if unit_of(step) != HOST for tensor in step.results)

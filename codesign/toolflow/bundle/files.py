@@ -1,13 +1,18 @@
-"""All the files of a bundle."""
+"""All the files of a bundle, and how they are written into a folder that may hold others."""
 
 import shlex
 import sysconfig
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from codesign.base.errors import InputError
+from codesign.base.files import write_files
 from codesign.base.tools import BUNDLED_TOOLS
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.ecp5_part import nextpnr_options
 from codesign.hardware.fpga.family import ECP5, XC7, Family
+from codesign.hardware.fpga.part_counts import Ram
 from codesign.hardware.fpga.target import Target, load_target
 from codesign.hardware.registers import MEANINGS, Command, Register, Status
 from codesign.rtl.generate import TOP, accelerator_verilog
@@ -15,8 +20,8 @@ from codesign.schedule.checked import checked_program
 from codesign.schedule.loops import schedule_text
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program
+from codesign.search.space import hardware_columns
 from codesign.toolflow.bundle.driver import driver_files
-from codesign.toolflow.bundle.ecp5_fit import image_blocks, misfit
 from codesign.toolflow.bundle.manifest import MANIFEST, manifest
 from codesign.toolflow.bundle.self_test import self_test_files
 from codesign.toolflow.bundle.template import filled
@@ -27,7 +32,7 @@ _STAND_INS = {XC7: "xc7z020", ECP5: "ecp5-85f"}  # where the target names no par
 
 
 def bundle(plan: Plan, target: Target, design: str) -> dict[str, bytes]:
-    """Contents by file name. An all-software design has only its program and its driver."""
+    """Return the contents by file name. An all-software design has only a program and a driver."""
     program = checked_program(plan)
     texts = driver_files(plan, program, design) | {"schedule.txt": schedule_text(plan)}
     if hardware := plan.hardware:
@@ -94,3 +99,63 @@ def _scripts(hardware: Hardware, program: Program, target: Target, design: str) 
 def _make_word(text: str) -> str:
     """Quote text for a Makefile's variable, so that a recipe's shell sees it as one word."""
     return shlex.quote(text).replace("$", "$$").replace("#", r"\#")
+
+
+# It is the first file to appear and the last to go, so it marks a build that was killed part-way.
+UNFINISHED = ".codesign-unfinished"
+_EXPLANATION = b"A build into this folder has not finished. Run it again.\n"
+
+
+def write_bundles(bundles: Mapping[Path, Mapping[Path, bytes]]) -> list[Path]:
+    """Write the files of each folder's bundle, and return their paths.
+
+    A user's project has a README and a Makefile too, so files are replaced only in a folder that
+    a build has written to before.
+    """
+    for folder, own in bundles.items():
+        if not any((folder / name).exists() for name in (MANIFEST, UNFINISHED)):
+            for path in (path for path, content in own.items() if _would_lose(path, content)):
+                raise InputError(
+                    f"{path}: it is there already with other contents, and {folder} has no "
+                    f"{MANIFEST} to show that it is from a build; use a new folder"
+                )
+    markers = {folder / UNFINISHED: _EXPLANATION for folder in bundles}
+    files = {path: content for own in bundles.values() for path, content in own.items()}
+    write_files(markers | files)
+    for marker in markers:
+        marker.unlink(missing_ok=True)
+    return list(files)
+
+
+def _would_lose(path: Path, content: bytes) -> bool:
+    """Say whether `path` is a file that holds something other than `content`."""
+    if not path.is_file():
+        return False
+    with suppress(OSError):
+        return path.stat().st_size != len(content) or path.read_bytes() != content
+    return True
+
+
+_NAMES = {"luts": "LUTs", "ffs": "flip-flops", "dsps": "multipliers", "brams": "block RAMs"}
+
+
+def image_blocks(hardware: Hardware, image_bytes: int) -> int:
+    """Return the block RAMs that hold the memory image in the whole-chip top."""
+    word = hardware.bus.bytes
+    return int(ECP5.ram(Ram(8 * word, image_bytes // word, lane=8))[0].brams)
+
+
+def misfit(hardware: Hardware, target: Target, more_blocks: int = 0) -> str:
+    """Return a sentence on what an ECP5 target's part lacks, or "" if the hardware should fit.
+
+    `more_blocks` are block RAMs that are needed beside the accelerator's own.
+    """
+    needed = hardware_columns(hardware, target)
+    needed["brams"] += more_blocks
+    short = [
+        f"about {needed[resource]:,.0f} {_NAMES[resource]} of its {available:,.0f}"
+        for resource, available in target.capacity.items()
+        if needed[resource] > available
+    ]
+    what = "With its memory on chip, the design" if more_blocks else "The design"
+    return f"{what} does not fit the {target.part}: it needs {' and '.join(short)}." * bool(short)

@@ -7,18 +7,16 @@ from amaranth.lib.wiring import Out
 
 from codesign.base.numbers import ceil_log2
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.fpga.target import Bus
 from codesign.hardware.registers import Command, Register, Status
 from codesign.ir.samples import Samples
 from codesign.ir.sparse.tensor import parts_of
 from codesign.rtl.ports import axi_lite_master, axi_master
-from codesign.rtl.verilog import to_verilog
 from codesign.schedule.plan import HOST, Plan, unit_of
 from codesign.schedule.program import Program
 from codesign.toolflow.bundle.template import filled
 from codesign.toolflow.verify.driver import HANDSHAKE_LIMIT, STALE, cycle_limit
 from codesign.toolflow.verify.memory_model import MemoryModel
-from codesign.toolflow.verify.testbench import connections, image_text, memory_wires
+from codesign.toolflow.verify.testbench import image_text, wiring
 
 
 def self_test_files(plan: Plan, program: Program, hardware: Hardware) -> dict[str, str]:
@@ -44,7 +42,7 @@ def self_test_files(plan: Plan, program: Program, hardware: Hardware) -> dict[st
         f"@{span.start // bus.bytes:x}\n{image_text(after[span], bus.bytes)}" for span in written
     )
     return {
-        "sim/system.v": filled("system.v", **sizes, **_system_wiring(bus, words)),
+        "sim/system.v": filled("system.v", **sizes, **wiring(MemoryModel(bus, words))),
         "sim/self_test.v": filled(
             "self_test.v", **sizes, steps="\n".join(table), last_step_bit=len(steps).bit_length()
         ),
@@ -62,7 +60,7 @@ def self_test_files(plan: Plan, program: Program, hardware: Hardware) -> dict[st
 
 
 def _memories(plan: Plan, program: Program) -> tuple[bytes, bytes, list[slice]]:
-    """The image before and after the accelerator's starts, and the words that they write."""
+    """Return the image before and after the accelerator's launches, and the words they write."""
     image = program.image
     [sample] = Samples.of(None, plan.mapping.inputs)
     values = plan.mapping.trace(sample)
@@ -82,26 +80,10 @@ def _memories(plan: Plan, program: Program) -> tuple[bytes, bytes, list[slice]]:
 
 def _steps(program: Program, hardware: Hardware) -> Iterator[tuple[str, int, int]]:
     yield "EXPECT", Register.IDENTITY, hardware.identity
-    for start in program.first_launches:
-        yield "WRITE", Register.ENTRY, start.entry
-        yield "WRITE", Register.ENTRY_BYTES, start.entry_bytes
+    for launch in program.first_launches:
+        yield "WRITE", Register.ENTRY, launch.entry
+        yield "WRITE", Register.ENTRY_BYTES, launch.entry_bytes
         yield "WRITE", Register.CONTROL, Command.START.value
         yield "AWAIT", Register.STATUS, 0
         yield "EXPECT", Register.STATUS, Status.DONE.value
-        yield "EXPECT", Register.CYCLES, start.timing.cycles % 2**32
-
-
-def _system_wiring(bus: Bus, words: int) -> dict[str, str]:
-    model = MemoryModel(bus, words)
-    control = {f"s_axi_{name}": member for name, member in axi_lite_master().members.items()}
-    wires, ram, declarations = memory_wires(model)
-    return {
-        "control_ports": "\n".join(
-            f"  {'input' if member.flow == Out else 'output'} [{member.shape - 1}:0] {name},"
-            for name, member in control.items()
-        ),
-        "wires": declarations,
-        "accelerator_ports": connections([*control, *wires, "irq"]),
-        "model_ports": connections([*wires, *ram]),
-        "memory_model": to_verilog(model, "memory_model"),
-    }
+        yield "EXPECT", Register.CYCLES, launch.timing.cycles % 2**32

@@ -19,7 +19,7 @@ from codesign.toolflow.synth.yosys import NETLIST, Netlist
 
 
 @dataclass(frozen=True)
-class Placement:
+class Routed:
     log: Path
     fmax_mhz: float
     critical_path: dict[str, Any]
@@ -37,7 +37,7 @@ def find_placer(target: Target) -> Tool:
     return find_tool("nextpnr-ecp5")
 
 
-def place(netlist: Netlist, target: Target) -> Placement:
+def place(netlist: Netlist, target: Target) -> Routed:
     """With no pins, so only the paths between its own registers are timed."""
     nextpnr = find_placer(target)
     options = [*nextpnr_options(target.part), "--out-of-context", "--timing-allow-fail"]
@@ -54,7 +54,7 @@ def place(netlist: Netlist, target: Target) -> Placement:
     folder = cached("nextpnr", digest(*inputs, nextpnr.version, *options), make)
     report = json.loads((folder / "report.json").read_text(encoding="utf-8"))
     fmax = min(clock["achieved"] for clock in report["fmax"].values())
-    return Placement(folder / f"{nextpnr.name}.log", round(fmax, 2), critical_path(report))
+    return Routed(folder / f"{nextpnr.name}.log", round(fmax, 2), critical_path(report))
 
 
 def critical_path(report: dict[str, Any]) -> dict[str, Any]:

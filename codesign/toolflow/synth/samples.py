@@ -31,6 +31,13 @@ class Sample(NamedTuple):
     part_counts: PartCounts
 
 
+def _alone(atom: TiledAtom) -> Sample:
+    """Return the atom's own block, in an accelerator that has no other atom."""
+    hardware = Hardware((atom,), Scratchpads(2**16, 2**15, 256), Bus(16, 32, 32))
+    [unit] = hardware.units
+    return Sample(hardware, unit, parts_by_block(hardware)[unit])
+
+
 def _is_small(atom: TiledAtom) -> bool:
     few = atom.macs <= _MOST_MACS and atom.lanes_out <= _MOST_LANES
     return few and max(atom.datapath.k, atom.datapath.n) <= _LONGEST_SIDE
@@ -48,8 +55,8 @@ def small_forms(kinds: Sequence[type[TiledAtom]]) -> list[TiledAtom]:
 
 
 def usual_samples(kinds: Sequence[type[TiledAtom]], family: Family) -> list[Sample]:
-    """For a whole calibration. In a small array the elements are lost among the rest, so each kind
-    of array also gives a larger one."""
+    """Return the samples for a whole calibration. In a small array the elements are lost among the
+    rest, so each kind of array also gives a larger one."""
     samples = choose_samples(small_forms(kinds), family, shared_blocks=True)
     for kind in kinds:
         usual = kind.default_sweep()
@@ -59,32 +66,25 @@ def usual_samples(kinds: Sequence[type[TiledAtom]], family: Family) -> list[Samp
                 arrays,
                 key=lambda a: (-a.macs, sum(a.datapath[1:]), a.datapath.n, a.port("results").width),
             )
-            hardware = Hardware((atom,), Scratchpads(2**16, 2**15, 256), Bus(16, 32, 32))
-            samples += [
-                Sample(hardware, unit, parts_by_block(hardware)[unit]) for unit in hardware.units
-            ]
+            samples.append(_alone(atom))
     return samples
 
 
 def extension_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
-    """For the parts that only the atoms' extensions have: of each, a small, a middling and a
-    larger form."""
-    samples = []
+    """Return a small, a middling and a larger form of each atom's extensions, for their parts."""
+    samples: list[Sample] = []
     for kind in kinds:
         usual = [a for a in kind.default_sweep() if a.macs <= 2 * _MOST_MACS and a.lanes_out <= 8]
         usual.sort(key=lambda atom: (atom.macs, -abs(atom.datapath.k - atom.datapath.n)))
         for atom in (usual[0], usual[len(usual) // 2], usual[-1]) if usual else ():
-            for form in atom.extensions():
-                hardware = Hardware((form,), Scratchpads(2**16, 2**15, 256), Bus(16, 32, 32))
-                [unit] = hardware.units
-                samples.append(Sample(hardware, unit, parts_by_block(hardware)[unit]))
+            samples += map(_alone, atom.extensions())
     return samples
 
 
 def choose_samples(
     atoms: Sequence[TiledAtom], family: Family, *, shared_blocks: bool
 ) -> list[Sample]:
-    """A greedy D-optimal design, among the atoms' blocks and, with `shared_blocks`, all others."""
+    """Choose a greedy D-optimal design from the atoms' blocks; with `shared_blocks`, from all."""
     distinct = {
         frozenset(part_counts.counts.items()): Sample(hardware, block, part_counts)
         for hardware in _designs(atoms)
@@ -121,18 +121,13 @@ def _designs(atoms: Sequence[TiledAtom]) -> Iterator[Hardware]:
 
 def pipeline_samples(kinds: Sequence[type[PipelineAtom[Any]]]) -> list[Sample]:
     """Return each specimen of those kinds, and those of its arrays that are unlike the others'."""
-    found = {}
+    found: dict[object, Sample] = {}
     for number, atom in enumerate(atom for kind in kinds for atom in kind.specimens()):
-        hardware = Hardware(
-            (atom,), Scratchpads(2 ** (13 + number % 3), 2**12, 256), Bus(4 << number % 3, 32, 32)
-        )
+        sizes = Scratchpads(2 ** (13 + number % 3), 2**12, 256)
+        hardware = Hardware((atom,), sizes, Bus(4 << number % 3, 32, 32))
         for block, part_counts in parts_by_block(hardware).items():
-            memory = hardware.memories.get(block)
-            if block in hardware.units or (memory and memory.gathered):
-                key = (
-                    (memory.gathered.item, memory.gathered.span)
-                    if memory and memory.gathered
-                    else atom
-                )
-                found[key] = Sample(hardware, block, part_counts)
+            if (memory := hardware.memories.get(block)) and (array := memory.gathered):
+                found[array.item, array.span] = Sample(hardware, block, part_counts)
+            elif block in hardware.units:
+                found[atom] = Sample(hardware, block, part_counts)
     return list(found.values())

@@ -53,15 +53,13 @@ def verify(
     simulator: str = "auto",
     rtl: Path | None = None,
     waves: Path | None = None,
-    stalls: int = 0,
 ) -> Verification:
-    """With `stalls` on the bus, no number of cycles is predicted."""
+    """Simulate the plan on the samples, and compare its outputs and cycles with those expected."""
     if plan.hardware is None:
         return _verify_software(workload, plan, samples, bool(rtl or waves))
-    chosen = choose_simulator(
-        simulator, needs_verilog=bool(rtl or stalls or plan.hardware.verilog_sources())
-    )
-    harness = Harness(plan.hardware, chosen, rtl, stalls)
+    needs_verilog = bool(rtl or plan.hardware.verilog_sources())
+    chosen = choose_simulator(simulator, needs_verilog=needs_verilog)
+    harness = Harness(plan.hardware, chosen, rtl)
     mismatches, failure, runs = 0, None, list(_runs(harness, plan, samples, waves))
     for number, (own, sample, trace, due) in enumerate(runs):
         wanted = workload.named_outputs(workload.trace(sample))
@@ -69,17 +67,17 @@ def verify(
         mismatches += int(wrong) + trace.misplaced
         if failure:
             continue
-        if start := trace.hung_in:
+        if launch := trace.hung_in:
             failure = (
-                f"sample {number} hung: no interrupt within {cycle_limit(start):,} cycles of "
-                f"the start that begins with {start.names[0]}, due in {start.timing.cycles:,}"
+                f"sample {number} hung: no interrupt within {cycle_limit(launch):,} cycles of "
+                f"the launch that begins with {launch.names[0]}, due in {launch.timing.cycles:,}"
             )
         elif trace.misplaced:
             failure = f"sample {number}: {trace.misplaced:,} coordinates of a result are wrong"
         elif wrong:
             cause = _first_wrong_step(harness, own, sample) or _first_wrong(trace.tensors, wanted)
             failure = f"sample {number}: {cause}"
-        elif trace.cycles != due and not stalls:
+        elif trace.cycles != due:
             failure = f"sample {number} took {trace.cycles:,} cycles, not {due:,}"
     return Verification(
         passed=failure is None,
@@ -101,7 +99,7 @@ class _Run(NamedTuple):
 
 
 def _runs(harness: Harness, plan: Plan, samples: Samples, waves: Path | None) -> Iterator[_Run]:
-    """A sample with compressed inputs of its own has a program of its own."""
+    """Yield a run for each sample. One with compressed inputs of its own gets its own program."""
     for number, (own, alike) in enumerate(groupby(samples, plan.for_sample)):
         program, given = checked_program(own), list(alike)
         # It takes a second sample to show that resident weights stay.
@@ -116,7 +114,7 @@ def _runs(harness: Harness, plan: Plan, samples: Samples, waves: Path | None) ->
 def _verify_software(
     workload: Workload, plan: Plan, samples: Samples, wants_rtl: bool
 ) -> Verification:
-    """With no hardware, what is left to check is the rewritten graph."""
+    """Check the rewritten graph, which is all there is to check where there is no hardware."""
     if wants_rtl:
         raise InputError("this design is all software: it has no RTL to check or to trace")
     got = [plan.mapping.named_outputs(plan.mapping.trace(sample)) for sample in samples]
@@ -130,13 +128,12 @@ def _verify_software(
         mismatches += sum(int(_differences(outputs[name], wanted[name]).sum()) for name in wanted)
         if mismatches and not failure:
             failure = f"sample {number}: {_first_wrong(outputs, wanted)}"
-    return Verification(
-        not failure, "none", len(got), mismatches, 0, 0, failure, samples.gather(got)
-    )
+    gathered = samples.gather(got)
+    return Verification(not failure, "none", len(got), mismatches, 0, 0, failure, gathered)
 
 
 def _is_near(got: Array, wanted: Array) -> bool:
-    """Floats that are summed in another order round differently."""
+    """Say whether two arrays differ only as floats do that are summed in another order."""
     got, wanted = values_of(got), values_of(wanted)
     if wanted.dtype.kind != "f" or got.shape != wanted.shape:
         return False
@@ -188,7 +185,7 @@ def _first_wrong(got: Mapping[str, Array], wanted: Mapping[str, Array]) -> str:
 
 
 def _differences(got: Array, wanted: Array) -> Array:
-    """Bit by bit, so that a NaN equals itself."""
+    """Return where two arrays differ. Bits are compared, so that a NaN equals itself."""
     got, wanted = values_of(got), values_of(wanted)
     bits = f"u{wanted.itemsize}"
     return np.asarray(got.view(bits) != wanted.view(bits))
@@ -198,11 +195,8 @@ def _wrong_element(got: Array, wanted: Array) -> str | None:
     wrong = np.flatnonzero(_differences(got, wanted))
     if not wrong.size:
         return None
-    got, wanted, word = (
-        values_of(got),
-        values_of(wanted),
-        "entry" if isinstance(wanted, Sparse) else "element",
-    )
+    word = "entry" if isinstance(wanted, Sparse) else "element"
+    got, wanted = values_of(got), values_of(wanted)
     index = [int(i) for i in np.unravel_index(wrong[0], wanted.shape)]
     share = f"{wrong.size:,} of {wanted.size:,} differ"
     return f"{word} {index} is {got[*index]}, not {wanted[*index]} ({share})"

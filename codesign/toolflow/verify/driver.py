@@ -59,8 +59,8 @@ class Trace:
     tensors: dict[str, Array] = field(default_factory=dict)
 
 
-def cycle_limit(start: Launch) -> int:
-    return 2 * start.timing.cycles + 2000
+def cycle_limit(launch: Launch) -> int:
+    return 2 * launch.timing.cycles + 2000
 
 
 async def drive(bench: Bench, session: Session) -> list[Trace]:
@@ -81,10 +81,8 @@ async def drive(bench: Bench, session: Session) -> list[Trace]:
         if not isinstance(spec, SparseSpec):
             return tensor
         wanted = Sparse(spec.pattern, tensor.values)
-        for name, array in wanted.arrays.items():
-            traces[-1].misplaced += (
-                int(np.sum(array != tensor.arrays[name])) if name != VALUES else 0
-            )
+        for name in wanted.arrays.keys() - {VALUES}:
+            traces[-1].misplaced += int(np.sum(wanted.arrays[name] != tensor.arrays[name]))
         return wanted
 
     traces: list[Trace] = []
@@ -96,9 +94,7 @@ async def drive(bench: Bench, session: Session) -> list[Trace]:
             await write(stored.offset, sample[name].tobytes())
         for phase in (*filter(None, [session.preload] * (len(traces) == 1)), *session.phases):
             if isinstance(phase, HostCall):
-                results = phase.kernel.evaluate(
-                    *[await read(operand) for operand in phase.operands]
-                )
+                results = phase.kernel.evaluate(*[await read(each) for each in phase.operands])
                 for stored, result in zip(phase.results, results, strict=True):
                     await write(stored.offset, result.tobytes())
                 continue

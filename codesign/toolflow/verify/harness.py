@@ -59,18 +59,16 @@ def choose_simulator(name: str, *, needs_verilog: bool) -> Simulator | None:
 
 @dataclass(frozen=True)
 class Harness:
-    """`rtl` is a file to simulate in place of the generated Verilog. Under a simulator of Verilog,
-    each channel of the bus `stalls` in about so many cycles of 256."""
+    """`rtl` is a file to simulate in place of the generated Verilog."""
 
     hardware: Hardware
     simulator: Simulator | None
     rtl: Path | None = None
-    stalls: int = 0
 
     def run(self, image: bytes, session: Session, waves: Path | None = None) -> list[Trace]:
         if waves:
             check_destination(waves, ".vcd")
-        image = bytes([self.stalls]) + bytes(BASE - 1) + image
+        image = bytes(BASE) + image
         with draft_folder() as folder:
             if self.simulator:
                 traces = self._run_cocotb(self.simulator, image, session, folder, bool(waves))

@@ -108,17 +108,8 @@ class Verilator(Simulator):
         # Its makefiles cannot work under a path with a space, so they see only relative ones.
         shutil.copy(config.share_dir / "lib" / "verilator" / "verilator.cpp", folder)
         libs = config.libs_dir
-        options = [
-            "--cc",
-            "--exe",
-            "--vpi",
-            "--prefix",
-            "Vtop",
-            "-o",
-            "simulation",
-            "-Mdir",
-            "work",
-        ]
+        options = ["--cc", "--exe", "--vpi"]
+        options += ["--prefix", "Vtop", "-o", "simulation", "-Mdir", "work"]
         options += ["--top-module", top, "--timescale", "1ns/1ps", "--x-assign", "fast"]
         options += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--output-split", "40000"]
         options += ["-LDFLAGS", f"'-Wl,-rpath,{libs}' '-L{libs}' -lcocotbvpi_verilator"]
@@ -132,8 +123,8 @@ class Verilator(Simulator):
         shared = lookup("verilated", key)
         for known in shared.glob("*.o") if shared else ():
             shutil.copy(known, work)
-        jobs = str(os.cpu_count() or 1)
-        make = ["make", "-j", jobs, "-f", "Vtop.mk", f"PYTHON3={sys.executable}", "OPT_FAST=-O1"]
+        cores = str(os.cpu_count() or 1)
+        make = ["make", "-j", cores, "-f", "Vtop.mk", f"PYTHON3={sys.executable}", "OPT_FAST=-O1"]
         run_tool([*make, "CURDIR=."], cwd=work, env=env)
 
         def keep_library(into: Path) -> None:

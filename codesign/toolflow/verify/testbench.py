@@ -23,64 +23,45 @@ public_flat_rw -module "{TOP}" -var "ram"
 """
 
 
-_CHANNELS = ("ar", "aw", "w", "r", "b")
-# The memory's first byte says in how many cycles of 256 each channel stalls.
-_STALLS = """  reg [39:0] dice = 40'h9e3779b97f;
-  reg r_shown = 0, b_shown = 0;
-  wire [7:0] stalls = ram[0][7:0];
-  wire ar_open = dice[7:0] >= stalls, aw_open = dice[15:8] >= stalls;
-  wire w_open = dice[23:16] >= stalls;
-  wire r_open = r_shown | dice[31:24] >= stalls, b_open = b_shown | dice[39:32] >= stalls;
-  always @(posedge aclk) if (|stalls) begin
-    dice <= {dice[38:0], dice[39] ^ dice[37] ^ dice[20] ^ dice[18]};
-    r_shown <= m_axi_rvalid & r_open & ~m_axi_rready;
-    b_shown <= m_axi_bvalid & b_open & ~m_axi_bready;
-  end"""
-
-
-def memory_wires(model: MemoryModel) -> tuple[list[str], list[str], str]:
-    """The names of the model's bus and of its RAM's ports, and the declarations of both."""
+def wiring(model: MemoryModel) -> dict[str, str]:
+    """Return the pieces of Verilog, by name, that join an accelerator to the model and its RAM."""
+    control = {f"s_axi_{name}": member for name, member in axi_lite_master().members.items()}
     ram = dict(model.signature.members)
-    wires = {f"m_axi_{name}": port for name, port in ram.pop("m_axi").signature.members.items()}
-    declarations = "\n".join(
-        f"  {'reg' if name == 'ram_read_data' else 'wire'} [{member.shape - 1}:0] {name};"
-        for name, member in (wires | ram).items()
-    )
-    return list(wires), list(ram), declarations
+    bus = {f"m_axi_{name}": port for name, port in ram.pop("m_axi").signature.members.items()}
+    return {
+        "control_ports": "\n".join(
+            f"  {'input' if member.flow == Out else 'output'} [{member.shape - 1}:0] {name},"
+            for name, member in control.items()
+        ),
+        "wires": "\n".join(
+            f"  {'reg' if name == 'ram_read_data' else 'wire'} [{member.shape - 1}:0] {name};"
+            for name, member in (bus | ram).items()
+        ),
+        "accelerator_ports": _connections([*control, *bus, "irq"]),
+        "model_ports": _connections([*bus, *ram]),
+        "memory_model": to_verilog(model, "memory_model"),
+    }
 
 
-def connections(names: Iterable[str]) -> str:
+def _connections(names: Iterable[str]) -> str:
     return ",".join(f"\n    .{name}({name})" for name in ("aclk", "aresetn", *names))
 
 
 @cache
 def testbench(bus: Bus, words: int) -> str:
-    """`words` is a power of two: the size of the RAM, which `IMAGE_FILE` fills."""
-    control = {f"s_axi_{name}": member for name, member in axi_lite_master().members.items()}
-    model = MemoryModel(bus)
-    wires, ram, declarations = memory_wires(model)
-    ports = ",\n".join(
-        f"  {'input' if member.flow == Out else 'output'} [{member.shape - 1}:0] {name}"
-        for name, member in control.items()
-    )
-    dut, memory = connections([*control, *wires, "irq"]), connections([*wires, *ram])
-    for channel in _CHANNELS:
-        valid, ready = (f"(m_axi_{channel}{end}" for end in ("valid", "ready"))
-        for_dut, for_memory = (valid, ready) if channel in ("r", "b") else (ready, valid)
-        dut = dut.replace(f"{for_dut})", f"{for_dut} & {channel}_open)")
-        memory = memory.replace(f"{for_memory})", f"{for_memory} & {channel}_open)")
-    return f"""{to_verilog(model, "memory_model")}
+    """Return the top, with a RAM of `words` words, a power of two, which `IMAGE_FILE` fills."""
+    pieces = wiring(MemoryModel(bus))
+    return f"""{pieces["memory_model"]}
 module {TOP} (
   input aclk,
   input aresetn,
-  output irq,
-{ports}
+{pieces["control_ports"]}
+  output irq
 );
-{declarations}
+{pieces["wires"]}
   reg [{8 * bus.bytes - 1}:0] ram [0:{words - 1}];
-{_STALLS}
-  accelerator dut ({dut});
-  memory_model model ({memory});
+  accelerator dut ({pieces["accelerator_ports"]});
+  memory_model model ({pieces["model_ports"]});
 
   reg [{8 * bus.bytes - 1}:0] merged;
   integer lane;
@@ -105,6 +86,6 @@ endmodule
 
 
 def image_text(image: bytes, word: int) -> str:
-    """The image for `$readmemh`: a word a line, its last byte first."""
+    """Return the image for `$readmemh`: a word a line, its last byte first."""
     padded = image + bytes(-len(image) % word)
     return "\n".join(reversed(padded[::-1].hex("\n", word).split("\n"))) + "\n"

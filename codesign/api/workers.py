@@ -1,4 +1,4 @@
-"""The jobs that check a front's designs, and the workers that take them."""
+"""The workers that search and check, and the tasks that check a front's designs."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -20,15 +20,12 @@ _REGISTRIES: tuple[dict[str, Any], ...] = (KINDS, kernels.ADDED, patterns.ADDED,
 
 
 def workers_for(jobs: int | None, scheduler: str | None) -> Workers:
-    """They get this process's plugins."""
+    """Return the workers for those options, each of which is given this process's plugins."""
     load_installed()
-    foreign = {
-        name: kind for name, kind in KINDS.items() if not kind.__module__.startswith("codesign.")
-    }
+    foreign = {k: kind for k, kind in KINDS.items() if not kind.__module__.startswith("codesign.")}
     added = [foreign, *map(dict, _REGISTRIES[1:])]
-    return Workers(
-        jobs, scheduler, partial(_register, added), digest(pickled(added)) if any(added) else ""
-    )
+    salt = digest(pickled(added)) if any(added) else ""
+    return Workers(jobs, scheduler, partial(_register, added), salt)
 
 
 def _register(added: Sequence[dict[str, Any]]) -> None:
@@ -37,49 +34,45 @@ def _register(added: Sequence[dict[str, Any]]) -> None:
         registry.update(entries)
 
 
-def tool_versions(*, verify: bool, synth: bool) -> dict[str, str]:
-    """Of those that the checks will use here. It raises at once if one is missing."""
+def tool_versions(*, verify: bool, synth: bool, on_cluster: bool) -> dict[str, str]:
+    """Return the version of the tool for each check that is asked for, or raise if one is missing.
+
+    A cluster's tools are its own, and are not looked for here.
+    """
     found = {}
     if verify:
-        from codesign.toolflow.verify.harness import BUILT_IN, choose_simulator
-
-        simulator = choose_simulator("auto", needs_verilog=False)
-        found["verify"] = simulator.version if simulator else BUILT_IN
+        found["verify"] = "a cluster's" if on_cluster else _simulator_version()
     if synth:
         from codesign.toolflow.synth.tools import find_tool
 
-        found["synth"] = repr(find_tool("yosys"))
+        found["synth"] = "a cluster's" if on_cluster else repr(find_tool("yosys"))
     return found
+
+
+def _simulator_version() -> str:
+    from codesign.toolflow.verify.harness import BUILT_IN, choose_simulator
+
+    simulator = choose_simulator("auto", needs_verilog=False)
+    return simulator.version if simulator else BUILT_IN
 
 
 def measured(
     designs: Sequence[Design], tools: dict[str, str], workers: Workers
 ) -> dict[str, dict[str, Any]]:
-    """By design, the columns that each of `tools` gives."""
-    jobs: list[tuple[str, Task]] = []
+    """Run the checks that `tools` names, and return the columns that they give for each design."""
+    owners, tasks = [], []
     for design in designs:
+        hardware, target = design._built, design._target
         if version := tools.get("verify"):
-            jobs.append(
-                (
-                    design.id,
-                    Task(
-                        ("verify", version, design.id),
-                        _verified,
-                        (design._mappings, design._target),
-                        kept=True,
-                    ),
-                )
-            )
+            key: tuple[str, ...] = "verify", version, design.id
+            tasks.append(Task(key, _verified, (design._mappings, target), kept=True))
         if version := tools.get("synth"):
-            key = "synth", version, repr(design._built), design._target.family.name
-            jobs.append(
-                (design.id, Task(key, _synthesised, (design._built, design._target), kept=True))
-            )
+            key = "synth", version, repr(hardware), target.family.name
+            tasks.append(Task(key, _synthesised, (hardware, target), kept=True))
+        owners += [design.id] * len(tools)
     columns: dict[str, dict[str, Any]] = {}
-    for (name, _), result in zip(
-        jobs, workers.run("checking designs", [job for _, job in jobs]), strict=True
-    ):
-        columns.setdefault(name, {}).update(result)
+    for owner, result in zip(owners, workers.run("checking designs", tasks), strict=True):
+        columns.setdefault(owner, {}).update(result)
     return columns
 
 
