@@ -17,10 +17,10 @@ from codesign.ir.geometry import Projection
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.coding import Decode, Encode, EncodeInput, WeightedAdd
+from codesign.ir.kernels.constants import Literal
 from codesign.ir.kernels.functions import Binary, Cast, Select, Unary
 from codesign.ir.kernels.lanewise import Lanewise
 from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Pad, Slice, Transpose
-from codesign.ir.kernels.literal import Literal
 from codesign.ir.kernels.quantized import (
     HEADROOM_BITS,
     Dequantize,
@@ -29,8 +29,14 @@ from codesign.ir.kernels.quantized import (
     Quantize,
     ScaledAdd,
 )
-from codesign.ir.kernels.rows import IntegerRows, Normalize, Rowwise, TableSoftmax
-from codesign.ir.kernels.softmax import FixedSoftmax, Softmax
+from codesign.ir.kernels.rows import (
+    FixedSoftmax,
+    IntegerRows,
+    Normalize,
+    Rowwise,
+    Softmax,
+    TableSoftmax,
+)
 from codesign.ir.kernels.templated import Templated
 from codesign.ir.kernels.terms import build, inferred
 
