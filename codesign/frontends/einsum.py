@@ -138,10 +138,8 @@ def summed(tensor: Listed | Array, format: Format) -> Any:
 
 def _value(tensor: Listed | Array, format: Format) -> Any:
     """It keeps its type if kernels take that; other integers get the narrowest that holds them."""
-    given, whole = (
-        (tensor.values if isinstance(tensor, Listed) else tensor).dtype,
-        summed(tensor, format),
-    )
+    given = (tensor.values if isinstance(tensor, Listed) else tensor).dtype
+    whole = summed(tensor, format)
     values = whole.values if isinstance(whole, Sparse) else whole
     dtype = "float32" if given.kind == "f" else given.name
     if given.kind in "biu" and (dtype not in DTYPES or isinstance(tensor, Listed)):

@@ -218,11 +218,9 @@ def image_view(x: View, images: int, down: Axis, across: Axis, channels: int) ->
 
 def _window(head: Windowed, job: Job, specs: _Specs) -> View | None:
     """Return the view of a window's image, or None if an instruction cannot count its taps."""
-    (images, *sizes, channels), [result], taps = (
-        specs[0].shape,
-        head.infer(*specs),
-        head.taps(*specs),
-    )
+    images, *sizes, channels = specs[0].shape
+    [result] = head.infer(*specs)
+    taps = head.taps(*specs)
     slides = zip(
         result.shape[1:3], head.strides, taps, head.dilations, head.padding[::2], strict=True
     )

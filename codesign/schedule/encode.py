@@ -57,10 +57,8 @@ def encode(
     np.bitwise_or.at(signal, givers, 1 << engine[takers])
     halt[program.ends] = program.halts
 
-    own, layouts = (
-        iter(fields),
-        [{**isa.header_layout(hardware.engines), **layout} for layout in hardware.layouts],
-    )
+    own = iter(fields)
+    layouts = [{**isa.header_layout(hardware.engines), **layout} for layout in hardware.layouts]
     for row in fetched.tolist():
         number, fetch = engine.item(row), program.fetch.item(row)
         given = dict(zip(("wait", "signal", "halt"), header[:, row].tolist(), strict=True))

@@ -143,11 +143,9 @@ def movement_of(
             transfers[number], lengths[number] = _transfer(view, box, box.cols, word)
     stored = at_end[K]
     if not flows[call].streamed:
-        starts, sizes, stored = (
-            np.zeros(3, int),
-            np.array(job.extents),
-            exported & at_end.all(axis=0),
-        )
+        starts = np.zeros(3, int)
+        sizes = np.array(job.extents)
+        stored = exported & at_end.all(axis=0)
     for store, view in enumerate(job.results, call + 1):
         lead = view.axes[-1].reach(starts, sizes).lead
         present[store] = stored & (lead <= 0) & (lead + sizes[N] > 0)

@@ -131,10 +131,8 @@ class Costs:
         call, target = work.call, self._space.target
         if call is None or work.context:
             return self._vector({LATENCY: NEVER if call else _TIE_BREAK})
-        cycles, macs = (
-            host_cycles(call.kernel, call.specs, target.host),
-            call.kernel.macs(*call.specs),
-        )
+        cycles = host_cycles(call.kernel, call.specs, target.host)
+        macs = call.kernel.macs(*call.specs)
         spent = {
             "host_cycles": cycles,
             "host_macs": macs,

@@ -77,11 +77,9 @@ def figures(mix: Sequence[tuple[str, float, Timed]], target: Target) -> dict[str
         return sum(weight * each.totals[column] for _, weight, each in mix)
 
     plan = mix[0][2].plan
-    hardware, accel, host = (
-        hardware_columns(plan.hardware, target),
-        total("accel_cycles"),
-        total("host_cycles"),
-    )
+    hardware = hardware_columns(plan.hardware, target)
+    accel = total("accel_cycles")
+    host = total("host_cycles")
     row = {
         "area": hardware["area"],
         LATENCY: accel + host,

@@ -150,10 +150,8 @@ def _estimates(problem: Problem, costs: Costs, sets: Array, macs: Array) -> dict
             "steady_cycles": latency,
             "samples_per_second": problem.batch * clock * 1e6 / latency,
         }
-        size, memory_configs = (
-            problem.pinning["product"].weight_bytes,
-            problem.space.library.memory_configs,
-        )
+        size = problem.pinning["product"].weight_bytes
+        memory_configs = problem.space.library.memory_configs
         preloads = [
             size / bus.bytes if size <= sizes.weights else 0 for sizes, bus in memory_configs
         ]

@@ -107,10 +107,8 @@ class Selector:
         return [row for row in found[ranked][undominated(points[ranked, :-1])].tolist() if row >= 0]
 
     def _extras(self, tier: Estimates) -> Iterable[int]:
-        latency, picks = (
-            tier.columns.get("steady_cycles", tier.columns[LATENCY]),
-            self.space.picks(tier.sets),
-        )
+        latency = tier.columns.get("steady_cycles", tier.columns[LATENCY])
+        picks = self.space.picks(tier.sets)
 
         def fastest(rows: Array) -> list[int]:
             order = np.lexsort((tier.sets[rows], tier.columns["area"][rows], latency[rows]))

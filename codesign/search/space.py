@@ -67,11 +67,9 @@ class Space:
 
     def floors(self, sets: Array) -> dict[str, Array]:
         """Return lower bounds on the sets' hardware columns, which are quick to work out."""
-        model, memory_configs, (*picks, chosen) = (
-            self.target.model,
-            self.library.memory_configs,
-            self.picks(sets),
-        )
+        model = self.target.model
+        memory_configs = self.library.memory_configs
+        *picks, chosen = self.picks(sets)
 
         def least(memory_config: MemoryConfig) -> Array:
             shared = np.min(list(map(_row, least_shared_resources(memory_config, model))), axis=0)

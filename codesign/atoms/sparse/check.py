@@ -152,19 +152,15 @@ class Streamed:
         reads = [self._memories.owner(read.tensor) for read in self.call.operands]
         (head, (x, w, *_)), *later = share_operands(self.call.kernel, reads)
         assert isinstance(head, Matmul)
-        weights, value = (
-            self._memories.value(w).reshape(self.call.specs[1].shape),
-            self._memories.value,
-        )
+        weights = self._memories.value(w).reshape(self.call.specs[1].shape)
+        value = self._memories.value
         need(
             weights.ndim == 2 and not head.w_zero_point and rank in _LAYERS,
             "its pipeline cannot do this layer",
         )
         (depth, width), dtype = weights.shape, self._result.dtype
-        biases, bounds = (
-            -head.x_zero_point * weights.sum(axis=0, dtype=np.int64),
-            dict(zip(("low", "high"), limits(dtype), strict=True)),
-        )
+        biases = -head.x_zero_point * weights.sum(axis=0, dtype=np.int64)
+        bounds = dict(zip(("low", "high"), limits(dtype), strict=True))
         for stage, own in later:
             if isinstance(stage, Bias):
                 biases = biases + value(own[0]).reshape(-1)
@@ -214,10 +210,8 @@ class Streamed:
         need(not isinstance(meant, Number) or meant == built, "its pipeline has another number")
 
     def _match(self, meant: Access, built: Access, spec: Spec, stored: Any) -> None:
-        (levels, axes), widths = (
-            format_of(spec),
-            [p.item for k, p in parts_of(spec).items() if k.startswith("crd")],
-        )
+        levels, axes = format_of(spec)
+        widths = [p.item for k, p in parts_of(spec).items() if k.startswith("crd")]
         own = (
             stored.dtype,
             stored.levels.lower(),
@@ -301,10 +295,8 @@ class Streamed:
 
     def _write(self, event: Event, span: range) -> None:
         result, home = self._result, self._memories.home(self.call.results[0].tensor)
-        stretches, last = (
-            _stretches(pattern_of(result), span.start, span.stop),
-            span.stop == self._sizes["i"],
-        )
+        stretches = _stretches(pattern_of(result), span.start, span.stop)
+        last = span.stop == self._sizes["i"]
         bank, taken = self._memories.banks["activations"][event.fields["out_bank"]], list[range]()
         for name, part in parts_of(result).items():
             need_fields(

@@ -30,10 +30,8 @@ class Counter(Component):
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m, o, lanes = Module(), self.o, self._lanes
-        left, length = (
-            Signal.like(self.end),
-            wire(m, (self.end - self.first)[: len(self.end)], "length"),
-        )
+        left = Signal.like(self.end)
+        length = wire(m, (self.end - self.first)[: len(self.end)], "length")
         m.d.comb += [o.p.found.eq(1), self.filled.eq(Mux(self.last, left, lanes))]
         with m.If(self.load):
             m.d.sync += [

@@ -35,13 +35,11 @@ class SparseEmitter:
         builder: TableBuilder,
         image: Image,
     ) -> None:
-        self._atom, self._job, self._unit, self._builder, self._image = (
-            atom,
-            job,
-            unit,
-            builder,
-            image,
-        )
+        self._atom = atom
+        self._job = job
+        self._unit = unit
+        self._builder = builder
+        self._image = image
         self._operands, self._result = tensors
         self._cuts = atom.cuts(job, image.word, builder.hardware.scratchpads.bank_bytes)
 
@@ -107,11 +105,9 @@ class SparseEmitter:
             )
         else:
             spans = zip([0] * len(self._cuts), [part.length] * len(self._cuts), strict=True)
-        base, loaded, held = (
-            self._place(feed.source, feed.spec.bytes) + part.offset,
-            0,
-            deque[tuple[int, Buffer]](),
-        )
+        base = self._place(feed.source, feed.spec.bytes) + part.offset
+        loaded = 0
+        held = deque[tuple[int, Buffer]]()
         for first, end in spans:
             if (wanted := round_up(end * table.item, word)) > loaded:
                 memory = self._builder.hardware.memory_name(self._unit, name)

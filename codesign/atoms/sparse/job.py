@@ -185,10 +185,8 @@ def layer_jobs(job: Job, weights: Sparse) -> list[SparseJob]:
         specs = {WEIGHTS: weights.spec, "x": x, BIASES: Spec((job.n,), "int32")}
         sources: dict[str, int | str] = {WEIGHTS: WEIGHTS, "x": 0, BIASES: BIASES}
         nest = Nest(statement.result, statement.result.indices, statement.body)
-        sizes, result = (
-            {"m": job.m, "k": job.k, "n": job.n},
-            Spec((*rows, job.n), job.epilogue.dtype),
-        )
+        sizes = {"m": job.m, "k": job.k, "n": job.n}
+        result = Spec((*rows, job.n), job.epilogue.dtype)
         found.append(
             _job(
                 nest, specs, sources, result, sizes, job.m * (entries + job.n), job.m * entries, job

@@ -154,10 +154,8 @@ class Netlist:
     def _add_loop(
         self, tree: Merge | Scan, index: str, bits: int, inside: Test | str, summed: bool
     ) -> Loop:
-        lanes, lone = (
-            self._lanes if index == self._along else 1,
-            isinstance(tree, Scan) and bool(tree.crd),
-        )
+        lanes = self._lanes if index == self._along else 1
+        lone = isinstance(tree, Scan) and bool(tree.crd)
         if lanes > 1:
             kept = self.pipeline.statement.result.indices
             last = index == self.pipeline.loops[-1] if summed else index == kept[-1] and not lone
@@ -272,10 +270,8 @@ class Netlist:
     def _gathered(self, operand: str) -> str:
         dtype, kinds = self.pipeline.operands[operand]
         address, contiguous = self._position(operand, len(kinds))
-        span, copies = (
-            self._lanes if contiguous else 1,
-            self.fields[address].lanes if address else 1,
-        )
+        span = self._lanes if contiguous else 1
+        copies = self.fields[address].lanes if address else 1
         bits = 8 * item_bytes(dtype)
         value = self._field(operand, bits, span * copies, signed=dtype != "uint8")
         table = self._table(operand, VALUES, bits // 8, bits, span, copies)
@@ -292,10 +288,8 @@ class Netlist:
                     "fold", [value], self._width(value) + 2, ceil_div(lanes, FOLDED)
                 )
         lanes = self.field(value).lanes
-        total, self._sums[term] = (
-            self._field("total", 32, lanes, signed=True),
-            self._field("any", 1),
-        )
+        total = self._field("total", 32, lanes, signed=True)
+        self._sums[term] = self._field("any", 1)
         outermost = loop is self._loops[0]
         if outermost:
             self._setting("finish", 1)

@@ -73,10 +73,8 @@ def _flat(term: Term) -> tuple[list[str], list[Term]]:
         own, inner = _flat(part)
         others = Product(term.parts[:position] + term.parts[position + 1 :])
         clashes = not {*own}.isdisjoint(mentioned(others))
-        summed, factors = (
-            summed + ([] if clashes else own),
-            factors + ([part] if clashes else inner),
-        )
+        summed = summed + ([] if clashes else own)
+        factors = factors + ([part] if clashes else inner)
     return summed, factors
 
 

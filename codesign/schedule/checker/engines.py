@@ -111,11 +111,9 @@ class Engines:
         """Decode what a fetch loads into a queue, which must hold it under any timing."""
         hardware, fields = self._hardware, fetch.fields
         engine, word = fields["memory"] - hardware.queue_number(0), hardware.bus.bytes
-        size, first, end = (
-            hardware.words[engine] * word,
-            fields["offset"],
-            fields["offset"] + fields["length"],
-        )
+        size = hardware.words[engine] * word
+        first = fields["offset"]
+        end = fields["offset"] + fields["length"]
         whole = fields["rows"] == 1 and not first % word and not fields["length"] % size
         need(
             whole and end <= len(self._image),

@@ -129,10 +129,8 @@ class Memories:
         made = [write.tensor for call in self.work.values() for write in call.results]
         for tensor in (*self.mapping.input_ids.values(), *made):
             if tensor not in places:
-                self._homes[tensor], self._end = (
-                    self._end,
-                    self._end + self.mapping.spec(tensor).bytes,
-                )
+                self._homes[tensor] = self._end
+                self._end = self._end + self.mapping.spec(tensor).bytes
             elif not self.is_known(tensor):
                 for span in self._spans(tensor):
                     inside = span.start >= 0 and span.stop <= len(self._state)

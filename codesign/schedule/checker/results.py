@@ -42,10 +42,8 @@ class Operation:
         self._written = np.zeros((self.rows, self.cols), bool)
         size = self.size = item_bytes(self.results[0].dtype)
         # For each column: the home of its first element, and the bytes from one row to the next.
-        homes, widths = (
-            [memories.home(w.tensor) for w in call.results],
-            [s.cols for s in self.results],
-        )
+        homes = [memories.home(w.tensor) for w in call.results]
+        widths = [s.cols for s in self.results]
         self._homes = np.concatenate(
             [lattice(h, (n, size)) for h, n in zip(homes, widths, strict=True)]
         )

@@ -130,15 +130,11 @@ def _swapped(path: Path, *, whole: bool) -> dict[str, Any]:
     """A block is `whole` groups, or else part of one."""
     rows, groups, n = path.number("rows"), path.number("groups", 2), path.number("n")
     if whole:
-        (top, width, row), (first, lines, line) = (
-            (0, rows, path.number("row", 0, rows)),
-            _stretch(path, "group", groups),
-        )
+        top, width, row = (0, rows, path.number("row", 0, rows))
+        first, lines, line = _stretch(path, "group", groups)
     else:
-        (top, width, row), (first, lines, line) = (
-            _stretch(path, "row", rows),
-            (path.number("group", 0, groups), 1, 0),
-        )
+        top, width, row = _stretch(path, "row", rows)
+        first, lines, line = (path.number("group", 0, groups), 1, 0)
     x = swapped_view("int8", 1, rows, groups, n)  # type: ignore[arg-type]
     box, own = _staged(x, 1, _block((first * rows + top, lines * width), (0, 1), (0, n)), Span(n))
     return {
