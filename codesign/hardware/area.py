@@ -94,11 +94,8 @@ def engine_parts(atom: TiledAtom, widths: Widths) -> PartCounts:
     lane = PartCounts(narrow_lane=atom.narrow, wide_lane=1 - atom.narrow) + REQUANTIZER_PRODUCTS
     lane += PartCounts(half_lane=atom.bits == 16)
     marks = registers(widths.activations + 2, isa.EPILOGUE_LATENCY)
-    return (
-        PartCounts(engine=1, engine_address_bit=widths.activations)
-        + marks
-        + lane * int(atom.lanes_out)
-    )
+    loops = PartCounts(engine=1, engine_address_bit=widths.activations)
+    return loops + marks + lane * int(atom.lanes_out)
 
 
 def queue_parts(width: int, depth: int) -> PartCounts:

@@ -57,36 +57,33 @@ class Engine(Component):
         )
 
 
-def _channels(**channels: tuple[Hdl, dict[str, int]]) -> dict[str, Hdl]:
+def _channels(**channels: tuple[Hdl, dict[str, int]]) -> Hdl:
+    """Return the signature of some AXI channels, each given by its direction and its payload."""
     members: dict[str, Hdl] = {}
     for prefix, (flow, payload) in channels.items():
         members |= {prefix + name: flow(width) for name, width in payload.items()}
         members |= {f"{prefix}valid": flow(1), f"{prefix}ready": flow.flip()(1)}
-    return members
+    return wiring.Signature(members)
 
 
 def axi_master(address_bits: int, width: int) -> Hdl:
     """Return AXI4's signature, with incrementing bursts of whole words and one id."""
     address = {"id": 1, "addr": address_bits, "len": 8, "size": 3, "burst": 2}
     address |= {"lock": 1, "cache": 4, "prot": 3}
-    return wiring.Signature(
-        _channels(
-            aw=(Out, address),
-            w=(Out, {"data": 8 * width, "strb": width, "last": 1}),
-            b=(In, {"id": 1, "resp": 2}),
-            ar=(Out, address),
-            r=(In, {"id": 1, "data": 8 * width, "resp": 2, "last": 1}),
-        )
+    return _channels(
+        aw=(Out, address),
+        w=(Out, {"data": 8 * width, "strb": width, "last": 1}),
+        b=(In, {"id": 1, "resp": 2}),
+        ar=(Out, address),
+        r=(In, {"id": 1, "data": 8 * width, "resp": 2, "last": 1}),
     )
 
 
 def axi_lite_master() -> Hdl:
-    return wiring.Signature(
-        _channels(
-            aw=(Out, {"addr": 8}),
-            w=(Out, {"data": 32, "strb": 4}),
-            b=(In, {"resp": 2}),
-            ar=(Out, {"addr": 8}),
-            r=(In, {"data": 32, "resp": 2}),
-        )
+    return _channels(
+        aw=(Out, {"addr": 8}),
+        w=(Out, {"data": 32, "strb": 4}),
+        b=(In, {"resp": 2}),
+        ar=(Out, {"addr": 8}),
+        r=(In, {"data": 32, "resp": 2}),
     )

@@ -22,16 +22,10 @@ class Scratchpad(Component):
         self._memory = memory
         self._offset_bits = ceil_log2(memory.word)
         bits, bank_bits = ceil_log2(memory.bank_bytes), max(ceil_log2(memory.banks), 1)
-        super().__init__(
-            {
-                f"read{i}": In(read_port(bits, width, bank_bits))
-                for i, width in enumerate(memory.readers)
-            }
-            | {
-                f"write{i}": In(write_port(bits, width, bank_bits))
-                for i, width in enumerate(memory.writers)
-            }
-        )
+        reads = [In(read_port(bits, width, bank_bits)) for width in memory.readers]
+        writes = [In(write_port(bits, width, bank_bits)) for width in memory.writers]
+        members = {f"read{i}": member for i, member in enumerate(reads)}
+        super().__init__(members | {f"write{i}": member for i, member in enumerate(writes)})
         self.readers = [getattr(self, f"read{i}") for i in range(len(memory.readers))]
         self.writers = [getattr(self, f"write{i}") for i in range(len(memory.writers))]
 

@@ -20,7 +20,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.isa import FIRST_ATOM, Fields
+from codesign.hardware.isa import Fields
 from codesign.schedule.buffers import Span
 from codesign.schedule.checker.claims import Claim
 from codesign.schedule.constants import most_constant_bytes
@@ -143,17 +143,12 @@ class Scheduler:
     def _likeness(self, run: _Run) -> Hashable:
         """Return all that a run's timing depends on, but for the memories and the bus."""
         numbers, hardware = dict[str, int](), self._hardware
-        return tuple(
-            (
-                step.job.form,
-                step.tiling,
-                hardware.units[step.unit],
-                hardware.atoms[hardware.units[step.unit] - FIRST_ATOM],
-                places,
-                *[numbers.setdefault(each, len(numbers)) for each in step.operands + step.results],
-            )
-            for step, places in run
-        )
+        traits = []
+        for step, places in run:
+            unit = hardware.units[step.unit], hardware.atom(step.unit)
+            tensors = [numbers.setdefault(t, len(numbers)) for t in step.operands + step.results]
+            traits.append((step.job.form, step.tiling, unit, places, *tensors))
+        return tuple(traits)
 
     def _timed(self, emitter: Emitter, halts: list[bool]) -> tuple[Sequenced, list[Timing]]:
         """Return the emitter's program, and each run's timing. `halts` says which end a launch."""

@@ -133,11 +133,7 @@ class Estimator:
         columns: list[Any] = [np.array(column) for column in zip(*tilings, strict=True)]
         self._tiling = tiling = Tiling(*columns)
         self._rows_first = tiling.order == "mnk"
-        self._counts = (
-            ceil_div(job.m, tiling.m),
-            ceil_div(job.k, tiling.k),
-            ceil_div(job.n, tiling.n),
-        )
+        self._counts = list(map(ceil_div, job.extents, tiling.sizes))
         self._blocks = _real(np.prod(self._counts, axis=0, dtype=float))
         sizes = np.array([astuple(s) for s, _ in memory_configs])
         self._scratchpads = Scratchpads(*sizes.T[..., None])
@@ -268,14 +264,7 @@ class Estimator:
         )
         moving = np.maximum(loading + boot + context.opens * round_trip + after, before + storing)
         last = self._last_work * (1 if context.closes else _EXPOSED)
-        terms = (
-            self._feasible_work,
-            self._all_work,
-            last,
-            ends + blocked,
-            slots,
-            turning / slots + ends,
-            moving,
-        )
+        work = self._feasible_work, self._all_work, last
+        terms = *work, ends + blocked, slots, turning / slots + ends, moving
         moved = (constants.beats + streamed.beats + stores.beats + program) * _real(self._word)
         return Bounds(*map(_real, terms)), moved

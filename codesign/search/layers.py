@@ -105,11 +105,8 @@ def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
     if not isinstance(step, AtomStep | PipelineStep) or plan.hardware is None:
         return row
     atom = plan.hardware.atom(step.unit)
-    share = (
-        round(step.job.macs / (atom.macs * layer.busy_cycles), 4)
-        if atom.macs * layer.busy_cycles
-        else 0.0
-    )
+    possible = atom.macs * layer.busy_cycles
+    share = round(step.job.macs / possible, 4) if possible else 0.0
     row |= {"unit": step.unit, "utilization": share}
     if isinstance(step, PipelineStep):
         return row | {"rewrites": " ".join([*step.rewrites, f"{atom.KIND}-compose"])}

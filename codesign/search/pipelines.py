@@ -60,11 +60,8 @@ def why_no_pipeline(
     """Return what may keep work that only a pipeline can take off the library's pipelines."""
     jobs, atoms = [job for job in jobs if job.layer is None], _pipelines(library)
     if not jobs:
-        return (
-            f"No pipeline can run it: {Counter(refusals).most_common(1)[0][0]}"
-            if refusals
-            else None
-        )
+        commonest = Counter(refusals).most_common(1)
+        return f"No pipeline can run it: {commonest[0][0]}" if commonest else None
     pairs = [(atom, job) for job, atom in product(jobs, atoms) if job.FAMILY == atom.FAMILY]
     built_for = [(atom, job) for atom, job in pairs if atom.is_built_for(job)]
     if not built_for and not library.fixed:

@@ -62,10 +62,8 @@ class ProductChecker(BlockChecker):
         if not isinstance(kernel, Matmul | Conv):
             raise WrongProgram("its operation is no product")
         operation.need_within(rows, cols)
-        need(
-            item_bytes(x.dtype) == item_bytes(w.dtype) == self._size,
-            "its operands have another width",
-        )
+        widths = {item_bytes(x.dtype), item_bytes(w.dtype)}
+        need(widths == {self._size}, "its operands have another width")
         need_fields(event, x_zero_point=kernel.x_zero_point, x_unsigned=x.dtype == "uint8")
         need_fields(event, w_zero_point=kernel.w_zero_point, w_unsigned=w.dtype == "uint8")
 
@@ -75,10 +73,8 @@ class ProductChecker(BlockChecker):
         need(self._open_sums == continued, "it adds to other sums than its own")
         self._open_sums = None if fields["finish"] else (operation, rows, cols, terms.stop)
         held = len(terms) == all_terms or (fields["m"] <= depth and fields["n"] <= self._grid.cols)
-        need(
-            held and 0 <= terms.start < terms.stop <= all_terms,
-            "its sums do not fit the accumulators",
-        )
+        need(held, "its sums do not fit the accumulators")
+        need(0 <= terms.start < terms.stop <= all_terms, "its block has terms that its sum lacks")
         if depth > 1:
             batches, full, last = fields["batches"], fields["batch"], fields["short_batch"]
             covered = (batches - 1) * full + last == fields["m"]

@@ -41,11 +41,8 @@ def array_trial(
     now, lead = 0, rows * (grid.weights == PRELOADED)
     starts, tiles = list[int](), list[Array]()
     while len(starts) < samples:
-        count = (
-            1
-            if grid.depth == 1
-            else min(int(rng.integers(_MOST_VECTORS)) + 1, samples - len(starts))
-        )
+        most = 1 if grid.depth == 1 else min(_MOST_VECTORS, samples - len(starts))
+        count = int(rng.integers(most)) + 1
         # The last tile of a reduction may have fewer terms, and then the rest of `x` is zero.
         terms = rows if rng.random() < 0.7 else rng.integers(rows) + 1
         loads = {PRELOADED: rows, SKEWED: terms, STREAMED: 1}[grid.weights]

@@ -55,12 +55,8 @@ def _arithmetic(netlist: Netlist, stage: Compute) -> PartCounts:
         return PartCounts(narrow_lane=narrow, wide_lane=not narrow) + REQUANTIZER_PRODUCTS
     if stage.operation not in ("multiply", "locate"):
         adders = operands[0].lanes - result.lanes if stage.operation == "fold" else result.lanes
-        return PartCounts(
-            **{
-                "masked_bit" if stage.operation in ("mask", "relu") else "adder_bit": adders
-                * result.bits
-            }
-        )
+        part = "masked_bit" if stage.operation in ("mask", "relu") else "adder_bit"
+        return PartCounts.of(part, adders * result.bits)
     a, b = (each.bits + (not each.signed) for each in operands[:2])
     pairs = limb_pairs(a, b, result.bits)
     lane = PartCounts(

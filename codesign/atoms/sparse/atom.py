@@ -76,12 +76,8 @@ class SparseAtom(PipelineAtom[SparseJob]):
             k: -each.bits if each.signed else each.bits for k, each in self.netlist.settings.items()
         }
         counts = {f"count{part[3:]}": 32 for part in self.written if part.startswith("crd")}
-        return (
-            own
-            | counts
-            | {"out_bank": widths.bank}
-            | {f"out_{part}": widths.activations for part in self.written}
-        )
+        addresses = {f"out_{part}": widths.activations for part in self.written}
+        return own | counts | {"out_bank": widths.bank} | addresses
 
     def legal(self, widths: Widths) -> dict[str, range]:
         return {"rounding": range(len(ROUNDINGS))} if self.netlist.is_rescaled else {}
@@ -107,13 +103,8 @@ class SparseAtom(PipelineAtom[SparseJob]):
     def cuts(self, job: SparseJob, word: int, bank_bytes: int) -> Array:
         """Return the edges of the job's blocks, each as long as lets the next arrive meanwhile."""
         streamed = (table for table in self.netlist.tables.values() if table.streamed)
-        limits = [
-            (
-                reaches(job, table.operand, table.part),
-                self.ring // BLOCKS_A_RING - word // table.item - 1,
-            )
-            for table in streamed
-        ]
+        share = self.ring // BLOCKS_A_RING - 1
+        limits = [(reaches(job, t.operand, t.part), share - word // t.item) for t in streamed]
         limits.append((result_bytes(job), bank_bytes - _result_spare(job)))
         cuts, last = [0], len(job.edges) - 1
         while (at := cuts[-1]) < last:
@@ -136,11 +127,8 @@ def entries_needed(job: SparseJob, table: Table) -> int:
     """
     if not table.streamed:
         return parts_of(job.feeds[table.operand].spec)[table.part].length
-    return (
-        int(np.diff(reaches(job, table.operand, table.part)).max())
-        + 2 * _WIDEST_WORD // table.item
-        + 1
-    )
+    longest_row = int(np.diff(reaches(job, table.operand, table.part)).max())
+    return longest_row + 2 * _WIDEST_WORD // table.item + 1
 
 
 @lru_cache(maxsize=2**4)

@@ -48,30 +48,19 @@ def estimates(
         if result_needed(job) > (bank := sizes.bank_bytes):
             yield None
             continue
-        blocks = max(
-            ceil_div(max(rings.values(), default=0), atom.ring // BLOCKS_A_RING),
-            ceil_div(stored, bank),
-            1,
-        )
-        own, each = (
-            ceil_div(bits, 8 * bus.bytes)
-            for bits in (instruction_bits(atom, widths_for(atom, sizes, bus)), _TRANSFER_BITS)
-        )
-        program = own + each * (len(rings) + len(written))
-        engines = (
-            steps + blocks * (netlist.latency + own + 2),
-            streamed / bus.bytes + blocks * (program + (each + 4) * len(rings)),
-            stored / bus.bytes
-            + blocks
-            * len(written)
-            * (bus.latency + each + 12)
-            / (1 if job.result.shape else blocks),
-        )
-        cycles = (
-            max(engines)
-            + (sum(engines) - max(engines)) / blocks
-            + (loaded - streamed) / bus.bytes
-            + 2 * bus.latency
-            + 20
-        )
+        longest_ring = max(rings.values(), default=0)
+        blocks = max(ceil_div(longest_ring, atom.ring // BLOCKS_A_RING), ceil_div(stored, bank), 1)
+        call_words = ceil_div(instruction_bits(atom, widths_for(atom, sizes, bus)), 8 * bus.bytes)
+        transfer_words = ceil_div(_TRANSFER_BITS, 8 * bus.bytes)
+        program = call_words + transfer_words * (len(rings) + len(written))
+        stores = len(written) * (blocks if job.result.shape else 1)
+
+        working = steps + blocks * (netlist.latency + call_words + 2)
+        loading = streamed / bus.bytes + blocks * (program + (transfer_words + 4) * len(rings))
+        storing = stored / bus.bytes + stores * (bus.latency + transfer_words + 12)
+        slowest = max(working, loading, storing)
+        unhidden = (working + loading + storing - slowest) / blocks + (
+            loaded - streamed
+        ) / bus.bytes
+        cycles = slowest + unhidden + 2 * bus.latency + 20
         yield Estimate(cycles, loaded + stored + blocks * program * bus.bytes)

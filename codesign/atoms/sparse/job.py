@@ -187,9 +187,6 @@ def layer_jobs(job: Job, weights: Sparse) -> list[SparseJob]:
         nest = Nest(statement.result, statement.result.indices, statement.body)
         sizes = {"m": job.m, "k": job.k, "n": job.n}
         result = Spec((*rows, job.n), job.epilogue.dtype)
-        found.append(
-            _job(
-                nest, specs, sources, result, sizes, job.m * (entries + job.n), job.m * entries, job
-            )
-        )
+        work = job.m * (entries + job.n), job.m * entries
+        found.append(_job(nest, specs, sources, result, sizes, *work, job))
     return found if job.m * job.n <= MAX_STEPS else []

@@ -74,10 +74,8 @@ class Netlist:
         self._ramping: set[str] = set()
         self._loops: list[Loop] = []
         self._sums: dict[Contraction, str] = {}
-        require(
-            (lanes > 1) == bool(along) and along in ("", *pipeline.loops),
-            "lanes must be 1, or lie along a loop",
-        )
+        has_its_loop = (lanes > 1) == bool(along) and along in ("", *pipeline.loops)
+        require(has_its_loop, "lanes must be 1, or lie along a loop")
         self.write = self._result()
         self._prune()
         require(len(self.tables) <= MAX_ARRAYS, f"it reads over {MAX_ARRAYS} arrays")
@@ -195,15 +193,8 @@ class Netlist:
             )
         crd = self._table(name, f"crd{depth}", bits // 8, bits)
         self._scanned[name, depth] = position = self._field(f"{name}_at", self._bits)
-        return Scan(
-            first,
-            end,
-            self._found[name],
-            self._bits,
-            crd,
-            position,
-            self._field(f"{name}_found", 1),
-        )
+        found = self._field(f"{name}_found", 1)
+        return Scan(first, end, self._found[name], self._bits, crd, position, found)
 
     def _table(
         self, operand: str, part: str, item: int, bits: int, span: int = 1, copies: int = 1

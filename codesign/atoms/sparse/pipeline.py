@@ -105,14 +105,10 @@ def canonical(
     loops = list(_chain(nest))
     nest = nest._replace(body=_sorted(nest.body, loops, specs))
     reads = accesses(nest.body)
-    require(
-        len(reads) <= len(OPERANDS) and len(loops) <= len(LOOPS),
-        f"it has over {len(LOOPS)} reads or loops",
-    )
-    require(
-        list(nest.loops) == by_level(nest.result, format_of(result)),
-        "the result's indices must be its outer loops",
-    )
+    few = len(reads) <= len(OPERANDS) and len(loops) <= len(LOOPS)
+    require(few, f"it has over {len(LOOPS)} reads or loops")
+    result_indices = by_level(nest.result, format_of(result))
+    require(list(nest.loops) == result_indices, "the result's indices must be its outer loops")
     letters, names = dict(zip(loops, LOOPS, strict=False)), iter(OPERANDS)
 
     def renamed(term: Term) -> Term:
@@ -147,10 +143,8 @@ def read_pipeline(expression: str, types: str) -> Pipeline:
     require(
         bool(re.fullmatch("d*[cC]*", result.levels)), "its result's dense levels must come first"
     )
-    require(
-        result.dtype == "int32" or (bool(kept) and set(result.levels) == {DENSE}),
-        "only a dense result is rescaled",
-    )
+    is_dense = bool(kept) and set(result.levels) == {DENSE}
+    require(result.dtype == "int32" or is_dense, "only a dense result is rescaled")
     for (access, path), own in zip(nest.paths(), stored, strict=True):
         format = Format(own.levels.lower(), tuple(range(len(own.levels))))
         require(is_scanned(access, format, path), f"its loops do not follow the levels of {access}")

@@ -148,20 +148,13 @@ class _Walk:
             self._spend(np.maximum(hits, 1))
             if carried:
                 origin, within = spread(hits)
-                self._carry(
-                    loop,
-                    carried,
-                    origin,
-                    {tree.position or loop.coordinate: first[origin] + within * loop.lanes},
-                )
+                made = {tree.position or loop.coordinate: first[origin] + within * loop.lanes}
+                self._carry(loop, carried, origin, made)
             return int(hits.sum())
         listed: dict[Scan, tuple[Array, Array]] = {}
         merged = self._merged(tree, size, listed)
-        self._spend(
-            GATHER_LATENCY
-            + np.bincount(merged.steps // size, minlength=len(self._tokens[_BLOCK]))
-            + 1
-        )
+        merges = np.bincount(merged.steps // size, minlength=len(self._tokens[_BLOCK]))
+        self._spend(GATHER_LATENCY + merges + 1)
         made = {loop.coordinate: merged.hits % size}
         for scan in (scan for scan in scans(tree) if scan.crd):
             keys, positions = listed[scan]

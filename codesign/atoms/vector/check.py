@@ -57,10 +57,8 @@ class VectorChecker(BlockChecker):
         (rows, _, cols), (kernel, tensors, specs) = block, operation.head
         operation.need_within(rows, cols)
         fields, memories, x = event.fields, self.memories, specs[0]
-        need(
-            _operation_of(kernel) == self._operations[fields["operation"]],
-            "it does another operation",
-        )
+        does = self._operations[fields["operation"]]
+        need(does == _operation_of(kernel), "it does another operation")
         size, binary = item_bytes(x.dtype), isinstance(kernel, Add | Multiply | ScaledSum)
         need_fields(event, m=len(rows), n=len(cols), has_y=binary, run=1)
         need_fields(event, x_wide=size == 4, x_half=size == 2, x_unsigned=x.dtype == "uint8")

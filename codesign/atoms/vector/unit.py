@@ -169,11 +169,8 @@ class VectorUnit(TiledAtom):
         lane += PartCounts(half_vector_lane=self.bits == 16)
         shared = PartCounts(vector=1)
         if self.normalize:
-            lane += (
-                PartCounts(row_lane=1)
-                + PartCounts.of(Product(18, 16))
-                + PartCounts.of(Ram(30, POWER_WORDS))
-            )
+            lane += PartCounts(row_lane=1) + PartCounts.of(Product(18, 16))
+            lane += PartCounts.of(Ram(30, POWER_WORDS))
             shared += PartCounts(row_passes=1)
         return area.engine_parts(self, widths) + lane * self.lanes + shared
 

@@ -17,12 +17,7 @@ class Resources:
     brams: float = 0
 
     def __add__(self, other: "Resources") -> "Resources":
-        return Resources(
-            self.luts + other.luts,
-            self.ffs + other.ffs,
-            self.dsps + other.dsps,
-            self.brams + other.brams,
-        )
+        return Resources.total([self, other])
 
     @classmethod
     def total(cls, parts: Iterable["Resources"]) -> "Resources":

@@ -97,10 +97,8 @@ class Engines:
             taken = self._taken[engine][other]
             unsure = len(taken) - bisect_left(taken, clock[other])
             many = len(self._tokens[engine][other]) + unsure
-            need(
-                many < 2**isa.TOKEN_BITS,
-                f"{self.names[other]} may be given more tokens than it can count",
-            )
+            countable = many < 2**isa.TOKEN_BITS
+            need(countable, f"{self.names[other]} may be given more tokens than it can count")
         return event
 
     def _retired(self, engine: int, fields: dict[str, int], clock: list[int]) -> Event:
@@ -115,18 +113,12 @@ class Engines:
         first = fields["offset"]
         end = fields["offset"] + fields["length"]
         whole = fields["rows"] == 1 and not first % word and not fields["length"] % size
-        need(
-            whole and end <= len(self._image),
-            f"a fetch for {self.names[engine]} is not of whole instructions",
-        )
+        inside = end <= len(self._image)
+        need(whole and inside, f"a fetch for {self.names[engine]} is not of whole instructions")
         queue = self._queues[engine]
         for at in range(first, end, size):
-            queue.append(
-                (
-                    self._decoded(engine, int.from_bytes(self._image[at : at + size], "little")),
-                    fetch,
-                )
-            )
+            bits = int.from_bytes(self._image[at : at + size], "little")
+            queue.append((self._decoded(engine, bits), fetch))
         # The loader has taken its own from the queue when it starts; others may not have.
         unsure = 0 if engine == LOAD else self._done[engine] - fetch.clock[engine]
         fits = (len(queue) + unsure) * hardware.words[engine] <= hardware.queue_words(engine)
@@ -138,10 +130,8 @@ class Engines:
             for name, at, mask, sign in self._places[engine]
         }
         legal = all(fields[name] in values for name, values in self._legal[engine].items())
-        need(
-            legal and fields["opcode"] == isa.opcode(engine),
-            f"{self.names[engine]} gets an illegal instruction",
-        )
+        its_own = fields["opcode"] == isa.opcode(engine)
+        need(legal and its_own, f"{self.names[engine]} gets an illegal instruction")
         return fields
 
     def _halt(self, halt: Event) -> None:

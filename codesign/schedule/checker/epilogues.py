@@ -30,10 +30,8 @@ class EpilogueChecker:
     def check(self, event: Event, operation: Operation, rows: range, cols: range) -> None:
         """Raise `WrongProgram` unless the instruction finishes that block as the operation does."""
         kinds = Bias | Requantize | Clamp | Relu | ScaledSum
-        need(
-            all(isinstance(s.kernel, kinds) for s in operation.later),
-            "an atom cannot do its stages",
-        )
+        known = all(isinstance(stage.kernel, kinds) for stage in operation.later)
+        need(known, "an atom cannot do its stages")
         # An atom that takes several pixels as one row has each channel several times.
         channels, bias = np.resize(np.array(cols), event.fields["n"]), operation.stage(Bias)
         need_fields(event, has_bias=bool(bias), wide=operation.size == 4, half=operation.size == 2)

@@ -134,10 +134,8 @@ class Memories:
             elif not self.is_known(tensor):
                 for span in self._spans(tensor):
                     inside = span.start >= 0 and span.stop <= len(self._state)
-                    need(
-                        inside and not self._state[span].any(),
-                        f"{self.name(tensor)} has no room of its own",
-                    )
+                    is_free = inside and not self._state[span].any()
+                    need(is_free, f"{self.name(tensor)} has no room of its own")
                     self._state[span] = _UNWRITTEN if tensor in made else _GIVEN
 
     def _spans(self, tensor: str) -> list[slice]:
@@ -168,20 +166,16 @@ class Memories:
         need(first >= 0 and end <= len(self._state), "it reads outside the image")
         latest = int(self._state[where].max())
         need(latest != _UNWRITTEN, "it reads bytes of the image that nothing has written")
-        need(
-            latest < _STORED or event.follows(self._stores[latest - _STORED]),
-            "it may load bytes before they are stored",
-        )
+        in_order = latest < _STORED or event.follows(self._stores[latest - _STORED])
+        need(in_order, "it may load bytes before they are stored")
         return listed(where)
 
     def store(self, where: Where, tags: Array, event: Event) -> None:
         """Require the tags to go to their own homes, for the first time."""
         first, end = _span(where)
         need(first >= 0 and end <= len(self._state), "it writes outside the image")
-        need(
-            np.array_equal(tags.ravel(), listed(where).ravel()),
-            "it stores bytes that do not belong there",
-        )
+        at_home = np.array_equal(tags.ravel(), listed(where).ravel())
+        need(at_home, "it stores bytes that do not belong there")
         if not self._state[where].any():  # a constant, put back as it was
             return
         need(self._state[where].min() == _UNWRITTEN, "it stores over bytes that have their values")
@@ -199,10 +193,8 @@ class Memories:
                 np.arange(len(content)) + self.home(tensor), content, self.name(tensor)
             )
         for span in spans:
-            need(
-                self._state[span].max(initial=0) != _UNWRITTEN,
-                f"part of {self.name(tensor)} is never stored",
-            )
+            written = self._state[span].max(initial=0) != _UNWRITTEN
+            need(written, f"part of {self.name(tensor)} is never stored")
 
     def write_on_host(self, tensor: str) -> None:
         for span in self._spans(tensor):
@@ -219,10 +211,8 @@ class Memories:
 
     def expect_bytes(self, tags: Array, wanted: Array, what: str) -> None:
         content = np.ascontiguousarray(wanted).view(np.uint8).ravel()
-        need(
-            np.array_equal(self.constants(tags, what).ravel(), content),
-            f"it reads other values than {what}",
-        )
+        found = self.constants(tags, what).ravel()
+        need(np.array_equal(found, content), f"it reads other values than {what}")
 
     def expect(self, tags: Array, tensor: str, elements: Array) -> None:
         """Require the tags to be those elements of a dense tensor. A constant may be any copy."""

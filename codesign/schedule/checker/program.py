@@ -128,10 +128,8 @@ class _Checker:
         )
         if memory.aligned or memory.gathered:
             word = self._hardware.bus.bytes
-            need(
-                fields["rows"] == 1 and not (fields["offset"] | fields["local"]) % word,
-                f"{name} takes only whole words",
-            )
+            aligned = fields["rows"] == 1 and not (fields["offset"] | fields["local"]) % word
+            need(aligned, f"{name} takes only whole words")
             grown = {**fields} | {"length": fields["length"] + -fields["length"] % word}
             outside, local = (
                 _rows(grown, *names) for names in (("offset", "stride"), ("local", "local_stride"))
