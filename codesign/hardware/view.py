@@ -78,7 +78,7 @@ class Axis(NamedTuple):
 
         A block that sees only padding still gets the nearest index, since a load cannot be empty.
         """
-        if self.loop is None:
+        if self.loop is None or (self.size == self.outputs == 1 and not self.padding):
             return Reach(0, self.size, 0)
         if self[3:] == (self.size, 1, 1, 1, 1, 0, False):  # a plain axis, as most are
             first = starts[self.loop] % self.size
@@ -128,14 +128,14 @@ class View:
     zero_point: int = 0
     offset: int = 0  # the element at which every index is zero
 
-    @property
+    @cached_property
     def bits(self) -> int:
         """The width of one element."""
         return item_bits(self.dtype)
 
     def bytes(self, elements: Any) -> Any:
         """Return the bytes that so many elements take."""
-        return (elements * self.bits + 7) // 8
+        return elements if self.bits == 8 else (elements * self.bits + 7) // 8
 
     @cached_property
     def loops(self) -> frozenset[int]:
@@ -163,6 +163,11 @@ class View:
         reaches = [axis.reach(starts, sizes) for axis in self.axes]
         first = sum(each.first * axis.stride for axis, each in zip(self.axes, reaches, strict=True))
         return Box(self.offset + first, *self._bounds([each.count for each in reaches]))
+
+    def has_columns(self, starts: ByLoop, sizes: ByLoop) -> Any:
+        """Return whether any of a block's columns along N lie within the view's last axis."""
+        first = starts[N] - self.axes[-1].padding
+        return (first < self.axes[-1].size) & (first + sizes[N] > 0)
 
     def largest_box(self, sizes: ByLoop) -> tuple[Any, Any]:
         """Return the most rows and the most columns that `box` gives for blocks of those sizes."""

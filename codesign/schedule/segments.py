@@ -22,7 +22,7 @@ from codesign.hardware.atom import TiledAtom
 from codesign.hardware.fpga.target import Bus
 from codesign.hardware.job import Job
 from codesign.hardware.tiling import Block, Tiling, cut
-from codesign.hardware.view import View
+from codesign.hardware.view import K, N, View
 from codesign.schedule.fit import one_block_bytes
 
 _PAUSE_SHARE = 1 / 100  # of a segment's cycles, that the pause before it should stay under
@@ -76,10 +76,12 @@ def distinct_blocks(
     matters. With `last_apart`, the last segment stands only for itself.
     """
     spans = _spans(job, tiling)
-    along = [
-        _sorts(loop, job.extents[loop], tiling.sizes[loop], spans[loop], moved, last_apart)
-        for loop in tiling.loops
-    ]
+    along = []
+    for loop in tiling.loops:
+        own = tuple((view, word) for view, word in moved if loop in view.loops)
+        along.append(
+            _sorts(loop, job.extents[loop], tiling.sizes[loop], spans[loop], own, last_apart)
+        )
     numbers, sorts, counts = zip(*along, strict=True)
     picks = np.indices(list(map(len, numbers))).reshape(3, -1)
     segment = np.ravel_multi_index(list(map(np.take, sorts, picks)), list(map(len, counts)))
@@ -110,12 +112,17 @@ def _sorts(
         return numbers, np.zeros_like(numbers), np.ones(1, np.int64)
     starts, sizes = [0, 0, 0], [1, 1, 1]
     starts[loop], sizes[loop] = cut(numbers, size, extent)
-    traits = [sizes[loop]]
-    for view, word in (each for each in moved if loop in each[0].loops):
-        box = np.array(np.broadcast_arrays(*view.box(starts, sizes)))
+    finishes = (numbers == numbers[-1]) & (loop == K)
+    traits = [sizes[loop], finishes]
+    for view, word in moved:
+        box, repeated = np.empty((3, len(numbers)), np.int64), numbers % span > 0
+        box[0], box[1], box[2] = view.box(starts, sizes)
         # A box that the block before has already read is not loaded again.
-        repeated = np.append(False, (box[:, 1:] == box[:, :-1]).all(axis=0)) & (numbers % span > 0)
+        repeated[1:] &= (box[:, 1:] == box[:, :-1]).all(axis=0)
         traits += [view.bytes(box[0]) % word, box[1], box[2], repeated]
+        # Of results that lie side by side, a block stores only those that it has columns of.
+        if loop == N:
+            traits.append(view.has_columns(starts, sizes))
     runs = np.zeros((ceil_div(len(numbers), span), span * len(traits)), np.int64)
     runs.ravel()[: len(numbers) * len(traits)] = np.array(traits).T.ravel()
     keys = runs.view(f"V{runs[0].nbytes}").ravel().tolist()

@@ -147,10 +147,9 @@ def movement_of(
         sizes = np.array(job.extents)
         stored = exported & at_end.all(axis=0)
     for store, view in enumerate(job.results, call + 1):
-        lead = view.axes[-1].reach(starts, sizes).lead
-        present[store] = stored & (lead <= 0) & (lead + sizes[N] > 0)
+        present[store] = stored & view.has_columns(starts, sizes)
         transfers[store], lengths[store] = _transfer(view, view.box(starts, sizes), sizes[N], word)
-        skipped[store] = view.bytes(-lead)
+        skipped[store] = view.bytes(-view.axes[-1].reach(starts, sizes).lead)
 
     block, column = np.nonzero(present.T)
     # A call reads the flows that its block uses, and writes the last. A load writes its own flow,

@@ -24,20 +24,20 @@ FOLDER = Path(__file__).with_name("parts")
 
 def itemise(part_counts: PartCounts, family: Family) -> tuple[Resources, dict[str, float]]:
     """Return what is counted exactly, and how many there are of each named part."""
-    exact, named = Resources(), defaultdict[str, float](int)
+    exact, named = [Resources()], defaultdict[str, float](int)
     for part, count in part_counts.counts.items():
         if isinstance(part, Ram):
             cells, multiplexers = family.ram(part)
-            exact += cells * count
+            exact.append(cells * count)
             if multiplexers:
                 named["ram_multiplexer"] += multiplexers * count
         elif isinstance(part, Delay):
-            exact += family.delay(part.cycles) * count
+            exact.append(family.delay(part.cycles) * count)
         elif isinstance(part, Product):
-            exact += Resources(dsps=family.dsps(part.wider, part.narrower) * count)
+            exact.append(Resources(dsps=family.dsps(part.wider, part.narrower) * count))
         else:
             named[part] += count
-    return exact, dict(named)
+    return Resources.total(exact), dict(named)
 
 
 class AreaModel:
@@ -56,7 +56,9 @@ class AreaModel:
                 f"the {self.family.name} area model has no cost for {', '.join(sorted(missing))}; "
                 "`codesigner calibrate` writes a target file that has"
             )
-        return Resources.total([exact, *(costs[name] * count for name, count in named.items())])
+        luts = sum((costs[name].luts * count for name, count in named.items()), exact.luts)
+        ffs = sum((costs[name].ffs * count for name, count in named.items()), exact.ffs)
+        return Resources(luts, ffs, exact.dsps, exact.brams)
 
 
 @cache
