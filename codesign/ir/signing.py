@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from codesign.ir import loom
 from codesign.ir.dtypes import Spec
 from codesign.ir.folding import Call
-from codesign.ir.geometry import Projection, Range
+from codesign.ir.geometry import Projection, Range, Signature
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.loom import Operation, Selection
 
@@ -18,7 +19,7 @@ def signature_tags(
     """Empty where the kernel has no signature. The index starts at the origin."""
     if not all(each.range.size for each in (*reads, *writes)):
         return {}  # an empty index projects to empty boxes, but not to these
-    if (signature := kernel.signature(*specs)) is None:
+    if (signature := _signature(kernel, *specs)) is None:
         return {}
 
     def placed(projections: Sequence[Projection], selections: Sequence[Selection]) -> list[Any]:
@@ -35,6 +36,12 @@ def signature_tags(
         },
         loom.INDEX: Range.of(signature.shape).to_json(),
     }
+
+
+@lru_cache(maxsize=2**12)
+def _signature(kernel: Kernel, *specs: Spec) -> Signature | None:
+    """Return the kernel's signature, which the many graphs of a front ask for again and again."""
+    return kernel.signature(*specs)
 
 
 def signed(call: Call) -> Operation:

@@ -122,7 +122,6 @@ def fields_of(
         column: np.array([np.broadcast_to(part, count) for part in transfer]).T
         for column, transfer in movement.transfers.items()
     }
-    skipped = {column: np.broadcast_to(each, count) for column, each in movement.skipped.items()}
     for column, number in zip(movement.column.tolist(), movement.block.tolist(), strict=True):
         block = block_at(placed, number)
         if column == call:
@@ -141,9 +140,10 @@ def fields_of(
             transfer = Transfer(*shapes[column][number].tolist())
             transfer = transfer._replace(offset=image.tensor(tensor) + transfer.offset)
         if column > call:
-            # A resident result is stored whole, from the first byte of its buffer.
-            local -= 0 if flow.streamed else placed.traffic.addresses.item(call, number)
-            local += skipped[column].item(number)
+            # A resident result is stored whole. Any other follows those that lie to its left.
+            result = job.results[column - call - 1]
+            beside = result.bytes(max(result.axes[-1].padding - block.n.start, 0))
+            local += beside if flow.streamed else -placed.traffic.addresses.item(call, number)
         memory, bank = divmod(placed.rings[own].space, hardware.scratchpads.banks)
         yield {"memory": memory, "bank": bank, "local": local, **transfer._asdict()}
 

@@ -55,7 +55,6 @@ class Movement(NamedTuple):
     boxes: Array  # by field of `Box`, flow and block
     renewed: Array  # by flow and block: whether it moves on to a new place in its ring
     transfers: dict[int, Transfer]  # by column, but for the call's and those of packed constants
-    skipped: dict[int, Array]  # by store's column: the bytes of the block's output before its own
     column: Array  # by row
     block: Array
     beats: Array  # by row, for the transfers above
@@ -136,7 +135,7 @@ def movement_of(
 
     present = np.ones((call + 1 + len(job.results), len(segment)), bool)
     present[:call], lengths = renewed[:call], np.zeros(present.shape, np.int64)
-    transfers, skipped = {}, {}
+    transfers = {}
     for number, (_, view, streamed, packed, _) in enumerate(flows[:call]):
         if streamed and not packed:
             box = Box(*boxes[:, number])
@@ -149,7 +148,6 @@ def movement_of(
     for store, view in enumerate(job.results, call + 1):
         present[store] = stored & view.has_columns(starts, sizes)
         transfers[store], lengths[store] = _transfer(view, view.box(starts, sizes), sizes[N], word)
-        skipped[store] = view.bytes(-view.axes[-1].reach(starts, sizes).lead)
 
     block, column = np.nonzero(present.T)
     # A call reads the flows that its block uses, and writes the last. A load writes its own flow,
@@ -176,7 +174,6 @@ def movement_of(
         boxes=boxes,
         renewed=renewed,
         transfers=transfers,
-        skipped=skipped,
         column=column,
         block=block,
         beats=lengths[column, block],

@@ -25,12 +25,12 @@ def block_sorts(job: Job, tiling: Tiling) -> Iterator[tuple[Any, Any, Any, Any, 
     for axis, size in zip("mkn", tiling.sizes, strict=True):
         count = ceil_div(extent := getattr(job, axis), size)
         last = extent - (count - 1) * size
-        alike = axis != "k" and np.all(last == size)
+        alike = axis != "k" and not np.count_nonzero(last - size)
         along.append(
             [(size, count, True)] if alike else [(size, count - 1, False), (last, 1, True)]
         )
     for (m, ms, _), (k, ks, finish), (n, ns, _) in product(*along):
-        if np.any(count := 1.0 * ms * ks * ns):
+        if np.count_nonzero(count := 1.0 * ms * ks * ns):
             yield count, m, k, n, finish
 
 

@@ -1,7 +1,7 @@
 """The e-graph's kernel classes in the IR's terms, and which atoms can cover them."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from codesign.hardware.describe import describe
 from codesign.hardware.job import Job
@@ -88,12 +88,15 @@ class Kernels:
 
     def _sites(self, eclass: ClassId) -> frozenset[str]:
         """Return the datapaths that can each do the whole box alone, by splitting and padding."""
-        found: set[str] = set()
-        for op, args in self._egraph.classes[eclass]:
-            if op == "Invoke":
-                found.add(args[0])
-            elif op == "Split":
-                found |= self.sites(args[2]) & self.sites(args[3])
-            elif op in ("Single", "Pad"):
-                found |= self.sites(args[-1])
-        return frozenset(found)
+        nodes = self._egraph.classes[eclass]
+        found = {args[0] for op, args in nodes if op == "Invoke"}
+        # Many splits have the same two sets, which are joined only once.
+        splits = {(self.sites(args[2]), self.sites(args[3])) for op, args in nodes if op == "Split"}
+        inner = {self.sites(args[-1]) for op, args in nodes if op in ("Single", "Pad")}
+        return _shared(frozenset(found.union(*inner, *(head & tail for head, tail in splits))))
+
+
+@lru_cache(maxsize=2**12)
+def _shared(sites: frozenset[str]) -> frozenset[str]:
+    """Return the first equal set, since one object is quick to compare with itself."""
+    return sites

@@ -34,7 +34,9 @@ def plot_front(rows: Sequence[Row], title: str, objectives: Sequence[str]) -> Fi
     figure.subplots_adjust(left=0.08, right=0.62, top=0.91, bottom=0.11)
     axes = figure.add_subplot()
     (_curve if tuple(objectives) == USUAL_OBJECTIVES else _cloud)(figure, axes, rows, objectives)
-    axes.set_title(title if len(title) < 90 else f"...{title[-86:]}", loc="left", parse_math=False)
+    axes.set_title(
+        title if len(title) < 90 else f"...{title[-86:]}", loc="left", y=1, parse_math=False
+    )
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
@@ -87,7 +89,7 @@ def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
         steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
         axis.set_major_locator(LogLocator(subs=steps, numticks=20))
         axis.set_major_formatter(_short())
-        axis.set_minor_formatter(NullFormatter())
+    axes.minorticks_off()
     axes.set_xlabel("area (LUT equivalents, modelled)")
     axes.set_ylabel("latency (cycles a sample)")
     axes.legend(loc="lower left", frameon=False, fontsize=9)

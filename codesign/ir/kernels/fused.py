@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self, TypeVar
 
 from codesign.base.arrays import Array
@@ -45,12 +46,6 @@ class Fused(Kernel):
     def params(self) -> dict[str, Any]:
         return {"stages": [{"kernel": s.NAME, "params": s.params()} for s in self.stages]}
 
-    def _specs(self, operands: Sequence[Spec]) -> Iterator[tuple[Kernel, list[Spec]]]:
-        running: list[Spec] = []
-        for stage, own in share_operands(self, operands):
-            yield stage, running + own
-            running = stage.infer(*running, *own)
-
     def infer(self, *operands: Spec) -> list[Spec]:
         require(len(self.stages) > 1, "there must be two stages or more")
         body = self.stages[1:-1] if isinstance(self.stages[-1], Split) else self.stages[1:]
@@ -61,10 +56,10 @@ class Fused(Kernel):
         )
         wanted = 1 + sum(len(stage.OPERANDS) - 1 for stage in self.stages)
         require(len(operands) == wanted, f"expected {wanted} operands, not {len(operands)}")
-        results = [stage.infer(*specs) for stage, specs in self._specs(operands)]
+        results = [results for _, _, results in _staged(self, operands)]
         shapes = {result[0].shape for result in results[: len(body) + 1]}
         require(len(shapes) == 1, "a later stage may not broadcast the running result")
-        return results[-1]
+        return list(results[-1])
 
     def evaluate(self, *operands: Array) -> list[Array]:
         running: list[Array] = []
@@ -73,7 +68,7 @@ class Fused(Kernel):
         return running
 
     def projections(self, *operands: Spec) -> list[Projection] | None:
-        own = [stage.projections(*specs) for stage, specs in self._specs(operands)]
+        own = [stage.projections(*specs) for stage, specs, _ in _staged(self, operands)]
         if None in own:
             return None
         # A later stage's first operand is the running result.
@@ -84,15 +79,27 @@ class Fused(Kernel):
         return all(stage.is_local for stage in self.stages)
 
     def macs(self, *operands: Spec) -> int:
-        return sum(stage.macs(*specs) for stage, specs in self._specs(operands))
+        return sum(stage.macs(*specs) for stage, specs, _ in _staged(self, operands))
 
     def elements(self, *operands: Spec) -> int:
         # A fused split only chooses where each element is written.
-        staged = self._specs(operands)
-        return sum(s.elements(*specs) for s, specs in staged if not isinstance(s, Split))
+        staged = _staged(self, operands)
+        return sum(s.elements(*specs) for s, specs, _ in staged if not isinstance(s, Split))
 
     def exponentials(self, *operands: Spec) -> int:
-        return sum(stage.exponentials(*specs) for stage, specs in self._specs(operands))
+        return sum(stage.exponentials(*specs) for stage, specs, _ in _staged(self, operands))
+
+
+@lru_cache(maxsize=2**12)
+def _staged(
+    kernel: Fused, operands: tuple[Spec, ...]
+) -> list[tuple[Kernel, list[Spec], list[Spec]]]:
+    """Return each stage with the specs of its operands and of its results."""
+    staged, running = [], list[Spec]()
+    for stage, own in share_operands(kernel, operands):
+        specs = running + own
+        staged.append((stage, specs, running := stage.infer(*specs)))
+    return staged
 
 
 def stages_of(kernel: Kernel) -> tuple[Kernel, ...]:
