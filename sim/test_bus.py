@@ -10,6 +10,7 @@ from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiSlave
 
 import codesign as cd
 from codesign.hardware import isa
+from codesign.hardware.isa import FIRST_ATOM
 from codesign.hardware.registers import Command, Register, Status
 from codesign.schedule.program import compile_program
 from sim.axi_rules import AxiRules
@@ -101,11 +102,12 @@ class Rig:
         await self.host.write_dword(Register.CONTROL, int(Command.START))
         return wanted
 
-    async def ends_with(self, status):
+    async def ends_with(self, status, perhaps=0):
         if not self.dut.irq.value:
             await with_timeout(RisingEdge(self.dut.irq), 1, "ms")
         assert self.rules.idle
-        assert await self.host.read_dword(Register.STATUS) == Status.DONE | status
+        found = await self.host.read_dword(Register.STATUS)
+        assert found & ~perhaps == Status.DONE | status
 
     async def runs_right(self):
         self.memory.fuse.clear()
@@ -131,7 +133,7 @@ async def values_survive_stalls_on_every_channel(dut, stalls):
         cycles, idle = [await host.read_dword(r) for r in (Register.CYCLES, Register.STALLS)]
         [step] = rig.design._plan.steps
         calls = step.job.count_blocks(step.tiling.sizes)
-        assert cycles - idle == rig.phase.timing.steps[0].working + calls
+        assert cycles - idle == rig.phase.timing.steps[0].busy[FIRST_ATOM] + calls
         await host.write_dword(Register.STATUS, int(Status.DONE))
         assert await host.read_dword(Register.STATUS) == 0
     assert rig.rules.longest_burst > 16 and (rig.rules.refusals or not stalls)
@@ -159,9 +161,9 @@ async def a_bus_error_stops_it(dut, kind, after):
     rig = await Rig(dut).power_on()
     rig.memory.fuse[kind] = after
     await rig.begin()
-    await rig.ends_with(
-        Status.BUS_ERROR | Status.ILLEGAL_INSTRUCTION * ((kind, after) == ("read", 0))
-    )
+    # A failed first fetch gives zeros, which are decoded unless it stops between two bursts.
+    fetch_fails = (kind, after) == ("read", 0)
+    await rig.ends_with(Status.BUS_ERROR, perhaps=Status.ILLEGAL_INSTRUCTION * fetch_fails)
     assert await rig.host.read_dword(Register.CYCLES) < rig.phase.timing.cycles * (
         1 + (kind == "write")
     )
