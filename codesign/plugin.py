@@ -9,7 +9,7 @@ from codesign.atoms.elementwise import StreamAtom
 from codesign.atoms.elementwise.gather import add_gathering_rule
 from codesign.atoms.product import ProductAtom
 from codesign.atoms.product.tile import TileInputs
-from codesign.atoms.registration import complete
+from codesign.atoms.registration import check_names, check_verilog, complete
 from codesign.base.errors import InputError, located
 from codesign.base.files import PathLike, as_path, read_text
 from codesign.base.numbers import python_number
@@ -82,10 +82,12 @@ def atom(kind: _Kind) -> _Kind:
     is_atom = isinstance(kind, type) and issubclass(kind, ProductAtom | StreamAtom)
     require(is_atom, "expected a ProductAtom or a StreamAtom class")
     with located(kind.__name__):
+        if issubclass(kind, ProductAtom):
+            check_names(kind)
         complete(kind, ["INPUTS", "OUTPUT", "REWRITE"] if issubclass(kind, StreamAtom) else [])
         own_kernel = add_gathering_rule(kind) if issubclass(kind, StreamAtom) else None
         require(bool(forms := kind.default_sweep()), "its SWEEP is empty")
-        forms[0].verilog_sources()  # a file that is missing is reported now
+        check_verilog(forms[0])
     for rule in kind.patterns():
         check_rule(rule, names=(f"the atom {kind.KIND}", "REWRITE", "model"))
     if own_kernel:

@@ -95,7 +95,10 @@ class Declared(TiledAtom):
     @classmethod
     def default_sweep(cls) -> list[Self]:
         chosen = (dict(zip(cls.SWEEP, each, strict=True)) for each in product(*cls.SWEEP.values()))
-        return [cls.parse(Table(each, f"{cls.KIND}: SWEEP", cls.parameters())) for each in chosen]
+        return [
+            cls.parse(Table(each, f"{cls.KIND}: SWEEP" if each else cls.KIND, cls.parameters()))
+            for each in chosen
+        ]
 
 
 def estimated_parts(atom: Declared, part: str, ignored: Sequence[str] = ()) -> PartCounts:

@@ -8,11 +8,38 @@ from pathlib import Path
 
 from codesign.atoms import BUILT_IN
 from codesign.atoms.declared import Declared
-from codesign.base.errors import InputError
+from codesign.atoms.product import ProductAtom
+from codesign.base.errors import InputError, located
 from codesign.ir.kernels.base import require
 
 # These are keys of a library file, or names of other blocks.
 _RESERVED_KINDS = ("format", "scratchpad", "bus", "host", "load", "store", "control", "activations")
+
+
+# The modules that a design's Verilog is compiled with.
+_RESERVED_MODULES = "accelerator block memory_model self_test system testbench top trial"
+_PRODUCT_MEMBERS = "KIND SWEEP VERILOG WEIGHTS interval latency multiply resources tile"
+
+
+def check_names(kind: type[ProductAtom]) -> None:
+    """Raise if a parameter or a method of the class would hide one that we supply."""
+    ours = {name for name in dir(ProductAtom) if not name.startswith(("__", "_abc"))}
+    ours -= set(_PRODUCT_MEMBERS.split())
+    for own in (base for base in kind.__mro__ if not base.__module__.startswith("codesign.")):
+        for name in sorted(ours & {*vars(own), *inspect.get_annotations(own)}):
+            raise InputError(f"`{name}` is a member of ProductAtom; give yours another name")
+
+
+def check_verilog(atom: Declared) -> None:
+    """Raise unless the atom's files can be read, and copied into a design as they are."""
+    for path, text in atom.verilog_sources().items():
+        for number, line in enumerate(text.splitlines(), 1):
+            with located(f"{path}: line {number}"):
+                includes = re.match(r"\s*`include\b", line)
+                require(not includes, "`include is not followed; list that file in VERILOG")
+                if module := re.match(r"\s*module\s+(\w+)", line):
+                    taken = module[1] in _RESERVED_MODULES.split()
+                    require(not taken, f"a module of ours is called {module[1]}; rename yours")
 
 
 def complete(kind: type[Declared], members: Sequence[str]) -> None:

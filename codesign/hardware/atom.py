@@ -240,7 +240,8 @@ class TiledAtom(Atom):
     def cycles(self, job: Job, m: Any, k: Any, n: Any, taps: Any, finish: Any) -> Any:
         """Return the exact cycles from start to done for a block of these sizes.
 
-        `taps` is the tiling's. `finish` is false if later blocks add to its sums.
+        `taps` is the tiling's. `finish` is false if later blocks add to its sums. The count may
+        depend only on what `job.form` has, since jobs of one form share it.
         """
 
     @abstractmethod

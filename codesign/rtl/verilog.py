@@ -42,12 +42,12 @@ def to_verilog(component: Hdl, name: str, sources: Mapping[Path, str] | None = N
     # A RAM's output would be X until its first read. Synthesis would spend logic on a first value.
     text = _READ_REGISTER.sub(r"\g<0> `ifndef SYNTHESIS initial \1 = 0; `endif", text)
     text = _ZEROED_MEMORY.sub(_zeroing_loop, text)
-    # A file that turns implicit nets off must not do so for whatever is compiled after it.
-    own = (
-        f"\n// From {path.name!a}\n{each}\n`default_nettype wire\n"
-        for path, each in (sources or {}).items()
-    )
-    return text + "".join(own)
+    for path, source in (sources or {}).items():
+        # Tools then give the file's own name and lines in their messages.
+        file = re.sub(r"[^\w.-]", "_", path.name, flags=re.ASCII)
+        # One that turns implicit nets off must not do so for whatever is compiled after it.
+        text += f'\n`line 1 "{file}" 0\n{source}\n`default_nettype wire\n'
+    return text
 
 
 def _zeroing_loop(found: re.Match[str]) -> str:

@@ -12,6 +12,7 @@ import codesign as cd
 from codesign import plugin
 from codesign.atoms import KINDS
 from codesign.atoms.vector import Vector
+from codesign.base.errors import CodesignError
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Bus
 from codesign.hardware.memory import Scratchpads
@@ -93,6 +94,8 @@ def test_check_atom_finds_an_interval_that_is_too_short():
         ({"WEIGHTS": "backwards"}, "order of weights 'backwards'"),
         ({"WEIGHTS": "skewed", "latency": 1}, "its last weights come 2 cycles after a vector"),
         ({"lanes": 4}, "cannot share 2 cols evenly among 4 lanes"),
+        ({"bits": 9}, "`bits` is a member of ProductAtom"),
+        ({"pack": lambda self: 0}, "`pack` is a member of ProductAtom"),
         ({"VERILOG": ["absent.v"]}, "absent.v"),
         ({"VERILOG": "tile.v"}, "VERILOG must be a list"),
     ],
@@ -118,6 +121,34 @@ def test_random_mappings_onto_any_array_are_bit_exact_and_cycle_exact(simulator,
         assert result.failure is None and result.simulated_cycles == outline(plan).cycles, atom
         calls += sum(isinstance(step, AtomStep) and step.unit == "plain0" for step in plan.steps)
     assert calls >= 5
+
+
+def test_faults_in_an_arrays_code_are_named():
+    def raises(self, m, inputs):
+        return [1 // 0]
+
+    with pytest.raises(cd.InputError, match=r"ZeroDivisionError.*test_product_atoms.py: line \d+"):
+        plugin.check_atom(plain_array("streamed", multiply=raises))
+    with pytest.raises(cd.InputError, match="plain must give a list"):
+        plugin.check_atom(plain_array("streamed", multiply=lambda self, m, inputs: inputs.x[0]))
+
+
+@pytest.mark.parametrize(
+    ("file", "right", "wrong", "message"),
+    [
+        ("mac_tile.v", "module mac_tile", "module top", "line 9: a module of ours is called top"),
+        ("mac_tile.v", "`default_nettype none", '`include "x.vh"', "line 7: `include is not"),
+        ("mac_tile.v", "held = 0;", "held = ;", "mac_tile.v:24"),
+        ("verilog_tile.py", '("mac_tile.v",)', "()", "instantiates mac_tile, but its VERILOG"),
+    ],
+)
+def test_faults_in_an_arrays_verilog_are_named(file, right, wrong, message, simulator, tmp_path):
+    for name in ("verilog_tile.py", "mac_tile.v"):
+        text = (EXAMPLES / name).read_text()
+        (tmp_path / name).write_text(text.replace(right, wrong) if name == file else text)
+    with pytest.raises(CodesignError, match=message):
+        plugin.load(tmp_path / "verilog_tile.py")
+        plugin.check_atom(KINDS["verilog_tile"](2, 2))
 
 
 def example_design(kind, tmp_path, folder=EXAMPLES, workload="example:convnet"):

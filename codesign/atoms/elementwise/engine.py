@@ -1,12 +1,12 @@
 """What surrounds a plugin's lanes: the loops, the reads and the writes."""
 
-from amaranth.hdl import Cat, Module, Mux, Shape, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Shape, Signal
 
 from codesign.atoms.elementwise.lanes import OPERAND_LATENCY, Lanes
+from codesign.atoms.gateware import add_own
 from codesign.base.numbers import ceil_log2
 from codesign.hardware.isa import Widths
 from codesign.ir.dtypes import item_bytes
-from codesign.ir.kernels.templated import called
 from codesign.rtl.parts import Countdown, delay, first_lanes, one_of, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
 
@@ -17,13 +17,9 @@ def shape_of(dtype: str) -> Hdl:
 
 def add_lane(m: Hdl, name: str, atom: Lanes, start: Hdl, operands: list[Hdl]) -> Hdl:
     """Add a lane in a module of its own, and return its result, wrapped to the output type."""
-
-    def lane() -> Hdl:
-        return Value.cast(atom.lane(own, start, *operands))
-
-    m.submodules[name] = own = Module()
+    [own] = add_own(m, name, atom, lambda own: [atom.lane(own, start, *operands)], 1)
     result = Signal(shape_of(atom.OUTPUT), name="result")
-    m.d.comb += result.eq(called(atom.KIND, lane))
+    m.d.comb += result.eq(own)
     return result
 
 

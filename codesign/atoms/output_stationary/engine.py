@@ -38,7 +38,8 @@ class OutputStationaryEngine(ProductEngine):
     def _totals(self, m: Hdl, loops: Hdl, inputs: TileInputs) -> Totals:
         begins = loops.starts_tile & loops.first_tile & ~self.instruction.accumulate
         clear = delay(m, begins, OPERAND_LATENCY, "clear", reset=True)
-        return self._collect(m, loops, Cat(self._array(m, inputs._replace(load=clear))))
+        rows = self._array(m, inputs._replace(load=clear), self._grid.rows)
+        return self._collect(m, loops, Cat(rows))
 
     def _collect(self, m: Hdl, loops: Hdl, rows: Hdl) -> Totals:
         """Return the rows as they finish: one a cycle, after the batch's last weights."""

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 from amaranth.hdl import C, Cat, Module, Mux, Signal, Value
 
+from codesign.atoms.gateware import add_own
 from codesign.atoms.product.tile import PRELOADED, STREAMED, Grid, TileInputs
 from codesign.atoms.product.timing import OPERAND_LATENCY
 from codesign.base.numbers import ceil_log2, next_power_of_two
 from codesign.hardware.atom import TiledAtom
 from codesign.hardware.isa import READ_LATENCY, Widths, operand_bits
-from codesign.ir.kernels.base import require
-from codesign.ir.kernels.templated import called
 from codesign.rtl.epilogue import Epilogue
 from codesign.rtl.loops import Loops
 from codesign.rtl.parts import Queue, at_most, delay, first_lanes, ram, select, widen, wire
@@ -83,17 +82,11 @@ class ProductEngine(Engine):
             first = delay(m, first, grid.rows, "first", reset=True)
         return TileInputs(x, valid, first, w, load, row)
 
-    def _array(self, m: Hdl, inputs: TileInputs) -> list[Hdl]:
-        """Add the atom's own array, in a module of its own, and return what it gives."""
-        m.submodules.array = own = Module()
-        return list(
-            called(self._atom.KIND, lambda: [*map(Value.cast, self._multiply(own, inputs))])
-        )
+    def _array(self, m: Hdl, inputs: TileInputs, count: int) -> list[Hdl]:
+        return add_own(m, "array", self._atom, lambda own: self._multiply(own, inputs), count)
 
     def _totals(self, m: Hdl, loops: Hdl, inputs: TileInputs) -> Totals:
-        sums, cols = self._array(m, inputs), self._grid.cols
-        require(len(sums) == cols, f"{self._atom.KIND} gives {len(sums)} results, not {cols}")
-        return self._accumulate(m, loops, sums)
+        return self._accumulate(m, loops, self._array(m, inputs, self._grid.cols))
 
     def _activations(self, m: Hdl, loops: Hdl) -> list[Hdl]:
         job, port = self.instruction, self.activations

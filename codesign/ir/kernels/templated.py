@@ -1,9 +1,11 @@
 """Kernels that a template declares whole: Tapestry's, and those of plugins."""
 
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -193,9 +195,14 @@ def called(name: str, function: Callable[..., Any], /, *arguments: Any, **named:
     except (MemoryError, InputError):
         raise
     except Exception as error:
-        raise InputError(
-            f"{name}: {getattr(function, '__name__', function)} raised {error!r}"
-        ) from error
+        theirs = (f for f in traceback.extract_tb(error.__traceback__) if _is_users(f.filename))
+        places = [f", at {frame.filename}: line {frame.lineno}" for frame in theirs]
+        doing = getattr(function, "__name__", function)
+        raise InputError(f"{name}: {doing} raised {error!r}{''.join(places[:1])}") from error
+
+
+def _is_users(file: str) -> bool:
+    return not Path(file).is_relative_to(Path(__file__).parents[2])
 
 
 def checked(name: str, result: Any, wanted: Spec) -> Array:

@@ -41,7 +41,7 @@ def synthesise(verilog: str, top: str, family: Family, *, keep: bool = True) -> 
     """Unless `keep`, only the counts are stored, and not the netlist."""
     yosys = find_tool("yosys")
     flow = f"{family.synthesis} -top {top}" + " -run :check" * (not keep)
-    steps = ["read_verilog design.v", flow, "delete t:$scopeinfo"]
+    steps = ["read_verilog -sv design.v", flow, "delete t:$scopeinfo"]
     steps += [f"write_json {NETLIST}"] * keep + ["tee -o cells.json stat -json"]
     script = "; ".join(steps)
 

@@ -4,14 +4,16 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from amaranth.hdl import Module
+from amaranth.hdl import Fragment, Instance, Module
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.sim import Simulator
 
+from codesign.base.errors import InputError
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.registers import Register
 from codesign.rtl.accelerator import Accelerator
+from codesign.rtl.ports import Hdl
 from codesign.toolflow.verify.driver import HANDSHAKE_LIMIT, Hang, Session, Trace, drive
 from codesign.toolflow.verify.memory_model import MemoryModel
 
@@ -73,9 +75,19 @@ def simulate(hardware: Hardware, image: bytes, session: Session, waves: Path | N
     async def testbench(context: Any) -> None:
         traces.extend(await drive(_AmaranthBench(context, dut, ram), session))
 
-    simulator = Simulator(m)
+    simulator = amaranth_simulator(m)
     simulator.add_clock(1e-8)
     simulator.add_testbench(testbench)
     with simulator.write_vcd(str(waves)) if waves else nullcontext():
         simulator.run()
     return traces
+
+
+def amaranth_simulator(top: Hdl) -> Hdl:
+    """Return Amaranth's simulator, unless it would silently leave out a module of Verilog."""
+    fragments = [design := Fragment.get(top, None)]
+    for fragment in fragments:
+        if isinstance(fragment, Instance):
+            raise InputError(f"an atom instantiates {fragment.type}, but its VERILOG names no file")
+        fragments += (child for child, *_ in fragment.subfragments)
+    return Simulator(design)

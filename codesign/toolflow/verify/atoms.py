@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 from amaranth.hdl import Cat, ClockDomain, Module, Signal, signed
 from amaranth.lib.wiring import In, Out
-from amaranth.sim import Simulator
 
 from codesign.atoms.declared import MAX_LATENCY, Declared, Trial
+from codesign.atoms.gateware import add_own
 from codesign.base.arrays import Array
 from codesign.base.drafts import draft_folder
-from codesign.ir.kernels.base import require
-from codesign.ir.kernels.templated import called
 from codesign.rtl.ports import Component, Hdl
 from codesign.rtl.verilog import to_verilog
+from codesign.toolflow.verify.amaranth_bench import amaranth_simulator
 from codesign.toolflow.verify.harness import choose_simulator
 
 _TOP = "trial"
@@ -60,15 +59,14 @@ class _Bench(Component):
     """A trial's gateware, with all its inputs on one port and all its results on another."""
 
     def __init__(self, atom: Declared, trial: Trial) -> None:
-        self._kind, self._trial = atom.KIND, trial
+        self._atom, self._trial = atom, trial
         inputs = sum(shape.width for shape, _ in trial.inputs)
         super().__init__({"inputs": In(inputs), "results": Out(32 * trial.wanted.shape[1])})
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m, count = Module(), self._trial.wanted.shape[1]
         signals = [Signal(shape) for shape, _ in self._trial.inputs]
-        own = called(self._kind, lambda: list(self._trial.build(m, signals)))
-        require(len(own) == count, f"{self._kind} gives {len(own)} results, not {count}")
+        own = add_own(m, "own", self._atom, lambda own: self._trial.build(own, signals), count)
         results = [Signal(_RESULT) for _ in own]
         m.d.comb += [result.eq(value) for result, value in zip(results, own, strict=True)]
         m.d.comb += [Cat(signals).eq(self.inputs), self.results.eq(Cat(results))]
@@ -100,7 +98,7 @@ def _in_amaranth(bench: Hdl, inputs: list[int]) -> list[int]:
             results.append(context.get(bench.results))
             await context.tick()
 
-    simulator = Simulator(top)
+    simulator = amaranth_simulator(top)
     simulator.add_clock(1e-8)
     simulator.add_testbench(play)
     simulator.run()

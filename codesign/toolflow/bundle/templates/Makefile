@@ -41,11 +41,11 @@ simulate: | build
 		$(SYSTEM) $(abspath driver/simulate.cpp build/driver.o)
 
 synth-xc7: | build
-	$(YOSYS) -q -l build/xc7.log -p "read_verilog accelerator.v; @XC7_SYNTHESIS@ -top accelerator"
+	$(YOSYS) -q -l build/xc7.log -p "read_verilog -sv accelerator.v; @XC7_SYNTHESIS@ -top accelerator"
 
 place-ecp5: | build
 	$(call refuse,ACCELERATOR_MISFIT)
-	$(YOSYS) -q -l build/ecp5.log -p "read_verilog accelerator.v; @ECP5_SYNTHESIS@ -top accelerator -json build/accelerator.json"
+	$(YOSYS) -q -l build/ecp5.log -p "read_verilog -sv accelerator.v; @ECP5_SYNTHESIS@ -top accelerator -json build/accelerator.json"
 	python3 fpga/pack_dsps.py build/accelerator.json build/packed.json
 	$(NEXTPNR_ECP5) $(ECP5) --json build/packed.json --out-of-context --placer static --lpf fpga/accelerator.lpf -l build/place.log
 

@@ -1,7 +1,7 @@
 # Places and routes the accelerator alone. Run it from the folder above. Made by codesign.
 # NOT RUN: codesign's authors have no Vivado, so this script is untested.
 file mkdir build
-read_verilog accelerator.v
+read_verilog -sv accelerator.v
 read_xdc -mode out_of_context fpga/accelerator.xdc
 synth_design -top accelerator -part @XC7_PART@ -mode out_of_context
 opt_design
