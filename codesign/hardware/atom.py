@@ -19,6 +19,7 @@ from codesign.hardware.memory import (
     BIAS_BYTES,
     BIAS_ENTRY,
     BIASES,
+    LOOKUPS,
     SCALE_BYTES,
     SCALE_ENTRY,
     SCALES,
@@ -26,6 +27,7 @@ from codesign.hardware.memory import (
     Memory,
     Port,
     Scratchpads,
+    lookup_array,
 )
 from codesign.hardware.tiling import Block, Staging
 from codesign.ir.fixed_point import ROUNDINGS
@@ -64,7 +66,7 @@ class Atom(ABC):
 
     @classmethod
     def options(cls, table: Table) -> dict[str, int]:
-        """Return the table's keyword parameters, which change the area and never the cycles."""
+        """Return the table's keyword parameters, which every atom of its sort has."""
         bits = table.power_of_two("bits", 8, cls.MOST_BITS, 8)
         return {"narrow": table.integer("narrow", 0, int(bits == 8), 0), "bits": bits}
 
@@ -106,6 +108,10 @@ class Atom(ABC):
 
     def narrowed(self, narrow: int) -> Self:
         return replace(self, narrow=narrow)
+
+    def equipped_for(self, jobs: Sequence[Job]) -> Self:
+        """Return it with those of its cheap options that some of the jobs would use."""
+        return self
 
     def extensions(self) -> list[Self]:
         """Return its forms beyond the default sweep, which only some workloads need."""
@@ -208,21 +214,24 @@ class TiledAtom(Atom):
     def lanes_out(self) -> Any:
         """The results that it finishes in a cycle."""
 
-    def epilogue_ports(self, residual: bool = False) -> tuple[Port, ...]:
-        """Return the ports of its epilogue, which may also read a residual."""
+    def epilogue_ports(self, residual: bool = False, table: bool = False) -> tuple[Port, ...]:
+        """Return the ports of its epilogue, which may also read a residual and a look-up table."""
         lanes = self.lanes_out
         return (
             Port("biases", BIASES, BIAS_BYTES * lanes),
             Port("scales", SCALES, SCALE_BYTES * lanes),
+            *[Port("lookups", LOOKUPS, 1, gathered=lookup_array(lanes))] * table,
             *[Port("residuals", ACTIVATIONS, lanes)] * residual,
             Port("results", ACTIVATIONS, lanes * (4 - 3 * self.narrow), writes=True),
         )
 
     def memories(self, sizes: Scratchpads) -> list[Memory]:
+        lookups = lookup_array(self.lanes_out)
         usual = (
             Memory(WEIGHTS, 1, int(self.weight_memory(sizes.weights))),
             Memory(BIASES, 1, sizes.channels * BIAS_BYTES, BIAS_ENTRY),
             Memory(SCALES, 1, sizes.channels * SCALE_BYTES, SCALE_ENTRY),
+            Memory(LOOKUPS, 1, lookups.entries, gathered=lookups),
         )
         read = {port.memory for port in self.ports}
         return [memory for memory in usual if memory.holds in read]

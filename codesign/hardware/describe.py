@@ -34,8 +34,9 @@ class Stage(IntEnum):
     BIAS = 0
     SCALE = 1
     CLAMP = 2
-    RESIDUAL = 3
-    END = 4
+    TABLE = 3
+    RESIDUAL = 4
+    END = 5
 
 
 # A job, and the first stage of its epilogue that is still free; or None if there can be no job.
@@ -263,7 +264,11 @@ def with_epilogue(
             epilogue = Epilogue(stage.dtype, epilogue.bias, scale, *form)
         elif isinstance(stage, Clamp | Relu) and free <= Stage.CLAMP:
             bounds = stage.params() if isinstance(stage, Clamp) else {"low": 0}
-            epilogue, free = replace(epilogue, **bounds), Stage.RESIDUAL
+            epilogue, free = replace(epilogue, **bounds), Stage.TABLE
+        elif isinstance(stage, Lookup) and job.weights and free <= Stage.TABLE:
+            if (dtype := specs[positions[0]].dtype) not in BYTES:
+                return None
+            epilogue, free = replace(epilogue, table=positions[0], dtype=dtype), Stage.RESIDUAL
         elif isinstance(stage, ScaledSum) and job.weights and free <= Stage.RESIDUAL:
             y = _second_operand(job, positions[0], specs[positions[0]], stage.y_zero_point)
             if y is None:

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from codesign.base.numbers import ceil_log2
 from codesign.hardware.job import Job
-from codesign.hardware.memory import SHIFT_BITS
+from codesign.hardware.memory import LOOKUP_SLOTS, SHIFT_BITS
 from codesign.hardware.tiling import Place, Staging
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
 from codesign.ir.kernels.base import Kernel
-from codesign.ir.kernels.quantized import ScaledAdd
+from codesign.ir.kernels.quantized import TABLE_ENTRIES, ScaledAdd
 
 # Field widths in bits, from the least significant end. A negative width is a signed field.
 Layout: TypeAlias = Mapping[str, int]
@@ -34,7 +35,8 @@ QUEUE_LATENCY = 2  # from a push to the head of an empty queue
 REQUANTIZE_LATENCY = 7
 RESCALE_LATENCY = 5  # of one side of a scaled sum
 EPILOGUE_LATENCY = READ_LATENCY + 1 + REQUANTIZE_LATENCY  # from a step to its write
-RESIDUAL_LATENCY = 2 + RESCALE_LATENCY + REQUANTIZE_LATENCY  # what a residual sum adds to that
+LOOKUP_LATENCY = 2  # what a look-up table adds to that, whether it is used or not
+RESIDUAL_LATENCY = 2 + RESCALE_LATENCY + REQUANTIZE_LATENCY  # and what a residual sum adds
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,17 @@ def epilogue_fields(job: Job, m: int, n: int, staging: Staging) -> Fields:
         "out": staging.result.address,
         "out_stride": staging.result.stride,
     }
+
+
+def lookup_layout() -> Layout:
+    """Return the fields that replace each 8-bit result by its entry in one of the tables."""
+    return {"has_table": 1, "table": ceil_log2(LOOKUP_SLOTS)}
+
+
+def lookup_fields(job: Job, staging: Staging) -> Fields:
+    if job.epilogue.table is None:
+        return {}
+    return {"has_table": 1, "table": staging.table // TABLE_ENTRIES}
 
 
 def second_operand_layout(widths: Widths) -> Layout:

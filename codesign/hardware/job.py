@@ -20,7 +20,8 @@ class Epilogue:
     """Bias, scale, zero point and clamp, applied to int32 values. The result keeps the low bytes.
 
     Without a `scale` operand, the number of taps that fell in the padding picks one of
-    `own_scales`. `residual` then adds the job's last activation operand.
+    `own_scales`. A look-up `table` may follow, and `residual` then adds the job's last activation
+    operand.
     """
 
     dtype: str
@@ -33,6 +34,7 @@ class Epilogue:
     high: int = limits("int32")[1]
     own_scales: tuple[tuple[int, ...], ...] = (IDENTITY,)
     residual: ScaledSum | None = None
+    table: int | None = None  # an operand's position
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,9 @@ class JobForm(str):
     def of(cls, job: Job) -> "JobForm":
         epilogue = job.epilogue
         views = tuple((v.bits, v.axes, v.pitch, v.offset) for v in (*job.operands, *job.results))
-        stages = epilogue.bias is None, epilogue.scale is None, epilogue.residual is None
+        stages = [
+            s is None for s in (epilogue.bias, epilogue.scale, epilogue.table, epilogue.residual)
+        ]
         scales = epilogue.per_channel, len(epilogue.own_scales)
         form = cls((job.head.NAME, job.extents, job.groups, views, stages, scales))
         form.job = job

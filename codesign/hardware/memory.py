@@ -11,9 +11,12 @@ from codesign.base.numbers import next_power_of_two
 from codesign.base.table import Table
 from codesign.hardware.fpga.target import Bus
 from codesign.ir.fixed_point import MULTIPLIER_BITS
+from codesign.ir.kernels.quantized import TABLE_ENTRIES
 
 # What a memory holds. Only the activations are shared, so that atoms can work side by side.
 ACTIVATIONS, WEIGHTS, BIASES, SCALES = "activations", "weights", "biases", "scales"
+LOOKUPS = "lookups"  # the look-up tables of an epilogue
+LOOKUP_SLOTS = 2  # one table is in use while the next arrives
 
 SHIFT_BITS = 6
 # An entry of a table is 32-bit words, of which the memory keeps so many bits each.
@@ -59,15 +62,6 @@ class MemoryConfig(NamedTuple):
     bus: Bus
 
 
-class Port(NamedTuple):
-    """An engine's way to a memory. `name` is its name in the engine's gateware."""
-
-    name: str
-    memory: str  # what that memory holds
-    width: Any  # in bytes a cycle
-    writes: bool = False
-
-
 class Gathered(NamedTuple):
     """An array that is read at several addresses at once.
 
@@ -80,6 +74,21 @@ class Gathered(NamedTuple):
     bits: int
     span: int
     copies: int
+
+
+class Port(NamedTuple):
+    """An engine's way to a memory. `name` is its name in the engine's gateware."""
+
+    name: str
+    memory: str  # what that memory holds
+    width: Any  # in bytes a cycle
+    writes: bool = False
+    gathered: Gathered | None = None  # if it reads entries from several addresses at once
+
+
+def lookup_array(lanes: Any) -> Gathered:
+    """Return the form of an epilogue's look-up tables, of which each lane has a copy."""
+    return Gathered(LOOKUP_SLOTS * TABLE_ENTRIES, item=1, bits=8, span=1, copies=lanes)
 
 
 class Memory(NamedTuple):

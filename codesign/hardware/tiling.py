@@ -72,3 +72,4 @@ class Staging(NamedTuple):
     bias: int
     scale: int
     result: Place
+    table: int = 0

@@ -1,7 +1,7 @@
 """Rewrites from software to software. Each keeps every integer result exactly."""
 
 from codesign.rewrites.rule import Rule
-from codesign.rewrites.source import RESIDUAL_RANK
+from codesign.rewrites.source import RESIDUAL_RANK, TABLE_RANK
 
 MOST_MERGED = 4
 MOST_REASSOCIATIONS = 2
@@ -136,7 +136,8 @@ RULES = (
         guard="(!= 0 (% bytes rows))",  # one tap alone would leave some of those rows idle
         records="(run-taps (Window window) taps)",
     ),
-    _fuse("fuse-epilogue", f"(< next-rank {RESIDUAL_RANK})"),
+    _fuse("fuse-epilogue", f"(< next-rank {TABLE_RANK})"),
+    _fuse("fuse-table", f'(= next-rank {TABLE_RANK}) (!= family "elements")'),
     _fuse("fuse-residual", f'(= next-rank {RESIDUAL_RANK}) (= family "product")'),
     _merge(
         "merge-pair",

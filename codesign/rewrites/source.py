@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from codesign.base.numbers import ceil_div
-from codesign.ir.dtypes import INTEGERS, Spec
+from codesign.ir.dtypes import BYTES, INTEGERS, Spec
 from codesign.ir.folding import Call
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
@@ -30,7 +30,7 @@ from codesign.rewrites.patterns import PatternRule
 from codesign.rewrites.rule import Facts
 
 # The order of an epilogue. A product or a window has rank 1, so those of that rank start a chain.
-RESIDUAL_RANK = 5
+TABLE_RANK, RESIDUAL_RANK = 5, 6
 _RANKS: dict[type[Kernel], int] = {
     **dict.fromkeys((Add, Multiply, Lookup), 1),
     Bias: 2,
@@ -67,6 +67,7 @@ class Extra(NamedTuple):
 class Stage(NamedTuple):
     kernel: Kernel
     extras: tuple[Extra, ...]
+    is_table: bool = False  # a look-up of constant bytes, which an epilogue can do as well
 
 
 class Window(NamedTuple):
@@ -149,7 +150,8 @@ class Statements:
                     form = Bias()
             if isinstance(form, Bias) and not constant[1]:
                 form = Add()
-            stage = self._stage_number(Stage(form, tuple(extras)))
+            is_table = isinstance(form, Lookup) and constant[1] and rest[0].dtype in BYTES
+            stage = self._stage_number(Stage(form, tuple(extras), is_table))
             row = number, first, x.rows, x.cols, x.dtype, stage, self._list(tuple(others))
             self._facts["stage-op"].append(row)
             if isinstance(form, Multiply):
@@ -157,7 +159,10 @@ class Statements:
 
     def _stage_number(self, stage: Stage) -> int:
         if stage not in self.stages:
-            self._facts["stage-rank"].append((len(self.stages), _RANKS[type(stage.kernel)]))
+            rank = TABLE_RANK if stage.is_table else _RANKS[type(stage.kernel)]
+            self._facts["stage-rank"].append((len(self.stages), rank))
+            if stage.is_table:
+                self._facts["starts-chain"].append((len(self.stages),))
             by_column = all(extra.shape == "n" for extra in stage.extras)
             if by_column and not isinstance(stage.kernel, Add | Multiply | ScaledSum):
                 self._facts["columnwise"].append((len(self.stages),))

@@ -1,24 +1,12 @@
 """On-chip memory that is read by entry, at a reader's own pace."""
 
 from amaranth.hdl import Cat, EnableInserter, Module, Mux
-from amaranth.lib import data, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In
 
 from codesign.base.numbers import ceil_log2
-from codesign.hardware.memory import Gathered, Memory
+from codesign.hardware.memory import Memory
 from codesign.rtl.parts import delay, first_lanes, ram, rotate, wire
-from codesign.rtl.ports import Component, Hdl, write_port
-
-
-def gather_port(array: Gathered) -> Hdl:
-    """Return a reader's signature. `data` follows `addr` by two cycles in which `en` is high."""
-    return wiring.Signature(
-        {
-            "en": Out(1),
-            "addr": Out(data.ArrayLayout(ceil_log2(array.entries), array.copies)),
-            "data": In(data.ArrayLayout(array.bits, array.copies * array.span)),
-        }
-    )
+from codesign.rtl.ports import Component, Hdl, gather_port, write_port
 
 
 class ArrayMemory(Component):

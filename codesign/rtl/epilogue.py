@@ -1,4 +1,4 @@
-"""The end of every datapath: bias, requantise, and write to the activations."""
+"""The end of every datapath: bias, requantise, look up, and write to the activations."""
 
 from amaranth.hdl import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
@@ -16,8 +16,8 @@ from codesign.rtl.requantize import OperandRescaler, Requantizer, result_of
 
 
 class Epilogue(Component):
-    """Takes `lanes` values a `step`, and writes them `EPILOGUE_LATENCY` cycles later; with a
-    residual sum, `RESIDUAL_LATENCY` more.
+    """Takes `lanes` values a `step`, and writes them `EPILOGUE_LATENCY` cycles later. A `table`
+    adds `LOOKUP_LATENCY` to that, and a residual sum that is in use `RESIDUAL_LATENCY`.
 
     The `m` by `n` result comes strip by strip of `strip` columns, row by row within a strip.
     `values` is read `READ_LATENCY` cycles after its step, as the tables are. `scale_row` picks
@@ -26,16 +26,24 @@ class Epilogue(Component):
     """
 
     def __init__(
-        self, atom: TiledAtom, widths: Widths, strip: int, *, residual: bool = False
+        self,
+        atom: TiledAtom,
+        widths: Widths,
+        strip: int,
+        *,
+        residual: bool = False,
+        table: bool = False,
     ) -> None:
         lanes = atom.lanes_out
         self._lanes, self._strip, self._residual = lanes, strip, residual
         self._narrow, self._halves = atom.narrow, atom.bits == 16
+        self._table, self._latency = table, isa.EPILOGUE_LATENCY + table * isa.LOOKUP_LATENCY
         self._layout = {
             **isa.epilogue_layout(widths, atom.narrow, atom.bits),
             **(isa.residual_layout(widths) if residual else {}),
+            **(isa.lookup_layout() if table else {}),
         }
-        self._ports = scratchpad_ports(widths, atom.epilogue_ports(residual))
+        self._ports = scratchpad_ports(widths, atom.epilogue_ports(residual, table))
         super().__init__(
             {
                 "instruction": In(struct(self._layout)),
@@ -59,7 +67,7 @@ class Epilogue(Component):
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
-        job, lanes, latency = self.instruction, self._lanes, isa.EPILOGUE_LATENCY
+        job, lanes, latency = self.instruction, self._lanes, self._latency
         channel, rows, filled, last = self._walk(m)
         wide = 0 if self._narrow else job.wide
         scale = Mux(job.per_channel, channel, _times(self.scale_row, lanes))
@@ -71,6 +79,8 @@ class Epilogue(Component):
         ]
 
         results = [self._lane(m, lane) for lane in range(lanes)]
+        if self._table:
+            results = self._look_up(m, results)
         short = Mux(job.half, _times(channel, 2), channel) if self._halves else channel
         address = (rows["out"] + Mux(wide, _times(channel, 4), short))[: len(job.out)]
         marks = delay(m, Cat(address, filled, last), latency, "marks")
@@ -148,9 +158,23 @@ class Epilogue(Component):
             **{name: job[name] for name in ("rounding", "zero_point", "low", "high")},
         )
 
+    def _look_up(self, m: Hdl, results: list[Hdl]) -> list[Hdl]:
+        """Return each result's entry in the table, or the result itself if there is no table."""
+        job, port = self.instruction, self.lookups
+        m.d.comb += port.en.eq(1)
+        # Only a residual sum sees more of an entry than its byte, and its operands have one type.
+        is_unsigned = job.y_unsigned if self._residual else 1
+        chosen = []
+        for lane, result in enumerate(results):
+            m.d.comb += port.addr[lane].eq(Cat(result[:8], job.table))
+            passed = delay(m, result, isa.LOOKUP_LATENCY, "passed")
+            entry = Cat(widen(port.data[lane], is_unsigned), passed[isa.OPERAND_BITS :])
+            chosen.append(wire(m, Mux(job.has_table, entry, passed.as_unsigned()), "looked_up"))
+        return chosen
+
     def _add_residuals(self, m: Hdl, results: list[Hdl], address: Hdl) -> list[Hdl]:
         job, port = self.instruction, self.residuals
-        wait = isa.EPILOGUE_LATENCY - isa.READ_LATENCY
+        wait = self._latency - isa.READ_LATENCY
         m.d.comb += [
             port.en.eq(delay(m, self.step & job.has_residual, wait, "fetching", reset=True)),
             port.bank.eq(job.y_bank),

@@ -7,8 +7,9 @@ from amaranth.hdl import signed, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from codesign.base.numbers import ceil_log2
 from codesign.hardware.isa import Layout, Widths
-from codesign.hardware.memory import ACTIVATIONS, Port
+from codesign.hardware.memory import ACTIVATIONS, Gathered, Port
 
 # Amaranth ships no type information.
 Hdl: TypeAlias = Any
@@ -38,10 +39,24 @@ def write_port(address_bits: int, width: int, bank_bits: int = 1) -> Hdl:
     return wiring.Signature(request | {"data": Out(8 * width), "mask": Out(width)})
 
 
+def gather_port(array: Gathered) -> Hdl:
+    """Return a reader's signature. `data` follows `addr` by two cycles in which `en` is high."""
+    return wiring.Signature(
+        {
+            "en": Out(1),
+            "addr": Out(data.ArrayLayout(ceil_log2(array.entries), array.copies)),
+            "data": In(data.ArrayLayout(array.bits, array.copies * array.span)),
+        }
+    )
+
+
 def scratchpad_ports(widths: Widths, ports: Iterable[Port]) -> dict[str, Hdl]:
     """Return the members that an engine's signature has for those ports, by their names."""
     members = {}
-    for name, memory, width, writes in ports:
+    for name, memory, width, writes, gathered in ports:
+        if gathered:
+            members[name] = Out(gather_port(gathered))
+            continue
         bank_bits = widths.bank if memory == ACTIVATIONS else 1
         signature = write_port if writes else read_port
         members[name] = Out(signature(widths.of(memory), width, bank_bits))

@@ -1,4 +1,4 @@
-"""The weights, biases and scales that a block needs, packed as its atom reads them."""
+"""The constants that a block needs, packed as its atom reads them."""
 
 from collections.abc import Hashable
 from functools import lru_cache, partial
@@ -9,12 +9,15 @@ import numpy as np
 from codesign.base.numbers import ceil_div, round_up
 from codesign.hardware.atom import TiledAtom
 from codesign.hardware.job import Job
-from codesign.hardware.memory import BIAS_BYTES, BIASES, SCALE_BYTES, SCALES, WEIGHTS
+from codesign.hardware.memory import BIAS_BYTES, BIASES, LOOKUPS, SCALE_BYTES, SCALES, WEIGHTS
 from codesign.hardware.tiling import Block, Tiling
 from codesign.hardware.view import Axis, N, View
+from codesign.ir.kernels.quantized import TABLE_ENTRIES
 from codesign.ir.workload import Workload
 from codesign.schedule.image import Content, little_endian
 from codesign.schedule.plan import AtomStep
+
+_ONE_FOR_ALL = View(0, "int32", (Axis(1, 1),), 1)
 
 
 class Constant(NamedTuple):
@@ -35,14 +38,16 @@ def constant_views(job: Job, atom: TiledAtom) -> dict[str, View]:
     if job.epilogue.bias is not None:
         views[BIASES] = by_channel
     if atom.HAS_EPILOGUE:
-        views[SCALES] = (
-            by_channel if job.epilogue.per_channel else View(0, "int32", (Axis(1, 1),), 1)
-        )
+        views[SCALES] = by_channel if job.epilogue.per_channel else _ONE_FOR_ALL
+    if job.epilogue.table is not None:
+        views[LOOKUPS] = _ONE_FOR_ALL
     return views
 
 
 def packed_bytes(job: Job, atom: TiledAtom, holds: str, sizes: Any) -> Any:
-    """Return the bytes of weights, biases or scales that blocks of those sizes are given."""
+    """Return the bytes that blocks of those sizes are given in the memory that `holds` them."""
+    if holds == LOOKUPS:
+        return TABLE_ENTRIES
     if job.weights and holds == WEIGHTS:
         rows, cols = atom.weight_shape(job, *sizes)
         return job.weights.bytes(rows * cols)
@@ -53,13 +58,16 @@ def packed_bytes(job: Job, atom: TiledAtom, holds: str, sizes: Any) -> Any:
 
 
 def constant_of(step: AtomStep, atom: TiledAtom, holds: str, block: Block) -> Constant:
-    """Return a block's weights, biases or scales."""
+    """Return a block's weights, biases, scales or look-up table."""
     job, epilogue = step.job, step.job.epilogue
     size = int(packed_bytes(job, atom, holds, block.sizes))
     if job.weights and holds == WEIGHTS:
         batch = block.m.start // (job.m // job.batches)
         key = step.results[0], batch, block.k, block.n
         return Constant(key, size, partial(_weights, step, job.weights, atom, block))
+    if holds == LOOKUPS and epilogue.table is not None:
+        table = step.operands[epilogue.table]
+        return Constant((LOOKUPS, table), size, partial(_lookup, table))
     if holds == SCALES and epilogue.scale is None:
         own = epilogue.own_scales if job.immediate is None else step.results
         return Constant((own, size), size, partial(_own_scales, step, atom.lanes_out))
@@ -98,6 +106,10 @@ def _table(tensors: tuple[str, ...], channels: range, size: int, mapping: Worklo
     columns = [mapping.folded[each].reshape(-1)[channels.start : channels.stop] for each in tensors]
     entries = np.stack(columns, axis=1).astype("<i4").tobytes()
     return entries * (size // len(entries))
+
+
+def _lookup(tensor: str, mapping: Workload) -> bytes:
+    return mapping.folded[tensor].tobytes()
 
 
 def _own_scales(step: AtomStep, lanes: int, mapping: Workload) -> bytes:

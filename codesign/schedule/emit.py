@@ -10,7 +10,7 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.isa import LOAD, STORE, Fields
-from codesign.hardware.memory import ACTIVATIONS, BIASES, SCALES, WEIGHTS
+from codesign.hardware.memory import ACTIVATIONS, BIASES, LOOKUPS, SCALES, WEIGHTS
 from codesign.hardware.tiling import Block, Place, Staging
 from codesign.hardware.view import M
 from codesign.schedule.buffers import Span
@@ -159,7 +159,7 @@ def _staging(
     """Return where a block's data lies. One that leaves its sums open has only two operands."""
     step, movement = placed.step, placed.traffic.movement
     atom, finishes = hardware.tiled_atom(step.unit), movement.finishes[number]
-    places, constants = [], dict.fromkeys((WEIGHTS, BIASES, SCALES), 0)
+    places, constants = [], dict.fromkeys((WEIGHTS, BIASES, SCALES, LOOKUPS), 0)
     for at, (holds, view, streamed, _, every_block) in enumerate(movement.flows):
         address = placed.address(at, number) if finishes or every_block else None
         if holds != ACTIVATIONS:
@@ -175,4 +175,6 @@ def _staging(
             constant = constant_of(step, atom, holds, block)
             constants[holds] = residency.address(step.unit, holds, constant)
     weights = Place(0, constants[WEIGHTS], int(atom.weight_shape(step.job, *block.sizes)[1]))
-    return Staging(tuple(places[:-1]), weights, constants[BIASES], constants[SCALES], places[-1])
+    *operands, result = places
+    bias, scale, table = (constants[holds] for holds in (BIASES, SCALES, LOOKUPS))
+    return Staging(tuple(operands), weights, bias, scale, result, table)

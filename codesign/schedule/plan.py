@@ -15,6 +15,7 @@ from codesign.hardware.job import Job
 from codesign.hardware.memory import Scratchpads
 from codesign.hardware.tiling import ORDERS, Tiling
 from codesign.ir import loom
+from codesign.ir.conversions import Link, conversions
 from codesign.ir.dtypes import Spec
 from codesign.ir.folding import Call
 from codesign.ir.kernels.base import Kernel, require
@@ -114,6 +115,16 @@ class Plan:
                     raise InputError(f"{mapping.name}: {call.operation.name}: {error}") from error
         self.inputs = mapping.input_ids
         self.outputs = {name: self._owner(key) for name, key in mapping.output_ids.items()}
+        links = [
+            Link(s.kernel, [t for t in s.operands if t not in mapping.fixed], result, spec.dtype)
+            for s in self.steps
+            for result, spec in zip(s.results, s.result_specs, strict=True)
+        ]
+        self._converted = conversions(links, self.outputs.values())
+
+    def converts(self, step: Step) -> bool:
+        """Return whether the step is the host's conversion of an input or an output."""
+        return step.results[0] in self._converted and unit_of(step) == HOST
 
     @property
     def mapping(self) -> Workload:
@@ -193,8 +204,9 @@ class Plan:
         job = describe(step.kernel, step.specs)
         if job is None or not atom.accepts(job):
             raise InputError(f"{atom} cannot run it")
-        if job.epilogue.bias is not None:
-            require(step.operands[job.epilogue.bias] in fixed, "its bias is not constant")
+        for name, position in (("bias", job.epilogue.bias), ("table", job.epilogue.table)):
+            is_constant = position is None or step.operands[position] in fixed
+            require(is_constant, f"its {name} is not constant")
         if job.weights and not atom.takes_any_weights(job):
             constant = step.operands[job.weights.position] in fixed
             require(constant, f"{atom} can run it only with constant weights")

@@ -20,6 +20,7 @@ from codesign.hardware.job import Job
 from codesign.hardware.memory import BIAS_BYTES, SCALE_BYTES, MemoryConfig, Scratchpads
 from codesign.hardware.tiling import Tiling
 from codesign.hardware.view import K, M, N, View
+from codesign.ir.kernels.quantized import TABLE_ENTRIES
 from codesign.schedule.fit import SLOTS, fits
 from codesign.schedule.residency import fits_bank
 from codesign.schedule.timing import ISSUE_LATENCY, WALK_LATENCY, load_latency, store_latency
@@ -188,7 +189,7 @@ class Estimator:
         return _Traffic(*map(_real, (transfers, transfers * beats * filled, beats)))
 
     def _constant_traffic(self) -> _Traffic:
-        """Return the loads of weights, biases and scales together."""
+        """Return the loads of weights, biases, scales and any look-up table together."""
         job, (m, k, n), (ms, ks, ns) = self._job, self._tiling.sizes, self._counts
         passes = np.where(self._rows_first & (ns > 1), ms, 1.0)
 
@@ -204,6 +205,8 @@ class Estimator:
             traffic.append(table(BIAS_BYTES))
         if self._pinning:
             traffic = [t.only(self._pinning.channels > self._scratchpads.channels) for t in traffic]
+        if job.epilogue.table is not None:
+            traffic.append(packed(1, TABLE_ENTRIES, 1))
         self._ring: Any = SLOTS
         if job.weights:
             rows, cols = map(_shared, self._atom.weight_shape(job, m, k, n))

@@ -34,7 +34,8 @@ def timed(plan: Plan, target: Target) -> Timed:
     """Return the plan with its exact cycles and traffic, in total and step by step."""
     program, hardware = outline(plan), plan.hardware
     hosted = [step for step in plan.steps if unit_of(step) == HOST]
-    work = sum(host_cycles(step.kernel, step.specs, target.host) for step in hosted)
+    costs = [(host_cycles(s.kernel, s.specs, target.host), plan.converts(s)) for s in hosted]
+    work = sum(cycles for cycles, converts in costs if not converts)
     host = math.ceil(work + len(program.first_launches) * target.host.start_cycles)
     moved = sum(launch.timing.bus_bytes for launch in program.first_launches)
     energy = host_energy(host, target.energy) + bus_energy(moved, target.energy)
@@ -50,6 +51,7 @@ def timed(plan: Plan, target: Target) -> Timed:
     totals = {
         "accel_cycles": program.cycles,
         "host_cycles": host,
+        "convert_cycles": math.ceil(sum(cycles for cycles, converts in costs if converts)),
         "host_macs": sum(step.kernel.macs(*step.specs) for step in hosted),
         "atom_macs": sum(job.macs * count for (job, _, _), count in placed.items())
         + sum(step.job.macs for step in streamed),
@@ -106,4 +108,4 @@ def figures(mix: Sequence[tuple[str, float, Timed]], target: Target) -> dict[str
             "samples_per_second": rate,
             "resident_bytes": total("resident_bytes"),
         }
-    return row
+    return row | {"convert_cycles": total("convert_cycles")}

@@ -40,7 +40,8 @@ _layer = lru_cache(maxsize=2**12)(Layer)  # so that layers which repeat are kept
 def profile(plan: Plan, program: Program, target: Target) -> list[Layer]:
     """Return a layer for each step, after one for the preload if there is one.
 
-    They add up to the latency: the first step of a launch also has the host's part.
+    They add up to the latency: the first step of a launch also has the host's part. A conversion
+    of an input or an output adds nothing to it.
     """
     found, launches, spent = [], iter(program.first_launches), 0.0
 
@@ -51,8 +52,9 @@ def profile(plan: Plan, program: Program, target: Target) -> list[Layer]:
 
     for phase in [*[[]] * bool(program.preload), *plan.phases()]:
         if isinstance(phase, Step) and not isinstance(phase, PipelineStep):
-            cycles = whole_cycles(host_cycles(phase.kernel, phase.specs, target.host))
-            found.append(_layer(cycles, cycles))
+            work = host_cycles(phase.kernel, phase.specs, target.host)
+            cycles = math.ceil(work) if plan.converts(phase) else whole_cycles(work)
+            found.append(_layer(0 if plan.converts(phase) else cycles, cycles))
             continue
         finished = -whole_cycles(target.host.start_cycles)
         for timing in next(launches).timing.steps:
@@ -121,6 +123,8 @@ def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
 def _why_on_host(plan: Plan, step: Step) -> str:
     if plan.hardware is None:
         return "the design has no hardware"
+    if plan.converts(step):
+        return "it converts an input or an output, and counts in convert_cycles"
     if any(spec.dtype not in INTEGERS for spec in (*step.specs, *step.result_specs)):
         return "atoms take only integers"
     if isinstance(step.kernel, Einsum):

@@ -114,12 +114,17 @@ def _ways(
             yield Work(call, _OWN_LAUNCH), False
         return
     if not running:
-        yield Work(call, None), False
+        yield Work(None if _converts(value, call) else call, None), False
     # Every epilogue adds a bias for nothing, so an atom that takes the product takes both.
     if not value.only_biased and (job := call.job):
         context = _context(value, option, job, outputs)
         for opens in (False, True) if takes(call, context.constant_weights) else ():
             yield Work(call, context._replace(opens=opens, closes=not running)), not opens
+
+
+def _converts(value: Value, call: KernelClass) -> bool:
+    """Return whether the host does the call as part of a conversion, outside the latency."""
+    return type(call.kernel) is type(value.conversion)
 
 
 def _context(value: Value, option: Option, job: Job, outputs: set[Value]) -> Context:

@@ -50,7 +50,7 @@ def _useful_part(
     narrow = int(all(map(_bytes_suffice, graphs)))
     atoms = [atom.narrowed(narrow) for atom in library.tiled_atoms]
     atoms += [form for atom in atoms for form in atom.extensions()]
-    atoms = [atom for atom in atoms if not atom.is_wasted_on(jobs)]
+    atoms = [atom.equipped_for(jobs) for atom in atoms if not atom.is_wasted_on(jobs)]
     most = max(_channels_wanted(atoms, jobs), _FEWEST_CHANNELS)
     memory_configs = tuple(
         MemoryConfig(replace(sizes, channels=min(sizes.channels, most)), bus)

@@ -7,9 +7,11 @@ from functools import cache
 from typing import NamedTuple
 
 from codesign.base.files import digest
+from codesign.ir.conversions import Link, conversions
 from codesign.ir.kernels.arithmetic import Bias, Matmul
+from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import share_operands, stages_of
-from codesign.ir.kernels.quantized import ScaledSum
+from codesign.ir.kernels.quantized import Lookup, ScaledSum
 from codesign.ir.kernels.windows import Conv
 from codesign.rewrites.saturate import ClassId, EGraph, ENode
 from codesign.rewrites.source import Origin
@@ -52,6 +54,7 @@ class Value:
     fixed: bool
     options: list[Option] = field(default_factory=list)
     only_biased: bool = False  # a product that nothing reads but its bias
+    conversion: Kernel | None = None  # by which the host converts an input or an output
     bytes_needed: int = 0  # of a bank, to stay on chip, where that is more than its size
 
     @property
@@ -95,6 +98,7 @@ class ValueGraph:
             name: self._numbered[source.numbers[tensor]]
             for name, tensor in source.workload.output_ids.items()
         }
+        self._mark_conversions()
         self.order = _postorder(list(self.outputs.values()))
         self.pipelines = PipelineCalls(source.workload)
         for value in (value for value in self.order if not value.fixed):
@@ -171,6 +175,17 @@ class ValueGraph:
                 and not (others or number in outputs or uses[value] > 1)
             )
 
+    def _mark_conversions(self) -> None:
+        origins, source = self.source.origins, self.source
+        links = [
+            Link(o.kernel, [n for n in o.operands if not origins[n].fixed], number, o.spec.dtype)
+            for number, o in enumerate(origins)
+            if o.kernel and not o.fixed and not o.rule
+        ]
+        outputs = {source.numbers[tensor] for tensor in source.workload.output_ids.values()}
+        for number in conversions(links, outputs):
+            self._numbered[number].conversion = origins[number].kernel
+
     def _mark_bytes_needed(self, readers: dict[int, list[int]]) -> None:
         origins = self.source.origins
         computed = {
@@ -199,9 +214,7 @@ class ValueGraph:
         call, (values, widths) = self.kernels.read(kernel), self._operands(operands)
         # Only swapping makes a transposition that the e-graph holds.
         made_by = self._made_by(call.core, operands) if call.core else ["swap-operands"]
-        later = stages_of(call.kernel)[1:]
-        made_by += ["fuse-epilogue"] * any(not isinstance(stage, ScaledSum) for stage in later)
-        made_by += ["fuse-residual"] * any(isinstance(stage, ScaledSum) for stage in later)
+        made_by += dict.fromkeys(map(_fusing_rule, stages_of(call.kernel)[1:]))
         return Option(call, values, widths, rewrites=(*made_by, *["merge-pair"] * bool(widths)))
 
     def _made_by(self, core: ClassId, operands: ClassId) -> list[str]:
@@ -218,6 +231,13 @@ class ValueGraph:
             beside = (a + b for a, b in zip(left[1:], right[1:], strict=True))
             return (left[0], *beside), (*(widths or (args[1],)), args[3])
         return tuple((self._value(value),) for value in args), ()
+
+
+def _fusing_rule(stage: Kernel) -> str:
+    """Return the name of the rule that joins a stage to those before it."""
+    if isinstance(stage, ScaledSum):
+        return "fuse-residual"
+    return "fuse-table" if isinstance(stage, Lookup) else "fuse-epilogue"
 
 
 def _constant_weights(option: Option) -> str | None:

@@ -7,7 +7,7 @@ the exact timing and the checker.
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -23,7 +23,7 @@ from codesign.base.numbers import ceil_div, next_power_of_two
 from codesign.base.table import Table
 from codesign.hardware import isa
 from codesign.hardware.area import engine_parts
-from codesign.hardware.atom import MAX_LANES, Datapath
+from codesign.hardware.atom import MAX_LANES, OPTIONAL, Datapath
 from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.isa import Fields, Layout, Widths
 from codesign.hardware.job import Job
@@ -63,6 +63,7 @@ class ProductAtom(Declared):
     A subclass sets `KIND`, and may set `WEIGHTS`, `VERILOG` and `SWEEP`. Its parameters are
     annotated whole numbers. Those called `lanes`, `depth` and `residual` shape what surrounds the
     array: its requantisers, its rows of accumulators, and whether its epilogue can add a residual.
+    Every array also has the parameter `table`, which gives its epilogue a look-up table.
     """
 
     WEIGHTS: ClassVar[str] = PRELOADED
@@ -72,6 +73,8 @@ class ProductAtom(Declared):
     MOST_BITS = 8
     CHANNELWISE: ClassVar[bool] = False  # each column multiplies an activation of its own
     KEEPS_SUMS: ClassVar[bool] = False  # it is its own accumulators, with a row for each pixel
+
+    table: int = field(default=0, kw_only=True, metadata=OPTIONAL)
 
     @property
     @abstractmethod
@@ -88,6 +91,15 @@ class ProductAtom(Declared):
         """Add the array to the Amaranth module `m`, and return the signed sum of each column."""
 
     # What follows is ours.
+
+    @classmethod
+    def options(cls, table: Table) -> dict[str, int]:
+        return super().options(table) | {"table": table.integer("table", 0, 1, 0)}
+
+    def equipped_for(self, jobs: Sequence[Job]) -> Self:
+        with_table = replace(self, table=1)
+        is_used = any(job.epilogue.table is not None and with_table.accepts(job) for job in jobs)
+        return with_table if is_used else self
 
     def check_figures(self) -> None:
         check_choice("order of weights", self.WEIGHTS, WEIGHT_ORDERS)
@@ -119,6 +131,7 @@ class ProductAtom(Declared):
             latency=self.latency + rows * (self.WEIGHTS == PRELOADED),
             interval=self.interval,
             residual=own.get("residual", 0),
+            table=self.table,
             weights=self.WEIGHTS,
             channelwise=self.CHANNELWISE,
             keeps_sums=self.KEEPS_SUMS,
@@ -150,6 +163,8 @@ class ProductAtom(Declared):
     def accepts(self, job: Job) -> bool:
         if job.weights is None or (job.epilogue.residual and not self.grid.residual):
             return False
+        if job.epilogue.table is not None and not self.table:
+            return False
         return job.x.bits == job.weights.bits == self.bits and super().accepts(job)
 
     def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
@@ -179,7 +194,7 @@ class ProductAtom(Declared):
         return (
             Port("activations", ACTIVATIONS, grid.activations_read * self.bits // 8),
             Port("weights", WEIGHTS, grid.weights_read * self.bits // 8),
-            *self.epilogue_ports(bool(np.any(grid.residual))),
+            *self.epilogue_ports(bool(np.any(grid.residual)), bool(np.any(grid.table))),
         )
 
     def part_counts(self, widths: Widths) -> PartCounts:
@@ -205,6 +220,7 @@ class ProductAtom(Declared):
         return {
             **isa.epilogue_layout(widths, self.narrow, self.bits),
             **(isa.residual_layout(widths) if self.grid.residual else {}),
+            **(isa.lookup_layout() if self.table else {}),
             **window_layout(widths, self.bits),
             **batch_layout(widths, self.grid.depth),
             "strip_across": widths.activations + 1,  # from one strip's windows to the next's
@@ -223,6 +239,7 @@ class ProductAtom(Declared):
         return {
             **isa.epilogue_fields(job, m, len(block.n), staging),
             **(isa.residual_fields(job, staging) if finish else {}),
+            **isa.lookup_fields(job, staging),
             **window_fields(job, block, staging.activations[0], channels, taps, self.bits // 8),
             "strip_across": strip_across,
             "accumulate": block.k.start > 0,

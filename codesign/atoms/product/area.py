@@ -49,6 +49,8 @@ def surroundings(grid: Grid, widths: Widths, bits: int) -> PartCounts:
         )
     if grid.queues:
         part_counts += area.queue_parts(32 * cols, next_power_of_two(max(grid.depth, 4)))
+    if grid.table:
+        part_counts += PartCounts(lookup_lane=lanes)
     if grid.residual:
         lane = PartCounts(residual_lane=1) + area.RESCALER_PRODUCTS * 2 + area.REQUANTIZER_PRODUCTS
         part_counts += lane * lanes + PartCounts(residual_address_bit=address)

@@ -52,7 +52,11 @@ class ProductEngine(Engine):
             interval=grid.interval,
         )
         m.submodules.epilogue = epilogue = Epilogue(
-            self._atom, self._widths, grid.cols, residual=bool(grid.residual)
+            self._atom,
+            self._widths,
+            grid.cols,
+            residual=bool(grid.residual),
+            table=bool(grid.table),
         )
         m.d.comb += [
             loops.instruction.eq(job),

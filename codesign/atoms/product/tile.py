@@ -30,6 +30,7 @@ class Grid(NamedTuple):
     latency: Any  # from a step's operands to its sums
     interval: Any  # from one pixel to the next
     residual: Any
+    table: Any
     weights: str
     channelwise: bool
     keeps_sums: bool

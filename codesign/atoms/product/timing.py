@@ -11,7 +11,7 @@ import numpy as np
 
 from codesign.atoms.product.tile import PRELOADED, STREAMED, Grid
 from codesign.base.numbers import ceil_div
-from codesign.hardware.isa import EPILOGUE_LATENCY, QUEUE_LATENCY, READ_LATENCY
+from codesign.hardware.isa import EPILOGUE_LATENCY, LOOKUP_LATENCY, QUEUE_LATENCY, READ_LATENCY
 
 OPERAND_LATENCY = READ_LATENCY + 3  # from a step of the loops to its operands at the multipliers
 
@@ -55,7 +55,9 @@ def cycles(grid: Grid, trips: Trips, finish: Any) -> Any:
     )
     first_sums = final_tile + OPERAND_LATENCY + grid.latency + grid.keeps_sums * last_loads + 1
     drained = (last_batch - 1) * np.maximum(last_steps, grid.interval) + last_steps
-    written = drained + (grid.queues * QUEUE_LATENCY + EPILOGUE_LATENCY)
+    written = drained + (
+        grid.queues * QUEUE_LATENCY + grid.table * LOOKUP_LATENCY + EPILOGUE_LATENCY
+    )
     return first_sums + np.where(finish, written, (last_batch - 1) * grid.interval + 1)
 
 

@@ -5,9 +5,8 @@ from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from codesign.hardware.memory import Gathered
-from codesign.rtl.array_memory import gather_port
 from codesign.rtl.parts import at_most, wire
-from codesign.rtl.ports import Component, Hdl
+from codesign.rtl.ports import Component, Hdl, gather_port
 
 
 def coordinates(bits: int, scanners: int = 1) -> Hdl:

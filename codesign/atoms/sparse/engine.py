@@ -9,8 +9,7 @@ from codesign.atoms.sparse.atom import SparseAtom
 from codesign.atoms.sparse.stages import Compute, Gather, Loop, Reduce, arrays_of
 from codesign.atoms.sparse.writer import Writer
 from codesign.hardware.isa import Widths
-from codesign.rtl.array_memory import gather_port
-from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
+from codesign.rtl.ports import Engine, Hdl, gather_port, scratchpad_ports
 
 _GATEWARE = {
     Loop: stage_gateware.Loop,

@@ -10,9 +10,8 @@ from amaranth.lib.wiring import In, Out
 from codesign.atoms.sparse.atom import SparseAtom
 from codesign.atoms.sparse.netlist import Netlist
 from codesign.atoms.sparse.stages import Test, arrays_of, holds
-from codesign.rtl.array_memory import gather_port
 from codesign.rtl.parts import delay
-from codesign.rtl.ports import Component, Hdl
+from codesign.rtl.ports import Component, Hdl, gather_port
 
 
 def tokens(netlist: Netlist, names: Sequence[str]) -> Hdl:

@@ -128,12 +128,16 @@ class Floats:
         known = self.known(op.operands[1])
         return op.operands[1] if known is not None and 0 < known < np.inf else None
 
+    def _has_no_negative(self, tensor: str) -> bool:
+        known = self.known(tensor)
+        return tensor in self.never_negative if known is None else bool(np.all(known >= 0))
+
     def _is_never_negative(self, op: Op) -> bool:
         kernel = op.kernel
         if bounds := bounds_of(kernel):
             return bounds[0] >= 0
         if isinstance(kernel, Add | Multiply | Concat) and not self.factor(op):
-            return self.never_negative.issuperset(op.operands)
+            return all(map(self._has_no_negative, op.operands))
         if only_moves(kernel) or isinstance(kernel, Pool | Multiply) or kernel == ROUND_FLOAT16:
             return op.operands[0] in self.never_negative
         return isinstance(kernel, Softmax) or (

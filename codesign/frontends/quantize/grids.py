@@ -5,6 +5,7 @@ can be explored before either has run.
 """
 
 import math
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,13 @@ class Grid(NamedTuple):
     step: str
     zero_point: int
     dtype: str
+
+
+def _parts(op: Op) -> tuple[str, ...]:
+    """Return the operands whose elements are all that an operation's result consists of."""
+    if isinstance(op.kernel, Concat):
+        return op.operands
+    return op.operands[:1] if only_moves(op.kernel) else ()
 
 
 class Grids:
@@ -117,27 +125,60 @@ class Grids:
         return grid
 
     def _calibrated(self, tensor: str) -> Grid | None:
-        floats, last = self.floats, tensor
+        floats = self.floats
         if not self.dtype:
             return None
         if tensor in floats.fixed:
             return self._spanning(self.peaks(self.constant(tensor), 1), negative=True)
-        # Pieces that are joined are made on the grid of the whole, unless a bound shapes theirs.
-        while (
-            not self.cap(last) and (op := floats.follower(last)) and isinstance(op.kernel, Concat)
-        ):
-            last = op.result
-        if last != tensor:
-            return self.of(last)
-        reach = self.observed(tensor, TOP if self.feeds_softmax(tensor) else PEAK)
+        alike = self._joined.get(tensor, [tensor])
+        if tensor != alike[0]:
+            return self._grids.get(alike[0]) or self._calibrated(alike[0])
+        take = TOP if alike == [tensor] and self.feeds_softmax(tensor) else PEAK
+        peaks = [self.observed(each, take) for each in alike]
+        reach = reduce(partial(self.combined, "maximum"), peaks)
         if cap := self.cap(tensor):
             reach = self.combined("minimum", reach, cap)
-        return self._spanning(reach, negative=tensor not in floats.never_negative)
+        grid = self._spanning(reach, negative=not floats.never_negative.issuperset(alike))
+        return self._grids.setdefault(tensor, grid) if len(alike) > 1 else grid
+
+    @cached_property
+    def _joined(self) -> dict[str, list[str]]:
+        """For each tensor that is joined to others, all the tensors that share its grid.
+
+        A concatenation is free only if its parts are made on its own grid. So they share one, with
+        whatever they are cut or moved from. That costs little for activations of one kind, but a
+        part that is bounded otherwise than the whole, or that the model encodes, keeps its own.
+        """
+        import networkx
+
+        floats, shared = self.floats, networkx.Graph()
+        joined = {op.result for op in floats.ops if isinstance(op.kernel, Concat)} - floats.fixed
+        for op in (op for op in reversed(floats.ops) if op.result in joined):
+            for part in _parts(op):
+                is_made = part in floats.makers and part not in floats.fixed
+                alike = self.cap(part) == self.cap(op.result)
+                if is_made and alike and not any(map(self._given, (part, op.result))):
+                    shared.add_edge(part, op.result)
+                    joined.add(part)
+        order = {op.result: number for number, op in enumerate(floats.ops)}
+        groups = (
+            sorted(each, key=order.__getitem__) for each in networkx.connected_components(shared)
+        )
+        return {tensor: group for group in groups for tensor in group}
+
+    @cached_property
+    def _caps(self) -> dict[str, tuple[float, float]]:
+        """The bounds that each tensor has from a clamp, even if it was moved or joined since."""
+        caps: dict[str, tuple[float, float]] = {}
+        for op in self.floats.ops:
+            own = {caps.get(part) for part in _parts(op)} or {bounds_of(op.kernel)}
+            if len(own) == 1 and (bounds := own.pop()):
+                caps[op.result] = bounds
+        return caps
 
     def cap(self, tensor: str) -> float:
-        """The bound of a clamp that its calibrated grid does by saturating, or else 0."""
-        op = self.floats.makers.get(tensor)
-        low, high = (op and bounds_of(op.kernel)) or (0, 0)
+        """Return the bound of a clamp that a calibrated grid does by saturating, or else 0."""
+        low, high = self._caps.get(tensor, (0, 0))
         return high if 0 < high < math.inf and low in (0, -high) else 0
 
     def feeds_softmax(self, tensor: str) -> bool:

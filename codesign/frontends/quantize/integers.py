@@ -6,6 +6,7 @@ from codesign.frontends.quantize import layers
 from codesign.frontends.quantize.floats import ROUND_FLOAT16, Floats, Op, only_moves
 from codesign.frontends.quantize.forms import Coded, Forms, Table
 from codesign.frontends.quantize.grids import Grids
+from codesign.frontends.quantize.interpolation import interpolated
 from codesign.ir.dtypes import PORT_DTYPES
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
 from codesign.ir.kernels.coding import Decode, Encode
@@ -15,6 +16,8 @@ from codesign.ir.kernels.quantized import Multiply
 from codesign.ir.kernels.rows import Normalize, Softmax
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.ir.workload import Workload
+
+_FEW_CLASSES = 32
 
 
 def with_own_scales(workload: Workload) -> Workload:
@@ -70,6 +73,8 @@ def _converted(forms: Forms, op: Op) -> bool:
         return pays_in_integers(floats, op, forms.grids) and layers.by_rows(forms, op)
     if isinstance(kernel, Pool) and kernel.mode != "max":
         return pays_in_integers(floats, op, forms.grids) and layers.pool(forms, op)
+    if interpolated(forms, op):
+        return True
     # The rest stay floats unless they are handed integers.
     if not any(forms.is_coded(each) for each in op.operands if each not in floats.fixed):
         return False
@@ -81,15 +86,20 @@ def _converted(forms: Forms, op: Op) -> bool:
 
 
 def pays_in_integers(floats: Floats, op: Op, grids: Grids | None = None) -> bool:
-    """A classifier's last softmax and the statistics of rows gain little, and lose precision;
-    they stay floats unless the model says otherwise."""
+    """Return whether a float operation should become an integer one even if it is handed floats.
+
+    A softmax of a few classes and the statistics of rows gain little, and lose precision. They stay
+    floats unless the model says otherwise.
+    """
     spec = floats.spec(op.operands[0])
     if isinstance(op.kernel, Softmax) and op.kernel.beta <= 0:
         return False
     if grids and not grids.dtype:
         return True
-    if isinstance(op.kernel, Softmax | Pool):
-        return (spec.rows if isinstance(op.kernel, Softmax) else spec.cols) > 1
+    if isinstance(op.kernel, Softmax):
+        return spec.rows > 1 or spec.cols > _FEW_CLASSES
+    if isinstance(op.kernel, Pool):
+        return spec.cols > 1
     return isinstance(op.kernel, Matmul | Conv | Normalize)
 
 

@@ -15,7 +15,7 @@ from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import Decode
 from codesign.ir.kernels.functions import Binary, Cast, Unary
 from codesign.ir.kernels.fused import share_operands
-from codesign.ir.kernels.layout import Broadcast, Reshape, Slice, Split
+from codesign.ir.kernels.layout import Broadcast, Reshape, Slice, Split, Transpose
 from codesign.ir.kernels.quantized import Multiply
 from codesign.ir.kernels.rows import Normalize
 from codesign.ir.kernels.windows import Conv, Pool
@@ -23,6 +23,7 @@ from codesign.ir.loom import Selection
 from codesign.ir.workload import Workload
 
 _NOTHING = Made(Reshape(()), ())
+_MOVES = Reshape, Transpose, Slice
 
 
 def simplified(workload: Workload) -> Workload:
@@ -81,11 +82,10 @@ class _Simplifier:
         if draft.fixed.issuperset(operands):
             return draft.op(kernel, *operands)
         [result], made = kernel.infer(*specs), self._own(operands[0])
-        if isinstance(made.kernel, Reshape) and made.operands:
-            if isinstance(kernel, Reshape):
-                return draft.op(kernel, *made.operands)
-            if isinstance(kernel, Relu | Clamp):
-                return draft.shaped(draft.op(kernel, *made.operands), result.shape)
+        if isinstance(made.kernel, Reshape) and made.operands and isinstance(kernel, Reshape):
+            return draft.op(kernel, *made.operands)
+        if isinstance(made.kernel, _MOVES) and made.operands and isinstance(kernel, Relu | Clamp):
+            return draft.op(made.kernel, self._simplest(kernel, list(made.operands)))
         if kernel == Cast("float16") and made.kernel == ROUND_FLOAT16:
             return draft.op(kernel, *made.operands)
         if result.dtype != "float32" or len(operands) != 2:
@@ -106,7 +106,7 @@ class _Simplifier:
         ):
             y = draft.shaped(y, (draft.specs[y].size,) * (draft.specs[y].size > 1))
             fold = self._scaled if isinstance(kernel, Multiply) else self._offset
-            if folded := self._before_reshape(fold, x, y):
+            if folded := self._before_moves(fold, x, y):
                 return folded
             kernel = Add() if isinstance(kernel, Bias) else kernel
         return draft.op(kernel, x, y)
@@ -115,12 +115,24 @@ class _Simplifier:
         spec = self.draft.specs[y]
         return y in self.draft.fixed and spec.size == spec.cols in (1, self.draft.specs[x].cols)
 
-    def _before_reshape(self, fold: Callable[[str, str], str | None], x: str, y: str) -> str | None:
-        specs, (kernel, operands) = self.draft.specs, self._own(x)
-        if not (isinstance(kernel, Reshape) and operands):
-            return fold(x, y)
-        folded = specs[operands[0]].cols == specs[x].cols and fold(operands[0], y)
-        return self.draft.shaped(folded, specs[x].shape) if folded else None
+    def _before_moves(self, fold: Callable[[str, str], str | None], x: str, row: str) -> str | None:
+        """Fold a row of constants into the layer that makes `x`, even if `x` has been moved since.
+
+        That is how a transposed convolution, which interleaves its results, takes its norm.
+        """
+        draft, (kernel, operands) = self.draft, self._own(x)
+        if not (isinstance(kernel, _MOVES) and operands):
+            return fold(x, row)
+        before, cols = draft.specs[operands[0]], draft.specs[x].cols
+        copies, rest = divmod(before.cols, cols)
+        if isinstance(kernel, Transpose) and kernel.axes[-1] != len(kernel.axes) - 1:
+            return None
+        if rest or (isinstance(kernel, Slice) and kernel.positions()[-1] != range(before.cols)):
+            return None
+        if copies > 1 and draft.specs[row].size > 1:
+            row = draft.shaped(draft.op(Broadcast((copies, cols)), row), (before.cols,))
+        folded = self._before_moves(fold, operands[0], row)
+        return draft.op(kernel, folded) if folded else None
 
     def _scaled(self, x: str, factor: str) -> str | None:
         draft, (kernel, operands) = self.draft, self._own(x)

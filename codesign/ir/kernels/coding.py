@@ -70,8 +70,7 @@ class Decode(Elementwise):
 
 @dataclass(frozen=True)
 class EncodeInput(Kernel):
-    """A float model's input, transposed and encoded. Like `DecodeOutput`, it adds no latency: a
-    deployed program, like a model that comes quantised, is handed integers."""
+    """A float model's input, transposed and encoded in one pass."""
 
     NAME = "cd:encode_input"
     OPERANDS = ("x", "step")
@@ -90,16 +89,12 @@ class EncodeInput(Kernel):
     def evaluate(self, *operands: Array) -> list[Array]:
         return self.parts[1].evaluate(*self.parts[0].evaluate(operands[0]), operands[1])
 
-    def elements(self, *operands: Spec) -> int:
-        return 0
-
 
 @dataclass(frozen=True)
 class DecodeOutput(Decode):
-    NAME = "cd:decode_output"
+    """`Decode`, of a tensor that only an output wants."""
 
-    def elements(self, *operands: Spec) -> int:
-        return 0
+    NAME = "cd:decode_output"
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,27 @@
 """Comparing an instruction's epilogue with the stages that follow its operation's first.
 
-The gateware adds a bias, scales, adds a zero point and clamps, and may then add a residual. Each
-stage that the operation has must be set to its values, and each other must change nothing.
+The gateware adds a bias, scales, adds a zero point and clamps, and may then look the result up in
+a table and add a residual. Each stage that the operation has must be set to its values, and each
+other must change nothing.
 """
 
 import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
-from codesign.hardware.memory import BIASES, SCALES
+from codesign.hardware.memory import BIASES, LOOKUPS, SCALES
 from codesign.ir.dtypes import limits
 from codesign.ir.fixed_point import ROUNDINGS
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
-from codesign.ir.kernels.quantized import Lookup, ScaledAdd, ScaledSum
+from codesign.ir.kernels.quantized import TABLE_ENTRIES, Lookup, ScaledAdd, ScaledSum
 from codesign.ir.kernels.windows import Pool
 from codesign.schedule.checker.claims import need
 from codesign.schedule.checker.engines import Event
 from codesign.schedule.checker.memories import Memories, bytes_at
 from codesign.schedule.checker.results import Operation
 from codesign.schedule.checker.windows import ACROSS, DOWN, check_matrix, lattice, need_fields
+
+_ORDER = Bias, Requantize, Clamp | Relu, Lookup, ScaledSum
 
 
 class EpilogueChecker:
@@ -29,9 +32,9 @@ class EpilogueChecker:
 
     def check(self, event: Event, operation: Operation, rows: range, cols: range) -> None:
         """Raise `WrongProgram` unless the instruction finishes that block as the operation does."""
-        kinds = Bias | Requantize | Clamp | Relu | ScaledSum
-        known = all(isinstance(stage.kernel, kinds) for stage in operation.later)
-        need(known, "an atom cannot do its stages")
+        left = iter(_ORDER)  # each stage takes up its own place, and all before it
+        in_order = all(any(isinstance(s.kernel, kind) for kind in left) for s in operation.later)
+        need(in_order, "an atom cannot do its stages")
         # An atom that takes several pixels as one row has each channel several times.
         channels, bias = np.resize(np.array(cols), event.fields["n"]), operation.stage(Bias)
         need_fields(event, has_bias=bool(bias), wide=operation.size == 4, half=operation.size == 2)
@@ -45,6 +48,7 @@ class EpilogueChecker:
             self._check_scales(event, operation, channels)
         low, high = _bounds(operation)
         need_fields(event, low=low, high=high)
+        self._check_table(event, operation)
         self._check_residual(event, operation, rows, cols)
 
     def _entries(self, event: Event, table: str, first: int, count: int, size: int) -> Array:
@@ -100,6 +104,14 @@ class EpilogueChecker:
                 right = 30 <= shift <= 62 and multiplier == ceil_div(2**shift, count)
                 need(right, f"its scale is not that of a mean of {count}")
 
+    def _check_table(self, event: Event, operation: Operation) -> None:
+        stage = next((each for each in operation.later if isinstance(each.kernel, Lookup)), None)
+        need_fields(event, has_table=bool(stage))
+        if stage:
+            first = event.fields["table"] * TABLE_ENTRIES
+            tags = self._entries(event, LOOKUPS, first, TABLE_ENTRIES, 1)
+            self._memories.expect(tags, stage.tensors[0], np.arange(TABLE_ENTRIES))
+
     def _check_residual(self, event: Event, operation: Operation, rows: range, cols: range) -> None:
         stage = next((each for each in operation.later if isinstance(each.kernel, ScaledSum)), None)
         need_fields(event, has_residual=bool(stage))
@@ -107,6 +119,7 @@ class EpilogueChecker:
             apart = event.fields["y_bank"] != event.fields["x_bank"]
             need(apart, "its two operands need one port at once")
             spec = operation.flat(stage.specs[0])
+            need_fields(event, y_unsigned=spec.dtype == "uint8")
             check_matrix(self._memories, event, "y", stage.tensors[0], spec, rows, cols)
             need_fields(event, own_zero_point=added.x_zero_point, y_zero_point=added.y_zero_point)
             need_fields(
@@ -124,11 +137,14 @@ def check_sides(event: Event, kernel: ScaledSum) -> None:
 
 def _bounds(operation: Operation) -> tuple[int, int]:
     """Return the values that the epilogue must clamp to."""
-    head, (low, high) = operation.head.kernel, limits(operation.results[0].dtype)
+    head, scaling = operation.head.kernel, operation.stage(Requantize)
+    # A table after the clamp may give the result another type.
+    clamped = scaling.kernel.params()["dtype"] if scaling else operation.results[0].dtype
+    low, high = limits(clamped)
     if clamp := operation.stage(Clamp, Relu):
         own = {"low": 0} if isinstance(clamp.kernel, Relu) else clamp.kernel.params()
         return own.get("low", low), own.get("high", high)
-    if operation.stage(Requantize):
+    if scaling:
         return low, high
     if isinstance(head, ScaledSum):
         return head.low, head.high
