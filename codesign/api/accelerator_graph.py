@@ -19,7 +19,8 @@ from codesign.ir.order import step_of
 from codesign.ir.sharding import sharded
 from codesign.ir.sparse.tags import default_data
 from codesign.ir.workload import Workload
-from codesign.schedule.plan import HOST, AtomStep, Plan
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import HOST, VIEW, AtomStep, ViewStep
 from codesign.schedule.stored_buffers import allocator_of, buffer_bodies
 
 
@@ -40,7 +41,7 @@ def lowered(plan: Plan, target: Target) -> Workload:
 
     machine: dict[str, Any] = {"generator": GENERATOR, "target": target.to_json()}
     machine |= {"resident": True, "batch": plan.batch} if plan.resident else {}
-    nodes = [node(loom.UNIT, body) for body in _units(hardware)]
+    nodes = [node(loom.UNIT, body) for body in _units(plan)]
     memories = {body["name"]: node(loom.MEMORY, body) for body in _memories(hardware)}
     if hardware:
         machine |= {"scratchpad": hardware.to_json()["scratchpad"], "busBytes": hardware.bus.bytes}
@@ -84,15 +85,17 @@ def read_placed(workload: Workload) -> tuple[Plan, Target, int]:
         raise InvalidGraph(workload.name, issues)
     for steps in (phase for phase in plan.phases() if isinstance(phase, list)):
         assert hardware is not None
-        allocator_of(plan)(steps, hardware.scratchpads)
+        allocator_of(plan)(steps, hardware)
     return plan, target, int(machine.body()["generator"])
 
 
-def _units(hardware: Hardware | None) -> list[dict[str, Any]]:
+def _units(plan: Plan) -> list[dict[str, Any]]:
+    hardware = plan.hardware
     atoms = zip(hardware.units, hardware.atoms, strict=True) if hardware else ()
     units: list[dict[str, Any]] = [
         {"name": HOST},
         *({"name": name, "atom": atom.to_json()} for name, atom in atoms),
+        *[{"name": VIEW}] * any(isinstance(step, ViewStep) for step in plan.steps),
     ]
     return [unit | {"position": position} for position, unit in enumerate(units)]
 
@@ -117,7 +120,7 @@ def _hardware(machine: Any, units: list[Node], target: Target) -> Hardware | Non
 def _disagreements(plan: Plan, machine: Node) -> list[Issue]:
     graph, issues = plan.mapping.graph, []
     for uri, wanted, keys in (
-        (loom.UNIT, _units(plan.hardware), ("name", "position")),
+        (loom.UNIT, _units(plan), ("name", "position")),
         (loom.MEMORY, _memories(plan.hardware), ("name", "banks", "bankBytes")),
     ):
         own = {tuple(map(body.get, keys)) for body in wanted}
@@ -129,7 +132,7 @@ def _disagreements(plan: Plan, machine: Node) -> list[Issue]:
         if step_of(operation) != numbers.get(key, -1):
             summary = "Just the operations that take time have a Placement and an Order"
             return [*issues, Issue(summary, [Context.of(operation)])]
-    on_atoms = {step.operation for step in plan.steps if isinstance(step, AtomStep)}
+    on_atoms = {step.operation for step in plan.steps if isinstance(step, AtomStep | ViewStep)}
     for buffer in graph.of_type(loom.BUFFER):
         if buffer.body()["operationId"].lower() not in on_atoms:
             issues.append(Issue("Only an operation on an atom has buffers", [Context.of(buffer)]))

@@ -18,6 +18,7 @@ from codesign.base.table import Table, brief, check_format
 from codesign.base.version import GENERATOR
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Target
+from codesign.hardware.memory import USUAL_SIZES
 from codesign.hardware.tiling import Tiling
 from codesign.ir import loom
 from codesign.ir.batching import MAX_BATCH
@@ -25,14 +26,16 @@ from codesign.ir.sparse.tensor import form_of
 from codesign.ir.storage import read_workload
 from codesign.ir.validate import parse_graph
 from codesign.ir.workload import Workload
-from codesign.schedule.plan import HOST, Placement, Plan, Step, tiling_of, unit_of
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import HOST, VIEW, Placement, Step, tiling_of, unit_of
 
-FORMAT = 2
+FORMAT = 3
 FOLDER = "designs"
 MAX_WORKLOADS, LEAST_WEIGHT, MOST_WEIGHT = 64, 1e-6, 10**9
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 # The designs of a front differ only in their placements, so a larger graph is written just once.
 _MOST_INLINE_NODES = 128
+_PLACEMENT_TYPES = [str, str, *[int] * 5], [str, str, *[int] * 6]
 
 _shared_graphs: WeakKeyDictionary[Plan, tuple[str, bytes]] = WeakKeyDictionary()
 
@@ -51,7 +54,7 @@ def design_bytes(mappings: Sequence[Mapped], target: Target) -> bytes:
     plan, entries = mappings[0].plan, list(map(_entry, mappings))
     plain = len(entries) == 1 and not plan.resident and "placements" not in entries[0]
     document = {
-        "format": 1 if plain else FORMAT,
+        "format": FORMAT if any(_needs_format_3(m.plan) for m in mappings) else 1 if plain else 2,
         "generator": GENERATOR,
         "target": target.to_json(),
         "hardware": plan.hardware.to_json() if plan.hardware else None,
@@ -61,13 +64,28 @@ def design_bytes(mappings: Sequence[Mapped], target: Target) -> bytes:
     return json_bytes(document)
 
 
+def _needs_format_3(plan: Plan) -> bool:
+    """Return whether a plan has views or groups, or its hardware what came with those."""
+    if plan.hardware is None:
+        return False
+    described = plan.hardware.to_json()
+    named = {*described["scratchpad"], *(key for atom in described["atoms"] for key in atom)}
+    follows = (tiling.follows for tiling in map(tiling_of, plan.steps) if tiling)
+    return VIEW in map(unit_of, plan.steps) or any(follows) or bool(named & {"table", *USUAL_SIZES})
+
+
+def _words(step: Step) -> list[Any]:
+    """Return a step's entry among the placements. Only a step that follows another says so."""
+    tiling = tiling_of(step)
+    return [unit_of(step), *(tiling[: None if tiling.follows else -1] if tiling else ())]
+
+
 def _entry(mapped: Mapped) -> dict[str, Any]:
     source, plan, name, weight = mapped
     entry = {"workload": source.name, **({"name": name, "weight": float(weight)} if name else {})}
     if not (shared := _shared_graph(mapped)):
         return entry | {"graph": _graph(plan.mapping, source)}
-    placements = [[unit_of(step), *(tiling_of(step) or ())] for step in plan.steps]
-    return entry | {"graph": shared[0], "placements": placements}
+    return entry | {"graph": shared[0], "placements": list(map(_words, plan.steps))}
 
 
 def _graph(mapping: Workload, source: StoredWorkload) -> dict[str, Any]:
@@ -199,9 +217,9 @@ def _placement(base: Plan, step: Step, hardware: Hardware | None, words: Any) ->
         return None
     if isinstance(words, list) and list(map(type, words)) == [str]:
         return base.checked_placement(step, hardware, words[0], {"sizes": {}})
-    typed = isinstance(words, list) and list(map(type, words)) == [str, str, *[int] * 5]
-    if not (typed and min(words[2:-1]) >= 1 and words[-1] >= 0 and max(words[2:]) < 2**48):
+    typed = isinstance(words, list) and list(map(type, words)) in _PLACEMENT_TYPES
+    if not (typed and min(words[2:6]) >= 1 and min(words[6:]) >= 0 and max(words[2:]) < 2**48):
         form = ", ".join(("unit", *Tiling._fields))
         raise InputError(f'a placement must be ["{HOST}"] or [{form}], not {brief(words)}')
-    tag = {"order": words[1], "sizes": dict(zip(Tiling._fields[1:], words[2:], strict=True))}
+    tag = {"order": words[1], "sizes": dict(zip(Tiling._fields[1:], words[2:], strict=False))}
     return base.checked_placement(step, hardware, words[0], tag)

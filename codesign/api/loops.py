@@ -15,7 +15,8 @@ from codesign.frontends.quantize.not_finite import notice_encoded_inputs
 from codesign.gpu.devices import is_on_gpu
 from codesign.ir.kernels.base import require
 from codesign.ir.samples import Inputs, Outputs, Samples
-from codesign.schedule.plan import AtomStep, Plan
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import AtomStep
 from codesign.software.cpu.nests import samples_together
 from codesign.software.dependences import check_nest
 from codesign.software.fusion import Fusion

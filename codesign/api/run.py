@@ -12,7 +12,8 @@ from codesign.frontends.quantize.not_finite import notice_encoded_inputs
 from codesign.ir.samples import Inputs, Samples
 from codesign.schedule.interpret import interpret
 from codesign.schedule.loops import nest
-from codesign.schedule.plan import AtomStep, Plan
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import AtomStep
 from codesign.software.cpu.compiler import find_compiler
 from codesign.software.statements import Statement, operations
 

@@ -31,7 +31,8 @@ from codesign.ir.sparse.tensor import (
     SparseSpec,
     format_of,
 )
-from codesign.schedule.plan import Plan, Step
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import Step
 from codesign.search.on_cpu import software_plan
 from codesign.software.cpu import streams as on_cpu
 from codesign.software.cpu.runner import HostMemory

@@ -15,7 +15,7 @@ from codesign.base.table import Table, WrongValue, check_format
 from codesign.hardware.atom import Atom
 from codesign.hardware.fpga.target import NARROWEST_BUS, Bus, Target
 from codesign.hardware.library import Library
-from codesign.hardware.memory import MemoryConfig, Scratchpads
+from codesign.hardware.memory import USUAL_SIZES, MemoryConfig, Scratchpads
 
 FORMAT = 1
 MAX_VARIANTS = 2000
@@ -24,6 +24,7 @@ _SCRATCHPADS = {
     "activations": [kib * 1024 for kib in (8, 32, 64, 128, 512)],
     "weights": [kib * 1024 for kib in (4, 16, 32, 128, 512)],
     "channels": 256,
+    **USUAL_SIZES,
 }
 # Only around scratchpads up to these sizes is the bus much of the area.
 _SMALL_ACTIVATIONS, _SMALL_WEIGHTS = 32 * 1024, 16 * 1024

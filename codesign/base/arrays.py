@@ -86,3 +86,9 @@ def not_finite(values: Array, *, allow_infinity: bool = False) -> str | None:
     value = values[*index]
     name = "NaN" if np.isnan(value) else "infinity" if value > 0 else "-infinity"
     return f"{name} at {index}" if index else name
+
+
+def stretches(counts: Array) -> tuple[Array, Array]:
+    """Lay stretches of those lengths end to end. Return each place's stretch, and its rank in it."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - (counts.cumsum() - counts)[owner]

@@ -19,6 +19,7 @@ from codesign.hardware.memory import (
     ACTIVATIONS,
     BIAS_BYTES,
     SCALE_BYTES,
+    SIZE_NAMES,
     Memory,
     MemoryConfig,
     Port,
@@ -60,6 +61,7 @@ def widths_for(atom: Atom | None, sizes: Scratchpads, bus: Bus) -> Widths:
         scales=ceil_log2(sizes.channels * SCALE_BYTES),
         external=bus.address_bits,
         bank=ceil_log2(sizes.banks),
+        rolling=sizes.rolling,
     )
 
 
@@ -91,7 +93,7 @@ class Hardware:
                 raise InputError(f"{where}: it does not say what it computes")
         if not 1 <= len(atoms) <= MAX_ATOMS:
             raise InputError(f"{table.where}: there must be 1 to {MAX_ATOMS} atoms")
-        sizes = table.table("scratchpad", ["activations", "weights", "channels"])
+        sizes = table.table("scratchpad", SIZE_NAMES)
         width = table.power_of_two("bus_bytes", NARROWEST_BUS, bus.bytes)
         hardware = cls(tuple(atoms), Scratchpads.parse(sizes), replace(bus, bytes=width))
         if hardware.queue_number(hardware.engines) > 2 ** hardware.layouts[isa.LOAD]["memory"]:

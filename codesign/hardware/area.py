@@ -95,6 +95,7 @@ def engine_parts(atom: TiledAtom, widths: Widths) -> PartCounts:
     lane += PartCounts(half_lane=atom.bits == 16)
     marks = registers(widths.activations + 2, isa.EPILOGUE_LATENCY)
     loops = PartCounts(engine=1, engine_address_bit=widths.activations)
+    loops += PartCounts(rolling_address_bit=widths.activations * widths.rolling)
     return loops + marks + lane * int(atom.lanes_out)
 
 

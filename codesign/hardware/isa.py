@@ -41,7 +41,10 @@ RESIDUAL_LATENCY = 2 + RESCALE_LATENCY + REQUANTIZE_LATENCY  # and what a residu
 
 @dataclass(frozen=True)
 class Widths:
-    """The bits of a byte address within one bank of each memory, and of a bank's number."""
+    """The bits of a byte address within one bank of each memory, and of a bank's number.
+
+    `rolling` says whether windows can wrap round a rolling buffer.
+    """
 
     activations: int
     weights: int
@@ -49,6 +52,7 @@ class Widths:
     scales: int
     external: int
     bank: int = 1
+    rolling: int = 0
 
     def of(self, holds: str) -> int:
         """Return the address bits of the memory that holds activations, weights or a table."""

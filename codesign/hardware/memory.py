@@ -25,18 +25,27 @@ BIAS_BYTES, SCALE_BYTES = 4 * len(BIAS_ENTRY), 4 * len(SCALE_ENTRY)
 
 MAX_WORD = 128  # no port is wider, in bytes
 FEWEST_WEIGHTS, MOST_BYTES, MOST_CHANNELS = 512, 2**24, 2**14
+MOST_BANKS = 4
+USUAL_SIZES = {"banks": 2, "rolling": 0}
+SIZE_NAMES = "activations", "weights", "channels", *USUAL_SIZES
 RAM_BYTES = 4  # with a write enable each; synthesis is slow on RAMs that have many more
 
 
 @dataclass(frozen=True, order=True)
 class Scratchpads:
     """The bytes of the shared activations; and of each atom, its bytes of weights and the channels
-    of its tables. The activations are in equal `banks`, whose number is a power of two."""
+    of its tables.
+
+    The activations are in equal `banks`, whose number is a power of two.
+
+    With `rolling`, a window can wrap round the end of a buffer that holds only some of its lines.
+    """
 
     activations: int
     weights: int
     channels: int
     banks: int = 2
+    rolling: int = 0
 
     @classmethod
     def parse(cls, table: Table) -> "Scratchpads":
@@ -44,11 +53,13 @@ class Scratchpads:
             table.power_of_two("activations", 1024, MOST_BYTES),
             table.power_of_two("weights", FEWEST_WEIGHTS, MOST_BYTES),
             table.power_of_two("channels", 64, MOST_CHANNELS),
+            table.power_of_two("banks", 2, MOST_BANKS, 2),
+            table.integer("rolling", 0, 1, 0),
         )
 
     def to_json(self) -> dict[str, int]:
-        """Return the sizes by name. Files cannot name the banks, so the usual two are left out."""
-        return {k: size for k, size in vars(self).items() if (k, size) != ("banks", 2)}
+        """Return the sizes by name. Those that a file may lack are left out if they are usual."""
+        return {k: size for k, size in vars(self).items() if USUAL_SIZES.get(k) != size}
 
     @property
     def bank_bytes(self) -> int:

@@ -27,7 +27,8 @@ class Tiling(NamedTuple):
     """The loop order, outermost first, and the size of a block along each loop.
 
     A convolution reads `taps` neighbouring taps as one run of bytes. With `segment`, the engines
-    all finish before the step, after it, and after at most so many of its blocks.
+    all finish before the step, after it, and after at most so many of its blocks. A step that
+    `follows` is in one group with the step before it, and their blocks take turns.
     """
 
     order: str
@@ -36,6 +37,7 @@ class Tiling(NamedTuple):
     n: int
     taps: int = 1
     segment: int = 0
+    follows: int = 0
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -54,11 +56,18 @@ def cut(number: Any, size: Any, extent: Any) -> tuple[Any, Any]:
 
 
 class Place(NamedTuple):
-    """Where a matrix lies in a memory: the bytes to its first row, and between rows."""
+    """Where a matrix lies in a memory: the bytes to its first row, and between rows.
+
+    The rows of an image are its lines. Its pixels follow each other, unless they are `pixel` bytes
+    apart. In a rolling buffer, the bytes from `wrap` on lie a whole `ring` earlier.
+    """
 
     bank: int
     address: int
     stride: int
+    pixel: int = 0
+    wrap: int = 0
+    ring: int = 0
 
 
 class Staging(NamedTuple):

@@ -16,9 +16,12 @@ def window_layout(widths: Widths, bits: int) -> Layout:
     `top`), and neighbours are `across` and `down` apart. A window has `taps_across` by `taps_down`
     taps, each a `run` of bytes. Bytes before position 0, or from `right_edge` or `bottom_edge`
     on, are padding. An atom that multiplies counts all but `x` in its elements.
+
+    With rolling buffers, the lines from the position `wrap` on lie `back` positions earlier.
     """
     count, position = widths.activations + 1, -(widths.activations + 2)
     return {
+        **({"wrap": count, "back": count} if widths.rolling else {}),
         "x_bank": widths.bank,
         "x": widths.activations,
         "x_unsigned": 1,
@@ -61,6 +64,7 @@ def window_fields(
     x, starts, sizes = job.x, block.starts, block.sizes
     item, (down, across) = x.bits // 8 // unit, x.pixel_axes
     line, pixel = (x.staged_stride(axis, at.stride // unit, item) for axis in (down, across))
+    pixel = at.pixel // unit or pixel
     lines, pixels, staged = (axis.reach(starts, sizes) for axis in (down, across, x.axes[-1]))
     width = across.positions(len(block.m))
     # A window's reduction is split only between its rows of taps.
@@ -68,6 +72,7 @@ def window_fields(
     rows = ceil_div(len(block.k) * down.taps, job.k)
     # A step that is never taken may not fit its field, so it is left at zero.
     return {
+        **({"wrap": at.wrap // unit, "back": at.ring // unit} if at.wrap else {}),
         "x_bank": at.bank,
         "x": at.address,
         "x_unsigned": x.dtype == "uint8",

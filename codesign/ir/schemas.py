@@ -77,7 +77,7 @@ BODIES = {
             "bytes": _count(1),
             "live": _record({"start": _count(0), "end": _count(1)}),
             "operationId": _ID,
-            "holds": {"enum": ["result", "result blocks", "operand blocks"]},
+            "holds": {"enum": ["result", "result bands", "result blocks", "operand blocks"]},
         },
         operand=_count(0),
     ),

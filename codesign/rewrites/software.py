@@ -1,7 +1,7 @@
 """Rewrites from software to software. Each keeps every integer result exactly."""
 
 from codesign.rewrites.rule import Rule
-from codesign.rewrites.source import RESIDUAL_RANK, TABLE_RANK
+from codesign.rewrites.statements import RESIDUAL_RANK, TABLE_RANK
 
 MOST_MERGED = 4
 MOST_REASSOCIATIONS = 2

@@ -12,6 +12,16 @@ def _register(like: Hdl, name: str) -> Hdl:
     return Signal(like.shape(), name=name, reset_less=True)
 
 
+def line_offset(m: Hdl, job: Hdl, position: Hdl, registered: Hdl) -> Hdl:
+    """Return how far from `x` a line lies, a cycle after its `position`.
+
+    That is just the `registered` position, unless the line may have wrapped round a rolling buffer.
+    """
+    if "wrap" not in dict(job.shape()):
+        return registered
+    return registered - delay(m, Mux(position >= job.wrap, job.back, 0), name="back")
+
+
 class Loops(Component):
     """One step a cycle, from the cycle after `start`. From the outside in: strips of `cols`
     columns, batches of pixels, taps, tiles of `rows` bytes of a tap's run, and the batch's pixels.

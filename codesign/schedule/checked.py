@@ -22,7 +22,8 @@ def witness_of(program: Program) -> Witness:
     phases = [
         started(each) if isinstance(each, Launch) else hosted(each) for each in program.phases
     ]
-    return Witness(places, phases, started(program.preload) if program.preload else None)
+    preload = started(program.preload) if program.preload else None
+    return Witness(places, phases, preload, program.views)
 
 
 def checked_program(plan: Plan) -> Program:

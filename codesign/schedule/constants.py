@@ -15,7 +15,7 @@ from codesign.hardware.view import Axis, N, View
 from codesign.ir.kernels.quantized import TABLE_ENTRIES
 from codesign.ir.workload import Workload
 from codesign.schedule.image import Content, little_endian
-from codesign.schedule.plan import AtomStep
+from codesign.schedule.steps import AtomStep
 
 _ONE_FOR_ALL = View(0, "int32", (Axis(1, 1),), 1)
 

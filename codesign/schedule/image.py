@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from codesign.base.arrays import Array
 from codesign.base.numbers import round_up
 from codesign.ir.sparse.tensor import Sparse, SparseSpec, blank
@@ -78,6 +80,11 @@ class Image:
             widest_gap = max(CACHE_LINE - self.word, 0)
             self.size = round_up(self.size, CACHE_LINE) if self.filled else self.size + widest_gap
         return self.reserve(tensor, size, partial(_content, tensor) if known else None)
+
+    def fill(self, value: int, dtype: str, count: int) -> int:
+        """Return the offset of so many elements of one value, from which padding is loaded."""
+        content = little_endian(np.array(value, dtype)) * count
+        return self.reserve((value, dtype, count), len(content), lambda _: content)
 
     def is_fixed(self, tensor: str) -> bool:
         return tensor in self.mapping.fixed

@@ -17,7 +17,8 @@ from codesign.ir.kernels.windows import Conv
 from codesign.ir.sparse.convert import shaped
 from codesign.ir.sparse.tensor import Sparse
 from codesign.schedule.loops import blocks
-from codesign.schedule.plan import AtomStep, Plan
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import AtomStep
 
 # It gives the sums of one block, before the epilogue.
 _Head: TypeAlias = Callable[[slice, slice, slice], Array]

@@ -10,7 +10,9 @@ from codesign.ir.kernels.fused import kernel_name
 from codesign.ir.kernels.indexed import Einsum, Indexed
 from codesign.ir.sparse.nests import nest_lines
 from codesign.schedule.expressions import Expr, evaluate, expression
-from codesign.schedule.plan import HOST, AtomStep, PipelineStep, Plan, Step
+from codesign.schedule.groups import in_groups
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import HOST, AtomStep, PipelineStep, Step
 
 # What isl bounds a block with.
 _SPELLINGS = {
@@ -125,7 +127,10 @@ def schedule_text(plan: Plan) -> str:
             lines += _step_lines(phase, HOST, "")
         else:
             lines.append("start accelerator:")
-            lines += [line for step in phase for line in _step_lines(step, step.unit, "  ")]
+            for group in in_groups(phase):
+                lines += ["  taking turns, band by band:"] * (len(group) > 1)
+                for step in phase[group.start : group.stop]:
+                    lines += _step_lines(step, step.unit, "    " if len(group) > 1 else "  ")
     return "".join(f"{line}\n" for line in lines)
 
 

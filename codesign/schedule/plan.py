@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
-from codesign.base.errors import InputError, check_choice, unknown
+from codesign.base.errors import InputError, check_choice, located, unknown
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.atom import TiledAtom
 from codesign.hardware.describe import describe
@@ -16,70 +16,30 @@ from codesign.hardware.memory import Scratchpads
 from codesign.hardware.tiling import ORDERS, Tiling
 from codesign.ir import loom
 from codesign.ir.conversions import Link, conversions
-from codesign.ir.dtypes import Spec
 from codesign.ir.folding import Call
-from codesign.ir.kernels.base import Kernel, require
+from codesign.ir.kernels.base import require
+from codesign.ir.kernels.layout import Gather
+from codesign.ir.runs import MAX_RUNS, Arrangement, Runs, runs_of, sources_of
 from codesign.ir.workload import Workload
 from codesign.schedule.fit import follows_image, needs
 from codesign.schedule.pipeline import OWN_BLOCKS, PipelineAtom, PipelineJob
-
-HOST = "host"
-
-
-@dataclass(frozen=True)
-class Step:
-    """An operation that takes time. Its tensors are named by the ids that own their bytes."""
-
-    operation: str  # its id
-    name: str
-    kernel: Kernel
-    operands: tuple[str, ...]
-    specs: tuple[Spec, ...]
-    results: tuple[str, ...]
-    result_specs: tuple[Spec, ...]
-    rewrites: tuple[str, ...]  # those that made its kernel
+from codesign.schedule.steps import (
+    AS_VIEW,
+    HOST,
+    VIEW,
+    AtomStep,
+    PipelineStep,
+    Placement,
+    Step,
+    ViewStep,
+    placement_tags,
+    tiling_of,
+    unit_of,
+)
 
 
-@dataclass(frozen=True)
-class AtomStep(Step):
-    """A step that runs on a tiled atom, block by block."""
-
-    unit: str
-    job: Job
-    tiling: Tiling
-
-
-@dataclass(frozen=True)
-class PipelineStep(Step):
-    """A step that runs on a pipeline, in a launch of its own."""
-
-    unit: str
-    atom: PipelineAtom[Any]
-    job: PipelineJob
-
-
-def unit_of(step: Step) -> str:
-    return step.unit if isinstance(step, AtomStep | PipelineStep) else HOST
-
-
-def tiling_of(step: Step) -> Tiling | None:
-    return step.tiling if isinstance(step, AtomStep) else None
-
-
-class Placement(NamedTuple):
-    unit: str
-    tiling: Tiling
-
-
-def placement_tags(
-    unit: str, tiling: Tiling | None = None, rewrites: Sequence[str] = ()
-) -> dict[str, Any]:
-    """Return the loom tags that put an operation on a unit."""
-    tags: dict[str, Any] = {loom.PLACEMENT: {"unit": unit, "rewrites": list(rewrites)}}
-    if tiling:
-        sizes = {name: size for name, size in tiling._asdict().items() if size and name != "order"}
-        tags[loom.TILING] = {"order": tiling.order, "sizes": sizes}
-    return tags
+class TooManyRuns(InputError):
+    """A chain of views has too many pieces to load one by one."""
 
 
 class Plan:
@@ -121,6 +81,7 @@ class Plan:
             for result, spec in zip(s.results, s.result_specs, strict=True)
         ]
         self._converted = conversions(links, self.outputs.values())
+        self._resolve_views()
 
     def converts(self, step: Step) -> bool:
         """Return whether the step is the host's conversion of an input or an output."""
@@ -157,7 +118,41 @@ class Plan:
             else step
             for number, (step, place) in enumerate(zip(self.steps, placements, strict=True))
         ]
+        if AS_VIEW in placements:
+            twin._resolve_views()
         return twin
+
+    def _resolve_views(self) -> None:
+        """Tell each step what its rearranged operands are made of, or raise if none can take one."""
+        found: dict[str, Arrangement] = {}
+        for number, step in enumerate(self.steps):
+            if isinstance(step, ViewStep):
+                with located(f"{self.untagged.name}: {step.name}"):
+                    found[step.results[0]] = self._arrangement(step, found)
+            elif not found.keys().isdisjoint(step.operands):
+                if not isinstance(step, AtomStep):
+                    cause = "it reads a view, which only a tiled atom can"
+                    raise InputError(f"{self.untagged.name}: {step.name}: {cause}")
+                self.steps[number] = replace(step, views=tuple(map(found.get, step.operands)))
+
+    def _arrangement(self, step: Step, found: Mapping[str, Arrangement]) -> Arrangement:
+        require(step.results[0] not in self.outputs.values(), "an output cannot be a view")
+        positions = sources_of(step.kernel, len(step.operands))
+        operands = [found.get(step.operands[at], step.operands[at]) for at in positions]
+        sizes = [step.specs[at].size for at in positions]
+        if (whole := Arrangement.of(self._runs(step), operands, sizes)) is None:
+            raise TooManyRuns(f"as a view it is over the limit of {4 * MAX_RUNS:,} runs")
+        return whole
+
+    def _runs(self, step: Step) -> Runs:
+        mapping = self.untagged
+        has_indices = isinstance(step.kernel, Gather) and step.operands[1] in mapping.fixed
+        indices = mapping.folded[step.operands[1]] if has_indices else None
+        if (runs := runs_of(step.kernel, step.specs, indices)) is None:
+            raise InputError(
+                f"a view must rearrange integers in a fixed way, in at most {MAX_RUNS:,} runs"
+            )
+        return runs
 
     def for_sample(self, sample: Mapping[str, Any]) -> "Plan":
         """Return a plan with the same placements, for the sample's compressed inputs."""
@@ -181,6 +176,8 @@ class Plan:
 
     def _share(self, number: int, place: Placement, hardware: Hardware | None) -> Step:
         step = self.steps[number]
+        if place == AS_VIEW:
+            return ViewStep(**vars(step))
         if hardware and place.tiling == OWN_BLOCKS:
             return self._on_pipeline(step, hardware, place.unit)
         job = describe(step.kernel, step.specs)
@@ -194,8 +191,12 @@ class Plan:
         self, step: Step, hardware: Hardware | None, unit: str, tag: Any
     ) -> Placement:
         """Return where a step runs, given its unit and its Tiling tag; or raise why it cannot."""
-        if hardware is None or unit not in hardware.units:
-            raise InputError(unknown("unit", unit, [HOST, *(hardware.units if hardware else ())]))
+        units = [VIEW, *hardware.units] if hardware else []
+        if hardware is None or unit not in units:
+            raise InputError(unknown("unit", unit, [HOST, *units]))
+        if unit == VIEW:
+            require(not tag["sizes"], "a view takes no tiling")
+            return AS_VIEW
         if isinstance(hardware.atom(unit), PipelineAtom):
             require(not tag["sizes"], "a pipeline takes no tiling")
             self._on_pipeline(step, hardware, unit)
@@ -211,11 +212,16 @@ class Plan:
             constant = step.operands[job.weights.position] in fixed
             require(constant, f"{atom} can run it only with constant weights")
 
-        require(set(tag["sizes"]) - {"taps", "segment"} == {*"mkn"}, "it needs a tiling of m, k, n")
+        require(
+            set(tag["sizes"]) - {"taps", "segment", "follows"} == {*"mkn"},
+            "it needs a tiling of m, k, n",
+        )
         check_choice("loop order", tag["order"], ORDERS)
         m, k, n = (min(int(tag["sizes"][axis]), getattr(job, axis)) for axis in "mkn")
         taps, segment = tag["sizes"].get("taps", 1), tag["sizes"].get("segment", 0)
-        tiling = Tiling(tag["order"], m, k, n, int(taps), int(segment))
+        follows = int(tag["sizes"].get("follows", 0))
+        require(follows <= 1, f"follows must be 0 or 1, not {follows}")
+        tiling = Tiling(tag["order"], m, k, n, int(taps), int(segment), follows)
         if problem := _misfit(job, tiling, atom, hardware.scratchpads):
             raise InputError(f"blocks of m={m}, k={k}, n={n} {problem}")
         return Placement(unit, tiling)
@@ -223,7 +229,8 @@ class Plan:
     def phases(self) -> list[Step | list[AtomStep]]:
         """Return each step on the host or a pipeline, and lists of others that share a launch."""
         phases: list[Step | list[AtomStep]] = []
-        for on_atoms, group in groupby(self.steps, lambda step: isinstance(step, AtomStep)):
+        working = (step for step in self.steps if not isinstance(step, ViewStep))
+        for on_atoms, group in groupby(working, lambda step: isinstance(step, AtomStep)):
             steps = list(group)
             phases += (
                 [[step for step in steps if isinstance(step, AtomStep)]] if on_atoms else steps

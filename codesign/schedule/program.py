@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, located
 from codesign.hardware.fpga.target import Host
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
+from codesign.schedule.allocation import Allocator, allocate
 from codesign.schedule.checker.claims import Claim
 from codesign.schedule.image import Image
-from codesign.schedule.plan import AtomStep, PipelineStep, Plan
-from codesign.schedule.residency import Allocator, Residency, allocate
+from codesign.schedule.plan import Plan
+from codesign.schedule.residency import Residency
 from codesign.schedule.scheduler import Launch, Scheduler
 from codesign.schedule.sequence import entry_bytes
+from codesign.schedule.steps import AtomStep, PipelineStep, ViewStep
 from codesign.schedule.stored_buffers import allocator_of
 from codesign.schedule.table import TableBuilder
 
@@ -44,6 +46,7 @@ class Program:
     phases: list[HostCall | Launch]
     preload: Launch | None = None  # it runs once, before the first sample
     resident_bytes: int = 0
+    views: frozenset[str] = frozenset()  # the operations that are only addressing
 
     @property
     def launches(self) -> list[Launch]:
@@ -115,9 +118,15 @@ def _program(plan: Plan, allocator: Allocator, *, filled: bool) -> Program:
         residency = Residency(plan, hardware, image, allocator)
         scheduler, loads = Scheduler(hardware, image, residency), residency.preload()
         preload = scheduler.launch("preload", loads) if loads else None
-        program = replace(program, preload=preload, resident_bytes=residency.pinned_bytes)
+        views = frozenset(step.operation for step in plan.steps if isinstance(step, ViewStep))
+        program = replace(
+            program, preload=preload, resident_bytes=residency.pinned_bytes, views=views
+        )
         tiled = [phase for phase in phases if isinstance(phase, list)]
-        launches = map(scheduler.compile, tiled) if filled else scheduler.outline(tiled)
+        with located(mapping.name):
+            launches = iter(
+                [*map(scheduler.compile, tiled)] if filled else [*scheduler.outline(tiled)]
+            )
     for phase in phases:
         if isinstance(phase, list):
             program.phases.append(next(launches))

@@ -1,164 +1,51 @@
 """What stays on chip: tensors from step to step, and constants from sample to sample.
 
-A tensor is *resident* if it goes from the step that makes it to its readers without being loaded.
-`allocate` starts with every tensor that a later step of the same launch reads and that fits a bank.
-It then places the steps in order. When a step's buffers do not fit, it evicts the largest resident
-tensor in their way, and goes back to the step that made that tensor.
-
-Nothing else decides this. The search costs a step before the steps around it are chosen, so it asks
-`bytes_needed` and `fits_bank` what `allocate` is likely to keep. Every design that it lists is
-then timed with what `allocate` does keep.
+`allocation.py` decides which tensors are resident. One that is must still be stored, or
+*exported*, if anything reads it from external memory.
 
 An atom's memory for weights, biases or scales is *pinned* if all that the plan would ever load into
 it fits at once. A launch of its own, the preload, then fills it before the first sample.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from codesign.base.numbers import round_up
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.isa import LOAD, STORE
-from codesign.hardware.memory import ACTIVATIONS, WEIGHTS, Memory, Scratchpads
+from codesign.hardware.memory import ACTIVATIONS, WEIGHTS, Memory
 from codesign.hardware.tiling import Block
-from codesign.ir.dtypes import BYTES, Spec
+from codesign.hardware.view import View
 from codesign.ir.workload import Workload
+from codesign.schedule.allocation import Allocator
 from codesign.schedule.buffers import (
     RESULT,
     Span,
-    Surroundings,
-    first_fit,
-    read_together,
-    streamed_bytes,
 )
 from codesign.schedule.constants import Constant, constant_of, constant_views
 from codesign.schedule.image import Image
-from codesign.schedule.plan import AtomStep, Plan, Step
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import AtomStep, Step
+from codesign.schedule.strips import Strips, row_width, strips_of
 from codesign.schedule.table import Buffer, TableBuilder
 
 
-@dataclass
-class Allocation:
-    """Where each resident tensor of a launch lies, and the slots that stream the others.
-
-    `slots` has an entry for each step, by operand position, with `RESULT` for its result.
-    """
-
-    resident: dict[str, Span] = field(default_factory=dict)
-    slots: list[dict[int, Span]] = field(default_factory=list)
-
-
-Allocator: TypeAlias = Callable[[Sequence[AtomStep], Scratchpads], Allocation]
-
-
-def fits_bank(bytes_needed: int, scratchpads: Scratchpads) -> Any:
-    """Return whether a tensor that needs so many bytes may be resident."""
-    return bytes_needed <= scratchpads.bank_bytes
-
-
-def bytes_needed(specs: Sequence[Spec], readers: Mapping[int, Sequence[int]]) -> list[int]:
-    """Return the bytes of a bank that each tensor needs to be resident, before any is fused away.
-
-    The tensors are in the order in which they are made, and `readers` lists those that are made
-    from each. One that waits for a later reader shares a bank with those that are made meanwhile.
-    """
-    needed = [spec.bytes for spec in specs]
-    for waiting, reading in readers.items():
-        for other in range(reading[0], reading[-1]):
-            both = specs[waiting].bytes + specs[other].bytes
-            needed[other] = max(needed[other], both)
-            if specs[other].dtype in BYTES:  # wider ones never leave an epilogue
-                needed[waiting] = max(needed[waiting], both)
-    return needed
-
-
-def last_reads(steps: Sequence[AtomStep]) -> dict[str, int]:
-    """Return the position of the last step that reads each tensor from the activations."""
-    return {
-        step.operands[view.position]: index
-        for index, step in enumerate(steps)
-        for view in step.job.activations
-    }
-
-
-def allocate(
-    steps: Sequence[AtomStep], scratchpads: Scratchpads, *, keep_on_chip: bool = True
-) -> Allocation:
-    """Decide which tensors of one launch are resident, and return where all its buffers lie."""
-    last_read = last_reads(steps)
-    sizes = {
-        step.results[0]: step.result_specs[0].bytes
-        for step in steps
-        if keep_on_chip and len(step.results) == 1 and step.results[0] in last_read
-    }
-    kept = {tensor: size for tensor, size in sizes.items() if fits_bank(size, scratchpads)}
-    pairs = list(filter(None, map(read_together, steps)))
-    partners = dict(pairs) | {second: first for first, second in pairs}
-    made = {step.results[0]: index for index, step in enumerate(steps)}
-    slots: list[dict[int, Span]] = []
-    live_after: list[dict[str, Span]] = []
-    while (index := len(slots)) < len(steps):
-        step, earlier = steps[index], live_after[-1] if live_after else {}
-        live = {tensor: span for tensor, span in earlier.items() if last_read[tensor] >= index}
-        result = step.results[0]
-        # Another atom may still be working on what the last step read.
-        lingering = tuple(earlier.values()) if index and steps[index - 1].unit != step.unit else ()
-        partner = live.get(partners.get(result, "")) if result in kept else None
-        around = Surroundings(tuple(live.values()), lingering, partner)
-        banks = _operand_banks(step, live, scratchpads.banks)
-        if spans := _spans_of(step, kept.get(result), live, banks, around, scratchpads):
-            live_after.append(live | {result: spans.pop(RESULT)} if result in kept else live)
-            slots.append(spans)
-            continue
-        # With no bank to choose from, the operand and its residual are in each other's way.
-        in_the_way = [*live, *[result] * (result in kept)] if banks else read_together(step)
-        del kept[evicted := max(in_the_way or (), key=kept.__getitem__)]
-        del slots[made[evicted] :], live_after[made[evicted] :]  # no earlier step knew of it
-    return Allocation({tensor: live_after[made[tensor]][tensor] for tensor in kept}, slots)
-
-
-def _operand_banks(step: AtomStep, live: Mapping[str, Span], count: int) -> tuple[int, ...]:
-    """Return the banks in which a step's operands may lie, the best first."""
-    pair, first = read_together(step), live.get(step.operands[0])
-    start = first.bank if first else 0
-    banks = [(start + turn) % count for turn in range(1 if first and pair else count)]
-    residual = live.get(pair[1]) if pair else None
-    return tuple(bank for bank in banks if not residual or bank != residual.bank)
-
-
-def _spans_of(
-    step: AtomStep,
-    kept_bytes: int | None,
-    live: Mapping[str, Span],
-    banks: tuple[int, ...],
-    around: Surroundings,
-    scratchpads: Scratchpads,
-) -> dict[int, Span]:
-    """Return the step's new buffers by position, or none if they do not fit."""
-    sizes = {
-        position: size
-        for position, size in streamed_bytes(step).items()
-        if position == RESULT or step.operands[position] not in live
-    }
-    sizes[RESULT] = kept_bytes or sizes[RESULT]
-    residual = step.job.activations[-1].position if step.job.epilogue.residual else None
-    return dict(first_fit(tuple(sizes.items()), banks, residual, around, scratchpads) or {})
-
-
 class StepResidency(NamedTuple):
-    """What of one step's data stays on chip."""
+    """What of one step's data stays on chip, and how the rest gets there."""
 
-    resident: tuple[bool, ...]  # for each of its activations, and then for its result
+    # For each of its activations and then for its result: None if it is streamed, and otherwise the
+    # elements from one of its rows to the next, or 0 if it is dense.
+    pitches: tuple[int | None, ...]
+    strips: tuple[Strips | None, ...]  # for each operand of its job that is loaded piece by piece
     exported: bool  # its result is resident, but must reach external memory as well
     pinned: tuple[str, ...]  # what its atom's pinned memories hold
     constant_weights: bool
 
 
 class StepPlaces(NamedTuple):
-    """`spans` has the tensor's own buffer where it is resident, and otherwise its slots."""
+    """`spans` has the tensor's own bytes where it is resident, and otherwise its slots."""
 
     residency: StepResidency
     spans: tuple[Span, ...]
@@ -179,23 +66,42 @@ class Residency:
 
     def places(self, steps: Sequence[AtomStep]) -> Iterator[StepPlaces]:
         """Yield where the data of each step of one launch lies."""
-        allocation = self._allocator(steps, self._hardware.scratchpads)
-        for step, slots in zip(steps, allocation.slots, strict=True):
-            positions = [view.position for view in step.job.activations]
-            tensors = *map(step.operands.__getitem__, positions), step.results[0]
-            own = list(map(allocation.resident.get, tensors))
-            exported = own[-1] is not None and step.results[0] in self._exported
-            stays = tuple(map(bool, own)), exported, self.pinned(step.unit)
-            spans = (span or slots[at] for span, at in zip(own, (*positions, RESULT), strict=True))
-            yield StepPlaces(StepResidency(*stays, self._has_constant_weights(step)), tuple(spans))
-
-    def in_external_memory(self, steps: Sequence[AtomStep]) -> Iterator[str]:
-        """Yield every tensor that those steps might load or store as it is."""
-        for step in steps:
-            varying = (
-                step.job.activations if self._has_constant_weights(step) else step.job.operands
+        allocation = self._allocator(steps, self._hardware)
+        exported = set(self._exported)
+        for step, homes in zip(steps, allocation.homes, strict=True):
+            for view, home in zip(step.job.activations, homes, strict=False):
+                exported.update(() if home else step.sources(view))
+        for step, homes, slots in zip(steps, allocation.homes, allocation.slots, strict=True):
+            job, spans = step.job, []
+            for view, home in zip((*job.activations, job.output), homes, strict=True):
+                if home:
+                    bank, address, size = allocation.resident[home.buffer]
+                    before = view.bytes(home.offset)
+                    spans.append(Span(bank, address + before, size - before))
+                else:
+                    spans.append(slots[RESULT if view is job.output else view.position])
+            loaded = zip(job.operands, (*homes[:-1], None), strict=False)
+            residency = StepResidency(
+                pitches=tuple([home.pitch if home else None for home in homes]),
+                strips=tuple([None if home else _strips(step, view) for view, home in loaded]),
+                exported=bool(homes[-1]) and step.results[0] in exported,
+                pinned=self.pinned(step.unit),
+                constant_weights=self._has_constant_weights(step),
             )
-            yield from (*(step.operands[view.position] for view in varying), *step.results)
+            yield StepPlaces(residency, tuple(spans))
+
+    def reserve_tensors(self, steps: Sequence[AtomStep]) -> None:
+        """Make room in the image for all that those steps might load or store as it is."""
+        for step in steps:
+            job, image = step.job, self._image
+            for view in job.activations if self._has_constant_weights(step) else job.operands:
+                for tensor in step.sources(view):
+                    image.tensor(tensor)
+                if whole := step.arrangement(view):
+                    for value in whole.runs.fills:
+                        image.fill(value, view.dtype, row_width(view))
+            for tensor in step.results:
+                image.tensor(tensor)
 
     def pinned(self, unit: str) -> tuple[str, ...]:
         """Return what the unit's pinned memories hold."""
@@ -248,6 +154,11 @@ class Residency:
         return _Pinned(constants, size) if constants else None
 
 
+def _strips(step: AtomStep, view: View) -> Strips | None:
+    whole = step.arrangement(view)
+    return strips_of(whole.runs, row_width(view)) if whole else None
+
+
 class _Pinned(NamedTuple):
     constants: dict[Hashable, tuple[int, Constant]]  # by key, each with its address
     size: int
@@ -271,7 +182,7 @@ def _blocks_with_own_constants(step: AtomStep) -> Iterator[Block]:
 
 
 def _read_from_external_memory(plan: Plan) -> set[str]:
-    """Return the tensors that must be stored, even if they are resident too."""
+    """Return the tensors that must be stored, wherever the activations of each launch lie."""
     exported = set(plan.outputs.values())
     for phase in plan.phases():
         if isinstance(phase, Step):
@@ -279,7 +190,7 @@ def _read_from_external_memory(plan: Plan) -> set[str]:
             continue
         made_here = {tensor for step in phase for tensor in step.results}
         for step in phase:
-            exported.update(set(step.operands) - made_here)
-            if step.job.weights:
-                exported.add(step.operands[step.job.weights.position])
+            for view in step.job.activations:
+                exported.update(set(step.sources(view)) - made_here)
+            exported.update(step.sources(step.job.weights) if step.job.weights else ())
     return exported

@@ -1,12 +1,12 @@
 """The scheduler: from the steps of one launch of the accelerator to its instructions and cycles.
 
-    residency.py  decides what stays on chip, and buffers.py where it lies
-    traffic.py    gives each step's loads, calls and stores
-    emit.py       joins them into one flat table
-    hazards.py    finds what each row must wait for
-    sequence.py   adds the fetches and the tokens
-    timing.py     replays the rows
-    encode.py     writes them into the memory image
+    allocation.py  decides what stays on chip, and buffers.py where it lies
+    traffic.py     gives each step's loads, calls and stores
+    emit.py        joins them into one flat table, in which the steps of a group take turns
+    hazards.py     finds what each row must wait for
+    sequence.py    adds the fetches and the tokens
+    timing.py      replays the rows
+    encode.py      writes them into the memory image
 
 A program that is to run takes all these steps, on every block that its loop trees give. The search
 needs only the cycles, so it takes the same steps but the last, on one segment of each sort.
@@ -14,24 +14,24 @@ needs only the cycles, so it takes the same steps but the last, on one segment o
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, groupby
+from itertools import count, groupby
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.isa import Fields
+from codesign.hardware.isa import FIRST_ATOM, Fields
 from codesign.schedule.buffers import Span
 from codesign.schedule.checker.claims import Claim
 from codesign.schedule.constants import most_constant_bytes
-from codesign.schedule.emit import Emitter, block_at, fields_of
+from codesign.schedule.emit import Emitter, PlacedStep, block_at, fields_of
 from codesign.schedule.encode import Entry, encode
 from codesign.schedule.image import Image
 from codesign.schedule.loops import blocks
-from codesign.schedule.plan import AtomStep
 from codesign.schedule.residency import Residency, StepPlaces
 from codesign.schedule.segments import every_block
-from codesign.schedule.sequence import Sequenced, sequence
+from codesign.schedule.sequence import NONE, Sequenced, sequence
+from codesign.schedule.steps import AtomStep
 from codesign.schedule.table import TableBuilder
 from codesign.schedule.timing import Timing, in_turn, time_runs
 from codesign.schedule.traffic import Traffic, distinct_traffic, flows_of, movement_of, traffic_of
@@ -75,14 +75,13 @@ class Scheduler:
                 listed.append((step, traffic_of(job, tiling, atom, movement, grains, word), spans))
             emitter.add_run(listed)
             placed, (program, [timing]) = emitter.steps, self._timed(emitter, [entry is None])
-            fields = (fields_of(each, hardware, self._image, self._residency) for each in placed)
-            entry = self._encode(program, chain.from_iterable(fields), entry, opens=run is runs[0])
+            # However the steps take turns, each keeps its own rows in order.
+            owners = program.instructions.step[program.instructions.step != NONE]
+            fields = [fields_of(each, hardware, self._image, self._residency) for each in placed]
+            in_order = (next(fields[owner]) for owner in owners.tolist())
+            entry = self._encode(program, in_order, entry, opens=run is runs[0])
             timings.insert(0, timing)
-            claims[:0] = (
-                Claim(hardware.units[each.step.unit], each.step.operation, block_at(each, number))
-                for each in placed
-                for number in range(each.traffic.addresses.shape[1])
-            )
+            claims[:0] = _claims(placed, program)
         assert entry is not None
         return Launch(tuple(step.name for step in steps), *entry, in_turn(timings), claims)
 
@@ -111,8 +110,7 @@ class Scheduler:
             for step in steps:
                 atom = hardware.tiled_atom(step.unit)
                 image.size += most_constant_bytes(step.job.form.job, step.tiling, atom, image.word)
-            for tensor in self._residency.in_external_memory(steps):
-                image.tensor(tensor)
+            self._residency.reserve_tensors(steps)
             yield Launch(tuple(step.name for step in steps), 0, 0, timing)
 
     def launch(self, name: str, builder: TableBuilder, claims: Sequence[Claim] = ()) -> Launch:
@@ -146,7 +144,9 @@ class Scheduler:
         traits = []
         for step, places in run:
             unit = hardware.units[step.unit], hardware.atom(step.unit)
-            tensors = [numbers.setdefault(t, len(numbers)) for t in step.operands + step.results]
+            sources = (tensor for whole in step.views if whole for tensor in whole.sources)
+            named = *step.operands, *step.results, *sources
+            tensors = [numbers.setdefault(tensor, len(numbers)) for tensor in named]
             traits.append((step.job.form, step.tiling, unit, places, *tensors))
         return tuple(traits)
 
@@ -162,6 +162,15 @@ class Scheduler:
         self, program: Sequenced, fields: Iterable[Fields], following: Entry | None, *, opens: bool
     ) -> Entry:
         return encode(program, fields, self._hardware, self._image, following, opens=opens)
+
+
+def _claims(placed: Sequence[PlacedStep], program: Sequenced) -> Iterator[Claim]:
+    """Yield the block that each of the program's calls does."""
+    engine, _, step, _ = program.instructions
+    blocks_done = [count() for _ in placed]
+    for own, number in np.array([engine, step]).T[engine >= FIRST_ATOM].tolist():
+        block = block_at(placed[number], next(blocks_done[number]))
+        yield Claim(own, placed[number].step.operation, block)
 
 
 @lru_cache(maxsize=2**7)

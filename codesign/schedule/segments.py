@@ -24,9 +24,18 @@ from codesign.hardware.job import Job
 from codesign.hardware.tiling import Block, Tiling, cut
 from codesign.hardware.view import K, N, View
 from codesign.schedule.fit import one_block_bytes
+from codesign.schedule.strips import Strips
 
 _PAUSE_SHARE = 1 / 100  # of a segment's cycles, that the pause before it should stay under
 _LONGEST = 32  # blocks
+
+
+class Moved(NamedTuple):
+    """A view whose boxes are transferred, with the bytes modulo which their alignment matters."""
+
+    view: View
+    word: int
+    strips: Strips | None = None  # if it is loaded piece by piece
 
 
 class Blocks(NamedTuple):
@@ -68,17 +77,16 @@ def every_block(job: Job, tiling: Tiling, blocks: Iterable[Block]) -> Blocks:
 
 
 def distinct_blocks(
-    job: Job, tiling: Tiling, moved: tuple[tuple[View, int], ...], *, last_apart: bool
+    job: Job, tiling: Tiling, moved: tuple[Moved, ...], *, last_apart: bool
 ) -> Blocks:
     """Return the blocks of one segment of each sort. The sort of the step's last comes last.
 
-    `moved` has each view whose boxes are transferred, with the bytes modulo which their alignment
-    matters. With `last_apart`, the last segment stands only for itself.
+    With `last_apart`, the last segment stands only for itself.
     """
     spans = _spans(job, tiling)
     along = []
     for loop in tiling.loops:
-        own = tuple((view, word) for view, word in moved if loop in view.loops)
+        own = tuple(each for each in moved if loop in each.view.loops)
         along.append(
             _sorts(loop, job.extents[loop], tiling.sizes[loop], spans[loop], own, last_apart)
         )
@@ -99,7 +107,7 @@ def _sorts(
     extent: int,
     size: int,
     span: int,
-    moved: tuple[tuple[View, int], ...],
+    moved: tuple[Moved, ...],
     last_apart: bool,
 ) -> tuple[Array, Array, Array]:
     """Sort the runs of `span` blocks along one loop by all that their timing depends on.
@@ -114,7 +122,10 @@ def _sorts(
     starts[loop], sizes[loop] = cut(numbers, size, extent)
     finishes = (numbers == numbers[-1]) & (loop == K)
     traits = [sizes[loop], finishes]
-    for view, word in moved:
+    for view, word, strips in moved:
+        # Where a box's pieces are cut may depend on more than its size and its alignment.
+        if strips:
+            traits.append(numbers)
         box, repeated = np.empty((3, len(numbers)), np.int64), numbers % span > 0
         box[0], box[1], box[2] = view.box(starts, sizes)
         # A box that the block before has already read is not loaded again.

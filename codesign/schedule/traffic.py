@@ -7,7 +7,8 @@ store for each result. Constants load first, since they wait for no earlier step
 Each operand is a *flow*, and all flows are treated alike. One that is streamed goes round a ring:
 either the two slots that it has among the activations, or the whole of a memory of the atom's own.
 One that is resident is read or written in place. Addresses here count from the flow's own buffer,
-so that steps of the same form can share the result.
+so that steps of the same form can share the result. An operand that is a view of other tensors, and
+is streamed, takes a load for each of its pieces.
 
 The work is done on arrays with a row for each flow and a column for each block.
 """
@@ -25,10 +26,12 @@ from codesign.hardware.job import Job, JobForm
 from codesign.hardware.memory import ACTIVATIONS, WEIGHTS
 from codesign.hardware.tiling import Tiling
 from codesign.hardware.view import Box, K, N, View
+from codesign.ir.runs import FILL
 from codesign.schedule.constants import constant_views, packed_bytes
 from codesign.schedule.fit import one_block_bytes
 from codesign.schedule.residency import StepResidency
-from codesign.schedule.segments import Blocks, distinct_blocks
+from codesign.schedule.segments import Blocks, Moved, distinct_blocks
+from codesign.schedule.strips import Pieces, Strips, pieces_of, row_width
 from codesign.schedule.table import Transfer, beats
 
 
@@ -40,13 +43,25 @@ class Flow(NamedTuple):
     streamed: bool  # or else it is resident
     packed: bool  # it is a constant, which the image has in the atom's own order
     every_block: bool  # or else only the blocks that finish their sums use it
+    pitch: int = (
+        0  # of a resident one's rows or pixels, in elements, if they have gaps between them
+    )
+    strips: Strips | None = None  # of one that is loaded piece by piece
+
+    def place_of(self, element: Any) -> Any:
+        """Return how many bytes into a resident flow's buffer an element lies."""
+        if self.pitch:
+            row, col = divmod(element, row_width(self.view))
+            element = row * self.pitch + col
+        return self.view.bytes(element)
 
 
 class Movement(NamedTuple):
     """What of a step's traffic does not depend on its atom.
 
     The instructions that a block may have are its *columns*: a load for each flow but the last,
-    the call, and a store for each result. Each row of the step's table is a column of a block.
+    the call, and a store for each result. Each row of the step's table is a column of a block,
+    or one piece of it.
     """
 
     flows: tuple[Flow, ...]  # the output is last
@@ -55,12 +70,13 @@ class Movement(NamedTuple):
     boxes: Array  # by field of `Box`, flow and block
     renewed: Array  # by flow and block: whether it moves on to a new place in its ring
     transfers: dict[int, Transfer]  # by column, but for the call's and those of packed constants
+    pieces: dict[int, Pieces]  # by column, in place of its transfers; with the block as the box
     column: Array  # by row
     block: Array
     beats: Array  # by row, for the transfers above
     rows: Array  # for each row: whether it is a load, a store or a call; and its segment
     # For each access: its row, its ring, and whether it writes. Rings are numbered by flow, and
-    # after those each column has one for its tensor in external memory.
+    # those of the tensors in external memory follow: each flow's sources, and then the results.
     accesses: Array
     cells: Array  # for each access on chip, its place in an array that is by flow and block
 
@@ -78,14 +94,17 @@ class Traffic(NamedTuple):
 def flows_of(job: Job, atom: TiledAtom, residency: StepResidency) -> tuple[Flow, ...]:
     """Return a step's flows. Constants that are pinned on chip have none."""
     constants = (
-        Flow(holds, view, True, holds != WEIGHTS or residency.constant_weights, holds == WEIGHTS)
+        Flow(holds, view, True, residency.constant_weights, True, 0, residency.strips[-1])
+        if holds == WEIGHTS
+        else Flow(holds, view, True, True, False)
         for holds, view in constant_views(job, atom).items()
         if holds not in residency.pinned
     )
-    views = zip((*job.activations, job.output), residency.resident, strict=True)
+    strips = *residency.strips[: len(job.activations)], None
+    views = zip((*job.activations, job.output), residency.pitches, strips, strict=True)
     tensors = (
-        Flow(ACTIVATIONS, view, not resident, False, number == 0)
-        for number, (view, resident) in enumerate(views)
+        Flow(ACTIVATIONS, view, pitch is None, False, number == 0, pitch or 0, own)
+        for number, (view, pitch, own) in enumerate(views)
     )
     return (*constants, *tensors)
 
@@ -111,10 +130,9 @@ def _distinct_movement(
     form: JobForm, tiling: Tiling, flows: tuple[Flow, ...], exported: bool, word: int, halts: bool
 ) -> Movement:
     *inputs, output = flows
-    loaded = ((flow.view, 1 if flow.packed else word) for flow in inputs if flow.streamed)
-    moved = (*loaded, *((view, word) for view in form.job.results if output.streamed))
-    last_apart = halts or (exported and not output.streamed)
-    blocks = distinct_blocks(form.job, tiling, moved, last_apart=last_apart)
+    loaded = (Moved(f.view, 1 if f.packed else word, f.strips) for f in inputs if f.streamed)
+    stored = (Moved(view, word) for view in form.job.results if output.streamed or exported)
+    blocks = distinct_blocks(form.job, tiling, (*loaded, *stored), last_apart=halts)
     return movement_of(form.job, tiling, flows, blocks, exported, word)
 
 
@@ -123,7 +141,7 @@ def movement_of(
 ) -> Movement:
     """Return which instructions the blocks have, and the shapes of their transfers.
 
-    An `exported` result is stored even if it is resident: whole, after the step's last block.
+    An `exported` result is stored even if it is resident.
     """
     (starts, sizes, segment, _), call = blocks, len(flows) - 1
     at_end = starts + sizes == np.array(job.extents)[:, None]
@@ -133,23 +151,31 @@ def movement_of(
     used = at_end[K] | np.array([[flow.every_block] for flow in flows])
     renewed = _renewed(boxes, used, segment) & np.array([[flow.streamed] for flow in flows])
 
-    present = np.ones((call + 1 + len(job.results), len(segment)), bool)
-    present[:call], lengths = renewed[:call], np.zeros(present.shape, np.int64)
-    transfers = {}
-    for number, (_, view, streamed, packed, _) in enumerate(flows[:call]):
-        if streamed and not packed:
+    counts = np.ones((call + 1 + len(job.results), len(segment)), np.int64)
+    counts[:call], lengths = renewed[:call], np.zeros_like(counts)
+    transfers, pieces = {}, {}
+    for number, (_, view, streamed, packed, _, _, strips) in enumerate(flows[:call]):
+        if strips:
+            loading = np.flatnonzero(renewed[number])
+            found = pieces_of(strips, view, Box(*boxes[:, number, loading]), word)
+            pieces[number] = found._replace(box=loading[found.box])
+            counts[number] = np.bincount(pieces[number].box, minlength=len(segment))
+        elif streamed and not packed:
             box = Box(*boxes[:, number])
             transfers[number], lengths[number] = _transfer(view, box, box.cols, word)
-    stored = at_end[K]
-    if not flows[call].streamed:
-        starts = np.zeros(3, int)
-        sizes = np.array(job.extents)
-        stored = exported & at_end.all(axis=0)
+    output = flows[call]
+    local_pitch = sizes[N] if output.streamed else output.pitch or job.n
     for store, view in enumerate(job.results, call + 1):
-        present[store] = stored & view.has_columns(starts, sizes)
-        transfers[store], lengths[store] = _transfer(view, view.box(starts, sizes), sizes[N], word)
+        counts[store] = at_end[K] & view.has_columns(starts, sizes) & (output.streamed or exported)
+        box = view.box(starts, sizes)
+        transfers[store], lengths[store] = _transfer(view, box, local_pitch, word)
 
-    block, column = np.nonzero(present.T)
+    block, column = np.divmod(np.repeat(np.arange(counts.size), counts.T.ravel()), len(counts))
+    # Each transfer's beats, and which of its column's tensors in external memory it moves, if any.
+    words = lengths[column, block]
+    source = np.array([0 if number in transfers else FILL for number in range(len(counts))])[column]
+    for number, own in pieces.items():
+        words[column == number], source[column == number] = own.beats, own.source
     # A call reads the flows that its block uses, and writes the last. A load writes its own flow,
     # and a store reads the last.
     is_call, (call_flow, call_block) = column == call, used.nonzero()
@@ -164,8 +190,9 @@ def movement_of(
     )
     # Only a step that shares its segment can load what another has stored in it.
     if not tiling.segment:
-        outside = np.array([number in transfers for number in range(len(present))])[column]
-        accesses.append((outside.nonzero()[0], len(flows) + column[outside], ~is_load[outside]))
+        tensors = [f.strips.sources if f.strips else 1 for f in flows] + [1] * len(job.results)
+        first_ring, outside = np.cumsum([len(flows), *tensors]), np.flatnonzero(source != FILL)
+        accesses.append((outside, first_ring[column[outside]] + source[outside], ~is_load[outside]))
     kinds = np.array([*[LOAD] * call, FIRST_ATOM, *[STORE] * len(job.results)])
     return Movement(
         flows=flows,
@@ -174,9 +201,10 @@ def movement_of(
         boxes=boxes,
         renewed=renewed,
         transfers=transfers,
+        pieces=pieces,
         column=column,
         block=block,
-        beats=lengths[column, block],
+        beats=words,
         rows=np.array([kinds[column], segment[block]]),
         accesses=np.concatenate(accesses, axis=1),
         cells=cells,
@@ -216,7 +244,8 @@ def traffic_of(
     flows, (_, (m, k, n), segment, _) = movement.flows, movement.blocks
     lengths, sizes, addresses = np.zeros((3, len(flows), len(segment)), np.int64)
     lengths[-1] = atom.cycles(job, m, k, n, tiling.taps, movement.finishes)
-    for number, (holds, view, streamed, packed, _) in enumerate(flows):
+    for number, flow in enumerate(flows):
+        holds, view, streamed, packed, *_ = flow
         if holds != ACTIVATIONS:
             size = packed_bytes(job, atom, holds, movement.blocks.sizes)
             sizes[number] = ceil_div(size, grains[holds]) * grains[holds]
@@ -225,8 +254,9 @@ def traffic_of(
             sizes[number] = one_block_bytes(view, tiling)
         else:
             first, rows, cols = movement.boxes[:, number]
-            addresses[number] = view.bytes(first)
-            sizes[number] = view.bytes((rows - 1) * view.pitch + cols)
+            addresses[number] = flow.place_of(first)
+            last = flow.place_of(first + (rows - 1) * view.pitch + cols - 1)
+            sizes[number] = last + view.bytes(1) - addresses[number]
 
     # A streamed flow's buffer ends where its ring has turned to. Each segment starts them anew.
     taken = sizes * movement.renewed

@@ -127,8 +127,11 @@ class Costs:
         return np.stack(rows) if len(rows) > 1 else np.asarray(rows[0])[None]
 
     def _elsewhere(self, work: Work) -> Array:
-        """Return the cost of work that is on no atom: on the host, free, or impossible."""
+        """Return the cost of work that is on no atom: on the host, a view, free, or impossible."""
         call, target = work.call, self._space.target
+        if work.pieces:
+            cycles = work.pieces.cycles(target.bus.bytes)
+            return self._vector({LATENCY: cycles + _TIE_BREAK, "accel_cycles": cycles})
         if call is None or work.context:
             return self._vector({LATENCY: NEVER if call else _TIE_BREAK})
         cycles = host_cycles(call.kernel, call.specs, target.host)
@@ -159,7 +162,7 @@ class Costs:
 
     def _tabulate(self, works: Sequence[Work]) -> None:
         """Fill in the tables of works that have one form, and differ only in their contexts."""
-        (call, first), space = works[0], self._space
+        (call, first, _), space = works[0], self._space
         assert call and call.job and first
         configs, able = space.library.memory_configs, self._able(call, first.constant_weights)
         slots = dict.fromkeys(slot for slot, _ in able)

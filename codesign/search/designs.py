@@ -1,17 +1,22 @@
 """From the search's candidates to designs: each is lowered to plans, which are timed exactly."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from codesign.base.progress import notice
 from codesign.hardware.accelerator import Hardware
-from codesign.schedule.plan import Placement, Plan
+from codesign.hardware.memory import MOST_BANKS
+from codesign.schedule.fit import fits
+from codesign.schedule.plan import Plan, TooManyRuns
 from codesign.schedule.program import ImageTooLarge
+from codesign.schedule.steps import AS_VIEW, AtomStep, Placement, placement_of
 from codesign.search.columns import LATENCY
 from codesign.search.costs import Costs
 from codesign.search.figures import Timed, figures, timed
+from codesign.search.groups import grouping
 from codesign.search.lower import Lowering
 from codesign.search.on_cpu import software_plan
 from codesign.search.overlap import in_segments, overlapped
@@ -22,6 +27,8 @@ from codesign.search.space import Space
 from codesign.search.terms import KernelClass
 from codesign.search.trellis import Decisions, decided_by, trellis_of
 from codesign.search.values import ValueGraph
+
+_WORTH_TIMING = 0.02  # the share of a design's cycles that groups must be likely to save
 
 
 class Point(NamedTuple):
@@ -49,6 +56,7 @@ class DesignTimer:
 
     def __init__(self, request: Request, graphs: Sequence[ValueGraph], space: Space) -> None:
         self._request, self._space = request, space
+        self._searched = "steady_cycles" if request.resident else LATENCY
         self._lowerings = [Lowering(graph) for graph in graphs]
         plans = map(self._on_host, request.subjects, graphs, self._lowerings)
         self.software = self._point(None, [_Mapping(p, (), [None] * len(p.steps)) for p in plans])
@@ -64,8 +72,49 @@ class DesignTimer:
             mappings = [_mapping(units, *each) for each in zip(*parts, strict=True)]
             try:
                 yield self._better_point(hardware, mappings, candidate["columns"])
-            except ImageTooLarge as error:
+            except (ImageTooLarge, TooManyRuns) as error:
                 notice(f"{error}; {hardware} is left out")
+
+    def depth_first(self, points: Sequence[Point]) -> Iterator[Point]:
+        """Yield those of some points that are faster with groups, each as one more point.
+
+        Unless the hardware is given, a point also gets the rolling buffers and the banks that its
+        groups need.
+        """
+        for point in points:
+            assert point.hardware is not None
+            best, sizes = point, point.hardware.scratchpads
+            variants = [sizes]
+            if not self._request.library.fixed:
+                variants = [replace(sizes, rolling=1, banks=n) for n in {sizes.banks, MOST_BANKS}]
+            for scratchpads in sorted(variants):
+                hardware = replace(point.hardware, scratchpads=scratchpads)
+                found = self._grouped(point, hardware)
+                if not found or found.figures[self._searched] >= best.figures[self._searched]:
+                    break
+                yield (best := found)
+
+    def _grouped(self, point: Point, hardware: Hardware) -> Point | None:
+        """Return the point with its groups on that hardware, or None if none are worth trying."""
+        mappings, gain, wraps = [], 0.0, False
+        for subject, own in zip(self._request.subjects, point.timings, strict=True):
+            tilings, saved = grouping(own, hardware)
+            gain += subject.weight * saved
+            steps = [
+                replace(step, tiling=tilings[step.operation]) if step.operation in tilings else step
+                for step in own.plan.steps
+            ]
+            tiled = [step for step in steps if isinstance(step, AtomStep)]
+            if hardware.scratchpads.banks != point.hardware.scratchpads.banks and not all(
+                fits(s.job, s.tiling, hardware.tiled_atom(s.unit), hardware.scratchpads)
+                for s in tiled
+            ):
+                return None
+            wraps |= any(step.tiling.follows and step.job.x.is_image for step in tiled)
+            mappings.append(_Mapping(own.plan.base, (), list(map(placement_of, steps))))
+        if gain < _WORTH_TIMING * point.figures[self._searched]:
+            return None
+        return self._point(hardware, mappings)._replace(estimate=point.estimate)
 
     def _on_host(self, subject: Subject, graph: ValueGraph, lowering: Lowering) -> Plan:
         if subject.original:
@@ -79,7 +128,7 @@ class DesignTimer:
         self, hardware: Hardware, mappings: list[_Mapping], estimates: Mapping[str, float]
     ) -> Point:
         """Return the point with the search's blocks, or smaller ones that let atoms overlap."""
-        searched = "steady_cycles" if self._request.resident else LATENCY
+        searched = self._searched
         finer = [
             m._replace(placements=overlapped(m.placements, m.calls, hardware)) for m in mappings
         ]
@@ -96,7 +145,7 @@ class DesignTimer:
     def _point(self, hardware: Hardware | None, mappings: Sequence[_Mapping]) -> Point:
         request, timings = self._request, []
         for base, calls, placements in mappings:
-            cut = in_segments(placements, calls, hardware) if hardware else placements
+            cut = in_segments(placements, calls, hardware) if hardware and calls else placements
             plan = base.placed(hardware, cut, resident=request.resident, batch=request.batch)
             timings.append(timed(plan, request.target))
         mix = [(s.name, s.weight, own) for s, own in zip(request.subjects, timings, strict=True)]
@@ -117,7 +166,11 @@ def _mapping(
     chosen = dict(zip(on_atoms, places, strict=True))
     calls = [decided[value].option.call for value in values]
     placements = [
-        Placement(units[at[0]], call.tilings[at[1]]) if call and (at := chosen.get(value)) else None
+        Placement(units[at[0]], call.tilings[at[1]])
+        if call and (at := chosen.get(value))
+        else AS_VIEW
+        if decided[value].is_view
+        else None
         for value, call in zip(values, calls, strict=True)
     ]
     return _Mapping(base, calls, placements)

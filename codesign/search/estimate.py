@@ -3,6 +3,7 @@
 It knows each instruction's cycles exactly, but only estimates how loads, work and stores overlap.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import astuple
 from functools import cached_property
@@ -20,9 +21,11 @@ from codesign.hardware.job import Job
 from codesign.hardware.memory import BIAS_BYTES, SCALE_BYTES, MemoryConfig, Scratchpads
 from codesign.hardware.tiling import Tiling
 from codesign.hardware.view import K, M, N, View
+from codesign.ir.dtypes import Spec, item_bytes
 from codesign.ir.kernels.quantized import TABLE_ENTRIES
+from codesign.ir.runs import Runs
+from codesign.schedule.allocation import fits_bank
 from codesign.schedule.fit import SLOTS, fits
-from codesign.schedule.residency import fits_bank
 from codesign.schedule.timing import ISSUE_LATENCY, WALK_LATENCY, load_latency, store_latency
 from codesign.search.energy import accessed_bytes, block_sorts
 
@@ -35,6 +38,7 @@ _TRANSFER_BYTES, _ATOM_BYTES = 22, 52
 _CHUNK = isa.QUEUE_INSTRUCTIONS // 2
 # The share of a job's first constants and last block that its neighbours are taken not to hide.
 _EXPOSED = 1 / 8
+_USUAL_LOADS = 2  # of a product's operand, for its halos and its strips of columns
 _SOURCE = Path(__file__).with_name("least.c")
 
 
@@ -50,6 +54,29 @@ class Context(NamedTuple):
     operand_needs: tuple[int, ...]
     result_need: int
     constant_weights: bool
+
+
+class Pieces(NamedTuple):
+    """The runs of a view, as far as its cost goes: so many of each length in bytes."""
+
+    lengths: tuple[int, ...]
+    counts: tuple[int, ...]
+    loads: int  # about how often its readers load each
+    in_place: bool  # it may well be read where it lies
+
+    @classmethod
+    def of(cls, runs: Runs, spec: Spec, read_once: bool, in_place: bool) -> "Pieces":
+        lengths, counts = np.unique(runs.length * item_bytes(spec.dtype), return_counts=True)
+        loads = 1 if read_once else _USUAL_LOADS
+        return cls(tuple(lengths.tolist()), tuple(counts.tolist()), loads, in_place)
+
+    def cycles(self, word: int) -> float:
+        """Return what the view adds to its reader: the unused parts of bus words, and the wait for
+        sources that would otherwise have stayed on chip."""
+        pairs = list(zip(self.lengths, self.counts, strict=True))
+        wasted = sum((word - math.gcd(length, word)) * count for length, count in pairs)
+        stored = sum(length * count for length, count in pairs) * _EXPOSED
+        return (wasted * _EXPOSED if self.in_place else wasted * self.loads + stored) / word
 
 
 class Pinning(NamedTuple):

@@ -9,7 +9,7 @@ from codesign.base.progress import progress
 from codesign.search.designs import DesignTimer, Point
 from codesign.search.doubts import SMALLER_SEARCH, doubts_of, notice_host_work
 from codesign.search.library_facts import saturated
-from codesign.search.pareto import front_of, spaced_out
+from codesign.search.pareto import front_of, spaced_out, worth_refining
 from codesign.search.problem import problem_of
 from codesign.search.request import Request
 from codesign.search.space import Space, count_sets
@@ -46,6 +46,9 @@ def explore(request: Request, mapper: Mapper = in_turn, parts: int = 1) -> Explo
 
         # Schedule those and count their cycles exactly. The front is taken from these counts.
         timed = [timer.software, *timer.points(candidates, decisions)]
+
+        # Run layers depth-first in the best of those, where that is faster still.
+        timed += timer.depth_first(worth_refining(request, timed))
         points = front_of(request, timed, swept.left_out)
 
     # Say why a better design might exist, and why any work that matters is left to the host.

@@ -15,8 +15,9 @@ from codesign.ir.dtypes import INTEGERS
 from codesign.ir.kernels.fused import kernel_name
 from codesign.ir.kernels.indexed import Einsum
 from codesign.schedule.fit import fits
-from codesign.schedule.plan import HOST, AtomStep, PipelineStep, Plan, Step, unit_of
+from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program, host_cycles
+from codesign.schedule.steps import HOST, AtomStep, PipelineStep, Step, ViewStep, unit_of
 from codesign.schedule.timing import StepTiming
 
 PRELOAD = "(resident weights)"
@@ -35,6 +36,7 @@ class Layer(NamedTuple):
 
 
 _layer = lru_cache(maxsize=2**12)(Layer)  # so that layers which repeat are kept once
+_VIEW = Layer(0, 0, bound="")
 
 
 def profile(plan: Plan, program: Program, target: Target) -> list[Layer]:
@@ -61,7 +63,9 @@ def profile(plan: Plan, program: Program, target: Target) -> list[Layer]:
             end = max(timing.end, finished)
             found.append(_on_atom(timing, end - finished, end))
             finished = end
-    return found
+    working = iter(found[bool(program.preload) :])
+    own = [_VIEW if isinstance(step, ViewStep) else next(working) for step in plan.steps]
+    return found[: bool(program.preload)] + own
 
 
 def _on_atom(timing: StepTiming, cycles: int, end: int) -> Layer:
@@ -93,7 +97,7 @@ def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
     row = {
         "operation": step.name if step else PRELOAD,
         "kernel": kernel_name(step.kernel) if step else "preload",
-        "unit": HOST if step else "loader",
+        "unit": unit_of(step) if step else "loader",
         "rewrites": " ".join(step.rewrites if step else ()),
         "tiling": "",
         "macs": macs_of(step) if step else 0,
@@ -156,5 +160,6 @@ def _placing_rewrites(step: AtomStep, atom: TiledAtom) -> list[str]:
         "pad-reduction": job.k % tile.k,
         "pad-columns": job.n % tile.n,
         f"{atom.KIND}-invoke": True,
+        "depth-first": step.tiling.follows,
     }
     return [name for name, applies in used.items() if applies]

@@ -6,6 +6,7 @@ from typing import Any
 from codesign.hardware.library import Library
 from codesign.hardware.tiling import ORDERS
 from codesign.ir.workload import Workload
+from codesign.rewrites.layout import LAYOUT_RULES
 from codesign.rewrites.patterns import ADDED, PatternRule, shipped_rules
 from codesign.rewrites.rule import Facts, Rule
 from codesign.rewrites.saturate import EGraph, saturate
@@ -23,7 +24,7 @@ def library_rules(library: Library) -> list[Rule]:
 
 
 def saturated(workload: Workload, library: Library) -> EGraph:
-    source = Source(workload, library_patterns(library))
+    source = Source(workload, library_patterns(library), LAYOUT_RULES)
     return saturate(source, library_rules(library), library_facts(library))
 
 

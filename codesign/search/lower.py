@@ -12,7 +12,8 @@ from codesign.ir.kernels.fused import fuse, stages_of
 from codesign.ir.kernels.layout import Concat, Split
 from codesign.ir.parent import VALUE, key_of
 from codesign.ir.workload import Workload
-from codesign.schedule.plan import HOST, Plan, placement_tags
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import HOST, placement_tags
 from codesign.search.trellis import Decision
 from codesign.search.values import Option, Value, ValueGraph
 

@@ -16,8 +16,8 @@ from codesign.hardware.job import Job
 from codesign.hardware.memory import Scratchpads
 from codesign.hardware.tiling import Tiling
 from codesign.schedule.fit import fits
-from codesign.schedule.plan import Placement
 from codesign.schedule.segments import segmented
+from codesign.schedule.steps import AS_VIEW, Placement
 from codesign.search.terms import KernelClass
 
 # For each step, in running order. One on the host has no placement.
@@ -31,9 +31,12 @@ _MOST_SLOWDOWN = 1.25  # of the step by itself
 
 def overlapped(placements: _Placements, calls: _Calls, hardware: Hardware) -> _Placements:
     """Return the placements with smaller blocks for steps whose neighbours are on other atoms."""
-    units, result = [place and place.unit for place in placements], list(placements)
-    for position, (place, call) in enumerate(zip(placements, calls, strict=True)):
-        if place and call and set(units[max(position - 1, 0) : position + 2]) - {place.unit, None}:
+    working = [position for position, place in enumerate(placements) if place != AS_VIEW]
+    units = [place and place.unit for place in placements if place != AS_VIEW]
+    result = list(placements)
+    for number, position in enumerate(working):
+        place, call = placements[position], calls[position]
+        if place and call and set(units[max(number - 1, 0) : number + 2]) - {place.unit, None}:
             finer = _finer(call, place.tiling, hardware.atom(place.unit), hardware.scratchpads)
             result[position] = Placement(place.unit, finer)
     return result
@@ -58,7 +61,7 @@ def in_segments(placements: _Placements, calls: _Calls, hardware: Hardware) -> _
     A program of few blocks is quick to time as it is, and then need not pause at all.
     """
     steps = [(place, call and call.job) for place, call in zip(placements, calls, strict=True)]
-    counts = Counter((place, job) for place, job in steps if place and job)
+    counts = Counter((place, job) for place, job in steps if place and job and place != AS_VIEW)
     if (
         sum(n * job.count_blocks(place.tiling.sizes) for (place, job), n in counts.items())
         <= _FEW_BLOCKS

@@ -4,14 +4,18 @@ Values are decided last to first. All that matters to the undecided ones is whic
 still owed, and whether the accelerator must already be running; extractions that agree on that
 merge into one state. So a shared value is paid once, the best path is the best extraction, and
 the graph narrows by itself wherever a single value is owed.
+
+A rearrangement that only tiled atoms read need not be carried out: it can be a view. So a state also
+says which of the values that are owed must be real.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from codesign.hardware.job import Job
-from codesign.search.estimate import OFF_CHIP, Context
+from codesign.ir.kernels.layout import Concat, Slice
+from codesign.search.estimate import OFF_CHIP, Context, Pieces
 from codesign.search.terms import KernelClass
 from codesign.search.values import Option, Value, ValueGraph
 
@@ -21,13 +25,16 @@ MAX_STATES = 512  # that wait for one value
 class Decision(NamedTuple):
     option: Option
     context: Context | None = None  # None unless it runs on the accelerator
+    is_view: bool = False
 
 
 class Work(NamedTuple):
-    """What a move pays for: nothing, a call on the host, or one on an atom in some context."""
+    """What a move pays for: nothing, a call on the host, one on an atom in some context, or the
+    loads that a view adds."""
 
     call: KernelClass | None
     context: Context | None
+    pieces: Pieces | None = None
 
 
 class Trellis(NamedTuple):
@@ -42,8 +49,9 @@ class Trellis(NamedTuple):
 GOAL = 1
 _OWN_LAUNCH = Context(True, True, (), OFF_CHIP, True)
 
-# The positions of the values that are owed; whether the next step is on the accelerator and does
-# not start it; and whether the accelerator is still to be used.
+# The values that are owed, each as twice its position, and as one more too if a view will not do;
+# whether the next step is on the accelerator and does not start it; and whether the accelerator is
+# still to be used.
 _State: TypeAlias = tuple[frozenset[int], bool, bool]
 Decisions: TypeAlias = list[tuple[Value, Decision]]  # what each move decides
 Takes: TypeAlias = Callable[
@@ -57,34 +65,48 @@ def trellis_of(graph: ValueGraph, takes: Takes, *, must_offload: bool) -> tuple[
     position = {value: number for number, value in enumerate(order)}
     outputs = set(graph.outputs.values())
 
-    def owed_by(values: set[Value] | list[Value]) -> frozenset[int]:
-        return frozenset(position[value] for value in values if value in position)
+    viewable = {value for value in order if any(option.runs for option in value.options)}
 
-    first, goal = (owed_by(outputs), False, must_offload), (frozenset[int](), False, False)
+    def owed_by(values: Iterable[Value], *, real: bool) -> frozenset[int]:
+        return frozenset(
+            2 * position[value] + odd
+            for value in values
+            if value in position
+            for odd in range(1 + (real and value in viewable))
+        )
+
+    first, goal = (
+        (owed_by(outputs, real=True), False, must_offload),
+        (frozenset[int](), False, False),
+    )
     numbers: dict[_State, int] = {goal: GOAL, first: 0}
-    waiting = defaultdict[int, list[_State]](list, {max(first[0], default=-1): [first]})
+    waiting = defaultdict[int, list[_State]](list, {max(first[0], default=-1) // 2: [first]})
     works: dict[Work, int] = {}
     moves, decisions, exact = [], [], True
     for number, value in reversed(list(enumerate(order))):
-        states = waiting.pop(number, [])
+        states, paid = waiting.pop(number, []), {2 * number, 2 * number + 1}
         if len(states) > MAX_STATES:
             states, exact = sorted(states, key=lambda state: len(state[0]))[:MAX_STATES], False
         for option in value.options if states else ():
-            needed = owed_by(option.children)
+            needed = [owed_by(option.children, real=real) for real in (False, True)]
             ways = [
                 list(_ways(value, option, outputs, takes, running)) for running in (False, True)
             ]
             for state in states:
-                owed = state[0] - {number} | needed
+                others, must_be_real = state[0] - paid, 2 * number + 1 in state[0]
                 for work, running in ways[state[1]]:
+                    if work.pieces and must_be_real:
+                        continue
+                    takes_views = work.pieces or work.context not in (None, _OWN_LAUNCH)
+                    owed = others | needed[not takes_views]
                     target = owed, running, state[2] and work.context is None
                     if target not in numbers:
                         numbers[target] = len(numbers)
-                        waiting[max(owed, default=-1)].append(target)
+                        waiting[max(owed, default=-1) // 2].append(target)
                     moves.append(
                         (numbers[state], numbers[target], works.setdefault(work, len(works)))
                     )
-                    decisions.append((value, Decision(option, work.context)))
+                    decisions.append((value, Decision(option, work.context, bool(work.pieces))))
     if first == goal:
         return Trellis([(0, GOAL, 0)], [Work(None, None)], True), []
     useful, kept = {GOAL}, []
@@ -113,6 +135,12 @@ def _ways(
         if not (running or value.only_biased) and takes(call, True):
             yield Work(call, _OWN_LAUNCH), False
         return
+    if option.runs:
+        in_place = isinstance(call.kernel, Slice | Concat) and value.bytes_needed < OFF_CHIP
+        yield (
+            Work(None, None, Pieces.of(option.runs, call.specs[0], value.read_once, in_place)),
+            running,
+        )
     if not running:
         yield Work(None if _converts(value, call) else call, None), False
     # Every epilogue adds a bias for nothing, so an atom that takes the product takes both.

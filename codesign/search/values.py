@@ -1,6 +1,6 @@
 """The e-graph's value classes as a graph of choices, in an order that depends only on content."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,12 +11,16 @@ from codesign.ir.conversions import Link, conversions
 from codesign.ir.kernels.arithmetic import Bias, Matmul
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.fused import share_operands, stages_of
+from codesign.ir.kernels.layout import Concat, Gather, Slice, Transpose
 from codesign.ir.kernels.quantized import Lookup, ScaledSum
 from codesign.ir.kernels.windows import Conv
+from codesign.ir.runs import REARRANGING, Runs, runs_of
+from codesign.rewrites.origins import Origin
 from codesign.rewrites.saturate import ClassId, EGraph, ENode
-from codesign.rewrites.source import Origin
+from codesign.rewrites.statements import is_stage
+from codesign.schedule.allocation import bytes_needed
 from codesign.schedule.pipeline import PipelineJob
-from codesign.schedule.residency import bytes_needed
+from codesign.search.estimate import OFF_CHIP
 from codesign.search.pipelines import PipelineCalls
 from codesign.search.terms import KernelClass, Kernels
 
@@ -34,6 +38,7 @@ class Option(NamedTuple):
     widths: tuple[int, ...] = ()
     part: int | None = None
     rewrites: tuple[str, ...] = ()
+    runs: Runs | None = None  # if it is a rearrangement that could be a view
 
     @property
     def children(self) -> list["Value"]:
@@ -55,6 +60,7 @@ class Value:
     options: list[Option] = field(default_factory=list)
     only_biased: bool = False  # a product that nothing reads but its bias
     conversion: Kernel | None = None  # by which the host converts an input or an output
+    read_once: bool = False  # only elementwise work reads it, which loads nothing twice
     bytes_needed: int = 0  # of a bank, to stay on chip, where that is more than its size
 
     @property
@@ -93,13 +99,14 @@ class ValueGraph:
         if source.equal:
             self._admit_alternatives()
         self._mark_bytes_needed(self._readers(rewritten=False))
-        self._mark_biased(self._readers(rewritten=True))
+        self._mark_readers(self._readers(rewritten=True))
+        self._mark_views()
         self.outputs = {
             name: self._numbered[source.numbers[tensor]]
             for name, tensor in source.workload.output_ids.items()
         }
         self._mark_conversions()
-        self.order = _postorder(list(self.outputs.values()))
+        self.order = _conversions_outermost(_postorder(self._heads_together()))
         self.pipelines = PipelineCalls(source.workload)
         for value in (value for value in self.order if not value.fixed):
             value.options += [
@@ -127,21 +134,20 @@ class ValueGraph:
 
     def _admit_alternatives(self) -> None:
         """Give a class of several origins each of them as an option, unless that closes a cycle."""
-        origins, made = self.source.origins, {}
+        origins, made = self.source.origins, dict[tuple[object, ...], str]()
         for number in sorted({number for pair in self.source.equal for number in pair}):
             value, option = self._numbered[number], self._original(origins[number])
             if option.call and not any(_is_same_call(option, other) for other in value.options):
                 value.options.append(option)
         for value, origin in zip(self._numbered, origins, strict=True):
-            if origin.rule:
-                made[_head(self._original(origin))] = origin.rule
+            made.setdefault(_head(self._original(origin)), origin.rule)
             if value.origin is origin and (value.given or value.fixed):
                 value.options = [self._original(origin)]
         values = list(dict.fromkeys([*self._numbered, *self._values.values()]))
         for value in values:
             value.options = [
-                each._replace(rewrites=(made[key], *each.rewrites))
-                if (key := _head(each)) in made
+                each._replace(rewrites=(rule, *each.rewrites))
+                if (rule := made.get(_head(each)))
                 else each
                 for each in value.options
             ]
@@ -161,19 +167,61 @@ class ValueGraph:
                 readers[operand].append(number)
         return readers
 
-    def _mark_biased(self, readers: dict[int, list[int]]) -> None:
+    def _mark_readers(self, readers: dict[int, list[int]]) -> None:
         origins, source = self.source.origins, self.source
-        outputs = {source.numbers[tensor] for tensor in source.workload.output_ids.values()}
-        uses = Counter(self._numbered)  # more than one where tensors have become one class
-        for number, (reader, *others) in readers.items():
-            value, bias = self._numbered[number], origins[reader]
+        outputs = {self._numbered[source.numbers[t]] for t in source.workload.output_ids.values()}
+        read_by = defaultdict[Value, list[Origin]](list)
+        for number, own in readers.items():
+            read_by[self._numbered[number]] += map(origins.__getitem__, own)
+        for value, (reader, *others) in read_by.items():
+            assert value.origin is not None
+            value.read_once = all(is_stage(each.kernel) for each in (reader, *others))
             value.only_biased = (
-                isinstance(origins[number].kernel, Matmul | Conv)
-                and isinstance(bias.kernel, Bias)
-                and origins[bias.operands[1]].fixed
-                and bias.specs[0].cols == origins[number].spec.cols
-                and not (others or number in outputs or uses[value] > 1)
+                isinstance(value.origin.kernel, Matmul | Conv)
+                and isinstance(reader.kernel, Bias)
+                and origins[reader.operands[1]].fixed
+                and reader.specs[0].cols == value.origin.spec.cols
+                and not (others or value in outputs)
             )
+
+    def _mark_views(self) -> None:
+        """Give each option that could be a view its runs, and say what it takes to stay on chip.
+
+        A slice is read where its operand lies, and a concatenation where its parts are written.
+        Any other view is put together by loads.
+        """
+        for value in dict.fromkeys(each for each in self._numbered if not each.fixed):
+            value.options = [each._replace(runs=self._runs(each)) for each in value.options]
+            if not (first := value.origin) or not self.source.runs(first):
+                continue
+            parts = [self._numbered[number] for number in first.operands]
+            is_made = not any(part.fixed or part.given for part in parts)
+            if isinstance(first.kernel, Concat) and is_made:
+                for part in parts:
+                    part.bytes_needed = max(part.bytes_needed, first.spec.bytes)
+            elif isinstance(first.kernel, Slice) and is_made:
+                value.bytes_needed = max(parts[0].bytes_needed, first.specs[0].bytes)
+            elif all(each.runs and not (each.call and each.call.job) for each in value.options):
+                value.bytes_needed = OFF_CHIP
+
+    def _runs(self, option: Option) -> Runs | None:
+        if not (call := option.call) or not isinstance(call.kernel, REARRANGING):
+            return None
+        indices, workload = option.children[-1].origin, self.source.workload
+        if isinstance(call.kernel, Gather) and indices and indices.fixed and indices.tensor:
+            return runs_of(call.kernel, call.specs, workload.folded[indices.tensor])
+        return runs_of(call.kernel, call.specs)
+
+    def _heads_together(self) -> list[Value]:
+        """Return the outputs, with those that branch off from one tensor next to each other."""
+        origins, readers = self.source.origins, self._readers(rewritten=False)
+        branches = dict[int, list[Value]]()
+        for name, tensor in self.source.workload.output_ids.items():
+            number = self.source.numbers[tensor]
+            while origins[number].operands and len(readers[number]) < 2:
+                number = origins[number].operands[0]
+            branches.setdefault(number, []).append(self.outputs[name])
+        return [value for own in branches.values() for value in own]
 
     def _mark_conversions(self) -> None:
         origins, source = self.source.origins, self.source
@@ -253,7 +301,9 @@ def _head(option: Option) -> tuple[object, ...]:
     if option.call is None:
         return ()
     stage, operands = next(share_operands(option.call.kernel, option.operands))
-    return stage, *operands
+    # The e-graph has its own spelling of a pointwise convolution, and of a transposition.
+    kind = Matmul if isinstance(stage, Conv | Matmul) else Transpose
+    return kind if isinstance(stage, Conv | Matmul | Transpose) else stage, *operands
 
 
 def _is_same_call(one: Option, other: Option) -> bool:
@@ -276,6 +326,24 @@ def _postorder(roots: list[Value]) -> list[Value]:
         # The workload's own tensors go first, in its order; what rewrites made of them follows.
         stack += sorted(children, key=lambda c: (c.origin is None, c.key), reverse=True)
     return list(order)
+
+
+def _conversions_outermost(order: list[Value]) -> list[Value]:
+    """Return the order with the conversions of inputs first and those of outputs last, so that none
+    interrupts the accelerator."""
+    first, needed, last = set[Value](), set[Value](), set[Value]()
+    for value in order:
+        children = (child for option in value.options for child in option.children)
+        if value.fixed or value.given or (value.conversion and first.issuperset(children)):
+            first.add(value)
+    for value in reversed(order):
+        if value.conversion and value not in needed and value not in first:
+            last.add(value)
+        else:
+            needed.update(child for option in value.options for child in option.children)
+    early = _postorder([value for value in order if value.conversion and value in first])
+    middle = (value for value in order if value not in last)
+    return [*dict.fromkeys([*early, *middle]), *(value for value in order if value in last)]
 
 
 def _drop_cycles(values: Sequence[Value]) -> None:

@@ -16,7 +16,8 @@ from codesign.ir.kernels.layout import Split
 from codesign.ir.kernels.quantized import Lookup
 from codesign.ir.kernels.templated import Templated
 from codesign.ir.kernels.windows import Conv
-from codesign.schedule.plan import Plan, Step
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import Step
 
 _NARROWEST, _WIDEST = 256, 4096  # rows of an elementwise statement that may have any
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from codesign.schedule.plan import HOST, unit_of
+from codesign.schedule.steps import HOST, unit_of
 from tests.campaign.cases import STAGES, drawn, fault
 from tests.campaign.shrinking import shrunk
 

@@ -5,7 +5,8 @@ import numpy as np
 from codesign.ir.draft import Draft
 from codesign.ir.kernels.layout import Reshape
 from codesign.ir.samples import Samples
-from codesign.schedule.plan import HOST, Plan, placement_tags, tiling_of, unit_of
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import HOST, placement_tags, tiling_of, unit_of
 from tests.campaign.cases import Case
 from tests.support.drafts import apply_tagged
 

@@ -11,8 +11,8 @@ from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Bus, load_target
 from codesign.hardware.memory import Scratchpads
 from codesign.rtl import generate
-from codesign.schedule.plan import AtomStep
 from codesign.schedule.program import outline
+from codesign.schedule.steps import AtomStep
 from codesign.toolflow.verify.compare import verify
 from tests.support.designs import assert_same, constant, pick, random_plan, random_samples
 

@@ -17,8 +17,8 @@ from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Bus
 from codesign.hardware.memory import Scratchpads
 from codesign.rtl.parts import delay
-from codesign.schedule.plan import AtomStep
 from codesign.schedule.program import outline
+from codesign.schedule.steps import AtomStep
 from codesign.toolflow.verify.compare import verify
 from tests.support.designs import pick, random_plan, random_samples
 from tests.support.workloads import any_workload

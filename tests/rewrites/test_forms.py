@@ -15,7 +15,8 @@ from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.samples import random_array
 from codesign.rewrites.saturate import ENode
 from codesign.schedule.interpret import interpret
-from codesign.schedule.plan import AtomStep, Plan
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import AtomStep
 from codesign.toolflow.verify.compare import verify
 from tests.support.designs import SMALL, assert_same, egraph_of, random_samples
 from tests.support.forms import Invoke, Pad, Split, forms, lower_form

@@ -10,8 +10,8 @@ from codesign.base import native
 from codesign.hardware.memory import Scratchpads
 from codesign.schedule import timing
 from codesign.schedule.fit import fits
-from codesign.schedule.plan import AtomStep
 from codesign.schedule.program import compile_program, outline
+from codesign.schedule.steps import AtomStep
 from tests.support.blocks import random_blocks
 from tests.support.designs import extended, pick, random_hardware, random_plan, random_workload
 from tests.support.workloads import any_workload

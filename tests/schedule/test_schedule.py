@@ -11,8 +11,8 @@ from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.schedule.interpret import interpret
 from codesign.schedule.loops import blocks, schedule_text
-from codesign.schedule.plan import AtomStep
 from codesign.schedule.segments import distinct_blocks
+from codesign.schedule.steps import AtomStep
 from codesign.schedule.table import beats
 from tests.support.designs import (
     assert_same,

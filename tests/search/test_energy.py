@@ -10,7 +10,7 @@ import codesign as cd
 from codesign.atoms.product import engine
 from codesign.hardware.tiling import Place, Staging
 from codesign.schedule.loops import blocks
-from codesign.schedule.plan import AtomStep
+from codesign.schedule.steps import AtomStep
 from tests.support.blocks import random_blocks
 from tests.support.designs import extended, random_hardware, random_plan
 from tests.support.workloads import any_workload

@@ -18,7 +18,8 @@ from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.sparse.convert import reformatted
 from codesign.ir.sparse.tensor import format_of
 from codesign.ir.sparse.terms import accesses, mentioned
-from codesign.schedule.plan import Plan, placement_tags
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import placement_tags
 from tests.support.blocks import random_blocks
 from tests.support.designs import extended, pick, random_hardware, random_plan
 from tests.support.drafts import apply_tagged

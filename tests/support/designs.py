@@ -20,7 +20,8 @@ from codesign.ir.samples import Samples, random_array
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.fit import fits
-from codesign.schedule.plan import HOST, Plan
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import HOST
 from codesign.search.library_facts import library_facts, library_patterns, library_rules
 from codesign.search.lower import Lowering
 from codesign.search.trellis import Decision

@@ -14,7 +14,7 @@ from codesign.ir.draft import Draft
 from codesign.ir.kernels import layout
 from codesign.ir.kernels.arithmetic import Add, Matmul
 from codesign.rewrites.saturate import ClassId, EGraph
-from codesign.schedule.plan import placement_tags
+from codesign.schedule.steps import placement_tags
 from codesign.search.terms import extents
 from tests.support.drafts import apply_tagged
 

@@ -8,8 +8,8 @@ import pytest
 import codesign as cd
 from codesign.base.tools import run_tool
 from codesign.hardware.registers import Command, Register, Status
-from codesign.schedule.plan import HOST, Step, unit_of
 from codesign.schedule.program import compile_program
+from codesign.schedule.steps import HOST, Step, unit_of
 from codesign.toolflow.bundle.driver import driver_files
 from tests.support.designs import constant
 from tests.toolflow.test_driver import READ, STRICT, WRITE, Device

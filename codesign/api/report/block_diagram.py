@@ -12,7 +12,8 @@ from codesign.hardware.fpga.resources import Resources
 from codesign.hardware.fpga.target import Target
 from codesign.hardware.memory import ACTIVATIONS, Memory
 from codesign.ir.kernels.fused import kernel_name
-from codesign.schedule.plan import HOST, Plan, unit_of
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import HOST, unit_of
 
 _NAMES = {"luts": "LUTs", "dsps": "DSPs", "brams": "BRAMs"}
 

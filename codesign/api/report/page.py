@@ -15,7 +15,8 @@ from codesign.base.errors import ToolError
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Target
 from codesign.ir.kernels.fused import kernel_name
-from codesign.schedule.plan import PipelineStep, Plan, tiling_of, unit_of
+from codesign.schedule.plan import Plan
+from codesign.schedule.steps import PipelineStep, tiling_of, unit_of
 from codesign.search.figures import Timed
 from codesign.search.layers import PRELOAD, macs_of, spelt
 

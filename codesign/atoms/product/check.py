@@ -176,8 +176,11 @@ class ProductChecker(BlockChecker):
         first_channel = (
             terms.start if isinstance(kernel, Matmul) else cols.start // group_cols * group_channels
         )
-        own_window = neighbour * window.strides[ACROSS] * window.channels
-        pixel, channel = np.divmod(first_channel + offsets - own_window, window.channels)
+        # Pixels may lie further apart than their channels. Whatever pitch is assumed here, the tags
+        # must bear it out.
+        pitch = max(fields["tap_across"] // window.dilations[ACROSS], window.channels)
+        own_window = neighbour * window.strides[ACROSS] * pitch
+        pixel, channel = np.divmod(first_channel + offsets - own_window, pitch)
         tap, between_taps = np.divmod(pixel, window.dilations[ACROSS])
         group, group_channel = np.divmod(channel, group_channels)
         used = (between_taps == 0) & (tap >= 0) & (tap < window.taps[ACROSS])

@@ -12,7 +12,7 @@ from codesign.base.numbers import ceil_log2, next_power_of_two
 from codesign.hardware.atom import TiledAtom
 from codesign.hardware.isa import READ_LATENCY, Widths, operand_bits
 from codesign.rtl.epilogue import Epilogue
-from codesign.rtl.loops import Loops
+from codesign.rtl.loops import Loops, line_offset
 from codesign.rtl.parts import Queue, at_most, delay, first_lanes, ram, select, widen, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
 
@@ -101,7 +101,8 @@ class ProductEngine(Engine):
         across = delay(m, loops.across + strip, name="across")
         down = delay(m, loops.down, name="down")
         bytewise = self._atom.bits == 8
-        address = job.x + across + down if bytewise else job.x + self._bytes(across + down)
+        line = line_offset(m, job, loops.down, down)
+        address = job.x + across + line if bytewise else job.x + self._bytes(across + line)
         m.d.comb += [
             port.en.eq(delay(m, loops.pixel, 2, "reading", reset=True)),
             port.bank.eq(job.x_bank),

@@ -65,6 +65,7 @@ class VectorChecker(BlockChecker):
         need_fields(event, x_zero_point=getattr(kernel, "x_zero_point", 0))
         if isinstance(kernel, TableSoftmax | FixedNormalize):
             need(len(cols) == operation.cols, "it takes only part of each row")
+            need_fields(event, back=0)  # the row passes never wrap
             reads = _whole_rows(fields, rows, cols)
         elif isinstance(kernel, Transpose):
             need(kernel.axes == (0, 2, 1, 3), "it makes another transposition")

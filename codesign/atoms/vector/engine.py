@@ -14,7 +14,7 @@ from codesign.atoms.vector.unit import (
 )
 from codesign.hardware.isa import READ_LATENCY, RESCALE_LATENCY, Widths
 from codesign.rtl.epilogue import Epilogue
-from codesign.rtl.loops import Loops
+from codesign.rtl.loops import Loops, line_offset
 from codesign.rtl.parts import delay, ram, widen, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
 from codesign.rtl.requantize import OperandRescaler, result_of
@@ -61,7 +61,7 @@ class VectorEngine(Engine):
         ]
         reads_y = wire(m, job.has_y & loops.last_tile, "reads_y")
         across, down = delay(m, loops.across, name="across"), delay(m, loops.down, name="down")
-        self._read(m, loops, across + down, reads_y, filling, word)
+        self._read(m, loops, across + line_offset(m, job, loops.down, down), reads_y, filling, word)
         real = delay(
             m, ~across[-1] & (across < job.right_edge) & ~down[-1] & (down < job.bottom_edge)
         )

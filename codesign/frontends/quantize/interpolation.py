@@ -138,7 +138,7 @@ def _in_bands(matrix: Array) -> tuple[Array, Array]:
     fewest = min(ceil_div(inputs, _WIDEST_BAND - 2), outputs)
     count = next((n for n in range(fewest, 2 * fewest) if not outputs % n), fewest)
     bands = np.pad(matrix, [(0, -outputs % count), (0, 0)], "edge").reshape(count, -1, inputs)
-    is_read = bands.any(axis=1)
+    is_read = np.count_nonzero(bands, axis=1) > 0
     firsts, ends = is_read.argmax(axis=1), inputs - is_read[:, ::-1].argmax(axis=1)
     depth = (ends - firsts).max()
     read = np.minimum(firsts, inputs - depth)[:, None] + np.arange(depth)

@@ -1,6 +1,6 @@
 """What a program's maker says of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from codesign.base.errors import InputError
@@ -39,3 +39,4 @@ class Witness(NamedTuple):
     places: Mapping[str, int]  # of the tensors that are in the image, by id
     phases: Sequence[Started | Hosted]
     preload: Started | None = None
+    views: Collection[str] = ()  # the operations that nothing carries out

@@ -5,7 +5,8 @@ tensor never leaves the chip. A byte on chip holds the home of the byte that it 
 load copies addresses, and an operand is right if its tags are the homes of the right elements.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,8 +18,10 @@ from codesign.ir.sparse.tensor import parts_of
 from codesign.ir.workload import Workload
 from codesign.schedule.checker.claims import WrongProgram, need
 from codesign.schedule.checker.engines import Event
+from codesign.schedule.checker.views import VALUES, labels_of
 
 NOTHING = -1
+_MOST_LABELLED = 8  # tensors whose labels are kept at once
 Where: TypeAlias = slice | Array
 
 # What a byte of the image is; or else the number of the store that wrote it, from `_STORED`.
@@ -99,6 +102,7 @@ class Memories:
         hardware: Hardware | None,
         image: bytes | bytearray,
         places: Mapping[str, int],
+        views: Collection[str] = (),
     ) -> None:
         self.mapping, self._image = mapping, np.frombuffer(image, np.uint8)
         engines = ["the loader", "the storer", *(hardware.units if hardware else ())]
@@ -118,9 +122,14 @@ class Memories:
         self._owners: dict[str, str] = {}
         self._homes, self._end = dict(places), len(image)
         self.work: dict[str, Call] = {}  # the operations that must be done, by id
+        self._views: dict[str, Call] = {}  # by their results, which have no bytes of their own
+        self._labels = lru_cache(maxsize=_MOST_LABELLED)(self._labelled)
         for call in (call for call in mapping.calls if not mapping.is_fixed(call)):
             if call.kernel.is_view(*call.specs):
                 self._owners[call.results[0].tensor] = self.owner(call.operands[0].tensor)
+            elif call.operation.id in views:
+                need(call.results[0].tensor not in places, f"{call.operation.name} is no view")
+                self._views[call.results[0].tensor] = call
             elif call.results[0].tensor not in mapping.laid_out:
                 self.work[call.operation.id] = call
         self._lay_out(places)
@@ -159,6 +168,19 @@ class Memories:
         """Return the value of a tensor that is known before any run."""
         mapping, tensor = self.mapping, self.owner(tensor)
         return mapping.folded[tensor] if tensor in mapping.fixed else mapping.laid_out_value(tensor)
+
+    def _labelled(self, tensor: str) -> Array:
+        """Return the label of each of a tensor's elements, as `views.py` has them."""
+        spec = self.mapping.spec(tensor := self.owner(tensor))
+        if tensor in self._views:
+            return labels_of(self._views[tensor], self._labels, self._indices)
+        if self.is_known(tensor):
+            return np.asarray(self.value(tensor).ravel().astype(np.int64) + VALUES)
+        return self.home(tensor) + np.arange(spec.size) * np.dtype(spec.dtype).itemsize
+
+    def _indices(self, tensor: str) -> Any:
+        need(self.is_known(self.owner(tensor)), "a view has indices that are no constants")
+        return self.value(tensor)
 
     def load(self, where: Where, event: Event) -> Array:
         """Return the tags of some bytes of the image, which must have their values by now."""
@@ -220,8 +242,15 @@ class Memories:
         if self.is_known(tensor):
             self.expect_bytes(tags, self.value(tensor).reshape(-1)[elements], self.name(tensor))
             return
-        size = np.dtype(self.mapping.spec(tensor).dtype).itemsize
-        wanted = bytes_at(self.home(tensor) + elements * size, size)
+        dtype = np.dtype(self.mapping.spec(tensor).dtype)
+        if tensor in self._views:
+            homes, tags = self._labels(tensor)[elements.ravel()], tags.reshape(-1, dtype.itemsize)
+            values = (homes[homes < 0] - VALUES).astype(dtype)
+            self.expect_bytes(tags[homes < 0], values, self.name(tensor))
+            homes, tags = homes[homes >= 0], tags[homes >= 0]
+        else:
+            homes = self.home(tensor) + elements * dtype.itemsize
+        wanted = bytes_at(homes, dtype.itemsize)
         if not np.array_equal(tags.ravel(), wanted.ravel()):
             found = "bytes that nothing has written" if np.any(tags == NOTHING) else "other bytes"
             raise WrongProgram(f"in place of {self.name(tensor)} it reads {found}")

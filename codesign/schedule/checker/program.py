@@ -34,7 +34,7 @@ class _Checker:
         witness: Witness,
     ) -> None:
         self._hardware, self._witness = hardware, witness
-        self._memories = Memories(mapping, hardware, image, witness.places)
+        self._memories = Memories(mapping, hardware, image, witness.places, witness.views)
         self._engines = Engines(hardware, image) if hardware else None
         self._left = dict(self._memories.work)
         self._begun: dict[str, Begun] = {}

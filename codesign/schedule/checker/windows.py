@@ -117,9 +117,12 @@ def check_read(
 ) -> None:
     """Require the operand `x` to hold the tensor's elements at every position that is read.
 
-    A position counts `unit` bytes, and an element has `size` bytes.
+    A position counts `unit` bytes, and an element has `size` bytes. Lines that have wrapped round a
+    rolling buffer lie further back.
     """
-    addresses = event.fields["x"] + (down.positions[:, None] + across.positions) * unit
+    wrapped = down.positions >= event.fields.get("wrap", 0)
+    lines = down.positions - wrapped * event.fields.get("back", 0)
+    addresses = event.fields["x"] + (lines[:, None] + across.positions) * unit
     bank = memories.banks[ACTIVATIONS][event.fields["x_bank"]]
     tags = bank.read(bytes_at(addresses, size), event)
     memories.expect(tags, tensor, down.elements[:, None] + across.elements)

@@ -12,7 +12,7 @@ from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Split
 from codesign.ir.kernels.rows import Reduce
 from codesign.ir.kernels.windows import Windowed
-from codesign.schedule.plan import Step
+from codesign.schedule.steps import Step
 from codesign.software.ccode.elements import (
     C_TYPES,
     Argument,

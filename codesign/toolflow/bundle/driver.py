@@ -10,9 +10,10 @@ from codesign.ir.kernels.base import require
 from codesign.ir.kernels.indexed import Einsum, Recode
 from codesign.ir.sparse.tensor import VALUES, SparseSpec, format_of, parts_of
 from codesign.schedule.image import CACHE_LINE
-from codesign.schedule.plan import HOST, Plan, Step, unit_of
+from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program, Stored
 from codesign.schedule.scheduler import Launch
+from codesign.schedule.steps import HOST, Step, unit_of
 from codesign.software.ccode.elements import C_TYPES
 from codesign.software.ccode.step import element_statements, parameters, prelude, row_statements
 from codesign.software.streams.kernel import driver_function, helpers

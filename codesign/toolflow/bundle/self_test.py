@@ -11,8 +11,9 @@ from codesign.hardware.registers import Command, Register, Status
 from codesign.ir.samples import Samples
 from codesign.ir.sparse.tensor import parts_of
 from codesign.rtl.ports import axi_lite_master, axi_master
-from codesign.schedule.plan import HOST, Plan, unit_of
+from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program
+from codesign.schedule.steps import HOST, unit_of
 from codesign.toolflow.bundle.template import filled
 from codesign.toolflow.verify.driver import HANDSHAKE_LIMIT, STALE, cycle_limit
 from codesign.toolflow.verify.memory_model import MemoryModel

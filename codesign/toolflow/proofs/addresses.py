@@ -15,7 +15,7 @@ from codesign.hardware.job import Epilogue, Job
 from codesign.hardware.tiling import Block, Place
 from codesign.hardware.view import Axis, K, M, View, matrix
 from codesign.ir.kernels.arithmetic import Matmul
-from codesign.rewrites import source
+from codesign.rewrites.statements import is_pointwise
 from codesign.toolflow.proofs.integers import Path, Span, formula, on_every_path, within
 
 _MODULES = view, tiling, window_fields
@@ -158,7 +158,7 @@ def _pointwise(path: Path) -> dict[str, Any]:
         strides=tuple(s.step for s in slides), groups=path.number("groups"), padding=padding
     )
     w: Any = SimpleNamespace(shape=(*(slide.taps for slide in slides), 1, 1))
-    taken, output = source._is_pointwise(kernel, w), path.number("output", 0)
+    taken, output = is_pointwise(kernel, w), path.number("output", 0)
     same = [_meant(slide, output, 0) == output for slide in slides]
     plain = [*same, *(s.taps == 1 for s in slides), kernel.groups == 1, sum(padding) == 0]
     return {

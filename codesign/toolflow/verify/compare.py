@@ -169,7 +169,9 @@ def _first_wrong_step(harness: Harness, plan: Plan, sample: dict[str, Array]) ->
     """Run the same hardware again with every result stored, since most never leave the chip."""
     program = compile_program(plan, keep_on_chip=False)
     names = {tensor: step.name for step in plan.steps for tensor in step.results}
-    names = {tensor: name for tensor, name in names.items() if tensor not in plan.mapping.laid_out}
+    # A view is never made, and what a group passes on never leaves the chip.
+    stored = filter(program.image.has, names.keys() - plan.mapping.laid_out.keys())
+    names = {tensor: names[tensor] for tensor in sorted(stored, key=[*names].index)}
     watched = {t: Stored(program.image.tensor(t), plan.mapping.spec(t)) for t in names}
     [trace] = _simulate(harness, plan, program, watched, [sample])
     wanted = plan.mapping.trace(sample)
