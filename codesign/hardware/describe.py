@@ -24,7 +24,7 @@ from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.lanewise import Lanewise
 from codesign.ir.kernels.layout import Split, Transpose
 from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd, ScaledSum
-from codesign.ir.kernels.rows import FixedNormalize, TableSoftmax
+from codesign.ir.kernels.rows import FixedNormalize, FixedSoftmax, TableSoftmax
 from codesign.ir.kernels.windows import Conv, Pool, Windowed
 
 
@@ -124,6 +124,13 @@ def _transposition(head: Transpose, job: Job, specs: _Specs) -> _Lowered:
 @_lower.register
 def _softmax(head: TableSoftmax, job: Job, specs: _Specs) -> _Lowered:
     return replace(job, activations=(job.x, _table(specs[1])), whole_rows=True), Stage.BIAS
+
+
+@_lower.register
+def _classifier(head: FixedSoftmax, job: Job, specs: _Specs) -> _Lowered:
+    epilogue = replace(job.epilogue, rounding="double", zero_point=job.epilogue.low)
+    views = job.x, _table(specs[1])
+    return replace(job, activations=views, epilogue=epilogue, whole_rows=True), Stage.END
 
 
 @_lower.register

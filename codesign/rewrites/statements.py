@@ -17,7 +17,7 @@ from codesign.ir.kernels.coding import WeightedAdd
 from codesign.ir.kernels.lanewise import Lanewise
 from codesign.ir.kernels.layout import Transpose
 from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd, ScaledSum
-from codesign.ir.kernels.rows import IntegerRows
+from codesign.ir.kernels.rows import FixedSoftmax, IntegerRows
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.rewrites.origins import Origin
 from codesign.rewrites.rule import Facts
@@ -83,7 +83,7 @@ class Statements:
             depths = {min(2**power, specs[0].cols) for power in range(4, 41)}
             sizes = _spread_divisors(specs[0].shape[1]), depths
             self._add_head(number, ["batched"], Window(kernel, specs), operands, *sizes)
-        elif isinstance(kernel, IntegerRows | Lanewise):
+        elif isinstance(kernel, IntegerRows | FixedSoftmax | Lanewise):
             heights = {min(2**power, specs[0].rows) for power in range(41)}
             kind = kernel.NAME if isinstance(kernel, Lanewise) else "rows"
             self._add_head(number, [kind], Window(kernel, specs), operands, heights, {1})

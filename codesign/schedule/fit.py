@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codesign.hardware.atom import TiledAtom
-from codesign.hardware.job import Job
+from codesign.hardware.job import Job, JobForm
 from codesign.hardware.memory import Scratchpads
 from codesign.hardware.tiling import Tiling
 from codesign.hardware.view import View
@@ -37,9 +37,16 @@ def slot_bytes(job: Job, view: View, tiling: Tiling) -> Any:
     return block_bytes(view, tiling) * np.minimum(job.count_boxes(view, tiling.sizes), SLOTS)
 
 
-def needs(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads) -> Iterator[Need]:
-    """Yield what must hold for the job to run even if none of its tensors stays on chip."""
+def needs(
+    job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads, *, ahead: bool = False
+) -> Iterator[Need]:
+    """Yield what must hold for the job to run even if none of its tensors stays on chip.
+
+    Constants that all blocks share need only one slot, unless another step's are to load `ahead`.
+    """
     bank, epilogue = scratchpads.bank_bytes, job.epilogue
+    is_shared = (tiling.k == job.k) & (tiling.n == job.n) & (job.batches == 1)
+    slots = SLOTS if ahead else np.where(is_shared, 1, SLOTS)
     operands = [slot_bytes(job, view, tiling) for view in job.activations]
     result = slot_bytes(job, job.output, tiling) + (operands.pop() if epilogue.residual else 0)
     yield Need("bytes of an activation bank for its operands", sum(operands), bank)
@@ -50,10 +57,10 @@ def needs(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads) -
     if job.weights:
         rows, cols = atom.weight_shape(job, *tiling.sizes)
         available = atom.weight_memory(scratchpads.weights)
-        yield Need("bytes for weights", SLOTS * job.weights.bytes(rows * cols), available)
+        yield Need("bytes for weights", slots * job.weights.bytes(rows * cols), available)
     if epilogue.bias is not None or epilogue.per_channel:
         channels = tiling.n * atom.repeats(job, tiling.m, tiling.n)
-        yield Need("channels of bias and scale", SLOTS * channels, scratchpads.channels)
+        yield Need("channels of bias and scale", slots * channels, scratchpads.channels)
     if len(epilogue.own_scales) > 1:
         entries = len(epilogue.own_scales) * atom.lanes_out
         yield Need("channels of scale", SLOTS * entries, scratchpads.channels)
@@ -86,8 +93,18 @@ def follows_image(job: Job, tiling: Tiling) -> Any:
     return rectangles & in_groups & taps & (k * down.taps % job.k == 0)
 
 
-def fits(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads) -> Any:
+def fits(
+    job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads, *, ahead: bool = False
+) -> Any:
     """Return whether the atom can run the job in those blocks."""
-    met = (need.needed <= need.available for need in needs(job, tiling, atom, scratchpads))
+    met = (
+        need.needed <= need.available for need in needs(job, tiling, atom, scratchpads, ahead=ahead)
+    )
     held = (tiling.k == job.k) | atom.holds(tiling.m, tiling.n)
     return reduce(and_, met, follows_image(job, tiling)) & held
+
+
+@lru_cache(maxsize=2**13)
+def fits_once(form: JobForm, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads) -> bool:
+    """Do what `fits` does for a tiling that holds no arrays, and remember the answer."""
+    return bool(fits(form.job, tiling, atom, scratchpads))

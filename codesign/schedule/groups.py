@@ -50,7 +50,6 @@ class Bands(NamedTuple):
 
     turns: list[Array]
     rings: list[int]
-    rounds: int
 
 
 def in_groups(steps: Sequence[AtomStep]) -> list[range]:
@@ -130,10 +129,11 @@ def bands_of(members: tuple[Member, ...], *, wraps: bool) -> Bands:
         ]
         own = np.max(ready, axis=0) if ready else np.arange(count) * max(counts) // count
         rounds.append(np.maximum.accumulate(own))
+    # A launch must end with a store, so the last step's last band waits for any that it never reads.
+    rounds[-1][-1] = max(int(own[-1]) for own in rounds)
     turns = np.concatenate(rounds).argsort(kind="stable").argsort()
     rings = [_ring(number, members, rounds, wraps) for number in range(len(members))]
-    last = max(int(own[-1]) for own in rounds)
-    return Bands(np.split(turns, np.cumsum(counts[:-1])), rings, last + 1)
+    return Bands(np.split(turns, np.cumsum(counts[:-1])), rings)
 
 
 def _band_size(member: Member) -> int:

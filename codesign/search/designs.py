@@ -1,22 +1,18 @@
 """From the search's candidates to designs: each is lowered to plans, which are timed exactly."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from codesign.base.progress import notice
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.memory import MOST_BANKS
-from codesign.schedule.fit import fits
 from codesign.schedule.plan import Plan, TooManyRuns
 from codesign.schedule.program import ImageTooLarge
-from codesign.schedule.steps import AS_VIEW, AtomStep, Placement, placement_of
+from codesign.schedule.steps import AS_VIEW, Placement
 from codesign.search.columns import LATENCY
 from codesign.search.costs import Costs
 from codesign.search.figures import Timed, figures, timed
-from codesign.search.groups import grouping
 from codesign.search.lower import Lowering
 from codesign.search.on_cpu import software_plan
 from codesign.search.overlap import in_segments, overlapped
@@ -28,8 +24,6 @@ from codesign.search.terms import KernelClass
 from codesign.search.trellis import Decisions, decided_by, trellis_of
 from codesign.search.values import ValueGraph
 
-_WORTH_TIMING = 0.02  # the share of a design's cycles that groups must be likely to save
-
 
 class Point(NamedTuple):
     """One design, with its row of the front."""
@@ -37,6 +31,12 @@ class Point(NamedTuple):
     timings: list[Timed]  # one for each workload
     figures: dict[str, float]
     estimate: float  # its latency under the search cost
+
+    @classmethod
+    def of(cls, request: Request, timings: list[Timed]) -> "Point":
+        mix = [(s.name, s.weight, own) for s, own in zip(request.subjects, timings, strict=True)]
+        row = figures(mix, request.target)
+        return cls(timings, row, row[LATENCY])
 
     @property
     def hardware(self) -> Hardware | None:
@@ -56,7 +56,6 @@ class DesignTimer:
 
     def __init__(self, request: Request, graphs: Sequence[ValueGraph], space: Space) -> None:
         self._request, self._space = request, space
-        self._searched = "steady_cycles" if request.resident else LATENCY
         self._lowerings = [Lowering(graph) for graph in graphs]
         plans = map(self._on_host, request.subjects, graphs, self._lowerings)
         self.software = self._point(None, [_Mapping(p, (), [None] * len(p.steps)) for p in plans])
@@ -75,47 +74,6 @@ class DesignTimer:
             except (ImageTooLarge, TooManyRuns) as error:
                 notice(f"{error}; {hardware} is left out")
 
-    def depth_first(self, points: Sequence[Point]) -> Iterator[Point]:
-        """Yield those of some points that are faster with groups, each as one more point.
-
-        Unless the hardware is given, a point also gets the rolling buffers and the banks that its
-        groups need.
-        """
-        for point in points:
-            assert point.hardware is not None
-            best, sizes = point, point.hardware.scratchpads
-            variants = [sizes]
-            if not self._request.library.fixed:
-                variants = [replace(sizes, rolling=1, banks=n) for n in {sizes.banks, MOST_BANKS}]
-            for scratchpads in sorted(variants):
-                hardware = replace(point.hardware, scratchpads=scratchpads)
-                found = self._grouped(point, hardware)
-                if not found or found.figures[self._searched] >= best.figures[self._searched]:
-                    break
-                yield (best := found)
-
-    def _grouped(self, point: Point, hardware: Hardware) -> Point | None:
-        """Return the point with its groups on that hardware, or None if none are worth trying."""
-        mappings, gain, wraps = [], 0.0, False
-        for subject, own in zip(self._request.subjects, point.timings, strict=True):
-            tilings, saved = grouping(own, hardware)
-            gain += subject.weight * saved
-            steps = [
-                replace(step, tiling=tilings[step.operation]) if step.operation in tilings else step
-                for step in own.plan.steps
-            ]
-            tiled = [step for step in steps if isinstance(step, AtomStep)]
-            if hardware.scratchpads.banks != point.hardware.scratchpads.banks and not all(
-                fits(s.job, s.tiling, hardware.tiled_atom(s.unit), hardware.scratchpads)
-                for s in tiled
-            ):
-                return None
-            wraps |= any(step.tiling.follows and step.job.x.is_image for step in tiled)
-            mappings.append(_Mapping(own.plan.base, (), list(map(placement_of, steps))))
-        if gain < _WORTH_TIMING * point.figures[self._searched]:
-            return None
-        return self._point(hardware, mappings)._replace(estimate=point.estimate)
-
     def _on_host(self, subject: Subject, graph: ValueGraph, lowering: Lowering) -> Plan:
         if subject.original:
             return software_plan(subject.original)
@@ -128,7 +86,7 @@ class DesignTimer:
         self, hardware: Hardware, mappings: list[_Mapping], estimates: Mapping[str, float]
     ) -> Point:
         """Return the point with the search's blocks, or smaller ones that let atoms overlap."""
-        searched = self._searched
+        searched = self._request.searched
         finer = [
             m._replace(placements=overlapped(m.placements, m.calls, hardware)) for m in mappings
         ]
@@ -145,12 +103,10 @@ class DesignTimer:
     def _point(self, hardware: Hardware | None, mappings: Sequence[_Mapping]) -> Point:
         request, timings = self._request, []
         for base, calls, placements in mappings:
-            cut = in_segments(placements, calls, hardware) if hardware and calls else placements
+            cut = in_segments(placements, calls, hardware) if hardware else placements
             plan = base.placed(hardware, cut, resident=request.resident, batch=request.batch)
             timings.append(timed(plan, request.target))
-        mix = [(s.name, s.weight, own) for s, own in zip(request.subjects, timings, strict=True)]
-        row = figures(mix, request.target)
-        return Point(timings, row, row[LATENCY])
+        return Point.of(request, timings)
 
 
 def _mapping(

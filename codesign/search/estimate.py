@@ -170,7 +170,7 @@ class Estimator:
         self._atom_words = _real(ceil_div(_ATOM_BYTES, self._word))
         self._transfer_words = _real(ceil_div(_TRANSFER_BYTES, self._word))
         self._all_work, self._last_work = self._work()
-        barred = ~fits(job, tiling, self._atom, self._scratchpads) * _real(2 * NEVER)
+        barred = ~fits(job, tiling, self._atom, self._scratchpads, ahead=True) * _real(2 * NEVER)
         self._feasible_work = self._all_work + barred
         self._constants = self._constant_traffic()
         self._operands = [self._traffic_of(view) for view in job.activations]

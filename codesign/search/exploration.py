@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError
 from codesign.base.progress import progress
+from codesign.search.depth_first import depth_first
 from codesign.search.designs import DesignTimer, Point
 from codesign.search.doubts import SMALLER_SEARCH, doubts_of, notice_host_work
 from codesign.search.library_facts import saturated
-from codesign.search.pareto import front_of, spaced_out, worth_refining
+from codesign.search.pareto import front_of, spaced_out
 from codesign.search.problem import problem_of
 from codesign.search.request import Request
 from codesign.search.space import Space, count_sets
@@ -48,7 +49,7 @@ def explore(request: Request, mapper: Mapper = in_turn, parts: int = 1) -> Explo
         timed = [timer.software, *timer.points(candidates, decisions)]
 
         # Run layers depth-first in the best of those, where that is faster still.
-        timed += timer.depth_first(worth_refining(request, timed))
+        timed += list(depth_first(request, timed))
         points = front_of(request, timed, swept.left_out)
 
     # Say why a better design might exist, and why any work that matters is left to the host.

@@ -13,14 +13,15 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from codesign.base.numbers import ceil_div, round_up
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.atom import TiledAtom
 from codesign.hardware.job import JobForm
-from codesign.hardware.memory import Scratchpads
 from codesign.hardware.tiling import Tiling
 from codesign.schedule.allocation import UnfitGroup, allocate, fits_bank
-from codesign.schedule.fit import SLOTS, fits, one_block_bytes
+from codesign.schedule.fit import SLOTS, fits_once, follows_image, one_block_bytes
 from codesign.schedule.groups import constant_bytes, takes_bands
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import AtomStep
@@ -29,6 +30,7 @@ from codesign.search.figures import Timed
 
 _LONGEST = 8  # steps in a group
 _MOST_BANDS = 128
+_PAUSE = 4 * ISSUE_LATENCY  # about, between two calls of an atom
 _FULLEST = 0.8  # the share of the activations that a group's buffers may be estimated to take
 _LEAST_GAIN = 0.03  # of the cycles of a group's steps
 # A byte that stays off the bus is worth this many cycles, so that of two choices that are about as
@@ -125,11 +127,8 @@ class _Launch:
         if (index, count) not in self._banded:
             step, (lines, width), found = self._steps[index], self._lines(index), None
             job, atom = step.job, self._hardware.tiled_atom(step.unit)
-            if takes_bands(job) and (not job.weights or step.operands[1] in self._fixed):
-                tiling = Tiling(
-                    "mnk", ceil_div(lines, count) * width, job.k, job.n, step.tiling.taps
-                )
-                found = _banded(job.form, tiling, atom, self._hardware.scratchpads)
+            if not job.weights or step.operands[job.weights.position] in self._fixed:
+                found = _banded(job.form, ceil_div(lines, count) * width, step.tiling.taps, atom)
             self._banded[index, count] = found
         return self._banded[index, count]
 
@@ -161,7 +160,9 @@ class _Launch:
                 if held[name] > memory.bank_bytes:
                     return
             busy[step.unit] += own.cycles
-            if (buffered := buffered + SLOTS * own.result) > _FULLEST * sizes.activations:
+            buffered += SLOTS * own.result
+            widest = SLOTS * max(sum(own.operands), own.result)
+            if buffered > _FULLEST * sizes.activations or widest > sizes.bank_bytes:
                 return
             if last > first and is_linked:
                 stored = sum(map(self._stored_bytes, range(first, last + 1), [last] * _LONGEST))
@@ -188,8 +189,16 @@ class _Launch:
 
     def _fits(self, last: int, first: int, count: int) -> bool:
         tilings = zip(self._steps[first:], self._tilings(first, last, count), strict=False)
+        steps, sizes = (
+            [replace(step, tiling=own) for step, own in tilings],
+            self._hardware.scratchpads,
+        )
+        if not all(
+            fits_once(s.job.form, s.tiling, self._hardware.tiled_atom(s.unit), sizes) for s in steps
+        ):
+            return False
         try:
-            allocate([replace(step, tiling=own) for step, own in tilings], self._hardware)
+            allocate(steps, self._hardware)
         except UnfitGroup:
             return False
         return True
@@ -201,28 +210,25 @@ def _band_counts(lines: int) -> list[int]:
 
 
 @lru_cache(maxsize=2**14)
-def _banded(
-    form: JobForm, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads
-) -> _Banded | None:
-    """Return what a step needs in those bands, or None if they do not fit."""
-    job = form.job
-    if not fits(job, tiling, atom, scratchpads):
+def _banded(form: JobForm, band: int, taps: int, atom: TiledAtom) -> _Banded | None:
+    """Return what a step needs in bands of so many rows, or None if it cannot be cut so."""
+    job, (tiling, operands) = form.job, _band_sizes(form, band, taps)
+    if not operands:
         return None
-    operands = tuple(int(one_block_bytes(view, tiling)) for view in job.activations)
+    full, rest = divmod(job.m, band)
+    each = atom.cycles(job, np.array([band, rest or band]), job.k, job.n, taps, True) + _PAUSE
     constants = tuple(constant_bytes(form, tiling, atom).items())
-    result = job.output.bytes(tiling.m * job.n)
-    return _Banded(tiling, _work(form, tiling, atom), constants, operands, result)
+    cycles = int(full * each[0] + bool(rest) * each[1])
+    return _Banded(tiling, cycles, constants, operands, job.output.bytes(band * job.n))
 
 
-@lru_cache(maxsize=2**14)
-def _work(form: JobForm, tiling: Tiling, atom: TiledAtom) -> int:
-    """Return an atom's cycles on all of a step's bands, with about the pauses between them."""
-    job, pause = form.job, 4 * ISSUE_LATENCY
-    full, rest = divmod(job.m, tiling.m)
-    bands = (full, tiling.m), *[(1, rest)] * bool(rest)
-    return sum(
-        n * (int(atom.cycles(job, m, job.k, job.n, tiling.taps, True)) + pause) for n, m in bands
-    )
+@lru_cache(maxsize=2**12)
+def _band_sizes(form: JobForm, band: int, taps: int) -> tuple[Tiling, tuple[int, ...]]:
+    """Return the tiling, and the bytes that a band reads of each operand if it is a possible one."""
+    job = form.job
+    tiling = Tiling("mnk", band, job.k, job.n, taps)
+    views = job.activations if takes_bands(job) and follows_image(job, tiling) else ()
+    return tiling, tuple(int(one_block_bytes(view, tiling)) for view in views)
 
 
 def _most_gain(

@@ -13,11 +13,12 @@ from codesign.base.numbers import ceil_div
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.atom import Atom, TiledAtom
 from codesign.hardware.job import Job
-from codesign.hardware.memory import Scratchpads
+from codesign.hardware.memory import MemoryConfig
 from codesign.hardware.tiling import Tiling
-from codesign.schedule.fit import fits
+from codesign.schedule.fit import fits, fits_once
 from codesign.schedule.segments import segmented
 from codesign.schedule.steps import AS_VIEW, Placement
+from codesign.search.energy import block_sorts
 from codesign.search.terms import KernelClass
 
 # For each step, in running order. One on the host has no placement.
@@ -27,6 +28,8 @@ _Calls: TypeAlias = Sequence[KernelClass | None]
 _FEW_BLOCKS = 512
 _PIECES = 5
 _MOST_SLOWDOWN = 1.25  # of the step by itself
+# A step in strips of columns loads its weights again for each piece, so it must lose less.
+_MOST_SLOWDOWN_IN_STRIPS, _MOST_LOADING = 1.03, 0.6  # the second is a share of its cycles
 
 
 def overlapped(placements: _Placements, calls: _Calls, hardware: Hardware) -> _Placements:
@@ -37,20 +40,46 @@ def overlapped(placements: _Placements, calls: _Calls, hardware: Hardware) -> _P
     for number, position in enumerate(working):
         place, call = placements[position], calls[position]
         if place and call and set(units[max(number - 1, 0) : number + 2]) - {place.unit, None}:
-            finer = _finer(call, place.tiling, hardware.atom(place.unit), hardware.scratchpads)
+            finer = _finer(call, place.tiling, hardware.atom(place.unit), hardware.memory_config)
             result[position] = Placement(place.unit, finer)
     return result
 
 
 @lru_cache(maxsize=2**10)
-def _finer(call: KernelClass, tiling: Tiling, atom: Atom, scratchpads: Scratchpads) -> Tiling:
-    """Return a tiling with a few blocks of rows in place of one, if that costs little."""
-    if not isinstance(atom, TiledAtom) or (job := call.job) is None or tiling.sizes != job.extents:
+def _finer(call: KernelClass, tiling: Tiling, atom: Atom, memory_config: MemoryConfig) -> Tiling:
+    """Return a tiling that finishes its rows a few at a time, if that costs little."""
+    if not isinstance(atom, TiledAtom) or (job := call.job) is None or tiling.k < job.k:
         return tiling
+    scratchpads = memory_config.scratchpads
+    if job.batches > 1 and tiling.m * job.batches == job.m:
+        return tiling._replace(order="mnk")
+    if tiling.m < job.m:
+        return tiling
+    if tiling.n < job.n:
+        return _strips_in_pieces(job, tiling, atom, memory_config)
     alike = (t for t in call.tilings if t[2:] == tiling[2:] and t.order == tiling.order)
     for piece in sorted(t for t in alike if job.m <= _PIECES * t.m < _PIECES * job.m):
         cheap = _work(atom, job, piece) <= _MOST_SLOWDOWN * _work(atom, job, tiling)
         if cheap and fits(job, piece, atom, scratchpads):
+            return piece
+    return tiling
+
+
+def _strips_in_pieces(
+    job: Job, tiling: Tiling, atom: TiledAtom, memory_config: MemoryConfig
+) -> Tiling:
+    """Return a tiling that goes over all its strips of columns for each of a few equal pieces."""
+    width = job.x.pixel_axes[1].outputs if job.x.is_image else 1
+    work, weights = _work(atom, job, tiling), job.weights.bytes(job.k * job.n) if job.weights else 0
+    for count in range(_PIECES - 1, 1, -1):
+        piece = tiling._replace(order="mnk", m=ceil_div(job.m // width, count) * width)
+        loading = count * weights / memory_config.bus.bytes
+        cheap = _work(atom, job, piece) <= _MOST_SLOWDOWN_IN_STRIPS * work
+        if (
+            cheap
+            and loading <= _MOST_LOADING * work
+            and fits_once(job.form, piece, atom, memory_config.scratchpads)
+        ):
             return piece
     return tiling
 
@@ -78,6 +107,8 @@ def in_segments(placements: _Placements, calls: _Calls, hardware: Hardware) -> _
 
 @lru_cache(maxsize=2**12)
 def _work(atom: TiledAtom, job: Job, tiling: Tiling) -> int:
-    count = ceil_div(job.m, tiling.m)
-    sizes = [tiling.m] * (count - 1) + [job.m - (count - 1) * tiling.m]
-    return sum(int(atom.cycles(job, m, job.k, job.n, tiling.taps, True)) for m in sizes)
+    """Return an atom's cycles on a job whose reduction is not split."""
+    sorts = block_sorts(job, tiling)
+    return int(
+        sum(count * atom.cycles(job, m, k, n, tiling.taps, True) for count, m, k, n, _ in sorts)
+    )

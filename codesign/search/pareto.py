@@ -26,16 +26,6 @@ def spaced_out(candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [by_latency[int(at)] for at in np.linspace(0, len(candidates) - 1, MOST_DESIGNS)]
 
 
-def worth_refining(request: Request, timed: Sequence[Point]) -> list[Point]:
-    """Return the points that are on the front of area and latency, or not far behind its end."""
-    built = sorted(
-        (p for p in timed if p.hardware), key=lambda p: (p.figures["area"], p.figures[LATENCY])
-    )
-    marks = on_front([point.figures for point in built], request.objectives)
-    least = min((point.figures[LATENCY] for point in built), default=0)
-    return [p for p, on in zip(built, marks, strict=True) if on or p.figures[LATENCY] < 1.1 * least]
-
-
 def front_of(request: Request, timed: Sequence[Point], uncosted_sets: int) -> list[Point]:
     """Return the points to list, by rising area, or raise `OverBudget` if none is within it."""
     points = [point for point in timed if request.budget.allows(point.figures)]

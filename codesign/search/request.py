@@ -9,7 +9,7 @@ from codesign.hardware.fpga.target import Target
 from codesign.hardware.library import Library
 from codesign.ir.workload import Workload
 from codesign.search.budget import Budget
-from codesign.search.columns import USUAL_OBJECTIVES
+from codesign.search.columns import LATENCY, USUAL_OBJECTIVES
 
 MOST_SETS = 1_000_000
 
@@ -40,6 +40,11 @@ class Request:
     resident: bool = False  # constants stay on chip from sample to sample
     batch: int = 1  # the samples that one run of a workload counts as
     most_sets: int = MOST_SETS  # of hardware, that are costed
+
+    @property
+    def searched(self) -> str:
+        """The column of cycles that the search keeps low."""
+        return "steady_cycles" if self.resident else LATENCY
 
     @property
     def names(self) -> str:

@@ -87,7 +87,7 @@ def trellis_of(graph: ValueGraph, takes: Takes, *, must_offload: bool) -> tuple[
         states, paid = waiting.pop(number, []), {2 * number, 2 * number + 1}
         if len(states) > MAX_STATES:
             states, exact = sorted(states, key=lambda state: len(state[0]))[:MAX_STATES], False
-        for option in value.options if states else ():
+        for option in _worth_trying(value) if states else ():
             needed = [owed_by(option.children, real=real) for real in (False, True)]
             ways = [
                 list(_ways(value, option, outputs, takes, running)) for running in (False, True)
@@ -121,6 +121,17 @@ def trellis_of(graph: ValueGraph, takes: Takes, *, must_offload: bool) -> tuple[
 def decided_by(path: Sequence[int], decisions: Decisions) -> dict[Value, Decision]:
     """Return what a path decides. A workload that needs no work has a move that decides nothing."""
     return dict(map(decisions.__getitem__, path)) if decisions else {}
+
+
+def _worth_trying(value: Value) -> list[Option]:
+    """Return a value's options, but for merges that could take in the next stage as well."""
+
+    def merge(option: Option) -> object:
+        whole = option.children[0].options[0] if option.part is not None else None
+        return whole and (option.part, whole.widths, whole.operands[:2])
+
+    longer = set(map(merge, value.follower.options if value.follower else ()))
+    return [each for each in value.options if each.part is None or merge(each) not in longer]
 
 
 def _ways(

@@ -60,6 +60,7 @@ class Value:
     options: list[Option] = field(default_factory=list)
     only_biased: bool = False  # a product that nothing reads but its bias
     conversion: Kernel | None = None  # by which the host converts an input or an output
+    follower: "Value | None" = None  # what is made from it, if nothing else needs it
     read_once: bool = False  # only elementwise work reads it, which loads nothing twice
     bytes_needed: int = 0  # of a bank, to stay on chip, where that is more than its size
 
@@ -170,18 +171,20 @@ class ValueGraph:
     def _mark_readers(self, readers: dict[int, list[int]]) -> None:
         origins, source = self.source.origins, self.source
         outputs = {self._numbered[source.numbers[t]] for t in source.workload.output_ids.values()}
-        read_by = defaultdict[Value, list[Origin]](list)
+        read_by = defaultdict[Value, list[int]](list)
         for number, own in readers.items():
-            read_by[self._numbered[number]] += map(origins.__getitem__, own)
-        for value, (reader, *others) in read_by.items():
+            read_by[self._numbered[number]] += own
+        for value, own in read_by.items():
             assert value.origin is not None
+            reader, *others = map(origins.__getitem__, own)
+            value.follower = None if others or value in outputs else self._numbered[own[0]]
             value.read_once = all(is_stage(each.kernel) for each in (reader, *others))
             value.only_biased = (
                 isinstance(value.origin.kernel, Matmul | Conv)
                 and isinstance(reader.kernel, Bias)
                 and origins[reader.operands[1]].fixed
                 and reader.specs[0].cols == value.origin.spec.cols
-                and not (others or value in outputs)
+                and value.follower is not None
             )
 
     def _mark_views(self) -> None:

@@ -44,13 +44,14 @@ def main(words=None):
     parser = argparse.ArgumentParser(prog="python -m tests.campaign", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="the number of the first machine")
     parser.add_argument("--machines", type=int, default=50)
+    parser.add_argument("--step", type=int, default=1, help="from one machine to the next")
     parser.add_argument("--cases", type=int, default=20, help="on each machine")
     parser.add_argument("--jobs", type=int)
     parser.add_argument("-o", type=Path, default=Path("build/campaign"), help="for what fails")
     given, faults = parser.parse_args(words), 0
     print(COLUMNS)
     with ProcessPoolExecutor(given.jobs) as pool:
-        machines = range(given.seed, given.seed + given.machines)
+        machines = range(given.seed, given.seed + given.machines * given.step, given.step)
         for row in pool.map(partial(on_machine, cases=given.cases, folder=given.o), machines):
             print(*row, sep=",", flush=True)
             faults += row[-2]

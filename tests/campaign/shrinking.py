@@ -1,11 +1,15 @@
 """Making a case smaller for as long as it fails."""
 
+from contextlib import suppress
+
 import numpy as np
 
+from codesign.base.errors import InputError
 from codesign.ir.draft import Draft
 from codesign.ir.kernels.layout import Reshape
 from codesign.ir.samples import Samples
 from codesign.schedule.plan import Plan
+from codesign.schedule.program import outline
 from codesign.schedule.steps import HOST, placement_tags, tiling_of, unit_of
 from tests.campaign.cases import Case
 from tests.support.drafts import apply_tagged
@@ -26,7 +30,10 @@ def _smaller(case):
     length = len(steps) // 2 * (not plan.mapping.defaults)  # a pipeline's case is one operation
     while length:
         for first in range(0, len(steps), length):
-            yield _with_only(case, steps[:first] + steps[first + length :])
+            with suppress(InputError):  # what is left of a view or a group may be none
+                smaller = _with_only(case, steps[:first] + steps[first + length :])
+                outline(smaller.plan)
+                yield smaller
         length //= 2
     for name, array in case.inputs.items():
         if array.any():

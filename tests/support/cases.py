@@ -21,7 +21,8 @@ from codesign.ir.sparse.terms import accesses, mentioned
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import placement_tags
 from tests.support.blocks import random_blocks
-from tests.support.designs import extended, pick, random_hardware, random_plan
+from tests.support.branching import random_branching
+from tests.support.designs import extended, for_networks, pick, random_hardware, random_plan
 from tests.support.drafts import apply_tagged
 from tests.support.sparse import random_case, values
 from tests.support.words import for_words, random_words
@@ -97,6 +98,10 @@ def any_machine(seed):
     match seed % 10:
         case 3 | 8:
             return _pipeline(rng)
+        case 4 | 9:
+            bits = 16 if seed % 50 == 49 else 8
+            hardware = for_networks(rng, extended(hardware, 16) if bits == 16 else hardware)
+            draw = partial(random_branching, dtype="int16" if bits == 16 else None)
         case 5:
             hardware, draw = extended(hardware, 8), partial(random_blocks, dtype=None)
         case 6:

@@ -1,5 +1,6 @@
 """Seeded random workloads, hardware and mappings."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -16,12 +17,15 @@ from codesign.hardware.library import Library
 from codesign.hardware.memory import Scratchpads
 from codesign.hardware.tiling import ORDERS, Tiling
 from codesign.ir.dtypes import Spec
+from codesign.ir.kernels.fused import stages_of
 from codesign.ir.samples import Samples, random_array
+from codesign.rewrites.layout import LAYOUT_RULES
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
+from codesign.schedule.allocation import UnfitGroup, allocate
 from codesign.schedule.fit import fits
 from codesign.schedule.plan import Plan
-from codesign.schedule.steps import HOST
+from codesign.schedule.steps import HOST, VIEW, placement_tags
 from codesign.search.library_facts import library_facts, library_patterns, library_rules
 from codesign.search.lower import Lowering
 from codesign.search.trellis import Decision
@@ -135,6 +139,15 @@ def random_hardware(rng, kind=None):
     return Hardware(tuple(replace(a, narrow=int(rng.random() < 0.3)) for a in atoms), sizes, bus)
 
 
+def for_networks(rng, hardware):
+    """With look-up tables, and mostly with the memories that groups want."""
+    *arrays, vector = hardware.atoms
+    arrays = (replace(atom, table=int(rng.random() < 0.8)) for atom in arrays)
+    sizes = [pick(rng, each) for each in ([2048, 4096, 16384], [2048, 8192], [128, 256], [2, 4])]
+    scratchpads = Scratchpads(*sizes, rolling=int(rng.random() < 0.8))
+    return Hardware((*arrays, replace(vector, classify=1)), scratchpads, hardware.bus)
+
+
 def extended(hardware, bits):
     """With a vector unit that normalises, and atoms for operands of that size."""
     *arrays, vector = hardware.atoms
@@ -150,7 +163,7 @@ def target_of(hardware):
 def egraph_of(workload, hardware=SMALL):
     library = Library(hardware.atoms, (hardware.memory_config,))
     return saturate(
-        Source(workload, library_patterns(library)),
+        Source(workload, library_patterns(library), LAYOUT_RULES),
         library_rules(library),
         library_facts(library),
     )
@@ -159,7 +172,17 @@ def egraph_of(workload, hardware=SMALL):
 def random_plan(rng, workload, hardware, *, resident=False):
     """Any extraction, on any unit that can take it, in blocks of any size that fits."""
     graph = ValueGraph(egraph_of(workload, hardware))
-    decisions = {value: Decision(pick(rng, value.options)) for value in graph.order}
+    is_lifelike = hardware.atoms[-1].values().get("classify") and rng.random() < 0.7
+
+    def choose(value):
+        """Any option; or, as a search would, one of the longest that some atom takes."""
+        jobs = [(o, o.call.job) for o in value.options if o.call and o.call.job and is_lifelike]
+        taken = [o for o, job in jobs if any(atom.accepts(job) for atom in hardware.atoms)]
+        longest = max((len(stages_of(o.call.kernel)) for o in taken), default=0)
+        best = [o for o in taken if len(stages_of(o.call.kernel)) == longest > 1]
+        return pick(rng, best or value.options)
+
+    decisions = {value: Decision(choose(value)) for value in graph.order}
 
     def place(option):
         job = option.call.job
@@ -169,7 +192,7 @@ def random_plan(rng, workload, hardware, *, resident=False):
             for unit, atom in zip(hardware.units, hardware.atoms, strict=True)
             if job and atom.accepts(job) and (constant or atom.takes_any_weights(job))
         ]
-        for _ in range(200 if units and rng.random() < 0.9 else 0):
+        for _ in range(200 if units and (is_lifelike or rng.random() < 0.9) else 0):
             unit, offered = pick(rng, units), pick(rng, option.call.tilings)
             axes = zip((job.m, job.k, job.n), offered.sizes, strict=True)
             sizes = (int(pick(rng, [whole, size, rng.integers(whole) + 1])) for whole, size in axes)
@@ -179,7 +202,48 @@ def random_plan(rng, workload, hardware, *, resident=False):
         return HOST, None
 
     placements = {v: place(d.option) for v, d in decisions.items() if d.option.call}
-    return Plan(Lowering(graph)(decisions, placements), hardware, resident=resident)
+    # Most rearrangements that only atoms read become views.
+    needed = set(real := set(graph.outputs.values()))
+    for value in filter(needed.__contains__, reversed(graph.order)):
+        needed.update((option := decisions[value].option).children)
+        if option.runs and value not in real and rng.random() < 0.9:
+            placements[value] = VIEW, None
+        elif option.call and option.call.is_view:
+            real.update(option.children * (value in real))
+        elif placements.get(value, (HOST,))[0] == HOST:
+            real.update(option.children)
+    plan = Plan(Lowering(graph)(decisions, placements), hardware, resident=resident)
+    return _with_groups(rng, plan)
+
+
+def _with_groups(rng, plan):
+    """Some runs of steps become groups, in bands of any size that fits."""
+    hardware, places = plan.hardware, []
+
+    def banded(step, follows):
+        job = step.job
+        width = job.x.pixel_axes[1].outputs if job.x.is_image else int(rng.integers(1, 9))
+        rows = min(width * pick(rng, [1, 1, 2, 3]), job.m)
+        return replace(step, tiling=Tiling("mnk", rows, job.k, job.n, step.tiling.taps, 0, follows))
+
+    def can_run(group):
+        with suppress(UnfitGroup):
+            sizes = hardware.scratchpads
+            fit = all(fits(s.job, s.tiling, hardware.atom(s.unit), sizes) for s in group)
+            return fit and allocate(group, hardware)
+
+    for steps in (phase for phase in plan.phases() if isinstance(phase, list)):
+        first = 0
+        while first < len(steps):
+            group = []
+            for step in steps[first : first + pick(rng, [1, 3, 6, 6])]:
+                if not can_run([*group, longer := banded(step, int(bool(group)))]):
+                    break
+                group.append(longer)
+            places += [(step, (step.unit, step.tiling)) for step in group] * (len(group) > 1)
+            first += max(len(group), 1)
+    tags = {step.operation: placement_tags(*place, step.rewrites) for step, place in places}
+    return Plan(plan.mapping.retagged(tags), hardware, resident=plan.resident)
 
 
 def random_samples(rng, workload, count=2):

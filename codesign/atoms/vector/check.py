@@ -12,7 +12,7 @@ from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.layout import Transpose
 from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledSum
-from codesign.ir.kernels.rows import FixedNormalize, TableSoftmax
+from codesign.ir.kernels.rows import FixedNormalize, FixedSoftmax, TableSoftmax
 from codesign.ir.kernels.windows import Pool
 from codesign.schedule.checker.claims import need
 from codesign.schedule.checker.engines import Event
@@ -42,6 +42,7 @@ _OPERATIONS: dict[type, str] = {
     ScaledSum: "scaled",
     TableSoftmax: "softmax",
     FixedNormalize: "normalize",
+    FixedSoftmax: "classify",
 }
 
 
@@ -63,7 +64,7 @@ class VectorChecker(BlockChecker):
         need_fields(event, m=len(rows), n=len(cols), has_y=binary, run=1)
         need_fields(event, x_wide=size == 4, x_half=size == 2, x_unsigned=x.dtype == "uint8")
         need_fields(event, x_zero_point=getattr(kernel, "x_zero_point", 0))
-        if isinstance(kernel, TableSoftmax | FixedNormalize):
+        if isinstance(kernel, TableSoftmax | FixedNormalize | FixedSoftmax):
             need(len(cols) == operation.cols, "it takes only part of each row")
             need_fields(event, back=0)  # the row passes never wrap
             reads = _whole_rows(fields, rows, cols)
@@ -84,7 +85,7 @@ class VectorChecker(BlockChecker):
             check_sides(event, kernel)
         if isinstance(kernel, FixedNormalize):  # its epsilon shares a field with a sum's scale
             need_fields(event, x_multiplier=memories.value(tensors[1]).item())
-        if isinstance(kernel, Lookup | TableSoftmax):
+        if isinstance(kernel, Lookup | TableSoftmax | FixedSoftmax):
             entries, item = np.arange(specs[1].size), item_bytes(specs[1].dtype)
             bank = memories.banks[ACTIVATIONS][fields["y_bank"]]
             tags = bank.read(bytes_at(fields["y"] + entries * item, item), event)

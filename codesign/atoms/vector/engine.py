@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from amaranth.hdl import Cat, Module, Mux, Signal, signed
 
+from codesign.atoms.vector.classes import ClassPasses
 from codesign.atoms.vector.rows import RowPasses
 from codesign.atoms.vector.unit import (
     ELEMENT_LATENCY,
@@ -89,6 +90,8 @@ class VectorEngine(Engine):
         m.d.comb += epilogue.values.eq(Cat(self._lane(m, lane, shared) for lane in range(lanes)))
         if self._atom.normalize:
             self._serve_rows(m, does["softmax"], does["normalize"], loops, epilogue)
+        if self._atom.classify:
+            self._serve_classes(m, does["classify"], loops, epilogue)
         return m
 
     def _serve_rows(self, m: Hdl, softmax: Hdl, norm: Hdl, loops: Hdl, epilogue: Hdl) -> None:
@@ -99,21 +102,38 @@ class VectorEngine(Engine):
         with m.If(job.operation >= len(OPERATIONS)):  # it must be steady before `softmax` is
             m.d.comb += epilogue.instruction.m.eq(1)
         with m.If(softmax | norm):
-            m.d.comb += [
-                loops.start.eq(0),
-                rows.start.eq(self.start),
-                epilogue.start.eq(rows.restart),
-                epilogue.instruction.out.eq(rows.out),
-                epilogue.step.eq(rows.step),
-                epilogue.scale_row.eq(0),
-                epilogue.values.eq(rows.values),
-                self.done.eq(epilogue.done & rows.finished),
-            ]
-            m.d.sync += [
-                port.en.eq(rows.reading),
-                port.bank.eq(Mux(rows.filling, job.y_bank, job.x_bank)),
-                port.addr.eq(rows.address),
-            ]
+            self._hand_over(m, rows, loops, epilogue)
+            m.d.comb += epilogue.values.eq(rows.values)
+
+    def _serve_classes(self, m: Hdl, classify: Hdl, loops: Hdl, epilogue: Hdl) -> None:
+        """Do the same for a classifier's passes. To the epilogue, a row of theirs is a column."""
+        job, given = self.instruction, epilogue.instruction
+        m.submodules.classes = classes = ClassPasses(self._atom, self._widths)
+        m.d.comb += [classes.instruction.eq(job), classes.data.eq(self.activations.data)]
+        with m.If(job.operation == self._atom.operations.index("classify")):
+            m.d.comb += [given.m.eq(job.n), given.n.eq(1), given.out_stride.eq(1)]
+        with m.If(classify):
+            self._hand_over(m, classes, loops, epilogue)
+            m.d.comb += epilogue.values[0].eq(classes.power)
+            m.d.comb += epilogue.scales.data[: len(classes.scale)].eq(classes.scale)
+
+    def _hand_over(self, m: Hdl, passes: Hdl, loops: Hdl, epilogue: Hdl) -> None:
+        """Let passes over rows take the place of the loops."""
+        job, port = self.instruction, self.activations
+        m.d.comb += [
+            loops.start.eq(0),
+            passes.start.eq(self.start),
+            epilogue.start.eq(passes.restart),
+            epilogue.instruction.out.eq(passes.out),
+            epilogue.step.eq(passes.step),
+            epilogue.scale_row.eq(0),
+            self.done.eq(epilogue.done & passes.finished),
+        ]
+        m.d.sync += [
+            port.en.eq(passes.reading),
+            port.bank.eq(Mux(passes.filling, job.y_bank, job.x_bank)),
+            port.addr.eq(passes.address),
+        ]
 
     @property
     def _wide(self) -> Hdl:

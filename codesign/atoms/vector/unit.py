@@ -23,7 +23,7 @@ from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import WeightedAdd
 from codesign.ir.kernels.layout import Transpose
 from codesign.ir.kernels.quantized import TABLE_ENTRIES, Lookup, Multiply, ScaledAdd
-from codesign.ir.kernels.rows import FACTOR_BITS, FixedNormalize, TableSoftmax
+from codesign.ir.kernels.rows import FACTOR_BITS, FixedNormalize, FixedSoftmax, TableSoftmax
 from codesign.ir.kernels.windows import Pool
 from codesign.rewrites.hardware import invoke_rule, staging_rule
 from codesign.rewrites.rule import Rule
@@ -40,6 +40,7 @@ _OPERATION_OF: dict[type[Kernel], str] = {
     WeightedAdd: "scaled",
     TableSoftmax: "softmax",
     FixedNormalize: "normalize",
+    FixedSoftmax: "classify",
 }
 
 ELEMENT_LATENCY = isa.READ_LATENCY + 3  # from a step of the loops to its elements
@@ -49,6 +50,11 @@ TABLE_WORDS = TABLE_ENTRIES // 4  # a look-up first copies its table into every 
 POWER_WORDS = TABLE_ENTRIES // 2  # a softmax does the same
 PRODUCT_LATENCY = isa.READ_LATENCY + 6  # from a step of a row's pass to its products
 SOLVE_LATENCY = 2 * FACTOR_BITS + 1
+
+CLASS_LATENCY = isa.READ_LATENCY + 5  # from a step of a classifier's pass to its power
+CLASS_PAUSE = CLASS_LATENCY + 1  # before the next pass can use what one has found
+RECIPROCAL_LATENCY = 8 * 32
+_FEW_CLASSES = 32  # for no more, the table and the reciprocal take about as long as a host does
 
 
 def total_latency(lanes: Any) -> Any:
@@ -60,7 +66,8 @@ def total_latency(lanes: Any) -> Any:
 class VectorUnit(TiledAtom):
     """`lanes` elements a cycle, of one tap of a window or of one of two operands.
 
-    With `normalize`, it also takes the softmax and the layer norm of rows.
+    With `normalize`, it also takes the softmax and the layer norm of rows. With `classify`, it
+    takes TFLite's softmax, whose rounding is another.
     """
 
     KIND = "vector"
@@ -69,11 +76,13 @@ class VectorUnit(TiledAtom):
 
     lanes: int
     normalize: int = field(default=0, kw_only=True, metadata=OPTIONAL)
+    classify: int = field(default=0, kw_only=True, metadata=OPTIONAL)
 
     @classmethod
     def parse(cls, table: Table) -> Self:
         lanes = table.power_of_two("lanes", 1, MAX_LANES, 4)
-        return cls(lanes, normalize=table.integer("normalize", 0, 1, 0), **cls.options(table))
+        extras = {name: table.integer(name, 0, 1, 0) for name in ("normalize", "classify")}
+        return cls(lanes, **extras, **cls.options(table))
 
     @classmethod
     def default_sweep(cls) -> list[Self]:
@@ -90,13 +99,16 @@ class VectorUnit(TiledAtom):
 
     @property
     def operations(self) -> tuple[str, ...]:
-        return OPERATIONS + ROW_OPERATIONS * self.normalize
+        return OPERATIONS + ROW_OPERATIONS * self.normalize + ("classify",) * self.classify
 
     def extensions(self) -> list[Self]:
-        return [replace(self, normalize=1), replace(self, bits=16, narrow=0)]
+        by_rows = (replace(self, normalize=a, classify=b) for a, b in ((1, 0), (0, 1), (1, 1)))
+        return [*by_rows, replace(self, bits=16, narrow=0)]
 
     def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
-        unused = self.normalize and not any(job.whole_rows for job in jobs)
+        unused = self.normalize and not any(_operation(job) in ROW_OPERATIONS for job in jobs)
+        classes = (job.n for job in jobs if _operation(job) == "classify")
+        unused = unused or (self.classify and max(classes, default=0) <= _FEW_CLASSES)
         return bool(unused) or super().is_wasted_on(jobs)
 
     def accepts(self, job: Job) -> bool:
@@ -146,6 +158,9 @@ class VectorUnit(TiledAtom):
         return fields | {"has_y": 1, "taps_across": 2} if _reads_y(job) else fields
 
     def cycles(self, job: Job, m: Any, k: Any, n: Any, taps: Any, finish: Any) -> Any:
+        if _operation(job) == "classify":
+            latency = CLASS_LATENCY - isa.READ_LATENCY + isa.EPILOGUE_LATENCY
+            return TABLE_ENTRIES + m * (3 * n + 2 * CLASS_PAUSE + RECIPROCAL_LATENCY) + latency
         if job.whole_rows:
             softmax = _operation(job) == "softmax"
             pauses = 2 * total_latency(self.lanes) + SOLVE_LATENCY * (1 if softmax else 2)
@@ -155,6 +170,8 @@ class VectorUnit(TiledAtom):
         return self.port_reads(job, m, k, n, taps)["activations"] + latency
 
     def port_reads(self, job: Job, m: Any, k: Any, n: Any, taps: Any) -> Mapping[str, Any]:
+        if _operation(job) == "classify":
+            return {"activations": TABLE_ENTRIES + 3 * m * n}
         down, across = job.x.pixel_axes
         reads = down.taps * across.taps + _reads_y(job)
         table = {"lookup": TABLE_WORDS, "softmax": POWER_WORDS}.get(_operation(job), 0)
@@ -172,6 +189,8 @@ class VectorUnit(TiledAtom):
             lane += PartCounts(row_lane=1) + PartCounts.of(Product(18, 16))
             lane += PartCounts.of(Ram(30, POWER_WORDS))
             shared += PartCounts(row_passes=1)
+        if self.classify:
+            shared += PartCounts(class_passes=1) + PartCounts.of(Ram(31, TABLE_ENTRIES))
         return area.engine_parts(self, widths) + lane * self.lanes + shared
 
 

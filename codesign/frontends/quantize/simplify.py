@@ -1,4 +1,4 @@
-"""A graph in plain operations, with constant scales and offsets folded into the layers before.
+"""A graph in plain operations, with constant scales and offsets folded into the layers beside them.
 
 This is what folds batch normalisation. It may change the last bits of a float.
 """
@@ -91,6 +91,8 @@ class _Simplifier:
         if result.dtype != "float32" or len(operands) != 2:
             return draft.op(kernel, *operands)
         x, y = operands
+        if isinstance(kernel, Matmul) and (product := self._with_affine_of_norm(x, y)):
+            return product
         if isinstance(kernel, Add | Multiply) and x in draft.fixed:
             x, y = y, x
         if kernel == Binary("divide") and (normal := self._normalized(x, y)):
@@ -152,6 +154,23 @@ class _Simplifier:
         if not (by_column or isinstance(kernel, Matmul | Conv)) or not draft.specs[x].shape:
             return None
         return draft.op(Bias(), x, draft.op(Broadcast(draft.specs[x].shape[-1:]), offset))
+
+    def _with_affine_of_norm(self, x: str, w: str) -> str | None:
+        """Return the product of a layer norm with the norm's scale and offset in its weights."""
+        draft, (kernel, operands) = self.draft, self._own(x)
+        scaled, offset = operands if isinstance(kernel, Bias) else (x, None)
+        kernel, operands = self._own(scaled)
+        if not isinstance(kernel, Multiply) or not self._operands(operands[0], Normalize):
+            return None
+        (normal, factor), shape = operands, draft.specs[w].shape
+        constants = {w, factor, offset or w}
+        if len(shape) != 2 or not draft.fixed >= constants or self._decoded & constants:
+            return None
+        if draft.specs[factor].shape != shape[:1]:
+            return None
+        weights = draft.op(Multiply(), w, draft.shaped(factor, (shape[0], 1)))
+        product = draft.op(Matmul(), normal, weights)
+        return draft.op(Bias(), product, draft.op(Matmul(), offset, w)) if offset else product
 
     def _operands(self, x: str, kernel: Kernel | type[Kernel]) -> tuple[str, ...]:
         made = self.draft.made.get(x, _NOTHING)

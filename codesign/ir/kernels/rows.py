@@ -30,6 +30,8 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 
 SUM_BITS = 12  # the sum of the exponentials has this many bits above the point
 MAX_CLASSES = 2**SUM_BITS - 1
+# The line that is nearest to 1/x from 1/2 to 1, with 29 bits below the point: its offset and slope.
+FIRST_GUESS = round(48 / 17 * 2**29), round(-32 / 17 * 2**29)
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,7 @@ class FixedSoftmax(Rowwise):
         bits = np.frexp(total)[1].astype(np.int64)
         # Newton's method for the reciprocal of the sum, once that is scaled to lie from 1/2 to 1.
         divisor = total << (31 - bits)
-        inverse = round(48 / 17 * 2**29) + high_product(divisor, round(-32 / 17 * 2**29))
+        inverse = FIRST_GUESS[0] + high_product(divisor, FIRST_GUESS[1])
         for _ in range(3):
             inverse += 4 * high_product(inverse, 2**29 - high_product(divisor, inverse))
         shares = shift_away(high_product(np.minimum(2 * inverse, 2**31 - 1), powers), bits + 3)

@@ -14,6 +14,7 @@ from codesign.ir.dtypes import limits
 from codesign.ir.fixed_point import ROUNDINGS
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
 from codesign.ir.kernels.quantized import TABLE_ENTRIES, Lookup, ScaledAdd, ScaledSum
+from codesign.ir.kernels.rows import FixedSoftmax
 from codesign.ir.kernels.windows import Pool
 from codesign.schedule.checker.claims import need
 from codesign.schedule.checker.engines import Event
@@ -32,6 +33,10 @@ class EpilogueChecker:
 
     def check(self, event: Event, operation: Operation, rows: range, cols: range) -> None:
         """Raise `WrongProgram` unless the instruction finishes that block as the operation does."""
+        need(
+            not operation.later or not isinstance(operation.head.kernel, FixedSoftmax),
+            "an atom cannot do its stages",
+        )
         left = iter(_ORDER)  # each stage takes up its own place, and all before it
         in_order = all(any(isinstance(s.kernel, kind) for kind in left) for s in operation.later)
         need(in_order, "an atom cannot do its stages")
@@ -75,6 +80,8 @@ class EpilogueChecker:
             need_fields(
                 event, rounding=ROUNDINGS.index(kernel.rounding), zero_point=kernel.zero_point
             )
+        elif isinstance(head, FixedSoftmax):  # its passes find the scale
+            need_fields(event, rounding=ROUNDINGS.index("double"), zero_point=limits("int8")[0])
         elif isinstance(head, ScaledSum):
             need_fields(event, rounding=ROUNDINGS.index("double"), zero_point=head.zero_point)
             right = isinstance(head, ScaledAdd) and np.all(table == head.scale)
