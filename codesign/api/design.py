@@ -24,6 +24,7 @@ from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.ir.workload import Workload
 from codesign.schedule.loops import schedule_text
 from codesign.schedule.plan import Plan
+from codesign.search.columns import later_last
 from codesign.search.figures import Timed, figures, timed, weighted
 from codesign.search.layers import rows_of
 
@@ -96,7 +97,9 @@ class Design:
     @property
     def figures(self) -> dict[str, Any]:
         """Its row of the front's table, without `on_front`."""
-        return {"design": self.id, **self._figures, "atoms": str(self._built or "software")}
+        return later_last(
+            {"design": self.id, **self._figures, "atoms": str(self._built or "software")}
+        )
 
     @property
     def layers(self) -> "pd.DataFrame":

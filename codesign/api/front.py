@@ -14,7 +14,13 @@ from codesign.base.memory import uncollected
 from codesign.base.progress import notice
 from codesign.base.table import Table, brief, check_format
 from codesign.hardware.fpga.resources import RESOURCES
-from codesign.search.columns import ENERGY, USUAL_OBJECTIVES, checked_objectives, on_front
+from codesign.search.columns import (
+    ENERGY,
+    USUAL_OBJECTIVES,
+    checked_objectives,
+    later_last,
+    on_front,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -144,7 +150,7 @@ class Front:
 def _in_order(row: dict[str, Any]) -> dict[str, Any]:
     """Return the row with the first columns in their places, and all others after `on_front`."""
     first = [*takewhile(ENERGY.__ne__, row), "atoms", "on_front"]
-    return dict.fromkeys(first) | row
+    return later_last(dict.fromkeys(first) | row)
 
 
 class UnknownDesign(InputError, LookupError):

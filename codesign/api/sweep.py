@@ -15,6 +15,7 @@ from codesign.base.memory import uncollected
 from codesign.base.progress import notice, once_each
 from codesign.base.table import brief
 from codesign.base.workers import Task
+from codesign.search.columns import later_last
 from codesign.search.pareto import OverBudget
 
 if TYPE_CHECKING:
@@ -94,4 +95,4 @@ def _rows(arguments: Arguments) -> dict[str, Any]:
     except OverBudget as error:
         return {"rows": [], "shortfall": str(error)}
     proved = {"front_proved": front.summary["front_proved"]}
-    return {"rows": [row | proved for row in front._rows], "shortfall": ""}
+    return {"rows": [later_last(row | proved) for row in front._rows], "shortfall": ""}

@@ -89,6 +89,6 @@ def not_finite(values: Array, *, allow_infinity: bool = False) -> str | None:
 
 
 def stretches(counts: Array) -> tuple[Array, Array]:
-    """Lay stretches of those lengths end to end. Return each place's stretch, and its rank in it."""
+    """Lay stretches of those lengths end to end. Return each place's stretch and rank in it."""
     owner = np.repeat(np.arange(len(counts)), counts)
     return owner, np.arange(len(owner)) - (counts.cumsum() - counts)[owner]

@@ -2,8 +2,8 @@
 
 A pad, a slice, a concatenation, a transposition, a broadcast and a gather by constant indices
 change no element. All that each of them means is where the elements of its result come from, and
-that has one form for them all. It counts elements in row-major order, so reshapes do not show in it,
-and any chain of rearrangements has the same form again.
+that has one form for them all. It counts elements in row-major order, so reshapes do not show in
+it, and any chain of rearrangements has the same form again.
 """
 
 import math

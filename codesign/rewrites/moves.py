@@ -138,7 +138,7 @@ def elementwise_before_layout(terms: Terms, root: Term) -> Term | None:
 
 
 def _is_pointwise(terms: Terms, term: Term) -> bool:
-    """Return whether each row of a tensor follows, in one way, from that row of its first operand."""
+    """Return whether all rows of a tensor follow in one way from those of its first operand."""
     kernel, [x, *others] = terms[term].kernel, terms.operands(term) or [term]
     if not all(terms[each].fixed for each in others):
         return False
@@ -150,19 +150,23 @@ def _is_pointwise(terms: Terms, term: Term) -> bool:
 
 def _moved_before(terms: Terms, root: Term, kinds: tuple[type, ...]) -> Term | None:
     """Return the root, with the pointwise chain that ends in it done before a rearrangement."""
-    if not _is_pointwise(terms, root):
+
+    def can_move(term: Term) -> bool:
+        return _is_pointwise(terms, term) and (Concat not in kinds or is_stage(terms[term].kernel))
+
+    if not can_move(root):
         return None
-    if terms.is_private(root) and _is_pointwise(terms, terms.readers(root)[0]):
+    if terms.is_private(root) and can_move(terms.readers(root)[0]):
         return None  # the chain goes on, and moves as a whole
     chain, x = [root], terms.operands(root)[0]
-    while len(chain) < _DEEPEST and terms.is_private(x) and _is_pointwise(terms, x):
+    while len(chain) < _DEEPEST and terms.is_private(x) and can_move(x):
         if terms[x].spec.cols != x.spec.cols:
             return None
         chain, x = [x, *chain], terms.operands(x)[0]
     if Concat in kinds:
         # It gains only if the operand's own epilogue can take it.
         fuses = isinstance(terms[chain[0]].kernel, Lookup | Clamp | Relu) or x.spec.dtype == "int32"
-        if not (fuses and terms.is_private(x) and all(is_stage(terms[t].kernel) for t in chain)):
+        if not (fuses and terms.is_private(x)):
             return None
     return _rearranged_after(terms, chain, x, kinds, _DEEPEST)
 
@@ -216,7 +220,7 @@ def _applied(terms: Terms, chain: Sequence[Term], x: Term) -> Term:
 
 
 def layouts_cancel(terms: Terms, root: Term) -> Term | None:
-    """A chain of rearrangements that leaves every element of some tensor in place is that tensor."""
+    """A chain of rearrangements that leaves all of some tensor in place is that tensor."""
     whole = terms.arrangement(root)
     if not whole or len(whole.runs) > 1 or whole.runs.source[0] == FILL:
         return None

@@ -1,4 +1,4 @@
-"""Rules that give a sliding window another form. Each returns that, or None if it does not apply."""
+"""Rules that give a sliding window another form. Each returns that, or None if it has none."""
 
 import math
 from dataclasses import replace

@@ -3,9 +3,9 @@
 A tensor is *resident* if it goes from the step that makes it to a reader without being loaded.
 `allocate` starts with every buffer that a later step could read in place and that fits a bank. It
 then places the steps in order. When a step's buffers do not fit, it evicts the largest resident
-buffer in their way, and goes back to the step that first wrote that one. The parts of a joint buffer
-that is evicted may still stay, each by itself. A tensor that is read within its own group stays in
-any case, in a rolling buffer.
+buffer in their way, and goes back to the step that first wrote that one. The parts of a joint
+buffer that is evicted may still stay, each by itself. A tensor that is read within its own group
+stays in any case, in a rolling buffer.
 
 Nothing else decides this. The search costs a step before the steps around it are chosen, so it asks
 `bytes_needed` and `fits_bank` what `allocate` is likely to keep. Every design that it lists is
@@ -105,7 +105,7 @@ class Uses:
                 self.homes.append([*own, result])
 
     def homes_of(self, index: int, number: int, kept: Mapping[str, object]) -> list[Home | None]:
-        """Return the homes of a step in the group `number`, if only the `kept` buffers are whole."""
+        """Return the homes of a step in the group `number`, if only those `kept` are whole."""
         return [
             home
             if home

@@ -37,19 +37,19 @@ def slot_bytes(job: Job, view: View, tiling: Tiling) -> Any:
     return block_bytes(view, tiling) * np.minimum(job.count_boxes(view, tiling.sizes), SLOTS)
 
 
-def needs(
-    job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads, *, ahead: bool = False
-) -> Iterator[Need]:
+def needs(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads) -> Iterator[Need]:
     """Yield what must hold for the job to run even if none of its tensors stays on chip.
 
-    Constants that all blocks share need only one slot, unless another step's are to load `ahead`.
+    Constants that all blocks share need only one slot.
     """
     bank, epilogue = scratchpads.bank_bytes, job.epilogue
     is_shared = (tiling.k == job.k) & (tiling.n == job.n) & (job.batches == 1)
-    slots = SLOTS if ahead else np.where(is_shared, 1, SLOTS)
+    slots = np.where(is_shared, 1, SLOTS)
     operands = [slot_bytes(job, view, tiling) for view in job.activations]
     result = slot_bytes(job, job.output, tiling) + (operands.pop() if epilogue.residual else 0)
-    yield Need("bytes of an activation bank for its operands", sum(operands), bank)
+    # In a group, an operand may lie in a rolling buffer. Only placing the group can tell.
+    streamed = sum(operands) * (tiling.follows == 0)
+    yield Need("bytes of an activation bank for its operands", streamed, bank)
     yield Need("bytes of an activation bank for its result", result, bank)
     yield Need("blocks", job.count_blocks(tiling.sizes), MAX_BLOCKS)
     if job.x.is_image:
@@ -93,13 +93,9 @@ def follows_image(job: Job, tiling: Tiling) -> Any:
     return rectangles & in_groups & taps & (k * down.taps % job.k == 0)
 
 
-def fits(
-    job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads, *, ahead: bool = False
-) -> Any:
+def fits(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads) -> Any:
     """Return whether the atom can run the job in those blocks."""
-    met = (
-        need.needed <= need.available for need in needs(job, tiling, atom, scratchpads, ahead=ahead)
-    )
+    met = (need.needed <= need.available for need in needs(job, tiling, atom, scratchpads))
     held = (tiling.k == job.k) | atom.holds(tiling.m, tiling.n)
     return reduce(and_, met, follows_image(job, tiling)) & held
 

@@ -1,9 +1,9 @@
 """Groups: neighbouring steps that run depth-first, band by band.
 
 A band is a block of whole rows. The steps of a group take turns, in *rounds*. A step that reads
-nothing of the group's does its bands evenly over the rounds. Any other does each band as soon as the
-rows that it reads are there, or a round later if another atom makes them. The bands of one round on
-different atoms then never wait for each other:
+nothing of the group's does its bands evenly over the rounds. Any other does each band as soon as
+the rows that it reads are there, or a round later if another atom makes them. The bands of one
+round on different atoms then never wait for each other:
 
     round      0         1         2         3         4
     array      expand 0  expand 1  expand 2  expand 3  expand 4
@@ -72,7 +72,7 @@ def members_of(steps: Sequence[AtomStep]) -> tuple[Member, ...]:
 
 
 def misfit(steps: Sequence[AtomStep], hardware: Hardware) -> str | None:
-    """Return why the steps cannot be one group, or None if they can, given room for their buffers."""
+    """Return why the steps cannot be one group, or None if only their buffers may stop them."""
     if len(steps) > MAX_MEMBERS:
         return f"it is over the limit of {MAX_MEMBERS} steps"
     made, held = {tensor for step in steps for tensor in step.results}, Counter[str]()
@@ -129,7 +129,7 @@ def bands_of(members: tuple[Member, ...], *, wraps: bool) -> Bands:
         ]
         own = np.max(ready, axis=0) if ready else np.arange(count) * max(counts) // count
         rounds.append(np.maximum.accumulate(own))
-    # A launch must end with a store, so the last step's last band waits for any that it never reads.
+    # A launch must end with a store, so the last step's last band comes after all others.
     rounds[-1][-1] = max(int(own[-1]) for own in rounds)
     turns = np.concatenate(rounds).argsort(kind="stable").argsort()
     rings = [_ring(number, members, rounds, wraps) for number in range(len(members))]

@@ -123,7 +123,7 @@ class Plan:
         return twin
 
     def _resolve_views(self) -> None:
-        """Tell each step what its rearranged operands are made of, or raise if none can take one."""
+        """Tell each step what its rearranged operands are made of, and check who reads them."""
         found: dict[str, Arrangement] = {}
         for number, step in enumerate(self.steps):
             if isinstance(step, ViewStep):

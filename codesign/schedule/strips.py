@@ -27,7 +27,8 @@ _TALL = 16  # rows; a run that fills fewer may be part of a pattern
 @dataclass(frozen=True, eq=False)
 class Strips:
     """Row `i` of a strip's `count` is the matrix's row `row + i * step`, for `length` columns from
-    `col`. It is the `source` from the element `first + i * stride` on, or else a fill of `first`."""
+    `col`. It is the `source` from the element `first + i * stride` on, or else a fill of `first`.
+    """
 
     cols: int  # of the matrix
     row: Array

@@ -20,7 +20,15 @@ TRADED_COLUMNS = ("accel_cycles", "host_cycles", "host_macs", "dram_bytes", ENER
 EXACT_COLUMNS = (*HARDWARE_COLUMNS, "host_cycles", "host_macs")
 MAXIMISED = ("utilization", "samples_per_second")
 
+# Programs may know the older columns by their positions, so these follow all of those.
+LATER_COLUMNS = ("convert_cycles",)
+
 USUAL_OBJECTIVES = ("area", LATENCY)
+
+
+def later_last(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the row with its `LATER_COLUMNS` at the end."""
+    return {c: row[c] for c in sorted(row, key=LATER_COLUMNS.__contains__)}
 
 
 def own_latency(workload: str) -> str:

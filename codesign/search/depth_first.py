@@ -24,6 +24,7 @@ from codesign.search.space import hardware_columns
 
 _WORTH_TIMING = 0.02  # the share of a design's cycles that groups must be likely to save
 _APART = 1.1  # designs that are nearer than this ratio of cycles mostly gain alike
+_FEW_STEPS = 24  # with no more, timing is so quick that every design of the front is tried
 _MOST_CHANNELS = 2048
 
 
@@ -51,10 +52,12 @@ def _worth_trying(request: Request, points: Sequence[Point]) -> Iterator[Point]:
     marks = on_front([point.figures for point in built], request.objectives)
     cycles = [point.figures[request.searched] for point in built]
     tried: list[float] = []
+    steps = sum(len(each.plan.steps) for each in built[0].timings) if built else 0
+    apart = _APART if steps > _FEW_STEPS else 0
     for point, is_on_front, own in sorted(
         zip(built, marks, cycles, strict=True), key=lambda each: each[2]
     ):
-        is_apart = is_on_front and (not tried or own > _APART * tried[-1])
+        is_apart = is_on_front and (not tried or own > apart * tried[-1])
         if (is_apart or own < _APART * min(cycles)) and _has_slack(point):
             tried.append(own)
             yield point

@@ -170,9 +170,11 @@ class Estimator:
         self._atom_words = _real(ceil_div(_ATOM_BYTES, self._word))
         self._transfer_words = _real(ceil_div(_TRANSFER_BYTES, self._word))
         self._all_work, self._last_work = self._work()
-        barred = ~fits(job, tiling, self._atom, self._scratchpads, ahead=True) * _real(2 * NEVER)
-        self._feasible_work = self._all_work + barred
+        barred = ~fits(job, tiling, self._atom, self._scratchpads) * _real(2 * NEVER)
         self._constants = self._constant_traffic()
+        # Constants that fill their memory load only when it is idle, and so do the next step's.
+        waiting = self._is_full * (2 * self._constants.first + _real(load_latency(self._latency)))
+        self._feasible_work = self._all_work + barred + waiting
         self._operands = [self._traffic_of(view) for view in job.activations]
         self._results = self._traffic_of(job.output)
 
@@ -235,6 +237,10 @@ class Estimator:
         if job.epilogue.table is not None:
             traffic.append(packed(1, TABLE_ENTRIES, 1))
         self._ring: Any = SLOTS
+        by_channel = job.epilogue.per_channel or job.epilogue.bias is not None
+        self._is_full = by_channel & (
+            SLOTS * _shared(n * self._atom.repeats(job, m, n)) > self._scratchpads.channels
+        )
         if job.weights:
             rows, cols = map(_shared, self._atom.weight_shape(job, m, k, n))
             filled = job.k * job.n / (ks * k * ns * n)
@@ -242,6 +248,7 @@ class Estimator:
             traffic.append(packed(np.maximum(loads, job.batches) * ks * ns, size, filled))
             held = self._atom.weight_memory(self._scratchpads.weights)
             self._ring = np.clip(held // size, 1, _CHUNK)
+            self._is_full = self._is_full | (self._ring < SLOTS)
             if self._pinning:
                 traffic[-1] = traffic[-1].only(self._pinning.weight_bytes > held)
         total = _Traffic(*(_real(sum(parts)) for parts in zip(*traffic, strict=True)))

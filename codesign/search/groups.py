@@ -39,7 +39,7 @@ _BYTE_CYCLES = 1 / 64
 
 
 class Grouping(NamedTuple):
-    """The new tilings of some steps, by their operations' ids, and the cycles that they may save."""
+    """The new tilings of some steps, by operation, and the cycles that they may save."""
 
     tilings: dict[str, Tiling]
     gain: float
@@ -161,7 +161,7 @@ class _Launch:
                     return
             busy[step.unit] += own.cycles
             buffered += SLOTS * own.result
-            widest = SLOTS * max(sum(own.operands), own.result)
+            widest = max(SLOTS * own.result, *own.operands)
             if buffered > _FULLEST * sizes.activations or widest > sizes.bank_bytes:
                 return
             if last > first and is_linked:
@@ -224,7 +224,7 @@ def _banded(form: JobForm, band: int, taps: int, atom: TiledAtom) -> _Banded | N
 
 @lru_cache(maxsize=2**12)
 def _band_sizes(form: JobForm, band: int, taps: int) -> tuple[Tiling, tuple[int, ...]]:
-    """Return the tiling, and the bytes that a band reads of each operand if it is a possible one."""
+    """Return the tiling, and the bytes that a band reads of each operand if it is possible."""
     job = form.job
     tiling = Tiling("mnk", band, job.k, job.n, taps)
     views = job.activations if takes_bands(job) and follows_image(job, tiling) else ()

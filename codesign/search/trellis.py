@@ -5,8 +5,8 @@ still owed, and whether the accelerator must already be running; extractions tha
 merge into one state. So a shared value is paid once, the best path is the best extraction, and
 the graph narrows by itself wherever a single value is owed.
 
-A rearrangement that only tiled atoms read need not be carried out: it can be a view. So a state also
-says which of the values that are owed must be real.
+A rearrangement that only tiled atoms read need not be carried out: it can be a view. So a state
+also says which of the values that are owed must be real.
 """
 
 from collections import defaultdict

@@ -17,7 +17,7 @@ from codesign.ir.kernels.windows import Conv
 from codesign.ir.runs import REARRANGING, Runs, runs_of
 from codesign.rewrites.origins import Origin
 from codesign.rewrites.saturate import ClassId, EGraph, ENode
-from codesign.rewrites.statements import is_stage
+from codesign.rewrites.statements import is_pointwise, is_stage
 from codesign.schedule.allocation import bytes_needed
 from codesign.schedule.pipeline import PipelineJob
 from codesign.search.estimate import OFF_CHIP
@@ -265,6 +265,8 @@ class ValueGraph:
         call, (values, widths) = self.kernels.read(kernel), self._operands(operands)
         # Only swapping makes a transposition that the e-graph holds.
         made_by = self._made_by(call.core, operands) if call.core else ["swap-operands"]
+        if isinstance(stages_of(call.kernel)[0], Matmul):  # a filter may have this very box
+            made_by = [rule for rule in made_by if rule != "im2col"]
         made_by += dict.fromkeys(map(_fusing_rule, stages_of(call.kernel)[1:]))
         return Option(call, values, widths, rewrites=(*made_by, *["merge-pair"] * bool(widths)))
 
@@ -305,8 +307,9 @@ def _head(option: Option) -> tuple[object, ...]:
         return ()
     stage, operands = next(share_operands(option.call.kernel, option.operands))
     # The e-graph has its own spelling of a pointwise convolution, and of a transposition.
-    kind = Matmul if isinstance(stage, Conv | Matmul) else Transpose
-    return kind if isinstance(stage, Conv | Matmul | Transpose) else stage, *operands
+    if isinstance(stage, Conv) and is_pointwise(stage, option.call.specs[1]):
+        return stage.product, *operands
+    return Transpose if isinstance(stage, Transpose) else stage, *operands
 
 
 def _is_same_call(one: Option, other: Option) -> bool:

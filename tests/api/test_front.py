@@ -15,7 +15,8 @@ from tests.support.fronts import contents
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 COLUMNS = """design area latency_cycles latency_us clock_mhz accel_cycles host_cycles host_macs macs
-utilization luts ffs dsps brams sram_bytes dram_bytes atoms on_front energy_uj_estimate"""
+utilization luts ffs dsps brams sram_bytes dram_bytes atoms on_front energy_uj_estimate
+convert_cycles"""
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +98,7 @@ def _huge_blocks(document):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda d: d.update(format=3), "format 3 is newer"),
+        (lambda d: d.update(format=4), "format 4 is newer"),
         (lambda d: d.update(hardware=None), "unknown unit"),
         (lambda d: d["hardware"].update(atoms=[{"kind": "dot", "width": 3}]), "width must be"),
         (lambda d: d["hardware"]["atoms"][0].update(kind="tpu"), "unknown atom kind"),
@@ -197,7 +198,8 @@ def test_files_of_format_2_still_open(name):
     """Never regenerate these. Their figures may move with the models, but not their columns."""
     folder = SAMPLES / "format2"
     stored, front = pd.read_csv(folder / name / "front.csv"), cd.load_front(folder / name)
-    assert list(front.table) == list(stored) and set(front.table.design) == set(stored.design)
+    assert list(front.table)[: stored.shape[1]] == list(stored)
+    assert set(front.table.design) == set(stored.design)
     assert front.fastest()._target.energy.source == "a sample"
     inputs, wanted = (
         np.load(SAMPLES / "format1/inputs.npy"),

@@ -78,7 +78,7 @@ def test_work_that_does_not_fit_is_said_not_to(libraries):
     """One line of this filter's taps is far more than the scratchpad holds."""
     rng, graph = np.random.default_rng(0), cd.Graph()
     graph.output("y", graph.input("x", (8, 32)) @ constant(graph, rng, (32, 32)))
-    image, filters = graph.input("image", (1, 3, 9, 4096)), constant(graph, rng, (1, 9, 4096, 1))
+    image, filters = graph.input("image", (1, 3, 10, 4096)), constant(graph, rng, (1, 9, 4096, 1))
     graph.output("z", graph.conv(image, filters))
     table = cd.explore(graph, atoms=libraries.one).fastest().layers
     assert "no blocks for it that fit" in table.why_on_host[table.kernel == "conv"].item()

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 CHECKER, VERIFY = "checker", "verify"
+BRANCHING, NETWORK = "checker on branching graphs", "verify with groups, tables and a softmax"
 
 
 class Fault(NamedTuple):
@@ -374,6 +375,66 @@ _FAULTS = {
         "self.done.eq(walked & answered)",
         "self.done.eq(walked & answered & delay(m, answered & walked))",
         VERIFY,
+    ),
+    # Layout
+    "any pad joins a window": (
+        "rewrites.windows",
+        " or pad.value != _nothing(window, image.spec.dtype)",
+        "",
+        "rule/pad-joins-window",
+    ),
+    "weights padded with zeros": (
+        "rewrites.windows",
+        "more, conv.w_zero_point)",
+        "more, 0)",
+        "rule/space-to-depth",
+    ),
+    "a slice from the first column": (
+        "rewrites.moves",
+        "range(left, left + length)",
+        "range(length)",
+        "rule/slice-of-product",
+    ),
+    "scales moved across columns": (
+        "rewrites.moves",
+        "keeps_rows = not moves_columns and ",
+        "keeps_rows = ",
+        "rule/elementwise-before-layout",
+    ),
+    "a rolling buffer a band short": (
+        "schedule.groups",
+        "(written - oldest).max()",
+        "(written - oldest).max() - 2 * band",
+        "rule/depth-first",
+    ),
+    "a run entered at its start": (
+        "ir.runs",
+        "runs.first[met] + skipped",
+        "runs.first[met]",
+        BRANCHING,
+    ),
+    "a piece without its column": ("schedule.strips", " + begin - left[own]", "", BRANCHING),
+    "a slice read from its buffer's start": (
+        "schedule.homes",
+        "Home(sources[0].buffer, int(row_start[first]))",
+        "Home(sources[0].buffer)",
+        BRANCHING,
+    ),
+    "a source that is never stored": (
+        "schedule.residency",
+        "exported.update(() if home else step.sources(view))",
+        "pass",
+        BRANCHING,
+    ),
+    "a last line that never wraps": ("schedule.emit", "stride >= room", "stride > room", BRANCHING),
+    "always the first table": ("hardware.isa", "staging.table // TABLE_ENTRIES", "0", BRANCHING),
+    "a wrap a line late": ("rtl.loops", "position >= job.wrap", "position > job.wrap", NETWORK),
+    "a table's slot ignored": ("rtl.epilogue", "Cat(result[:8], job.table)", "result[:8]", NETWORK),
+    "a top kept from the last row": (
+        "atoms.vector.classes",
+        "[top.eq(0), total.eq(0)]",
+        "total.eq(0)",
+        NETWORK,
     ),
 }
 FAULTS = {name: Fault(*parts) for name, parts in _FAULTS.items()}

@@ -34,6 +34,8 @@ def test_a_planted_fault_is_caught(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["a tile too many", "a dropped token", "a byte never signed"])
+@pytest.mark.parametrize(
+    "name", ["a tile too many", "a dropped token", "a byte never signed", "a wrap a line late"]
+)
 def test_no_judge_objects_when_nothing_is_changed(name):
     assert said(name, "harmless") == ""

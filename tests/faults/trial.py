@@ -3,7 +3,7 @@
 import sys
 from importlib.machinery import SourceFileLoader
 
-from tests.faults.planted import CHECKER, FAULTS, VERIFY
+from tests.faults.planted import BRANCHING, CHECKER, FAULTS, NETWORK, VERIFY
 
 _PLANS = 120
 
@@ -28,13 +28,13 @@ def by_proof(name):
     return verdict(obligation).counterexample
 
 
-def by_checker():
+def by_checker(seeds=range(_PLANS)):
     from codesign.schedule.checked import checked_program
     from codesign.schedule.checker.claims import WrongProgram
     from tests.support.cases import any_plan
 
     try:
-        for seed in range(_PLANS):
+        for seed in seeds:
             checked_program(any_plan(seed)[1])
     except WrongProgram as error:
         return str(error)
@@ -57,9 +57,36 @@ def by_verify():
     return None
 
 
+def by_verify_of_a_network():
+    import numpy as np
+
+    import codesign as cd
+    from codesign.hardware.memory import Scratchpads
+    from codesign.ir.samples import Samples
+    from codesign.schedule.steps import tiling_of
+    from codesign.toolflow.verify.compare import verify
+    from tests.support.designs import SMALL, Hardware, Systolic, Vector, constant, random_plan
+
+    rng, graph = np.random.default_rng(0), cd.Graph()
+    x = graph.input("x", (1, 14, 2, 2))
+    for _ in range(2):
+        x = graph.conv(x, constant(graph, rng, (3, 1, 2, 2)), padding=(1, 1, 0, 0))
+        x = graph.apply("cd:lookup", graph.requantize(x, 0.005), constant(graph, rng, (256,)))
+    powers = graph.constant((np.exp(np.arange(256) / -20) * 2**30).astype("int32"))
+    graph.output("y", graph.apply("cd:fixed_softmax", graph.reshape(x, (4, 14)), powers))
+    workload, sizes = graph.workload(), Scratchpads(4096, 512, 64, rolling=1)
+    hardware = Hardware((Systolic(2, 2, 1, 4, table=1), Vector(1, classify=1)), sizes, SMALL.bus)
+    while True:
+        plan = random_plan(rng, workload, hardware)
+        tilings = list(map(tiling_of, plan.steps))
+        if len(tilings) == 3 and all(tilings) and tilings[1].follows and tilings[0].m == 2:
+            return verify(workload, plan, Samples.of(None, workload.inputs)).failure
+
+
 if __name__ == "__main__":
     name, *harmless = sys.argv[1:]
     fault = FAULTS[name]
     plant(fault._replace(wrong=fault.right) if harmless else fault)
-    judge = {CHECKER: by_checker, VERIFY: by_verify}.get(fault.judge)
+    judges = {CHECKER: by_checker, VERIFY: by_verify, NETWORK: by_verify_of_a_network}
+    judge = (judges | {BRANCHING: lambda: by_checker(range(4, 5 * _PLANS, 5))}).get(fault.judge)
     print((judge() if judge else by_proof(fault.judge)) or "")

@@ -11,8 +11,9 @@ from codesign.hardware.memory import Scratchpads
 from codesign.schedule import timing
 from codesign.schedule.fit import fits
 from codesign.schedule.program import compile_program, outline
-from codesign.schedule.steps import AtomStep
+from codesign.schedule.steps import AtomStep, tiling_of
 from tests.support.blocks import random_blocks
+from tests.support.branching import random_branching
 from tests.support.designs import extended, pick, random_hardware, random_plan, random_workload
 from tests.support.workloads import any_workload
 
@@ -49,7 +50,7 @@ def test_segments_that_are_taken_for_alike_take_equally_long(seed):
     """Blocks of one to three, in short segments, make for many that nearly are alike."""
     rng = np.random.default_rng(seed)
     hardware = extended(random_hardware(rng), 8)
-    draw = [any_workload, lambda rng: random_workload(rng, 12)][seed % 2]
+    draw = [any_workload, lambda rng: random_workload(rng, 12), random_branching][seed % 3]
     plan = random_plan(rng, draw(rng), hardware, resident=seed % 3 == 1)
 
     def recut(step):
@@ -62,6 +63,9 @@ def test_segments_that_are_taken_for_alike_take_equally_long(seed):
                 return replace(step, tiling=tiling)
         return step
 
+    plan.steps = [
+        replace(s, tiling=s.tiling._replace(follows=0)) if tiling_of(s) else s for s in plan.steps
+    ]
     for _ in range(4):
         plan.steps = list(map(recut, plan.steps))
         quick, whole = timings(outline(plan)), timings(compile_program(plan))

@@ -46,8 +46,9 @@ def design():
     """It takes two starts, with the host between them."""
     rng, graph = np.random.default_rng(0), cd.Graph()
     x = graph.input("x", (5, 14))
-    y = graph.transpose(graph.requantize(x @ constant(graph, rng, (14, 9)), 0.002))
-    graph.output("y", graph.requantize(y @ constant(graph, rng, (5, 7)), 0.004))
+    y = graph.requantize(x @ constant(graph, rng, (14, 9)), 0.002)
+    y = graph.apply("cd:unary", y, function="negate")
+    graph.output("y", graph.requantize(y @ constant(graph, rng, (9, 7)), 0.004))
     _, smallest, *_ = cd.explore(graph, target="ecp5-25f", max={"macs": 4})
     assert len(smallest._plan.phases()) == 3
     return smallest

@@ -1,6 +1,7 @@
 """The C driver behind a model of a write-back cache that the accelerator does not see."""
 
 import ctypes
+from functools import partial
 
 import numpy as np
 import pytest
@@ -93,11 +94,12 @@ class System:
 def plan(request, libraries):
     """The host works before, between and after two starts, on tensors that end within a line."""
     rng, graph = np.random.default_rng(0), cd.Graph()
-    x = graph.transpose(graph.input("x", (30, 9)))
+    negated = partial(graph.apply, "cd:unary", function="negate")
+    x = negated(graph.input("x", (9, 30)))
     y = graph.requantize(x @ constant(graph, rng, (30, 21)), 0.002)
-    z = graph.requantize(graph.transpose(y) @ constant(graph, rng, (9, 27)), 0.004)
+    z = graph.requantize(negated(y) @ constant(graph, rng, (21, 27)), 0.004)
     graph.output("z", z)
-    graph.output("t", graph.transpose(z))
+    graph.output("t", negated(z))
     plan = cd.explore(graph, atoms=libraries.one, resident=request.param).fastest()._placed
     assert [unit_of(step) == HOST for step in plan.steps] == [True, False, True, False, True]
     return plan

@@ -13,6 +13,7 @@ from codesign.api.cli.main import main
 from codesign.atoms import KINDS
 from codesign.ir.sparse.notation import parse
 from codesign.rewrites import indexed, patterns
+from codesign.rewrites.layout import LAYOUT_RULES
 from codesign.rewrites.software import RULES
 from codesign.rtl.control import Control
 from codesign.rtl.requantize import Requantizer
@@ -40,6 +41,8 @@ def test_every_rule_has_one_obligation():
     rules = [
         *(rule.name for rule in (*RULES, *of_atoms, *patterns.shipped_rules())),
         *indexed.RULES,
+        *(rule.name for rule in LAYOUT_RULES),
+        "depth-first",
     ]
     assert sorted(each.name for each in obligations(["rule/*"])) == sorted(
         f"rule/{r}" for r in rules

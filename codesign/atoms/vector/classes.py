@@ -128,7 +128,7 @@ class ClassPasses(Component):
         return m
 
     def _phases(self, m: Hdl) -> tuple[Hdl, Hdl, Hdl]:
-        """Add the loops. Return a bit for each phase, whether this cycle ends one, and its count."""
+        """Add the loops. Return a bit for each phase, whether one ends now, and its count."""
         job = self.instruction
         phase, count = Signal(len(_PHASES)), Signal(max(len(job.n), 9), reset_less=True)
         rows, row = Countdown(m, job.m, "rows"), Signal(len(job.x), reset_less=True)

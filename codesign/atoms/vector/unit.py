@@ -102,7 +102,7 @@ class VectorUnit(TiledAtom):
         return OPERATIONS + ROW_OPERATIONS * self.normalize + ("classify",) * self.classify
 
     def extensions(self) -> list[Self]:
-        by_rows = (replace(self, normalize=a, classify=b) for a, b in ((1, 0), (0, 1), (1, 1)))
+        by_rows = replace(self, normalize=1), replace(self, classify=1)
         return [*by_rows, replace(self, bits=16, narrow=0)]
 
     def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
@@ -160,7 +160,8 @@ class VectorUnit(TiledAtom):
     def cycles(self, job: Job, m: Any, k: Any, n: Any, taps: Any, finish: Any) -> Any:
         if _operation(job) == "classify":
             latency = CLASS_LATENCY - isa.READ_LATENCY + isa.EPILOGUE_LATENCY
-            return TABLE_ENTRIES + m * (3 * n + 2 * CLASS_PAUSE + RECIPROCAL_LATENCY) + latency
+            passes = 3 * n * np.ones_like(self.lanes)  # it uses one lane, however many there are
+            return TABLE_ENTRIES + m * (passes + 2 * CLASS_PAUSE + RECIPROCAL_LATENCY) + latency
         if job.whole_rows:
             softmax = _operation(job) == "softmax"
             pauses = 2 * total_latency(self.lanes) + SOLVE_LATENCY * (1 if softmax else 2)

@@ -16,13 +16,13 @@ from codesign.frontends.quantize.floats import Floats, Op
 from codesign.frontends.quantize.forms import Coded, Forms
 from codesign.frontends.quantize.grids import Grid
 from codesign.ir.draft import Draft
-from codesign.ir.dtypes import BYTES
+from codesign.ir.dtypes import BYTES, limits
 from codesign.ir.kernels.arithmetic import Add, Matmul
 from codesign.ir.kernels.layout import Broadcast, Gather, Slice
 from codesign.ir.kernels.quantized import Multiply
 
 # A weight is a byte that counts from -1/4 to just over 1. Halves, thirds and quarters are exact.
-_ONE, _ZERO_POINT = 192, 48
+_ONE, _ZERO_POINT = 192, -80
 _WIDEST_BAND = 32  # inputs
 _MOST_WEIGHTS = 2**24
 
@@ -102,7 +102,10 @@ def _matrix(found: Interpolation, inputs: int) -> Array | None:
     np.add.at(exact, (outputs, found.taps), found.weights * _ONE)
     # The running sums are rounded, and not the weights, so that a flat image stays flat.
     matrix = np.diff(np.rint(exact.cumsum(axis=1)), axis=1, prepend=0)
-    return matrix if -_ZERO_POINT <= matrix.min() <= matrix.max() <= 255 - _ZERO_POINT else None
+    low, high = limits("int8")
+    return (
+        matrix if low <= matrix.min() + _ZERO_POINT <= matrix.max() + _ZERO_POINT <= high else None
+    )
 
 
 def _product(draft: Draft, matrix: Array, lines: str, zero_point: int) -> str:
@@ -110,7 +113,7 @@ def _product(draft: Draft, matrix: Array, lines: str, zero_point: int) -> str:
     outer, inputs, inner = draft.specs[lines].shape
 
     def constant(weights: Array) -> str:
-        return draft.constant(np.ascontiguousarray(weights + _ZERO_POINT, np.uint8))
+        return draft.constant(np.ascontiguousarray(weights + _ZERO_POINT, np.int8))
 
     if inner == 1:
         rows = draft.shaped(lines, (outer, inputs))

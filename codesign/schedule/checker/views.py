@@ -19,7 +19,7 @@ VALUES = -(2**40)  # the label of the value 0
 
 
 def labels_of(call: Call, labels: Callable[[str], Array], value: Callable[[str], Any]) -> Array:
-    """Return the labels of a view's elements, given those of its operands and their known values."""
+    """Return the labels of a view's elements, given its operands' labels and known values."""
     kernel = call.kernel
     moves = isinstance(kernel, Broadcast | Concat | Gather | Pad | Slice | Transpose)
     need(moves, f"{call.operation.name} is no view")

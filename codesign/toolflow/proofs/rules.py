@@ -10,10 +10,12 @@ from codesign.rewrites import patterns, soundness
 from codesign.rewrites.rule import Rule
 from codesign.rewrites.software import RULES
 from codesign.toolflow.proofs import addresses, boxes, values
+from codesign.toolflow.proofs.bands import band_obligation
 from codesign.toolflow.proofs.egglog import Read
 from codesign.toolflow.proofs.epilogues import fused_stages
 from codesign.toolflow.proofs.indexed import indexed_obligations
 from codesign.toolflow.proofs.obligation import TESTED, Obligation, Refuted
+from codesign.toolflow.proofs.rearranging import layout_obligations
 
 _SLIDING = "for all sizes, strides, dilations and paddings, along each axis"
 _SLIDES = addresses.WINDOWS, f"its loops read each window, {_SLIDING}"
@@ -43,6 +45,8 @@ def rule_obligations() -> Iterator[Obligation]:
         claim = "both sides give the same bits, on random shapes and values"
         yield Obligation(f"rule/{pattern.name}", claim, partial(_tested, pattern), TESTED)
     yield from indexed_obligations()
+    yield from layout_obligations()
+    yield band_obligation()
 
 
 def _sort_of(rule: Rule) -> tuple[str, Callable[[Rule], object], Any] | None:

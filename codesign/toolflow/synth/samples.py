@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,9 +32,9 @@ class Sample(NamedTuple):
     part_counts: PartCounts
 
 
-def _alone(atom: TiledAtom) -> Sample:
+def _alone(atom: TiledAtom, rolling: int = 0) -> Sample:
     """Return the atom's own block, in an accelerator that has no other atom."""
-    hardware = Hardware((atom,), Scratchpads(2**16, 2**15, 256), Bus(16, 32, 32))
+    hardware = Hardware((atom,), Scratchpads(2**16, 2**15, 256, rolling=rolling), Bus(16, 32, 32))
     [unit] = hardware.units
     return Sample(hardware, unit, parts_by_block(hardware)[unit])
 
@@ -78,6 +79,20 @@ def extension_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
         usual.sort(key=lambda atom: (atom.macs, -abs(atom.datapath.k - atom.datapath.n)))
         for atom in (usual[0], usual[len(usual) // 2], usual[-1]) if usual else ():
             samples += map(_alone, atom.extensions())
+    return samples + _option_samples(kinds)
+
+
+def _option_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
+    """Return atoms with a look-up table, and atoms whose windows wrap round rolling buffers.
+
+    These parts are small, so they are measured in the smallest atoms that have several of them.
+    """
+    samples = []
+    for kind in (kind for kind in kinds if "table" in kind.parameters()):
+        usual = [atom.narrowed(1) for atom in kind.default_sweep() if atom.lanes_out <= _MOST_LANES]
+        widest = min(usual, key=lambda atom: (-atom.lanes_out, atom.macs))
+        samples.append(_alone(replace(widest, **{"table": 1})))
+        samples.append(_alone(min(usual, key=lambda atom: atom.macs), rolling=1))
     return samples
 
 
