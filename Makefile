@@ -48,6 +48,7 @@ reports: setup
 	$(BIN)/python reports/checks.py $(MODELS)/../onnx
 	$(BIN)/python reports/explorers.py $(MODELS)/..
 	$(BIN)/python reports/rewrites.py $(MODELS)/..
+	$(BIN)/python reports/networks.py $(MODELS)/..
 	$(BIN)/python reports/onnx_nodes.py
 	$(BIN)/python reports/models.py $(MODELS)/../onnx $(MODELS)/../scalesim
 

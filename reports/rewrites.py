@@ -26,7 +26,7 @@ FAMILIES = {
     "pointwise as product": ("pointwise-as-product",),
     "depthwise direct": ("depthwise-direct",),
     "pools, rows and transposes on the vector unit": ("pool-as-", "rows-as-", "transpose-as-"),
-    "pad": ("pad-",),
+    "pad": ("pad-reduction", "pad-columns"),
 }
 
 

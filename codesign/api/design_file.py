@@ -71,7 +71,11 @@ def _needs_format_3(plan: Plan) -> bool:
     described = plan.hardware.to_json()
     named = {*described["scratchpad"], *(key for atom in described["atoms"] for key in atom)}
     follows = (tiling.follows for tiling in map(tiling_of, plan.steps) if tiling)
-    return VIEW in map(unit_of, plan.steps) or any(follows) or bool(named & {"table", *USUAL_SIZES})
+    return (
+        VIEW in map(unit_of, plan.steps)
+        or any(follows)
+        or bool(named & {"table", "classify", *USUAL_SIZES})
+    )
 
 
 def _words(step: Step) -> list[Any]:

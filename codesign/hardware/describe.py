@@ -13,7 +13,6 @@ from itertools import accumulate
 from typing import TypeAlias
 
 from codesign.base.numbers import ceil_div, ceil_log2
-from codesign.hardware.isa import MAX_TAPS
 from codesign.hardware.job import Epilogue, Job
 from codesign.hardware.view import Axis, K, M, N, View, matrix
 from codesign.ir.dtypes import BYTES, INTEGERS, Spec, limits
@@ -26,6 +25,7 @@ from codesign.ir.kernels.layout import Split, Transpose
 from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd, ScaledSum
 from codesign.ir.kernels.rows import FixedNormalize, FixedSoftmax, TableSoftmax
 from codesign.ir.kernels.windows import Conv, Pool, Windowed
+from codesign.rewrites.hardware import MAX_TAPS
 
 
 class Stage(IntEnum):

@@ -26,7 +26,6 @@ OPERAND_BITS = 9  # of a byte less its zero point; also of any byte, signed or n
 
 QUEUE_INSTRUCTIONS = 16  # at least this many fit in each engine's queue
 TOKEN_BITS = 8
-MAX_TAPS = 255  # along one axis of a window
 WRITES_IN_FLIGHT = 16  # beats that the storer has read and the bus has not taken
 
 # Pipeline depths that the gateware builds and the timing model counts.

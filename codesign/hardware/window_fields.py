@@ -4,9 +4,10 @@ A matrix is an image one pixel wide, and a product is a convolution with one tap
 """
 
 from codesign.base.numbers import ceil_div
-from codesign.hardware.isa import MAX_TAPS, Fields, Layout, Widths, operand_bits
+from codesign.hardware.isa import Fields, Layout, Widths, operand_bits
 from codesign.hardware.job import Job
 from codesign.hardware.tiling import Block, Place
+from codesign.rewrites.hardware import MAX_TAPS
 
 
 def window_layout(widths: Widths, bits: int) -> Layout:

@@ -2,6 +2,8 @@
 
 from codesign.rewrites.rule import Rule
 
+MAX_TAPS = 255  # that an instruction can count along one axis of a window
+
 
 def invoke_rule(kind: str) -> Rule:
     """A tile with exactly the shape of the atom's datapath is one call of it."""

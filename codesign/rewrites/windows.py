@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 
 from codesign.base.numbers import ceil_div
-from codesign.hardware.isa import MAX_TAPS
 from codesign.ir.dtypes import limits
 from codesign.ir.kernels.layout import Pad, Slice, Transpose
 from codesign.ir.kernels.windows import Conv, Pool
+from codesign.rewrites.hardware import MAX_TAPS
 from codesign.rewrites.origins import Term, Terms
 from codesign.rewrites.statements import is_pointwise
 

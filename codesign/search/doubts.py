@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from codesign.base.progress import notice
-from codesign.hardware.isa import MAX_TAPS
 from codesign.hardware.library import Library
+from codesign.rewrites.hardware import MAX_TAPS
 from codesign.rewrites.saturate import EGraph
 from codesign.schedule.fit import MAX_BLOCKS
 from codesign.search.columns import USUAL_OBJECTIVES

@@ -32,7 +32,7 @@ def quantized(workload: Workload, dtype: str, samples: Samples | None) -> Worklo
     floating = (c for c in workload.calls if c.specs and c.specs[0].dtype == "float32")
     if workload.inherited or not any(not workload.is_fixed(call) for call in floating):
         return None
-    floats = Floats(simplified(workload))
+    floats = Floats(simplified(workload, to_quantize=True))
     varying = (op for op in floats.ops if op.result not in floats.fixed)
     if not any(
         floats.spec(op.result).dtype == "float32" and pays_in_integers(floats, op) for op in varying

@@ -26,8 +26,10 @@ _NOTHING = Made(Reshape(()), ())
 _MOVES = Reshape, Transpose, Slice
 
 
-def simplified(workload: Workload) -> Workload:
-    simplifier = _Simplifier(workload)
+def simplified(workload: Workload, *, to_quantize: bool = False) -> Workload:
+    """Return the simplest form. One that is `to_quantize` also has its layer norms folded forwards,
+    which saves integers a pass and a rounding, but gains floats next to nothing."""
+    simplifier = _Simplifier(workload, to_quantize)
     for call in workload.calls:
         simplifier.add(call)
     for name, tensor in workload.output_ids.items():
@@ -36,7 +38,8 @@ def simplified(workload: Workload) -> Workload:
 
 
 class _Simplifier:
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, to_quantize: bool) -> None:
+        self._to_quantize = to_quantize
         self._old, self.draft = workload, FoldingDraft()
         tensors, draft = workload.graph.tensors, self.draft
         self.new = {
@@ -91,7 +94,11 @@ class _Simplifier:
         if result.dtype != "float32" or len(operands) != 2:
             return draft.op(kernel, *operands)
         x, y = operands
-        if isinstance(kernel, Matmul) and (product := self._with_affine_of_norm(x, y)):
+        if (
+            self._to_quantize
+            and isinstance(kernel, Matmul)
+            and (product := self._with_affine_of_norm(x, y))
+        ):
             return product
         if isinstance(kernel, Add | Multiply) and x in draft.fixed:
             x, y = y, x

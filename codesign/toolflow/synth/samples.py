@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,17 +84,19 @@ def extension_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
 
 
 def _option_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
-    """Return atoms with a look-up table, and atoms whose windows wrap round rolling buffers.
+    """Return an array with a look-up table, and arrays whose windows wrap round rolling buffers.
 
-    These parts are small, so they are measured in the smallest atoms that have several of them.
+    These parts are small and alike in all arrays. In a large one, they would be lost in the error
+    of the rest.
     """
-    samples = []
-    for kind in (kind for kind in kinds if "table" in kind.parameters()):
-        usual = [atom.narrowed(1) for atom in kind.default_sweep() if atom.lanes_out <= _MOST_LANES]
-        widest = min(usual, key=lambda atom: (-atom.lanes_out, atom.macs))
-        samples.append(_alone(replace(widest, **{"table": 1})))
-        samples.append(_alone(min(usual, key=lambda atom: atom.macs), rolling=1))
-    return samples
+    sweeps = (kind.default_sweep() for kind in kinds if "table" in kind.parameters())
+    arrays = [[atom.narrowed(1) for atom in sweep if _is_small(atom)] for sweep in sweeps]
+    widest = min(chain(*arrays), key=lambda atom: (-atom.lanes_out, atom.macs))
+    smallest = (min(own, key=lambda atom: atom.macs) for own in arrays if own)
+    return [
+        _alone(replace(widest, **{"table": 1})),
+        *(_alone(atom, rolling=1) for atom in smallest),
+    ]
 
 
 def choose_samples(
