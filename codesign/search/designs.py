@@ -77,7 +77,7 @@ class DesignTimer:
     def _on_host(self, subject: Subject, graph: ValueGraph, lowering: Lowering) -> Plan:
         if subject.original:
             return software_plan(subject.original)
-        trellis, decisions = trellis_of(graph, lambda *_: False, must_offload=False)
+        trellis, decisions = trellis_of(graph, lambda *_: frozenset(), must_offload=False)
         sets = np.zeros(1, int)
         [path] = best_paths(trellis, Costs((), self._space, sets, {}, {}), sets)
         return lowering.on_host(decided_by(path, decisions))[0]

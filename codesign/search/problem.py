@@ -99,8 +99,9 @@ def problem_of(
     """Return a request as a problem, and for each workload what the moves of its trellis decide."""
 
     @cache
-    def takes(call: KernelClass, constant_weights: bool) -> bool:
-        return any(is_able(atom, call, constant_weights) for atom in space.library.atoms)
+    def takes(call: KernelClass, constant_weights: bool) -> frozenset[int]:
+        atoms = enumerate(space.library.atoms)
+        return frozenset(n for n, atom in atoms if is_able(atom, call, constant_weights))
 
     shares, decisions = [], []
     for (workload, name, weight, _), graph in zip(request.subjects, graphs, strict=True):

@@ -14,7 +14,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from codesign.hardware.job import Job
+from codesign.ir.kernels.arithmetic import Clamp, Relu
+from codesign.ir.kernels.fused import stages_of
 from codesign.ir.kernels.layout import Concat, Slice
+from codesign.ir.kernels.quantized import Lookup
 from codesign.search.estimate import OFF_CHIP, Context, Pieces
 from codesign.search.terms import KernelClass
 from codesign.search.values import Option, Value, ValueGraph
@@ -54,13 +57,12 @@ _OWN_LAUNCH = Context(True, True, (), OFF_CHIP, True)
 # still to be used.
 _State: TypeAlias = tuple[frozenset[int], bool, bool]
 Decisions: TypeAlias = list[tuple[Value, Decision]]  # what each move decides
-Takes: TypeAlias = Callable[
-    [KernelClass, bool], bool
-]  # it is told whether the weights are constant
+# It gives a number for each atom that can run a call, told whether the weights are constant.
+Takes: TypeAlias = Callable[[KernelClass, bool], frozenset[int]]
 
 
 def trellis_of(graph: ValueGraph, takes: Takes, *, must_offload: bool) -> tuple[Trellis, Decisions]:
-    """Return the trellis, and what its moves decide. `takes` says if any atom can run a call."""
+    """Return the trellis, and what its moves decide. `takes` says which atoms can run a call."""
     order = [value for value in graph.order if _costly(value)]
     position = {value: number for number, value in enumerate(order)}
     outputs = set(graph.outputs.values())
@@ -157,8 +159,26 @@ def _ways(
     # Every epilogue adds a bias for nothing, so an atom that takes the product takes both.
     if not value.only_biased and (job := call.job):
         context = _context(value, option, job, outputs)
-        for opens in (False, True) if takes(call, context.constant_weights) else ():
+        able = takes(call, context.constant_weights)
+        if any(takes(each, context.constant_weights) >= able for each in _longer(value, option)):
+            return
+        for opens in (False, True) if able else ():
             yield Work(call, context._replace(opens=opens, closes=not running)), not opens
+
+
+def _longer(value: Value, option: Option) -> Iterator[KernelClass]:
+    """Yield the option's call with one more stage, if that is free and its only reader.
+
+    An atom that can take the longer call is never better off with the shorter.
+    """
+    assert option.call is not None
+    stages = stages_of(option.call.kernel)
+    for other in value.follower.options if value.follower and not option.widths else ():
+        if other.call and other.operands[: len(option.operands)] == option.operands:
+            *before, last = stages_of(other.call.kernel)
+            is_free = isinstance(last, Clamp | Relu | Lookup)
+            if is_free and tuple(before) == stages and other.call.family == option.call.family:
+                yield other.call
 
 
 def _converts(value: Value, call: KernelClass) -> bool:
