@@ -1,6 +1,6 @@
 """The end of every datapath: bias, requantise, look up, and write to the activations."""
 
-from amaranth.hdl import Cat, Module, Mux, Signal, signed
+from amaranth.hdl import C, Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -163,7 +163,7 @@ class Epilogue(Component):
         job, port = self.instruction, self.lookups
         m.d.comb += port.en.eq(1)
         # Only a residual sum sees more of an entry than its byte, and its operands have one type.
-        is_unsigned = job.y_unsigned if self._residual else 1
+        is_unsigned = job.y_unsigned if self._residual else C(1)
         chosen = []
         for lane, result in enumerate(results):
             m.d.comb += port.addr[lane].eq(Cat(result[:8], job.table))

@@ -72,6 +72,18 @@ def test_the_parts_of_a_concatenation_need_no_pass_of_their_own(on_accelerator):
     assert "vector0" not in set(design.layers.unit)
 
 
+def test_an_input_is_padded_cut_and_joined_as_integers(on_accelerator):
+    """YOLOv5 begins so."""
+    model = Model(np.random.default_rng(0))
+    x = model.op(
+        "Pad", model.input("x", (1, 3, 14, 14)), model.constant(np.array([0, 0, 1, 1] * 2))
+    )
+    bounds = ([start, (16, 16), (2, 3), (2, 2)] for start in np.ndindex(2, 2))
+    parts = [model.op("Slice", x, *(model.constant(np.array(b)) for b in own)) for own in bounds]
+    design = on_accelerator(model, conv(model, model.op("Concat", *parts, axis=1), 12, 8, 3))
+    assert design.layers.kernel.tolist().count("encode_input") == 1
+
+
 def test_squeeze_excite_runs_on_the_accelerator_for_a_batch(on_accelerator):
     model = Model(np.random.default_rng(0))
     x = conv(model, model.input("x", (2, 3, 12, 12)), 3, 16)

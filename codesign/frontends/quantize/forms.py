@@ -14,10 +14,11 @@ from codesign.ir.dtypes import BYTES, PORT_DTYPES, limits
 from codesign.ir.kernels.arithmetic import Clamp, Requantize
 from codesign.ir.kernels.coding import Decode, DecodeOutput, Encode, EncodeInput, ScaleParts
 from codesign.ir.kernels.functions import Cast
-from codesign.ir.kernels.layout import Gather, Pad, Reshape, Transpose
+from codesign.ir.kernels.layout import Concat, Gather, Pad, Reshape, Transpose
 from codesign.ir.kernels.quantized import TABLE_ENTRIES, Lookup
 from codesign.ir.kernels.windows import Pool
 
+_MOST_MOVES = 16  # rearrangements in a row that encoding is moved before
 _MOST_TRACED = 2**27  # elements whose steps are followed through a rearrangement
 
 
@@ -146,6 +147,8 @@ class Forms:
         draft, encode = self.draft, Encode(grid.dtype, grid.zero_point)
         if table := self.tables.get(tensor):
             return draft.op(Lookup(), table.bytes, draft.op(encode, table.values, grid.step))
+        if self.grids.dtype and self._is_rearranged(tensor):
+            return self._rearranged(self.floats.makers[tensor], grid)
         real = self.real(tensor)
         if self.grids.dtype and (found := self._as_input(real)):
             source, axes = found
@@ -154,6 +157,26 @@ class Forms:
             kernel = EncodeInput(axes, grid.dtype, grid.zero_point)
             return draft.shaped(draft.op(kernel, source, grid.step), draft.specs[real].shape)
         return draft.op(encode, real, grid.step)
+
+    def _is_rearranged(self, tensor: str) -> bool:
+        """Return whether floats were padded, cut or joined, which integers do for nothing."""
+        floats, is_rearranged = self.floats, False
+        for _ in range(_MOST_MOVES):
+            op = None if tensor in floats.fixed else floats.makers.get(tensor)
+            if op is None or not (only_moves(op.kernel) or isinstance(op.kernel, Concat)):
+                return is_rearranged
+            if any(map(floats.not_finite, op.operands)):
+                return False
+            is_rearranged |= not isinstance(op.kernel, Reshape | Transpose)
+            tensor = op.operands[0]
+        return False
+
+    def _rearranged(self, op: Op, grid: Grid) -> str:
+        """Return a rearrangement of floats as that of their integers."""
+        kernel, count = op.kernel, len(op.operands) if isinstance(op.kernel, Concat) else 1
+        kernel = replace(kernel, value=grid.zero_point) if isinstance(kernel, Pad) else kernel
+        parts = [self.integers(part, grid).tensor for part in op.operands[:count]]
+        return self.draft.apply(kernel, [*parts, *map(self.real, op.operands[count:])], op.label)[0]
 
     def _as_input(self, real: str) -> tuple[str, tuple[int, ...]] | None:
         """Return a tensor and its transposition, if only that lies between `real` and an input."""

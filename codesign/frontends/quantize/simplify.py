@@ -15,7 +15,7 @@ from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import Decode
 from codesign.ir.kernels.functions import Binary, Cast, Unary
 from codesign.ir.kernels.fused import share_operands
-from codesign.ir.kernels.layout import Broadcast, Reshape, Slice, Split, Transpose
+from codesign.ir.kernels.layout import Broadcast, Concat, Pad, Reshape, Slice, Split, Transpose
 from codesign.ir.kernels.quantized import Multiply
 from codesign.ir.kernels.rows import Normalize
 from codesign.ir.kernels.windows import Conv, Pool
@@ -23,6 +23,7 @@ from codesign.ir.loom import Selection
 from codesign.ir.workload import Workload
 
 _NOTHING = Made(Reshape(()), ())
+_DEEPEST = 8  # pads, slices and concatenations that a transposition is moved before
 _MOVES = Reshape, Transpose, Slice
 
 
@@ -51,6 +52,9 @@ class _Simplifier:
         self._uses = Counter(read.tensor for call in workload.calls for read in call.operands)
         self._uses.update(workload.output_ids.values())
         self._shared: set[str] = set()  # new tensors that more than one thing reads
+        # The inputs, and what is only cut or joined from them; each with how many steps that took.
+        self._from_inputs = {self.new[key]: 0 for key in workload.input_ids.values()}
+        self._transposed: dict[tuple[Transpose, str], str] = {}
         self._decoded: set[str] = set()  # fixed ones that stand for integers
 
     def add(self, call: Call) -> None:
@@ -89,6 +93,13 @@ class _Simplifier:
             return draft.op(kernel, *made.operands)
         if isinstance(made.kernel, _MOVES) and made.operands and isinstance(kernel, Relu | Clamp):
             return draft.op(made.kernel, self._simplest(kernel, list(made.operands)))
+        if self._to_quantize and isinstance(kernel, Transpose) and operands[0] in self._from_inputs:
+            return self._transposed_first(kernel, operands[0])
+        if isinstance(kernel, Pad | Slice | Concat) and self._from_inputs.keys() >= {*operands}:
+            depth = 1 + max(map(self._from_inputs.__getitem__, operands))
+            cut = draft.op(kernel, *operands)
+            self._from_inputs |= {cut: depth} if depth <= _DEEPEST else {}
+            return cut
         if kernel == Cast("float16") and made.kernel == ROUND_FLOAT16:
             return draft.op(kernel, *made.operands)
         if result.dtype != "float32" or len(operands) != 2:
@@ -119,6 +130,28 @@ class _Simplifier:
                 return folded
             kernel = Add() if isinstance(kernel, Bias) else kernel
         return draft.op(kernel, x, y)
+
+    def _transposed_first(self, transpose: Transpose, x: str) -> str:
+        """Return the transposition of a padded, cut or joined input, with that done after.
+
+        Encoding the input then takes the transposition in, and a pad is next to its window.
+        """
+
+        def turned(sizes: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(sizes[axis] for axis in transpose.axes) if sizes else ()
+
+        if (transpose, x) not in self._transposed:
+            kernel, operands = self.draft.made.get(x, Made(transpose, ()))
+            if isinstance(kernel, Pad):
+                kernel = Pad(turned(kernel.before), turned(kernel.after), kernel.value)
+            elif isinstance(kernel, Slice):
+                kernel = Slice(turned(kernel.start), turned(kernel.end), turned(kernel.steps))
+            elif isinstance(kernel, Concat):
+                kernel = Concat(transpose.axes.index(kernel.axis))
+            parts = [self._transposed_first(transpose, each) for each in operands] or [x]
+            self._transposed[transpose, x] = self.draft.op(kernel, *parts)
+            self._shared.add(self._transposed[transpose, x])
+        return self._transposed[transpose, x]
 
     def _is_row(self, y: str, x: str) -> bool:
         spec = self.draft.specs[y]
