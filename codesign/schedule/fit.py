@@ -53,7 +53,11 @@ def needs(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads) -
     yield Need("bytes of an activation bank for its result", result, bank)
     yield Need("blocks", job.count_blocks(tiling.sizes), MAX_BLOCKS)
     if job.x.is_image:
-        yield Need("bytes of address range", _window_reach(job.x, tiling, bank), 2 * bank - 1)
+        yield Need(
+            "bytes of address range, which is two activation banks",
+            _window_reach(job.x, tiling, bank),
+            2 * bank - 1,
+        )
     if job.weights:
         rows, cols = atom.weight_shape(job, *tiling.sizes)
         available = atom.weight_memory(scratchpads.weights)

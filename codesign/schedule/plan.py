@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
@@ -19,7 +19,7 @@ from codesign.ir.conversions import Link, conversions
 from codesign.ir.folding import Call
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.layout import Gather
-from codesign.ir.runs import MAX_RUNS, Arrangement, Runs, runs_of, sources_of
+from codesign.ir.runs import MAX_RUNS, REARRANGING, Arrangement, Runs, runs_of, sources_of
 from codesign.ir.workload import Workload
 from codesign.schedule.fit import follows_image, needs
 from codesign.schedule.pipeline import OWN_BLOCKS, PipelineAtom, PipelineJob
@@ -195,6 +195,8 @@ class Plan:
         if hardware is None or unit not in units:
             raise InputError(unknown("unit", unit, [HOST, *units]))
         if unit == VIEW:
+            rearranges = isinstance(step.kernel, REARRANGING)
+            require(rearranges, "it computes, and only a rearrangement can be a view")
             require(not tag["sizes"], "a view takes no tiling")
             return AS_VIEW
         if isinstance(hardware.atom(unit), PipelineAtom):
@@ -204,7 +206,7 @@ class Plan:
         atom, fixed = hardware.tiled_atom(unit), self.untagged.fixed
         job = describe(step.kernel, step.specs)
         if job is None or not atom.accepts(job):
-            raise InputError(f"{atom} cannot run it")
+            raise InputError(f"{atom} cannot run it{_lacking(atom, job) if job else ''}")
         for name, position in (("bias", job.epilogue.bias), ("table", job.epilogue.table)):
             is_constant = position is None or step.operands[position] in fixed
             require(is_constant, f"its {name} is not constant")
@@ -274,3 +276,11 @@ def _misfit(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads)
     if tiling.k < job.k and not atom.holds(tiling.m, tiling.n):
         return f"have more partial sums than {atom} can hold"
     return None
+
+
+def _lacking(atom: TiledAtom, job: Job) -> str:
+    """Return the end of a refusal: the parameter with which the atom would take the job, if any."""
+    for name in (each.name for each in fields(atom) if getattr(atom, each.name) == 0):
+        if replace(atom, **{name: 1}).accepts(job):  # type: ignore[arg-type]
+            return f" without {name} = 1"
+    return ""

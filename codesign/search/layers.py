@@ -12,8 +12,11 @@ from codesign.hardware.fpga.target import Target
 from codesign.hardware.isa import FIRST_ATOM, LOAD, STORE
 from codesign.hardware.tiling import Tiling
 from codesign.ir.dtypes import INTEGERS
+from codesign.ir.kernels.coding import Decode
 from codesign.ir.kernels.fused import kernel_name
 from codesign.ir.kernels.indexed import Einsum
+from codesign.ir.kernels.windows import Windowed
+from codesign.rewrites.hardware import MAX_TAPS
 from codesign.schedule.fit import fits
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program, host_cycles
@@ -130,10 +133,13 @@ def _why_on_host(plan: Plan, step: Step) -> str:
     if plan.converts(step):
         return "it converts an input or an output, and counts in convert_cycles"
     if any(spec.dtype not in INTEGERS for spec in (*step.specs, *step.result_specs)):
-        return "atoms take only integers"
+        reads_decoded = any(isinstance(maker.kernel, Decode) for maker in _makers(plan, step))
+        return "this operation has no integer form" if reads_decoded else "atoms take only integers"
     if isinstance(step.kernel, Einsum):
         return "no pipeline here is built for it, or the search found that no quicker"
     if (job := describe(step.kernel, step.specs)) is None:
+        if isinstance(step.kernel, Windowed) and max(step.kernel.taps(*step.specs)) > MAX_TAPS:
+            return f"a window on an atom has at most {MAX_TAPS} taps along each axis"
         return "no kind of atom has this kernel, in these types and shapes"
     if not (
         atoms := [a for a in plan.hardware.atoms if isinstance(a, TiledAtom) and a.accepts(job)]
@@ -146,6 +152,10 @@ def _why_on_host(plan: Plan, step: Step) -> str:
     if not any(fits(job, tiling, atom, scratchpads) for atom in atoms for tiling in smallest):
         return "the search found no blocks for it that fit this design's scratchpads"
     return "an atom could run it, but the search stopped at a limit or found the host better"
+
+
+def _makers(plan: Plan, step: Step) -> list[Step]:
+    return [each for each in plan.steps if not set(each.results).isdisjoint(step.operands)]
 
 
 def _placing_rewrites(step: AtomStep, atom: TiledAtom) -> list[str]:

@@ -116,3 +116,55 @@ def test_a_model_that_comes_quantised_has_its_conversions_counted_alike(librarie
     for design in cd.explore(graph, atoms=libraries.one):
         assert design.figures["convert_cycles"] == (20 * 30 + 20 * 40) * ELEMENT_CYCLES
         assert design.figures["host_cycles"] >= 2 * 20 * 40 * ELEMENT_CYCLES
+
+
+def test_a_detectors_scores_do_not_coarsen_what_its_boxes_are_made_of(tmp_path):
+    """YOLOv5 ends so: one sigmoid gives both, and the boxes are in pixels."""
+    model = Model(np.random.default_rng(0))
+    shares = model.op("Sigmoid", model.dense(model.input("x", (50, 16)), 16, 6))
+    sizes, scores = model.op("Split", shares, np.array([2, 4]), axis=1, results=2)
+    boxes = model.op("Mul", model.op("Mul", sizes, sizes), model.rng.uniform(300, 600, (50, 2)))
+    path = model.save(tmp_path / "model.onnx", model.op("Concat", boxes, scores, axis=1))
+    inputs = normal_inputs(cd.load(path))
+    got = cd.explore(path, calibrate=inputs, max={"macs": 4}).fastest().run(inputs)
+    assert relative_error(got[..., :2], onnxruntime_outputs(path, inputs)[..., :2]) < 0.03
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("by_channel", [False, True])
+def test_an_input_is_normalised_on_the_accelerator(on_accelerator, dtype, by_channel):
+    model = Model(np.random.default_rng(0))
+    x = model.op("Div", model.op("Cast", model.input("x", (1, 3, 12, 12), dtype), to=1), 255.0)
+    if by_channel:
+        mean, deviation = (model.rng.uniform(0.002, 0.005, (3, 1, 1)) for _ in range(2))
+        x = model.op("Div", model.op("Sub", x, mean), deviation)
+    on_accelerator(model, conv(model, x, 3, 8, 3))
+
+
+def test_a_difference_and_a_parametric_relu_run_on_the_accelerator(on_accelerator):
+    model = Model(np.random.default_rng(0))
+    x = model.input("x", (1, 3, 12, 12))
+    x = model.op("Sub", conv(model, x, 3, 8), conv(model, x, 3, 8))
+    on_accelerator(model, conv(model, model.op("PRelu", x, model.weights(8, 1, 1)), 8, 4))
+
+
+def test_a_quantised_model_is_cut_and_normalised_as_integers(on_accelerator):
+    """onnxruntime's quantiser leaves an input's slices and a lone batch norm in floats."""
+    model = Model(np.random.default_rng(0))
+
+    def rounded(x, step):
+        coding = model.constant(step), model.constant(np.int8(0))
+        return model.op("DequantizeLinear", model.op("QuantizeLinear", x, *coding), *coding)
+
+    def layer(x, channels, filters):
+        w = model.rng.integers(-127, 128, (filters, channels, 1, 1), np.int8)
+        return rounded(model.op("Conv", x, model.op("DequantizeLinear", w, 0.003)), 0.03)
+
+    x = model.input("x", (1, 3, 16, 16))
+    bounds = ([start, (16, 16), (2, 3), (2, 2)] for start in np.ndindex(2, 2))
+    parts = [rounded(model.op("Slice", x, *map(np.array, own)), 0.03) for own in bounds]
+    x = layer(rounded(model.op("Concat", *parts, axis=1), 0.03), 12, 8)
+    statistics = (model.rng.uniform(0.5, 1, 8) for _ in range(4))
+    x = rounded(model.op("Relu", model.op("BatchNormalization", x, *statistics)), 0.03)
+    design = on_accelerator(model, layer(x, 8, 4), within=0.01)
+    assert design.figures["convert_cycles"] == (3 * 16 * 16 + 2 * 4 * 8 * 8) * ELEMENT_CYCLES

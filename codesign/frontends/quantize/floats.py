@@ -10,13 +10,13 @@ from codesign.base.arrays import Array, not_finite
 from codesign.base.errors import InputError
 from codesign.ir.draft import SMALL
 from codesign.ir.dtypes import Spec
-from codesign.ir.kernels.arithmetic import Add, Clamp, Relu
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.functions import Unary
 from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from codesign.ir.kernels.quantized import Multiply
 from codesign.ir.kernels.rows import Softmax
-from codesign.ir.kernels.windows import Pool
+from codesign.ir.kernels.windows import Conv, Pool
 from codesign.ir.workload import Workload
 
 _NEVER_NEGATIVE = ("abs", "exp", "sigmoid", "softplus", "sqrt")
@@ -75,6 +75,11 @@ class Floats:
                 self.readers[operand].append(op)
             if self._is_never_negative(op):
                 self.never_negative.add(op.result)
+        # The tensors that a product reads, however many operations later.
+        self.before_products: set[str] = set()
+        for op in reversed(self.ops):
+            if isinstance(op.kernel, Matmul | Conv) or op.result in self.before_products:
+                self.before_products.update(op.operands)
 
     def spec(self, tensor: str) -> Spec:
         return self.workload.spec(tensor)
@@ -127,6 +132,15 @@ class Floats:
             return None
         known = self.known(op.operands[1])
         return op.operands[1] if known is not None and 0 < known < np.inf else None
+
+    def prepares_input(self, op: Op) -> bool:
+        """Return whether it scales or offsets an input by constants, on the way to a product."""
+        if not isinstance(op.kernel, Add | Bias | Multiply) or op.operands[1] not in self.fixed:
+            return False
+        source = op.operands[0]
+        while (maker := self.makers.get(source)) and only_moves(maker.kernel):
+            source = maker.operands[0]
+        return maker is None and op.result in self.before_products
 
     def _has_no_negative(self, tensor: str) -> bool:
         known = self.known(tensor)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codesign.frontends.bytewise import complemented
 from codesign.frontends.quantize.floats import ROUND_FLOAT16, Op, only_moves
 from codesign.frontends.quantize.grids import CODED_TYPES, TINY, Grid, Grids
 from codesign.ir.dtypes import BYTES, PORT_DTYPES, limits
@@ -147,10 +148,10 @@ class Forms:
         draft, encode = self.draft, Encode(grid.dtype, grid.zero_point)
         if table := self.tables.get(tensor):
             return draft.op(Lookup(), table.bytes, draft.op(encode, table.values, grid.step))
-        if self.grids.dtype and self._is_rearranged(tensor):
+        if self._is_rearranged(tensor):
             return self._rearranged(self.floats.makers[tensor], grid)
         real = self.real(tensor)
-        if self.grids.dtype and (found := self._as_input(real)):
+        if found := self._as_input(real):
             source, axes = found
             if (made := draft.made.get(source)) and made.kernel == ROUND_FLOAT16:
                 [source] = made.operands  # encoding rounds it anyway
@@ -220,6 +221,11 @@ class Forms:
         if bounds and bounds != limits(grid.dtype):
             result = draft.op(Clamp(*bounds), result)
         return Coded(result, grid)
+
+    def negated(self, x: Coded) -> Coded:
+        """Return the exact opposite of bytes, by a table, which can join an epilogue."""
+        result, zero_point = complemented(self.draft, x.tensor, x.grid.zero_point)
+        return Coded(result, x.grid._replace(zero_point=zero_point))
 
     def retyped(self, x: Coded, dtype: str) -> Coded:
         """Return the same values in a wider type, or in the other type of byte."""

@@ -148,6 +148,8 @@ class Grids:
         A concatenation is free only if its parts are made on its own grid. So they share one, with
         whatever they are cut or moved from. That costs little for activations of one kind, but a
         part that is bounded otherwise than the whole, or that the model encodes, keeps its own.
+        What no product reads may join unlike things, such as a detector's boxes and scores. There,
+        a part that has other readers keeps its own too.
         """
         import networkx
 
@@ -156,7 +158,8 @@ class Grids:
         for op in (op for op in reversed(floats.ops) if op.result in joined):
             for part in _parts(op):
                 is_made = part in floats.makers and part not in floats.fixed
-                alike = self.cap(part) == self.cap(op.result)
+                is_harmless = op.result in floats.before_products or floats.follower(part)
+                alike = is_harmless and self.cap(part) == self.cap(op.result)
                 if is_made and alike and not any(map(self._given, (part, op.result))):
                     shared.add_edge(part, op.result)
                     joined.add(part)

@@ -5,12 +5,12 @@ from dataclasses import replace
 from codesign.frontends.quantize import layers
 from codesign.frontends.quantize.floats import ROUND_FLOAT16, Floats, Op, only_moves
 from codesign.frontends.quantize.forms import Coded, Forms, Table
-from codesign.frontends.quantize.grids import Grids
+from codesign.frontends.quantize.grids import Grid, Grids
 from codesign.frontends.quantize.interpolation import interpolated
-from codesign.ir.dtypes import PORT_DTYPES
+from codesign.ir.dtypes import BYTES, PORT_DTYPES
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
 from codesign.ir.kernels.coding import Decode, Encode
-from codesign.ir.kernels.functions import Binary, Select, Unary
+from codesign.ir.kernels.functions import Binary, Cast, Select, Unary
 from codesign.ir.kernels.layout import Concat, Pad
 from codesign.ir.kernels.quantized import Multiply
 from codesign.ir.kernels.rows import Normalize, Softmax
@@ -55,6 +55,8 @@ def _converted(forms: Forms, op: Op) -> bool:
     floats, kernel, first = forms.floats, op.kernel, op.operands[0]
     if isinstance(kernel, Encode | Decode):
         return _conversion(forms, op)
+    if forms.grids.dtype and _takes_input(forms, op):
+        return True
     if (factor := floats.factor(op)) and first in forms.coded:
         integers, grid = forms.coded[first]
         step = forms.grids.times(grid.step, forms.grids.constant(factor))
@@ -65,6 +67,8 @@ def _converted(forms: Forms, op: Op) -> bool:
         return True
     if _tabulated(forms, op):
         return True
+    if isinstance(kernel, Select):
+        return layers.parametric_relu(forms, op)
     if floats.spec(first).dtype != "float32":
         return False
     if isinstance(kernel, Matmul | Conv):
@@ -80,9 +84,23 @@ def _converted(forms: Forms, op: Op) -> bool:
         return False
     if isinstance(kernel, Multiply):
         return layers.product(forms, op)
-    if isinstance(kernel, Add | Bias):
+    if isinstance(kernel, Add | Bias) or kernel == Binary("subtract"):
         return layers.add(forms, op)
     return _moved(forms, op)
+
+
+def _takes_input(forms: Forms, op: Op) -> bool:
+    """Give an input its integers before it is normalised, so that the host need not do that.
+
+    Return whether that was all of the operation, as it is where an input of bytes becomes floats.
+    """
+    floats, first = forms.floats, op.operands[0]
+    dtype = floats.spec(first).dtype
+    if dtype == "float32" and floats.prepares_input(op):
+        forms.coded[first] = forms.integers(first)
+    elif op.kernel == Cast("float32") and dtype in BYTES and first not in floats.makers:
+        forms.coded[op.result] = Coded(forms.real(first), Grid(forms.grids.number(1), 0, dtype))
+    return op.result in forms.coded
 
 
 def pays_in_integers(floats: Floats, op: Op, grids: Grids | None = None) -> bool:
@@ -107,7 +125,7 @@ def _conversion(forms: Forms, op: Op) -> bool:
     grid, first = forms.grids.given_by(op), op.operands[0]
     if grid and isinstance(op.kernel, Decode):
         forms.coded[op.result] = Coded(forms.real(first), grid)
-    elif grid and (first in forms.coded or first in forms.tables):
+    elif grid:
         forms.plain[op.result] = forms.integers(first, grid).tensor
     return op.result in forms.coded or op.result in forms.plain
 

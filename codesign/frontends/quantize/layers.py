@@ -5,14 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from codesign.frontends.bytewise import exact_sum
 from codesign.frontends.quantize.floats import Op, bounds_of
 from codesign.frontends.quantize.forms import Coded, Forms, calibrated_weights, given_weights
 from codesign.frontends.quantize.grids import Grid
 from codesign.ir.dtypes import BYTES, limits
 from codesign.ir.kernels import rows
-from codesign.ir.kernels.arithmetic import Add, Bias, Matmul
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul
 from codesign.ir.kernels.coding import Decode, Encode, ScaleParts, WeightedAdd
-from codesign.ir.kernels.functions import Select, Unary
+from codesign.ir.kernels.functions import Binary, Select, Unary
 from codesign.ir.kernels.layout import Broadcast, Concat
 from codesign.ir.kernels.quantized import HEADROOM_BITS, TABLE_ENTRIES, Multiply
 from codesign.ir.kernels.rows import Softmax
@@ -53,6 +54,8 @@ def product(forms: Forms, op: Op) -> bool:
     assert isinstance(kernel, Matmul | Conv | Multiply)
     by_column = second in floats.fixed and floats.spec(second).cols == spec.cols
     w = given_weights(grids, second) if by_column else None
+    if w is None and by_column and not grids.dtype and forms.is_coded(first):
+        w = _row_of_factors(forms, op)
     if not forms.can_code(first) or not (w or forms.can_code(second)):
         return False
     floats.check_constants(op)
@@ -80,6 +83,57 @@ def product(forms: Forms, op: Op) -> bool:
     if bias:
         sums = draft.op(Bias(), sums, draft.op(Encode("int32"), bias, step))
     _finish(forms, tensor, sums, step)
+    return True
+
+
+def _row_of_factors(forms: Forms, op: Op) -> Coded | None:
+    """Return the integers of one float factor for each column, if that is what a product has.
+
+    Each has a step of its own, so it is exact. That is how a quantised model's batch normalisation
+    runs on integers. Only a factor that is tiny beside the result's step is rounded.
+    """
+    grids, second, spec = forms.grids, op.operands[1], forms.floats.spec(op.operands[1])
+    if not isinstance(op.kernel, Multiply) or spec.size != spec.cols or not spec.shape:
+        return None
+    after, least = forms.floats.follower(op.result), None
+    if after and isinstance(after.kernel, Bias) and after.operands[1] in forms.floats.fixed:
+        size = grids.draft.op(Unary("abs"), grids.constant(after.operands[1]))
+        step = forms.integers(op.operands[0]).grid.step
+        least = grids.combined("divide", size, grids.times(step, _SUM_REACH))
+    ends = after.result if after and least else op.result
+    is_finite = not any(map(forms.floats.not_finite, (*op.operands, *(after or op).operands)))
+    if not (is_finite and _ending(forms, ends)[1]):
+        return None
+    return calibrated_weights(grids, second, "int8", least)
+
+
+def parametric_relu(forms: Forms, op: Op) -> bool:
+    """A choice between bytes and, where they are negative, their product with a row of slopes."""
+    floats, grids, draft, source = forms.floats, forms.grids, forms.draft, op.operands[2]
+    test, product = map(floats.makers.get, op.operands[:2])
+    if not (test and product and test.kernel == Binary("less") and product.kernel == Multiply()):
+        return False
+    zero, slopes = floats.known(test.operands[1]), product.operands[1]
+    if {test.operands[0], product.operands[0]} != {source} or zero is None or zero.any():
+        return False
+    spec, grid = floats.spec(slopes), grids.of(op.result)
+    is_row = slopes in floats.fixed and spec.size == spec.cols == floats.spec(source).cols
+    if not (is_row and grid and forms.is_coded(source)) or floats.not_finite(slopes):
+        return False
+    if not {(x := forms.integers(source)).grid.dtype, grid.dtype} <= set(BYTES):
+        return False
+    w = given_weights(grids, slopes) or calibrated_weights(grids, slopes, "int8", None)
+    if w.grid.dtype not in BYTES:
+        return False
+    w, negative = forms.retyped(w, x.grid.dtype), draft.op(Clamp(high=x.grid.zero_point), x.tensor)
+    sums = draft.op(Multiply(x.grid.zero_point, w.grid.zero_point), negative, w.tensor)
+    below = forms.regridded(
+        Coded(sums, Grid(grids.times(x.grid.step, w.grid.step), 0, "int32")), grid
+    )
+    above = forms.regridded(x, grid, (grid.zero_point, limits(grid.dtype)[1]))
+    forms.coded[op.result] = Coded(
+        exact_sum(draft, above.tensor, below.tensor, grid.zero_point), grid
+    )
     return True
 
 
@@ -114,12 +168,14 @@ def _may_wrap(forms: Forms, tensor: str, step: str) -> bool:
 
 
 def add(forms: Forms, op: Op) -> bool:
+    """A sum or a difference, with its clamp."""
     grids, draft = forms.grids, forms.draft
     end, grid, bounds = _ending(forms, op.result)
     if grid is None or not all(map(forms.can_code, op.operands)):
         return False
     forms.floats.check_constants(op, allow_infinity=True)
-    is_softmax_mask = grids.feeds_softmax(op.result)
+    subtracts = isinstance(op.kernel, Binary)
+    is_softmax_mask = grids.feeds_softmax(op.result) and not subtracts
     if not is_softmax_mask and any(map(forms.floats.not_finite, op.operands)):
         return False  # only a softmax cannot tell an infinity from a saturated sum
     first, second = op.operands if forms.is_coded(op.operands[0]) else op.operands[::-1]
@@ -135,7 +191,10 @@ def add(forms: Forms, op: Op) -> bool:
             step = draft.op(Select(), is_flat, coarsest, step)
         own = own._replace(step=step)
     y = forms.integers(second, own)
+    is_swapped = first != op.operands[0]
     if {grid.dtype, x.grid.dtype, y.grid.dtype} <= set(BYTES):
+        if subtracts:
+            x, y = (forms.negated(x), y) if is_swapped else (x, forms.negated(y))
         x, y = forms.retyped(x, grid.dtype), forms.retyped(y, grid.dtype)
         common = grids.times(grids.combined("maximum", x.grid.step, y.grid.step), 2)
         pairs = (
@@ -151,8 +210,9 @@ def add(forms: Forms, op: Op) -> bool:
         forms.coded[end] = Coded(draft.op(kernel, x.tensor, y.tensor, scales), grid)
         return True
     fine = Grid(grids.times(grid.step, 1 / _FINER), 0, "int32")
-    terms = (forms.regridded(term, fine).tensor for term in (x, y))
-    _finish(forms, op.result, draft.op(Add(), *terms), fine.step)
+    terms = [forms.regridded(term, fine).tensor for term in (x, y)]
+    combined = draft.op(op.kernel if subtracts else Add(), *terms[:: -1 if is_swapped else 1])
+    _finish(forms, op.result, combined, fine.step)
     return True
 
 

@@ -12,7 +12,7 @@ from codesign.ir.draft import FoldingDraft, Made
 from codesign.ir.folding import Call
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
 from codesign.ir.kernels.base import Kernel
-from codesign.ir.kernels.coding import Decode
+from codesign.ir.kernels.coding import Decode, Encode
 from codesign.ir.kernels.functions import Binary, Cast, Unary
 from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Broadcast, Concat, Pad, Reshape, Slice, Split, Transpose
@@ -23,7 +23,8 @@ from codesign.ir.loom import Selection
 from codesign.ir.workload import Workload
 
 _NOTHING = Made(Reshape(()), ())
-_DEEPEST = 8  # pads, slices and concatenations that a transposition is moved before
+_PREPARING = Pad, Slice, Concat, Add, Multiply, Encode, Decode
+_DEEPEST = 12  # of those, in a row, that a transposition is moved before
 _MOVES = Reshape, Transpose, Slice
 
 
@@ -52,8 +53,7 @@ class _Simplifier:
         self._uses = Counter(read.tensor for call in workload.calls for read in call.operands)
         self._uses.update(workload.output_ids.values())
         self._shared: set[str] = set()  # new tensors that more than one thing reads
-        # The inputs, and what is only cut or joined from them; each with how many steps that took.
-        self._from_inputs = {self.new[key]: 0 for key in workload.input_ids.values()}
+        self._prepared: dict[tuple[str, int], set[type] | None] = {}
         self._transposed: dict[tuple[Transpose, str], str] = {}
         self._decoded: set[str] = set()  # fixed ones that stand for integers
 
@@ -93,13 +93,8 @@ class _Simplifier:
             return draft.op(kernel, *made.operands)
         if isinstance(made.kernel, _MOVES) and made.operands and isinstance(kernel, Relu | Clamp):
             return draft.op(made.kernel, self._simplest(kernel, list(made.operands)))
-        if self._to_quantize and isinstance(kernel, Transpose) and operands[0] in self._from_inputs:
+        if isinstance(kernel, Transpose) and self._may_precede(operands[0]):
             return self._transposed_first(kernel, operands[0])
-        if isinstance(kernel, Pad | Slice | Concat) and self._from_inputs.keys() >= {*operands}:
-            depth = 1 + max(map(self._from_inputs.__getitem__, operands))
-            cut = draft.op(kernel, *operands)
-            self._from_inputs |= {cut: depth} if depth <= _DEEPEST else {}
-            return cut
         if kernel == Cast("float16") and made.kernel == ROUND_FLOAT16:
             return draft.op(kernel, *made.operands)
         if result.dtype != "float32" or len(operands) != 2:
@@ -131,8 +126,36 @@ class _Simplifier:
             kernel = Add() if isinstance(kernel, Bias) else kernel
         return draft.op(kernel, x, y)
 
+    def _may_precede(self, x: str) -> bool:
+        """Return whether `x` is a prepared input that will be encoded, or has been."""
+        steps = self._preparation(x, _DEEPEST) or set()
+        return bool(steps) if self._to_quantize else Encode in steps
+
+    def _preparation(self, x: str, depth: int) -> set[type] | None:
+        """Return the kinds of kernel that make `x` from inputs, if they all only prepare them."""
+        if x not in self.draft.made:
+            return None if x in self.draft.fixed else set()
+        if (x, depth) not in self._prepared:
+            (kernel, operands), found = self.draft.made[x], None
+            varying = operands if isinstance(kernel, Concat) else operands[:1]
+            others = operands[len(varying) :]
+            keeps_shape = (
+                not others or self.draft.specs[x].shape == self.draft.specs[operands[0]].shape
+            )
+            if (
+                depth
+                and isinstance(kernel, _PREPARING)
+                and keeps_shape
+                and self.draft.fixed >= {*others}
+            ):
+                before = [self._preparation(each, depth - 1) for each in varying]
+                if None not in before:
+                    found = {type(kernel), *(step for own in before for step in own or ())}
+            self._prepared[x, depth] = found
+        return self._prepared[x, depth]
+
     def _transposed_first(self, transpose: Transpose, x: str) -> str:
-        """Return the transposition of a padded, cut or joined input, with that done after.
+        """Return the transposition of a prepared input, with the preparation done after.
 
         Encoding the input then takes the transposition in, and a pad is next to its window.
         """
@@ -140,6 +163,10 @@ class _Simplifier:
         def turned(sizes: tuple[int, ...]) -> tuple[int, ...]:
             return tuple(sizes[axis] for axis in transpose.axes) if sizes else ()
 
+        if x in self.draft.fixed:
+            shape = self.draft.specs[x].shape
+            ranked = (1,) * (len(transpose.axes) - len(shape)) + shape
+            return self.draft.op(transpose, self.draft.shaped(x, ranked)) if shape else x
         if (transpose, x) not in self._transposed:
             kernel, operands = self.draft.made.get(x, Made(transpose, ()))
             if isinstance(kernel, Pad):
@@ -148,9 +175,10 @@ class _Simplifier:
                 kernel = Slice(turned(kernel.start), turned(kernel.end), turned(kernel.steps))
             elif isinstance(kernel, Concat):
                 kernel = Concat(transpose.axes.index(kernel.axis))
-            parts = [self._transposed_first(transpose, each) for each in operands] or [x]
-            self._transposed[transpose, x] = self.draft.op(kernel, *parts)
-            self._shared.add(self._transposed[transpose, x])
+            parts = [self._transposed_first(transpose, each) for each in operands]
+            result = self._simplest(kernel, parts) if parts else self.draft.op(transpose, x)
+            self._transposed[transpose, x] = result
+            self._shared.update([result] if x in self._shared else [])
         return self._transposed[transpose, x]
 
     def _is_row(self, y: str, x: str) -> bool:
@@ -178,6 +206,11 @@ class _Simplifier:
 
     def _scaled(self, x: str, factor: str) -> str | None:
         draft, (kernel, operands) = self.draft, self._own(x)
+        is_offset = isinstance(kernel, Add) and operands and self._is_row(operands[1], operands[0])
+        if is_offset and self._to_quantize and draft.specs[factor].size > 1:
+            # As a product and then a bias, an offset and a scale take one pass on integers.
+            scaled, offset = (draft.op(Multiply(), each, factor) for each in operands)
+            return draft.op(Bias(), scaled, draft.shaped(offset, draft.specs[factor].shape))
         if not isinstance(kernel, Matmul | Conv | Multiply | Bias):
             return None
         first, constant = operands
