@@ -97,6 +97,6 @@ TAGS = {
     ),
     loom.REDUCTION: _record({"axes": _per_axis(_SUMMED_AXIS)}, once=_list(_TEXT), combine=_TEXT),
     loom.PLACEMENT: _record({"unit": _TEXT}, rewrites=_list(_TEXT)),
-    loom.TILING: _record({"order": _TEXT, "sizes": _by_name(_count(1))}),
+    loom.TILING: _record({"order": _TEXT, "sizes": _by_name(_count(0))}),
     loom.ORDER: _record({"step": _count(0)}),
 }

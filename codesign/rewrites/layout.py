@@ -31,6 +31,7 @@ LAYOUT_RULES = (
     LayoutRule("filter-as-product", windows.filter_as_product),
     LayoutRule("space-to-depth", windows.space_to_depth),
     LayoutRule("maximum-in-two-passes", windows.maximum_in_two_passes),
+    LayoutRule("sum-as-product", windows.sum_as_product),
     LayoutRule("slice-of-product", moves.slice_of_product),
     LayoutRule("pointwise-before-upsample", moves.pointwise_before_upsample),
     LayoutRule("elementwise-before-layout", moves.elementwise_before_layout),

@@ -111,7 +111,7 @@ class Terms:
 
     def add(self, kernel: Kernel, *operands: Term, like: Term | None = None) -> Term:
         """Return a kernel's result as a tensor of its own, even if there is an equal one."""
-        numbers, specs = zip(*operands, strict=True)
+        numbers, specs = tuple(t.number for t in operands), tuple(t.spec for t in operands)
         [spec], fixed = kernel.infer(*specs), all(self[each].fixed for each in operands)
         label = self[like].label if like else self.label
         for operand in dict.fromkeys(numbers):

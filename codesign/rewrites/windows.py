@@ -4,7 +4,9 @@ import math
 from dataclasses import replace
 
 from codesign.base.numbers import ceil_div
-from codesign.ir.dtypes import limits
+from codesign.ir.dtypes import BYTES, limits
+from codesign.ir.kernels.arithmetic import Matmul
+from codesign.ir.kernels.constants import Literal
 from codesign.ir.kernels.layout import Pad, Slice, Transpose
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.rewrites.hardware import MAX_TAPS
@@ -12,6 +14,7 @@ from codesign.rewrites.origins import Term, Terms
 from codesign.rewrites.statements import is_pointwise
 
 _THIN = 16  # channels, at most, after space-to-depth
+_SMALL_IMAGE = 2**13  # bytes that most activation banks hold
 
 
 def pad_joins_window(terms: Terms, root: Term) -> Term | None:
@@ -138,3 +141,22 @@ def maximum_in_two_passes(terms: Terms, root: Term) -> Term | None:
     along = replace(pool, size=(1, taps), strides=(1, across), padding=(0, 0, *pool.padding[2:]))
     between = replace(pool, size=(rows, 1), strides=(down, 1), padding=(*pool.padding[:2], 0, 0))
     return terms.apply(between, terms.apply(along, *terms.operands(root)))
+
+
+def sum_as_product(terms: Terms, root: Term) -> Term | None:
+    """The sum of a whole image is a row of ones times its pixels.
+
+    A window must be on chip at once, but an array can add up a product block by block.
+    """
+    pool = terms[root].kernel
+    if not isinstance(pool, Pool) or pool.mode != "sum" or any(pool.padding):
+        return None
+    [x] = terms.operands(root)
+    images, height, width, channels = x.spec.shape
+    if pool.size != (height, width) or x.spec.dtype not in BYTES:
+        return None
+    if x.spec.size // images <= _SMALL_IMAGE:
+        return None
+    ones = terms.add(Literal(1, "int8", (images, 1, height * width)))
+    pixels = x.shaped(images, height * width, channels)
+    return terms.apply(Matmul(w_zero_point=pool.x_zero_point), ones, pixels)

@@ -192,7 +192,12 @@ class _Placer:
             wanted = (*live, *(_buffer(own[-1]) for own in homes))
             if not (in_the_way := [name for name in wanted if name in kept]):
                 first, last = self._steps[group[0]].name, self._steps[group[-1]].name
-                raise UnfitGroup(f"the group from {first} to {last}: its buffers do not fit")
+                hint = (
+                    ""
+                    if self._hardware.scratchpads.rolling
+                    else "; with rolling = 1 a window's may be smaller"
+                )
+                raise UnfitGroup(f"the group from {first} to {last}: its buffers do not fit{hint}")
             evicted = max(self._at_odds(group, homes, live) or in_the_way, key=kept.__getitem__)
             if evicted in joints:
                 return evicted

@@ -218,6 +218,8 @@ class Plan:
             set(tag["sizes"]) - {"taps", "segment", "follows"} == {*"mkn"},
             "it needs a tiling of m, k, n",
         )
+        for name in tag["sizes"].keys() - {"segment", "follows"}:
+            require(tag["sizes"][name] > 0, f"{name} must be at least 1")
         check_choice("loop order", tag["order"], ORDERS)
         m, k, n = (min(int(tag["sizes"][axis]), getattr(job, axis)) for axis in "mkn")
         taps, segment = tag["sizes"].get("taps", 1), tag["sizes"].get("segment", 0)

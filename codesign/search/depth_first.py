@@ -12,6 +12,7 @@ from dataclasses import replace
 from codesign.base.numbers import next_power_of_two, round_up
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.memory import BIAS_BYTES, BIASES, MOST_BANKS, MOST_BYTES, SCALE_BYTES, SCALES
+from codesign.schedule.allocation import UnfitGroup, allocate
 from codesign.schedule.fit import fits_once
 from codesign.schedule.groups import constant_bytes, in_groups, members_of
 from codesign.schedule.steps import AtomStep, Step, placement_of, unit_of
@@ -42,6 +43,7 @@ def depth_first(request: Request, timed_points: Sequence[Point]) -> Iterator[Poi
             found = _grouped(request, point, hardware)
             if found and found.figures[request.searched] < best.figures[request.searched]:
                 yield (best := found)
+                yield from _without_rolling(request, found, point.hardware)
                 if more_banks:
                     break
 
@@ -133,6 +135,27 @@ def _grouped(request: Request, point: Point, offered: Hardware) -> Point | None:
     allowed = request.budget.allows(hardware_columns(hardware, request.target))
     if not (fit and allowed) or gain < _WORTH_TIMING * point.figures[request.searched]:
         return None
+    return _timed_again(request, point, hardware, mappings)
+
+
+def _without_rolling(request: Request, point: Point, before: Hardware) -> Iterator[Point]:
+    """Yield the point again if its groups also fit with whole tensors for their windows."""
+    assert point.hardware is not None
+    sizes = point.hardware.scratchpads
+    if sizes.rolling > before.scratchpads.rolling:
+        hardware = replace(point.hardware, scratchpads=replace(sizes, rolling=0))
+        mappings = [own.plan.steps for own in point.timings]
+        try:
+            for group in (group for steps in mappings for group in _groups(steps)):
+                allocate(group, hardware)
+        except UnfitGroup:
+            return
+        yield _timed_again(request, point, hardware, mappings)
+
+
+def _timed_again(
+    request: Request, point: Point, hardware: Hardware, mappings: Sequence[Sequence[Step]]
+) -> Point:
     timings = []
     for own, steps in zip(point.timings, mappings, strict=True):
         assert own.plan.base is not None

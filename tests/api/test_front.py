@@ -211,6 +211,20 @@ def test_files_of_format_2_still_open(name):
     assert load_target(folder / "target.toml").energy.mac == 1.5
 
 
+def test_files_of_format_3_still_open():
+    """Never regenerate these. They have views, groups, rolling buffers and a table."""
+    folder = SAMPLES / "format3"
+    stored, front = pd.read_csv(folder / "front/front.csv"), cd.load_front(folder / "front")
+    assert list(front.table)[: stored.shape[1]] == list(stored)
+    assert set(front.table.design) == set(stored.design)
+    for design in (front.fastest(), cd.load_design(folder / "accelerator.json")):
+        assert design.figures["latency_cycles"] <= stored.latency_cycles.min()
+        assert "view" in set(design.layers.unit)
+        assert {"depth-first", "fuse-table"} <= set(" ".join(design.layers.rewrites).split())
+        got = design.run(np.load(folder / "inputs.npy"), "numpy")
+        assert_same(got, np.load(folder / "outputs.npy"))
+
+
 def test_each_operation_on_the_host_says_why(tmp_path):
     (atoms := tmp_path / "atoms.toml").write_text("[[dot]]\nwidth = 16")
     graph = cd.Graph()

@@ -30,7 +30,8 @@ def values_of(source, rng):
     return values
 
 
-def test_every_rule_fires_on_random_graphs_and_keeps_every_value():
+def test_every_rule_fires_on_random_graphs_and_keeps_every_value(monkeypatch):
+    monkeypatch.setattr("codesign.rewrites.windows._SMALL_IMAGE", 0)
     rng, fired = np.random.default_rng(0), Counter()
     for _ in range(150):
         source = Source(random_branching(rng), layout_rules=LAYOUT_RULES)
@@ -94,6 +95,14 @@ def test_a_long_filter_that_slides_runs_on_the_array(fastest):
         lambda g, x, w: layer(g, x, w(1, 400, 1, 8), strides=(1, 160)), (1, 1, 2000, 1)
     )
     assert "filter-as-product" in rewrites(design)
+
+
+def test_the_sum_of_an_image_larger_than_a_bank_runs_on_the_array(fastest):
+    def summed(g, x, w):
+        sums = g.apply("cd:pool", x, mode="sum", size=(40, 40), x_zero_point=-3)
+        return g.requantize(sums, 0.01)
+
+    assert "sum-as-product" in rewrites(fastest(summed, (2, 40, 40, 24)))
 
 
 def test_only_the_part_of_a_product_that_is_read_is_computed(fastest):

@@ -143,6 +143,12 @@ class Branching(Blocks):
             return self.added(*operands)
         return self.sums(self.apply(Multiply(self.zero(), self.zero()), *operands), 1)
 
+    def excite(self, x):
+        """Each channel times a function of its sum."""
+        _, lines, pixels, _ = self.shape(x)
+        total = self.apply(Pool(mode="sum", size=(lines, pixels), x_zero_point=self.zero()), x)
+        return self.added(x, self.table(self.sums(total, 1)))
+
     def whole_filter(self, x):
         _, lines, pixels, _ = self.shape(x)
         taps = pick(self.rng, [(1, pixels), (lines, 1), (lines, pixels)])
@@ -167,7 +173,9 @@ def random_branching(rng, dtype=None):
         "window bottleneck bottleneck split_and_join pyramid padded_window pad slice concat concat"
     )
     names += " transpose there_and_back depth_to_space upsample gather broadcast whole_filter"
-    layers = [getattr(blocks, name) for name in f"{names} multiplier classify product".split()]
+    layers = [
+        getattr(blocks, name) for name in f"{names} multiplier classify product excite".split()
+    ]
     shape = pick(rng, [1, 1, 1, 2]), *(blocks.between(1, most) for most in (14, 8, 6))
     x = blocks.draft.input("x", Spec(shape, blocks.dtype))
     for number in range(count := blocks.between(2, 5)):

@@ -73,6 +73,10 @@ def _maximum(g: _Sketch, size: Any, strides: Any, padding: Any) -> str:
     return g.op(Pool(mode="max", size=size, strides=strides, padding=padding), g.given(1, 7, 6, 1))
 
 
+def _summed(g: _Sketch, shape: Any, size: Any, padding: Any) -> str:
+    return g.op(Pool(mode="sum", size=size, padding=padding, x_zero_point=3), g.given(*shape))
+
+
 def _sliced(g: _Sketch, taps: int, ending: str, lines: range, channels: range) -> str:
     x = g.given(1, 3, 2, 3)
     y = g.layer(x, taps, per_channel=ending != "one scale")
@@ -162,6 +166,11 @@ CASES = {
     "maximum-in-two-passes": _Cases(
         _maximum, ([(4, 4), (5, 5), (7, 4)], _STRIDES, _PADDINGS), "windows of up to 7 by 5"
     ),
+    "sum-as-product": _Cases(
+        _summed,
+        ([(1, 3, 2, 1), (2, 3, 2, 3), (2, 1, 5, 2)], [(3, 2), (1, 5), (2, 2)], _PADDINGS),
+        "3 batches of images, 3 windows and 4 paddings",
+    ),
     "slice-of-product": _Cases(
         _sliced,
         ([1, 2], ["table", "one scale", "residual", "norm"], _RANGES, _RANGES),
@@ -196,7 +205,7 @@ def rewritten(rule: LayoutRule) -> Iterator[tuple[tuple[Any, ...], Source]]:
             sketch = _Sketch()
             sketch.output("y", CASES[rule.name].build(sketch, *values))
             workload = sketch.finish_pruned(rule.name)
-            with shadowed([windows], MAX_TAPS=_FEW_TAPS):
+            with shadowed([windows], MAX_TAPS=_FEW_TAPS, _SMALL_IMAGE=0):
                 source = Source(workload, layout_rules=[rule])
             if source.equal:
                 yield values, source

@@ -15,6 +15,7 @@ from codesign.base.arrays import Array
 from codesign.ir.dtypes import Spec, limits
 from codesign.ir.kernels.arithmetic import Add, Clamp, Matmul
 from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.constants import Literal
 from codesign.ir.kernels.layout import Reshape
 from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledSum
 from codesign.ir.kernels.rows import Rowwise
@@ -34,6 +35,8 @@ class Symbols:
 
     def apply(self, kernel: Kernel, specs: Sequence[Spec], operands: Sequence[Array]) -> Array:
         """Return a kernel's result. The indices of a gather must be given as they are."""
+        if isinstance(kernel, Literal):
+            return kernel.evaluate()[0].astype(np.int64)
         x, [result] = operands[0], kernel.infer(*specs)
         if isinstance(kernel, (*REARRANGING, Reshape)):
             return kernel.evaluate(*operands)[0]
@@ -61,11 +64,18 @@ class Symbols:
         """Return each sum of products. A factor that is its own zero point adds nothing."""
 
         def total(pairs: Iterable[tuple[int, int]]) -> int:
-            kept = (p for p in pairs if p[0] != kernel.x_zero_point and p[1] != kernel.w_zero_point)
+            kept = [p for p in pairs if p[0] != kernel.x_zero_point and p[1] != kernel.w_zero_point]
+            if all(factor - kernel.x_zero_point == 1 for factor, _ in kept):
+                return self._term("sum", kernel.w_zero_point, *sorted(term for _, term in kept))
             return self._term(kernel, *sorted(kept))
 
-        columns = w.reshape(x.shape[1], -1).T.tolist()
-        return [total(zip(row, col, strict=True)) for row in x.tolist() for col in columns]
+        matrices = w.reshape(-1, x.shape[1], w.shape[-1])
+        return [
+            total(zip(row, col, strict=True))
+            for rows, matrix in zip(np.split(x, len(matrices)), matrices, strict=True)
+            for row in rows.tolist()
+            for col in matrix.T.tolist()
+        ]
 
     def _pooled(self, kernel: Pool, dtype: str, x: Array) -> list[int]:
         nothing = {"max": limits(dtype)[0], "sum": kernel.x_zero_point, "average": -(2**20)}
