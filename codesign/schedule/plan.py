@@ -283,6 +283,6 @@ def _misfit(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads)
 def _lacking(atom: TiledAtom, job: Job) -> str:
     """Return the end of a refusal: the parameter with which the atom would take the job, if any."""
     for name in (each.name for each in fields(atom) if getattr(atom, each.name) == 0):
-        if replace(atom, **{name: 1}).accepts(job):  # type: ignore[arg-type]
+        if replace(atom, **{name: 1}).accepts(job):
             return f" without {name} = 1"
     return ""
