@@ -125,7 +125,7 @@ def run_samples(plan, folder, way):
     device = Device(READ(system.read), WRITE(system.write), None, system.cached.ctypes.data, 0, 9)
 
     assert driver.accelerator_preload(ctypes.byref(device), None) == 0
-    for x in np.random.default_rng(1).integers(-128, 128, (3, 30, 9), np.int8):
+    for x in np.random.default_rng(1).integers(-128, 128, (3, 9, 30), np.int8):
         system.values = plan.mapping.trace({"x": x})
         system.cached[program.inputs["x"].offset :][: x.size] = x.view(np.uint8).ravel()
         assert driver.accelerator_run(ctypes.byref(device), None) == 0
