@@ -150,7 +150,7 @@ def test_the_macros_lose_nothing_and_touch_only_whole_lines_of_tensors(plan, tmp
     assert system.lost == []
     whole, *tensors = system.ranges
     assert whole == (0, len(system.image))
-    assert {size for _, size in tensors} == {192, 320, 576}
+    assert {size for _, size in tensors} == {192, 256, 320}
     assert not any(first % LINE for first, _ in tensors)
 
 
