@@ -50,6 +50,7 @@ reports: setup
 	$(BIN)/python reports/rewrites.py $(MODELS)/..
 	$(BIN)/python reports/networks.py $(MODELS)/..
 	$(BIN)/python reports/onnx_nodes.py
+	$(BIN)/python -m reports.tflite_operators
 	$(BIN)/python reports/models.py $(MODELS)/../onnx $(MODELS)/../scalesim
 
 campaign: setup

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from codesign.base.errors import CodesignError, InputError, ToolError
     from codesign.frontends.einsum import einsum
     from codesign.frontends.load import load
+    from codesign.frontends.pytorch import from_torch
     from codesign.ir.builder import Graph
     from codesign.ir.workload import Workload
     from codesign.software.dependences import BrokenDependence
@@ -34,6 +35,7 @@ __all__ = [
     "__version__",
     "einsum",
     "explore",
+    "from_torch",
     "load",
     "load_design",
     "load_front",
@@ -56,6 +58,7 @@ _HOMES = {
     "Workload": "ir.workload",
     "einsum": "frontends.einsum",
     "explore": "api.explore",
+    "from_torch": "frontends.pytorch",
     "load": "frontends.load",
     "load_design": "api.design",
     "load_front": "api.front",

@@ -46,6 +46,10 @@ def as_array(value):
     )
 
 
+def as_read(array):
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
 def load(model, inputs, path):
     """With the fewest of its last inputs stored in it that let it load."""
     model = onnx.ModelProto.FromString(model.SerializeToString())
@@ -78,13 +82,16 @@ def outcome(case, path):
     except cd.InputError as error:
         reasons = [name for pattern, name in EXCEPTIONS.items() if re.search(pattern, str(error))]
         return ("refused", reasons[0]) if reasons else ("wrong", str(error).split(": ", 1)[1])
-    got = workload.evaluate({name: as_array(value) for name, value in inputs.items()})
+    got = workload.evaluate({name: as_read(as_array(value)) for name, value in inputs.items()})
     got = list(got.values()) if isinstance(got, dict) else [got]
-    for ours, wanted in zip(got, map(as_array, outputs), strict=True):
+    for ours, stored in zip(got, map(as_array, outputs), strict=True):
+        wanted = as_read(stored)
         if (ours.shape, ours.dtype) != (wanted.shape, wanted.dtype):
             return "wrong", f"{ours.dtype}{ours.shape}, not {wanted.dtype}{wanted.shape}"
         # The tests' own tolerances, or else a few roundings of the type that we or they compute in.
-        slack = {"float16": 2e-3, "float32": 1e-6, "float64": 1e-6}.get(wanted.dtype.name)
+        slack = {"bfloat16": 2e-2, "float16": 2e-3, "float32": 1e-6, "float64": 1e-6}.get(
+            stored.dtype.name
+        )
         tolerances = (max(case.rtol, slack), max(case.atol, slack)) if slack else (0, 0)
         if not np.allclose(ours, wanted, *tolerances, equal_nan=True):
             return "wrong", "other values"

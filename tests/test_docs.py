@@ -34,7 +34,7 @@ def test_the_toml_examples_read(tmp_path):
 
 
 def test_every_operator_and_kernel_is_listed():
-    page = (DOCS / "workloads.md").read_text() + (DOCS / "loom.md").read_text()
+    page = (DOCS / "tflite.md").read_text() + (DOCS / "loom.md").read_text()
     names = (*OPERATORS, *known_kernels(), *map(last_word, BODIES | TAGS))
     assert [name for name in names if f"`{name}`" not in page] == []
 

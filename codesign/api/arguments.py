@@ -20,6 +20,7 @@ from codesign.base.numbers import python_number
 from codesign.base.progress import notice
 from codesign.base.table import Table
 from codesign.base.workers import Task, Workers
+from codesign.frontends.load import check_rounding
 from codesign.frontends.quantize.calibrated import TYPES
 from codesign.hardware.fpga.target import DEFAULT, NARROWEST_BUS, WIDEST_BUS, Target, load_target
 from codesign.hardware.library import Library
@@ -64,6 +65,7 @@ class Arguments:
         bus: int | None = None,
         batch: int | None = None,
         max_sets: int = MOST_SETS,
+        rounding: str = "litert",
     ) -> None:
         given = named(workload)
         names, shares = list(given), checked_weights(weights, len(given))
@@ -79,9 +81,10 @@ class Arguments:
             built = Space(library, machine).hardware(0)
             budget.check_fits(hardware_columns(built, machine), f"the hardware {built}")
         check_choice("type to quantize to", quantize, (*TYPES, "none"))
+        check_rounding(rounding, list(given.values()))
 
         sizes, self._sources, errors = Dims(dims, shared=len(given) > 1), [], []
-        workloads = [as_workload(each, sizes) for each in given.values()]
+        workloads = [as_workload(each, sizes, rounding) for each in given.values()]
         sizes.shared = False
         sizes.check_used(", ".join(each.name for each in workloads))
         for one, samples in zip(workloads, samples_for(calibrate, len(given)), strict=True):

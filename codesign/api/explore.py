@@ -33,6 +33,7 @@ def explore(
     synth: bool = False,
     jobs: int | None = None,
     scheduler: str | None = None,
+    rounding: str = "litert",
 ) -> Front:
     """The Pareto front of area against latency, or of other `objectives`, which are columns.
 
@@ -41,7 +42,7 @@ def explore(
     unchanged. `max` limits columns of the table. `all` also lists each atom alone, dominated or
     not. `dims` gives a file's symbolic sizes, and `batch` multiplies its inputs' first axis. For
     hardware, a float workload is quantised to `quantize`: "int8", "int16" or "none"; `calibrate`
-    gives the samples for that, as arrays or as a file.
+    gives the samples for that, as arrays or as a file. `rounding` is as for `load`.
 
     A list of workloads, or a dict of them by name, shares one accelerator; `weights` says how many
     samples of each the totals count. `resident` keeps weights on chip between samples. `verify`
@@ -55,6 +56,7 @@ def explore(
                 workload, target=target, atoms=atoms, hardware=hardware, max=max, all=all,
                 dims=dims, quantize=quantize, calibrate=calibrate, weights=weights, bus=bus,
                 objectives=objectives, resident=resident, batch=batch, max_sets=max_sets,
+                rounding=rounding,
             )  # fmt: skip
             front = arguments.front(workers)
         return front._with(measured(list(front), tools, workers)) if tools else front

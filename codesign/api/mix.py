@@ -85,7 +85,7 @@ def samples_for(given: Any, count: int) -> Sequence[Any]:
     return given
 
 
-def as_workload(given: Any, sizes: Dims) -> Workload:
+def as_workload(given: Any, sizes: Dims, rounding: str) -> Workload:
     if isinstance(given, Graph | Workload):
         return given.workload() if isinstance(given, Graph) else given
-    return read(given, sizes)
+    return read(given, sizes, rounding)

@@ -8,7 +8,7 @@ from codesign.api.design_file import is_design_file
 from codesign.api.loops import Schedule
 from codesign.api.run import compiled
 from codesign.base.files import PathLike
-from codesign.frontends.load import load
+from codesign.frontends.load import check_rounding, load
 from codesign.ir.builder import Graph
 from codesign.ir.dims import Dims
 from codesign.ir.workload import Workload
@@ -18,7 +18,10 @@ from codesign.search.on_cpu import software_plan
 Source: TypeAlias = Workload | Graph | Design | PathLike
 
 
-def opened(source: Source, dims: Mapping[str, int] | None) -> Workload | Design:
+def opened(
+    source: Source, dims: Mapping[str, int] | None, rounding: str = "litert"
+) -> Workload | Design:
+    check_rounding(rounding, [source])
     if isinstance(source, Workload | Graph | Design):
         source = source.workload() if isinstance(source, Graph) else source
         Dims(dims).check_used(source.id if isinstance(source, Design) else source.name)
@@ -26,7 +29,7 @@ def opened(source: Source, dims: Mapping[str, int] | None) -> Workload | Design:
     if is_design_file(source):
         Dims(dims).check_used(str(source))
         return load_design(source)
-    return load(source, dims=dims)
+    return load(source, dims=dims, rounding=rounding)
 
 
 def plan_of(source: Workload | Design) -> Plan:

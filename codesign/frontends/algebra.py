@@ -4,19 +4,21 @@ So a model that has its channels first needs none between its convolutions.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, located
 from codesign.ir.draft import FoldingDraft
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Add, Matmul
 from codesign.ir.kernels.base import Kernel, broadcast, require
 from codesign.ir.kernels.functions import Binary, Cast, Unary
-from codesign.ir.kernels.layout import Broadcast, Gather, Reshape, Slice, Transpose
+from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Reshape, Slice, Transpose
 from codesign.ir.kernels.quantized import Multiply
 from codesign.ir.kernels.rows import Reduce
 from codesign.ir.kernels.windows import Pool
@@ -63,12 +65,24 @@ def indices(count: int) -> Array:
     return np.arange(count)
 
 
+@contextmanager
+def translating(place: str) -> Iterator[None]:
+    """Name the place in any error. A format lets an operator's settings have any type and length,
+    so what they raise here is the file's fault."""
+    with located(place), np.errstate(all="ignore"):
+        try:
+            yield
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise InputError(f"its attributes and inputs do not fit together ({error})") from error
+
+
 class Algebra:
     """It adds operations to a draft. An operand that is a number takes the other's type."""
 
     def __init__(self) -> None:
         self.draft = FoldingDraft()
         self._laid: dict[Value, str] = {}
+        self.unrolled = 0  # steps of recurrent operators
 
     def value(self, tensor: str) -> Value:
         spec = self.draft.specs[tensor]
@@ -149,6 +163,20 @@ class Algebra:
     def unary(self, function: str, x: Value, alpha: float = 0.0) -> Value:
         return self.map(Unary(function, alpha), x)
 
+    def concat(self, pieces: Sequence[Value], axis: int) -> Value:
+        """Join the pieces, in the layout of the largest."""
+        if len(pieces) == 1:
+            return pieces[0]
+        order = max(pieces, key=lambda piece: piece.size).order
+        joined = self.apply(Concat(order.index(axis)), *(x.transposed(order) for x in pieces))
+        return joined.restored(order)
+
+    def split(self, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+        fits = sum(sizes) == x.shape[axis] and min(sizes) >= 0
+        require(fits, f"cannot split {x.shape[axis]} into {list(sizes)}")
+        edges = pairwise(accumulate(sizes, initial=0))
+        return [self.take_along(x, axis, range(*ends)) for ends in edges]
+
     def take(self, x: Value, positions: Sequence[range]) -> Value:
         """Return the part of `x` at those positions along each axis."""
         if (shape := tuple(map(len, positions))) and not all(shape):
@@ -175,7 +203,7 @@ class Algebra:
         order = [*(other for other in x.order if other != axis), axis]
         return self.apply(kernel, x.transposed(order)).restored(order)
 
-    def reduce(self, mode: str, x: Value, axes: Sequence[int]) -> Value:
+    def reduce(self, mode: str, x: Value, axes: Sequence[int], zero_point: int = 0) -> Value:
         """Reduce `axes` by a mode of `Pool` or of `Reduce`. They stay, with size 1."""
         order = [axis for axis in x.order if axis not in axes]
         first = min(map(x.order.index, axes), default=0)
@@ -185,7 +213,7 @@ class Algebra:
         window = stored.shape[first:end] or (1,)
         if mode in ("max", "sum", "average"):
             size = math.prod(window[:-1]), window[-1]
-            kernel: Kernel = Pool(mode=mode, size=size)
+            kernel: Kernel = Pool(mode=mode, size=size, x_zero_point=zero_point)
             result = self.apply(kernel, self.reshape(stored, (outer, *size, inner)))
         else:
             result = self.apply(

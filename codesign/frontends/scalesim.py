@@ -87,7 +87,11 @@ class Header:
         return {key: _cell(cells, column) for key, column in self.columns.items()}
 
     def is_repeated(self, cells: list[str]) -> bool:
-        return all(_KEYS.get(_plain(cell)) == key for key, cell in self.sizes(cells).items())
+        own = self.sizes(self.cells)
+        return all(
+            _KEYS.get(_plain(cell)) in (key, _KEYS[_plain(own[key])])
+            for key, cell in self.sizes(cells).items()
+        )
 
     def unread(self, cells: list[str]) -> list[int]:
         read = {*self.columns.values(), self.name_column}
@@ -108,6 +112,12 @@ def find_header(cells: list[str]) -> Header | None:
     form = max((_CONVOLUTION, _GEMM), key=lambda form: len(form.keys() & set(keys)))
     if len(form.keys() & set(keys)) < 2:
         return None
+    first_size = keys.index("width") if "width" in keys else 0
+    is_mistitled = (
+        keys[first_size:][: len(form)] == ["width", *list(form)[1:]] and "height" not in keys
+    )
+    if is_mistitled:  # as in some of SCALE-Sim's own files; it goes by position
+        keys[first_size] = "height"
     strangers = {
         _plain(cell)[:60]: cell for cell, key in zip(cells, keys, strict=False) if cell and not key
     }
@@ -140,6 +150,10 @@ class _Row(NamedTuple):
 
 def read_topology(path: Path, dims: Dims) -> Workload:
     header, rows = _table(path)
+    if _KEYS.get(_plain(header.cells[column := header.columns.get("height", 0)])) == "width":
+        notice(
+            f"{path}: the header names the width twice; column {column + 1} is read as the height"
+        )
     draft, names, ignored = Draft(), Counter[str](), dict[int, None]()
     commented, depthwise = list[str](), list[str]()
     for line, cells, with_comment in rows:

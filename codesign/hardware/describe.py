@@ -12,10 +12,10 @@ from functools import lru_cache, singledispatch
 from itertools import accumulate
 from typing import TypeAlias
 
-from codesign.base.numbers import ceil_div, ceil_log2
 from codesign.hardware.job import Epilogue, Job
 from codesign.hardware.view import Axis, K, M, N, View, matrix
 from codesign.ir.dtypes import BYTES, INTEGERS, Spec, limits
+from codesign.ir.fixed_point import inverse_parts
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import WeightedAdd
@@ -240,17 +240,13 @@ def _window(head: Windowed, job: Job, specs: _Specs) -> View | None:
 
 
 def _mean_scales(x: View) -> tuple[tuple[int, int], ...]:
-    """Return one over each number of taps that can lie in the image, from the most down.
-
-    Each is rounded up, so that a tie goes away from zero as it does in exact division.
-    """
+    """Return one over each number of taps that can lie in the image, from the most down."""
     most, least = 1, 1
     for axis in x.pixel_axes:
         ends = 0, (axis.outputs - 1) * axis.inner
         most *= axis.taps
         least *= min(int(axis.reach([pixel], [1]).count) for pixel in ends)
-    shifts = {count: 30 + ceil_log2(count) for count in range(most, least - 1, -1)}
-    return tuple((ceil_div(2**shift, count), shift) for count, shift in shifts.items())
+    return tuple(map(inverse_parts, range(most, least - 1, -1)))
 
 
 def with_epilogue(

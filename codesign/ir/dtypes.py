@@ -9,11 +9,18 @@ import numpy as np
 BYTES = ("int8", "uint8")
 INTEGERS = (*BYTES, "int16", "int32")
 DTYPES = (*INTEGERS, "float32")
-PORT_DTYPES = ("bool", "float16", "float64", "int64")  # only cast to and from
+# These are only cast to and from. Each is computed in the type beside it.
+_INNER = {"bool": "uint8", "float16": "float32", "float64": "float32", "int64": "int32"}
+PORT_DTYPES = tuple(_INNER)
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 MAX_ELEMENTS = 2**40
 MAX_RANK = 16
+
+
+def inner_type(dtype: str) -> str:
+    """Return the type in which the elements of a model's tensor are computed."""
+    return _INNER.get(dtype, dtype)
 
 
 @cache

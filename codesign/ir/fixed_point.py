@@ -7,14 +7,15 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
+from codesign.base.numbers import ceil_div, ceil_log2
 
 MULTIPLIER_BITS = 31
 MIN_SHIFT, MAX_SHIFT = 1, 62
 MAX_SCALE = 2**29
 
-# "away": to nearest, ties away from zero.  "even": to nearest, ties to even.
+# "away": to nearest, ties away from zero.  "even": ties to even.  "up": ties upward.
 # "double": first to 31 fewer bits with ties upward, then the rest with ties away from zero.
-ROUNDINGS = ("away", "even", "double")
+ROUNDINGS = ("away", "even", "double", "up")
 
 IDENTITY = (1 << 30, 30)
 
@@ -29,6 +30,12 @@ def scale_parts(scale: float) -> tuple[int, int]:
         multiplier, exponent = multiplier // 2, exponent + 1
     shift = MULTIPLIER_BITS - exponent
     return (multiplier, shift) if shift <= MAX_SHIFT else (0, MULTIPLIER_BITS)
+
+
+def inverse_parts(count: int) -> tuple[int, int]:
+    """Return `1 / count` rounded up, so that a tie goes away from zero as in exact division."""
+    shift = 30 + ceil_log2(count)
+    return ceil_div(2**shift, count), shift
 
 
 def scale_arrays(scales: Array) -> tuple[Array, Array]:
@@ -51,6 +58,9 @@ def rescale(values: Array, multiplier: Array, shift: Array, rounding: str) -> Ar
     """`values * multiplier / 2**shift`, rounded, as int64."""
     product = values.astype(np.int64) * multiplier.astype(np.int64)
     shift = shift.astype(np.int64)
+    if rounding == "up":
+        upward: Array = (product + (np.int64(1) << (shift - 1))) >> shift
+        return upward
     if rounding == "double":
         first = np.minimum(shift, MULTIPLIER_BITS)
         product = (product + (np.int64(1) << (first - 1))) >> first

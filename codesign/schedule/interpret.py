@@ -12,7 +12,7 @@ from codesign.hardware.job import Job
 from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.layout import Split
-from codesign.ir.kernels.quantized import Lookup
+from codesign.ir.kernels.quantized import Lookup, ScaledSum
 from codesign.ir.kernels.windows import Conv
 from codesign.ir.sparse.convert import shaped
 from codesign.ir.sparse.tensor import Sparse
@@ -59,8 +59,10 @@ def _tiled(step: AtomStep, operands: list[Array]) -> list[Array]:
         sums = sums + head(m, k, n) if k.start else head(m, k, n)
         if k.stop == job.k:
             for stage, own in (each for each in later if not isinstance(each[0], Split)):
-                given = own if isinstance(stage, Lookup) else [part(each, m, n) for each in own]
-                [sums] = stage.evaluate(sums, *given)
+                # A table, or a sum's scales, may have the result's size only by chance.
+                count = 0 if isinstance(stage, Lookup) else 1 if isinstance(stage, ScaledSum) else 2
+                aligned = (part(each, m, n) for each in own[:count])
+                [sums] = stage.evaluate(sums, *aligned, *own[count:])
             result[m, n] = sums
     return np.split(result, [view.axes[-1].padding for view in job.results[1:]], axis=1)
 

@@ -1,7 +1,9 @@
 """Plant one fault, in this process only, and print what its judge says."""
 
+import os
 import sys
 from importlib.machinery import SourceFileLoader
+from tempfile import TemporaryDirectory
 
 from tests.faults.planted import BRANCHING, CHECKER, FAULTS, NETWORK, VERIFY
 
@@ -72,7 +74,7 @@ def by_verify_of_a_network():
     for _ in range(2):
         x = graph.conv(x, constant(graph, rng, (3, 1, 2, 2)), padding=(1, 1, 0, 0))
         x = graph.apply("cd:lookup", graph.requantize(x, 0.005), constant(graph, rng, (256,)))
-    powers = graph.constant((np.exp(np.arange(256) / -20) * 2**30).astype("int32"))
+    powers = graph.constant((np.exp(np.arange(256) / -2) * 2**30).astype("int32"))
     graph.output("y", graph.apply("cd:fixed_softmax", graph.reshape(x, (4, 14)), powers))
     workload, sizes = graph.workload(), Scratchpads(4096, 512, 64, rolling=1)
     hardware = Hardware((Systolic(2, 2, 1, 4, table=1), Vector(1, classify=1)), sizes, SMALL.bus)
@@ -89,4 +91,6 @@ if __name__ == "__main__":
     plant(fault._replace(wrong=fault.right) if harmless else fault)
     judges = {CHECKER: by_checker, VERIFY: by_verify, NETWORK: by_verify_of_a_network}
     judge = (judges | {BRANCHING: lambda: by_checker(range(4, 5 * _PLANS, 5))}).get(fault.judge)
-    print((judge() if judge else by_proof(fault.judge)) or "")
+    # The cache knows Verilog by the source on disk, so a planted fault must stay out of it.
+    with TemporaryDirectory() as os.environ["CODESIGN_CACHE"]:
+        print((judge() if judge else by_proof(fault.judge)) or "")

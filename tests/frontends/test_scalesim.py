@@ -130,3 +130,12 @@ def test_a_name_that_makes_a_layer_depthwise_gets_a_notice(load, caplog):
 def test_a_numbered_name_may_come_last(load, caplog):
     assert list(load("M,N,K,Layer\n#2, see the paper\n2,3,4,#1").outputs) == ["#1"]
     assert not caplog.text
+
+
+def test_a_header_with_the_width_twice_is_read_by_position(tmp_path, caplog):
+    titles = (
+        "Layer name,IFMAP Width,IFMAP Width,Filter Height,Filter Width,Channels,Num Filter,Strides,"
+    )
+    (path := tmp_path / "net.csv").write_text(f"{titles}\na,10,12,3,2,4,6,1,\n{titles}\n")
+    assert cd.load(path).inputs["a"].shape == (1, 10, 12, 4)
+    assert "column 2 is read as the height" in caplog.text

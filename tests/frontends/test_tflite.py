@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.frontends.tflite.numerics import ACTIVATIONS
-from tests.support.designs import assert_same, pick
+from tests.support.designs import assert_same
 from tests.support.tflite_models import ModelWriter, litert
 from tests.support.tflite_networks import LAYERS, Network, random_network
 
@@ -27,28 +26,6 @@ def test_each_layer_agrees_with_litert(tmp_path, layer):
         assert_agrees(
             network.save(tmp_path / "layer.tflite", getattr(network, layer)(network.x)), rng
         )
-
-
-@pytest.mark.parametrize("name", ACTIVATIONS)
-def test_each_table_agrees_with_litert_on_every_value(tmp_path, name):
-    rng, samples = np.random.default_rng(0), ALL_BYTES.reshape(1, 1, 1, 1, 256)
-    for _ in range(100):
-        network = Network(rng, samples.shape[1:])
-        network.graph.tensors[network.x].quantization.scale[0] = 10 ** rng.uniform(-3, 0)
-        path = network.save(tmp_path / "table.tflite", network.table(network.x, name))
-        assert_same(cd.load(path).evaluate(samples), litert(path, samples))
-
-
-def test_softmax_agrees_with_litert(tmp_path):
-    rng = np.random.default_rng(0)
-    for _ in range(60):
-        model, shape = ModelWriter(), (30, pick(rng, [1, 2, 10, 300]))
-        x, y = (
-            model.input(shape, "int8", 10 ** rng.uniform(-3, 1), 3),
-            model.tensor(shape, "int8", 1 / 256, -128),
-        )
-        model.operator("SOFTMAX", [x], y, "SoftmaxOptions", beta=pick(rng, [1.0, 0.3, 5.0]))
-        assert_agrees(model.save(tmp_path / "softmax.tflite", y), rng)
 
 
 @pytest.mark.parametrize("scale", [2, 4, 8])

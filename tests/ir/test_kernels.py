@@ -27,6 +27,7 @@ EXACT = {
     "away": lambda value, shift: _away(Fraction(value, 2**shift)),
     "even": lambda value, shift: round(Fraction(value, 2**shift)),
     "double": _twice,
+    "up": lambda value, shift: math.floor(Fraction(value, 2**shift) + Fraction(1, 2)),
 }
 
 

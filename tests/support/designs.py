@@ -63,7 +63,7 @@ def _requantized(graph, rng, x, spread):
         dtype=dtype,
         zero_point=zero_point(rng, dtype),
         x_zero_point=zero_point(rng, x.dtype) if x.dtype != "int32" else 0,
-        rounding=pick(rng, ["away", "even", "double"]),
+        rounding=pick(rng, ["away", "even", "double", "up"]),
     )
 
 

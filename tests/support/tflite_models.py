@@ -48,8 +48,9 @@ class ModelWriter:
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, name)
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        code.version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has dropped its first
         operator.opcodeIndex = len(self.model.operatorCodes)
-        operator.inputs, operator.outputs = inputs, [output]
+        operator.inputs, operator.outputs = inputs, np.atleast_1d(output).tolist()
         if table:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, table)
             operator.builtinOptions = getattr(schema, f"{table}T")()
@@ -93,3 +94,31 @@ def litert(path, samples):
         interpreter.invoke()
         results.append(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]))
     return np.stack(results)
+
+
+def litert_tensors(path, inputs):
+    """Return every tensor after one run, by its index. The inputs may have other sizes."""
+    interpreter = Interpreter(
+        model_path=str(path),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
+    places = [details["index"] for details in interpreter.get_input_details()]
+    for place, array in zip(places, inputs, strict=True):
+        interpreter.resize_tensor_input(place, array.shape)
+    interpreter.allocate_tensors()
+    for place, array in zip(places, inputs, strict=True):
+        interpreter.set_tensor(place, array)
+    interpreter.invoke()
+    return interpreter.get_tensor
+
+
+def micro_outputs(path, inputs, count=1):
+    """Return the outputs of TFLite Micro, which needs every shape declared."""
+    from tflite_micro.python.tflite_micro import runtime
+
+    interpreter = runtime.Interpreter.from_file(str(path), arena_size=2**22)
+    for number, array in enumerate(inputs):
+        interpreter.set_input(array, number)
+    interpreter.invoke()
+    return [interpreter.get_output(number) for number in range(count)]

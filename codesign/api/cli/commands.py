@@ -71,7 +71,8 @@ def _design(arguments: Namespace) -> Design:
 
 
 def _source(arguments: Namespace) -> Workload | Design:
-    return _chosen(opened(arguments.source, dict(arguments.dim)), arguments)
+    rounding = vars(arguments).get("rounding", "litert")
+    return _chosen(opened(arguments.source, dict(arguments.dim), rounding), arguments)
 
 
 def _named(arguments: Namespace) -> Any:

@@ -125,6 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     sub = command("run", "run a design or a workload in software", source=_EITHER)
     sub.samples()
     sub.backend("numpy, ")
+    sub.rounding()
 
     sub = command("tune", "find and remember this machine's fastest schedules", source=_EITHER)
     sub.backend("")
@@ -150,6 +151,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("convert", "write a workload or a design as a loom graph", source=_EITHER)
     sub.output("F.json", "the graph; its constants go in F.data.npz")
+    sub.rounding()
     sub.value("--dialect", "D", "operation, application or accelerator")
     meaning = (
         "cut operations into shards: N for about so many (default 2), or AXIS=N,... along "
@@ -197,6 +199,12 @@ class _Command:
     def dims(self) -> None:
         self.repeated("--dim", "NAME=N", "set a symbolic size, such as batch=4", type=_dim)
 
+    def rounding(self) -> None:
+        meaning = (
+            "whose integers a .tflite model gives: litert (default), or micro for TFLite Micro's"
+        )
+        self.value("--rounding", "R", meaning, default="litert")
+
     def target(self) -> None:
         meaning = "xc7 (default), xc7z020, xc7a35t, ecp5-85f, ecp5-25f, or a TOML file"
         self.value("--target", "NAME|FILE", meaning)
@@ -220,6 +228,7 @@ class _Command:
     def search(self) -> None:
         self.value("workload", "WORKLOAD", f"{_WORKLOAD}; several share one accelerator", nargs="+")
         self.dims()
+        self.rounding()
         self.value("--atoms", "FILE", "a TOML library of atoms to sweep")
         meaning = "a budget on a column of front.csv, such as macs=256"
         self.repeated("--max", "COLUMN=VALUE", meaning, type=_limit)

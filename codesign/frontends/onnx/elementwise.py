@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from codesign.frontends.algebra import Algebra, Value
-from codesign.frontends.onnx.model import inner_type, port_type
+from codesign.frontends.composites import logical_not, parametric_relu, remainder
+from codesign.frontends.onnx.model import port_type
 from codesign.frontends.onnx.node import Node, Translations
-from codesign.ir.dtypes import INTEGERS
+from codesign.ir.dtypes import INTEGERS, inner_type
 from codesign.ir.kernels.arithmetic import Clamp, Relu
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.functions import Select
@@ -45,19 +46,6 @@ def _power(n: Node) -> Value:
     return g.cast(g.binary("power", g.cast(x, "float32"), g.cast(n.input(1), "float32")), x.dtype)
 
 
-def remainder(g: Algebra, x: Value, y: Value | float, *, like_divisor: bool = True) -> Value:
-    require(x.dtype in INTEGERS, "only integers are supported")
-    rest = g.binary("subtract", x, g.multiply(g.binary("divide", x, y), y))
-    if not like_divisor:
-        return rest
-    sign = g.unary("sign", y) if isinstance(y, Value) else math.copysign(1, y)
-    return g.map(Select(), g.binary("less", g.multiply(rest, sign), 0), g.add(rest, y), rest)
-
-
-def _not(g: Algebra, x: Value) -> Value:
-    return g.binary("equal", x, 0)
-
-
 def _clip(n: Node) -> Value:
     g, x = n.g, n.input()
     bounds = {}
@@ -84,11 +72,6 @@ def _hard_sigmoid(g: Algebra, x: Value, alpha: float, beta: float) -> Value:
 
 def _gated(gate: Callable[[Node, Value], Value], n: Node) -> Value:
     return n.g.multiply(n.input(), gate(n, n.input()))
-
-
-def _prelu(n: Node) -> Value:
-    g, x = n.g, n.input()
-    return g.map(Select(), g.binary("less", x, 0), g.multiply(x, n.input(1)), x)
 
 
 def _selu(n: Node) -> Value:
@@ -120,7 +103,7 @@ def _converted(n: Node, dtype: str) -> Value:
     """Return the first input with the values that it has as the ONNX type `dtype`."""
     n.ignore("saturate", "round_mode")
     if dtype == "bool":
-        return _not(n.g, _not(n.g, n.input()))
+        return logical_not(n.g, logical_not(n.g, n.input()))
     x = n.g.cast(n.input(), inner_type(dtype))
     return n.g.unary("round_float16", x) if dtype == "float16" else x
 
@@ -159,16 +142,16 @@ OPERATORS: Translations = {
     "LessOrEqual": partial(_binary, "less_equal"),
     "Greater": partial(_reversed, "less"),
     "GreaterOrEqual": partial(_reversed, "less_equal"),
-    "IsNaN": lambda n: _not(n.g, n.g.binary("equal", n.input(), n.input())),
-    "Not": lambda n: _not(n.g, n.input()),
+    "IsNaN": lambda n: logical_not(n.g, n.g.binary("equal", n.input(), n.input())),
+    "Not": lambda n: logical_not(n.g, n.input()),
     "And": partial(_binary, "minimum"),
     "Or": partial(_binary, "maximum"),
-    "Xor": lambda n: _not(n.g, _binary("equal", n)),
+    "Xor": lambda n: logical_not(n.g, _binary("equal", n)),
     "Where": lambda n: n.g.map(Select(), n.input(0), n.input(1), n.input(2)),
     "Relu": lambda n: n.g.map(Relu(), n.input()),
     "Clip": _clip,
     "LeakyRelu": lambda n: n.g.unary("leaky_relu", n.input(), n.attribute("alpha", 0.01)),
-    "PRelu": _prelu,
+    "PRelu": lambda n: parametric_relu(n.g, n.input(0), n.input(1)),
     "ThresholdedRelu": _thresholded,
     "Elu": lambda n: n.g.unary("elu", n.input(), n.attribute("alpha", 1.0)),
     "Selu": _selu,

@@ -1,19 +1,18 @@
 """Constants, and the operators that reshape, join, cut and pick elements."""
 
 import math
-from itertools import accumulate, pairwise
 
 import numpy as np
 
 from codesign.base.numbers import ceil_div
 from codesign.frontends.algebra import Value, indices
-from codesign.frontends.onnx.elementwise import remainder
+from codesign.frontends.composites import continued, remainder, tile
 from codesign.frontends.onnx.model import narrowed
 from codesign.frontends.onnx.node import Node, Translations, axes_within
 from codesign.ir.dtypes import MAX_RANK
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.functions import Select
-from codesign.ir.kernels.layout import Concat, Pad
+from codesign.ir.kernels.layout import Pad
 
 
 def _sizes(n: Node, values: object) -> Value:
@@ -95,17 +94,6 @@ def _transpose(n: Node) -> Value:
     return x.transposed(n.integers("perm", default=range(x.rank)[::-1]))
 
 
-def _tile(n: Node) -> Value:
-    x, repeats = n.input(), _shape_input(n, 1)
-    require(len(repeats) == x.rank, f"it must give {x.rank} repeats")
-    for axis, (size, times) in enumerate(zip(x.shape, repeats, strict=True)):
-        if times != 1:
-            before, after = x.shape[:axis], x.shape[axis + 1 :]
-            x = n.g.expand(n.g.reshape(x, (*before, 1, size, *after)), (times, size, *after))
-            x = n.g.reshape(x, (*before, times * size, *after))
-    return x
-
-
 def _depth_to_space(n: Node) -> Value:
     (batch, channels, height, width), side = n.input().shape, n.attribute("blocksize")
     depth = channels // side**2
@@ -127,12 +115,7 @@ def _space_to_depth(n: Node) -> Value:
 
 def concat(n: Node) -> Value:
     pieces = [piece for piece in n.every_input if piece.size] or [n.input()]
-    axis = n.axis(pieces[0].rank, 1)
-    if len(pieces) == 1:
-        return pieces[0]
-    order = max(pieces, key=lambda piece: piece.size).order
-    joined = n.g.apply(Concat(order.index(axis)), *(piece.transposed(order) for piece in pieces))
-    return joined.restored(order)
+    return n.g.concat(pieces, n.axis(pieces[0].rank, 1))
 
 
 def _split(n: Node) -> list[Value]:
@@ -142,9 +125,7 @@ def _split(n: Node) -> list[Value]:
     whole, each = x.shape[axis], ceil_div(x.shape[axis], count)
     sizes = n.integers("split", 1, [each] * (count - 1) + [whole - each * (count - 1)])
     require(sum(sizes) == whole and len(sizes) == count, f"cannot split {whole} into {count} so")
-    return [
-        n.g.take_along(x, axis, range(*ends)) for ends in pairwise(accumulate(sizes, initial=0))
-    ]
+    return n.g.split(x, axis, sizes)
 
 
 def _slice(n: Node) -> Value:
@@ -169,9 +150,8 @@ def _pad(n: Node) -> Value:
     for axis, first, last in zip(axes, widths, widths[len(axes) :], strict=False):
         x = n.g.take_along(x, axis, range(max(-first, 0), x.shape[axis] + min(last, 0)))
         before[axis], after[axis] = ends = max(first, 0), max(last, 0)
-        if mode != "constant" and any(ends):
-            own = indices(x.shape[axis] + sum(ends))[: x.shape[axis]]
-            x = g.gather(x, axis, np.pad(own, ends, mode))  # type: ignore[call-overload]
+        if mode != "constant":
+            x = continued(g, x, axis, ends, mode)  # type: ignore[arg-type]
     if mode != "constant" or not any(before + after):
         return x
     sides = (tuple(side[axis] for axis in x.order) for side in (before, after))
@@ -223,7 +203,7 @@ OPERATORS: Translations = {
     "Unsqueeze": _unsqueeze,
     "Transpose": _transpose,
     "Expand": lambda n: n.g.expand(n.input(), _shape_input(n, 1)),
-    "Tile": _tile,
+    "Tile": lambda n: tile(n.g, n.input(), _shape_input(n, 1)),
     "DepthToSpace": _depth_to_space,
     "SpaceToDepth": _space_to_depth,
     "Concat": concat,

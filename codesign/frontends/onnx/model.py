@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,27 +10,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.base.errors import InputError, ToolError
+from codesign.base.errors import InputError, ToolError, located
 from codesign.base.files import MAX_FILE_BYTES, read_bytes
 from codesign.base.overwrites import note_input
+from codesign.frontends.onnx.functions import inlined
 from codesign.ir.draft import check_limits
-from codesign.ir.dtypes import Spec, limits
+from codesign.ir.dtypes import Spec, inner_type, limits
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.constants import Seeded
 from codesign.ir.schemas import MAX_NODES
 
 OLDEST_OPSET = 7
+BFLOAT16 = 16  # its number in the format. NumPy has no such type, so it is read as float32
 
 # By their numbers in the format.
 _TYPES = {1: "float32", 2: "uint8", 3: "int8", 5: "int16", 6: "int32", 7: "int64", 9: "bool"}
-_TYPES |= {10: "float16", 11: "float64"}
-_INNER = {"int64": "int32", "bool": "uint8", "float16": "float32", "float64": "float32"}
+_TYPES |= {10: "float16", 11: "float64", BFLOAT16: "float32"}
 _LISTS = "float_data", "int32_data", "int64_data", "double_data"
 _EXTERNAL = 1
 
 
 class Model(NamedTuple):
-    path: Path
+    name: str
     graph: Any
     opset: int
     nodes: dict[int, Any]  # by position in the file
@@ -46,7 +47,8 @@ def operator_name(node: Any) -> str:
     return name if domain in ("", "ai.onnx") else f"{domain}.{name}"
 
 
-def read_model(path: Path) -> Model:
+def read_model(path: Path, is_supported: Callable[[str], bool]) -> Model:
+    """A local function is expanded unless it is itself a supported operator."""
     content = read_bytes(path)
     try:
         import onnx
@@ -58,19 +60,23 @@ def read_model(path: Path) -> Model:
     except DecodeError as error:
         hint = "; it is a Git LFS pointer" * content.startswith(b"version https://git-lfs")
         raise InputError(f"{path}: not an ONNX model, or cut off or damaged{hint}") from error
+    own_imports = [each for function in model.functions for each in function.opset_import]
+    with located(str(path)):
+        model = inlined(model, lambda node: is_supported(operator_name(node)))
     graph = model.graph
     if len(graph.node) + len(graph.initializer) + len(graph.input) > MAX_NODES:
         raise InputError(f"{path}: over the limit of {MAX_NODES:,} nodes and tensors")
     if not graph.output:
         raise InputError(f"{path}: not an ONNX model, or one whose graph has no output")
-    versions = [each.version for each in model.opset_import if each.domain in ("", "ai.onnx")]
+    imports = [*model.opset_import, *own_imports]
+    versions = [each.version for each in imports if each.domain in ("", "ai.onnx")]
     if not versions and any("." not in operator_name(node) for node in graph.node):
         raise InputError(f"{path}: it names no opset; it may be cut off")
     if (opset := max(versions, default=OLDEST_OPSET)) < OLDEST_OPSET:
         raise InputError(
             f"{path}: opset {opset} is older than {OLDEST_OPSET}; try onnx.version_converter"
         )
-    return Model(path, graph, opset, _needed(path, list(graph.node), graph.output))
+    return Model(str(path), graph, opset, _needed(path, list(graph.node), graph.output))
 
 
 def _needed(path: Path, nodes: list[Any], outputs: Iterable[Any]) -> dict[int, Any]:
@@ -101,11 +107,6 @@ def port_type(number: int) -> str:
     return _TYPES[number]
 
 
-def inner_type(dtype: str) -> str:
-    """Return the type in which elements of an ONNX type are computed."""
-    return _INNER.get(dtype, dtype)
-
-
 def narrowed(array: Array) -> Array:
     """Return the array in the type that it is computed in. int64 saturates: see `precision`."""
     if array.dtype == np.int64:
@@ -128,20 +129,24 @@ class Tensors:
 
     def read(self, tensor: Any) -> Array | None:
         """Return its values in their own type, or None if they are absent."""
-        from onnx import numpy_helper
+        from onnx import helper, numpy_helper
 
         spec = self.spec(tensor)
         if not spec.size:
             return np.zeros(spec.shape, spec.dtype)
-        raw = self._beside(tensor, spec) if tensor.data_location == _EXTERNAL else tensor.raw_data
+        stored = Spec(spec.shape, helper.tensor_dtype_to_np_dtype(tensor.data_type).name)
+        raw = self._beside(tensor, stored) if tensor.data_location == _EXTERNAL else tensor.raw_data
         if raw:
-            require(len(raw) == spec.bytes, f"{spec} needs {spec.bytes:,} bytes, not {len(raw):,}")
-            return np.frombuffer(raw, spec.dtype).reshape(spec.shape)
+            needs = f"{stored} needs {stored.bytes:,} bytes, not {len(raw):,}"
+            require(len(raw) == stored.bytes, needs)
+            return (
+                np.frombuffer(raw, stored.dtype).reshape(spec.shape).astype(spec.dtype, copy=False)
+            )
         count = sum(len(getattr(tensor, name)) for name in _LISTS)
         if not count or tensor.data_location == _EXTERNAL:
             return None
         require(count == spec.size, f"{spec} needs {spec.size:,} values, not {count:,}")
-        return np.asarray(numpy_helper.to_array(tensor))
+        return np.asarray(numpy_helper.to_array(tensor), spec.dtype)
 
     def _beside(self, tensor: Any, spec: Spec) -> bytes:
         entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
@@ -186,6 +191,7 @@ def synthetic(name: str, spec: Spec, operator: str, position: int) -> Seeded:
         return Seeded(spec.shape, dtype, seed, 0.001, 0.002)
     if len(spec.shape) < 2:
         return Seeded(spec.shape, dtype, seed, -0.1, 0.1)
-    terms = spec.shape[-2] if operator == "MatMul" else math.prod(spec.shape[1:])
+    by_axis = {"MatMul": -2, "LSTM": -1, "GRU": -1, "RNN": -1}
+    terms = spec.shape[by_axis[operator]] if operator in by_axis else math.prod(spec.shape[1:])
     bound = math.sqrt((6 if operator == "Conv" else 3) / terms)
     return Seeded(spec.shape, dtype, seed, -bound, bound)

@@ -15,9 +15,9 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.frontends.algebra import Algebra, Value
-from codesign.frontends.onnx.model import inner_type, port_type
+from codesign.frontends.onnx.model import port_type
 from codesign.frontends.onnx.node import Node
-from codesign.ir.dtypes import limits
+from codesign.ir.dtypes import inner_type, limits
 
 _LOW, _HIGH = limits("int32")
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.frontends.algebra import Value, indices
+from codesign.frontends.composites import interpolate
 from codesign.frontends.onnx.node import Node, Translations, axes_within
 from codesign.ir.kernels.base import require
 
@@ -83,13 +83,8 @@ def _resize(n: Node) -> Value:
         if only_inside:
             weights *= (taps >= 0) & (taps < old)
             weights /= weights.sum(axis=0)
-        weights = weights.reshape(*taps.shape, *[1] * (x.rank - axis - 1))
-        terms = [
-            g.multiply(g.gather(x, axis, np.clip(tap, 0, old - 1)), g.constant(weight, x.dtype))
-            for tap, weight in zip(taps, weights, strict=True)
-        ]
         require(x.dtype == "float32", f"only floats are interpolated, not {x}")
-        x = reduce(g.add, terms)
+        x = interpolate(g, x, axis, taps, weights)
     return x
 
 

@@ -1,8 +1,7 @@
 """Translating an ONNX model's nodes, one by one, into a workload."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +9,25 @@ import numpy as np
 
 from codesign.base.arrays import not_finite
 from codesign.base.errors import InputError, located
+from codesign.base.plugins import load_installed
 from codesign.base.progress import notice
 from codesign.base.table import brief
-from codesign.frontends.algebra import Algebra, Value
+from codesign.frontends.algebra import Algebra, Value, translating
 from codesign.frontends.onnx import (
+    custom,
     elementwise,
     layout,
     products,
     quantized,
+    recurrent,
     reductions,
     resize,
     windows,
 )
 from codesign.frontends.onnx.model import (
+    BFLOAT16,
     Model,
     Tensors,
-    inner_type,
     narrowed,
     operator_name,
     port_type,
@@ -38,61 +40,64 @@ from codesign.frontends.onnx.precision import Precision, first_beyond_int32
 from codesign.frontends.quantize.integers import with_own_scales
 from codesign.frontends.quantize.simplify import simplified
 from codesign.ir.dims import Dims
-from codesign.ir.dtypes import MAX_RANK, Spec
+from codesign.ir.dtypes import MAX_RANK, Spec, inner_type
 from codesign.ir.kernels.base import require
 from codesign.ir.workload import Workload
 
-_GROUPS = elementwise, layout, products, quantized, reductions, resize, windows
+_GROUPS = elementwise, layout, products, quantized, recurrent, reductions, resize, windows
 OPERATORS: Translations = {name: how for group in _GROUPS for name, how in group.OPERATORS.items()}
 _SHOWN = 5  # positions of each unsupported operator
 # Their first two inputs are factors. Elsewhere an infinity may be a mask, a pad or a bound.
 _WEIGHTED = "Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "BatchNormalization"
 
 
-def read_onnx(path: Path, dims: Dims) -> Workload:
-    """Return the model in a file as a workload, with its symbolic sizes set by `dims`."""
-    model = read_model(path)
+def read_onnx(path: Path, dims: Dims, name: str = "") -> Workload:
+    """Return the model in a file as a workload, with its symbolic sizes set by `dims`.
+
+    The workload and the messages have the file's path, unless they are given another `name`.
+    """
+    load_installed()
+    model = read_model(path, _is_supported)._replace(name=name or str(path))
     _refuse_unsupported(model)
-    translator = _Translator(model, dims)
+    translator = _Translator(model, Tensors(path.parent), dims)
     translator.inputs()
     for position, node in model.nodes.items():
         translator.node(position, node)
     return with_own_scales(simplified(translator.finish()))
 
 
+def _is_supported(operator: str) -> bool:
+    return operator in OPERATORS or custom.is_supplied(operator)
+
+
 def _refuse_unsupported(model: Model) -> None:
     found = defaultdict(list)
     for position, node in model.nodes.items():
-        if (name := operator_name(node)) not in OPERATORS:
+        if not _is_supported(name := operator_name(node)):
             found[name].append(str(position))
     if found:
         listed = "".join(
             f"\n  {brief(name)} at {', '.join(at[:_SHOWN])}{', ...' * (len(at) > _SHOWN)}"
             for name, at in list(found.items())[:50]
         )
+        own = [name for name in found if "." in name and name.isprintable() and len(name) < 99]
+        listed += f"\n{custom.HINT.format(name=own[0])}" if own else ""
         raise InputError(
-            f"{model.path}: unsupported operators, with their nodes' positions:{listed}"
+            f"{model.name}: unsupported operators, with their nodes' positions:{listed}"
         )
 
 
 class _Translator:
-    def __init__(self, model: Model, dims: Dims) -> None:
+    def __init__(self, model: Model, tensors: Tensors, dims: Dims) -> None:
         self._model, self._dims, self._g = model, dims, Algebra()
-        self._tensors = Tensors(model.path.parent)
+        self._tensors = tensors
         self._stored = {tensor.name: tensor for tensor in model.graph.initializer}
         self._values: dict[str, Value] = {}
         self._synthetic: list[Spec] = []
         self._precision = Precision(self._g)
 
-    @contextmanager
-    def _at(self, place: str) -> Iterator[None]:
-        with located(f"{self._model.path}: {place}"), np.errstate(all="ignore"):
-            try:
-                yield
-            except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-                # The format lets any attribute have any type and length.
-                cause = f"its attributes and inputs do not fit together ({error})"
-                raise InputError(cause) from error
+    def _at(self, place: str) -> AbstractContextManager[None]:
+        return translating(f"{self._model.name}: {place}")
 
     def inputs(self) -> None:
         g, batches = self._g, []
@@ -104,13 +109,13 @@ class _Translator:
             batches += [size for size in sizes[:1] if isinstance(size, str)]
             shapes.append(sizes)
         unset = [s for sizes in shapes for s in sizes if isinstance(s, str) and s not in batches]
-        self._dims.check_used(str(self._model.path))
+        self._dims.check_used(self._model.name)
         if unset:
             flags = " ".join(f"--dim {symbol}=N" for symbol in dict.fromkeys(unset))
-            raise InputError(f"{self._model.path}: its inputs have symbolic sizes; give {flags}")
+            raise InputError(f"{self._model.name}: its inputs have symbolic sizes; give {flags}")
         for symbol in dict.fromkeys(batches):
             notice(
-                f"{self._model.path}: the batch {symbol!r} is taken as 1; --dim {symbol}=N sets it"
+                f"{self._model.name}: the batch {symbol!r} is taken as 1; --dim {symbol}=N sets it"
             )
         for port, sizes in zip(ports, shapes, strict=True):
             with self._at(f"input {brief(port.name)}"):
@@ -159,7 +164,7 @@ class _Translator:
                 self._precision.saturated[key] = f"the value {value} of the tensor {brief(key)}"
             inner, is_weight = narrowed(array), operator in _WEIGHTED and position < 2
             if found := not_finite(inner, allow_infinity=not is_weight):
-                notice(f"{self._model.path}: the tensor {brief(key)} has {found}")
+                notice(f"{self._model.name}: the tensor {brief(key)} has {found}")
             return self._g.value(draft.constant(inner, name))
         self._synthetic.append(spec := self._tensors.spec(tensor))
         return self._g.value(draft.apply(synthetic(name, spec, operator, position), [], name)[0])
@@ -192,7 +197,7 @@ class _Translator:
                 self._g, operator, place, opset, names, types, inputs, attributes, wanted, unread
             )
             precision.check_operands(node)
-            made = OPERATORS[operator](node)
+            made = OPERATORS.get(operator, custom.supplied)(node)
             require(
                 not node.unread, f"its attribute {min(node.unread, default='')} is not supported"
             )
@@ -202,8 +207,16 @@ class _Translator:
             precision.record(node, named_results)
             self._values.update(named_results)
 
+    def _has_bfloat16(self) -> bool:
+        graph, nodes = self._model.graph, self._model.nodes.values()
+        return BFLOAT16 in {
+            *(port.type.tensor_type.elem_type for port in (*graph.input, *graph.output)),
+            *(tensor.data_type for tensor in graph.initializer),
+            *(each.i for node in nodes for each in node.attribute if each.name == "to"),
+        }
+
     def finish(self) -> Workload:
-        g, path = self._g, self._model.path
+        g, where = self._g, self._model.name
         for port in self._model.graph.output:
             with self._at(f"output {brief(port.name)}"):
                 if (name := text(port.name)) in g.draft.ports["output"]:
@@ -219,15 +232,17 @@ class _Translator:
         if nodes := self._precision.may_wrap:
             others = f" and {len(nodes) - 1:,} more" * (len(nodes) > 1)
             notice(
-                f"{path}: int64 is computed in 32 bits, so a result of 2**31 or more in size "
+                f"{where}: int64 is computed in 32 bits, so a result of 2**31 or more in size "
                 f"would be wrong at {nodes[0]}{others}"
             )
         if "float64" in self._precision.types.values():
-            notice(f"{path}: float64 is computed with the range and precision of float32")
+            notice(f"{where}: float64 is computed with the range and precision of float32")
+        if self._has_bfloat16():
+            notice(f"{where}: bfloat16 is read as float32, in inputs and outputs too")
         if self._synthetic:
             count, size = len(self._synthetic), sum(spec.size for spec in self._synthetic)
             notice(
-                f"{path}: the data of {count:,} weight tensors ({size:,} values) is absent; "
+                f"{where}: the data of {count:,} weight tensors ({size:,} values) is absent; "
                 "seeded synthetic weights stand in, so only shapes, cycles and area mean anything"
             )
-        return g.draft.finish_pruned(str(path))
+        return g.draft.finish_pruned(where)

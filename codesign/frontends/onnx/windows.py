@@ -3,69 +3,42 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from codesign.base.numbers import ceil_div
 from codesign.frontends.algebra import Algebra, Value, indices
+from codesign.frontends.composites import WindowAxis, motion, transposed_conv
 from codesign.frontends.onnx.node import Node, Translations
 from codesign.ir.kernels.base import require
-from codesign.ir.kernels.layout import Pad
 from codesign.ir.kernels.windows import Conv, Pool
 
 
-class _Axis(NamedTuple):
-    size: int
-    taps: int
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    after: int = 0
-
-    @property
-    def span(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    def padded_by(self, total: int, upper: bool) -> "_Axis":
-        before = total // 2 if upper else total - total // 2
-        return self._replace(before=before, after=total - before)
-
-
-def _axes(n: Node, x: Value, taps: Sequence[int]) -> list[_Axis]:
+def _axes(n: Node, x: Value, taps: Sequence[int]) -> list[WindowAxis]:
     """With the padding as it is written; a line is an image of height 1."""
     count = x.rank - 2
     require(count in (1, 2), f"only 1-D and 2-D windows are supported, and this is on {x}")
     ones, pads = [1] * count, n.integers("pads", default=[0, 0] * count)
-    motion = n.integers("strides", default=ones), n.integers("dilations", default=ones)
-    fits = len(pads) == 2 * count and all(len(each) == count for each in (taps, *motion))
+    steps = n.integers("strides", default=ones), n.integers("dilations", default=ones)
+    fits = len(pads) == 2 * count and all(len(each) == count for each in (taps, *steps))
     require(fits, f"its window, strides, dilations and pads must be for {count} axes")
     require(
-        min(*taps, *motion[0], *motion[1]) > 0, "its window, strides and dilations must be positive"
+        min(*taps, *steps[0], *steps[1]) > 0, "its window, strides and dilations must be positive"
     )
-    axes = list(map(_Axis, x.shape[2:], taps, *motion, pads[:count], pads[count:]))
-    return [_Axis(1, 1)] * (2 - count) + axes
+    axes = list(map(WindowAxis, x.shape[2:], taps, *steps, pads[:count], pads[count:]))
+    return [WindowAxis(1, 1)] * (2 - count) + axes
 
 
 def _auto_pad(n: Node) -> str:
     return n.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "") or "NOTSET"
 
 
-def _sliding(n: Node, x: Value, taps: Sequence[int]) -> list[_Axis]:
+def _sliding(n: Node, x: Value, taps: Sequence[int]) -> list[WindowAxis]:
     axes, mode = _axes(n, x, taps), _auto_pad(n)
     if mode == "NOTSET":
         return axes
-    reaches = ((ceil_div(a.size, a.stride) - 1) * a.stride + a.span - a.size for a in axes)
-    totals = (max(reach, 0) * (mode != "VALID") for reach in reaches)
-    return [a.padded_by(total, mode == "SAME_UPPER") for a, total in zip(axes, totals, strict=True)]
-
-
-def _motion(axes: Sequence[_Axis]) -> dict[str, Any]:
-    return {
-        "strides": tuple(axis.stride for axis in axes),
-        "dilations": tuple(axis.dilation for axis in axes),
-        "padding": tuple(side for axis in axes for side in (axis.before, axis.after)),
-    }
+    return [a.padded_by(a.same_padding * (mode != "VALID"), mode == "SAME_UPPER") for a in axes]
 
 
 def _planar(g: Algebra, x: Value) -> Value:
@@ -84,14 +57,14 @@ def _channels_first(g: Algebra, image: Value, rank: int) -> Value:
 def conv(n: Node, **zero_points: int) -> Value:
     g, x, w = n.g, n.input(0), n.input(1)
     n.ignore("kernel_shape")
-    motion = _motion(_sliding(n, x, w.shape[2:]))
-    kernel = Conv(groups=n.attribute("group", 1), **motion, **zero_points)  # type: ignore[arg-type]
+    window: dict[str, Any] = motion(_sliding(n, x, w.shape[2:])) | zero_points
+    kernel = Conv(groups=n.attribute("group", 1), **window)
     result = g.apply(kernel, _image(g, x), _planar(g, w).transposed((2, 3, 1, 0)))
     result = g.add(result, bias) if (bias := n.optional(2)) else result
     return _channels_first(g, result, x.rank)
 
 
-def _cropped(n: Node, x: Value, w: Value) -> list[tuple[_Axis, int]]:
+def _cropped(n: Node, x: Value, w: Value) -> list[tuple[WindowAxis, int]]:
     """Each axis, with what is cut from the start of the whole result, and what is left of that."""
     axes, mode, missing = _axes(n, x, w.shape[2:]), _auto_pad(n), 4 - x.rank
     extra = [0] * missing + n.integers("output_padding", default=[0] * (x.rank - 2))
@@ -108,37 +81,22 @@ def _cropped(n: Node, x: Value, w: Value) -> list[tuple[_Axis, int]]:
 
 
 def conv_transpose(n: Node) -> Value:
-    """A convolution with filters for each position within a stride, and then their interleaving.
-    So no product is spent on the zeros that a strided one stands for."""
     g, x, w, groups = n.g, n.input(0), n.input(1), n.attribute("group", 1)
     n.ignore("kernel_shape")
-    cropped, filters = _cropped(n, x, w), w.shape[1]
-    w = g.apply(Pad((0,) * 4, (0, 0, 1, 1), 0.0), _planar(g, w))  # taps that count as nothing
-    padding, kept = [], []
-    for position, (axis, size) in zip((2, 4), cropped, strict=True):
-        taps = ceil_div(axis.span, axis.stride)
-        places = indices(taps * axis.stride).reshape(taps, axis.stride)[::-1]
-        real = (places % axis.dilation == 0) & (places < axis.span)
-        w = g.gather(w, position, np.where(real, places // axis.dilation, axis.taps))
-        before = max(taps - 1 - axis.before // axis.stride, 0)
-        padding += [before, max((axis.before + size - 1) // axis.stride - axis.size + 1, 0)]
-        kept.append(range(first := axis.before + (before - taps + 1) * axis.stride, first + size))
-    channels, _, height, down, width, across = w.shape
-    w = g.reshape(w, (groups, channels // groups, *w.shape[1:])).transposed((3, 5, 1, 0, 4, 6, 2))
-    w = g.reshape(w, (height, width, channels // groups, groups * down * across * filters))
-    y = g.apply(Conv(groups=groups, padding=tuple(padding)), _image(g, x), w)
-    phases = groups, down, across, filters
-    if bias := n.optional(2):
-        y = g.add(
-            y, g.reshape(g.expand(g.reshape(bias, (groups, 1, 1, filters)), phases), y.shape[3:])
-        )
-    batch, lines, pixels, _ = y.shape
-    y = g.reshape(y, (batch, lines, pixels, *phases)).transposed((0, 1, 4, 2, 5, 3, 6))
-    y = g.reshape(y, (batch, lines * down, pixels * across, groups * filters))
-    return _channels_first(g, g.take(y, [range(batch), *kept, range(groups * filters)]), x.rank)
+
+    def biased(sums: Value) -> Value:
+        if (bias := n.optional(2)) is None:
+            return sums
+        by_position = groups, sums.shape[3] // bias.size, w.shape[1]
+        rows = g.expand(g.reshape(bias, (groups, 1, w.shape[1])), by_position)
+        return g.add(sums, g.reshape(rows, sums.shape[3:]))
+
+    cropped = _cropped(n, x, w)
+    y = transposed_conv(g, Conv(groups=groups), (_image(g, x), _planar(g, w)), cropped, biased)
+    return _channels_first(g, y, x.rank)
 
 
-def _outputs(axis: _Axis, ceil: bool) -> int:
+def _outputs(axis: WindowAxis, ceil: bool) -> int:
     room = axis.size + axis.before + axis.after - axis.span
     count = (ceil_div(room, axis.stride) if ceil else room // axis.stride) + 1
     require(count > 0, f"a window of {axis.span} does not fit a size of {axis.size}")
@@ -156,9 +114,9 @@ def pool(mode: str, n: Node) -> Value:
         a._replace(after=max((count - 1) * a.stride + a.span - a.size - a.before, 0))
         for a, count in zip(axes, counts, strict=True)
     ]
-    with_padding = n.attribute("count_include_pad", 0) and any(_motion(axes)["padding"])
+    with_padding = n.attribute("count_include_pad", 0) and any(motion(axes)["padding"])
     size = tuple(axis.taps for axis in axes)
-    kernel = Pool(mode="sum" if with_padding else mode, size=size, **_motion(reached))
+    kernel = Pool(mode="sum" if with_padding else mode, size=size, **motion(reached))
     result = g.apply(kernel, _image(g, x))
     if with_padding:  # which does not go for what `ceil_mode` adds to it
         down, across = map(_taps_within, axes, counts)
@@ -170,7 +128,7 @@ def pool(mode: str, n: Node) -> Value:
     return _channels_first(g, result, x.rank)
 
 
-def _taps_within(axis: _Axis, outputs: int) -> Any:
+def _taps_within(axis: WindowAxis, outputs: int) -> Any:
     room = axis.size + axis.before + axis.after - indices(outputs) * axis.stride
     return np.minimum(ceil_div(room, axis.dilation), axis.taps)
 

@@ -12,7 +12,7 @@ import tflite
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.files import read_bytes
-from codesign.ir.dtypes import MAX_RANK
+from codesign.ir.dtypes import DTYPES, MAX_RANK, PORT_DTYPES
 from codesign.ir.schemas import MAX_NODES
 
 
@@ -23,7 +23,7 @@ def _names(enumeration: type) -> dict[int, str]:
 _OPERATORS = _names(tflite.BuiltinOperator)
 _TYPES = _names(tflite.TensorType)
 _ACTIVATIONS = _names(tflite.ActivationFunctionType)
-_NUMERIC = {"int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"}
+_NUMERIC = {*DTYPES, *PORT_DTYPES}
 
 # Fields that the `tflite` package has no faithful accessor for, by their offsets in a vtable.
 _BUILTIN_CODE = 10  # of OperatorCode; the accessor gives the old field for any code below 127
@@ -34,28 +34,47 @@ _ACTIVATION = "FusedActivationFunction"
 _WINDOW = (_ACTIVATION, "Padding", "StrideH", "StrideW")
 _DILATED = (*_WINDOW, "DilationHFactor", "DilationWFactor")
 _POOL = (tflite.Pool2DOptions, (*_WINDOW, "FilterHeight", "FilterWidth"))
+_REDUCER = (tflite.ReducerOptions, ("KeepDims",))
+_BIAS_TYPE = "QuantizedBiasType"
+_CORNERS = ("AlignCorners", "HalfPixelCenters")
 _MASKS = ("BeginMask", "EndMask", "EllipsisMask", "NewAxisMask", "ShrinkAxisMask")
 
 # For each operator whose options we read: their table, and its fields.
 _OPTIONS = {
-    "ADD": (tflite.AddOptions, (_ACTIVATION,)),
+    "ADD": (tflite.AddOptions, (_ACTIVATION, "PotScaleInt16")),
     "AVERAGE_POOL_2D": _POOL,
+    "BATCH_MATMUL": (tflite.BatchMatMulOptions, ("AdjX", "AdjY")),
     "CONCATENATION": (tflite.ConcatenationOptions, (_ACTIVATION, "Axis")),
-    "CONV_2D": (tflite.Conv2DOptions, _DILATED),
+    "CONV_2D": (tflite.Conv2DOptions, (*_DILATED, _BIAS_TYPE)),
+    "DEPTH_TO_SPACE": (tflite.DepthToSpaceOptions, ("BlockSize",)),
     "DEPTHWISE_CONV_2D": (tflite.DepthwiseConv2DOptions, _DILATED),
+    "DIV": (tflite.DivOptions, (_ACTIVATION,)),
     "FULLY_CONNECTED": (
         tflite.FullyConnectedOptions,
-        (_ACTIVATION, "WeightsFormat", "KeepNumDims"),
+        (_ACTIVATION, "WeightsFormat", "KeepNumDims", _BIAS_TYPE),
     ),
+    "GATHER": (tflite.GatherOptions, ("Axis", "BatchDims")),
     "GELU": (tflite.GeluOptions, ("Approximate",)),
     "LEAKY_RELU": (tflite.LeakyReluOptions, ("Alpha",)),
     "MAX_POOL_2D": _POOL,
-    "MEAN": (tflite.ReducerOptions, ("KeepDims",)),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), _REDUCER),
+    "MIRROR_PAD": (tflite.MirrorPadOptions, ("Mode",)),
     "MUL": (tflite.MulOptions, (_ACTIVATION,)),
+    "PACK": (tflite.PackOptions, ("Axis",)),
     "RESHAPE": (tflite.ReshapeOptions, ("NewShapeAsNumpy",)),
-    "SQUEEZE": (tflite.SqueezeOptions, ("SqueezeDimsAsNumpy",)),
+    "RESIZE_BILINEAR": (tflite.ResizeBilinearOptions, _CORNERS),
+    "RESIZE_NEAREST_NEIGHBOR": (tflite.ResizeNearestNeighborOptions, _CORNERS),
     "SOFTMAX": (tflite.SoftmaxOptions, ("Beta",)),
+    "SPACE_TO_DEPTH": (tflite.SpaceToDepthOptions, ("BlockSize",)),
+    "SQUEEZE": (tflite.SqueezeOptions, ("SqueezeDimsAsNumpy",)),
     "STRIDED_SLICE": (tflite.StridedSliceOptions, (*_MASKS, "Offset")),
+    "SUB": (tflite.SubOptions, (_ACTIVATION, "PotScaleInt16")),
+    "TRANSPOSE_CONV": (tflite.TransposeConvOptions, (*_WINDOW, _BIAS_TYPE)),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": (
+        tflite.UnidirectionalSequenceLSTMOptions,
+        (_ACTIVATION, "CellClip", "ProjClip", "TimeMajor", "DiagonalRecurrentTensors"),
+    ),
+    "UNPACK": (tflite.UnpackOptions, ("Axis",)),
 }
 
 
@@ -70,6 +89,7 @@ class ModelTensor:
     scales_axis: int
     unsupported: str  # why it cannot be used, as the rest of a sentence; or empty
     is_variable: bool
+    free_axes: tuple[int, ...]  # whose sizes `shape` only stands in for
 
 
 @dataclass(frozen=True)
@@ -78,11 +98,17 @@ class ModelOperator:
     inputs: tuple[int, ...]  # -1 stands for an optional input that is absent
     outputs: tuple[int, ...]
     options: dict[str, Any]
+    intermediates: tuple[int, ...]  # tensors that only hold the scales of steps within it
 
     @property
     def activation(self) -> str:
         code = self.options.get(_ACTIVATION, 0)
         return _ACTIVATIONS.get(code, f"number {code}")
+
+    @property
+    def bias_type(self) -> str:
+        """The type of an integer product's sums, if the options give one; else "float32"."""
+        return _TYPES.get(self.options.get(_BIAS_TYPE, 0), "unknown").lower()
 
 
 @dataclass(frozen=True)
@@ -165,6 +191,9 @@ class _Reader:
             quantisation.QuantizedDimension() if quantisation else 0,
             unsupported,
             tensor.IsVariable(),
+            tuple(
+                np.flatnonzero(_vector(tensor.ShapeSignatureAsNumpy())[: len(shape)] < 0).tolist()
+            ),
         )
 
     def _buffer(self, root: Any, index: int) -> memoryview:
@@ -197,7 +226,9 @@ class _Reader:
             if name == "FULLY_CONNECTED" and (offset := table.Offset(_QUANT_SPEC)):
                 options["QuantSpec"] = table.VectorLen(offset)
         inputs = self._indices(operator.InputsAsNumpy(), least=-1)
-        return ModelOperator(name, inputs, self._indices(operator.OutputsAsNumpy()), options)
+        outputs = self._indices(operator.OutputsAsNumpy())
+        intermediates = self._indices(operator.IntermediatesAsNumpy())
+        return ModelOperator(name, inputs, outputs, options, intermediates)
 
 
 def _unsupported_storage(tensor: Any) -> str:

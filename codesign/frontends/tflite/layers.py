@@ -1,165 +1,197 @@
-"""Products, convolutions and pooling."""
+"""Matrix products and convolutions, with their biases, scales and activations."""
 
-import math
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.base.numbers import ceil_div
 from codesign.base.progress import notice
-from codesign.frontends.tflite.numerics import matching_float64, mean_scale
-from codesign.frontends.tflite.translator import (
-    Translations,
-    Translator,
-    affine,
-    scales_of,
-    spec_of,
-)
+from codesign.frontends.algebra import Value
+from codesign.frontends.composites import WindowAxis, motion, tile, transposed_conv
+from codesign.frontends.tflite.numerics import matching_float64, short_scales
+from codesign.frontends.tflite.quantization import affine, scales_of
+from codesign.frontends.tflite.translator import REAL, SIGNED, Translation, Translations, Translator
+from codesign.ir.dtypes import BYTES
+from codesign.ir.fixed_point import scale_arrays
 from codesign.ir.kernels.arithmetic import Bias, Matmul, Requantize
 from codesign.ir.kernels.base import require
-from codesign.ir.kernels.layout import Transpose
-from codesign.ir.kernels.windows import Conv, Pool
+from codesign.ir.kernels.windows import Conv
 
 _SAME, _VALID = 0, 1
+# For each convolution, the axes of its weights in our order.
+CONVOLUTIONS = {"CONV_2D": (1, 2, 3, 0), "DEPTHWISE_CONV_2D": (1, 2, 0, 3)}
 
 
-def _weights(t: Translator, axes: tuple[int, ...]) -> str:
-    """The weights with their axes in our order."""
-    x, w = t.tensor(0), t.tensor(1)
-    require(len(spec_of(w).shape) == len(axes), f"its weights must have {len(axes)} axes")
-    require(x.dtype == w.dtype, f"{x.dtype} inputs with {w.dtype} weights are not supported")
-    require(
-        w.scales.size <= 1 or not t.quantised or w.scales_axis == axes[-1],
-        f"its weights {w.name!r} have scales along axis {w.scales_axis}, "
-        f"but their output channels are axis {axes[-1]}",
-    )
-    t.notice_not_finite(w)
-    if w.data is None:
-        return t.apply(Transpose(axes), t.value(1))
-    return t.draft.constant(np.ascontiguousarray(w.data.transpose(axes)), w.name)
+class _Product:
+    """An operator's factors, and what follows their sums. Its weights are always input 1."""
+
+    def __init__(self, t: Translator, filters: int | None, x: int = 0, bias: int = 2) -> None:
+        """`filters` is the axis of the weights that may have a scale for each position."""
+        self._t, self._x, self._bias = t, x, bias
+        given, weights = t.tensor(x), t.tensor(1)
+        allowed = {"int16": ("int8", "int16"), "float32": ("int8", "float32")}
+        require(
+            weights.dtype in allowed.get(given.dtype, (given.dtype,)),
+            f"{given.dtype} inputs with {weights.dtype} weights are not supported",
+        )
+        require(
+            weights.scales.size <= 1 or not t.quantised or weights.scales_axis == filters,
+            f"its weights {weights.name!r} have scales along axis {weights.scales_axis}, "
+            f"but their output channels are axis {filters}",
+        )
+        # An array takes factors of one width.
+        self.x, self.w = t.value(x), t.g.cast(t.weights(1), given.dtype)
+
+    def zero_points(self) -> dict[str, Any]:
+        t, w = self._t, self._t.tensor(1)
+        if not t.quantised:
+            return {}
+        w_zero = next((int(zero) for zero in w.zero_points if zero), 0)
+        # Of int8 weights, LiteRT subtracts a zero point only in these. Others ignore or refuse it.
+        is_matrix = t.operator.name in ("FULLY_CONNECTED", "BATCH_MATMUL")
+        is_subtracted = (
+            is_matrix or w.dtype == "uint8"
+        ) and w.zero_points.size == w.scales.size == 1
+        require(
+            is_subtracted or not w_zero,
+            f"its weights {w.name!r} have the zero point {w_zero}, "
+            "but TFLite's specification requires 0 for int8 weights",
+        )
+        return {"x_zero_point": t.affine(self._x).zero_point, "w_zero_point": w_zero}
+
+    def finished(self, sums: Value, filters: int) -> Value:
+        """Add the bias, rescale and activate. The columns of `sums` may repeat the `filters`."""
+        t, copies = self._t, sums.shape[-1] // filters
+        if t.has(self._bias):
+            if t.quantised and (bias := t.tensor(self._bias)).zero_points.any():
+                t.notice_once(f"the zero point of its bias {bias.name!r} is ignored; it must be 0")
+            row = t.g.reshape(t.value(self._bias), (filters,))
+            sums = t.g.apply(Bias(), sums, tile(t.g, row, [copies]))
+        if not t.quantised:
+            return t.activate(sums)
+        scales = self._scales(filters)
+        return t.activate(self._rescaled(sums, np.tile(scales, copies) if scales.ndim else scales))
+
+    def _scales(self, filters: int) -> Array:
+        t, w = self._t, scales_of(self._t.tensor(1))
+        require(w.size in (1, filters), f"its weights must have 1 or {filters} scales")
+        return (t.affine(self._x).scale * w / affine(t.output).scale).squeeze()
+
+    @property
+    def _rounds_twice(self) -> bool:
+        return self._t.micro or self._t.operator.name != "FULLY_CONNECTED"
+
+    def _rescaled(self, sums: Value, scales: Array) -> Value:
+        t, (_, zero_point, dtype) = self._t, affine(self._t.output)
+        if self.x.dtype == "int16":
+            self._check_sums(sums.shape[-1])
+        if not self._rounds_twice:
+            return t.requantize(sums, Requantize(dtype, "away", zero_point), self._nearest(scales))
+        bias_type = t.tensor(self._bias).dtype if t.has(self._bias) else t.operator.bias_type
+        if self.x.dtype == "int16" and bias_type != "int32":
+            return t.requantize(sums, Requantize(dtype, "up", zero_point), short_scales(scales))
+        return t.rescale(sums, scales)
+
+    def _nearest(self, scales: Array) -> tuple[Array, Array]:
+        """Return the fixed-point scales that come nearest to a product with a float64."""
+        t = self._t
+        if t.output.dtype in BYTES:
+            multiplier, shift, exact = matching_float64(scales)
+            if not exact:
+                notice(
+                    f"{t.place}: at this scale LiteRT's float64 rounds some exact ties up and "
+                    "others down, which no fixed-point scale can; those results may differ by 1"
+                )
+            return multiplier, shift
+        multiplier, shift = scale_arrays(scales)
+        if np.any(np.ldexp(multiplier, -shift) != scales):
+            t.notice_once(
+                "LiteRT scales these sums by a float64 and we by 31 bits, here and later, "
+                "so about one int16 result in a million differs by 1"
+            )
+        return multiplier, shift
+
+    def _check_sums(self, columns: int) -> None:
+        """Say so if some input could take a sum of int16 beyond the 32 bits that we keep."""
+        t, known = self._t, self._t.g.known(self.w)
+        terms = self.w.size // columns
+        size = terms * 2**15 if known is None else abs(known.astype(np.int64)).sum() // columns
+        if 2**15 * size >= 2**31:
+            t.notice_once(
+                "sums of int16 are kept in 32 bits, here and later, where LiteRT has 64; "
+                "an input that drives one beyond that gives another result"
+            )
 
 
-def _zero_points(t: Translator) -> dict[str, Any]:
-    if not t.quantised:
-        return {}
-    w = t.tensor(1)
-    w_zero = next((int(zero) for zero in w.zero_points if zero), 0)
-    # LiteRT subtracts the weights' zero point only here. Elsewhere it ignores one, or refuses it.
-    is_subtracted = (
-        t.operator.name == "FULLY_CONNECTED" and w.scales.size == w.zero_points.size == 1
-    )
-    require(
-        is_subtracted or not w_zero,
-        f"its weights {w.name!r} have the zero point {w_zero}, "
-        "but TFLite's specification requires 0 for int8 weights",
-    )
-    return {"x_zero_point": affine(t.tensor(0))[1], "w_zero_point": w_zero}
-
-
-def _biased(t: Translator, sums: str) -> str:
-    if not t.has(2):
-        return sums
-    if t.quantised and (bias := t.tensor(2)).zero_points.any():
-        notice(f"{t.place}: the zero point of its bias {bias.name!r} is ignored, as it must be 0")
-    return t.apply(Bias(), sums, t.draft.shaped(t.value(2), t.draft.specs[sums].shape[-1:]))
-
-
-def _output_scales(t: Translator, sums: str) -> Array:
-    cols, w = t.draft.specs[sums].cols, t.tensor(1)
-    require(w.scales.size in (1, cols), f"its weights must have 1 or {cols} scales")
-    return (affine(t.tensor(0))[0] * scales_of(w) / affine(t.output)[0]).squeeze()
-
-
-def _fully_connected(t: Translator) -> str:
+def _fully_connected(t: Translator) -> Value:
     require(not t.operator.options["WeightsFormat"], "shuffled weights are not supported")
     require(not t.operator.options.get("QuantSpec"), "the option quant_spec is not supported")
-    w = _weights(t, (1, 0))
-    x, (depth, cols) = spec_of(t.tensor(0)), t.draft.specs[w].shape
+    product = _Product(t, filters=0)
+    x, w = product.x, product.w
+    require(w.rank == 2, "its weights must have 2 axes")
+    cols, depth = w.shape
     leading = x.shape[:-1] if t.operator.options["KeepNumDims"] else (x.size // depth,)
-    t.check_shape((*leading, cols))
-    rows = t.draft.shaped(t.value(0), (*t.output.shape[:-1], depth))
-    result = _biased(t, t.apply(Matmul(**_zero_points(t)), rows, w))
-    if t.quantised:
-        multiplier, shift, exact = matching_float64(_output_scales(t, result))
-        if not exact:
-            notice(
-                f"{t.place}: at this scale LiteRT's float64 rounds some exact ties "
-                "up and others down, which no fixed-point scale can; those results may differ by 1"
-            )
-        kernel = Requantize("int8", "away", affine(t.output)[1])
-        result = t.requantize(result, kernel, (multiplier, shift))
-    return t.activate(result)
+    rows = t.g.reshape(x, (*leading, depth))
+    sums = t.g.apply(Matmul(**product.zero_points()), rows, t.laid_out(w.transposed((1, 0))))
+    return product.finished(sums, cols)
 
 
-def _window(t: Translator, taps: tuple[int, ...]) -> dict[str, Any]:
-    options, shape = t.operator.options, spec_of(t.tensor(0)).shape
-    require(len(shape) == 4, f"its input must have 4 axes, not {len(shape)}")
+def _batch_matmul(t: Translator) -> Value:
+    product, factors = _Product(t, filters=None), []
+    for x, option in ((product.x, "AdjX"), (product.w, "AdjY")):
+        require(x.rank >= 2, f"{x} is not a matrix")
+        swapped = (*range(x.rank - 2), x.rank - 1, x.rank - 2)
+        factors.append(x.transposed(swapped) if t.operator.options[option] else x)
+    sums = t.g.matmul(factors[0], factors[1], Matmul(**product.zero_points()))
+    return product.finished(sums, sums.shape[-1])
+
+
+def window_axes(t: Translator, image: Sequence[int], taps: Sequence[int]) -> list[WindowAxis]:
+    """Return how the operator's window moves down and across images of that shape."""
+    options = t.operator.options
+    require(len(image) == 4, f"its input must have 4 axes, not {len(image)}")
     require(options["Padding"] in (_SAME, _VALID), "its padding is neither SAME nor VALID")
     strides = options["StrideH"], options["StrideW"]
     dilations = options.get("DilationHFactor", 1), options.get("DilationWFactor", 1)
     require(
         min(*strides, *dilations, *taps) > 0, "its window, strides and dilations must be positive"
     )
-    padding: list[int] = []
-    for size, count, stride, dilation in zip(shape[1:3], taps, strides, dilations, strict=True):
-        reach = (ceil_div(size, stride) - 1) * stride + (count - 1) * dilation + 1
-        total = max(reach - size, 0) if options["Padding"] == _SAME else 0
-        padding += [total // 2, total - total // 2]
-    return {"strides": strides, "dilations": dilations, "padding": tuple(padding)}
+    axes = map(WindowAxis, image[1:3], taps, strides, dilations)
+    return [a.padded_by(a.same_padding * (options["Padding"] == _SAME), upper=True) for a in axes]
 
 
-def _convolution(t: Translator, axes: tuple[int, ...]) -> str:
-    w = _weights(t, axes)
-    *taps, depth, _ = t.draft.specs[w].shape
+def convolution(t: Translator, x: Value | None = None, **changes: Any) -> Value:
+    """Return the operator's convolution, perhaps of another image and with another window."""
+    order = CONVOLUTIONS[t.operator.name]
+    product = _Product(t, filters=order[-1])
+    require(product.w.rank == 4, "its weights must have 4 axes")
+    x, w = x or product.x, t.laid_out(product.w.transposed(order))
+    *taps, depth, filters = w.shape
     require(
         depth == 1 or t.operator.name == "CONV_2D", "the first axis of its weights must have size 1"
     )
-    groups = max(1, spec_of(t.tensor(0)).cols // depth)
-    kernel = Conv(groups=groups, **_window(t, tuple(taps)), **_zero_points(t))
-    result = _biased(t, t.apply(kernel, t.value(0), w))
-    return t.activate(t.rescale(result, _output_scales(t, result)) if t.quantised else result)
+    window = motion(window_axes(t, x.shape, taps)) | changes
+    kernel = Conv(groups=max(1, x.shape[3] // depth), **window, **product.zero_points())
+    return product.finished(t.g.apply(kernel, x, w), filters)
 
 
-def _pool(t: Translator, mode: str) -> str:
-    size = t.operator.options["FilterHeight"], t.operator.options["FilterWidth"]
-    return t.activate(t.apply(Pool(mode=mode, size=size, **_window(t, size)), t.value(0)))
-
-
-def _mean(t: Translator) -> str:
-    """The axes that it reduces become the height and width of one window."""
-    x, shape = t.value(0), spec_of(t.tensor(0)).shape
-    listed = t.integers(1)
-    require(all(-len(shape) <= axis < len(shape) for axis in listed), f"it has no axes {listed}")
-    axes = sorted({axis % len(shape) for axis in listed})
-    require(bool(axes), "it must reduce at least one axis")
-    reduced = [1 if axis in axes else size for axis, size in enumerate(shape)]
-    removed = [size for axis, size in enumerate(shape) if axis not in axes]
-    t.check_shape(reduced if t.operator.options["KeepDims"] else removed)
-    if axes[-1] - axes[0] >= len(axes):
-        kept = [axis for axis in range(len(shape)) if axis not in axes]
-        x = t.apply(Transpose((*axes, *kept)), x)
-        shape, axes = t.draft.specs[x].shape, list(range(len(axes)))
-    size = math.prod(shape[axes[0] : axes[-1]]), shape[axes[-1]]
-    image = t.draft.shaped(
-        x, (math.prod(shape[: axes[0]]), *size, math.prod(shape[axes[-1] + 1 :]))
-    )
-    if t.quantised:
-        (x_scale, x_zero), (scale, zero) = affine(t.tensor(0)), affine(t.output)
-        total = t.apply(Pool(mode="sum", size=size, x_zero_point=x_zero), image)
-        parts = mean_scale(x_scale / scale, math.prod(size))
-        result = t.requantize(total, Requantize("int8", "double", zero), parts)
-    else:
-        result = t.apply(Pool(mode="average", size=size), image)
-    return t.draft.shaped(result, t.output.shape)
+def _transposed_convolution(t: Translator) -> Value:
+    """Its padding is that of the convolution from its output's shape back to its input's."""
+    product, shape = _Product(t, filters=0, x=2, bias=3), t.integers(0)
+    require(product.w.rank == product.x.rank == 4, "its input and its weights must have 4 axes")
+    x, w = product.x, product.w.transposed((3, 0, 1, 2))
+    axes = window_axes(t, shape, w.shape[2:])
+    fits = min(shape) > 0 and (shape[0], shape[3]) == (x.shape[0], w.shape[1])
+    require(fits, f"the shape {shape} does not fit its input {x} and its {w.shape[1]} filters")
+    cropped = [(a._replace(size=size), a.size) for a, size in zip(axes, x.shape[1:3], strict=True)]
+    kernel = Conv(**product.zero_points())
+    return transposed_conv(t.g, kernel, (x, w), cropped, lambda y: product.finished(y, w.shape[1]))
 
 
 OPERATORS: Translations = {
-    "FULLY_CONNECTED": _fully_connected,
-    "CONV_2D": partial(_convolution, axes=(1, 2, 3, 0)),
-    "DEPTHWISE_CONV_2D": partial(_convolution, axes=(1, 2, 0, 3)),
-    "AVERAGE_POOL_2D": partial(_pool, mode="average"),
-    "MAX_POOL_2D": partial(_pool, mode="max"),
-    "MEAN": _mean,
+    "FULLY_CONNECTED": Translation(_fully_connected, REAL),
+    "BATCH_MATMUL": Translation(_batch_matmul, SIGNED),
+    **dict.fromkeys(CONVOLUTIONS, Translation(convolution, REAL)),
+    "TRANSPOSE_CONV": Translation(_transposed_convolution, REAL, subject=2),
 }

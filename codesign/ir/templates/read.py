@@ -24,7 +24,8 @@ FORMAT = 1
 
 _ARGUMENTS = ("inputs", "params", "ranks", "constraints")
 _FLAGS = ("many", "optional", "broadcast")
-_NAME, _KERNEL_NAME, _RULE_NAME = r"[A-Za-z_]\w*", r"[A-Za-z_]\w*(:\w+)?", r"[A-Za-z][\w-]*"
+_NAME, _RULE_NAME = r"[A-Za-z_]\w*", r"[A-Za-z][\w-]*"
+_KERNEL_NAME = r"[A-Za-z_][\w.-]*(:\w+)?"  # an ONNX operator's has its domain, and dots
 
 
 class RuleTemplate(NamedTuple):

@@ -4,7 +4,7 @@
 #endif
 
 typedef long long wide;
-typedef enum { AWAY, EVEN, DOUBLE } Rounding;
+typedef enum { AWAY, EVEN, DOUBLE, UP } Rounding;
 
 KERNEL_HELPER wide at_least(wide value, wide low) { return value < low ? low : value; }
 KERNEL_HELPER wide at_most(wide value, wide high) { return value > high ? high : value; }
@@ -21,6 +21,7 @@ KERNEL_HELPER wide shift_away(wide value, int shift) {
 KERNEL_HELPER wide rescale(int value, int multiplier, int shift, Rounding rounding) {
   const wide product = (wide)value * multiplier, negative = product >> 63, bits = shift;
   const wide nudge = rounding == AWAY   ? negative
+                     : rounding == UP   ? 0
                      : rounding == EVEN ? ((product >> bits) & 1) - 1
                                         : ((31 - bits) >> 63) & ((1LL << 30) + negative * (1LL << 31));
   return (((product + nudge) >> (bits - 1)) + 1) >> 1;
