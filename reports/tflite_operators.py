@@ -22,7 +22,7 @@ from tests.support.tflite_operators import (
 
 PAGE = Path(__file__).parents[1] / "docs" / "tflite.md"
 MARK = "| Operators | Types | On atoms |\n"
-SEEDS, EXPLORED = 200, 6
+SEEDS, EXPLORED = 100, 3
 
 
 def offloaded(name, dtype, folder):

@@ -22,7 +22,7 @@ _PEEPHOLES = {"input": 9, "forget": 10, "output": 11}
 _PROJECTION, _PROJECTION_BIAS, _HIDDEN, _CELL = 16, 17, 18, 19
 
 _GATE_EXPONENT = -12  # of the scale of a gate's integer sum
-_MICRO_UNIT = float(np.float32(3.051757e-05))  # what TFLite Micro takes for 2**-15
+_UNIT = 2.0**-15  # the scale of a gate's values
 
 
 def _lstm(t: Translator) -> Value:
@@ -76,7 +76,7 @@ def _table(t: Translator, name: str, exponent: int) -> Value:
     """Return a function of int16 with the scale `2**exponent`, with 15 bits below the point."""
     given = Affine(2.0**exponent, 0, "int16")
     if t.micro:
-        return t.constant(TABLES[name](given, Affine(2.0**-15, 0, "int16"), {}), "table")
+        return t.constant(TABLES[name](given, Affine(_UNIT, 0, "int16"), {}), "table")
     function = SHORT.tanh if name == "TANH" else SHORT.logistic
     return t.constant(function(given.steps, 15 + exponent).astype(np.int16), "table")
 
@@ -94,8 +94,8 @@ def _of_integers(t: Translator, x: Value, gates: dict[str, int]) -> Value:
     require(exponent in range(-15, -8), "its cells' scale must be a power of two, 2**-15 to 2**-9")
     assert exponent is not None
     size = _matrix(t, _RECURRENT + 1).shape[1]
-    # The scale of a gate's values, and the type in which other scales are worked out.
-    unit, real = (_MICRO_UNIT, np.float64) if t.micro else (2.0**-15, np.float32)
+    # TFLite Micro works out its scales in float64, and saturates each term of a sum by itself.
+    real, term = (np.float64, "int16") if t.micro else (np.float32, "int32")
 
     def side_by_side(first: int, given: Affine) -> tuple[Value, tuple[Value, Value]]:
         """Return the gates' weights, and the multipliers and shifts of their sums."""
@@ -116,26 +116,29 @@ def _of_integers(t: Translator, x: Value, gates: dict[str, int]) -> Value:
     recurrent, recurrent_scales = side_by_side(_RECURRENT, hidden)
     inner = affine(t.intermediate(4), ("int8",))
     output = Requantize("int8", "double", inner.zero_point)
-    output_scale = scale_arrays(np.asarray(unit**2 / inner.scale, real))
+    output_scale = scale_arrays(np.asarray(_UNIT**2 / inner.scale, real))
     clip = int(np.clip(t.operator.options["CellClip"] / 2.0**exponent, 0, SHORT.one))
 
     def product(a: Value, b: Value, scale: float) -> Value:
-        return t.scaled(g.apply(Multiply(), a, b), scale, "int32", "double" if t.micro else "away")
+        return t.scaled(g.apply(Multiply(), a, b), scale, term, "double" if t.micro else "away")
+
+    def saturated_sum(a: Value, b: Value) -> Value:
+        return t.scaled(g.add(g.cast(a, "int32"), g.cast(b, "int32")), 1, "int16")
 
     def step(now: list[Value], state: State) -> State:
         sums = g.matmul(state[0], recurrent, Matmul(hidden.zero_point))
-        sums = g.apply(Requantize("int32", "double"), sums, *recurrent_scales)
-        totals = t.scaled(g.add(sums, g.cast(now[0], "int32")), 1, "int16")
+        sums = g.apply(Requantize(term, "double"), sums, *recurrent_scales)
+        totals = saturated_sum(sums, now[0])
         own = {
             gate: t.look_up(total, tanh if gate == "cell" else logistic)
             for gate, total in zip(gates, g.split(totals, 1, [size] * len(gates)), strict=True)
         }
         taken = own.get("input") or g.binary("subtract", SHORT.one, own["forget"])
         parts = (
-            product(own["forget"], state[1], unit),
-            product(taken, own["cell"], unit**2 / 2**exponent),
+            product(own["forget"], state[1], _UNIT),
+            product(taken, own["cell"], _UNIT**2 / 2**exponent),
         )
-        cell = clipped(g, t.scaled(g.add(*parts), 1, "int16"), clip)
+        cell = clipped(g, saturated_sum(*parts), clip)
         gated = g.apply(Multiply(), own["output"], t.look_up(cell, cell_tanh))
         return t.requantize(gated, output, output_scale), cell
 
