@@ -75,7 +75,7 @@ def by_verify_of_a_network():
         x = graph.conv(x, constant(graph, rng, (3, 1, 2, 2)), padding=(1, 1, 0, 0))
         x = graph.apply("cd:lookup", graph.requantize(x, 0.005), constant(graph, rng, (256,)))
     powers = graph.constant((np.exp(np.arange(256) / -2) * 2**30).astype("int32"))
-    graph.output("y", graph.apply("cd:fixed_softmax", graph.reshape(x, (4, 14)), powers))
+    graph.output("y", graph.apply("cd:fixed_softmax", graph.reshape(x, (14, 4)), powers))
     workload, sizes = graph.workload(), Scratchpads(4096, 512, 64, rolling=1)
     hardware = Hardware((Systolic(2, 2, 1, 4, table=1), Vector(1, classify=1)), sizes, SMALL.bus)
     while True:

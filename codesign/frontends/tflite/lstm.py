@@ -99,9 +99,8 @@ def _of_integers(t: Translator, x: Value, gates: dict[str, int]) -> Value:
 
     def side_by_side(first: int, given: Affine) -> tuple[Value, tuple[Value, Value]]:
         """Return the gates' weights, and the multipliers and shifts of their sums."""
-        scales = np.array(
-            [affine(t.tensor(first + at), ("int8",)).scale for at in gates.values()], real
-        )
+        each = [affine(t.tensor(first + at), ("int8",)).scale for at in gates.values()]
+        scales: np.ndarray = np.array(each, real)
         ratios = (scales * given.scale * 2**-_GATE_EXPONENT).repeat(size)
         multiplier, shift = map(t.constant, scale_arrays(ratios), ("multiplier", "shift"))
         return g.concat([_matrix(t, first + at) for at in gates.values()], 1), (multiplier, shift)
