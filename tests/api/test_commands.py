@@ -93,7 +93,7 @@ def test_a_missing_device_exits_3(explored, monkeypatch, capsys):
         ("explore absent.tflite -o {dse}", "absent.tflite: cannot read it"),
         ("explore empty.tflite -o {dse}", "empty.tflite: the file is empty"),
         ("explore junk.tflite -o {dse}", "junk.tflite: not a TFLite model"),
-        ("explore model.h5 -o {dse}", "model.h5: a workload must be"),
+        ("explore model.pb -o {dse}", "model.pb: a workload must be"),
         ("explore example:mpl -o {dse}", "did you mean 'mlp'"),
         ("explore {design} -o {dse}", "is a design, not a workload"),
         ("explore example:mlp --atoms typo.toml -o {dse}", "typo.toml: unknown key 'bos'"),

@@ -32,7 +32,7 @@ def test_a_layer_means_what_numpy_says():
         (lambda g, x: g.clamp(x, 5, 1), "above high"),
         (lambda g, x: g.requantize(x, -1.0), "scale must be"),
         (lambda g, x: g.requantize(x, [1.0, 2.0]), "one for each"),
-        (lambda g, x: g.requantize(x, 1.0, rounding="up"), "unknown rounding"),
+        (lambda g, x: g.requantize(x, 1.0, rounding="down"), "unknown rounding"),
         (lambda g, x: g.workload(), "call output"),
     ],
 )
