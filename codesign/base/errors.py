@@ -22,7 +22,8 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     choices = sorted(known)
     nearest = get_close_matches(str(name), choices, n=1)
     hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
-    return f"unknown {what} {name!r}{hint}; expected one of: {', '.join(choices)}"
+    expected = f"expected one of: {', '.join(choices)}" if choices else "none is expected"
+    return f"unknown {what} {name!r}{hint}; {expected}"
 
 
 def check_choice(what: str, name: object, known: Collection[str]) -> None:

@@ -40,7 +40,9 @@ def slice_of_product(terms: Terms, root: Term) -> Term | None:
     """Some rows and columns of a product are the product of those rows and of those columns.
 
     The slice passes through any elementwise work on its way. The rule applies only where nothing
-    wants the whole product, since that would then be worked out twice.
+    wants the whole product, since that would then be worked out twice. Nor does it cut a product
+    into bands of rows that are all wanted, such as the steps of a sequence: each band would load
+    the weights again, and the choices would multiply.
     """
     runs = terms.runs(root) if isinstance(terms[root].kernel, Slice) else None
     if not runs or terms[root].rule:
@@ -53,6 +55,8 @@ def slice_of_product(terms: Terms, root: Term) -> Term | None:
         return None
     (top, left), length = divmod(int(runs.first[0]), width), int(runs.length[0])
     if len(runs) == 1 and not left and not length % width:
+        if sum(terms[r].spec.size for r in readers) >= whole.spec.size:
+            return None
         rows, cols = range(top, top + length // width), range(width)
     elif (
         left + length <= width

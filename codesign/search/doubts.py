@@ -81,6 +81,7 @@ def notice_host_work(
     refusals = [cause for graph in graphs for cause in graph.pipelines.refusals]
     rule = (
         f"An atom multiplies integers of its `bits`, over at most {MAX_TAPS} taps an axis, in at "
-        f"most {MAX_BLOCKS:,} blocks that fit its scratchpads"
+        f"most {MAX_BLOCKS:,} blocks that fit its scratchpads. The host also keeps work that is "
+        "too small to repay a launch"
     )
     notice(f"{finding}. {stopped or why_no_pipeline(jobs, refusals, library) or rule}")

@@ -75,24 +75,66 @@ def test_a_recurrent_layer_is_quantised_and_runs_on_the_accelerator(path, name):
     assert relative_error(design.run(inputs, "numpy"), onnxruntime_outputs(path, inputs)) < 0.05
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Sigmoid",
+        "Tanh",
+        "Relu",
+        "Softplus",
+        "Softsign",
+        "LeakyRelu",
+        "Elu",
+        "ThresholdedRelu",
+        "HardSigmoid",
+        "Affine",
+        "ScaledTanh",
+    ],
+)
+def test_each_activation_agrees_with_onnxruntime(path, name):
+    model = Model()
+    weights = (model.weights(1, 4, size, terms=size) for size in (3, 4))
+    numbers = {"activation_alpha": [0.3], "activation_beta": [0.7]}
+    x = model.input("x", (5, 2, 3))
+    y = model.op("RNN", x, *weights, hidden_size=4, activations=[name], **numbers)
+    workload = cd.load(model.save(path, y))
+    inputs = normal_inputs(workload)
+    wanted = onnxruntime_outputs(path, inputs)
+    np.testing.assert_allclose(workload.evaluate(inputs), wanted, 1e-4, 1e-5)
+
+
+def test_the_steps_of_a_sequence_do_not_multiply_the_searchs_choices(path):
+    model = Model()
+    weights = (model.weights(1, 16, size, terms=size) for size in (3, 4))
+    model.save(path, model.op("LSTM", model.input("x", (3, 1, 3)), *weights, hidden_size=4))
+    assert cd.explore(path, max={"macs": 4}).summary["front_proved"]
+
+
 def test_unrolling_has_a_limit(path):
     model, outputs = recurrent(np.random.default_rng(0), "GRU", steps=10**6)
     with pytest.raises(cd.InputError, match=r"node 0 \(GRU.* limit of 2,048 unrolled steps"):
         cd.load(model.save(path, *outputs))
 
 
-def with_functions(path, bodies, **attributes):
-    """Save a model that calls `f0`. Each body is a list of nodes from `a` to `b`."""
+def with_functions(path, bodies, defaults=None, opset=None, **attributes):
+    """Save a model that calls `f0`. Each body is a list of nodes from `a` to `b`.
+
+    `defaults` has the default slopes of some functions, by their numbers.
+    """
     model = Model()
     y = model.op("f0", model.input("x", (3, 4)), domain="local", **attributes)
     proto = model.proto(y)
     proto.opset_import.append(helper.make_opsetid("local", 1))
     for number, nodes in enumerate(bodies):
-        proto.functions.append(
-            helper.make_function(
-                "local", f"f{number}", ["a"], ["b"], nodes, proto.opset_import, ["slope"]
-            )
+        function = helper.make_function(
+            "local", f"f{number}", ["a"], ["b"], nodes, proto.opset_import
         )
+        if number in (defaults or {}):
+            function.attribute_proto.append(helper.make_attribute("slope", defaults[number]))
+        else:
+            function.attribute.append("slope")
+        function.opset_import[0].version = opset or function.opset_import[0].version
+        proto.functions.append(function)
     onnx.save(proto, path)
     return path
 
@@ -114,6 +156,32 @@ def test_local_functions_are_expanded_with_their_attributes(path):
     )
     inputs = normal_inputs(workload)
     np.testing.assert_allclose(workload.evaluate(inputs), onnxruntime_outputs(path, inputs))
+
+
+@pytest.mark.parametrize(
+    ("defaults", "given", "slope"),
+    [
+        ({}, {}, 0.01),
+        ({1: 0.5}, {}, 0.5),
+        ({0: 0.25, 1: 0.5}, {}, 0.25),
+        ({0: 0.25, 1: 0.5}, {"slope": 0.75}, 0.75),
+    ],
+)
+def test_an_attribute_that_is_left_out_takes_the_outermost_default(path, defaults, given, slope):
+    leaky, inner = helper.make_node("LeakyRelu", ["a"], ["b"]), call(1)
+    leaky.attribute.append(passing_on("alpha"))
+    inner.attribute.append(passing_on("slope"))
+    workload = cd.load(with_functions(path, [[inner], [leaky]], defaults, **given))
+    np.testing.assert_allclose(workload.evaluate(np.full((3, 4), -1, np.float32)), -slope)
+
+
+def test_a_function_may_have_another_opset_unless_its_operators_changed(path):
+    relu, softmax = ([[helper.make_node(name, ["a"], ["b"])]] for name in ("Relu", "Softmax"))
+    x = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
+    workload = cd.load(with_functions(path, relu, opset=14))
+    assert np.array_equal(workload.evaluate(x), np.maximum(x, 0))
+    with pytest.raises(cd.InputError, match=r"'f0' is of opset 11 .* 'Softmax' changed"):
+        cd.load(with_functions(path, softmax, opset=11))
 
 
 @pytest.mark.parametrize(
@@ -142,10 +210,11 @@ def test_bfloat16_is_read_as_floats(path, caplog, raw):
 
 def test_a_custom_operator_is_refused_with_a_plugin_that_supplies_it(path, plugins):
     model = Model()
-    model.save(path, model.op("Shrink", model.input("x", (2, 3)), domain="my.ops"))
+    inputs, attributes = [model.input("x", (2, 3))] * 2, {"a": 0.5, "b": 1, "c": "d", "e": [1, 2]}
+    model.save(path, model.op("Shrink", *inputs, domain="my.ops", results=2, **attributes)[1])
     with pytest.raises(cd.InputError, match=r"(?s)my\.ops\.Shrink' at 0.*--plugin FILE") as refusal:
         cd.load(path)
-    cd.plugin.declare("\n".join(str(refusal.value).splitlines()[-5:-1]))
+    cd.plugin.declare("\n".join(str(refusal.value).splitlines()[-6:-1]))
     x = np.float32([[-1, 2, 3], [4, -5, 6]])
     assert np.array_equal(cd.load(path).evaluate(x), np.maximum(x, 0))
 

@@ -66,7 +66,7 @@ def _clip(n: Node) -> Value:
     return g.map(Clamp(bounds.get("min"), bounds.get("max")), x) if bounds else x
 
 
-def _hard_sigmoid(g: Algebra, x: Value, alpha: float, beta: float) -> Value:
+def hard_sigmoid(g: Algebra, x: Value, alpha: float, beta: float) -> Value:
     return g.map(Clamp(0.0, 1.0), g.add(g.multiply(x, alpha), beta))
 
 
@@ -84,10 +84,12 @@ def _celu(n: Node) -> Value:
     return g.multiply(g.unary("elu", g.binary("divide", n.input(), alpha), 1.0), alpha)
 
 
-def _thresholded(n: Node) -> Value:
-    g, x = n.g, n.input()
-    above = g.binary("less", n.attribute("alpha", 1.0), x)
-    return g.map(Select(), above, x, g.constant(0, x.dtype))
+def thresholded(g: Algebra, x: Value, alpha: float) -> Value:
+    return g.map(Select(), g.binary("less", alpha, x), x, g.constant(0, x.dtype))
+
+
+def softsign(g: Algebra, x: Value) -> Value:
+    return g.binary("divide", x, g.add(g.unary("abs", x), 1))
 
 
 def _gelu(n: Node) -> Value:
@@ -152,17 +154,17 @@ OPERATORS: Translations = {
     "Clip": _clip,
     "LeakyRelu": lambda n: n.g.unary("leaky_relu", n.input(), n.attribute("alpha", 0.01)),
     "PRelu": lambda n: parametric_relu(n.g, n.input(0), n.input(1)),
-    "ThresholdedRelu": _thresholded,
+    "ThresholdedRelu": lambda n: thresholded(n.g, n.input(), n.attribute("alpha", 1.0)),
     "Elu": lambda n: n.g.unary("elu", n.input(), n.attribute("alpha", 1.0)),
     "Selu": _selu,
     "Celu": _celu,
     "Gelu": _gelu,
     "com.microsoft.Gelu": _gelu,
-    "Softsign": lambda n: n.g.binary("divide", n.input(), n.g.add(_unary("abs", n), 1)),
-    "HardSigmoid": lambda n: _hard_sigmoid(
+    "Softsign": lambda n: softsign(n.g, n.input()),
+    "HardSigmoid": lambda n: hard_sigmoid(
         n.g, n.input(), n.attribute("alpha", 0.2), n.attribute("beta", 0.5)
     ),
-    "HardSwish": partial(_gated, lambda n, x: _hard_sigmoid(n.g, x, 1 / 6, 0.5)),
+    "HardSwish": partial(_gated, lambda n, x: hard_sigmoid(n.g, x, 1 / 6, 0.5)),
     "Mish": partial(_gated, lambda n, x: n.g.unary("tanh", n.g.unary("softplus", x))),
     "Swish": partial(
         _gated, lambda n, x: n.g.unary("sigmoid", n.g.multiply(x, n.attribute("alpha", 1.0)))

@@ -8,21 +8,32 @@ import numpy as np
 
 from codesign.base.errors import check_choice
 from codesign.frontends.algebra import Value, indices
+from codesign.frontends.onnx.elementwise import hard_sigmoid, softsign, thresholded
 from codesign.frontends.onnx.model import text
 from codesign.frontends.onnx.node import Node, Translations
 from codesign.frontends.recurrent import Activation, LstmCell, State, clipped, unroll
-from codesign.ir.kernels.arithmetic import Clamp, Relu
+from codesign.ir.kernels.arithmetic import Relu
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.functions import Select
 
 # The positions of the inputs.
 _X, _WEIGHTS, _RECURRENT, _BIASES, _LENGTHS, _FIRST_STATE, _PEEPHOLES = 0, 1, 2, 3, 4, 5, 7
-# For each activation, the defaults of the alpha and the beta that it takes.
-_PARAMETERS: dict[str, tuple[float, ...]] = {
-    **dict.fromkeys(("Sigmoid", "Tanh", "Relu", "Softplus"), ()),
-    "LeakyRelu": (0.01,),
-    "Elu": (1.0,),
-    "HardSigmoid": (0.2, 0.5),
+# Each activation, and the defaults of the alpha and the beta that it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
+    "Sigmoid": (lambda g, x: g.unary("sigmoid", x), ()),
+    "Tanh": (lambda g, x: g.unary("tanh", x), ()),
+    "Relu": (lambda g, x: g.map(Relu(), x), ()),
+    "Softplus": (lambda g, x: g.unary("softplus", x), ()),
+    "Softsign": (softsign, ()),
+    "LeakyRelu": (lambda g, x, alpha: g.unary("leaky_relu", x, alpha), (0.01,)),
+    "Elu": (lambda g, x, alpha: g.unary("elu", x, alpha), (1.0,)),
+    "ThresholdedRelu": (thresholded, (1.0,)),
+    "HardSigmoid": (hard_sigmoid, (0.2, 0.5)),
+    "Affine": (lambda g, x, alpha, beta: g.add(g.multiply(x, alpha), beta), (1.0, 0.0)),
+    "ScaledTanh": (
+        lambda g, x, alpha, beta: g.multiply(g.unary("tanh", g.multiply(x, beta)), alpha),
+        (1.0, 1.0),
+    ),
 }
 
 _Step = Callable[[list[Value], State], State]
@@ -64,17 +75,12 @@ def _activations(n: Node, defaults: list[str]) -> Iterator[Activation]:
     require(len(names) >= len(defaults), f"it must name {len(defaults)} activations")
 
     def activated(name: str, numbers: list[float], x: Value) -> Value:
-        if name == "HardSigmoid":
-            return g.map(Clamp(0.0, 1.0), g.add(g.multiply(x, numbers[0]), numbers[1]))
-        if name == "Relu":
-            return g.map(Relu(), x)
-        return g.unary("leaky_relu" if name == "LeakyRelu" else name.lower(), x, *numbers)
+        return _ACTIVATIONS[name][0](g, x, *numbers)
 
     for name in names:
-        check_choice("activation", name, _PARAMETERS)
-        numbers = [
-            next(own, default) for own, default in zip(given, _PARAMETERS[name], strict=False)
-        ]
+        check_choice("activation", name, _ACTIVATIONS)
+        usual = _ACTIVATIONS[name][1]
+        numbers = [next(own, default) for own, default in zip(given, usual, strict=False)]
         yield partial(activated, name, numbers)
 
 

@@ -81,7 +81,8 @@ def _refuse_unsupported(model: Model) -> None:
             for name, at in list(found.items())[:50]
         )
         own = [name for name in found if "." in name and name.isprintable() and len(name) < 99]
-        listed += f"\n{custom.HINT.format(name=own[0])}" if own else ""
+        if own:
+            listed += "\n" + custom.hint(own[0], model.nodes[int(found[own[0]][0])])
         raise InputError(
             f"{model.name}: unsupported operators, with their nodes' positions:{listed}"
         )
@@ -114,9 +115,8 @@ class _Translator:
             flags = " ".join(f"--dim {symbol}=N" for symbol in dict.fromkeys(unset))
             raise InputError(f"{self._model.name}: its inputs have symbolic sizes; give {flags}")
         for symbol in dict.fromkeys(batches):
-            notice(
-                f"{self._model.name}: the batch {symbol!r} is taken as 1; --dim {symbol}=N sets it"
-            )
+            taken = f"the first axis {symbol!r} is taken as 1, as for a batch"
+            notice(f"{self._model.name}: {taken}; --dim {symbol}=N sets it")
         for port, sizes in zip(ports, shapes, strict=True):
             with self._at(f"input {brief(port.name)}"):
                 name = g.draft.label = text(port.name)

@@ -25,9 +25,18 @@ def _depth_to_space(t: Translator) -> Value:
 
 def _space_to_depth(t: Translator) -> Value:
     side, (batch, height, width, channels) = _side(t), t.value(0).shape
+    _check_divides(t.value(0), side, side)
     x = t.g.reshape(t.value(0), (batch, height // side, side, width // side, side, channels))
     shape = batch, height // side, width // side, channels * side**2
     return t.g.reshape(x.transposed((0, 1, 3, 2, 4, 5)), shape)
+
+
+def _check_divides(x: Value, down: int, across: int) -> None:
+    height, width = x.shape[1:3]
+    require(
+        height % down == width % across == 0,
+        f"its image, {height}x{width} with any padding, is not whole blocks of {down}x{across}",
+    )
 
 
 def _blocks(t: Translator) -> tuple[Value, list[int], list[int]]:
@@ -50,6 +59,7 @@ def _space_to_batch(t: Translator) -> Value:
     x, (down, across), pads = _blocks(t)
     x = padded(t, x, [0, 0, *pads, 0, 0])
     batch, height, width, channels = x.shape
+    _check_divides(x, down, across)
     x = t.g.reshape(x, (batch, height // down, down, width // across, across, channels))
     shape = down * across * batch, height // down, width // across, channels
     return _like_input(t, t.g.reshape(x.transposed((2, 4, 0, 1, 3, 5)), shape))
