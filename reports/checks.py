@@ -12,7 +12,6 @@ from timing import publish
 import codesign as cd
 from codesign.schedule.checked import witness_of
 from codesign.schedule.checker.program import check_program
-from codesign.schedule.loops import blocks
 from codesign.schedule.program import compile_program
 
 NETWORKS = {
@@ -24,7 +23,7 @@ NETWORKS = {
 
 def checked(name, model):
     plan = cd.explore(model, max={"macs": 1100}).fastest()._placed
-    program = compile_program(plan, blocks)
+    program = compile_program(plan)
     image, began = program.image.contents, time.process_time()
     count = check_program(plan.untagged, plan.hardware, image, witness_of(program))
     return {
