@@ -26,7 +26,6 @@ FAMILIES = {
     "pointwise as product": ("pointwise-as-product",),
     "depthwise direct": ("depthwise-direct",),
     "pools, rows and transposes on the vector unit": ("pool-as-", "rows-as-", "transpose-as-"),
-    "pad": ("pad-reduction", "pad-columns"),
 }
 
 

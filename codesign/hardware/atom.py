@@ -32,7 +32,7 @@ from codesign.hardware.memory import (
 from codesign.hardware.tiling import Block, Staging
 from codesign.ir.fixed_point import ROUNDINGS
 from codesign.rewrites.patterns import PatternRule
-from codesign.rewrites.rule import Facts, Rule
+from codesign.rewrites.rule import Rule
 
 UNBOUNDED = 2**62
 MAX_LANES = 32
@@ -281,13 +281,6 @@ class TiledAtom(Atom):
     def site(self) -> str:
         """The e-graph's name for the datapath, which atoms that differ otherwise share."""
         return f"{self.KIND}:{'x'.join(map(str, self.datapath))}"
-
-    def facts(self) -> Facts:
-        """Return what its rules need to know of this atom, as rows of the e-graph's relations."""
-        return {
-            "datapath": [(self.KIND, self.site, self.FAMILY, *self.datapath)],
-            "operand-type": [(self.KIND, dtype) for dtype in self.TYPES],
-        }
 
     @classmethod
     def stacked(cls, atoms: Sequence[Self]) -> Self:

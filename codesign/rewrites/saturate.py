@@ -40,6 +40,7 @@ class EGraph:
     source: Source
     classes: _Classes
     derived: _Derivations  # the rules that made a call, by its core and its first operands
+    run_taps: dict[ClassId, int]  # by window: how many of its taps can be read as one run
     stop_reason: str  # "saturated", "node_limit" or "iteration_limit"
     matches: dict[str, int]  # by rule name
     cut_short: bool  # these rules, and not just the pattern rules before them, met a limit
@@ -73,7 +74,7 @@ def saturate(source: Source, rules: Sequence[Rule], hardware_facts: Facts | None
     return EGraph(source, *_read(engine), stop_reason, by_rule, cut_short)
 
 
-def _read(engine: Engine) -> tuple[_Classes, _Derivations]:
+def _read(engine: Engine) -> tuple[_Classes, _Derivations, dict[ClassId, int]]:
     # Values of different sorts can compare equal, so each sort has a table of its own.
     converters: dict[str, Callable[[Any], Any]] = {"i64": engine.number, "String": engine.word}
     numbers = count()
@@ -88,14 +89,16 @@ def _read(engine: Engine) -> tuple[_Classes, _Derivations]:
         sorts = function.input_sorts
         return zip(*map(column, sorts, columns), strict=True) if sorts else [()] * len(rows)
 
-    classes, derived = defaultdict(list), defaultdict(set)
+    classes, derived, run_taps = defaultdict(list), defaultdict(set), {}
     for name, function in sorted(engine.tables().items()):
         if name == "derived":
             for core, operands, rule in arguments(function, function.rows):
                 derived[core, operands].add(rule)
+        elif name == "run-taps":
+            run_taps = dict(arguments(function, function.rows))
         elif (sort := function.output_sort) in _TERM_SORTS:
             rows = function.rows
             outputs = column(sort, (row.output for row in rows))
             for eclass, own in zip(outputs, arguments(function, rows), strict=True):
                 classes[eclass].append(ENode(name, own))
-    return dict(classes), dict(derived)
+    return dict(classes), dict(derived), run_taps

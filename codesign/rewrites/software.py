@@ -132,8 +132,7 @@ RULES = (
     ),
     Rule(
         name="pack-taps",
-        pattern='(contiguous-taps window taps bytes) (cut "product" "k" rows)',
-        guard="(!= 0 (% bytes rows))",  # one tap alone would leave some of those rows idle
+        pattern="(contiguous-taps window taps)",
         records="(run-taps (Window window) taps)",
     ),
     _fuse("fuse-epilogue", f"(< next-rank {TABLE_RANK})"),

@@ -5,11 +5,9 @@ An operation that the e-graph has no terms for stays as it is.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from codesign.base.numbers import ceil_div
 from codesign.ir.dtypes import BYTES, INTEGERS, Spec
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
@@ -32,7 +30,6 @@ _RANKS: dict[type[Kernel], int] = {
     Relu: 4,
     **dict.fromkeys((ScaledAdd, WeightedAdd), RESIDUAL_RANK),
 }
-_LARGEST_DIVISOR = 2**16
 
 
 class Extra(NamedTuple):
@@ -63,6 +60,8 @@ class Statements:
         self._facts: defaultdict[str, list[tuple[int | str, ...]]] = defaultdict(list)
         self._weights: defaultdict[int, set[int]] = defaultdict(set)
         self._lists = 0
+        self._stage_numbers: dict[Stage, int] = {}
+        self._window_numbers: dict[Window, int] = {}
 
     @property
     def facts(self) -> Facts:
@@ -75,23 +74,19 @@ class Statements:
     def add(self, number: int, origin: Origin, fixed: tuple[bool, ...], *, tiled: bool) -> None:
         """State how the tensor `number` is made. `fixed` says which operands are constants.
 
-        A window that is not to be `tiled` gets no blocks, and so no place on an atom.
+        A window that is not to be `tiled` gets no place on an atom.
         """
         kernel, operands, specs = origin.kernel, origin.operands, origin.specs
         pointwise = isinstance(kernel, Conv) and is_pointwise(kernel, specs[1])
         if isinstance(kernel, Matmul) and len(specs[1].shape) == 3:
-            depths = {min(2**power, specs[0].cols) for power in range(4, 41)}
-            sizes = _spread_divisors(specs[0].shape[1]), depths
-            self._add_head(number, ["batched"], Window(kernel, specs), operands, *sizes)
+            self._add_head(number, ["batched"], Window(kernel, specs), operands, specs[0].cols)
         elif isinstance(kernel, IntegerRows | FixedSoftmax | Lanewise):
-            heights = {min(2**power, specs[0].rows) for power in range(41)}
             kind = kernel.NAME if isinstance(kernel, Lanewise) else "rows"
-            self._add_head(number, [kind], Window(kernel, specs), operands, heights, {1})
+            self._add_head(number, [kind], Window(kernel, specs), operands)
         elif isinstance(kernel, Transpose):
             if specs[0].dtype in INTEGERS and (shape := as_swap(kernel, specs[0])):
                 swap = Window(Transpose((0, 2, 1, 3)), (Spec(shape, specs[0].dtype),))
-                blocks = set(_rectangles(shape[0], shape[2], shape[1]))
-                self._add_head(number, ["swap"], swap, operands, blocks, {1})
+                self._add_head(number, ["swap"], swap, operands)
         elif isinstance(kernel, Matmul) or (isinstance(kernel, Conv) and pointwise):
             x, w = specs
             types = x.dtype, int(kernel.x_zero_point), w.dtype, int(kernel.w_zero_point)
@@ -140,7 +135,8 @@ class Statements:
                 break
 
     def _stage_number(self, stage: Stage) -> int:
-        if stage not in self.stages:
+        if stage not in self._stage_numbers:
+            self._stage_numbers[stage] = len(self.stages)
             rank = TABLE_RANK if stage.is_table else _RANKS[type(stage.kernel)]
             self._facts["stage-rank"].append((len(self.stages), rank))
             if stage.is_table:
@@ -149,28 +145,27 @@ class Statements:
             if by_column and not isinstance(stage.kernel, Add | Multiply | ScaledSum):
                 self._facts["columnwise"].append((len(self.stages),))
             self.stages.append(stage)
-        return self.stages.index(stage)
+        return self._stage_numbers[stage]
 
     def _add_window(
         self, number: int, window: Window, operands: tuple[int, ...], tiled: bool
     ) -> None:
         kernel, specs = window
         [result], x = kernel.infer(*specs), specs[0]
-        kinds, depths = ["pool"], {1}
+        kinds, depth = ["pool"], 1
         if isinstance(kernel, Conv):
             depthwise = kernel.groups == x.cols == result.cols
-            rows, across = kernel.taps(*specs)
-            kinds = ["conv", *["depthwise"] * depthwise]
-            depths = {specs[1].rows, specs[1].rows // rows}
-            if kernel.groups == kernel.dilations[1] == 1 < across:
-                self._facts["contiguous-taps"].append((self._window_number(window), across, x.cols))
-        heights = set(_rectangles(*result.shape[:3]) if tiled else ())
-        self._add_head(number, kinds, window, operands, heights, depths)
+            kinds, depth = ["conv", *["depthwise"] * depthwise], specs[1].rows
+            if kernel.groups == kernel.dilations[1] == 1 < (across := kernel.taps(*specs)[1]):
+                self._facts["contiguous-taps"].append((self._window_number(window), across))
+        self._add_head(number, kinds, window, operands, depth, tiled=tiled)
 
     def _window_number(self, window: Window) -> int:
-        if window not in self.windows:
+        if (number := self._window_numbers.setdefault(window, len(self.windows))) == len(
+            self.windows
+        ):
             self.windows.append(window)
-        return self.windows.index(window)
+        return number
 
     def _add_head(
         self,
@@ -178,15 +173,14 @@ class Statements:
         kinds: list[str],
         window: Window,
         operands: tuple[int, ...],
-        heights: set[int],
-        depths: set[int],
+        depth: int = 1,
+        *,
+        tiled: bool = True,
     ) -> None:
-        """State a window. Its blocks may have the sizes `heights` along m, and `depths` along k."""
+        """State a window, each of whose results is a sum of `depth` terms."""
         index, [result] = self._window_number(window), window.kernel.infer(*window.specs)
-        self._facts["window-block"] += [(index, "m", size) for size in heights]
-        self._facts["window-block"] += [(index, "k", size) for size in depths]
-        shape = result.rows, max(depths), result.cols
-        rest = self._list(operands), index, window.specs[0].dtype, *shape
+        self._facts["tiled-window"] += [(index,)] * tiled
+        rest = self._list(operands), index, window.specs[0].dtype, result.rows, depth, result.cols
         self._facts["window-op"] += [(kind, number, *rest) for kind in kinds]
 
 
@@ -211,16 +205,3 @@ def is_pointwise(kernel: Conv, w: Spec) -> bool:
     """Return whether a convolution is just a product of each pixel with one matrix."""
     plain = kernel.strides == (1, 1) and kernel.groups == 1 and not any(kernel.padding)
     return plain and w.shape[:2] == (1, 1)
-
-
-def _rectangles(images: int, height: int, width: int) -> Iterator[int]:
-    """Yield the sizes of blocks of pixels: an equal part of a line, or whole lines of an image."""
-    yield from _spread_divisors(width)
-    halvings = (ceil_div(height, 2**power) for power in range(height.bit_length() + 1))
-    yield from (width * lines for lines in (halvings if images == 1 else _spread_divisors(height)))
-
-
-def _spread_divisors(size: int) -> set[int]:
-    """Return the largest divisor of `size` within each halving of it."""
-    divisors = [size, *(d for d in range(min(size, _LARGEST_DIVISOR), 0, -1) if size % d == 0)]
-    return {next(d for d in divisors if d <= size >> power) for power in range(size.bit_length())}

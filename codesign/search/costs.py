@@ -43,7 +43,7 @@ def is_able(atom: Atom, call: KernelClass, constant_weights: bool) -> bool:
         return atom.misfit(call.pipeline_job, math.inf) is None
     if not isinstance(atom, TiledAtom) or not (job := call.job) or not atom.accepts(job):
         return False
-    return (constant_weights or atom.takes_any_weights(job)) and atom.site in call.sites
+    return (constant_weights or atom.takes_any_weights(job)) and atom.KIND in call.kinds
 
 
 class Costs:
@@ -154,7 +154,7 @@ class Costs:
     def _form(self, call: KernelClass, constant_weights: bool) -> Hashable:
         """Return a key that is equal for calls that cost the same."""
         assert call.job is not None
-        return call.job.form, call.tilings, self._able(call, constant_weights)
+        return call.job.form, call.run_taps, self._able(call, constant_weights)
 
     def _empty_table(self, slot: int) -> _Table:
         shape = len(self._space.slots[slot]) + 1, len(self._space.library.memory_configs)
@@ -175,13 +175,17 @@ class Costs:
             # Groups make the traffic depend on an atom's width, so many atoms go width by width.
             atom = cast(TiledAtom, space.slots[slot][row])
             by_width = call.job.groups > 1 and counts[type(atom)] > _MANY_ATOMS
-            groups[slot, type(atom), by_width and atom.datapath.n].append(row)
-        for (slot, *_), rows in groups.items():
-            count = ceil_div(len(rows) * len(configs) * len(call.tilings), _MOST_CELLS)
+            groups[slot, space.block_sizes[atom], type(atom), by_width and atom.datapath.n].append(
+                row
+            )
+        for (slot, sizes, *_), rows in groups.items():
+            if not (tilings := call.tilings(sizes)):
+                continue
+            count = ceil_div(len(rows) * len(configs) * len(tilings), _MOST_CELLS)
             for part in np.array_split(rows, min(count, len(rows))):
                 atoms = [cast(TiledAtom, space.slots[slot][row]) for row in part]
                 pinning = self._pinning.get(call.family)
-                estimator = Estimator(call.job, call.tilings, atoms, configs, pinning)
+                estimator = Estimator(call.job, tilings, atoms, configs, pinning)
                 for context, own in tables.items():
                     own[slot].best[part], own[slot].cost[:, part] = self._best(
                         call.job, estimator, context

@@ -7,6 +7,7 @@ import numpy as np
 
 from codesign.base.progress import notice
 from codesign.hardware.accelerator import Hardware
+from codesign.schedule.pipeline import OWN_BLOCKS
 from codesign.schedule.plan import Plan, TooManyRuns
 from codesign.schedule.program import ImageTooLarge
 from codesign.schedule.steps import AS_VIEW, Placement
@@ -21,6 +22,7 @@ from codesign.search.search import best_paths
 from codesign.search.selection import USUAL_GAP
 from codesign.search.space import Space
 from codesign.search.terms import KernelClass
+from codesign.search.tilings import BlockSizes
 from codesign.search.trellis import Decisions, decided_by, trellis_of
 from codesign.search.values import ValueGraph
 
@@ -66,7 +68,11 @@ class DesignTimer:
         """Yield each candidate's point. `decisions` says what the moves of its paths decide."""
         for candidate in candidates:
             hardware = self._space.hardware(candidate["set"])
-            units = dict(zip(self._space.atoms(candidate["set"]), hardware.units, strict=True))
+            atoms = self._space.atoms(candidate["set"]).items()
+            units = {
+                slot: (unit, self._space.block_sizes.get(atom))
+                for (slot, atom), unit in zip(atoms, hardware.units, strict=True)
+            }
             parts = self._lowerings, decisions, candidate["paths"], candidate["places"]
             mappings = [_mapping(units, *each) for each in zip(*parts, strict=True)]
             try:
@@ -110,19 +116,27 @@ class DesignTimer:
 
 
 def _mapping(
-    units: Mapping[int, str],
+    units: Mapping[int, tuple[str, BlockSizes | None]],
     lowering: Lowering,
     decisions: Decisions,
     path: Sequence[int],
     places: Sequence[tuple[int, int]],
 ) -> _Mapping:
-    """Return the mapping that a path stands for. A place is a slot and the position of a tiling."""
+    """Return the mapping that a path stands for.
+
+    `units` has each slot's unit and block sizes. A place is a slot and the position of a tiling.
+    """
     base, values = lowering.on_host(decided := decided_by(path, decisions))
     on_atoms = (value for value, decision in decided.items() if decision.context)
     chosen = dict(zip(on_atoms, places, strict=True))
+
+    def placed(call: KernelClass, slot: int, position: int) -> Placement:
+        unit, sizes = units[slot]
+        return Placement(unit, call.tilings(sizes)[position] if sizes else OWN_BLOCKS)
+
     calls = [decided[value].option.call for value in values]
     placements = [
-        Placement(units[at[0]], call.tilings[at[1]])
+        placed(call, *at)
         if call and (at := chosen.get(value))
         else AS_VIEW
         if decided[value].is_view

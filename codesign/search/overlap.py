@@ -20,6 +20,7 @@ from codesign.schedule.segments import segmented
 from codesign.schedule.steps import AS_VIEW, Placement
 from codesign.search.energy import block_sorts
 from codesign.search.terms import KernelClass
+from codesign.search.tilings import heights_of
 
 # For each step, in running order. One on the host has no placement.
 _Placements: TypeAlias = Sequence[Placement | None]
@@ -57,8 +58,8 @@ def _finer(call: KernelClass, tiling: Tiling, atom: Atom, memory_config: MemoryC
         return tiling
     if tiling.n < job.n:
         return _strips_in_pieces(job, tiling, atom, memory_config)
-    alike = (t for t in call.tilings if t[2:] == tiling[2:] and t.order == tiling.order)
-    for piece in sorted(t for t in alike if job.m <= _PIECES * t.m < _PIECES * job.m):
+    heights = sorted(m for m in heights_of(job) if job.m <= _PIECES * m < _PIECES * job.m)
+    for piece in (tiling._replace(m=m) for m in heights):
         cheap = _work(atom, job, piece) <= _MOST_SLOWDOWN * _work(atom, job, tiling)
         if cheap and fits(job, piece, atom, scratchpads):
             return piece

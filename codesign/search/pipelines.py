@@ -11,7 +11,7 @@ from codesign.atoms import pipeline_kinds
 from codesign.base.errors import InputError
 from codesign.hardware.library import Library
 from codesign.ir.workload import Workload
-from codesign.schedule.pipeline import OWN_BLOCKS, PipelineAtom, PipelineJob
+from codesign.schedule.pipeline import PipelineAtom, PipelineJob
 from codesign.search.terms import KernelClass
 
 
@@ -31,10 +31,7 @@ class PipelineCalls:
                 jobs += finder(call.kernel, call.specs, weights)
             except InputError as error:
                 self.refusals.append(str(error))
-        return [
-            KernelClass(call.kernel, call.specs, job.FAMILY, None, (OWN_BLOCKS,), pipeline_job=job)
-            for job in jobs
-        ]
+        return [KernelClass(call.kernel, call.specs, job.FAMILY, pipeline_job=job) for job in jobs]
 
 
 def with_pipelines(library: Library, jobs: Sequence[PipelineJob], *, usual: bool) -> Library:

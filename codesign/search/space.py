@@ -15,6 +15,7 @@ from codesign.hardware.fpga.resources import RESOURCES, Resources
 from codesign.hardware.fpga.target import Target
 from codesign.hardware.library import Library
 from codesign.hardware.memory import MemoryConfig
+from codesign.search.tilings import BlockSizes, block_sizes
 
 MAX_SETS = 2**40
 
@@ -41,6 +42,7 @@ class Space:
                 f"{MAX_ATOMS}; choose among them with --atoms"
             )
         self.shape = (*(len(atoms) + 1 for atoms in self.slots), len(library.memory_configs))
+        self.block_sizes: dict[Atom, BlockSizes] = dict(block_sizes(library).items())
         self._columns: dict[int, dict[str, float]] = {}
 
     def picks(self, sets: Any) -> tuple[Array, ...]:

@@ -1,7 +1,7 @@
-"""The e-graph's kernel classes in the IR's terms, and which atoms can cover them."""
+"""The e-graph's kernel classes in the IR's terms."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 
 from codesign.hardware.describe import describe
 from codesign.hardware.job import Job
@@ -13,18 +13,19 @@ from codesign.ir.kernels.fused import fuse
 from codesign.ir.kernels.layout import Transpose
 from codesign.rewrites.saturate import ClassId, EGraph
 from codesign.schedule.pipeline import PipelineJob
+from codesign.search.tilings import BlockSizes, tilings_of
 
 
 @dataclass(frozen=True, eq=False)
 class KernelClass:
-    """A kernel, and the tilings under which the e-graph puts it on hardware."""
+    """A kernel, and the kinds of atom on which the e-graph puts it."""
 
     kernel: Kernel
     specs: tuple[Spec, ...]
     family: str = ""
     core: ClassId | None = None
-    tilings: tuple[Tiling, ...] = ()
-    sites: frozenset[str] = frozenset()  # the datapaths that can each do all of it
+    kinds: frozenset[str] = frozenset()
+    run_taps: int = 1  # of its window, that can be read as one run
     pipeline_job: PipelineJob | None = None  # if it has one, it runs nowhere else
 
     @cached_property
@@ -34,7 +35,10 @@ class KernelClass:
     @cached_property
     def job(self) -> Job | None:
         """The kernel as a job, if the e-graph puts it on hardware."""
-        return describe(self.kernel, self.specs) if self.tilings and not self.pipeline_job else None
+        return describe(self.kernel, self.specs) if self.kinds and not self.pipeline_job else None
+
+    def tilings(self, sizes: BlockSizes) -> tuple[Tiling, ...]:
+        return tilings_of(self.job.form, self.run_taps, sizes) if self.job else ()
 
     @cached_property
     def key(self) -> str:
@@ -50,7 +54,6 @@ class Kernels:
     def __init__(self, egraph: EGraph) -> None:
         self._egraph = egraph
         self.read = cache(self._read)
-        self.sites = cache(self._sites)
 
     def _read(self, eclass: ClassId) -> KernelClass:
         egraph = self._egraph
@@ -58,13 +61,12 @@ class Kernels:
             return KernelClass(Transpose((1, 0)), (Spec((rows, cols), dtype),))
         [(core, chain)] = egraph.nodes(eclass, "Compute")
         stages, specs = self._chain(chain, extents(egraph, core))
-        # Large blocks first, because a tie in cost goes to the first.
-        tilings = sorted(
-            (Tiling(*node[:5]) for node in egraph.nodes(eclass, "Staged")), reverse=True
-        )
+        kinds = frozenset(kind for kind, *_ in egraph.nodes(eclass, "Staged"))
         [(family, *_)] = egraph.nodes(core, "Box")
-        sites = self.sites(core) if tilings else frozenset()
-        return KernelClass(fuse(stages), tuple(specs), family, core, tuple(tilings), sites)
+        while later := egraph.nodes(chain, "Then"):
+            [(chain, _)] = later
+        run_taps = egraph.run_taps.get(chain, 1)
+        return KernelClass(fuse(stages), tuple(specs), family, core, kinds, run_taps)
 
     def _chain(self, chain: ClassId, size: dict[str, int]) -> tuple[list[Kernel], list[Spec]]:
         def spec(axes: str, dtype: str) -> Spec:
@@ -85,18 +87,3 @@ class Kernels:
         named = {"mn": running.shape, "n": running.shape[-1:]}
         extras = [Spec(named[s] if isinstance(s, str) else s, dtype) for s, dtype in stage.extras]
         return [*stages, stage.kernel], specs + extras
-
-    def _sites(self, eclass: ClassId) -> frozenset[str]:
-        """Return the datapaths that can each do the whole box alone, by splitting and padding."""
-        nodes = self._egraph.classes[eclass]
-        found = {args[0] for op, args in nodes if op == "Invoke"}
-        # Many splits have the same two sets, which are joined only once.
-        splits = {(self.sites(args[2]), self.sites(args[3])) for op, args in nodes if op == "Split"}
-        inner = {self.sites(args[-1]) for op, args in nodes if op in ("Single", "Pad")}
-        return _shared(frozenset(found.union(*inner, *(head & tail for head, tail in splits))))
-
-
-@lru_cache(maxsize=2**12)
-def _shared(sites: frozenset[str]) -> frozenset[str]:
-    """Return the first equal set, since one object is quick to compare with itself."""
-    return sites

@@ -77,6 +77,7 @@ def test_without_a_compiler_the_front_is_the_same(monkeypatch, tmp_path, capsys)
     monkeypatch.setenv("CC", "no-such-compiler")
     monkeypatch.setenv("CODESIGN_CACHE", str(tmp_path))
     native.native.cache_clear()
+    native._warn.cache_clear()  # an earlier test may have had the notice
     try:
         assert cd.explore("example:convnet", max={"macs": 8}).table.equals(wanted)
     finally:

@@ -26,6 +26,7 @@ from codesign.search.library_facts import library_facts, library_rules
 from codesign.search.lower import Lowering
 from codesign.search.request import Request, Subject
 from codesign.search.space import hardware_columns
+from codesign.search.tilings import block_sizes
 from codesign.search.trellis import Decision
 from codesign.search.values import ValueGraph
 from tests.support.designs import XC7, constant
@@ -36,6 +37,7 @@ SHELLS = (
     MemoryConfig(Scratchpads(8192, 2048, 64), XC7.bus),
 )
 LIBRARY = Library((*ARRAYS, Depthwise(8, 1), Vector(4)), SHELLS)
+SIZES = block_sizes(LIBRARY)
 EVERY_SET = [
     Hardware(array + depthwise + vector, *memory_config)
     for array in [(), *((array,) for array in ARRAYS)]
@@ -91,7 +93,9 @@ def extractions(graph):
 @cache
 def cycles_on(call, atom, memory_config, context):
     tilings = [
-        tiling for tiling in call.tilings if fits(call.job, tiling, atom, memory_config.scratchpads)
+        tiling
+        for tiling in call.tilings(SIZES[atom])
+        if fits(call.job, tiling, atom, memory_config.scratchpads)
     ]
     return (
         Estimator(call.job, tilings, [atom], [memory_config])(context)[0].cycles.min().item()
@@ -120,8 +124,7 @@ def brute_force_latency(graph, hardware):
     best = np.inf
     for steps in extractions(graph):
         choices = [
-            ("host", "open", "go on") if o.call.tilings and hardware else ("host",)
-            for _, o in steps
+            ("host", "open", "go on") if o.call.job and hardware else ("host",) for _, o in steps
         ]
         for places in product(*choices):
             if ("host", "go on") in zip(("host", *places), places, strict=False):
@@ -180,10 +183,10 @@ def test_the_search_finds_the_front_that_brute_force_does(kind, limits, monkeypa
 def test_the_front_is_close_to_that_of_every_design_timed_exactly(seed):
     graph = value_graph(small_workload("product", np.random.default_rng(seed)))
     [value] = graph.outputs.values()
-    [option] = [option for option in value.options if option.call.tilings]
+    [option] = [option for option in value.options if option.call.job]
     job, exact = option.call.job, []
     for hardware in (h for h in EVERY_SET if h.atoms in zip(ARRAYS, strict=True)):
-        for tiling in option.call.tilings:
+        for tiling in option.call.tilings(SIZES[hardware.atoms[0]]):
             if fits(job, tiling, hardware.atoms[0], hardware.scratchpads):
                 mapping = Lowering(graph)(
                     {value: Decision(option)}, {value: (next(iter(hardware.units)), tiling)}

@@ -26,6 +26,7 @@ from codesign.search.problem import problem_of
 from codesign.search.request import Request, Subject
 from codesign.search.space import Space, hardware_columns
 from codesign.search.sweep import sweep
+from codesign.search.tilings import block_sizes
 from codesign.search.values import ValueGraph
 from tests.support.designs import XC7
 
@@ -128,7 +129,9 @@ class Programme:
 
 @cache
 def estimator(call, atom):
-    return Estimator(call.job, call.tilings, [atom], LIBRARY.memory_configs)
+    return Estimator(
+        call.job, call.tilings(block_sizes(LIBRARY)[atom]), [atom], LIBRARY.memory_configs
+    )
 
 
 @pytest.mark.parametrize(

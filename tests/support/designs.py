@@ -19,15 +19,13 @@ from codesign.hardware.tiling import ORDERS, Tiling
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.fused import stages_of
 from codesign.ir.samples import Samples, random_array
-from codesign.rewrites.layout import LAYOUT_RULES
-from codesign.rewrites.saturate import saturate
-from codesign.rewrites.source import Source
 from codesign.schedule.allocation import UnfitGroup, allocate
 from codesign.schedule.fit import fits
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import HOST, VIEW, placement_tags
-from codesign.search.library_facts import library_facts, library_patterns, library_rules
+from codesign.search.library_facts import saturated
 from codesign.search.lower import Lowering
+from codesign.search.tilings import block_sizes
 from codesign.search.trellis import Decision
 from codesign.search.values import ValueGraph
 
@@ -160,18 +158,14 @@ def target_of(hardware):
     return replace(XC7, bus=hardware.bus)
 
 
-def egraph_of(workload, hardware=SMALL):
-    library = Library(hardware.atoms, (hardware.memory_config,))
-    return saturate(
-        Source(workload, library_patterns(library), LAYOUT_RULES),
-        library_rules(library),
-        library_facts(library),
-    )
+def egraph_of(workload, hardware=SMALL, *, covered=True):
+    return saturated(workload, Library(hardware.atoms, (hardware.memory_config,)), covered=covered)
 
 
 def random_plan(rng, workload, hardware, *, resident=False):
     """Any extraction, on any unit that can take it, in blocks of any size that fits."""
-    graph = ValueGraph(egraph_of(workload, hardware))
+    graph = ValueGraph(egraph_of(workload, hardware, covered=False))
+    sizes_of = block_sizes(Library(hardware.atoms, (hardware.memory_config,)))
     is_lifelike = hardware.atoms[-1].values().get("classify") and rng.random() < 0.7
 
     def choose(value):
@@ -193,7 +187,10 @@ def random_plan(rng, workload, hardware, *, resident=False):
             if job and atom.accepts(job) and (constant or atom.takes_any_weights(job))
         ]
         for _ in range(200 if units and (is_lifelike or rng.random() < 0.9) else 0):
-            unit, offered = pick(rng, units), pick(rng, option.call.tilings)
+            unit = pick(rng, units)
+            if not (tilings := option.call.tilings(sizes_of[hardware.atom(unit)])):
+                continue
+            offered = pick(rng, tilings)
             axes = zip((job.m, job.k, job.n), offered.sizes, strict=True)
             sizes = (int(pick(rng, [whole, size, rng.integers(whole) + 1])) for whole, size in axes)
             tiling = Tiling(pick(rng, ORDERS), *sizes, offered.taps, pick(rng, [0, 0, 0, 1, 3, 8]))

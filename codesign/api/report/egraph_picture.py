@@ -13,7 +13,7 @@ _MOST_CLASSES, _MOST_OPTIONS = 16, 6
 
 
 def egraph_picture(graph: ValueGraph, only: str | None = None) -> Picture:
-    """Constants are left out. So are a kernel's splits and blocks, which are only counted."""
+    """Constants are left out. Each kernel lists the kinds of atom that can run it."""
     name = Path(graph.source.workload.name).name
     every = [value for value in graph.order if not value.fixed and not value.given]
     picked = chosen([[_label(value)] for value in every], only, name)
@@ -63,8 +63,8 @@ def _label(value: Value) -> str:
 def _lines(option: Option) -> list[str]:
     if (call := option.call) is None:
         return [f"columns from {option.part}"]
-    tilings = f"{len(call.tilings):,} tilings" if call.job else ""
+    kinds = ", ".join(sorted(call.kinds)) if call.job else ""
     result = str(call.kernel.infer(*call.specs)[0])
     nest = call.kernel.nest if isinstance(call.kernel, Einsum) else None
     loops = f"for {','.join(nest.loops)}: " * bool(nest.loops) + str(nest.body) if nest else ""
-    return [kernel_name(call.kernel), loops, result, ", ".join(option.rewrites), tilings]
+    return [kernel_name(call.kernel), loops, result, ", ".join(option.rewrites), kinds]

@@ -33,7 +33,7 @@ from codesign.hardware.window_fields import batch_fields, batch_layout, window_f
 from codesign.ir.dtypes import INTEGERS
 from codesign.ir.kernels.base import require
 from codesign.rewrites.hardware import invoke_rule, staging_rule
-from codesign.rewrites.rule import Facts, Rule
+from codesign.rewrites.rule import Rule
 
 MAX_SIDE = 128
 MAX_DEPTH = 4096
@@ -147,18 +147,7 @@ class ProductAtom(Declared):
 
     @classmethod
     def rules(cls) -> list[Rule]:
-        # The sums of a split reduction wait in the accumulators.
-        staging = staging_rule(
-            cls.KIND,
-            family=cls.FAMILY,
-            pattern=f'(accumulators "{cls.KIND}" depth cols)',
-            guard="""(<= (* tk tn) most-weights)
-                (guard (or (bool-= tk k) (and (bool-<= tm depth) (bool-<= tn cols))))""",
-        )
-        return [invoke_rule(cls.KIND), staging]
-
-    def facts(self) -> Facts:
-        return {**super().facts(), "accumulators": [(self.KIND, self.grid.depth, self.grid.cols)]}
+        return [invoke_rule(cls.KIND), staging_rule(cls.KIND, family=cls.FAMILY)]
 
     def accepts(self, job: Job) -> bool:
         if job.weights is None or (job.epilogue.residual and not self.grid.residual):

@@ -69,8 +69,8 @@ def same_points(rule: Rule) -> None:
 
 def same_kernel_in_blocks(rule: Rule) -> None:
     read = Read(rule)
-    _, core, chain, *_, tm, tk, tn, taps = read.fact("blocking")
-    same = _same((tm, tk, tn, taps, core, chain), read.result[2:])
+    _, core, chain, *_ = read.fact("stageable")
+    same = _same((core, chain), read.result[2:])
     prove(read.guards, {"it stages the kernel that it matched": same})
 
 
@@ -83,12 +83,12 @@ def same_window_as_box(rule: Rule) -> None:
     prove(read.guards, {"the box is the window's": _same(given, made)})
 
 
-def same_fact(rule: Rule, matched: str, recorded: str, places: slice = slice(None)) -> None:
+def same_fact(rule: Rule, matched: str, recorded: str) -> None:
     """Prove that the fact which the rule records has the arguments of the one that it matched."""
     read = Read(rule)
     [record] = (tree[1:] for tree in read.records if tree[0] == recorded)
     made = (part[1] if isinstance(part, tuple) else part for part in record)
-    prove(read.guards, {"it records what it matched": _same(read.fact(matched)[places], made)})
+    prove(read.guards, {"it records what it matched": _same(read.fact(matched), made)})
 
 
 def _same(ones: Iterable[Tree], others: Iterable[Tree]) -> Formula:

@@ -55,7 +55,7 @@ def _sort_of(rule: Rule) -> tuple[str, Callable[[Rule], object], Any] | None:
     match read.query[0][0]:
         case "=":
             return "both sides have each point once, for all sizes", boxes.same_points, None
-        case "blocking":
+        case "stageable":
             claim = "its blocks partition each axis, for all sizes"
             return claim, boxes.same_kernel_in_blocks, addresses.BLOCKS
         case "window-op":
@@ -66,9 +66,7 @@ def _sort_of(rule: Rule) -> tuple[str, Callable[[Rule], object], Any] | None:
             claim = "each pixel reads only itself, for all windows that it takes"
             return claim, check, addresses.POINTWISE
         case "contiguous-taps":
-            check = partial(
-                boxes.same_fact, matched="contiguous-taps", recorded="run-taps", places=slice(2)
-            )
+            check = partial(boxes.same_fact, matched="contiguous-taps", recorded="run-taps")
             return f"one run reads a line's taps, {_SLIDING}", check, addresses.PACKED_TAPS
         case "original" | "product":
             claim = "both sides sum the same terms, for all sizes and integers"
