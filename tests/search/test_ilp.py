@@ -17,10 +17,11 @@ from codesign.atoms.systolic import Systolic
 from codesign.atoms.vector import Vector
 from codesign.hardware.library import Library
 from codesign.hardware.memory import MemoryConfig, Scratchpads
+from codesign.ir.kernels.layout import Concat, Slice
 from codesign.schedule.program import host_cycles
 from codesign.search.budget import Budget
 from codesign.search.designs import DesignTimer
-from codesign.search.estimate import NEVER, OFF_CHIP, Context, Estimator
+from codesign.search.estimate import NEVER, OFF_CHIP, Context, Estimator, Pieces
 from codesign.search.library_facts import saturated
 from codesign.search.problem import problem_of
 from codesign.search.request import Request, Subject
@@ -62,7 +63,7 @@ class Programme:
             chosen[value] = dict.fromkeys(ways, 1)
             self.add(chosen[value], value in outputs, 1)
             before, after = ("running", number - 1), ("running", number)
-            steps = [way for way in ways if way[2] != "free"]
+            steps = [way for way in ways if way[2] in ("host", "atom")]
             self.add(
                 {after: 1, before: -1} | {w: w[5] - (not w[6]) for w in ways if w[2] == "atom"},
                 0,
@@ -78,6 +79,10 @@ class Programme:
                     self.add(own | {("set", each): -1 for each in offered}, -1, 0)
             for child in {c for option in value.options for c in option.children} & chosen.keys():
                 self.add(chosen[child] | {w: -1 for w in ways if child in w[1].children}, 0, 1)
+                # Only atoms and other views can read a view.
+                views = {w: 1 for w in chosen[child] if w[2] == "view"}
+                real = {w: 1 for w in ways if child in w[1].children and w[2] in ("host", "free")}
+                self.add(views | real, 0, 1)
         self.add({("running", -1): 1, ("running", len(order) - 1): 1}, 0, 0)
 
     def add(self, terms, low, high):
@@ -91,6 +96,10 @@ class Programme:
             if (call := option.call) is None or call.is_view:
                 yield (value, option, "free"), 0
                 continue
+            if option.runs and value not in outputs:
+                in_place = isinstance(call.kernel, Slice | Concat) and value.bytes_needed < OFF_CHIP
+                pieces = Pieces.of(option.runs, call.specs[0], value.read_once, in_place)
+                yield (value, option, "view"), pieces.cycles(XC7.bus.bytes)
             yield (value, option, "host"), host_cycles(call.kernel, call.specs, XC7.host)
             if not (job := call.job) or value.only_biased:
                 continue
