@@ -96,7 +96,10 @@ def test_random_mappings_onto_plugin_atoms_are_bit_exact_and_cycle_exact(simulat
         (*atoms, Vector(1)), Scratchpads(1024, 512, 64), Bus(pick(rng, [4, 16]), 7, 24)
     )
     used = set()
-    for _ in range(12):
+    for case in range(60):
+        # Only one random mapping in five uses the chooser, so a dozen may miss it.
+        if case >= 12 and used == set(hardware.units):
+            break
         workload = workload_for_both(rng)
         samples, plan = random_samples(rng, workload), random_plan(rng, workload, hardware)
         result = verify(workload, plan, samples, simulator=simulator.NAME)
