@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, Self, TypeVar
 
 from codesign.base.arrays import Array
-from codesign.base.errors import check_choice
+from codesign.base.errors import InputError, check_choice
 from codesign.base.table import Table
 from codesign.ir.dtypes import Spec
 from codesign.ir.geometry import Projection
@@ -41,6 +41,11 @@ class Fused(Kernel):
             name = stage.text("kernel")
             check_choice("kernel", name, known := KERNELS | ADDED)
             stages.append(known[name].from_params(stage.value("params", {})))
+            # `infer` hashes the stages before they have checked their own params.
+            try:
+                hash(stages[-1])
+            except TypeError:
+                raise InputError(f"a param of the stage {name} holds a table or a list") from None
         return cls(tuple(stages))
 
     def params(self) -> dict[str, Any]:
