@@ -33,6 +33,6 @@ async def tiles_follow_with_no_gap(dut):
             assert dut.sums.value.to_unsigned() == pack(steps[due][1], len(dut.sums) // COLS)
 
 
-@pytest.mark.parametrize("per_dsp", [0, 1, 2])
-def test_array(icarus, tmp_path, per_dsp):
-    launch(icarus, Array(ROWS, COLS, per_dsp), "sim.test_array", tmp_path)
+@pytest.mark.parametrize(("per_dsp", "lut_cols"), [(0, 0), (1, 0), (2, 0), (1, 3), (2, 2)])
+def test_array(icarus, tmp_path, per_dsp, lut_cols):
+    launch(icarus, Array(ROWS, COLS, per_dsp, lut_cols=lut_cols), "sim.test_array", tmp_path)

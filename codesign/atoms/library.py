@@ -38,7 +38,7 @@ def default_library(target: Target, most_dsps: float = math.inf) -> Library:
     """
     atoms = []
     for atom in (atom for kind in KINDS.values() for atom in kind.default_sweep()):
-        atoms += [atom, *(atom.sparing_dsps(target.family) if 2 * atom.macs > most_dsps else ())]
+        atoms += [atom]
     return Library(tuple(atoms), _memory_configs({}, "the default library", target.bus))
 
 

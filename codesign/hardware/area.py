@@ -22,7 +22,7 @@ from codesign.hardware.fpga.part_counts import PartCounts, Product, Ram, registe
 from codesign.hardware.fpga.resources import Resources
 from codesign.hardware.fpga.target import Bus
 from codesign.hardware.isa import Widths
-from codesign.hardware.memory import MAX_WORD, RAM_BYTES, Gathered, Memory, MemoryConfig
+from codesign.hardware.memory import MAX_WORD, RAM_BYTES, Gathered, Memory, MemoryConfig, ram_layers
 
 _CONTROL = PartCounts(control=1)
 REQUANTIZER_PRODUCTS = PartCounts.of(Product(18, 18), 4)
@@ -92,6 +92,12 @@ def _atom(atom: Atom, widths: Widths) -> PartCounts:
 def engine_parts(atom: TiledAtom, widths: Widths) -> PartCounts:
     """Return the parts of a tiled atom's loops and epilogue."""
     lane = PartCounts(narrow_lane=atom.narrow, wide_lane=1 - atom.narrow) + REQUANTIZER_PRODUCTS
+    if not atom.has_scales:
+        lane = PartCounts(dividing_lane=1)
+    elif atom.scaled_bits < 32:
+        lane = PartCounts(short_lane=1, short_lane_bit=atom.scaled_bits)
+        lane += PartCounts.of(Product(atom.scaled_bits, 18))
+        lane += PartCounts.of(Product(atom.scaled_bits, 15))
     lane += PartCounts(half_lane=atom.bits == 16)
     marks = registers(widths.activations + 2, isa.EPILOGUE_LATENCY)
     loops = PartCounts(engine=1, engine_address_bit=widths.activations)
@@ -187,5 +193,7 @@ def _bank(size: int, word: int, readers: tuple[int, ...], writers: tuple[int, ..
     held = registers(
         18 * word + 3 * address - ceil_log2(word) + (9 * max(writers) + address) * merges
     )
-    ram = Ram(8 * RAM_BYTES, size // word // 2, lane=8)
-    return PartCounts.of(ram, 2 * word // RAM_BYTES) + logic + held
+    layers = ram_layers(size // word // 2)
+    for depth in layers:
+        logic += PartCounts.of(Ram(8 * RAM_BYTES, depth, lane=8), 2 * word // RAM_BYTES)
+    return logic + held + PartCounts(layer_byte=word * (len(layers) - 1))

@@ -95,16 +95,25 @@ class Atom(ABC):
     @classmethod
     @abstractmethod
     def default_sweep(cls) -> list[Self]:
-        """Return its atoms in the default library."""
+        """Return its usual atoms, whatever the workload."""
+
+    @classmethod
+    def shaped_for(cls, jobs: Mapping[Job, float]) -> list[Self]:
+        """Return the atoms to search for those jobs, given how often each is run."""
+        return cls.default_sweep()
 
     @property
     def is_outline(self) -> bool:
         """Whether a workload has yet to say what it is built for."""
         return False
 
-    def sparing_dsps(self, family: Family) -> list[Self]:
-        """Return the same atom in forms that take fewer DSP blocks."""
-        return []
+    def builds(self, family: Family) -> list[Self]:
+        """Return it with each way to make its multipliers. They all take the same cycles."""
+        return [self]
+
+    def with_scaled_bits(self, bits: int) -> Self:
+        """Return it with requantisers that multiply only so many bits of a sum, if it can be."""
+        return self
 
     def narrowed(self, narrow: int) -> Self:
         return replace(self, narrow=narrow)
@@ -203,7 +212,6 @@ class TiledAtom(Atom):
     """
 
     TYPES: ClassVar[tuple[str, ...]]  # of the operands that it reads
-    HAS_EPILOGUE: ClassVar[bool] = True
 
     @property
     @abstractmethod
@@ -214,12 +222,25 @@ class TiledAtom(Atom):
     def lanes_out(self) -> Any:
         """The results that it finishes in a cycle."""
 
+    @property
+    def has_scales(self) -> bool:
+        """Whether its results pass through requantisers, with their biases and scales."""
+        return True
+
+    @property
+    def scaled_bits(self) -> int:
+        """The bits of a sum that its requantisers multiply. A sum with more saturates."""
+        return 32
+
     def epilogue_ports(self, residual: bool = False, table: bool = False) -> tuple[Port, ...]:
         """Return the ports of its epilogue, which may also read a residual and a look-up table."""
         lanes = self.lanes_out
-        return (
+        tables = (
             Port("biases", BIASES, BIAS_BYTES * lanes),
             Port("scales", SCALES, SCALE_BYTES * lanes),
+        )
+        return (
+            *tables * self.has_scales,
             *[Port("lookups", LOOKUPS, 1, gathered=lookup_array(lanes))] * table,
             *[Port("residuals", ACTIVATIONS, lanes)] * residual,
             Port("results", ACTIVATIONS, lanes * (4 - 3 * self.narrow), writes=True),

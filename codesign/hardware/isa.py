@@ -23,6 +23,7 @@ Fields: TypeAlias = dict[str, int]
 LOAD, STORE, FIRST_ATOM = 0, 1, 2  # engine numbers
 
 OPERAND_BITS = 9  # of a byte less its zero point; also of any byte, signed or not
+COUNT_BITS = 11  # of the taps that an epilogue without scales can average
 
 QUEUE_INSTRUCTIONS = 16  # at least this many fit in each engine's queue
 TOKEN_BITS = 8
@@ -95,17 +96,21 @@ def result_bits(narrow: int) -> int:
     return OPERAND_BITS if narrow else 32
 
 
-def epilogue_layout(widths: Widths, narrow: int, bits: int) -> Layout:
+def epilogue_layout(widths: Widths, narrow: int, bits: int, *, scales: bool = True) -> Layout:
     """Return the fields for an `m` by `n` result, and for what is done to it on the way out."""
-    return {
-        "m": widths.activations + 1,
-        "n": widths.activations + 1,
+    scaling = {
         "has_bias": 1,
         "bias": widths.biases,
         "per_channel": 1,
         "scale": widths.scales,
         "rounding": 2,
-        **dict.fromkeys(("zero_point", "low", "high"), -result_bits(narrow)),
+        "zero_point": -result_bits(narrow),
+    }
+    return {
+        "m": widths.activations + 1,
+        "n": widths.activations + 1,
+        **(scaling if scales else {}),
+        **dict.fromkeys(("low", "high"), -result_bits(narrow)),
         **({} if narrow else {"wide": 1}),
         **({"half": 1} if bits == 16 else {}),
         "out_bank": widths.bank,

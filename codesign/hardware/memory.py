@@ -25,6 +25,11 @@ BIAS_BYTES, SCALE_BYTES = 4 * len(BIAS_ENTRY), 4 * len(SCALE_ENTRY)
 
 MAX_WORD = 128  # no port is wider, in bytes
 FEWEST_WEIGHTS, MOST_BYTES, MOST_CHANNELS = 512, 2**24, 2**14
+# Three times a power of two takes a second layer of RAMs. Weights go round their memory as a ring,
+# by the wrapping of its addresses, so that is always a power of two.
+ACTIVATION_SIZES = sorted(
+    size for odd in (1, 3) for power in range(10, 25) if (size := odd << power) <= MOST_BYTES
+)
 MOST_BANKS = 4
 USUAL_SIZES = {"banks": 2, "rolling": 0}
 SIZE_NAMES = "activations", "weights", "channels", *USUAL_SIZES
@@ -49,8 +54,11 @@ class Scratchpads:
 
     @classmethod
     def parse(cls, table: Table) -> "Scratchpads":
+        if table.value("activations") not in ACTIVATION_SIZES:
+            wanted = f"a power of two from 1,024 to {MOST_BYTES:,}, or three times one"
+            raise table.wrong("activations", wanted)
         return cls(
-            table.power_of_two("activations", 1024, MOST_BYTES),
+            table.integer("activations", 1, MOST_BYTES),
             table.power_of_two("weights", FEWEST_WEIGHTS, MOST_BYTES),
             table.power_of_two("channels", 64, MOST_CHANNELS),
             table.power_of_two("banks", 2, MOST_BANKS, 2),
@@ -71,6 +79,11 @@ class MemoryConfig(NamedTuple):
 
     scratchpads: Scratchpads
     bus: Bus
+
+
+def ram_layers(depth: int) -> list[int]:
+    """Return the depths of the one or two RAMs that have so many rows, the larger first."""
+    return [depth] if depth == next_power_of_two(depth) else [depth // 3 * 2, depth // 3]
 
 
 class Gathered(NamedTuple):

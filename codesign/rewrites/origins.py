@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from codesign.base.arrays import Array
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.layout import Gather, Reshape
@@ -45,6 +46,30 @@ def runs_from(origin: Origin, origins: list[Origin], workload: Workload) -> Runs
     return runs_of(
         origin.kernel, origin.specs, workload.folded[indices.tensor] if is_known else None
     )
+
+
+class Constants:
+    """The values of fixed tensors, those that rules made included.
+
+    Unless `deferred` is true, a tensor counts as unknown if working it out would take a calibration
+    or seeded weights.
+    """
+
+    def __init__(self, origins: list[Origin], workload: Workload, *, deferred: bool) -> None:
+        self._origins, self._folded, self._deferred = origins, workload.folded, deferred
+
+    def of(self, origin: Origin | None) -> Array | None:
+        if origin is None or not origin.fixed:
+            return None
+        if origin.tensor:
+            is_known = self._deferred or origin.tensor not in self._folded.deferred
+            return self._folded[origin.tensor] if is_known else None
+        operands = []
+        for number, spec in zip(origin.operands, origin.specs, strict=True):
+            if (operand := self.of(self._origins[number])) is None:
+                return None
+            operands.append(operand.reshape(spec.shape))
+        return origin.kernel.evaluate(*operands)[0] if origin.kernel else None
 
 
 class Terms:

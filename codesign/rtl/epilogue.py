@@ -10,6 +10,7 @@ from codesign.hardware.atom import TiledAtom
 from codesign.hardware.isa import Widths
 from codesign.hardware.memory import BIAS_BYTES, SCALE_BYTES, SHIFT_BITS
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
+from codesign.rtl.divide import Divider
 from codesign.rtl.parts import Countdown, delay, first_lanes, widen, wire
 from codesign.rtl.ports import Component, Hdl, scratchpad_ports, struct
 from codesign.rtl.requantize import OperandRescaler, Requantizer, result_of
@@ -22,7 +23,8 @@ class Epilogue(Component):
     The `m` by `n` result comes strip by strip of `strip` columns, row by row within a strip.
     `values` is read `READ_LATENCY` cycles after its step, as the tables are. `scale_row` picks
     among scales that are not per channel. `column` and `ends_row` say where the next step falls.
-    `done` comes with the last write.
+    `done` comes with the last write. If the atom has no scales, each value is divided by `count`,
+    which comes with it.
     """
 
     def __init__(
@@ -37,9 +39,10 @@ class Epilogue(Component):
         lanes = atom.lanes_out
         self._lanes, self._strip, self._residual = lanes, strip, residual
         self._narrow, self._halves = atom.narrow, atom.bits == 16
+        self._has_scales, self._scaled_bits = atom.has_scales, atom.scaled_bits
         self._table, self._latency = table, isa.EPILOGUE_LATENCY + table * isa.LOOKUP_LATENCY
         self._layout = {
-            **isa.epilogue_layout(widths, atom.narrow, atom.bits),
+            **isa.epilogue_layout(widths, atom.narrow, atom.bits, scales=atom.has_scales),
             **(isa.residual_layout(widths) if residual else {}),
             **(isa.lookup_layout() if table else {}),
         }
@@ -49,7 +52,11 @@ class Epilogue(Component):
                 "instruction": In(struct(self._layout)),
                 "start": In(1),
                 "step": In(1),
-                "scale_row": In(widths.scales),
+                **(
+                    {"scale_row": In(widths.scales)}
+                    if atom.has_scales
+                    else {"count": In(isa.COUNT_BITS)}
+                ),
                 "values": In(data.ArrayLayout(signed(32), lanes)),
                 "column": Out(ceil_log2(strip) + 1),
                 "ends_row": Out(1),
@@ -70,15 +77,7 @@ class Epilogue(Component):
         job, lanes, latency = self.instruction, self._lanes, self._latency
         channel, rows, filled, last = self._walk(m)
         wide = 0 if self._narrow else job.wide
-        scale = Mux(job.per_channel, channel, _times(self.scale_row, lanes))
-        m.d.comb += [
-            self.biases.en.eq(self.step),
-            self.biases.addr.eq(job.bias + _times(channel, BIAS_BYTES)),
-            self.scales.en.eq(self.step),
-            self.scales.addr.eq(job.scale + _times(scale, SCALE_BYTES)),
-        ]
-
-        results = [self._lane(m, lane) for lane in range(lanes)]
+        results = self._scaled(m, channel) if self._has_scales else self._divided(m)
         if self._table:
             results = self._look_up(m, results)
         short = Mux(job.half, _times(channel, 2), channel) if self._halves else channel
@@ -144,6 +143,24 @@ class Epilogue(Component):
         filled = Mux(width.last, width.left, lanes)[: lanes.bit_length()]
         return channel, rows, filled, width.last & height.last
 
+    def _divided(self, m: Hdl) -> list[Hdl]:
+        shared = {"count": self.count, "low": self.instruction.low, "high": self.instruction.high}
+        return [
+            result_of(m, f"lane{lane}", Divider(), total=total, **shared)
+            for lane, total in enumerate(self.values)
+        ]
+
+    def _scaled(self, m: Hdl, channel: Hdl) -> list[Hdl]:
+        job = self.instruction
+        scale = Mux(job.per_channel, channel, _times(self.scale_row, self._lanes))
+        m.d.comb += [
+            self.biases.en.eq(self.step),
+            self.biases.addr.eq(job.bias + _times(channel, BIAS_BYTES)),
+            self.scales.en.eq(self.step),
+            self.scales.addr.eq(job.scale + _times(scale, SCALE_BYTES)),
+        ]
+        return [self._lane(m, lane) for lane in range(self._lanes)]
+
     def _lane(self, m: Hdl, lane: int) -> Hdl:
         job = self.instruction
         bias = Mux(job.has_bias, self.biases.data.word_select(lane, 8 * BIAS_BYTES), 0)
@@ -151,7 +168,7 @@ class Epilogue(Component):
         return result_of(
             m,
             f"lane{lane}",
-            Requantizer(isa.result_bits(self._narrow)),
+            Requantizer(isa.result_bits(self._narrow), self._scaled_bits),
             value=delay(m, (self.values[lane] + bias)[:32], name="biased"),
             multiplier=delay(m, scale[:MULTIPLIER_BITS], name="multiplier"),
             shift=delay(m, scale[32:][:SHIFT_BITS], name="shift"),

@@ -39,6 +39,18 @@ def one_of(choices: Iterable[tuple[Hdl, Hdl]]) -> Hdl:
     return reduce(or_, (Mux(chosen, Value.cast(value), 0) for chosen, value in choices))
 
 
+def added(m: Hdl, first: Hdl, second: Hdl, carry: Hdl, bits: int) -> Hdl:
+    """Return the sum of two values and a carry, in so many bits, from one carry chain.
+
+    It is written as a difference, since synthesis may swap the sides of a sum: the chain must be
+    fed by `first`, or the logic of `second` takes LUTs of its own. The carry goes in through a bit
+    below, which also keeps neighbouring adders from being merged into a tree of full adders.
+    """
+    first, second = ((each | C(0, bits))[:bits] for each in (first, second))
+    difference = Cat(C(0, 1), first) - ~Cat(carry, second)
+    return wire(m, difference[1 : bits + 1].as_signed(), "added")
+
+
 def smaller(a: Hdl, b: Hdl) -> Hdl:
     return Mux(a < b, a, b)
 

@@ -19,14 +19,15 @@ class Requantizer(Component):
     """`result` follows `value`, `multiplier` and `shift` by `REQUANTIZE_LATENCY` cycles.
 
     It takes new ones each cycle; the other inputs must be steady. `shift` is from 1 to 62.
-    The result, its zero point and its clamps have `bits` bits.
+    The result, its zero point and its clamps have `bits` bits. Only the low `sum_bits` of a value
+    are multiplied, and one that has more saturates.
 
     All roundings shift one bit short and round up by the bit that is left over. They differ only
     in a constant that is first added to the product, and in what a tie does.
     """
 
-    def __init__(self, bits: int = 32) -> None:
-        self._bits = bits
+    def __init__(self, bits: int = 32, sum_bits: int = 32) -> None:
+        self._bits, self._sum_bits = bits, sum_bits
         super().__init__(
             {
                 "value": In(signed(32)),
@@ -48,6 +49,10 @@ class Requantizer(Component):
         total = self._product(m)
         value, sign = Cat(C(0, 1), total).as_signed(), total[-1]
         shift, inexact, overflow = delay(m, self.shift, 3, "shift"), C(0), C(0)
+        if self._sum_bits < 32:
+            above = self.value[self._sum_bits - 1 :]
+            overflow = delay(m, above.any() & ~above.all(), 3, "too_large")
+            sign = wire(m, Mux(overflow, delay(m, above[-1], 3, "negative"), sign), "sign")
         for powers in ((5, 4, 3), (2, 1, 0)):
             for power in powers:
                 inexact = inexact | shift[power] & value[: 1 << power].any()
@@ -72,15 +77,21 @@ class Requantizer(Component):
 
     def _product(self, m: Hdl) -> Hdl:
         """Return the product plus its rounding's constant, three cycles after its factors."""
-        values = self.value[:_LIMB], self.value[_LIMB:].as_signed()
         factors = self.multiplier[:_LIMB], self.multiplier[_LIMB:]
-        lowest, left, right, highest = (
-            delay(m, value * factor, name="partial") for value in values for factor in factors
-        )
         negative = self.value[-1]
         twice = self._rounds("double") & self.shift[MULTIPLIER_BITS.bit_length() :].any()
         once = Mux(negative & self._rounds("away"), -1, 0)
         nudge = Mux(twice, Mux(negative, -_FIRST_HALF, _FIRST_HALF), once)
+        if self._sum_bits < 32:  # a DSP block takes the whole value
+            whole = self.value[: self._sum_bits].as_signed()
+            low, high = (delay(m, whole * factor, name="partial") for factor in factors)
+            low = delay(m, low + delay(m, nudge, name="nudge"), name="outer")
+            total = low + delay(m, high, name="inner").shift_left(_LIMB)
+            return delay(m, total[: self._sum_bits + MULTIPLIER_BITS + 1].as_signed(), name="total")
+        values = self.value[:_LIMB], self.value[_LIMB:].as_signed()
+        lowest, left, right, highest = (
+            delay(m, value * factor, name="partial") for value in values for factor in factors
+        )
         outer = Cat(lowest, highest).as_signed() + delay(m, nudge, name="nudge")
         inner = delay(m, left + right, name="inner")
         total = delay(m, outer, name="outer") + inner.shift_left(_LIMB)

@@ -5,7 +5,7 @@ from amaranth.lib.wiring import In
 
 from codesign.base.numbers import ceil_log2
 from codesign.hardware.isa import READ_LATENCY
-from codesign.hardware.memory import RAM_BYTES, Memory
+from codesign.hardware.memory import RAM_BYTES, Memory, ram_layers
 from codesign.rtl.parts import delay, first_lanes, one_of, ram, rotate, widened_to, wire
 from codesign.rtl.ports import Component, Hdl, read_port, write_port
 
@@ -14,7 +14,7 @@ class Scratchpad(Component):
     """Ports `read0`, `write0` and so on, one for each of the memory's readers and writers.
 
     Nothing arbitrates: two reads or two writes of one bank in one cycle are undefined, and the
-    program's tokens keep them apart. Addresses wrap within a bank.
+    program's tokens keep them apart. Addresses wrap within a bank, if its size is a power of two.
     An aligned memory ignores `mask`.
     """
 
@@ -64,22 +64,36 @@ class Scratchpad(Component):
             enables = wire(m, mask & self._lanes_in(half, written_at), "enables")
             write_row = wire(m, _row(written_at[low:], half), "write_row")
             read_row = delay(m, _row(address[low:], half), name="read_row")
+            name, request = f"bank{bank}_half{half}", (write_row, data, enables, read_row)
+            words.append(self._layers(m, name, *request))
+        odd = delay(m, self._lanes_in(1, delay(m, address[: low + 1])), name="odd")
+        lanes = (Mux(odd[i], *(w.word_select(i, 8) for w in words[::-1])) for i in range(len(odd)))
+        return delay(m, Cat(lanes), name="word")
+
+    def _layers(
+        self, m: Hdl, name: str, write_row: Hdl, data: Hdl, enables: Hdl, read_row: Hdl
+    ) -> Hdl:
+        """Add the RAMs of a bank's even or odd words, and return the word read a cycle ago."""
+        depths, words = ram_layers(self._memory.rows // 2), []
+        second = ceil_log2(depths[0])  # the bit of a row that picks the second layer
+        for layer, depth in enumerate(depths):
+            own = enables if len(depths) == 1 else Mux(write_row[second] == layer, enables, 0)
             pieces = []
-            for piece in range(memory.word // RAM_BYTES):
-                store = ram(8 * RAM_BYTES, memory.rows // 2)
-                m.submodules[f"bank{bank}_half{half}_ram{piece}"] = store
+            for piece in range(self._memory.word // RAM_BYTES):
+                store = ram(8 * RAM_BYTES, depth)
+                m.submodules[f"{name}_ram{piece}" + "_upper" * layer] = store
                 write, read = store.write_port(granularity=8), store.read_port()
                 m.d.comb += [
                     write.addr.eq(write_row),
                     write.data.eq(data.word_select(piece, 8 * RAM_BYTES)),
-                    write.en.eq(enables.word_select(piece, RAM_BYTES)),
+                    write.en.eq(own.word_select(piece, RAM_BYTES)),
                     read.addr.eq(read_row),
                 ]
                 pieces.append(read.data)
             words.append(Cat(pieces))
-        odd = delay(m, self._lanes_in(1, delay(m, address[: low + 1])), name="odd")
-        lanes = (Mux(odd[i], *(w.word_select(i, 8) for w in words[::-1])) for i in range(len(odd)))
-        return delay(m, Cat(lanes), name="word")
+        if len(words) == 1:
+            return words[0]
+        return wire(m, Mux(delay(m, read_row[second], name="layer"), *words[::-1]), "layers")
 
     def _table(self, m: Hdl, read_at: Hdl, written_at: Hdl, data: Hdl, mask: Hdl) -> Hdl:
         """Add a RAM for each bus word of a row, with only the bits that count; return the row."""

@@ -37,7 +37,7 @@ def constant_views(job: Job, atom: TiledAtom) -> dict[str, View]:
     views = {WEIGHTS: job.weights} if job.weights else {}
     if job.epilogue.bias is not None:
         views[BIASES] = by_channel
-    if atom.HAS_EPILOGUE:
+    if atom.has_scales:
         views[SCALES] = by_channel if job.epilogue.per_channel else _ONE_FOR_ALL
     if job.epilogue.table is not None:
         views[LOOKUPS] = _ONE_FOR_ALL

@@ -13,6 +13,7 @@ from codesign.hardware.atom import TiledAtom
 from codesign.hardware.describe import describe
 from codesign.hardware.job import Job
 from codesign.hardware.memory import Scratchpads
+from codesign.hardware.sums import scaled_bits_needed
 from codesign.hardware.tiling import ORDERS, Tiling
 from codesign.ir import loom
 from codesign.ir.conversions import Link, conversions
@@ -213,6 +214,10 @@ class Plan:
         if job.weights and not atom.takes_any_weights(job):
             constant = step.operands[job.weights.position] in fixed
             require(constant, f"{atom} can run it only with constant weights")
+        if atom.scaled_bits < 32:
+            known = [self.untagged.folded[t] if t in fixed else None for t in step.operands]
+            needed = scaled_bits_needed(job, known.__getitem__)
+            require(needed <= atom.scaled_bits, f"{atom} cannot run it without sum_bits = {needed}")
 
         require(
             set(tag["sizes"]) - {"taps", "segment", "follows"} == {*"mkn"},

@@ -43,6 +43,8 @@ def is_able(atom: Atom, call: KernelClass, constant_weights: bool) -> bool:
         return atom.misfit(call.pipeline_job, math.inf) is None
     if not isinstance(atom, TiledAtom) or not (job := call.job) or not atom.accepts(job):
         return False
+    if atom.scaled_bits < call.scaled_bits:
+        return False
     return (constant_weights or atom.takes_any_weights(job)) and atom.KIND in call.kinds
 
 

@@ -27,6 +27,7 @@ class KernelClass:
     kinds: frozenset[str] = frozenset()
     run_taps: int = 1  # of its window, that can be read as one run
     pipeline_job: PipelineJob | None = None  # if it has one, it runs nowhere else
+    scaled_bits: int = 32  # of its sums, that a requantiser must multiply
 
     @cached_property
     def is_view(self) -> bool:

@@ -2,11 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
+from codesign.base.arrays import Array
 from codesign.base.files import digest
+from codesign.hardware.sums import scaled_bits_needed
 from codesign.ir.conversions import Link, conversions
 from codesign.ir.kernels.arithmetic import Bias, Matmul
 from codesign.ir.kernels.base import Kernel
@@ -15,7 +19,7 @@ from codesign.ir.kernels.layout import Concat, Gather, Slice, Transpose
 from codesign.ir.kernels.quantized import Lookup, ScaledSum
 from codesign.ir.kernels.windows import Conv
 from codesign.ir.runs import REARRANGING, Runs, runs_of
-from codesign.rewrites.origins import Origin
+from codesign.rewrites.origins import Constants, Origin
 from codesign.rewrites.saturate import ClassId, EGraph, ENode
 from codesign.rewrites.statements import is_pointwise, is_stage
 from codesign.schedule.allocation import bytes_needed
@@ -75,7 +79,8 @@ class ValueGraph:
     `order` has every value that an output may need, each after all that it may need.
     """
 
-    def __init__(self, egraph: EGraph) -> None:
+    def __init__(self, egraph: EGraph, *, calibrates: bool = False) -> None:
+        """With `calibrates`, sums are bounded even where their constants have yet to be made."""
         self.source = source = egraph.source
         self.kernels = Kernels(egraph)
         self._egraph = egraph
@@ -108,6 +113,7 @@ class ValueGraph:
         }
         self._mark_conversions()
         self.order = _conversions_outermost(_postorder(self._heads_together()))
+        self._mark_scaled_bits(Constants(source.origins, source.workload, deferred=calibrates))
         self.pipelines = PipelineCalls(source.workload)
         for value in (value for value in self.order if not value.fixed):
             value.options += [
@@ -225,6 +231,28 @@ class ValueGraph:
                 number = origins[number].operands[0]
             branches.setdefault(number, []).append(self.outputs[name])
         return [value for own in branches.values() for value in own]
+
+    def _mark_scaled_bits(self, constants: Constants) -> None:
+        """Give each product a call that says how many bits of its sums must be scaled."""
+        with_bits = cache(lambda call, bits: replace(call, scaled_bits=bits))
+
+        def marked(option: Option) -> Option:
+            def value_of(position: int) -> Array | None:
+                pieces = [constants.of(piece.origin) for piece in option.operands[position]]
+                if len(pieces) == 1 or any(piece is None for piece in pieces):
+                    return pieces[0] if len(pieces) == 1 else None
+                widths = zip(pieces, option.widths, strict=True)
+                return np.hstack(
+                    [np.reshape(piece, (-1, width)) for piece, width in widths if piece is not None]
+                )
+
+            if not (option.call and option.call.job):
+                return option
+            bits = scaled_bits_needed(option.call.job, value_of)
+            return option._replace(call=with_bits(option.call, bits)) if bits < 32 else option
+
+        for value in (value for value in self.order if not value.fixed):
+            value.options = list(map(marked, value.options))
 
     def _mark_conversions(self) -> None:
         origins, source = self.source.origins, self.source

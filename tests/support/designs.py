@@ -23,6 +23,7 @@ from codesign.schedule.allocation import UnfitGroup, allocate
 from codesign.schedule.fit import fits
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import HOST, VIEW, placement_tags
+from codesign.search.costs import is_able
 from codesign.search.library_facts import saturated
 from codesign.search.lower import Lowering
 from codesign.search.tilings import block_sizes
@@ -134,7 +135,26 @@ def random_hardware(rng, kind=None):
     bus = Bus(pick(rng, [4, 8, 16, 32]), pick(rng, [4, 7, 12, 32, 60]), pick(rng, [24, 32, 40]))
     atoms = [replace(atom, per_dsp=int(rng.integers(atom.MOST_PER_DSP + 1))) for atom in atoms]
     atoms.append(Vector(pick(rng, [1, 2, 4, 8])))
-    return Hardware(tuple(replace(a, narrow=int(rng.random() < 0.3)) for a in atoms), sizes, bus)
+    atoms = [replace(atom, narrow=int(rng.random() < 0.3)) for atom in atoms]
+    return Hardware(tuple(atoms), sizes, bus)
+
+
+def frugal(rng, hardware):
+    """With the options that save area, and sizes that are no powers of two."""
+    *arrays, vector = hardware.atoms
+
+    def cheaper(atom):
+        atom = replace(atom, narrow=1, sum_bits=pick(rng, [18, 25]))
+        if isinstance(atom, Depthwise):
+            return replace(atom, width=24, lanes=2, strided=pick(rng, [1, 2, 3, 4, 8]))
+        if isinstance(atom, Systolic):
+            mixed = {"per_dsp": pick(rng, [1, 2]), "lut_cols": atom.cols // 2}
+            return replace(atom, depth=pick(rng, [5, 12]), **mixed)
+        return atom
+
+    plain = Vector(vector.lanes, narrow=1, multiply=0)
+    sizes = replace(hardware.scratchpads, activations=pick(rng, [3072, 6144]))
+    return Hardware((*map(cheaper, arrays), vector, plain), sizes, hardware.bus)
 
 
 def for_networks(rng, hardware):
@@ -184,7 +204,7 @@ def random_plan(rng, workload, hardware, *, resident=False):
         units = [
             unit
             for unit, atom in zip(hardware.units, hardware.atoms, strict=True)
-            if job and atom.accepts(job) and (constant or atom.takes_any_weights(job))
+            if is_able(atom, option.call, constant)
         ]
         for _ in range(200 if units and (is_lifelike or rng.random() < 0.9) else 0):
             unit = pick(rng, units)

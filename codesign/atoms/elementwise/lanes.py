@@ -39,7 +39,6 @@ class Lanes(Declared):
     REWRITE: ClassVar[str]  # the term that it takes the place of
     RULE: ClassVar[PatternRule]
     SWEEP: ClassVar[Mapping[str, Sequence[int]]] = {"lanes": (1, 4, 16)}
-    HAS_EPILOGUE = False
 
     lanes: int
 
@@ -96,6 +95,10 @@ class Lanes(Declared):
     @property
     def datapath(self) -> Datapath:
         return Datapath(UNBOUNDED, 1, self.lanes)
+
+    @property
+    def has_scales(self) -> bool:
+        return False
 
     @property
     def lanes_out(self) -> Any:

@@ -114,7 +114,7 @@ class ProductAtom(Declared):
         own = Table(self.values(), "its parameters", self.parameters())
         parse_lanes(own, cols, 1)
         own.integer("residual", 0, 1, 0)
-        own.power_of_two("depth", 4, MAX_DEPTH, 4)
+        own.integer("depth", 4, MAX_DEPTH, 4)
 
     @cached_property
     def grid(self) -> Grid:
@@ -132,6 +132,7 @@ class ProductAtom(Declared):
             interval=self.interval,
             residual=own.get("residual", 0),
             table=self.table,
+            strided=own.get("strided", 0) if self.CHANNELWISE else 0,
             weights=self.WEIGHTS,
             channelwise=self.CHANNELWISE,
             keeps_sums=self.KEEPS_SUMS,
@@ -210,6 +211,7 @@ class ProductAtom(Declared):
             **isa.epilogue_layout(widths, self.narrow, self.bits),
             **(isa.residual_layout(widths) if self.grid.residual else {}),
             **(isa.lookup_layout() if self.table else {}),
+            **({"strided": 1} if self.grid.strided else {}),
             **window_layout(widths, self.bits),
             **batch_layout(widths, self.grid.depth),
             "strip_across": widths.activations + 1,  # from one strip's windows to the next's

@@ -7,6 +7,7 @@ from codesign.hardware.fpga.part_counts import PartCounts, Product, Ram, registe
 from codesign.hardware.isa import EPILOGUE_LATENCY, OPERAND_BITS, READ_LATENCY, Widths, operand_bits
 
 PACKED_FACTORS = 25, OPERAND_BITS  # two weights side by side, and their activation
+DIGITS = 5  # of a weight that is recoded for a multiplier in LUTs
 
 
 def multiplier_parts(weights: int, per_dsp: int, bits: int) -> PartCounts:
@@ -49,6 +50,8 @@ def surroundings(grid: Grid, widths: Widths, bits: int) -> PartCounts:
         )
     if grid.queues:
         part_counts += area.queue_parts(32 * cols, next_power_of_two(max(grid.depth, 4)))
+    if grid.strided:
+        part_counts += PartCounts(strided_lane=(cols // grid.strided - 1) // 2 * grid.strided)
     if grid.table:
         part_counts += PartCounts(lookup_lane=lanes)
     if grid.residual:

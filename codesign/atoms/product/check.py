@@ -15,9 +15,9 @@ import numpy as np
 from codesign.atoms.product.tile import STREAMED, Grid
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
-from codesign.hardware.atom import Atom
-from codesign.ir.dtypes import item_bytes
-from codesign.ir.kernels.arithmetic import Matmul
+from codesign.hardware.atom import TiledAtom
+from codesign.ir.dtypes import item_bytes, limits
+from codesign.ir.kernels.arithmetic import Bias, Matmul, Requantize
 from codesign.ir.kernels.windows import Conv
 from codesign.schedule.checker.claims import WrongProgram, need
 from codesign.schedule.checker.engines import Event
@@ -46,11 +46,12 @@ _MOST_LINES = 256  # that are remembered
 class ProductChecker(BlockChecker):
     """Follows one such atom, with the sums that it keeps from one instruction to the next."""
 
-    def __init__(self, unit: str, atom: Atom, grid: Grid, memories: Memories) -> None:
+    def __init__(self, unit: str, atom: TiledAtom, grid: Grid, memories: Memories) -> None:
         super().__init__(unit, atom, memories)
         self._grid, self._size = grid, atom.bits // 8
         self._epilogue = EpilogueChecker(memories, unit, grid.lanes)
         self._open_sums: tuple[Operation, range, range, int] | None = None  # and their next term
+        self._scaled_bits, self._saturating = atom.scaled_bits, set[tuple[Operation, range]]()
         self._lines: dict[tuple[Any, ...], tuple[Reads, Array]] = {}
 
     @property
@@ -82,8 +83,33 @@ class ProductChecker(BlockChecker):
 
         self._check_operands(event, operation, block, all_terms)
         if fields["finish"]:
+            self._check_saturation(operation, cols)
             self._epilogue.check(event, operation, rows, cols)
             operation.write(event, rows, cols)
+
+    def _check_saturation(self, operation: Operation, cols: range) -> None:
+        """Require that a sum too large for the requantisers cannot occur, or saturates anyway."""
+        stage, bias = operation.stage(Requantize), operation.stage(Bias)
+        if self._scaled_bits == 32 or not stage or (operation, cols) in self._saturating:
+            return
+        self._saturating.add((operation, cols))
+        memories, (kernel, (_, w), (x, spec)), beyond = (
+            self.memories,
+            operation.head,
+            2 ** (self._scaled_bits - 1),
+        )
+        assert isinstance(kernel, Matmul | Conv)
+        scale = (np.resize(memories.value(t), spec.cols).tolist() for t in stage.tensors[-2:])
+        multipliers, shifts = scale
+        for col in (col for col in cols if multipliers[col] * beyond < 256 << shifts[col]):
+            need(memories.is_known(memories.owner(w)), "its sums have no bound")
+            column = memories.value(w).reshape(-1, spec.cols)[:, col].astype(np.int64)
+            terms = np.outer(
+                column - kernel.w_zero_point, np.array(limits(x.dtype)) - kernel.x_zero_point
+            )
+            start = int(memories.value(bias.tensors[-1]).flat[col]) if bias else 0
+            least, most = start + terms.min(axis=1).sum(), start + terms.max(axis=1).sum()
+            need(-beyond <= least and most < beyond, "its sums may be too large to scale")
 
     def _check_operands(
         self, event: Event, operation: Operation, block: Sequence[range], all_terms: int
@@ -170,6 +196,9 @@ class ProductChecker(BlockChecker):
         if self._grid.channelwise:
             need_fields(event, run=1)
             offsets = offsets + lane
+            if fields.get("strided"):  # the lanes pass over every other pixel
+                offsets = offsets + lane // self._grid.strided * self._grid.strided
+                need(offsets[0].max() < self._grid.cols, "it reads more than its port gives")
 
         # Which tap and channel that is, in the window of the column's own pixel.
         neighbour, own_col = np.divmod(columns, len(cols))

@@ -121,9 +121,18 @@ class ProductEngine(Engine):
         in_line = lanes_before(job.right_edge - across, "line_end") & ~lanes_before(
             -across, "margin"
         )
+        in_line = self._every_other_pixel(in_line, 1)
         real = delay(m, Mux(inside, in_run & in_line, 0), READ_LATENCY - 1, "real")
-        values = self._less_zero_point(port, job.x_unsigned, job.x_zero_point)
+        data = self._every_other_pixel(port.data, self._atom.bits)
+        values = self._less_zero_point(data, job.x_unsigned, job.x_zero_point)
         return [delay(m, Mux(real[i], value, 0), name="x") for i, value in enumerate(values)]
+
+    def _every_other_pixel(self, lanes: Hdl, bits: int) -> Hdl:
+        """Return the lanes, with the even pixels moved together if the instruction is `strided`."""
+        if not (pixel := self._grid.strided * bits):
+            return lanes
+        even = Cat(lanes[at : at + pixel] for at in range(0, len(lanes) - pixel + 1, 2 * pixel))
+        return Cat(Mux(self.instruction.strided, even, lanes[: len(even)]), lanes[len(even) :])
 
     def _weights(self, m: Hdl, loops: Hdl) -> list[Hdl]:
         job, port = self.instruction, self.weights
@@ -137,7 +146,7 @@ class ProductEngine(Engine):
         with m.Elif(loops.loading):
             m.d.sync += address.eq(address + step)
         m.d.comb += [port.en.eq(1), port.addr.eq(delay(m, address, 2, "w_at"))]
-        values = self._less_zero_point(port, job.w_unsigned, job.w_zero_point)
+        values = self._less_zero_point(port.data, job.w_unsigned, job.w_zero_point)
         return [delay(m, value, name="w") for value in values]
 
     def _weight_steps(self, loops: Hdl) -> tuple[Hdl, Hdl]:
@@ -215,7 +224,7 @@ class ProductEngine(Engine):
         size = self._atom.bits // 8
         return elements if size == 1 else Value.cast(elements).shift_left(ceil_log2(size))
 
-    def _less_zero_point(self, port: Hdl, is_unsigned: Hdl, zero_point: Hdl) -> list[Hdl]:
+    def _less_zero_point(self, data: Hdl, is_unsigned: Hdl, zero_point: Hdl) -> list[Hdl]:
         bits, kept = self._atom.bits, operand_bits(self._atom.bits)
-        raw = (port.data.word_select(lane, bits) for lane in range(len(port.data) // bits))
+        raw = (data.word_select(lane, bits) for lane in range(len(data) // bits))
         return [(widen(each, is_unsigned) - zero_point)[:kept].as_signed() for each in raw]

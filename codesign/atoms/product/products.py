@@ -2,19 +2,25 @@
 
 from collections.abc import Sequence
 
-from amaranth.hdl import C, Cat, Mux
+from amaranth.hdl import Cat
 
 from codesign.atoms.product.area import PACKED_FACTORS
+from codesign.atoms.product.recoding import product_in_logic, recoded
 from codesign.hardware.isa import OPERAND_BITS
 from codesign.rtl.parts import delay, wire
 from codesign.rtl.ports import Hdl
 
-_UPPER = PACKED_FACTORS[0] - OPERAND_BITS  # where the second weight of a pair begins
+UPPER = PACKED_FACTORS[0] - OPERAND_BITS  # where the second weight of a pair begins
 _LIMB = 17  # the widest unsigned factor that a DSP block takes on both inputs
 
 
 def prepared(m: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
-    """Return weights for `products`: in a pair, a negative first borrows from the second."""
+    """Return weights as their multipliers take them.
+
+    For LUTs they are recoded. In a pair, a negative first borrows from the second.
+    """
+    if per_dsp == 0:
+        return [recoded(m, weight) for weight in weights]
     result = list(weights)
     if per_dsp == 2:
         for upper in range(1, len(weights), 2):
@@ -24,14 +30,14 @@ def prepared(m: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
 
 
 def products(m: Hdl, x: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
-    """Return `x` times each weight, a cycle later.
+    """Return `x` times each `prepared` weight, a cycle later.
 
     Unless `per_dsp` is 1, the operands must be within ±255.
     """
     if len(x) == 32:
         return [_wrapped(m, x, w) for w in weights]
     if per_dsp == 0:
-        return [delay(m, _in_logic(x, w), name="product") for w in weights]
+        return [product_in_logic(m, x, digits) for digits in weights]
     paired = len(weights) // 2 * 2 if per_dsp == 2 else 0
     pairs = (_pair(m, x, *weights[first : first + 2]) for first in range(0, paired, 2))
     singles = [delay(m, x * w, name="product") for w in weights[paired:]]
@@ -40,7 +46,9 @@ def products(m: Hdl, x: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
 
 def pairwise(m: Hdl, x: Sequence[Hdl], w: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
     """Return each activation times its own weight, a cycle later."""
-    return [products(m, a, [b], per_dsp)[0] for a, b in zip(x, w, strict=True)]
+    return [
+        products(m, a, prepared(m, [b], per_dsp), per_dsp)[0] for a, b in zip(x, w, strict=True)
+    ]
 
 
 def _wrapped(m: Hdl, x: Hdl, w: Hdl) -> Hdl:
@@ -53,23 +61,22 @@ def _wrapped(m: Hdl, x: Hdl, w: Hdl) -> Hdl:
     return Cat(low[:_LIMB], (low[_LIMB:] + left + right)[:upper]).as_signed()
 
 
+def packed(lower: Hdl, upper: Hdl) -> Hdl:
+    """Return a `prepared` pair as one factor: the first weight plus the second `<< UPPER`."""
+    return Cat(lower, lower[-1].replicate(UPPER - OPERAND_BITS), upper).as_signed()
+
+
+def upper_is_odd(x: Hdl, lower: Hdl, upper: Hdl) -> Hdl:
+    """Return the parity of `x` times the second weight of a `prepared` pair."""
+    return x[0] & (upper[0] ^ lower[-1])
+
+
 def _pair(m: Hdl, x: Hdl, lower: Hdl, upper: Hdl) -> tuple[Hdl, Hdl]:
     """Return `x` times each of two weights, from one multiplier.
 
     The products overlap in one bit: the lower's sign and the upper's parity, which is known.
     """
-    packed = Cat(lower, lower[-1].replicate(_UPPER - OPERAND_BITS), upper).as_signed()
-    both = delay(m, x * packed, name="products")
-    odd = delay(m, x[0] & (upper[0] ^ lower[-1]), name="odd")
-    negative = wire(m, both[_UPPER] ^ odd, "negative")
-    return Cat(both[:_UPPER], negative).as_signed(), both[_UPPER:].as_signed() + negative
-
-
-def _in_logic(x: Hdl, w: Hdl) -> Hdl:
-    """Return a product of Baugh-Wooley rows, which no tool takes for a DSP block."""
-    sign = 1 << (OPERAND_BITS - 1)
-    total = C(2 * sign)
-    for place, bit in enumerate(w):
-        flipped = sign - 1 if place == OPERAND_BITS - 1 else sign
-        total = total + (Mux(bit, x.as_unsigned(), 0) ^ flipped).shift_left(place)
-    return total[: 2 * OPERAND_BITS - 1].as_signed()
+    both = delay(m, x * packed(lower, upper), name="products")
+    odd = delay(m, upper_is_odd(x, lower, upper), name="odd")
+    negative = wire(m, both[UPPER] ^ odd, "negative")
+    return Cat(both[:UPPER], negative).as_signed(), both[UPPER:].as_signed() + negative

@@ -31,6 +31,7 @@ class Grid(NamedTuple):
     interval: Any  # from one pixel to the next
     residual: Any
     table: Any
+    strided: Any  # the channels of a pixel, if its vectors can leave out every other pixel
     weights: str
     channelwise: bool
     keeps_sums: bool

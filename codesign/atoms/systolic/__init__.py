@@ -1,45 +1,71 @@
 """A weight-stationary systolic array with a fused epilogue."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Self
 
-from codesign.atoms.product import MAX_DEPTH, parse_lanes, usual_depth, usual_lanes
-from codesign.atoms.product.area import multiplier_parts
+from codesign.atoms.product import MAX_DEPTH, MAX_SIDE, parse_lanes, usual_depth, usual_lanes
+from codesign.atoms.product.area import DIGITS, PACKED_FACTORS, multiplier_parts
 from codesign.atoms.product.built_in import BuiltInArray
 from codesign.atoms.product.tile import TileInputs
-from codesign.atoms.systolic.shape import COLUMNS_PER_HOP, array_latency, array_sum_bits, hops
+from codesign.atoms.systolic.shape import (
+    COLUMNS_PER_HOP,
+    array_latency,
+    array_sum_bits,
+    carry_bits,
+    column_kinds,
+    hops,
+)
+from codesign.base.errors import InputError
+from codesign.base.numbers import ceil_log2
 from codesign.base.table import Table
-from codesign.hardware.fpga.part_counts import PartCounts, registers
+from codesign.hardware.atom import OPTIONAL
+from codesign.hardware.fpga.family import Family
+from codesign.hardware.fpga.part_counts import PartCounts, Product, registers
 from codesign.hardware.isa import OPERAND_BITS
 
 
 @cache
-def _array_parts(rows: int, cols: int, per_dsp: int, bits: int) -> PartCounts:
+def _column_parts(rows: int, per_dsp: int, bits: int) -> PartCounts:
+    """Return the parts of one column, or of a pair if `per_dsp` is 2. `columns.py` builds them."""
     sum_bits = array_sum_bits(rows, bits)
-    # A DSP block that holds one product may hold its sum too.
-    sums = "systolic_dsp_sum_bit" if per_dsp == 1 and bits < 32 else "systolic_lut_sum_bit"
-    part_counts = multiplier_parts(cols, per_dsp, bits) * rows + PartCounts.of(
-        sums, (rows - 1) * cols * sum_bits
-    )
+    if per_dsp == 0:
+        widths = sum(DIGITS * (bits + 1 + ceil_log2(row + 1)) for row in range(rows))
+        weights = registers(2 * DIGITS) * (2 * rows)
+        return PartCounts(digit_sum_bit=widths, digit_foot_bit=sum_bits) + weights
     # The spare weight is in the fabric, wherever the other one is.
-    part_counts += (PartCounts(systolic_weight=bits / OPERAND_BITS) + registers(bits)) * (
-        rows * cols
-    )
-    part_counts += registers(bits * rows * hops(cols)) + PartCounts(
-        word_systolic=rows * cols * (bits == 32)
-    )
-    for row in range(rows):
-        part_counts += registers(bits, row + 2)
-    for hop in (col // COLUMNS_PER_HOP for col in range(cols)):
-        part_counts += registers(bits, hop) + registers(sum_bits, hops(cols) - hop)
+    weights = (PartCounts(systolic_weight=bits / OPERAND_BITS) + registers(bits)) * rows
+    if per_dsp == 2:
+        counted = sum(carry_bits(row + 1) for row in range(rows))
+        logic = PartCounts(paired_row=rows, paired_carry_bit=counted, paired_foot_bit=sum_bits)
+        return PartCounts.of(Product(*PACKED_FACTORS), rows) + logic + weights * 2
+    # A DSP block that holds one product may hold its sum too.
+    sums = "systolic_dsp_sum_bit" if bits < 32 else "systolic_word_sum_bit"
+    return multiplier_parts(rows, 1, bits) + PartCounts.of(sums, (rows - 1) * sum_bits) + weights
+
+
+@cache
+def _array_parts(rows: int, cols: int, per_dsp: int, lut_cols: int, bits: int) -> PartCounts:
+    sum_bits, kinds = array_sum_bits(rows, bits), column_kinds(cols, per_dsp, lut_cols)
+    part_counts = registers(bits * rows * hops(cols)) + _skew_parts(rows, bits)
+    for kind, count in Counter(kind for _, kind in kinds).items():
+        part_counts += _column_parts(rows, kind, bits) * count
+    for hop, count in Counter(col // COLUMNS_PER_HOP for col in range(cols)).items():
+        part_counts += registers(bits * count, hop) + registers(sum_bits * count, hops(cols) - hop)
     return part_counts
+
+
+@cache
+def _skew_parts(rows: int, bits: int) -> PartCounts:
+    return sum((registers(bits, row + 2) for row in range(rows)), PartCounts())
 
 
 @dataclass(frozen=True)
 class Systolic(BuiltInArray):
     """`rows` by `cols` multipliers, `depth` rows of accumulators, and `lanes` requantisers, which
-    can also add a residual if `residual` is 1."""
+    can also add a residual if `residual` is 1. Whatever `per_dsp` is, the multipliers of the last
+    `lut_cols` columns are made of LUTs."""
 
     KIND = "systolic"
     MOST_PER_DSP = 2
@@ -49,6 +75,7 @@ class Systolic(BuiltInArray):
     lanes: int
     depth: int
     residual: int = 0
+    lut_cols: int = field(default=0, kw_only=True, metadata=OPTIONAL)
 
     @classmethod
     def parse(cls, table: Table) -> Self:
@@ -56,10 +83,12 @@ class Systolic(BuiltInArray):
             table.integer(side, 1, cls.longest_side(table), 16) for side in ("rows", "cols")
         )
         lanes = parse_lanes(table, cols, usual_lanes(cols))
-        depth = table.power_of_two("depth", 4, MAX_DEPTH, usual_depth(rows))
-        return cls(
-            rows, cols, lanes, depth, table.integer("residual", 0, 1, 0), **cls.options(table)
-        )
+        depth = table.integer("depth", 4, MAX_DEPTH, usual_depth(rows))
+        residual, options = table.integer("residual", 0, 1, 0), cls.options(table)
+        lut_cols = table.integer("lut_cols", 0, MAX_SIDE * (options["bits"] == 8), 0)
+        if lut_cols >= cols:
+            raise InputError(f"{table.where}: lut_cols must be below cols; per_dsp = 0 takes all")
+        return cls(rows, cols, lanes, depth, residual, lut_cols=lut_cols, **options)
 
     @classmethod
     def default_sweep(cls) -> list[Self]:
@@ -71,6 +100,13 @@ class Systolic(BuiltInArray):
             for lanes in sorted({1, usual_lanes(cols), min(cols, 16)})
             for residual in range(1 + (lanes == usual_lanes(cols) and min(rows, cols) >= 4))
         ]
+
+    def builds(self, family: Family) -> list[Self]:
+        """Return it all in LUTs, all in DSP blocks, and with each share of its columns in both."""
+        plain = super().builds(family)
+        densest = plain[-1]
+        counts = range(densest.per_dsp, self.cols, densest.per_dsp) if len(plain) > 1 else ()
+        return plain + [replace(densest, lut_cols=self.cols - in_dsps) for in_dsps in counts]
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -84,9 +120,9 @@ class Systolic(BuiltInArray):
         return {"lanes": usual_lanes(self.cols), "depth": usual_depth(self.rows)}
 
     def resources(self) -> PartCounts:
-        return _array_parts(self.rows, self.cols, self.per_dsp, self.operand_bits)
+        return _array_parts(self.rows, self.cols, self.per_dsp, self.lut_cols, self.operand_bits)
 
     def multiply(self, m: Any, inputs: TileInputs) -> list[Any]:
         from codesign.atoms.systolic.array import add_array
 
-        return add_array(m, inputs, self.per_dsp)
+        return add_array(m, inputs, self.per_dsp, self.lut_cols)

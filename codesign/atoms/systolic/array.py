@@ -4,12 +4,15 @@ from amaranth.hdl import Cat, Module, Signal, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from codesign.atoms.product.products import prepared, products
+from codesign.atoms.product.products import prepared
 from codesign.atoms.product.tile import TileInputs
-from codesign.atoms.systolic.shape import COLUMNS_PER_HOP, array_sum_bits, hops
+from codesign.atoms.systolic.columns import Column, DspColumn, LutColumn, PairedColumns
+from codesign.atoms.systolic.shape import COLUMNS_PER_HOP, array_sum_bits, column_kinds, hops
 from codesign.hardware.isa import OPERAND_BITS
 from codesign.rtl.parts import delay
 from codesign.rtl.ports import Component, Hdl
+
+_BY_PER_DSP = LutColumn, DspColumn, PairedColumns
 
 
 def stationary_weight(m: Hdl, w: Hdl, load: Hdl, swap: Hdl) -> Hdl:
@@ -32,8 +35,10 @@ class Array(Component):
     tiles follow with no gap. A tile may stop short of the last row if `x` is zero from there on.
     """
 
-    def __init__(self, rows: int, cols: int, per_dsp: int = 1, bits: int = OPERAND_BITS) -> None:
-        self._rows, self._cols, self._per_dsp = rows, cols, per_dsp
+    def __init__(
+        self, rows: int, cols: int, per_dsp: int = 1, bits: int = OPERAND_BITS, lut_cols: int = 0
+    ) -> None:
+        self._rows, self._cols, self._kinds = rows, cols, column_kinds(cols, per_dsp, lut_cols)
         self._bits = array_sum_bits(rows, bits)
         super().__init__(
             {
@@ -50,28 +55,31 @@ class Array(Component):
         wavefront = [self.first]
         for _ in range(self._rows + last_hop):
             wavefront.append(delay(m, wavefront[-1], name="wavefront"))
-        hop_of = [col // COLUMNS_PER_HOP for col in range(self._cols)]
-        entering = zip(prepared(m, list(self.w), self._per_dsp), hop_of, strict=True)
-        weights = [delay(m, w, hop, "w") for w, hop in entering]
-        sums = [None] * self._cols
+        columns: list[tuple[Column, int, list[Hdl]]] = []  # each with its hop and its weights
+        for cols, per_dsp in self._kinds:
+            hop = cols[0] // COLUMNS_PER_HOP
+            entering = prepared(m, [self.w[col] for col in cols], per_dsp)
+            weights = [delay(m, w, hop, "w") for w in entering]
+            columns.append((_BY_PER_DSP[per_dsp](self._bits), hop, weights))
         for row in range(self._rows):
             # A module for each row keeps Verilog generation near linear in the array's size.
             m.submodules[f"row{row}"] = line = Module()
-            x = delay(line, self.x[row], row + 1, "x")
-            for hop in range(last_hop + 1):
-                x, load, swap = delay(line, x, name="x"), *wavefront[row + hop : row + hop + 2]
-                cols = range(self._cols)[hop * COLUMNS_PER_HOP :][:COLUMNS_PER_HOP]
-                held = [stationary_weight(line, weights[col], load, swap) for col in cols]
-                for col, product in zip(cols, products(line, x, held, self._per_dsp), strict=True):
-                    total = (sums[col] + product)[: self._bits].as_signed() if row else product
-                    sums[col] = delay(line, total, name="sum")
-        for col, hop in enumerate(hop_of):
-            m.d.comb += self.sums[col].eq(delay(m, sums[col], last_hop - hop, "aligned"))
+            x = [delay(line, self.x[row], row + 2, "x")]
+            for _ in range(last_hop):
+                x.append(delay(line, x[-1], name="x"))
+            for column, hop, weights in columns:
+                load, swap = wavefront[row + hop : row + hop + 2]
+                held = [stationary_weight(line, w, load, swap) for w in weights]
+                column.add_row(line, x[hop], held)
+        sums = [(each, hop) for column, hop, _ in columns for each in column.sums(m)]
+        for port, (total, hop) in zip(self.sums, sums, strict=True):
+            m.d.comb += port.eq(delay(m, total, last_hop - hop, "aligned"))
         return m
 
 
-def add_array(m: Hdl, inputs: TileInputs, per_dsp: int) -> list[Hdl]:
+def add_array(m: Hdl, inputs: TileInputs, per_dsp: int, lut_cols: int) -> list[Hdl]:
     """Add an array for those inputs to the module, and return its sums."""
-    m.submodules.grid = array = Array(len(inputs.x), len(inputs.w), per_dsp, len(inputs.x[0]))
+    rows, cols, bits = len(inputs.x), len(inputs.w), len(inputs.x[0])
+    m.submodules.grid = array = Array(rows, cols, per_dsp, bits, lut_cols)
     m.d.comb += [array.first.eq(inputs.first), array.x.eq(Cat(inputs.x)), array.w.eq(Cat(inputs.w))]
     return list(array.sums)

@@ -52,7 +52,7 @@ class VectorChecker(BlockChecker):
     def __init__(self, unit: str, atom: VectorUnit, memories: Memories) -> None:
         super().__init__(unit, atom, memories)
         self._operations = atom.operations
-        self._epilogue = EpilogueChecker(memories, unit, atom.lanes_out)
+        self._epilogue = EpilogueChecker(memories, unit, atom.lanes_out, atom.has_scales)
 
     def check(self, event: Event, operation: Operation, block: Sequence[range]) -> None:
         (rows, _, cols), (kernel, tensors, specs) = block, operation.head

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from amaranth.hdl import Cat, Module, Mux, Signal, signed
+from amaranth.hdl import C, Cat, Module, Mux, Signal, signed
 
 from codesign.atoms.vector.classes import ClassPasses
 from codesign.atoms.vector.rows import RowPasses
@@ -20,18 +20,20 @@ from codesign.rtl.parts import delay, ram, widen, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
 from codesign.rtl.requantize import OperandRescaler, result_of
 
+_STEP_LATENCY = TOTAL_LATENCY - READ_LATENCY  # from the last tap to its step of the epilogue
+
 
 class _Shared(NamedTuple):
     """What all lanes need, each timed for the stage that uses it."""
 
     does: dict[str, Hdl]
     zero_point: Hdl
-    multiplier: Hdl
-    shift: Hdl
     real: Hdl
     fresh: Hdl
     table_write: Hdl
     table_address: Hdl
+    multiplier: Hdl = None
+    shift: Hdl = None
 
 
 class VectorEngine(Engine):
@@ -43,7 +45,7 @@ class VectorEngine(Engine):
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
-        job, lanes = self.instruction, self._atom.lanes
+        job, lanes, multiplies = self.instruction, self._atom.lanes, self._atom.multiply
         operations = enumerate(self._atom.operations)
         does = {name: delay(m, job.operation == i, name=name) for i, name in operations}
         m.submodules.loops = loops = Loops(self._layout, 1, lanes, depth=1, loads=False)
@@ -60,39 +62,52 @@ class VectorEngine(Engine):
             loops.instruction.eq(job),
             loops.start.eq(self.start & ~does["lookup"] | filled),
         ]
-        reads_y = wire(m, job.has_y & loops.last_tile, "reads_y")
+        reads_y = wire(m, job.has_y & loops.last_tile, "reads_y") if multiplies else C(0)
         across, down = delay(m, loops.across, name="across"), delay(m, loops.down, name="down")
         self._read(m, loops, across + line_offset(m, job, loops.down, down), reads_y, filling, word)
         real = delay(
             m, ~across[-1] & (across < job.right_edge) & ~down[-1] & (down < job.bottom_edge)
         )
         first = delay(m, loops.first_tile, 2, "first")
-        missed = Signal(len(epilogue.scale_row), reset_less=True)
-        m.d.sync += missed.eq(Mux(first, 0, missed) + (~real & job.counts_padding))
-        wait = TOTAL_LATENCY - READ_LATENCY
         m.d.comb += [
-            epilogue.step.eq(delay(m, loops.ends_batch, wait, "step", reset=True)),
-            epilogue.scale_row.eq(delay(m, missed, wait - 3, "missed")),
+            epilogue.step.eq(delay(m, loops.ends_batch, _STEP_LATENCY, "step", reset=True)),
             self.done.eq(epilogue.done),
         ]
-
-        y_arrives = delay(m, reads_y, ELEMENT_LATENCY - 1, "y_arrives")
         shared = _Shared(
             does=does,
-            zero_point=wire(m, Mux(y_arrives, job.y_zero_point, job.x_zero_point), "zero_point"),
-            multiplier=delay(m, Mux(y_arrives, job.y_multiplier, job.x_multiplier)),
-            shift=delay(m, Mux(y_arrives, job.y_shift, job.x_shift)),
+            zero_point=job.x_zero_point,
             real=delay(m, real, TOTAL_LATENCY - 4, "real"),
-            fresh=delay(m, first | does["multiply"], TOTAL_LATENCY - 3, "fresh"),
+            fresh=delay(m, first | does.get("multiply", 0), TOTAL_LATENCY - 3, "fresh"),
             table_write=delay(m, filling, READ_LATENCY + 1, "table_write", reset=True),
             table_address=delay(m, word, READ_LATENCY + 1, "table_address"),
         )
+        if multiplies:
+            missed = Signal(len(epilogue.scale_row), reset_less=True)
+            m.d.sync += missed.eq(Mux(first, 0, missed) + (~real & job.counts_padding))
+            m.d.comb += epilogue.scale_row.eq(delay(m, missed, _STEP_LATENCY - 3, "missed"))
+            shared = self._with_sides(m, shared, reads_y)
+        else:
+            # The taps are counted beside the lanes' totals. A maximum is not to be divided.
+            count = Signal(len(epilogue.count), reset_less=True)
+            m.d.sync += count.eq(
+                Mux(does["max"], 1, Mux(shared.fresh, 0, count) + delay(m, shared.real))
+            )
+            m.d.comb += epilogue.count.eq(count)
         m.d.comb += epilogue.values.eq(Cat(self._lane(m, lane, shared) for lane in range(lanes)))
         if self._atom.normalize:
             self._serve_rows(m, does["softmax"], does["normalize"], loops, epilogue)
         if self._atom.classify:
             self._serve_classes(m, does["classify"], loops, epilogue)
         return m
+
+    def _with_sides(self, m: Hdl, shared: _Shared, reads_y: Hdl) -> _Shared:
+        """Return it with the zero point and the scale of whichever operand is arriving."""
+        job, y_arrives = self.instruction, delay(m, reads_y, ELEMENT_LATENCY - 1, "y_arrives")
+        return shared._replace(
+            zero_point=wire(m, Mux(y_arrives, job.y_zero_point, job.x_zero_point), "zero_point"),
+            multiplier=delay(m, Mux(y_arrives, job.y_multiplier, job.x_multiplier)),
+            shift=delay(m, Mux(y_arrives, job.y_shift, job.x_shift)),
+        )
 
     def _serve_rows(self, m: Hdl, softmax: Hdl, norm: Hdl, loops: Hdl, epilogue: Hdl) -> None:
         """Give the port and the epilogue to the row passes. To those, a row is an instruction."""
@@ -145,7 +160,7 @@ class VectorEngine(Engine):
         with m.If(self.start | loops.ends_strip):
             m.d.sync += y_row.eq(job.y)
         with m.Elif(loops.ends_batch):
-            m.d.sync += y_row.eq(y_row + job.y_stride)
+            m.d.sync += y_row.eq(y_row + (job.y_stride if self._atom.multiply else 0))
         column = loops.column
         if self._atom.bits == 16:
             column = Mux(job.x_half, column.shift_left(1), column)
@@ -168,24 +183,26 @@ class VectorEngine(Engine):
         if not self._atom.narrow:
             element = Mux(self._wide, data.word_select(lane, 32).as_signed(), element)
         element = delay(m, element, name="element")
-        small = element[:9].as_signed()
-        scale = {"multiplier": shared.multiplier, "shift": shared.shift}
-        scaled = result_of(m, f"rescale{lane}", OperandRescaler(), value=small, **scale)
 
         m.submodules[f"table{lane}"] = table = ram(32, TABLE_WORDS)
         write, read = table.write_port(), table.read_port()
         m.d.comb += [write.en.eq(shared.table_write), write.addr.eq(shared.table_address)]
         m.d.comb += [write.data.eq(data), read.addr.eq(element[2:])]
         earlier = delay(m, element, name="earlier")
-        product = delay(m, small * earlier[:9].as_signed(), name="product")
-        found = read.data.word_select(earlier[:2], 8)
-        plain = Mux(does["lookup"], found, Mux(does["multiply"], product, earlier))
-        plain = delay(m, plain, RESCALE_LATENCY - 1, "plain")
+        small, value = element[:9].as_signed(), earlier
+        if self._atom.multiply:
+            product = delay(m, small * earlier[:9].as_signed(), name="product")
+            value = Mux(does["multiply"], product, value)
+        value = Mux(does["lookup"], read.data.word_select(earlier[:2], 8), value)
+        value = delay(m, value, RESCALE_LATENCY - 1, "plain")
+        if self._atom.multiply:
+            scale = {"multiplier": shared.multiplier, "shift": shared.shift}
+            scaled = result_of(m, f"rescale{lane}", OperandRescaler(), value=small, **scale)
+            value = Mux(does["scaled"], scaled, value)
 
         compared = self._atom.bits + 2  # they hold any element, and something less than all
         nothing = Mux(does["max"], 1 << (compared - 1), 0)
-        term = Mux(shared.real, Mux(does["scaled"], scaled, plain), nothing)
-        term = delay(m, term, name="term")
+        term = delay(m, Mux(shared.real, value, nothing), name="term")
         total = Signal(signed(32), reset_less=True)
         with m.If(does["max"]):
             candidate = term[:compared].as_signed()

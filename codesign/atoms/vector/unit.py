@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from codesign.base.errors import InputError
 from codesign.base.numbers import ceil_div
 from codesign.base.table import Table
 from codesign.hardware import area, isa
@@ -30,6 +31,7 @@ from codesign.rewrites.rule import Rule
 from codesign.rewrites.software import window_rule
 
 OPERATIONS = ("sum", "max", "multiply", "lookup", "scaled")
+PLAIN_OPERATIONS = ("sum", "max", "lookup")  # without multipliers, a sum is divided by its taps
 ROW_OPERATIONS = ("softmax", "normalize")
 # The operation that runs each kernel that can be a job's first stage. A sum of one term is a copy.
 _OPERATION_OF: dict[type[Kernel], str] = {
@@ -41,6 +43,11 @@ _OPERATION_OF: dict[type[Kernel], str] = {
     TableSoftmax: "softmax",
     FixedNormalize: "normalize",
     FixedSoftmax: "classify",
+}
+# The fields that a unit without multipliers lacks. Its `y` is only ever a look-up table.
+_SCALING = {
+    *("has_bias", "bias", "per_channel", "scale", "rounding", "zero_point", "counts_padding"),
+    *("has_y", "y_stride", "y_zero_point", "x_multiplier", "x_shift", "y_multiplier", "y_shift"),
 }
 
 ELEMENT_LATENCY = isa.READ_LATENCY + 3  # from a step of the loops to its elements
@@ -67,7 +74,8 @@ class VectorUnit(TiledAtom):
     """`lanes` elements a cycle, of one tap of a window or of one of two operands.
 
     With `normalize`, it also takes the softmax and the layer norm of rows. With `classify`, it
-    takes TFLite's softmax, whose rounding is another.
+    takes TFLite's softmax, whose rounding is another. With `multiply` 0 it has no multiplier, and
+    only pools, looks up and copies.
     """
 
     KIND = "vector"
@@ -77,12 +85,19 @@ class VectorUnit(TiledAtom):
     lanes: int
     normalize: int = field(default=0, kw_only=True, metadata=OPTIONAL)
     classify: int = field(default=0, kw_only=True, metadata=OPTIONAL)
+    multiply: int = field(default=1, kw_only=True, metadata=OPTIONAL)
 
     @classmethod
     def parse(cls, table: Table) -> Self:
         lanes = table.power_of_two("lanes", 1, MAX_LANES, 4)
         extras = {name: table.integer(name, 0, 1, 0) for name in ("normalize", "classify")}
-        return cls(lanes, **extras, **cls.options(table))
+        atom = cls(
+            lanes, **extras, multiply=table.integer("multiply", 0, 1, 1), **cls.options(table)
+        )
+        if not atom.multiply and (any(extras.values()) or not atom.narrow):
+            cause = "multiply = 0 needs narrow = 1, and neither normalize nor classify"
+            raise InputError(f"{table.where}: {cause}")
+        return atom
 
     @classmethod
     def default_sweep(cls) -> list[Self]:
@@ -99,11 +114,13 @@ class VectorUnit(TiledAtom):
 
     @property
     def operations(self) -> tuple[str, ...]:
+        if not self.multiply:
+            return PLAIN_OPERATIONS
         return OPERATIONS + ROW_OPERATIONS * self.normalize + ("classify",) * self.classify
 
     def extensions(self) -> list[Self]:
         by_rows = replace(self, normalize=1), replace(self, classify=1)
-        return [*by_rows, replace(self, bits=16, narrow=0)]
+        return [*by_rows, replace(self, bits=16, narrow=0), replace(self, multiply=0, narrow=1)]
 
     def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
         unused = self.normalize and not any(_operation(job) in ROW_OPERATIONS for job in jobs)
@@ -112,7 +129,12 @@ class VectorUnit(TiledAtom):
         return bool(unused) or super().is_wasted_on(jobs)
 
     def accepts(self, job: Job) -> bool:
-        return _operation(job) in self.operations and super().accepts(job)
+        is_able = _operation(job) in self.operations and (self.multiply or _is_plain(job))
+        return bool(is_able) and super().accepts(job)
+
+    @property
+    def has_scales(self) -> bool:
+        return bool(np.any(self.multiply))
 
     @property
     def datapath(self) -> Datapath:
@@ -129,8 +151,8 @@ class VectorUnit(TiledAtom):
         return Port("activations", ACTIVATIONS, width), *self.epilogue_ports()
 
     def layout(self, widths: Widths) -> Layout:
-        return {
-            **isa.epilogue_layout(widths, self.narrow, self.bits),
+        layout = {
+            **isa.epilogue_layout(widths, self.narrow, self.bits, scales=self.has_scales),
             **window_layout(widths, self.bits),
             **isa.second_operand_layout(widths),
             "operation": len(self.operations).bit_length(),
@@ -139,9 +161,11 @@ class VectorUnit(TiledAtom):
             "has_y": 1,  # it is read in place of the last tap
             "counts_padding": 1,  # the taps that fall in it pick the scale
         }
+        return {name: layout[name] for name in layout if self.multiply or name not in _SCALING}
 
     def legal(self, widths: Widths) -> dict[str, range]:
-        return super().legal(widths) | {"operation": range(len(self.operations))}
+        legal = super().legal(widths) | {"operation": range(len(self.operations))}
+        return {name: legal[name] for name in legal if self.multiply or name not in _SCALING}
 
     def instruction(self, job: Job, block: Block, staging: Staging, taps: int) -> Fields:
         one_channel = range(block.n.start, block.n.start + 1)
@@ -155,6 +179,8 @@ class VectorUnit(TiledAtom):
         }
         if len(job.activations) == 2:
             fields |= isa.second_operand_fields(job, staging.activations[1], job.head)
+        if not self.multiply:
+            return {name: fields[name] for name in fields if name not in _SCALING}
         return fields | {"has_y": 1, "taps_across": 2} if _reads_y(job) else fields
 
     def cycles(self, job: Job, m: Any, k: Any, n: Any, taps: Any, finish: Any) -> Any:
@@ -181,6 +207,9 @@ class VectorUnit(TiledAtom):
         }
 
     def part_counts(self, widths: Widths) -> PartCounts:
+        if not self.multiply:
+            lane = PartCounts(plain_vector_lane=1) + PartCounts.of(Ram(32, TABLE_WORDS))
+            return area.engine_parts(self, widths) + lane * self.lanes + PartCounts(plain_vector=1)
         lane = PartCounts(narrow_vector_lane=self.narrow, wide_vector_lane=1 - self.narrow)
         lane += PartCounts.of(Product(isa.OPERAND_BITS, isa.OPERAND_BITS)) + area.RESCALER_PRODUCTS
         lane += PartCounts.of(Ram(32, TABLE_WORDS))
@@ -199,6 +228,14 @@ def _operation(job: Job) -> str:
     """Return the operation that runs the job, or an empty name if there is none."""
     is_max = isinstance(job.head, Pool) and job.head.mode == "max"
     return "max" if is_max else _OPERATION_OF.get(type(job.head), "")
+
+
+def _is_plain(job: Job) -> bool:
+    """Return whether the job is a copy, a look-up, a maximum or a mean that needs no scale."""
+    down, across = job.x.pixel_axes
+    is_countable = _operation(job) == "max" or down.taps * across.taps < 2**isa.COUNT_BITS
+    is_scaled = job.epilogue.bias is not None or job.epilogue.scale is not None
+    return is_countable and not is_scaled and not _reads_y(job)
 
 
 def _reads_y(job: Job) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
+from codesign.hardware.isa import COUNT_BITS
 from codesign.hardware.memory import BIASES, LOOKUPS, SCALES
 from codesign.ir.dtypes import limits
 from codesign.ir.fixed_point import ROUNDINGS
@@ -26,10 +27,14 @@ _ORDER = Bias, Requantize, Clamp | Relu, Lookup, ScaledSum
 
 
 class EpilogueChecker:
-    """Checks the epilogue of one unit, which finishes `lanes` results a cycle."""
+    """Checks the epilogue of one unit, which finishes `lanes` results a cycle.
 
-    def __init__(self, memories: Memories, unit: str, lanes: int) -> None:
+    One without scales divides each result but a maximum by its taps that lie in the image.
+    """
+
+    def __init__(self, memories: Memories, unit: str, lanes: int, has_scales: bool = True) -> None:
         self._memories, self._unit, self._lanes = memories, unit, lanes
+        self._has_scales = has_scales
 
     def check(self, event: Event, operation: Operation, rows: range, cols: range) -> None:
         """Raise `WrongProgram` unless the instruction finishes that block as the operation does."""
@@ -47,7 +52,9 @@ class EpilogueChecker:
             tags = self._entries(event, BIASES, event.fields["bias"], len(channels), 4)
             wanted = self._memories.value(bias.tensors[-1]).reshape(-1)[channels]
             self._memories.expect_bytes(tags, wanted.astype("<i4"), "its biases")
-        if isinstance(head := operation.head.kernel, Pool) and head.mode == "average":
+        if not self._has_scales:
+            _check_unscaled(operation)
+        elif isinstance(head := operation.head.kernel, Pool) and head.mode == "average":
             self._check_means(event, operation)
         else:
             self._check_scales(event, operation, channels)
@@ -133,6 +140,13 @@ class EpilogueChecker:
                 event, sum_zero_point=added.zero_point, sum_low=added.low, sum_high=added.high
             )
             check_sides(event, added)
+
+
+def _check_unscaled(operation: Operation) -> None:
+    head, taps = operation.head.kernel, int(np.prod(operation.window.taps))
+    mode = head.mode if isinstance(head, Pool) else "copy"
+    need(mode != "sum" and not operation.stage(Requantize), "it has no scales")
+    need(mode == "max" or taps < 2**COUNT_BITS, "it cannot count so many taps")
 
 
 def check_sides(event: Event, kernel: ScaledSum) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codesign.atoms.depthwise import Depthwise
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.area import parts_by_block
 from codesign.hardware.atom import TiledAtom
@@ -15,7 +16,8 @@ from codesign.hardware.fpga.area_model import itemise
 from codesign.hardware.fpga.family import FAMILIES, Family
 from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.fpga.target import Bus
-from codesign.hardware.memory import Scratchpads
+from codesign.hardware.memory import ACTIVATIONS, Scratchpads
+from codesign.hardware.sums import SCALED_BITS
 from codesign.schedule.pipeline import PipelineAtom
 
 _DRAWS = 600
@@ -51,8 +53,8 @@ def small_forms(kinds: Sequence[type[TiledAtom]]) -> list[TiledAtom]:
     for kind in kinds:
         usual = kind.default_sweep()
         for atom in list(filter(_is_small, usual)) or usual:
-            sparing = (form for family in FAMILIES.values() for form in atom.sparing_dsps(family))
-            forms += [a.narrowed(narrow) for a in (atom, *sparing) for narrow in (0, 1)]
+            builds = (form for family in FAMILIES.values() for form in atom.builds(family)[:3])
+            forms += [a.narrowed(narrow) for a in builds for narrow in (0, 1)]
     return list(dict.fromkeys(forms))
 
 
@@ -68,7 +70,7 @@ def usual_samples(kinds: Sequence[type[TiledAtom]], family: Family) -> list[Samp
                 arrays,
                 key=lambda a: (-a.macs, sum(a.datapath[1:]), a.datapath.n, a.port("results").width),
             )
-            samples.append(_alone(atom))
+            samples += map(_alone, atom.builds(family)[:3])
     return samples
 
 
@@ -84,16 +86,25 @@ def extension_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
 
 
 def _option_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
-    """Return an array with a look-up table, and arrays whose windows wrap round rolling buffers.
+    """Return a block with each option: a look-up table, short requantisers, rolling buffers, a
+    stride, and a second layer of RAMs.
 
-    These parts are small and alike in all arrays. In a large one, they would be lost in the error
+    These parts are small and alike in all blocks. In a large one, they would be lost in the error
     of the rest.
     """
     sweeps = (kind.default_sweep() for kind in kinds if "table" in kind.parameters())
     arrays = [[atom.narrowed(1) for atom in sweep if _is_small(atom)] for sweep in sweeps]
     widest = min(chain(*arrays), key=lambda atom: (-atom.lanes_out, atom.macs))
     smallest = (min(own, key=lambda atom: atom.macs) for own in arrays if own)
+    strided = Depthwise(16, 1, narrow=1, strided=4)
+    layered = (
+        Hardware((widest,), Scratchpads(3 * 2**power, 2**12, 256), Bus(bus, 32, 32))
+        for power, bus in ((14, 8), (16, 16))
+    )
     return [
+        *(Sample(each, ACTIVATIONS, parts_by_block(each)[ACTIVATIONS]) for each in layered),
+        *(_alone(widest.with_scaled_bits(bits)) for bits in SCALED_BITS[:-1]),
+        _alone(strided),
         _alone(replace(widest, **{"table": 1})),
         *(_alone(atom, rolling=1) for atom in smallest),
     ]
