@@ -1,6 +1,5 @@
 """The arguments of `explore`: checked, read from their files, and handed to the search."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -76,7 +75,7 @@ class Arguments:
         most_sets, count = limits.integer("max_sets", 1, MAX_SETS), python_number(batch) or 1
         own_library, machine = _machine(target, atoms, hardware, bus)
         budget = Budget({} if max is None else max, machine, mapping_columns(names, bool(resident)))
-        library = own_library or default_library(machine, budget.limits.get("dsps", math.inf))
+        library = own_library or default_library(machine)
         if library.fixed:
             built = Space(library, machine).hardware(0)
             budget.check_fits(hardware_columns(built, machine), f"the hardware {built}")

@@ -15,7 +15,7 @@ from codesign.base.table import Table, WrongValue, check_format
 from codesign.hardware.atom import Atom
 from codesign.hardware.fpga.target import NARROWEST_BUS, Bus, Target
 from codesign.hardware.library import Library
-from codesign.hardware.memory import USUAL_SIZES, MemoryConfig, Scratchpads
+from codesign.hardware.memory import USUAL_SIZES, MemoryConfig, Scratchpads, usual_bus_widths
 
 FORMAT = 1
 MAX_VARIANTS = 2000
@@ -26,19 +26,11 @@ _SCRATCHPADS = {
     "channels": 256,
     **USUAL_SIZES,
 }
-# Only around scratchpads up to these sizes is the bus much of the area.
-_SMALL_ACTIVATIONS, _SMALL_WEIGHTS = 32 * 1024, 16 * 1024
-_NARROW_BUSES = (4, 8)
 
 
-def default_library(target: Target, most_dsps: float = math.inf) -> Library:
-    """Return each kind's default sweep.
-
-    An atom whose multipliers would take over half of `most_dsps` also comes with fewer DSP blocks.
-    """
-    atoms = []
-    for atom in (atom for kind in KINDS.values() for atom in kind.default_sweep()):
-        atoms += [atom]
+def default_library(target: Target) -> Library:
+    """Return each kind's usual atoms. A search derives its own from their kinds."""
+    atoms = (atom for kind in KINDS.values() for atom in kind.default_sweep())
     return Library(tuple(atoms), _memory_configs({}, "the default library", target.bus))
 
 
@@ -103,8 +95,7 @@ def _memory_configs(data: dict[str, Any], where: str, bus: Bus) -> tuple[MemoryC
         if "bus" in data:
             tables = swept("bus", {"bytes": bus.bytes})
             return {table.power_of_two("bytes", NARROWEST_BUS, bus.bytes) for table in tables}
-        small = sizes.activations <= _SMALL_ACTIVATIONS and sizes.weights <= _SMALL_WEIGHTS
-        return {bus.bytes, *(width for width in _NARROW_BUSES if small and width < bus.bytes)}
+        return usual_bus_widths(sizes, bus)
 
     scratchpads = sorted(set(map(Scratchpads.parse, swept("scratchpad", _SCRATCHPADS))))
     return tuple(

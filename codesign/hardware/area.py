@@ -3,15 +3,13 @@
 Each is cached, so that an area model meets the same object again and prices it once.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import cache, lru_cache
+from collections.abc import Sequence
+from functools import cache
 
-from codesign.base.numbers import ceil_log2
+from codesign.base.numbers import ceil_div, ceil_log2
 from codesign.hardware import isa
 from codesign.hardware.accelerator import (
     Hardware,
-    own_memories,
     queue_words,
     reads_in_flight,
     widths_for,
@@ -20,9 +18,19 @@ from codesign.hardware.atom import Atom, TiledAtom
 from codesign.hardware.fpga.area_model import AreaModel
 from codesign.hardware.fpga.part_counts import PartCounts, Product, Ram, registers
 from codesign.hardware.fpga.resources import Resources
-from codesign.hardware.fpga.target import Bus
+from codesign.hardware.fpga.target import NARROWEST_BUS, Bus
 from codesign.hardware.isa import Widths
-from codesign.hardware.memory import MAX_WORD, RAM_BYTES, Gathered, Memory, MemoryConfig, ram_layers
+from codesign.hardware.memory import (
+    FEWEST_CHANNELS,
+    FEWEST_WEIGHTS,
+    RAM_BYTES,
+    Gathered,
+    Memory,
+    MemoryConfig,
+    Port,
+    Scratchpads,
+    ram_layers,
+)
 
 _CONTROL = PartCounts(control=1)
 REQUANTIZER_PRODUCTS = PartCounts.of(Product(18, 18), 4)
@@ -48,40 +56,48 @@ def hardware_resources(hardware: Hardware, model: AreaModel) -> Resources:
     return Resources.total(map(model.price, parts_by_block(hardware).values()))
 
 
-def least_shared_resources(memory_config: MemoryConfig, model: AreaModel) -> Iterator[Resources]:
-    """Yield a lower bound on all but the atoms, for each width that the banks may have."""
+# Lower bounds, in parts that a search can tabulate and add up. `word` is the activations'.
+
+
+@cache
+def least_shared_parts(memory_config: MemoryConfig, word: int) -> PartCounts:
+    """Return all but the atoms and their ports."""
     sizes, bus = memory_config
-    fixed = (
-        _CONTROL + _loader(bus, 1, 3) + _storer(bus, 1) + PartCounts(sequencer=3, token_counter=6)
-    )
-    for word in (bus.bytes << power for power in range(ceil_log2(MAX_WORD // bus.bytes) + 1)):
-        yield model.price(
-            fixed + _bank(sizes.bank_bytes, word, (bus.bytes, 1), (bus.bytes, 1)) * sizes.banks
-        )
+    widths, local = widths_for(None, sizes, bus), ceil_log2(max(sizes.bank_bytes, sizes.weights))
+    sequencer = least_sequencer_parts(isa.layout_bits(isa.transfer_layout(widths, local)), bus)
+    movers = _loader(bus, local, 3) + _storer(bus, local) + sequencer * 2
+    banks = _bank(sizes.bank_bytes, word, (bus.bytes,) * 2, (bus.bytes, 1)) * sizes.banks
+    return _CONTROL + movers + banks + _reader(word, bus.bytes, sizes.banks)
 
 
-def least_own_resources(
-    atom: Atom, memory_configs: tuple[MemoryConfig, ...], model: AreaModel
-) -> Iterator[tuple[Resources, int]]:
-    """Yield, for each memory configuration, a lower bound on an atom with its own memories, and the
-    bytes of those memories."""
-    narrowest = _narrowest(memory_configs)
-    narrowest = replace(narrowest, weights=ceil_log2(int(atom.weight_memory(2**narrowest.weights))))
-    engine = model.price(_atom(atom, narrowest))
-    # An atom's own memories do not depend on the activations, so configurations share them.
-    own = [(sizes.weights, sizes.channels, bus.bytes) for sizes, bus in memory_configs]
-    least = {}
-    for key, (sizes, bus) in dict(zip(own, memory_configs, strict=True)).items():
-        memories = own_memories(atom, sizes, bus.bytes)
-        used = Resources.total([engine, *(model.price(_scratchpad(each)) for each in memories)])
-        least[key] = used, sum(memory.bytes for memory in memories)
-    return map(least.__getitem__, own)
+def least_port_resources(ports: Sequence[Port], word: int, model: AreaModel) -> Resources:
+    """Return what some ports add to the activations."""
+    widths = (port.width for port in ports if not port.writes)
+    return Resources.total([Resources(), *(model.price(_reader(word, w, 2)) for w in widths)])
 
 
-@lru_cache(maxsize=2**4)
-def _narrowest(memory_configs: tuple[MemoryConfig, ...]) -> Widths:
-    widths = (vars(widths_for(None, *each)).values() for each in memory_configs)
-    return Widths(*map(min, zip(*widths, strict=True)))
+def least_engine_parts(atom: Atom, bank_bytes: int) -> PartCounts:
+    """Return an atom without its memories. That grows evenly with the bits of a bank's address."""
+    return _atom(atom, _narrowest(bank_bytes))
+
+
+@cache
+def least_sequencer_parts(instruction_bits: int, bus: Bus) -> PartCounts:
+    header = isa.layout_bits(isa.header_layout(3))
+    return _sequencer(bus.bytes, ceil_div(header + instruction_bits, 8 * bus.bytes), 3, 0)
+
+
+def least_instruction_bits(atom: Atom, bank_bytes: int) -> int:
+    return isa.layout_bits(atom.layout(_narrowest(bank_bytes)))
+
+
+def memory_resources(memories: Sequence[Memory], model: AreaModel) -> Resources:
+    return Resources.total([Resources(), *(model.price(_scratchpad(each)) for each in memories)])
+
+
+def _narrowest(bank_bytes: int) -> Widths:
+    sizes = Scratchpads(2 * bank_bytes, FEWEST_WEIGHTS, FEWEST_CHANNELS)
+    return widths_for(None, sizes, Bus(NARROWEST_BUS, 0, 0))
 
 
 @cache
@@ -161,12 +177,13 @@ def _scratchpad(memory: Memory) -> PartCounts:
         return part_counts
 
     part_counts = _bank(memory.bank_bytes, word, memory.readers, memory.writers) * memory.banks
-    for width in memory.readers:
-        part_counts += PartCounts(
-            read_rotator=_rotator(word, width), bank_choice=word * (memory.banks - 1)
-        )
-        part_counts += registers(8 * width) + registers(ceil_log2(word), isa.READ_LATENCY - 1)
-    return part_counts
+    return sum((_reader(word, width, memory.banks) for width in memory.readers), part_counts)
+
+
+@cache
+def _reader(word: int, width: int, banks: int) -> PartCounts:
+    logic = PartCounts(read_rotator=_rotator(word, width), bank_choice=word * (banks - 1))
+    return logic + registers(8 * width) + registers(ceil_log2(word), isa.READ_LATENCY - 1)
 
 
 def _array(memory: Memory, array: Gathered) -> PartCounts:

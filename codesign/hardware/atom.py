@@ -111,6 +111,10 @@ class Atom(ABC):
         """Return it with each way to make its multipliers. They all take the same cycles."""
         return [self]
 
+    def multiplier_parts(self) -> PartCounts:
+        """Return those of its parts in which its `builds` differ."""
+        return PartCounts()
+
     def with_scaled_bits(self, bits: int) -> Self:
         """Return it with requantisers that multiply only so many bits of a sum, if it can be."""
         return self

@@ -11,12 +11,19 @@ from codesign.hardware.memory import MemoryConfig
 class Library:
     """A design has at most one atom of each family, with any of the memory configurations.
 
-    A `fixed` library is one accelerator, which has all of the atoms.
+    A `fixed` library is one accelerator, which has all of the atoms. One that has `seeds` was
+    derived from a workload. Its atoms are first compared on just those memory configurations, and
+    it leaves the search to choose how their multipliers are built.
     """
 
     atoms: tuple[Atom, ...]
     memory_configs: tuple[MemoryConfig, ...]
     fixed: bool = False
+    seeds: tuple[int, ...] = ()  # positions among the memory configurations
+
+    @property
+    def is_derived(self) -> bool:
+        return bool(self.seeds)
 
     @property
     def kinds(self) -> list[type[Atom]]:

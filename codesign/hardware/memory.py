@@ -24,7 +24,8 @@ BIAS_ENTRY, SCALE_ENTRY = (32,), (MULTIPLIER_BITS, SHIFT_BITS)
 BIAS_BYTES, SCALE_BYTES = 4 * len(BIAS_ENTRY), 4 * len(SCALE_ENTRY)
 
 MAX_WORD = 128  # no port is wider, in bytes
-FEWEST_WEIGHTS, MOST_BYTES, MOST_CHANNELS = 512, 2**24, 2**14
+FEWEST_WEIGHTS, MOST_BYTES = 512, 2**24
+FEWEST_CHANNELS, MOST_CHANNELS = 64, 2**14
 # Three times a power of two takes a second layer of RAMs. Weights go round their memory as a ring,
 # by the wrapping of its addresses, so that is always a power of two.
 ACTIVATION_SIZES = sorted(
@@ -34,6 +35,9 @@ MOST_BANKS = 4
 USUAL_SIZES = {"banks": 2, "rolling": 0}
 SIZE_NAMES = "activations", "weights", "channels", *USUAL_SIZES
 RAM_BYTES = 4  # with a write enable each; synthesis is slow on RAMs that have many more
+# Only around scratchpads up to these sizes is the bus much of the area.
+_SMALL_ACTIVATIONS, _SMALL_WEIGHTS = 32 * 1024, 16 * 1024
+_NARROW_BUSES = (4, 8)
 
 
 @dataclass(frozen=True, order=True)
@@ -60,7 +64,7 @@ class Scratchpads:
         return cls(
             table.integer("activations", 1, MOST_BYTES),
             table.power_of_two("weights", FEWEST_WEIGHTS, MOST_BYTES),
-            table.power_of_two("channels", 64, MOST_CHANNELS),
+            table.power_of_two("channels", FEWEST_CHANNELS, MOST_CHANNELS),
             table.power_of_two("banks", 2, MOST_BANKS, 2),
             table.integer("rolling", 0, 1, 0),
         )
@@ -79,6 +83,12 @@ class MemoryConfig(NamedTuple):
 
     scratchpads: Scratchpads
     bus: Bus
+
+
+def usual_bus_widths(sizes: Scratchpads, bus: Bus) -> set[int]:
+    """Return the target's width, and around small scratchpads the narrower ones too."""
+    is_small = sizes.activations <= _SMALL_ACTIVATIONS and sizes.weights <= _SMALL_WEIGHTS
+    return {bus.bytes, *(width for width in _NARROW_BUSES if is_small and width < bus.bytes)}
 
 
 def ram_layers(depth: int) -> list[int]:

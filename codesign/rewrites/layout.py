@@ -7,6 +7,7 @@ Nothing is replaced: the search chooses among the forms.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from codesign.base.errors import InputError
@@ -29,7 +30,11 @@ class LayoutRule(NamedTuple):
 LAYOUT_RULES = (
     LayoutRule("pad-joins-window", windows.pad_joins_window, supersedes=True),
     LayoutRule("filter-as-product", windows.filter_as_product),
+    LayoutRule("stride-as-slice", windows.stride_as_slice, is_final=True),
+    LayoutRule("planes-as-filter", windows.planes_as_filter, is_final=True),
     LayoutRule("space-to-depth", windows.space_to_depth),
+    LayoutRule("two-pixels-at-once", partial(windows.pixels_at_once, 2), is_final=True),
+    LayoutRule("four-pixels-at-once", partial(windows.pixels_at_once, 4), is_final=True),
     LayoutRule("maximum-in-two-passes", windows.maximum_in_two_passes),
     LayoutRule("sum-as-product", windows.sum_as_product),
     LayoutRule("slice-of-product", moves.slice_of_product),

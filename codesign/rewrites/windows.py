@@ -5,15 +5,18 @@ from dataclasses import replace
 
 from codesign.base.numbers import ceil_div
 from codesign.ir.dtypes import BYTES, limits
-from codesign.ir.kernels.arithmetic import Matmul
+from codesign.ir.fixed_point import IDENTITY
+from codesign.ir.kernels.arithmetic import Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.constants import Literal
-from codesign.ir.kernels.layout import Pad, Slice, Transpose
+from codesign.ir.kernels.layout import Concat, Pad, Slice, Transpose
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.rewrites.hardware import MAX_TAPS
 from codesign.rewrites.origins import Term, Terms
-from codesign.rewrites.statements import is_pointwise
+from codesign.rewrites.statements import as_swap, is_pointwise
 
 _THIN = 16  # channels, at most, after space-to-depth
+_WIDE, _MANY_PIXELS = 32, 256  # the sides of a large array; and the least that is worth widening
+_TOGETHER = 8
 _SMALL_IMAGE = 2**13  # bytes that most activation banks hold
 
 
@@ -100,6 +103,50 @@ def _cropped(terms: Terms, x: Term, shape: tuple[int, ...]) -> Term:
     return x if shape == x.spec.shape else terms.apply(Slice((0,) * len(shape), shape), x)
 
 
+def stride_as_slice(terms: Terms, root: Term) -> Term | None:
+    """A strided convolution with one tap is a product of the pixels that it does not pass over.
+
+    As a view, only those are loaded.
+    """
+    conv = terms[root].kernel
+    if not isinstance(conv, Conv) or conv.groups > 1 or conv.strides == (1, 1) or any(conv.padding):
+        return None
+    x, w = terms.operands(root)
+    if w.spec.shape[:2] != (1, 1) or x.spec.bytes <= _SMALL_IMAGE:
+        return None
+    kept = map(range, [0] * 4, x.spec.shape, (1, *conv.strides, 1))
+    pixels = terms.apply(Slice.taking(list(kept)), x)
+    return terms.apply(conv.product, pixels, w.shaped(w.spec.rows, w.spec.cols))
+
+
+def planes_as_filter(terms: Terms, root: Term) -> Term | None:
+    """Interleaving a few planes, as an image's colours are, is a convolution that picks bytes.
+
+    The planes are the lines of an image, whose pixels are `_TOGETHER` neighbouring bytes. An array
+    then gives many bytes a cycle, where a vector unit would move one.
+    """
+    kernel, [x, *_] = terms[root].kernel, terms.operands(root) or [root]
+    swap = as_swap(kernel, x.spec) if isinstance(kernel, Transpose) else None
+    if swap is None or x.spec.dtype not in BYTES or x.spec.size <= _SMALL_IMAGE:
+        return None
+    images, planes, length, run = swap
+    if run > 1 or planes * _TOGETHER > _WIDE or length % _TOGETHER:
+        return None
+    one = terms.add(Literal(1, "int8", (1, 1, 1, 1)))
+    width = planes * _TOGETHER
+
+    def plane(number: int) -> Term:
+        """Return the filters' row for one plane, which puts its bytes `planes` apart."""
+        places = (byte * planes + number for byte in range(_TOGETHER))
+        rows = (terms.apply(Pad((0, 0, 0, at), (0, 0, 0, width - 1 - at)), one) for at in places)
+        return terms.apply(Concat(2), *rows)
+
+    w = terms.apply(Concat(0), *map(plane, range(planes)))
+    sums = terms.apply(Conv(), x.shaped(images, planes, length // _TOGETHER, _TOGETHER), w)
+    identity = (terms.add(Literal(part, "int32")) for part in IDENTITY)
+    return terms.apply(Requantize(x.spec.dtype, "away"), sums, *identity)
+
+
 def space_to_depth(terms: Terms, root: Term) -> Term | None:
     """A strided convolution of few channels is a smaller, unstrided one on blocks of pixels."""
     conv = terms[root].kernel
@@ -128,6 +175,49 @@ def space_to_depth(terms: Terms, root: Term) -> Term | None:
     depth = down * across * channels
     blocks = x.shaped(images, lines, pixels, depth), w.shaped(new_rows, new_taps, depth, filters)
     return terms.apply(replace(conv, strides=(1, 1), padding=(0, 0, 0, 0)), *blocks)
+
+
+def pixels_at_once(count: int, terms: Terms, root: Term) -> Term | None:
+    """A thin layer is a wider one that makes `count` neighbouring pixels as one.
+
+    Each pixel's filters are moved along the line, and meet the other taps with weights that count as
+    zero. The result has the same bytes, and fills more of an array's rows and columns. `root` is the
+    last stage of the layer's epilogue.
+    """
+    stages, term = list[Term](), root
+    while isinstance(terms[term].kernel, Bias | Requantize | Clamp | Relu):
+        stages.insert(0, term)
+        term, *constants = terms.operands(term)
+        if not terms.is_private(term) or not all(terms[each].fixed for each in constants):
+            return None
+    conv, readers = terms[term].kernel, terms.readers(root)
+    goes_on = terms.is_private(root) and isinstance(terms[readers[0]].kernel, Clamp | Relu)
+    if not isinstance(conv, Conv) or root.spec.dtype not in BYTES or goes_on:
+        return None
+    (x, w), (_, lines, pixels, filters) = terms.operands(term), terms[term].spec.shape
+    (down, across), (_, taps, channels, _) = conv.strides, w.spec.shape
+    more = (count - 1) * across
+    is_thin = count * filters <= _WIDE and (taps + more) * channels <= _WIDE
+    is_plain = conv.groups == 1 and conv.dilations == (1, 1) and terms[w].fixed
+    same_rows = all(terms[stage].specs[0].cols == filters for stage in stages)
+    if not (is_thin and is_plain and same_rows) or pixels % count or lines * pixels < _MANY_PIXELS:
+        return None
+
+    moved = (
+        terms.apply(Pad((0, left, 0, 0), (0, more - left, 0, 0), conv.w_zero_point), w)
+        for left in range(0, more + 1, across)
+    )
+    wider = replace(conv, strides=(down, count * across))
+    made = terms.apply(wider, x, terms.apply(Concat(3), *moved), like=term)
+    for stage in stages:
+        constants = [
+            terms.apply(Concat(0), *[each] * count) if each.spec.shape == (filters,) else each
+            for each in terms.operands(stage)[1:]
+        ]
+        kernel = terms[stage].kernel
+        assert kernel is not None
+        made = terms.apply(kernel, made, *constants, like=stage)
+    return made
 
 
 def maximum_in_two_passes(terms: Terms, root: Term) -> Term | None:

@@ -24,6 +24,8 @@ from codesign.search.trellis import Work
 
 # Added for each operation, so that of extractions that take equally long the shortest wins.
 _TIE_BREAK = 2.0**-12
+# The share of the shorter of two neighbouring steps, on different atoms, that the longer hides.
+OVERLAP = 0.8
 THREADS, _MANY_ATOMS = 2, 32
 _MOST_CELLS = 2**21  # of atoms by memory configurations by tilings, estimated together
 
@@ -66,16 +68,19 @@ class Costs:
     ) -> None:
         self._space, self._pinning = space, pinning
         self.columns, self._weights = [LATENCY, *prices], [1.0, *prices.values()]
+        self._in_cycles = np.isin(self.columns, (LATENCY, "accel_cycles"))
         self._present = [
             [row for row in np.unique(picks).tolist() if row < len(atoms)]
             for atoms, picks in zip(space.slots, space.picks(sets), strict=False)
         ]
+        self._numbers = np.unique(space.picks(sets)[-1])
+        self._configs = [space.library.memory_configs[number] for number in self._numbers]
         self._tables: dict[Work, dict[int, _Table]] = {}
         self._able = cache(self._able_atoms)
         self._fixed: dict[Work, Array] = {}
         alike: defaultdict[Hashable, list[Work]] = defaultdict(list)
         forms: dict[tuple[KernelClass, bool], Hashable] = {}
-        for work in works:
+        for work in dict.fromkeys(each for own in works for each in (own, *dict(own.beside))):
             if work.call and work.call.pipeline_job:
                 self._tables[work] = self._tabulate_pipelines(work.call, work.call.pipeline_job)
             elif work.call and work.context:
@@ -92,8 +97,8 @@ class Costs:
 
     def cells(self, sets: Array) -> list[Array]:
         """Return, for each slot, where each of `sets` lies in that slot's flattened tables."""
-        *picks, memory_configs = self._space.picks(sets)
-        return [each * len(self._space.library.memory_configs) + memory_configs for each in picks]
+        *picks, numbers = self._space.picks(sets)
+        return [each * len(self._configs) + self._numbers.searchsorted(numbers) for each in picks]
 
     def of(self, work: Work, cells: list[Array]) -> Array:
         """Return the cost on each set's best atom, in a shape that fits (columns, sets)."""
@@ -107,6 +112,10 @@ class Costs:
                 np.minimum(best, cost, out=best)
             else:
                 np.copyto(best, cost, where=self.score(cost) < self.score(best))
+        if work.beside:
+            others = ((self.of(other, cells)[0], share) for other, share in work.beside)
+            hiding = sum(np.where(cycles < NEVER, cycles, 0) * share for cycles, share in others)
+            best[self._in_cycles] -= OVERLAP * np.minimum(best[0], hiding)
         return best
 
     def placements(self, work: Work, cells: list[Array]) -> list[tuple[int, int]]:
@@ -159,14 +168,14 @@ class Costs:
         return call.job.form, call.run_taps, self._able(call, constant_weights)
 
     def _empty_table(self, slot: int) -> _Table:
-        shape = len(self._space.slots[slot]) + 1, len(self._space.library.memory_configs)
+        shape = len(self._space.slots[slot]) + 1, len(self._configs)
         return _Table(np.zeros(shape, np.int32), self._vector({LATENCY: np.full(shape, NEVER)}))
 
     def _tabulate(self, works: Sequence[Work]) -> None:
         """Fill in the tables of works that have one form, and differ only in their contexts."""
-        (call, first, _), space = works[0], self._space
+        (call, first, *_), space = works[0], self._space
         assert call and call.job and first
-        configs, able = space.library.memory_configs, self._able(call, first.constant_weights)
+        configs, able = self._configs, self._able(call, first.constant_weights)
         slots = dict.fromkeys(slot for slot, _ in able)
         contexts = dict.fromkeys(work.context for work in works if work.context)
         tables = {
@@ -203,7 +212,7 @@ class Costs:
             atom = cast(PipelineAtom[Any], space.slots[slot][row])
             energy = work_energy(job, atom.accessed_bytes(job), target.energy)
             energy += host_energy(start, target.energy)
-            for config, estimate in enumerate(atom.estimates(job, space.library.memory_configs)):
+            for config, estimate in enumerate(atom.estimates(job, self._configs)):
                 if estimate:
                     cycles, moved = estimate
                     spent = {"accel_cycles": cycles, "host_cycles": start, "dram_bytes": moved}

@@ -1,6 +1,6 @@
-"""Running layers depth-first in the best designs, with the memories that this needs.
+"""Running layers depth-first in a design, with the memories that this needs.
 
-The sweep costs steps one after another, on memories that know nothing of groups. Each design that
+The sweep costs steps one after another, on memories that know nothing of groups. A design that
 is worth it is then offered rolling buffers and room for more biases and scales; and, if its groups
 would contend for ports, more banks. It keeps only what its groups use, and is timed again.
 """
@@ -15,54 +15,33 @@ from codesign.hardware.memory import BIAS_BYTES, BIASES, MOST_BANKS, MOST_BYTES,
 from codesign.schedule.allocation import UnfitGroup, allocate
 from codesign.schedule.fit import fits_once
 from codesign.schedule.groups import constant_bytes, in_groups, members_of
-from codesign.schedule.steps import AtomStep, Step, placement_of, unit_of
-from codesign.search.columns import on_front
+from codesign.schedule.steps import AtomStep, Step, unit_of
 from codesign.search.designs import Point
-from codesign.search.figures import timed
 from codesign.search.groups import grouping
 from codesign.search.request import Request
 from codesign.search.space import hardware_columns
 
 _WORTH_TIMING = 0.02  # the share of a design's cycles that groups must be likely to save
-_APART = 1.1  # designs that are nearer than this ratio of cycles mostly gain alike
-_FEW_STEPS = 24  # with no more, timing is so quick that every design of the front is tried
 _MOST_CHANNELS = 2048
 
 
-def depth_first(request: Request, timed_points: Sequence[Point]) -> Iterator[Point]:
-    """Yield a new point for each design that groups make faster."""
-    for point in _worth_trying(request, timed_points):
-        assert point.hardware is not None
-        best = point
-        for hardware in _offers(request, point.hardware):
-            more_banks = hardware.scratchpads.banks > point.hardware.scratchpads.banks
-            if more_banks and not _contends(best):
+def depth_first(request: Request, point: Point) -> Iterator[Point]:
+    """Yield the point again for each hardware on which groups make it faster."""
+    if point.hardware is None or not _has_slack(point):
+        return
+    best = point
+    for hardware in _offers(request, point.hardware):
+        more_banks = hardware.scratchpads.banks > point.hardware.scratchpads.banks
+        if more_banks and not _contends(best):
+            break
+        if best is not point and not more_banks:
+            continue
+        found = _grouped(request, point, hardware)
+        if found and found.figures[request.searched] < best.figures[request.searched]:
+            yield (best := found)
+            yield from _without_rolling(request, found, point.hardware)
+            if more_banks:
                 break
-            if best is not point and not more_banks:
-                continue
-            found = _grouped(request, point, hardware)
-            if found and found.figures[request.searched] < best.figures[request.searched]:
-                yield (best := found)
-                yield from _without_rolling(request, found, point.hardware)
-                if more_banks:
-                    break
-
-
-def _worth_trying(request: Request, points: Sequence[Point]) -> Iterator[Point]:
-    """Yield points along the front, and all near its fast end, unless one atom is always busy."""
-    built = sorted((p for p in points if p.hardware), key=lambda p: p.figures["area"])
-    marks = on_front([point.figures for point in built], request.objectives)
-    cycles = [point.figures[request.searched] for point in built]
-    tried: list[float] = []
-    steps = sum(len(each.plan.steps) for each in built[0].timings) if built else 0
-    apart = _APART if steps > _FEW_STEPS else 0
-    for point, is_on_front, own in sorted(
-        zip(built, marks, cycles, strict=True), key=lambda each: each[2]
-    ):
-        is_apart = is_on_front and (not tried or own > apart * tried[-1])
-        if (is_apart or own < _APART * min(cycles)) and _has_slack(point):
-            tried.append(own)
-            yield point
 
 
 def _has_slack(point: Point) -> bool:
@@ -113,7 +92,7 @@ def _grouped(request: Request, point: Point, offered: Hardware) -> Point | None:
     least = replace(
         offered, scratchpads=replace(sizes, channels=point.hardware.scratchpads.channels)
     )
-    if not request.budget.allows(hardware_columns(least, request.target)):
+    if not request.budget.allows(hardware_columns(request.built(least), request.target)):
         return None
     for subject, own in zip(request.subjects, point.timings, strict=True):
         tilings, saved = grouping(own, offered)
@@ -126,7 +105,8 @@ def _grouped(request: Request, point: Point, offered: Hardware) -> Point | None:
                 for step in own.plan.steps
             ]
         )
-    hardware = _trimmed(offered, point.hardware, [g for steps in mappings for g in _groups(steps)])
+    groups = [group for steps in mappings for group in _groups(steps)]
+    hardware = request.built(_trimmed(offered, point.hardware, groups))
     tiled = (step for steps in mappings for step in steps if isinstance(step, AtomStep))
     fit = sizes.bank_bytes == point.hardware.scratchpads.bank_bytes or all(
         fits_once(step.job.form, step.tiling, hardware.tiled_atom(step.unit), sizes)
@@ -135,7 +115,7 @@ def _grouped(request: Request, point: Point, offered: Hardware) -> Point | None:
     allowed = request.budget.allows(hardware_columns(hardware, request.target))
     if not (fit and allowed) or gain < _WORTH_TIMING * point.figures[request.searched]:
         return None
-    return _timed_again(request, point, hardware, mappings)
+    return point.changed(request, hardware, mappings)
 
 
 def _without_rolling(request: Request, point: Point, before: Hardware) -> Iterator[Point]:
@@ -143,28 +123,14 @@ def _without_rolling(request: Request, point: Point, before: Hardware) -> Iterat
     assert point.hardware is not None
     sizes = point.hardware.scratchpads
     if sizes.rolling > before.scratchpads.rolling:
-        hardware = replace(point.hardware, scratchpads=replace(sizes, rolling=0))
+        hardware = request.built(replace(point.hardware, scratchpads=replace(sizes, rolling=0)))
         mappings = [own.plan.steps for own in point.timings]
         try:
             for group in (group for steps in mappings for group in _groups(steps)):
                 allocate(group, hardware)
         except UnfitGroup:
             return
-        yield _timed_again(request, point, hardware, mappings)
-
-
-def _timed_again(
-    request: Request, point: Point, hardware: Hardware, mappings: Sequence[Sequence[Step]]
-) -> Point:
-    timings = []
-    for own, steps in zip(point.timings, mappings, strict=True):
-        assert own.plan.base is not None
-        placements = list(map(placement_of, steps))
-        plan = own.plan.base.placed(
-            hardware, placements, resident=request.resident, batch=request.batch
-        )
-        timings.append(timed(plan, request.target))
-    return Point.of(request, timings)._replace(estimate=point.estimate)
+        yield point.changed(request, hardware)
 
 
 def _trimmed(offered: Hardware, before: Hardware, groups: Sequence[Sequence[AtomStep]]) -> Hardware:

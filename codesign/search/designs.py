@@ -1,16 +1,17 @@
 """From the search's candidates to designs: each is lowered to plans, which are timed exactly."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from codesign.base.progress import notice
 from codesign.hardware.accelerator import Hardware
+from codesign.hardware.job import Job
 from codesign.schedule.pipeline import OWN_BLOCKS
 from codesign.schedule.plan import Plan, TooManyRuns
 from codesign.schedule.program import ImageTooLarge
-from codesign.schedule.steps import AS_VIEW, Placement
+from codesign.schedule.steps import AS_VIEW, Placement, Step, placement_of
 from codesign.search.columns import LATENCY
 from codesign.search.costs import Costs
 from codesign.search.figures import Timed, figures, timed
@@ -25,6 +26,9 @@ from codesign.search.terms import KernelClass
 from codesign.search.tilings import BlockSizes
 from codesign.search.trellis import Decisions, decided_by, trellis_of
 from codesign.search.values import ValueGraph
+
+# The pieces into which steps are cut so that atoms overlap. A small workload tries them all.
+_PIECES, _FEW_STEPS = (5, 9, 3), 32
 
 
 class Point(NamedTuple):
@@ -44,12 +48,28 @@ class Point(NamedTuple):
     def hardware(self) -> Hardware | None:
         return self.timings[0].plan.hardware
 
+    def changed(
+        self, request: Request, hardware: Hardware, mappings: Sequence[Sequence[Step]] = ()
+    ) -> "Point":
+        """Return it timed again on other hardware, and with other steps if any are given."""
+        timings = []
+        for own, steps in zip(
+            self.timings, mappings or [t.plan.steps for t in self.timings], strict=True
+        ):
+            assert own.plan.base is not None
+            placements = list(map(placement_of, steps))
+            plan = own.plan.base.placed(
+                hardware, placements, resident=request.resident, batch=request.batch
+            )
+            timings.append(timed(plan, request.target))
+        return Point.of(request, timings)._replace(estimate=self.estimate)
+
 
 class _Mapping(NamedTuple):
-    """One workload's all-software plan, with the call and the placement of each of its steps."""
+    """One workload's all-software plan, with the job and the placement of each of its steps."""
 
     base: Plan
-    calls: Sequence[KernelClass | None]
+    jobs: Sequence[Job | None]
     placements: Sequence[Placement | None]
 
 
@@ -62,23 +82,24 @@ class DesignTimer:
         plans = map(self._on_host, request.subjects, graphs, self._lowerings)
         self.software = self._point(None, [_Mapping(p, (), [None] * len(p.steps)) for p in plans])
 
-    def points(
-        self, candidates: Sequence[Mapping[str, Any]], decisions: Sequence[Decisions]
-    ) -> Iterator[Point]:
-        """Yield each candidate's point. `decisions` says what the moves of its paths decide."""
-        for candidate in candidates:
-            hardware = self._space.hardware(candidate["set"])
-            atoms = self._space.atoms(candidate["set"]).items()
-            units = {
-                slot: (unit, self._space.block_sizes.get(atom))
-                for (slot, atom), unit in zip(atoms, hardware.units, strict=True)
-            }
-            parts = self._lowerings, decisions, candidate["paths"], candidate["places"]
-            mappings = [_mapping(units, *each) for each in zip(*parts, strict=True)]
-            try:
-                yield self._better_point(hardware, mappings, candidate["columns"])
-            except (ImageTooLarge, TooManyRuns) as error:
-                notice(f"{error}; {hardware} is left out")
+    def point(self, candidate: Mapping[str, Any], decisions: Sequence[Decisions]) -> Point | None:
+        """Return a candidate's point, or None with a notice if it can have no program.
+
+        `decisions` says what the moves of its paths decide.
+        """
+        hardware = self._space.hardware(candidate["set"])
+        atoms = self._space.atoms(candidate["set"]).items()
+        units = {
+            slot: (unit, self._space.block_sizes.get(atom))
+            for (slot, atom), unit in zip(atoms, hardware.units, strict=True)
+        }
+        parts = self._lowerings, decisions, candidate["paths"], candidate["places"]
+        mappings = [_mapping(units, *each) for each in zip(*parts, strict=True)]
+        try:
+            return self._best_point(hardware, mappings, candidate["columns"])
+        except (ImageTooLarge, TooManyRuns) as error:
+            notice(f"{error}; {hardware} is left out")
+            return None
 
     def _on_host(self, subject: Subject, graph: ValueGraph, lowering: Lowering) -> Plan:
         if subject.original:
@@ -88,28 +109,32 @@ class DesignTimer:
         [path] = best_paths(trellis, Costs((), self._space, sets, {}, {}), sets)
         return lowering.on_host(decided_by(path, decisions))[0]
 
-    def _better_point(
+    def _best_point(
         self, hardware: Hardware, mappings: list[_Mapping], estimates: Mapping[str, float]
     ) -> Point:
         """Return the point with the search's blocks, or smaller ones that let atoms overlap."""
-        searched = self._request.searched
-        finer = [
-            m._replace(placements=overlapped(m.placements, m.calls, hardware)) for m in mappings
-        ]
-
-        def rank(point: Point) -> tuple[bool, float]:
-            return not self._request.budget.allows(point.figures), point.figures[searched]
-
-        best = self._point(hardware, finer)
+        request, tried = self._request, list[list[_Mapping]]()
+        is_small = sum(len(each.jobs) for each in mappings) <= _FEW_STEPS
+        for pieces in _PIECES if is_small else _PIECES[:1]:
+            finer = [
+                m._replace(placements=overlapped(m.placements, m.jobs, hardware, pieces))
+                for m in mappings
+            ]
+            tried += [finer] * (finer not in tried)
+        best = min((self._point(hardware, each) for each in tried), key=self._rank)
         # The search's own blocks seldom beat their estimate, so they are not always timed.
-        if finer != mappings and rank(best) >= (False, (1 - USUAL_GAP) * estimates[searched]):
-            best = min(self._point(hardware, mappings), best, key=rank)
-        return best._replace(estimate=estimates[searched])
+        estimate = estimates[request.searched]
+        if mappings not in tried and self._rank(best) >= (False, (1 - USUAL_GAP) * estimate):
+            best = min(self._point(hardware, mappings), best, key=self._rank)
+        return best._replace(estimate=estimate)
+
+    def _rank(self, point: Point) -> tuple[bool, float]:
+        return not self._request.budget.allows(point.figures), point.figures[self._request.searched]
 
     def _point(self, hardware: Hardware | None, mappings: Sequence[_Mapping]) -> Point:
         request, timings = self._request, []
-        for base, calls, placements in mappings:
-            cut = in_segments(placements, calls, hardware) if hardware else placements
+        for base, jobs, placements in mappings:
+            cut = in_segments(placements, jobs, hardware) if hardware else placements
             plan = base.placed(hardware, cut, resident=request.resident, batch=request.batch)
             timings.append(timed(plan, request.target))
         return Point.of(request, timings)
@@ -143,4 +168,4 @@ def _mapping(
         else None
         for value, call in zip(values, calls, strict=True)
     ]
-    return _Mapping(base, calls, placements)
+    return _Mapping(base, [call and call.job for call in calls], placements)

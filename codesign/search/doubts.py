@@ -9,6 +9,7 @@ from codesign.rewrites.saturate import EGraph
 from codesign.schedule.fit import MAX_BLOCKS
 from codesign.search.columns import USUAL_OBJECTIVES
 from codesign.search.designs import Point
+from codesign.search.pareto import MOST_DESIGNS
 from codesign.search.pipelines import why_no_pipeline
 from codesign.search.problem import Problem
 from codesign.search.request import Request
@@ -21,12 +22,9 @@ _WORTH_A_LAUNCH = 2000  # cycles; less work than this may be quicker on the host
 
 
 def doubts_of(
-    request: Request, egraphs: Sequence[EGraph], problem: Problem, swept: Swept, kept: int
+    request: Request, egraphs: Sequence[EGraph], problem: Problem, swept: Swept
 ) -> list[str]:
-    """Return each way in which the search fell short of trying everything, with a notice of it.
-
-    `kept` is the number of candidates that were timed.
-    """
+    """Return each way in which the search fell short of trying everything, with a notice of it."""
     stops = dict.fromkeys(each.stop_reason for each in egraphs if each.stop_reason != "saturated")
     doubts = [f"the search stopped at its {stop.replace('_', ' ')}" for stop in stops]
     if swept.left_out:
@@ -47,8 +45,8 @@ def doubts_of(
             f"the limit on {' or '.join(request.budget.traded)} rules out the fastest mapping "
             "of some hardware, and only some of the slower ones were tried"
         )
-    if (count := len(swept.candidates)) > kept:
-        doubts.append(f"the front may have {count:,} designs; {kept:,} are kept")
+    if (count := sum(not each["is_runner_up"] for each in swept.candidates)) > MOST_DESIGNS:
+        doubts.append(f"the front may have {count:,} designs; {MOST_DESIGNS:,} are kept")
     for doubt in dict.fromkeys(doubts):
         notice(f"{doubt}; the front is not proved, and better designs may exist")
     return doubts

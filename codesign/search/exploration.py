@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError
 from codesign.base.progress import progress
-from codesign.search.depth_first import depth_first
 from codesign.search.designs import DesignTimer, Point
 from codesign.search.doubts import SMALLER_SEARCH, doubts_of, notice_host_work
+from codesign.search.improve import timed_designs
 from codesign.search.library_facts import saturated
-from codesign.search.pareto import front_of, spaced_out
+from codesign.search.pareto import front_of
 from codesign.search.problem import problem_of
 from codesign.search.request import Request
-from codesign.search.space import Space, count_sets
+from codesign.search.space import Space
 from codesign.search.sweep import Mapper, in_turn, sweep
-from codesign.search.useful import libraries_for
+from codesign.search.useful import library_for
 from codesign.search.values import ValueGraph
 
 
@@ -29,13 +30,14 @@ def explore(request: Request, mapper: Mapper = in_turn, parts: int = 1) -> Explo
     # Rewrite each workload, until its e-graph has every way to run it on the library's atoms.
     with progress("rewriting"), _memory_for(request, "building its e-graph", SMALLER_SEARCH):
         egraphs = [saturated(subject.workload, request.library) for subject in request.subjects]
-        graphs = [ValueGraph(egraph) for egraph in egraphs]
+        is_short = any(atom.scaled_bits < 32 for atom in request.library.tiled_atoms)
+        graphs = [ValueGraph(egraph, calibrates=is_short) for egraph in egraphs]
 
-    # Drop the hardware that can only add area, and compose pipelines for the work that suits them.
-    offered, costed = libraries_for(request, graphs)
-    space, sets = Space(costed, request.target), count_sets(offered)
+    # Derive hardware from the kernels, and compose pipelines for the work that suits them.
+    library = library_for(request, graphs)
+    space = Space(library, request.target, request.builder)
 
-    costing = f"costing {sets:,} hardware sets"
+    costing = "costing hardware sets"
     with progress(costing), _memory_for(request, costing, f"lower --max-sets, or {SMALLER_SEARCH}"):
         # Lay each e-graph out as a trellis, whose paths are its mappings.
         timer = DesignTimer(request, graphs, space)
@@ -43,21 +45,20 @@ def explore(request: Request, mapper: Mapper = in_turn, parts: int = 1) -> Explo
 
         # Find each hardware set's best mapping under the search cost, and keep the promising sets.
         swept = sweep(problem, request.most_sets, mapper, parts)
-        candidates = spaced_out(swept.candidates)
 
-        # Schedule those and count their cycles exactly. The front is taken from these counts.
-        timed = [timer.software, *timer.points(candidates, decisions)]
-
-        # Run layers depth-first in the best of those, where that is faster still.
-        timed += list(depth_first(request, timed))
+        # Schedule those, count their cycles exactly, and improve on the best. The front is taken
+        # from these counts.
+        time = partial(timer.point, decisions=decisions)
+        timed = timed_designs(request, timer.software, swept.candidates, time)
         points = front_of(request, timed, swept.left_out)
 
     # Say why a better design might exist, and why any work that matters is left to the host.
-    doubts = doubts_of(request, egraphs, problem, swept, len(candidates))
-    notice_host_work(request, egraphs, graphs, offered, swept, points)
+    doubts = doubts_of(request, egraphs, problem, swept)
+    notice_host_work(request, egraphs, graphs, library, swept, points)
     stops = [egraph.stop_reason for egraph in egraphs if egraph.stop_reason != "saturated"]
     summary = {
-        "hardware_sets": 1 + (space.size - swept.left_out if swept.left_out else sets),
+        "hardware_sets": 1 + swept.costed,
+        "timed_designs": len(timed),
         "enodes": sum(egraph.enodes for egraph in egraphs),
         "stop_reason": "set_limit" if swept.left_out else stops[0] if stops else "saturated",
         "front_proved": not doubts,

@@ -19,46 +19,49 @@ from codesign.schedule.fit import fits, fits_once
 from codesign.schedule.segments import segmented
 from codesign.schedule.steps import AS_VIEW, Placement
 from codesign.search.energy import block_sorts
-from codesign.search.terms import KernelClass
 from codesign.search.tilings import heights_of
 
 # For each step, in running order. One on the host has no placement.
 _Placements: TypeAlias = Sequence[Placement | None]
-_Calls: TypeAlias = Sequence[KernelClass | None]
+_Jobs: TypeAlias = Sequence[Job | None]
 
 _FEW_BLOCKS = 512
-_PIECES = 5
 _MOST_SLOWDOWN = 1.25  # of the step by itself
 # A step in strips of columns loads its weights again for each piece, so it must lose less.
 _MOST_SLOWDOWN_IN_STRIPS, _MOST_LOADING = 1.03, 0.6  # the second is a share of its cycles
 
 
-def overlapped(placements: _Placements, calls: _Calls, hardware: Hardware) -> _Placements:
-    """Return the placements with smaller blocks for steps whose neighbours are on other atoms."""
+def overlapped(
+    placements: _Placements, jobs: _Jobs, hardware: Hardware, pieces: int
+) -> _Placements:
+    """Return the placements with steps whose neighbours are on other atoms in up to so many pieces."""
     working = [position for position, place in enumerate(placements) if place != AS_VIEW]
     units = [place and place.unit for place in placements if place != AS_VIEW]
     result = list(placements)
     for number, position in enumerate(working):
-        place, call = placements[position], calls[position]
-        if place and call and set(units[max(number - 1, 0) : number + 2]) - {place.unit, None}:
-            finer = _finer(call, place.tiling, hardware.atom(place.unit), hardware.memory_config)
+        place, job = placements[position], jobs[position]
+        if place and job and set(units[max(number - 1, 0) : number + 2]) - {place.unit, None}:
+            finer = _finer(
+                job, place.tiling, hardware.atom(place.unit), hardware.memory_config, pieces
+            )
             result[position] = Placement(place.unit, finer)
     return result
 
 
 @lru_cache(maxsize=2**10)
-def _finer(call: KernelClass, tiling: Tiling, atom: Atom, memory_config: MemoryConfig) -> Tiling:
+def _finer(
+    job: Job, tiling: Tiling, atom: Atom, memory_config: MemoryConfig, pieces: int
+) -> Tiling:
     """Return a tiling that finishes its rows a few at a time, if that costs little."""
-    if not isinstance(atom, TiledAtom) or (job := call.job) is None or tiling.k < job.k:
+    if not isinstance(atom, TiledAtom) or tiling.k < job.k:
         return tiling
     scratchpads = memory_config.scratchpads
     if job.batches > 1 and tiling.m * job.batches == job.m:
         return tiling._replace(order="mnk")
-    if tiling.m < job.m:
-        return tiling
     if tiling.n < job.n:
-        return _strips_in_pieces(job, tiling, atom, memory_config)
-    heights = sorted(m for m in heights_of(job) if job.m <= _PIECES * m < _PIECES * job.m)
+        is_whole = tiling.m == job.m
+        return _strips_in_pieces(job, tiling, atom, memory_config, pieces) if is_whole else tiling
+    heights = sorted(m for m in heights_of(job) if job.m <= pieces * m < pieces * tiling.m)
     for piece in (tiling._replace(m=m) for m in heights):
         cheap = _work(atom, job, piece) <= _MOST_SLOWDOWN * _work(atom, job, tiling)
         if cheap and fits(job, piece, atom, scratchpads):
@@ -67,12 +70,12 @@ def _finer(call: KernelClass, tiling: Tiling, atom: Atom, memory_config: MemoryC
 
 
 def _strips_in_pieces(
-    job: Job, tiling: Tiling, atom: TiledAtom, memory_config: MemoryConfig
+    job: Job, tiling: Tiling, atom: TiledAtom, memory_config: MemoryConfig, pieces: int
 ) -> Tiling:
     """Return a tiling that goes over all its strips of columns for each of a few equal pieces."""
     width = job.x.pixel_axes[1].outputs if job.x.is_image else 1
     work, weights = _work(atom, job, tiling), job.weights.bytes(job.k * job.n) if job.weights else 0
-    for count in range(_PIECES - 1, 1, -1):
+    for count in range(pieces - 1, 1, -1):
         piece = tiling._replace(order="mnk", m=ceil_div(job.m // width, count) * width)
         loading = count * weights / memory_config.bus.bytes
         cheap = _work(atom, job, piece) <= _MOST_SLOWDOWN_IN_STRIPS * work
@@ -85,12 +88,12 @@ def _strips_in_pieces(
     return tiling
 
 
-def in_segments(placements: _Placements, calls: _Calls, hardware: Hardware) -> _Placements:
+def in_segments(placements: _Placements, jobs: _Jobs, hardware: Hardware) -> _Placements:
     """Return the placements with long steps cut into segments, which are quick to time.
 
     A program of few blocks is quick to time as it is, and then need not pause at all.
     """
-    steps = [(place, call and call.job) for place, call in zip(placements, calls, strict=True)]
+    steps = list(zip(placements, jobs, strict=True))
     counts = Counter((place, job) for place, job in steps if place and job and place != AS_VIEW)
     if (
         sum(n * job.count_blocks(place.tiling.sizes) for (place, job), n in counts.items())

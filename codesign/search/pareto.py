@@ -1,8 +1,8 @@
 """Choosing the designs of a front from among those that were timed."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,19 +11,28 @@ from codesign.search.columns import LATENCY, on_front
 from codesign.search.designs import Point
 from codesign.search.request import Request
 
-MOST_DESIGNS = 2000  # that are timed
+MOST_DESIGNS = 2000  # on a front
+
+_Row = TypeVar("_Row", bound=Mapping[str, Any])
 
 
 class OverBudget(InputError):
     """No design meets the budget."""
 
 
-def spaced_out(candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Return the candidates; or, if they are too many to time, some that span their latencies."""
-    if len(candidates) <= MOST_DESIGNS:
-        return candidates
-    by_latency = sorted(candidates, key=lambda each: each["columns"][LATENCY])
-    return [by_latency[int(at)] for at in np.linspace(0, len(candidates) - 1, MOST_DESIGNS)]
+def spaced_out(candidates: Sequence[_Row], most: int, column: str) -> list[_Row]:
+    """Return at most so many of the candidates, with the narrowest gaps in that column closed up.
+
+    Each that goes has a neighbour that is nearly as fast, or one that is faster and hardly larger.
+    """
+    kept = sorted(candidates, key=lambda each: -each["columns"][column])
+    places = np.log([[each["columns"][c] for c in ("area", column)] for each in kept] or [[1, 1]])
+    while len(kept) > max(most, 2):
+        wider, faster = abs(np.diff(places, axis=0)).T
+        gone = 1 + int((wider[1:] * faster[:-1]).argmin())
+        places = np.delete(places, gone, axis=0)
+        del kept[gone]
+    return sorted(kept, key=lambda each: each["columns"]["area"])
 
 
 def front_of(request: Request, timed: Sequence[Point], uncosted_sets: int) -> list[Point]:

@@ -117,7 +117,8 @@ def problem_of(
 def search_sets(problem: Problem, given: Any) -> dict[str, Any]:
     """Return, as JSON, the designs among those sets that may be on the front."""
     space, budget, sets = problem.space, problem.budget, np.asarray(given, int)
-    floors, affordable = space.floors(sets), np.ones(len(sets), bool)
+    floors = space.floors(sets)
+    affordable = np.isfinite(floors["area"])
     for column, floor in floors.items():
         affordable &= floor <= budget.limits.get(column, np.inf)
     sets, floors = sets[affordable], {c: floor[affordable] for c, floor in floors.items()}
@@ -131,7 +132,9 @@ def search_sets(problem: Problem, given: Any) -> dict[str, Any]:
         possible = columns[LATENCY] < NEVER
         offloadable |= bool(possible.any())
         estimates = Estimates(sets, floors | columns).taken(possible)
-        found += _candidates(problem, costs, estimates.taken(problem.selector(estimates)), pricing)
+        found += _candidates(
+            problem, costs, estimates.taken([*problem.selector(estimates)]), pricing
+        )
         within = all(np.all(estimates.columns[c] <= budget.limits[c]) for c in budget.traded)
         if not pricing and within and {*problem.traded}.isdisjoint(problem.objectives):
             break

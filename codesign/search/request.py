@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Target
 from codesign.hardware.library import Library
 from codesign.ir.workload import Workload
 from codesign.search.budget import Budget
+from codesign.search.builds import Builder
 from codesign.search.columns import LATENCY, USUAL_OBJECTIVES
 
 MOST_SETS = 1_000_000
@@ -45,6 +47,16 @@ class Request:
     def searched(self) -> str:
         """The column of cycles that the search keeps low."""
         return "steady_cycles" if self.resident else LATENCY
+
+    @property
+    def builder(self) -> Builder | None:
+        """What chooses how multipliers are built. A user's own library says that itself."""
+        return (
+            Builder(self.target, self.budget, self.objectives) if self.is_default_library else None
+        )
+
+    def built(self, hardware: Hardware) -> Hardware:
+        return builder.built(hardware) if (builder := self.builder) else hardware
 
     @property
     def names(self) -> str:

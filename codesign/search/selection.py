@@ -24,7 +24,13 @@ from codesign.search.space import Space
 
 # The exact count is seldom further below the search cost than this, unless atoms overlap.
 USUAL_GAP = 0.04
-_RUNNERS_UP = 8
+# Designs that are within this ratio of the fastest estimate may yet be the fastest.
+_NEAR = 1.15
+# Estimates that differ by less than these ratios count as equal: near the fastest, and on the front
+# of a derived library, which has far more sets than a user could choose among.
+_SAME_NEAR, _SAME_ON_FRONT = 1.01, 1.02
+_MOST_NEAR = 128
+_SIZES = "macs", "luts", "dsps", "brams", "sram_bytes"
 # Timed exactly, a mapping may meet a limit that its estimate is over by these shares, or miss one.
 _DOUBTS = (0.0, USUAL_GAP, 0.15, 0.6, -USUAL_GAP, -0.15, -0.4)
 _BATCH = 2048
@@ -35,6 +41,11 @@ class Estimates(NamedTuple):
 
     sets: Array
     columns: Mapping[str, Array]
+
+    @property
+    def cycles(self) -> Array:
+        """The cycles that the search keeps low."""
+        return self.columns.get("steady_cycles", self.columns[LATENCY])
 
     def taken(self, rows: Any) -> "Estimates":
         return Estimates(self.sets[rows], {c: values[rows] for c, values in self.columns.items()})
@@ -54,10 +65,11 @@ class Selector:
         alike = ({*LATENCY_COLUMNS}, {*STEADY})
         return set().union(*(each for each in alike if each.intersection(self.objectives)))
 
-    def __call__(self, estimates: Estimates) -> list[int]:
-        """Return the positions of the estimates that are worth timing."""
+    def __call__(self, estimates: Estimates) -> dict[int, bool]:
+        """Return the positions of the estimates that are worth timing, each with whether it is only
+        a runner-up for the fastest."""
         limits = {c: n for c, n in self.budget.limits.items() if c not in self.spared}
-        chosen: set[int] = set()
+        chosen, runners_up = set[int](), set[int]()
         for doubt in _DOUBTS if limits.keys() - EXACT_COLUMNS else _DOUBTS[:1]:
             within = np.ones(len(estimates.sets), bool)
             for column, limit in limits.items():
@@ -66,8 +78,17 @@ class Selector:
                 )
             rows = np.flatnonzero(within)
             tier = estimates.taken(rows)
-            chosen.update(rows[[*self._front(tier), *self._extras(tier)]].tolist())
-        return sorted(chosen)
+            chosen.update(rows[[*self._front(self._coarse(tier)), *self._alone(tier)]].tolist())
+            runners_up.update(rows[self._near_fastest(tier)].tolist())
+        return {row: row not in chosen for row in sorted(chosen | runners_up)}
+
+    def _coarse(self, tier: Estimates) -> Estimates:
+        """Return the estimates with those that are nearly equal made so, in a derived library."""
+        if not self.space.library.is_derived:
+            return tier
+        rounded = set(self.objectives).difference(EXACT_COLUMNS)
+        coarse = {c: _SAME_ON_FRONT ** _steps(tier.columns[c], _SAME_ON_FRONT) for c in rounded}
+        return tier._replace(columns={**tier.columns, **coarse})
 
     def _fits(self, index: int) -> bool:
         return self.budget.allows(self.space.columns(index))
@@ -106,29 +127,44 @@ class Selector:
         ranked = np.lexsort((found, tier.sets[found], points[:, -1]))
         return [row for row in found[ranked][undominated(points[ranked, :-1])].tolist() if row >= 0]
 
-    def _extras(self, tier: Estimates) -> Iterable[int]:
-        latency = tier.columns.get("steady_cycles", tier.columns[LATENCY])
-        picks = self.space.picks(tier.sets)
+    def _near_fastest(self, tier: Estimates) -> list[int]:
+        """Return the rows near the fastest that would be the fastest under some tighter budget.
 
-        def fastest(rows: Array) -> list[int]:
-            order = np.lexsort((tier.sets[rows], tier.columns["area"][rows], latency[rows]))
-            return list(rows[order].tolist())
+        No other is as fast with no more of each resource. That does not depend on the budget, so a
+        looser one times all that a tighter one would, but for those that it is sure to beat.
+        """
+        cycles = tier.cycles
+        rows = np.flatnonzero(cycles < 2 * _NEAR * cycles.min(initial=np.inf))
+        sizes = np.array([tier.columns[column][rows] for column in _SIZES]).T
+        order = np.lexsort(
+            (
+                tier.sets[rows],
+                *sizes.T,
+                tier.columns["area"][rows],
+                _steps(cycles[rows], _SAME_NEAR),
+            )
+        )
+        rows, sizes, found = rows[order], sizes[order], list[int]()
+        while len(rows) and len(found) < _MOST_NEAR:
+            left = np.arange(len(rows)) > 0
+            if self._fits(tier.sets.item(rows[0])):
+                found.append(rows.item(0))
+                left = np.any(sizes < sizes[0], axis=1) & (cycles[rows] < _NEAR * cycles[found[0]])
+            rows, sizes = rows[left], sizes[left]
+        return found
 
-        # Nearly the fastest, each with another first atom: timed, one may be.
+    def _alone(self, tier: Estimates) -> Iterable[int]:
+        """Return each atom alone, with the memories with which it is fastest, if those are wanted."""
         found: dict[Any, int] = {}
-        for row in fastest(
-            np.flatnonzero(latency < (1 + 2 * USUAL_GAP) * latency.min(initial=np.inf))
-        ):
-            if picks[0][row] not in found and self._fits(tier.sets.item(row)):
-                found[picks[0][row]] = row
-            if len(found) == _RUNNERS_UP:
-                break
-        # Each atom alone, with the memories with which it is fastest.
-        for row in (
-            fastest(np.flatnonzero(self.space.is_alone(tier.sets))) if self.every_atom else ()
-        ):
-            if (atom := tuple(each[row] for each in picks[:-1])) not in found and self._fits(
-                tier.sets.item(row)
-            ):
+        rows = np.flatnonzero(self.space.is_alone(tier.sets) & self.every_atom)
+        rows = rows[np.lexsort((tier.sets[rows], tier.columns["area"][rows], tier.cycles[rows]))]
+        for row in rows.tolist():
+            atom = tuple(self.space.atoms(index := tier.sets.item(row)).items())
+            if atom not in found and self._fits(index):
                 found[atom] = row
         return found.values()
+
+
+def _steps(values: Array, ratio: float) -> Array:
+    """Return how many times the ratio goes into each value, rounded down."""
+    return np.asarray(np.floor(np.log(np.maximum(values, 1e-9)) / np.log(ratio)))

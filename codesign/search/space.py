@@ -1,7 +1,7 @@
 """Every hardware set that a library allows, as columns of numbers."""
 
 import math
-from dataclasses import astuple
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,15 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.hardware.accelerator import MAX_ATOMS, Hardware
-from codesign.hardware.area import hardware_resources, least_own_resources, least_shared_resources
+from codesign.hardware.area import (
+    hardware_resources,
+)
 from codesign.hardware.atom import Atom
-from codesign.hardware.fpga.resources import RESOURCES, Resources
+from codesign.hardware.fpga.resources import Resources
 from codesign.hardware.fpga.target import Target
 from codesign.hardware.library import Library
-from codesign.hardware.memory import MemoryConfig
+from codesign.search.builds import Builder
+from codesign.search.floors import floors_of
 from codesign.search.tilings import BlockSizes, block_sizes
 
 MAX_SETS = 2**40
@@ -29,8 +32,10 @@ def count_sets(library: Library) -> int:
 class Space:
     """A set has at least one atom, at most one of each slot, and one memory configuration."""
 
-    def __init__(self, library: Library, target: Target) -> None:
+    def __init__(self, library: Library, target: Target, builder: Builder | None = None) -> None:
+        """With a `builder`, each set has the multipliers that it chooses."""
         self.library, self.target, self.slots = library, target, library.slots
+        self._builder = builder
         self.size = count_sets(library)
         if self.size > MAX_SETS:
             raise InputError(
@@ -58,9 +63,14 @@ class Space:
         return {slot: atoms[row] for slot, (atoms, row) in picked if row < len(atoms)}
 
     def hardware(self, index: int) -> Hardware:
-        return Hardware(
-            tuple(self.atoms(index).values()), *self.library.memory_configs[index % self.shape[-1]]
-        )
+        memory_config = self.library.memory_configs[index % self.shape[-1]]
+        hardware = Hardware(tuple(self.atoms(index).values()), *memory_config)
+        return self._builder.built(hardware) if self._builder else hardware
+
+    def with_memories(self, sets: Array, configs: Sequence[int]) -> Array:
+        """Return the atoms of each of those sets with each of those memory configurations."""
+        firsts = np.unique(sets - sets % self.shape[-1])
+        return (firsts[:, None] + np.array(configs)).ravel()
 
     def columns(self, index: int) -> dict[str, float]:
         if index not in self._columns:
@@ -68,26 +78,8 @@ class Space:
         return self._columns[index]
 
     def floors(self, sets: Array) -> dict[str, Array]:
-        """Return lower bounds on the sets' hardware columns, which are quick to work out."""
-        model = self.target.model
-        memory_configs = self.library.memory_configs
-        *picks, chosen = self.picks(sets)
-
-        def least(memory_config: MemoryConfig) -> Array:
-            shared = np.min(list(map(_row, least_shared_resources(memory_config, model))), axis=0)
-            return np.array([*shared, 0, memory_config.scratchpads.activations])
-
-        total = np.array(list(map(least, memory_configs)))[chosen]
-        for atoms, rows in zip(self.slots, picks, strict=True):
-            table = np.zeros((len(atoms) + 1, len(memory_configs), total.shape[1]))
-            for row in np.unique(rows[rows < len(atoms)]):
-                atom, owned = atoms[row], least_own_resources(atoms[row], memory_configs, model)
-                table[row] = [(*_row(used), atom.macs, size) for used, size in owned]
-            total += table[rows, chosen]
-        floors = dict(zip((*RESOURCES, "macs", "sram_bytes"), total.T, strict=True))
-        area = np.dot(astuple(self.target.area), total.T[: len(RESOURCES)])
-        # Rounding may take up to 1 off a sum.
-        return floors | {"area": area - 1, "luts": floors["luts"] - 1, "ffs": floors["ffs"] - 1}
+        """Return close lower bounds on the sets' hardware columns, which are quick to work out."""
+        return floors_of(self.library, self.picks(sets), self.target, self._builder)
 
     def is_alone(self, sets: Array) -> Array:
         """Return which of the sets have just one atom."""
@@ -100,10 +92,6 @@ class Space:
         moves = zip(self.picks(index), self.shape, strides, strict=True)
         found = np.concatenate([index + (np.arange(size) - at) * step for at, size, step in moves])
         return np.asarray(found[found < self.size])
-
-
-def _row(used: Resources) -> tuple[float, ...]:
-    return used.luts, used.ffs, used.dsps, used.brams
 
 
 def hardware_columns(hardware: Hardware | None, target: Target) -> dict[str, float]:

@@ -1,4 +1,9 @@
-"""Sharing a library's hardware sets among jobs, and stopping at a limit on them."""
+"""Which of a library's hardware sets are costed, and sharing them among jobs.
+
+A user's library is costed whole. A derived one has far too many sets, so it takes two rounds: every
+combination of atoms on a few memory configurations, and then the combinations that did well on every
+memory configuration.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -19,7 +24,8 @@ class Swept(NamedTuple):
     candidates: list[dict[str, Any]]
     priced: bool  # some mappings were found by putting prices on a column
     offloadable: bool  # some atom of the library can run some operation
-    left_out: int  # sets that were never costed
+    costed: int  # hardware sets
+    left_out: int  # those that the limit on sets kept from being costed
 
 
 def in_turn(problem: Problem, parts: Sequence[Array]) -> list[dict[str, Any]]:
@@ -27,29 +33,43 @@ def in_turn(problem: Problem, parts: Sequence[Array]) -> list[dict[str, Any]]:
 
 
 def sweep(problem: Problem, most_sets: int, mapper: Mapper = in_turn, parts: int = 1) -> Swept:
-    """Cost the problem's hardware sets, and return the candidates for its front.
+    """Cost the problem's hardware sets, and return the candidates for its front."""
+    space, results = problem.space, list[dict[str, Any]]()
+    configs = space.library.seeds or range(space.shape[-1])
+    wanted, seen = space.size // space.shape[-1] * len(configs), np.zeros(0, int)
 
-    Past `most_sets`, it costs a seeded sample, and then the neighbours of the best so far.
-    """
-    space, results, seen = problem.space, [], np.zeros(0, int)
-    if space.size <= most_sets:
-        sets = np.arange(space.size)
-    else:
-        count = max(int(most_sets * _SAMPLED_SHARE), 1)
-        sets = np.sort(np.random.default_rng(0).choice(space.size, count, replace=False))
+    def cost(sets: Array) -> list[dict[str, Any]]:
+        owners = space.picks(sets)[0] % parts
+        results.extend(mapper(problem, [sets[owners == part] for part in np.unique(owners)]))
+        return _best(problem, [each for result in results for each in result["candidates"]])
+
+    # Past the limit, half is a seeded sample, and the rest are neighbours of the best so far.
+    sets = np.arange(wanted) if wanted <= most_sets else _sample(wanted, most_sets)
+    sets = sets // len(configs) * space.shape[-1] + np.take(configs, sets % len(configs))
     candidates: list[dict[str, Any]] = []
     while len(sets):
-        owners = space.picks(sets)[0] % parts
-        results += mapper(problem, [sets[owners == part] for part in np.unique(owners)])
-        candidates = _best(problem, [each for result in results for each in result["candidates"]])
-        if len(seen := np.concatenate([seen, sets])) == space.size:
+        candidates, seen = cost(sets), np.concatenate([seen, sets])
+        if wanted <= most_sets:
             break
         near = [space.neighbours(each["set"]) for each in candidates]
         sets = np.setdiff1d(np.concatenate([seen[:0], *near]), seen)
         sets = np.sort(np.random.default_rng(0).permutation(sets)[: most_sets - len(seen)])
+    costed, left_out = len(seen), max(wanted - len(seen), 0)
+
+    if space.library.is_derived and not left_out:
+        best = np.array([each["set"] for each in candidates], int)
+        sets = np.setdiff1d(space.with_memories(best, range(space.shape[-1])), seen)
+        left_out = max(costed + len(sets) - most_sets, 0)
+        sets = np.sort(np.random.default_rng(0).permutation(sets)[left_out:])
+        candidates, costed = cost(sets), costed + len(sets)
     priced = any(result["priced"] for result in results)
     offloadable = any(result["offloadable"] for result in results)
-    return Swept(candidates, priced, offloadable, space.size - len(seen))
+    return Swept(candidates, priced, offloadable, costed, left_out)
+
+
+def _sample(size: int, most_sets: int) -> Array:
+    count = max(int(most_sets * _SAMPLED_SHARE), 1)
+    return np.sort(np.random.default_rng(0).choice(size, count, replace=False))
 
 
 def _best(problem: Problem, candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -60,4 +80,5 @@ def _best(problem: Problem, candidates: list[dict[str, Any]]) -> list[dict[str, 
         c: np.array([each["columns"][c] for each in candidates]) for c in candidates[0]["columns"]
     }
     estimates = Estimates(np.array([each["set"] for each in candidates]), columns)
-    return [candidates[position] for position in problem.selector(estimates)]
+    chosen = problem.selector(estimates).items()
+    return [candidates[position] | {"is_runner_up": mark} for position, mark in chosen]

@@ -19,6 +19,7 @@ from codesign.schedule.fit import SLOTS
 
 # A shorter slice of a reduction would spend more on its instruction than on its work.
 _SHORTEST_REDUCTION = 16
+_MOST_UNITS = 2
 _LARGEST_DIVISOR = 2**16
 
 
@@ -96,7 +97,9 @@ def heights_of(job: Job) -> set[int]:
 def _depths(job: Job, sizes: BlockSizes) -> set[int]:
     if job.x.is_image:  # a window's reduction is split only between its rows of taps
         return {job.k, ceil_div(job.k, job.x.pixel_axes[0].taps)}
-    every = _doublings(job.k, {1, *map(odd_part, sizes.rows)})
+    # Among arrays of many heights, multiples of each would be too many to try.
+    units = {1, *map(odd_part, sizes.rows)}
+    every = _doublings(job.k, units if len(units) <= _MOST_UNITS else {1})
     return {k for k in every if k >= min(sizes.shortest_reduction, job.k)}
 
 

@@ -19,6 +19,7 @@ from codesign.ir.kernels.fused import stages_of
 from codesign.ir.kernels.layout import Concat, Slice
 from codesign.ir.kernels.quantized import Lookup
 from codesign.search.estimate import OFF_CHIP, Context, Pieces
+from codesign.search.neighbours import is_side_work, neighbouring_products
 from codesign.search.terms import KernelClass
 from codesign.search.values import Option, Value, ValueGraph
 
@@ -33,11 +34,12 @@ class Decision(NamedTuple):
 
 class Work(NamedTuple):
     """What a move pays for: nothing, a call on the host, one on an atom in some context, or the
-    loads that a view adds."""
+    loads that a view adds. `beside` has the work that a call can overlap, and what share of it."""
 
     call: KernelClass | None
     context: Context | None
     pieces: Pieces | None = None
+    beside: tuple[tuple["Work", float], ...] = ()
 
 
 class Trellis(NamedTuple):
@@ -65,7 +67,7 @@ def trellis_of(graph: ValueGraph, takes: Takes, *, must_offload: bool) -> tuple[
     """Return the trellis, and what its moves decide. `takes` says which atoms can run a call."""
     order = [value for value in graph.order if _costly(value)]
     position = {value: number for number, value in enumerate(order)}
-    outputs = set(graph.outputs.values())
+    outputs, neighbours = set(graph.outputs.values()), neighbouring_products(graph)
 
     viewable = {value for value in order if any(option.runs for option in value.options)}
 
@@ -94,6 +96,9 @@ def trellis_of(graph: ValueGraph, takes: Takes, *, must_offload: bool) -> tuple[
             ways = [
                 list(_ways(value, option, outputs, takes, running)) for running in (False, True)
             ]
+            if is_side_work(option) and value in neighbours:
+                beside = tuple(_usual_work(*each, outputs) for each in neighbours[value])
+                ways = [[(_beside(work, beside), more) for work, more in own] for own in ways]
             for state in states:
                 others, must_be_real = state[0] - paid, 2 * number + 1 in state[0]
                 for work, running in ways[state[1]]:
@@ -164,6 +169,19 @@ def _ways(
             return
         for opens in (False, True) if able else ():
             yield Work(call, context._replace(opens=opens, closes=not running)), not opens
+
+
+def _usual_work(
+    value: Value, option: Option, share: float, outputs: set[Value]
+) -> tuple[Work, float]:
+    assert option.call and option.call.job
+    return Work(option.call, _context(value, option, option.call.job, outputs)), share
+
+
+def _beside(work: Work, beside: tuple[tuple[Work, float], ...]) -> Work:
+    """Return the work with its neighbours, unless it is on the host or alone in its launch."""
+    is_alone = work.context is None or (work.context.opens and work.context.closes)
+    return work if is_alone else work._replace(beside=beside)
 
 
 def _longer(value: Value, option: Option) -> Iterator[KernelClass]:

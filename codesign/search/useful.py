@@ -1,15 +1,18 @@
-"""The part of the default library that some workloads and a budget can gain from."""
+"""The default library, as it is derived from the kernels in some workloads' e-graphs.
+
+It does not depend on the budget, which only rules hardware out. So whatever a tight budget finds is
+there for a looser one to find too.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from codesign.base.numbers import next_power_of_two
-from codesign.hardware.area import least_own_resources
-from codesign.hardware.atom import Atom, TiledAtom
-from codesign.hardware.fpga.resources import RESOURCES
-from codesign.hardware.fpga.target import Target
+from codesign.hardware.atom import TiledAtom
+from codesign.hardware.fpga.family import Family
 from codesign.hardware.job import Job
 from codesign.hardware.library import Library
 from codesign.hardware.memory import FEWEST_WEIGHTS, MOST_BYTES, MOST_CHANNELS, MemoryConfig
@@ -17,67 +20,86 @@ from codesign.ir.kernels.arithmetic import Matmul
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.kernels.windows import Conv
 from codesign.ir.workload import Workload
-from codesign.schedule.fit import SLOTS
-from codesign.search.budget import Budget
 from codesign.search.estimate import Pinning
+from codesign.search.memory_sizes import memory_configs_for, seeds_among
 from codesign.search.pipelines import with_pipelines
 from codesign.search.request import Request
+from codesign.search.terms import KernelClass
 from codesign.search.values import Option, Value, ValueGraph
 
 _FEWEST_CHANNELS = 128  # fewer would save little, and keep tables from loading layers ahead
 
 
-def libraries_for(request: Request, graphs: Sequence[ValueGraph]) -> tuple[Library, Library]:
-    """Return all that is on offer to a request, and the part of it that is worth costing."""
-    libraries = [request.library] * 2
+def library_for(request: Request, graphs: Sequence[ValueGraph]) -> Library:
+    """Return the library that a request searches: its own, or one derived from its workloads."""
+    library = request.library
     if request.is_default_library:
-        libraries[1] = _useful_part(request.library, graphs, request.target, request.budget)
+        library = _derived(request, graphs)
         if request.resident:
-            pinning = pinning_of(request.subjects[0].workload)["product"]
-            libraries = [_with_memories_for(library, pinning) for library in libraries]
+            library = _with_memories_for(
+                library, pinning_of(request.subjects[0].workload)["product"]
+            )
+        library = replace(library, seeds=seeds_among(library.memory_configs))
     jobs = [job for graph in graphs for job in graph.pipeline_jobs]
     usual = request.is_default_library and any(map(_worth_pipelines, graphs))
-    offered, costed = (with_pipelines(library, jobs, usual=usual) for library in libraries)
-    return offered, costed
+    return with_pipelines(library, jobs, usual=usual)
 
 
-def _useful_part(
-    library: Library, graphs: Sequence[ValueGraph], target: Target, budget: Budget
-) -> Library:
-    """Return the library less what can only add area, and with narrow atoms if bytes suffice."""
-    calls = (option.call for graph in graphs for value in graph.order for option in value.options)
-    jobs = list({call.job for call in calls if call and call.job})
-    narrow = int(all(map(_bytes_suffice, graphs)))
-    atoms = [atom.narrowed(narrow) for atom in library.tiled_atoms]
-    atoms += [form for atom in atoms for form in atom.extensions()]
-    atoms = [atom.equipped_for(jobs) for atom in atoms if not atom.is_wasted_on(jobs)]
-    most = max(_channels_wanted(atoms, jobs), _FEWEST_CHANNELS)
-    memory_configs = tuple(
-        MemoryConfig(replace(sizes, channels=min(sizes.channels, most)), bus)
-        for sizes, bus in library.memory_configs
-    )
-
-    def affordable(atom: Atom) -> bool:
-        if not budget.limits.keys() & RESOURCES:
-            return budget.allows({"macs": atom.macs})
-        rows = (
-            used.rounded() for used, _ in least_own_resources(atom, memory_configs, target.model)
+def _derived(request: Request, graphs: Sequence[ValueGraph]) -> Library:
+    """Return atoms of the library's kinds in shapes that suit the kernels, with no more than those
+    need, and the memories for them."""
+    options = (option for graph in graphs for value in graph.order for option in value.options)
+    calls = list(dict.fromkeys(option.call for option in options if option.call))
+    jobs = list(dict.fromkeys(call.job for call in calls if call.job))
+    products = Counter[Job]()
+    for subject, graph in zip(request.subjects, graphs, strict=True):
+        for job in _own_products(graph):
+            products[job] += subject.weight  # type: ignore[assignment]
+    narrow, atoms = int(all(map(_bytes_suffice, graphs))), list[TiledAtom]()
+    # What an atom can run does not depend on its size, so a few jobs stand for all the others.
+    typical = list({_sort_of(job): job for job in sorted(jobs, key=lambda job: job.n)}.values())
+    for kind in (kind for kind in request.library.kinds if issubclass(kind, TiledAtom)):
+        bits = _scaled_bits(calls, kind.FAMILY, request.target.family)
+        own = [atom.narrowed(narrow) for atom in kind.shaped_for(products)]
+        own += [form for atom in own for form in atom.extensions()]
+        equipment = typical if kind.FAMILY == "product" else jobs
+        atoms += (
+            atom.equipped_for(equipment).with_scaled_bits(bits)
+            for atom in own
+            if not atom.is_wasted_on(equipment)
         )
-        return budget.allows({"macs": atom.macs}) and any(map(budget.allows, rows))
+    weights = max(pinning_of(s.workload)["product"].weight_bytes for s in request.subjects)
+    configs = memory_configs_for(jobs, atoms, weights, request.target.bus)
+    return Library(tuple(atoms), configs)
 
-    # With none affordable one stays, so that the budget and not the library is blamed.
-    return Library(tuple(filter(affordable, atoms)) or tuple(atoms[:1]), memory_configs)
 
-
-def _channels_wanted(atoms: list[TiledAtom], jobs: list[Job]) -> int:
-    """Return enough channels for any operation's biases and scales, beside those of the next."""
-    wanted = (
-        max(job.n * atom.repeats(job, job.m, job.n), len(job.epilogue.own_scales) * atom.lanes_out)
-        for job in jobs
-        for atom in atoms
-        if atom.accepts(job)
+def _sort_of(job: Job) -> Hashable:
+    """Return all of a job that decides whether an array can run it."""
+    epilogue = job.epilogue
+    stages = epilogue.table is None, epilogue.residual is None
+    return (
+        job.weights is None,
+        tuple(view.dtype for view in job.operands),
+        job.widths,
+        job.is_narrow,
+        stages,
     )
-    return next_power_of_two(SLOTS * int(max(wanted, default=1)))
+
+
+def _own_products(graph: ValueGraph) -> Iterator[Job]:
+    """Yield a job for each product that the workload itself has."""
+    for value in graph.order:
+        origin = value.origin
+        if origin and isinstance(origin.kernel, Matmul | Conv) and not (origin.rule or value.fixed):
+            jobs = (option.call and option.call.job for option in value.options)
+            yield from islice((job for job in jobs if job and job.weights), 1)
+
+
+def _scaled_bits(calls: Sequence[KernelClass], family: str, fpga: Family) -> int:
+    """Return the bits of a DSP block's input if all of a family's sums need no more; or else 32."""
+    narrow = (call for call in calls if call.family == family and call.job and call.job.is_narrow)
+    most = max((call.scaled_bits for call in narrow), default=32)
+    return fpga.dsp_bits if most <= fpga.dsp_bits else 32
 
 
 def _bytes_suffice(graph: ValueGraph) -> bool:

@@ -146,7 +146,8 @@ def frugal(rng, hardware):
     def cheaper(atom):
         atom = replace(atom, narrow=1, sum_bits=pick(rng, [18, 25]))
         if isinstance(atom, Depthwise):
-            return replace(atom, width=24, lanes=2, strided=pick(rng, [1, 2, 3, 4, 8]))
+            width, aligned = pick(rng, [(24, 0), (32, 1), (32, 1)])
+            return replace(atom, width=width, strided=pick(rng, [1, 2, 3, 4, 8]), aligned=aligned)
         if isinstance(atom, Systolic):
             mixed = {"per_dsp": pick(rng, [1, 2]), "lut_cols": atom.cols // 2}
             return replace(atom, depth=pick(rng, [5, 12]), **mixed)

@@ -1,7 +1,8 @@
 """A depthwise unit: a multiplier for each channel, and one tap a cycle."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -14,16 +15,21 @@ from codesign.atoms.product.tile import TileInputs
 from codesign.atoms.product.timing import Trips
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
+from codesign.base.numbers import ceil_div, is_power_of_two, next_power_of_two
 from codesign.base.table import Table
-from codesign.hardware.atom import OPTIONAL
+from codesign.hardware.atom import MAX_LANES, OPTIONAL
 from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.isa import Fields
 from codesign.hardware.job import Job
+from codesign.hardware.memory import WEIGHTS, Memory, Scratchpads
 from codesign.hardware.tiling import Block, Staging
 from codesign.rewrites.rule import Rule
 from codesign.rewrites.software import window_rule
 
 _MOST_WEIGHTS = 4096  # a channel has only a few
+_WIDTHS = 2, 4, 6, 8, 12, 16, 24, 32, 40, 48, 64, 72, 96, 128
+_WORTH = 0.92  # the share of the cycles that a width must get under
+_NARROW = 4  # up to this width, the bus needs wider rotators than the unit does
 _USUAL_TAPS = 8  # so one requantiser keeps up with this many multipliers
 
 
@@ -31,7 +37,11 @@ _USUAL_TAPS = 8  # so one requantiser keeps up with this many multipliers
 class Depthwise(BuiltInArray):
     """`width` channels at once. A layer with fewer takes neighbouring pixels side by side as well,
     if its stride across is 1: their bytes follow each other in the line. It can do so at a stride
-    of 2 for layers that have just `strided` channels."""
+    of 2 for layers that have just `strided` channels.
+
+    With `aligned`, each row of weights is padded to whole reads. Their memory then needs none of the
+    rotators that take most of its logic.
+    """
 
     KIND = "depthwise"
     FAMILY = "depthwise"
@@ -40,6 +50,7 @@ class Depthwise(BuiltInArray):
     width: int
     lanes: int
     strided: int = field(default=0, kw_only=True, metadata=OPTIONAL)
+    aligned: int = field(default=0, kw_only=True, metadata=OPTIONAL)
 
     @classmethod
     def parse(cls, table: Table) -> Self:
@@ -48,11 +59,30 @@ class Depthwise(BuiltInArray):
         strided = table.integer("strided", 0, MAX_SIDE, 0)
         if 3 * strided > width:
             raise InputError(f"{table.where}: strided = {strided} needs a width of {3 * strided}")
-        return cls(width, lanes, strided=strided, **cls.options(table))
+        if (aligned := table.integer("aligned", 0, 1, 0)) and not is_power_of_two(width):
+            raise InputError(f"{table.where}: aligned = 1 needs a width that is a power of two")
+        return cls(width, lanes, strided=strided, aligned=aligned, **cls.options(table))
 
     @classmethod
     def default_sweep(cls) -> list[Self]:
         return [cls(2**power, usual_lanes(2**power, _USUAL_TAPS)) for power in range(2, 8)]
+
+    @classmethod
+    def shaped_for(cls, jobs: Mapping[Job, float]) -> list[Self]:
+        """Return each width that is clearly faster than those below it, with the requantisers that
+        keep up with it."""
+        own = {job: times for job, times in jobs.items() if cls(1, 1).accepts(job)}
+        taps, found, fewest = min((job.k for job in own), default=_USUAL_TAPS), [], math.inf
+        for width in _WIDTHS:
+            lanes = min(next_power_of_two(ceil_div(width, taps)), width & -width, MAX_LANES)
+            atom = cls(width, lanes).equipped_for(list(own))
+            cycles = sum(n * atom.cycles(job, *job.extents, 1, True) for job, n in own.items())
+            if cycles < _WORTH * fewest or is_power_of_two(width):
+                found.append(
+                    cls(width, lanes, aligned=int(is_power_of_two(width) and width > _NARROW))
+                )
+                fewest = min(fewest, cycles)
+        return found
 
     @classmethod
     def rules(cls) -> list[Rule]:
@@ -103,14 +133,23 @@ class Depthwise(BuiltInArray):
         fold = self.repeats(job, m, n)
         return Trips(m=m // fold, batch=1, taps=k, run=1, n=n * fold)
 
+    def memories(self, sizes: Scratchpads) -> list[Memory]:
+        return [
+            memory._replace(entry=(32,)) if self.aligned and memory.holds == WEIGHTS else memory
+            for memory in super().memories(sizes)
+        ]
+
     def weight_memory(self, offered: Any) -> Any:
         return np.minimum(offered, _MOST_WEIGHTS)
 
     def weight_shape(self, job: Job, m: Any, k: Any, n: Any) -> tuple[Any, Any]:
-        return k, n * self.repeats(job, m, n)
+        cols = n * self.repeats(job, m, n)
+        return k, cols + self.aligned * (-cols % self.width)
 
     def pack(self, job: Job, block: Block, weights: Array) -> Array:
-        return np.tile(weights, self.repeats(job, len(block.m), len(block.n)))
+        repeated = np.tile(weights, self.repeats(job, len(block.m), len(block.n)))
+        _, cols = self.weight_shape(job, *block.sizes)
+        return np.pad(repeated, ((0, 0), (0, cols - repeated.shape[1])))
 
     def takes_any_weights(self, job: Job) -> bool:
         return False

@@ -1,5 +1,6 @@
 """What our own arrays add to `ProductAtom`: wider operands, and a choice of multipliers."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -10,6 +11,7 @@ from codesign.base.errors import InputError
 from codesign.base.table import Table
 from codesign.hardware.atom import OPTIONAL
 from codesign.hardware.fpga.family import Family
+from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.sums import SCALED_BITS
 
 
@@ -54,6 +56,12 @@ class BuiltInArray(ProductAtom):
             return [self]
         packs = self.MOST_PER_DSP > 1 and self.grid.cols > 1 and family.dsps(*PACKED_FACTORS) == 1
         return [replace(self, per_dsp=products) for products in range(2 + packs)]
+
+    @abstractmethod
+    def resources(self) -> PartCounts: ...
+
+    def multiplier_parts(self) -> PartCounts:
+        return self.resources()
 
     def with_scaled_bits(self, bits: int) -> Self:
         return replace(self, sum_bits=bits) if self.narrow else self

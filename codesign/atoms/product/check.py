@@ -52,6 +52,7 @@ class ProductChecker(BlockChecker):
         self._epilogue = EpilogueChecker(memories, unit, grid.lanes)
         self._open_sums: tuple[Operation, range, range, int] | None = None  # and their next term
         self._scaled_bits, self._saturating = atom.scaled_bits, set[tuple[Operation, range]]()
+        self._aligned = grid.channelwise and atom.values().get("aligned")
         self._lines: dict[tuple[Any, ...], tuple[Reads, Array]] = {}
 
     @property
@@ -163,6 +164,9 @@ class ProductChecker(BlockChecker):
             (1, fields["w_stride"]) if self._grid.weights == STREAMED else (fields["w_stride"], 1)
         )
         places = lattice(0, (len(terms), strides[0]), (fields["n"], strides[1]))
+        if self._aligned:
+            first, stride = fields["w"] // self._size, fields["w_stride"]
+            need(not (first | stride) % self._grid.cols, "its weights are not aligned")
         [bank] = self.memories.banks[f"{self.unit}_weights"]
         tags = bank.read(bytes_at(fields["w"] + places * self._size, self._size), event)
         elements = (batch * all_terms + terms) * spec.cols + np.resize(np.array(cols), fields["n"])

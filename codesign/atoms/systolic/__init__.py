@@ -1,6 +1,7 @@
 """A weight-stationary systolic array with a fused epilogue."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Self
@@ -8,6 +9,7 @@ from typing import Any, Self
 from codesign.atoms.product import MAX_DEPTH, MAX_SIDE, parse_lanes, usual_depth, usual_lanes
 from codesign.atoms.product.area import DIGITS, PACKED_FACTORS, multiplier_parts
 from codesign.atoms.product.built_in import BuiltInArray
+from codesign.atoms.product.shapes import worthwhile_arrays
 from codesign.atoms.product.tile import TileInputs
 from codesign.atoms.systolic.shape import (
     COLUMNS_PER_HOP,
@@ -18,12 +20,17 @@ from codesign.atoms.systolic.shape import (
     hops,
 )
 from codesign.base.errors import InputError
-from codesign.base.numbers import ceil_log2
+from codesign.base.numbers import ceil_log2, round_up
 from codesign.base.table import Table
 from codesign.hardware.atom import OPTIONAL
 from codesign.hardware.fpga.family import Family
 from codesign.hardware.fpga.part_counts import PartCounts, Product, registers
 from codesign.hardware.isa import OPERAND_BITS
+from codesign.hardware.job import Job
+
+_LUT_RAM_ROWS, _DEEP = 16, 512  # the rows of the shallowest LUT RAM, and of a block RAM
+_LONG_STRIP = 2**15  # bytes of weights
+_MACS_A_RESIDUAL_LANE = 16  # in a smaller array, a vector unit is the cheaper way to add
 
 
 @cache
@@ -59,6 +66,17 @@ def _array_parts(rows: int, cols: int, per_dsp: int, lut_cols: int, bits: int) -
 @cache
 def _skew_parts(rows: int, bits: int) -> PartCounts:
     return sum((registers(bits, row + 2) for row in range(rows)), PartCounts())
+
+
+def _depths(rows: int, cols: int, pixels: int, longest: int) -> list[int]:
+    """Return the depths of accumulators to try, given the most pixels and the longest reduction.
+
+    A batch hides the loading of its weights once it has `rows` pixels. Deep accumulators let a
+    reduction that is too long for the memories use each weight more often.
+    """
+    depths = {usual_depth(rows), max(round_up(rows, _LUT_RAM_ROWS), usual_depth(1))}
+    depths |= {_DEEP} if longest * cols > _LONG_STRIP and rows * cols >= _DEEP // 2 else set()
+    return sorted({min(depth, max(pixels, 4)) for depth in depths})
 
 
 @dataclass(frozen=True)
@@ -101,9 +119,24 @@ class Systolic(BuiltInArray):
             for residual in range(1 + (lanes == usual_lanes(cols) and min(rows, cols) >= 4))
         ]
 
+    @classmethod
+    def shaped_for(cls, jobs: Mapping[Job, float]) -> list[Self]:
+        dense = {job: times for job, times in jobs.items() if job.weights and job.groups == 1}
+        products = dense or {job: times for job, times in jobs.items() if job.weights}
+        if not products:
+            return [cls(1, 1, 1, usual_depth(1))]
+        pixels = max(job.m // job.batches for job in products)
+        longest = max(job.k for job in products if job.m // job.batches > min(pixels - 1, _DEEP))
+        return [
+            cls(rows, cols, lanes, depth, residual)
+            for rows, cols, lanes in worthwhile_arrays(products)
+            for depth in _depths(rows, cols, pixels, longest)
+            for residual in range(1 + (rows * cols >= _MACS_A_RESIDUAL_LANE * lanes))
+        ]
+
     def builds(self, family: Family) -> list[Self]:
         """Return it all in LUTs, all in DSP blocks, and with each share of its columns in both."""
-        plain = super().builds(family)
+        plain = super(Systolic, replace(self, lut_cols=0)).builds(family)
         densest = plain[-1]
         counts = range(densest.per_dsp, self.cols, densest.per_dsp) if len(plain) > 1 else ()
         return plain + [replace(densest, lut_cols=self.cols - in_dsps) for in_dsps in counts]

@@ -16,6 +16,11 @@ class Resources:
     dsps: float = 0
     brams: float = 0
 
+    @property
+    def row(self) -> tuple[float, float, float, float]:
+        """The counts, in the order of `RESOURCES`."""
+        return self.luts, self.ffs, self.dsps, self.brams
+
     def __add__(self, other: "Resources") -> "Resources":
         return Resources.total([self, other])
 

@@ -69,6 +69,12 @@ def _filtered(g: _Sketch, size: Any, taps: Any, strides: Any, padding: Any) -> s
     return g.op(conv, g.given(2, *size, 2), g.fixed(*taps, 2, 1))
 
 
+def _thin(g: _Sketch, width: int, taps: Any, strides: Any, padding: Any, per_channel: bool) -> str:
+    conv = Conv(strides=strides, padding=padding, **_ZEROS)
+    sums = g.op(conv, g.given(2, 3, width, 2), g.fixed(*taps, 2, 2))
+    return g.scaled(g.op(Bias(), sums, g.fixed(2, dtype="int32")), per_channel=per_channel)
+
+
 def _maximum(g: _Sketch, size: Any, strides: Any, padding: Any) -> str:
     return g.op(Pool(mode="max", size=size, strides=strides, padding=padding), g.given(1, 7, 6, 1))
 
@@ -143,6 +149,11 @@ _FILTERS = _Cases(
     ),
     "images of up to 30 pixels, 7 filters, 5 strides and 4 paddings",
 )
+_THIN = _Cases(
+    _thin,
+    ([7, 8], [(1, 1), (2, 3)], _STRIDES[:4], _PADDINGS, [False, True]),
+    "lines of 7 and 8 pixels, 2 filters, 4 strides and 4 paddings",
+)
 _RANGES = [range(3), range(1), range(1, 3), range(2, 3), range(0, 3, 2)]
 _WORK = "layer", "table", "scale", "scales"
 _MOVES = [
@@ -163,6 +174,8 @@ CASES = {
     ),
     "filter-as-product": _FILTERS,
     "space-to-depth": _FILTERS,
+    "two-pixels-at-once": _THIN,
+    "four-pixels-at-once": _THIN,
     "maximum-in-two-passes": _Cases(
         _maximum, ([(4, 4), (5, 5), (7, 4)], _STRIDES, _PADDINGS), "windows of up to 7 by 5"
     ),
@@ -205,7 +218,7 @@ def rewritten(rule: LayoutRule) -> Iterator[tuple[tuple[Any, ...], Source]]:
             sketch = _Sketch()
             sketch.output("y", CASES[rule.name].build(sketch, *values))
             workload = sketch.finish_pruned(rule.name)
-            with shadowed([windows], MAX_TAPS=_FEW_TAPS, _SMALL_IMAGE=0):
+            with shadowed([windows], MAX_TAPS=_FEW_TAPS, _SMALL_IMAGE=0, _MANY_PIXELS=0):
                 source = Source(workload, layout_rules=[rule])
             if source.equal:
                 yield values, source
