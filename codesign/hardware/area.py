@@ -109,7 +109,7 @@ def engine_parts(atom: TiledAtom, widths: Widths) -> PartCounts:
     """Return the parts of a tiled atom's loops and epilogue."""
     lane = PartCounts(narrow_lane=atom.narrow, wide_lane=1 - atom.narrow) + REQUANTIZER_PRODUCTS
     if not atom.has_scales:
-        lane = PartCounts(dividing_lane=1)
+        lane = PartCounts()  # the atom counts its dividers with its own lanes
     elif atom.scaled_bits < 32:
         lane = PartCounts(short_lane=1, short_lane_bit=atom.scaled_bits)
         lane += PartCounts.of(Product(atom.scaled_bits, 18))
@@ -182,7 +182,9 @@ def _scratchpad(memory: Memory) -> PartCounts:
 
 @cache
 def _reader(word: int, width: int, banks: int) -> PartCounts:
-    logic = PartCounts(read_rotator=_rotator(word, width), bank_choice=word * (banks - 1))
+    # Each LUT can choose among several banks, so those past the second cost less.
+    logic = PartCounts(bank_choice=word * (banks > 1), further_bank_choice=word * max(banks - 2, 0))
+    logic += PartCounts(read_rotator=_rotator(word, width))
     return logic + registers(8 * width) + registers(ceil_log2(word), isa.READ_LATENCY - 1)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from codesign.base.numbers import ceil_div
 from codesign.ir.dtypes import BYTES, limits
-from codesign.ir.fixed_point import IDENTITY
+from codesign.ir.fixed_point import IDENTITY, inverse_parts
 from codesign.ir.kernels.arithmetic import Bias, Clamp, Matmul, Relu, Requantize
 from codesign.ir.kernels.constants import Literal
 from codesign.ir.kernels.layout import Concat, Pad, Slice, Transpose
@@ -16,7 +16,8 @@ from codesign.rewrites.statements import as_swap, is_pointwise
 
 _THIN = 16  # channels, at most, after space-to-depth
 _WIDE, _MANY_PIXELS = 32, 256  # the sides of a large array; and the least that is worth widening
-_TOGETHER = 8
+_TOGETHER = 8  # bytes of a plane
+FEW_PIXELS = 256  # with more, loading the ones would take longer than the mean
 _SMALL_IMAGE = 2**13  # bytes that most activation banks hold
 
 
@@ -180,9 +181,9 @@ def space_to_depth(terms: Terms, root: Term) -> Term | None:
 def pixels_at_once(count: int, terms: Terms, root: Term) -> Term | None:
     """A thin layer is a wider one that makes `count` neighbouring pixels as one.
 
-    Each pixel's filters are moved along the line, and meet the other taps with weights that count as
-    zero. The result has the same bytes, and fills more of an array's rows and columns. `root` is the
-    last stage of the layer's epilogue.
+    Each pixel's filters are moved along the line, and meet the other taps with weights that count
+    as zero. The result has the same bytes, and fills more of an array's rows and columns. `root` is
+    the last stage of the layer's epilogue.
     """
     stages, term = list[Term](), root
     while isinstance(terms[term].kernel, Bias | Requantize | Clamp | Relu):
@@ -250,3 +251,21 @@ def sum_as_product(terms: Terms, root: Term) -> Term | None:
     ones = terms.add(Literal(1, "int8", (images, 1, height * width)))
     pixels = x.shaped(images, height * width, channels)
     return terms.apply(Matmul(w_zero_point=pool.x_zero_point), ones, pixels)
+
+
+def mean_as_filter(terms: Terms, root: Term) -> Term | None:
+    """The mean of a whole image is a depthwise filter of ones, scaled by one over its pixels.
+
+    A design that has a depthwise unit may then do without a vector unit.
+    """
+    pool = terms[root].kernel
+    if not isinstance(pool, Pool) or pool.mode != "average" or any(pool.padding):
+        return None
+    [x] = terms.operands(root)
+    _, height, width, channels = x.spec.shape
+    if pool.size != (height, width) or x.spec.dtype not in BYTES or height * width > FEW_PIXELS:
+        return None
+    ones = terms.add(Literal(1, "int8", (height, width, 1, channels)))
+    scale = (terms.add(Literal(part, "int32")) for part in inverse_parts(height * width))
+    sums = terms.apply(Conv(groups=channels), x, ones)
+    return terms.apply(Requantize(x.spec.dtype, "away"), sums, *scale)

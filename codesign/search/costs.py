@@ -24,8 +24,9 @@ from codesign.search.trellis import Work
 
 # Added for each operation, so that of extractions that take equally long the shortest wins.
 _TIE_BREAK = 2.0**-12
-# The share of the shorter of two neighbouring steps, on different atoms, that the longer hides.
-OVERLAP = 0.8
+# The share of the shorter of two neighbouring steps, on different atoms, that the longer hides; by
+# the banks of the activations. With two, the atoms often want the same port.
+OVERLAP = {2: 0.6, 4: 0.95}
 THREADS, _MANY_ATOMS = 2, 32
 _MOST_CELLS = 2**21  # of atoms by memory configurations by tilings, estimated together
 
@@ -75,6 +76,7 @@ class Costs:
         ]
         self._numbers = np.unique(space.picks(sets)[-1])
         self._configs = [space.library.memory_configs[number] for number in self._numbers]
+        self._overlap = np.array([OVERLAP.get(sizes.banks, 0) for sizes, _ in self._configs])
         self._tables: dict[Work, dict[int, _Table]] = {}
         self._able = cache(self._able_atoms)
         self._fixed: dict[Work, Array] = {}
@@ -115,7 +117,8 @@ class Costs:
         if work.beside:
             others = ((self.of(other, cells)[0], share) for other, share in work.beside)
             hiding = sum(np.where(cycles < NEVER, cycles, 0) * share for cycles, share in others)
-            best[self._in_cycles] -= OVERLAP * np.minimum(best[0], hiding)
+            share = self._overlap.take(cells[0] % len(self._configs))
+            best[self._in_cycles] -= share * np.minimum(best[0], hiding)
         return best
 
     def placements(self, work: Work, cells: list[Array]) -> list[tuple[int, int]]:

@@ -20,6 +20,7 @@ from codesign.search.designs import Point
 from codesign.search.groups import grouping
 from codesign.search.request import Request
 from codesign.search.space import hardware_columns
+from codesign.search.tilings import heights_of
 
 _WORTH_TIMING = 0.02  # the share of a design's cycles that groups must be likely to save
 _MOST_CHANNELS = 2048
@@ -65,7 +66,7 @@ def _offers(request: Request, hardware: Hardware) -> Iterator[Hardware]:
     # More banks are smaller ones, unless the whole grows as well.
     totals = rolling.activations, min(rolling.activations * MOST_BANKS // rolling.banks, MOST_BYTES)
     banked = [replace(s, banks=MOST_BANKS, activations=n) for n in totals for s in (roomy, rolling)]
-    for sizes in dict.fromkeys([roomy, rolling, *banked]):
+    for sizes in dict.fromkeys([roomy, rolling, *banked * (rolling.banks < MOST_BANKS)]):
         yield replace(hardware, scratchpads=sizes)
 
 
@@ -107,15 +108,26 @@ def _grouped(request: Request, point: Point, offered: Hardware) -> Point | None:
         )
     groups = [group for steps in mappings for group in _groups(steps)]
     hardware = request.built(_trimmed(offered, point.hardware, groups))
-    tiled = (step for steps in mappings for step in steps if isinstance(step, AtomStep))
-    fit = sizes.bank_bytes == point.hardware.scratchpads.bank_bytes or all(
-        fits_once(step.job.form, step.tiling, hardware.tiled_atom(step.unit), sizes)
-        for step in tiled
-    )
     allowed = request.budget.allows(hardware_columns(hardware, request.target))
-    if not (fit and allowed) or gain < _WORTH_TIMING * point.figures[request.searched]:
+    if not allowed or gain < _WORTH_TIMING * point.figures[request.searched]:
         return None
+    if sizes.bank_bytes < point.hardware.scratchpads.bank_bytes:
+        refitted = [[_refitted(step, hardware) for step in steps] for steps in mappings]
+        if not all(map(all, refitted)):
+            return None
+        mappings = [list(filter(None, steps)) for steps in refitted]
     return point.changed(request, hardware, mappings)
+
+
+def _refitted(step: Step, hardware: Hardware) -> Step | None:
+    """Return the step with no more rows in a block than smaller banks hold, or None if none do."""
+    if not isinstance(step, AtomStep):
+        return step
+    atom, own = hardware.tiled_atom(step.unit), step.tiling
+    for m in (own.m, *sorted((m for m in heights_of(step.job) if m < own.m), reverse=True)):
+        if fits_once(step.job.form, own._replace(m=m), atom, hardware.scratchpads):
+            return replace(step, tiling=own._replace(m=m))
+    return None
 
 
 def _without_rolling(request: Request, point: Point, before: Hardware) -> Iterator[Point]:

@@ -137,6 +137,7 @@ class _Launch:
         hardware, sizes = self._hardware, self._hardware.scratchpads
         busy, held = Counter[str](), Counter[str]()
         buffered = loaded = constants = 0
+        lumpy = Counter[str]()  # of the busy cycles, those of steps that sit out some rounds
         for last, step in enumerate(self._steps[first : first + _LONGEST], first):
             if (own := self._in_bands(last, count)) is None:
                 return
@@ -160,6 +161,7 @@ class _Launch:
                 if held[name] > memory.bank_bytes:
                     return
             busy[step.unit] += own.cycles
+            lumpy[step.unit] += own.cycles * (2 * self._lines(last)[0] <= count + 1)
             buffered += SLOTS * own.result
             widest = max(SLOTS * own.result, *own.operands)
             if buffered > _FULLEST * sizes.activations or widest > sizes.bank_bytes:
@@ -167,6 +169,8 @@ class _Launch:
             if last > first and is_linked:
                 stored = sum(map(self._stored_bytes, range(first, last + 1), [last] * _LONGEST))
                 busiest = max(*busy.values(), max(loaded, stored) / hardware.bus.bytes)
+                # Atoms go in step, so one may wait out the rounds in which another has more to do.
+                busiest = max(busiest, lumpy.total() + max((busy - lumpy).values(), default=0) / 2)
                 everything = busy.total() + (loaded + stored) / hardware.bus.bytes
                 # A window waits for its halo, so the engines start about two bands apart.
                 ends = min(2 / count, 1) * (everything - busiest) + 2 * hardware.bus.latency

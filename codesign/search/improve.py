@@ -4,14 +4,16 @@ The search cost is good to a few per cent, and knows nothing of groups, or of co
 several layers ahead. Exact timing makes up for that, in four steps:
 
 1. It times the candidates for the front.
-2. It times the runners-up for the fastest, until none that is left can be expected to win.
-3. It tries depth-first groups, along the front and near the fastest.
+2. From the fastest estimate down, it times the runners-up too, and tries depth-first groups in
+   each, until none that is left can be expected to win.
+3. It tries groups along the rest of the front.
 4. It tries the next larger memories around the fastest few, for as long as that helps.
 
 Timing a design takes about as long as it has steps. So each count of designs is a number of steps
 to spend, over the workload's own. Effort counts work and not time, and results repeat.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -38,10 +40,10 @@ class _Effort(NamedTuple):
         return max(self.steps // max(steps_each, 1), self.fewest)
 
 
-_FRONT, _RUNNERS_UP = _Effort(6000, 12), _Effort(1200, 2)
-_GROUPED_ALONG, _GROUPED_NEAR, _GROWN = _Effort(2000, 3), _Effort(500, 2), _Effort(120, 1)
-_LUCK = 0.96  # a runner-up may beat its estimate by this much more than any other has
-_NEAR = 1.15  # groups may make the fastest of a design that is within this ratio of it
+_FRONT, _NEAR_FASTEST = _Effort(6000, 12), _Effort(1200, 2)
+_GROUPED, _GROWN = _Effort(1500, 3), _Effort(120, 1)
+_LUCK = 0.95  # a design may beat its estimate by this much more than any other has
+_FEWEST_NEAR = 6  # from fewer, that cannot be told
 _WORTH_GROWING = 0.998
 
 
@@ -59,20 +61,24 @@ def timed_designs(
     front = spaced_out(
         front, _FRONT.designs(steps) if is_thinned else MOST_DESIGNS, request.searched
     )
-    points = list(filter(None, map(time, front)))
+    first = {id(each): time(each) for each in front}
+    points, grouped, luck = list(filter(None, first.values())), list[Point](), math.inf
 
-    runners_up = [each for each in candidates if not any(each is own for own in front)]
-    runners_up.sort(key=lambda each: each["columns"][request.searched])
-    for candidate in runners_up[: _RUNNERS_UP.designs(steps)]:
-        fastest = _by_speed(request, points)[:8]
-        luck = min((p.figures[request.searched] / p.estimate for p in fastest), default=0)
+    by_estimate = sorted(candidates, key=lambda each: each["columns"][request.searched])
+    for count, candidate in enumerate(by_estimate[: _NEAR_FASTEST.designs(steps)]):
+        fastest = [point.figures[request.searched] for point in _by_speed(request, points)[:1]]
         hope = _LUCK * luck * candidate["columns"][request.searched]
-        if fastest and hope > fastest[0].figures[request.searched]:
+        if count >= _FEWEST_NEAR and fastest and hope > fastest[0]:
             break
-        points += filter(None, [time(candidate)])
+        if point := first[id(candidate)] if id(candidate) in first else time(candidate):
+            grouped.append(point)
+            own = [point, *depth_first(request, point)]
+            points += own[id(candidate) in first :]
+            luck = min(luck, *(each.figures[request.searched] / each.estimate for each in own))
 
-    for point in _worth_grouping(request, points, steps):
-        points += depth_first(request, point)
+    for point in _along_front(request, list(filter(None, first.values())), _GROUPED.designs(steps)):
+        if not any(point is each for each in grouped):
+            points += depth_first(request, point)
     if request.is_default_library:
         tried = {point.hardware for point in points}
         for point in _by_speed(request, points)[: _GROWN.designs(steps)]:
@@ -86,22 +92,11 @@ def _by_speed(request: Request, points: Sequence[Point]) -> list[Point]:
     return sorted(allowed, key=lambda p: (p.figures[request.searched], p.figures["area"]))
 
 
-def _worth_grouping(request: Request, points: Sequence[Point], steps: int) -> list[Point]:
-    """Return the points that are near the fastest, and some that are spread along the front."""
-    ranked = sorted(points, key=lambda point: point.figures[request.searched])
-    near = [
-        p
-        for p in ranked
-        if p.figures[request.searched] < _NEAR * ranked[0].figures[request.searched]
-    ]
-    near = near[: _GROUPED_NEAR.designs(steps)]
-    others = sorted(points, key=lambda point: point.figures["area"])
-    marks = on_front([point.figures for point in others], request.objectives)
-    front = [{"columns": p.figures, "point": p} for p, on in zip(others, marks, strict=True) if on]
-    along = (
-        each["point"] for each in spaced_out(front, _GROUPED_ALONG.designs(steps), request.searched)
-    )
-    return near + [point for point in along if not any(point is each for each in near)]
+def _along_front(request: Request, points: Sequence[Point], count: int) -> list[Point]:
+    """Return so many points, spread along their front."""
+    marks = on_front([point.figures for point in points], request.objectives)
+    front = [{"columns": p.figures, "point": p} for p, on in zip(points, marks, strict=True) if on]
+    return [each["point"] for each in spaced_out(front, count, request.searched)]
 
 
 def _grown(request: Request, point: Point, tried: set[Hardware | None]) -> Iterator[Point]:

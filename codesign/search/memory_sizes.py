@@ -13,6 +13,7 @@ from codesign.hardware.job import Job
 from codesign.hardware.memory import (
     ACTIVATION_SIZES,
     FEWEST_CHANNELS,
+    MOST_BANKS,
     MOST_CHANNELS,
     MemoryConfig,
     Scratchpads,
@@ -23,6 +24,7 @@ from codesign.schedule.fit import SLOTS
 _KIB = 1024
 _FEWEST_WEIGHTS, _LARGEST = _KIB, 2048 * _KIB
 _FIRST_LAYERED = 24 * _KIB  # below it, a second layer of RAMs costs more than it saves
+_FIRST_BANKED = 128 * _KIB  # and below this, so do four banks
 _MOST_APART = 16  # the ratio of the activations to the weights, either way
 _WEIGHTS_A_CHANNEL = 128  # bytes; tables grow with the weights, so that both can load ahead
 _SMALL_WEIGHTS = 16 * _KIB  # up to these, the tables are much of the area
@@ -48,6 +50,12 @@ def memory_configs_for(
             tied = max(min(held // _WEIGHTS_A_CHANNEL, most_channels), FEWEST_CHANNELS)
             tables = {FEWEST_CHANNELS, tied} if held <= _SMALL_WEIGHTS else {tied}
             found += [Scratchpads(own, held, channels) for channels in sorted(tables)]
+    # Large tensors call for groups, in which three atoms may want to read at once.
+    if largest >= _FIRST_BANKED and len({atom.FAMILY for atom in atoms}) > 2:
+        large = (
+            sizes for sizes in found if min(sizes.activations, 4 * sizes.weights) >= _FIRST_BANKED
+        )
+        found[:0] = [replace(sizes, banks=MOST_BANKS) for sizes in large]
     # A window that has many scales may need larger tables than the weights would bring.
     found += [replace(sizes, channels=most_channels) for sizes in found[-1:]]
     return tuple(
@@ -61,6 +69,7 @@ def seeds_among(configs: Sequence[MemoryConfig]) -> tuple[int, ...]:
     """Return the positions of a few configurations that span the sizes, the last among them."""
     own = np.log2([(s.activations / _KIB, s.weights / _KIB, bus.bytes) for s, bus in configs])
     distances = abs(own[:, None] - np.log2(_SEEDS)).sum(axis=-1)
+    distances += np.array([[sizes.banks] for sizes, _ in configs])
     return tuple(sorted({*distances.argmin(axis=0).tolist()[:-1], len(configs) - 1}))
 
 

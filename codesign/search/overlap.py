@@ -34,7 +34,7 @@ _MOST_SLOWDOWN_IN_STRIPS, _MOST_LOADING = 1.03, 0.6  # the second is a share of 
 def overlapped(
     placements: _Placements, jobs: _Jobs, hardware: Hardware, pieces: int
 ) -> _Placements:
-    """Return the placements with steps whose neighbours are on other atoms in up to so many pieces."""
+    """Return the placements with each step beside another atom's cut into up to so many pieces."""
     working = [position for position, place in enumerate(placements) if place != AS_VIEW]
     units = [place and place.unit for place in placements if place != AS_VIEW]
     result = list(placements)

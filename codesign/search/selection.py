@@ -154,7 +154,7 @@ class Selector:
         return found
 
     def _alone(self, tier: Estimates) -> Iterable[int]:
-        """Return each atom alone, with the memories with which it is fastest, if those are wanted."""
+        """Return each atom alone, with the memories with which it is fastest, if that is asked."""
         found: dict[Any, int] = {}
         rows = np.flatnonzero(self.space.is_alone(tier.sets) & self.every_atom)
         rows = rows[np.lexsort((tier.sets[rows], tier.columns["area"][rows], tier.cycles[rows]))]

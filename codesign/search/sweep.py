@@ -1,8 +1,8 @@
 """Which of a library's hardware sets are costed, and sharing them among jobs.
 
 A user's library is costed whole. A derived one has far too many sets, so it takes two rounds: every
-combination of atoms on a few memory configurations, and then the combinations that did well on every
-memory configuration.
+combination of atoms on a few memory configurations, and then the combinations that did well on
+every memory configuration.
 """
 
 from collections.abc import Callable, Sequence

@@ -69,7 +69,9 @@ def _derived(request: Request, graphs: Sequence[ValueGraph]) -> Library:
             if not atom.is_wasted_on(equipment)
         )
     weights = max(pinning_of(s.workload)["product"].weight_bytes for s in request.subjects)
-    configs = memory_configs_for(jobs, atoms, weights, request.target.bus)
+    configs = memory_configs_for(
+        [j for j in jobs if j.is_narrow or not narrow], atoms, weights, request.target.bus
+    )
     return Library(tuple(atoms), configs)
 
 

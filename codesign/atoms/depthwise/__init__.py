@@ -26,7 +26,9 @@ from codesign.hardware.tiling import Block, Staging
 from codesign.rewrites.rule import Rule
 from codesign.rewrites.software import window_rule
 
-_MOST_WEIGHTS = 4096  # a channel has only a few
+# A channel has only a few weights. Without rotators their memory is cheap enough to grow with the
+# array's, so that a group can keep those of a wide layer.
+_MOST_WEIGHTS, _ARRAY_SHARE = 4096, 8
 _WIDTHS = 2, 4, 6, 8, 12, 16, 24, 32, 40, 48, 64, 72, 96, 128
 _WORTH = 0.92  # the share of the cycles that a width must get under
 _NARROW = 4  # up to this width, the bus needs wider rotators than the unit does
@@ -39,8 +41,8 @@ class Depthwise(BuiltInArray):
     if its stride across is 1: their bytes follow each other in the line. It can do so at a stride
     of 2 for layers that have just `strided` channels.
 
-    With `aligned`, each row of weights is padded to whole reads. Their memory then needs none of the
-    rotators that take most of its logic.
+    With `aligned`, each row of weights is padded to whole reads. Their memory then needs none of
+    the rotators that take most of its logic.
     """
 
     KIND = "depthwise"
@@ -140,7 +142,8 @@ class Depthwise(BuiltInArray):
         ]
 
     def weight_memory(self, offered: Any) -> Any:
-        return np.minimum(offered, _MOST_WEIGHTS)
+        most = np.maximum(_MOST_WEIGHTS, self.aligned * offered // _ARRAY_SHARE)
+        return np.minimum(offered, most)
 
     def weight_shape(self, job: Job, m: Any, k: Any, n: Any) -> tuple[Any, Any]:
         cols = n * self.repeats(job, m, n)

@@ -9,6 +9,7 @@ from codesign.base.errors import InputError, unknown
 from codesign.base.progress import progress
 from codesign.toolflow.proofs.control import control_obligations
 from codesign.toolflow.proofs.datapath import datapath_obligations
+from codesign.toolflow.proofs.multipliers import multiplier_obligations
 from codesign.toolflow.proofs.obligation import FAILED, Obligation, Refuted
 from codesign.toolflow.proofs.rules import rule_obligations
 from codesign.toolflow.proofs.splits import split_obligation
@@ -30,6 +31,7 @@ def obligations(patterns: Sequence[str] = ()) -> list[Obligation]:
         *rule_obligations(),
         split_obligation(),
         *stream_obligations(),
+        *multiplier_obligations(),
         *datapath_obligations(),
         *control_obligations(),
         *verilog_obligations(),

@@ -11,7 +11,8 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.ir.draft import Draft
-from codesign.ir.dtypes import Spec
+from codesign.ir.dtypes import Spec, limits
+from codesign.ir.fixed_point import inverse_parts, rescale
 from codesign.ir.kernels.arithmetic import Add, Bias, Matmul, Requantize
 from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Pad, Slice, Transpose
 from codesign.ir.kernels.quantized import Lookup, Multiply
@@ -79,8 +80,13 @@ def _maximum(g: _Sketch, size: Any, strides: Any, padding: Any) -> str:
     return g.op(Pool(mode="max", size=size, strides=strides, padding=padding), g.given(1, 7, 6, 1))
 
 
-def _summed(g: _Sketch, shape: Any, size: Any, padding: Any) -> str:
-    return g.op(Pool(mode="sum", size=size, padding=padding, x_zero_point=3), g.given(*shape))
+def _pooled(mode: str, g: _Sketch, shape: Any, size: Any, padding: Any) -> str:
+    pool = Pool(mode=mode, size=size, padding=padding, x_zero_point=3 * (mode == "sum"))
+    return g.op(pool, g.given(*shape))
+
+
+def _transposed(g: _Sketch, shape: Any, axes: Any) -> str:
+    return g.op(Transpose(axes), g.given(*shape))
 
 
 def _sliced(g: _Sketch, taps: int, ending: str, lines: range, channels: range) -> str:
@@ -154,6 +160,10 @@ _THIN = _Cases(
     ([7, 8], [(1, 1), (2, 3)], _STRIDES[:4], _PADDINGS, [False, True]),
     "lines of 7 and 8 pixels, 2 filters, 4 strides and 4 paddings",
 )
+_POOLS = (
+    ([(1, 3, 2, 1), (2, 3, 2, 3), (2, 1, 5, 2)], [(3, 2), (1, 5), (2, 2)], _PADDINGS),
+    "3 batches of images, 3 windows and 4 paddings",
+)
 _RANGES = [range(3), range(1), range(1, 3), range(2, 3), range(0, 3, 2)]
 _WORK = "layer", "table", "scale", "scales"
 _MOVES = [
@@ -179,10 +189,17 @@ CASES = {
     "maximum-in-two-passes": _Cases(
         _maximum, ([(4, 4), (5, 5), (7, 4)], _STRIDES, _PADDINGS), "windows of up to 7 by 5"
     ),
-    "sum-as-product": _Cases(
-        _summed,
-        ([(1, 3, 2, 1), (2, 3, 2, 3), (2, 1, 5, 2)], [(3, 2), (1, 5), (2, 2)], _PADDINGS),
-        "3 batches of images, 3 windows and 4 paddings",
+    "sum-as-product": _Cases(partial(_pooled, "sum"), *_POOLS),
+    "mean-as-filter": _Cases(partial(_pooled, "average"), *_POOLS),
+    "stride-as-slice": _Cases(
+        _filtered,
+        ([(3, 4), (5, 5)], [(1, 1), (1, 4)], _STRIDES, _PADDINGS),
+        "5 strides and 4 paddings",
+    ),
+    "planes-as-filter": _Cases(
+        _transposed,
+        ([(1, 3, 2, 8), (2, 2, 4, 2), (2, 4, 1, 16)], list(permutations(range(4)))),
+        "3 tensors, in every order of their axes",
     ),
     "slice-of-product": _Cases(
         _sliced,
@@ -209,6 +226,16 @@ def layout_obligations() -> Iterator[Obligation]:
     for rule in LAYOUT_RULES:
         claim = f"both sides are the same terms, for all values; on {CASES[rule.name].bound}"
         yield Obligation(f"rule/{rule.name}", claim, partial(_same_terms, rule), BOUNDED)
+    claim = f"scaling any sum of up to {windows.FEW_PIXELS} bytes gives their mean, rounded alike"
+    yield Obligation("arithmetic/mean-by-scale", claim, mean_by_scale, BOUNDED)
+
+
+def mean_by_scale() -> None:
+    for count in range(1, windows.FEW_PIXELS + 1):
+        sums = np.arange(limits("int8")[0] * count, limits("uint8")[1] * count + 1)
+        means = np.sign(sums) * ((2 * abs(sums) + count) // (2 * count))
+        if not np.array_equal(rescale(sums, *map(np.array, inverse_parts(count)), "away"), means):
+            raise Refuted(f"the two differ for {count} bytes")
 
 
 def rewritten(rule: LayoutRule) -> Iterator[tuple[tuple[Any, ...], Source]]:

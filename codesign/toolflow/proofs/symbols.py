@@ -13,7 +13,8 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.ir.dtypes import Spec, limits
-from codesign.ir.kernels.arithmetic import Add, Clamp, Matmul
+from codesign.ir.fixed_point import inverse_parts
+from codesign.ir.kernels.arithmetic import Add, Clamp, Matmul, Requantize
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.constants import Literal
 from codesign.ir.kernels.layout import Reshape
@@ -27,6 +28,7 @@ class Symbols:
     def __init__(self) -> None:
         self._numbers = count(limits("uint8")[1] + 1)
         self._known: dict[Hashable, int] = {}
+        self._addends: dict[int, list[int]] = {}
         self._greatest_of: dict[int, frozenset[int]] = {}
 
     def fresh(self, spec: Spec) -> Array:
@@ -42,7 +44,15 @@ class Symbols:
             return kernel.evaluate(*operands)[0]
         if isinstance(kernel, Conv):
             seen = kernel.windows(x, kernel.taps(*specs), kernel.x_zero_point)
-            terms = self._products(kernel.product, seen.reshape(result.rows, -1), operands[1])
+            groups = zip(
+                np.split(seen, kernel.groups, -1),
+                np.split(operands[1], kernel.groups, -1),
+                strict=True,
+            )
+            own = [self._products(kernel.product, x.reshape(result.rows, -1), w) for x, w in groups]
+            terms = (
+                np.hstack(list(np.reshape(own, (kernel.groups, result.rows, -1)))).ravel().tolist()
+            )
         elif isinstance(kernel, Matmul):
             terms = self._products(kernel, x.reshape(result.rows, -1), operands[1])
         elif isinstance(kernel, Pool):
@@ -67,6 +77,10 @@ class Symbols:
             kept = [p for p in pairs if p[0] != kernel.x_zero_point and p[1] != kernel.w_zero_point]
             if all(factor - kernel.x_zero_point == 1 for factor, _ in kept):
                 return self._term("sum", kernel.w_zero_point, *sorted(term for _, term in kept))
+            if all(factor - kernel.w_zero_point == 1 for _, factor in kept):
+                added = sorted(term for term, _ in kept)
+                self._addends[number := self._term("sum", kernel.x_zero_point, *added)] = added
+                return number
             return self._term(kernel, *sorted(kept))
 
         matrices = w.reshape(-1, x.shape[1], w.shape[-1])
@@ -91,9 +105,28 @@ class Symbols:
             self._greatest_of[terms[-1]] = members
         return terms
 
+    def _means(self, sums: Array, *scale: Array) -> list[int]:
+        """Return the means that sums become, if each is scaled by one over its count of bytes.
+
+        `mean_by_scale` in `rearranging.py` shows that the two agree.
+        """
+        parts, found = tuple(int(each.flat[0]) for each in scale), []
+        for number in sums.flat:
+            own = self._addends.get(number, [])
+            if not own or scale[0].size > 1 or parts != inverse_parts(len(own)):
+                return []
+            if number != self._term("sum", 0, *own):
+                return []
+            found.append(own[0] if len(own) == 1 else self._term("average", 0, *own))
+        return found
+
     def _elementwise(self, kernel: Kernel, dtype: str, operands: Sequence[Array]) -> list[int]:
         if kernel == Clamp(low=limits(dtype)[0]):
             return list(operands[0].flat)
+        if kernel == Requantize(dtype="int8", rounding="away") and (
+            means := self._means(*operands)
+        ):
+            return means
         aligned = 1 if isinstance(kernel, Lookup) else 2 if isinstance(kernel, ScaledSum) else None
         others = tuple(tuple(each.flat) for each in operands[aligned or len(operands) :])
         points = zip(*(each.flat for each in np.broadcast_arrays(*operands[:aligned])), strict=True)

@@ -60,11 +60,12 @@ def small_forms(kinds: Sequence[type[TiledAtom]]) -> list[TiledAtom]:
 
 def usual_samples(kinds: Sequence[type[TiledAtom]], family: Family) -> list[Sample]:
     """Return the samples for a whole calibration. In a small array the elements are lost among the
-    rest, so each kind of array also gives a larger one."""
+    rest, so each kind that multiplies also gives a larger one, in each of its builds."""
     samples = choose_samples(small_forms(kinds), family, shared_blocks=True)
     for kind in kinds:
         usual = kind.default_sweep()
         arrays = [a for a in usual if min(a.datapath) > 1 and a.macs <= _LARGER_MACS]
+        arrays = arrays or [atom for atom in usual if 0 < atom.macs <= _MOST_MACS]
         if arrays:
             atom = min(
                 arrays,
@@ -87,7 +88,7 @@ def extension_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
 
 def _option_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
     """Return a block with each option: a look-up table, short requantisers, rolling buffers, a
-    stride, and a second layer of RAMs.
+    stride, a second layer of RAMs, and four banks.
 
     These parts are small and alike in all blocks. In a large one, they would be lost in the error
     of the rest.
@@ -97,12 +98,19 @@ def _option_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
     widest = min(chain(*arrays), key=lambda atom: (-atom.lanes_out, atom.macs))
     smallest = (min(own, key=lambda atom: atom.macs) for own in arrays if own)
     strided = Depthwise(16, 1, narrow=1, strided=4)
-    layered = (
+    layered = [
         Hardware((widest,), Scratchpads(3 * 2**power, 2**12, 256), Bus(bus, 32, 32))
         for power, bus in ((14, 8), (16, 16))
-    )
+    ]
+    banked = [
+        Hardware((widest, other), Scratchpads(2**18, 2**12, 256, banks=4), Bus(8, 32, 32))
+        for other in (strided, replace(strided, width=32))
+    ]
     return [
-        *(Sample(each, ACTIVATIONS, parts_by_block(each)[ACTIVATIONS]) for each in layered),
+        *(
+            Sample(each, ACTIVATIONS, parts_by_block(each)[ACTIVATIONS])
+            for each in layered + banked
+        ),
         *(_alone(widest.with_scaled_bits(bits)) for bits in SCALED_BITS[:-1]),
         _alone(strided),
         _alone(replace(widest, **{"table": 1})),
