@@ -137,7 +137,14 @@ class Arguments:
 def _cost_sets(
     workers: Workers, key: str, problem: Problem, parts: Sequence[Array]
 ) -> list[dict[str, Any]]:
-    tasks = [Task(("sets", key, digest(p.tobytes())), search_sets, (problem, p)) for p in parts]
+    tasks = [
+        Task(
+            ("sets", key, digest(p.tobytes(), repr(problem.stand_ins is None))),
+            search_sets,
+            (problem, p),
+        )
+        for p in parts
+    ]
     return workers.run("costing hardware sets", tasks)
 
 

@@ -19,6 +19,7 @@ from codesign.search.columns import ENERGY, LATENCY
 from codesign.search.energy import bus_energy, host_energy, work_energy
 from codesign.search.estimate import NEVER, Context, Estimator, Pinning
 from codesign.search.space import Space
+from codesign.search.stand_ins import StandIns
 from codesign.search.terms import KernelClass
 from codesign.search.trellis import Work
 
@@ -56,7 +57,7 @@ class Costs:
 
     A cost is a vector: the latency, then each column in `prices`. The best is the one with the
     least `score`, in which a unit of a column counts as its price in cycles. `pinning` is by
-    family, for resident weights.
+    family, for resident weights. A call that has one of the `stand_ins` is costed as that.
     """
 
     def __init__(
@@ -66,8 +67,9 @@ class Costs:
         sets: Array,
         prices: Mapping[str, float],
         pinning: Mapping[str, Pinning],
+        stand_ins: StandIns | None = None,
     ) -> None:
-        self._space, self._pinning = space, pinning
+        self._space, self._pinning, self._stand_ins = space, pinning, stand_ins or {}
         self.columns, self._weights = [LATENCY, *prices], [1.0, *prices.values()]
         self._in_cycles = np.isin(self.columns, (LATENCY, "accel_cycles"))
         self._present = [
@@ -86,12 +88,15 @@ class Costs:
             if work.call and work.call.pipeline_job:
                 self._tables[work] = self._tabulate_pipelines(work.call, work.call.pipeline_job)
             elif work.call and work.context:
-                if (key := (work.call, work.context.constant_weights)) not in forms:
+                if (key := (self._costed(work.call), work.context.constant_weights)) not in forms:
                     forms[key] = self._form(*key)
                 alike[forms[key]].append(work)
         # NumPy lets go of the interpreter for arrays of this size.
         with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(self._tabulate, alike.values()))
+
+    def _costed(self, call: KernelClass) -> KernelClass:
+        return self._stand_ins[call][0] if call in self._stand_ins else call
 
     def score(self, cost: Array) -> Array:
         priced = zip(self._weights[1:], cost[1:], strict=True)
@@ -114,6 +119,8 @@ class Costs:
                 np.minimum(best, cost, out=best)
             else:
                 np.copyto(best, cost, where=self.score(cost) < self.score(best))
+        if work.call in self._stand_ins:
+            best = np.where(best < NEVER, best * self._stand_ins[work.call][1], best)
         if work.beside:
             others = ((self.of(other, cells)[0], share) for other, share in work.beside)
             hiding = sum(np.where(cycles < NEVER, cycles, 0) * share for cycles, share in others)
@@ -176,8 +183,10 @@ class Costs:
 
     def _tabulate(self, works: Sequence[Work]) -> None:
         """Fill in the tables of works that have one form, and differ only in their contexts."""
-        (call, first, *_), space = works[0], self._space
-        assert call and call.job and first
+        (own_call, first, *_), space = works[0], self._space
+        assert own_call and first
+        call = self._costed(own_call)
+        assert call.job
         configs, able = self._configs, self._able(call, first.constant_weights)
         slots = dict.fromkeys(slot for slot, _ in able)
         contexts = dict.fromkeys(work.context for work in works if work.context)

@@ -27,6 +27,7 @@ from codesign.search.tilings import BlockSizes
 from codesign.search.trellis import Decisions, decided_by, trellis_of
 from codesign.search.values import ValueGraph
 
+MANY_BLOCKS = 2**16  # making and checking a program of so many takes about half a minute
 # The pieces into which steps are cut so that atoms overlap. A small workload tries them all.
 _PIECES, _FEW_STEPS = (5, 9, 3), 32
 
@@ -72,20 +73,28 @@ class _Mapping(NamedTuple):
     jobs: Sequence[Job | None]
     placements: Sequence[Placement | None]
 
+    @property
+    def blocks(self) -> int:
+        steps = zip(self.jobs, self.placements, strict=True)
+        on_atoms = ((job, at.tiling) for job, at in steps if job and at and at != AS_VIEW)
+        return sum(job.count_blocks(tiling.sizes) for job, tiling in on_atoms)
+
 
 class DesignTimer:
     """Makes the points of one request. `software` is the one that has no hardware."""
 
     def __init__(self, request: Request, graphs: Sequence[ValueGraph], space: Space) -> None:
         self._request, self._space = request, space
+        self.most_blocks = self.too_long = 0  # of a design; and the candidates that had more
         self._lowerings = [Lowering(graph) for graph in graphs]
         plans = map(self._on_host, request.subjects, graphs, self._lowerings)
         self.software = self._point(None, [_Mapping(p, (), [None] * len(p.steps)) for p in plans])
 
     def point(self, candidate: Mapping[str, Any], decisions: Sequence[Decisions]) -> Point | None:
-        """Return a candidate's point, or None with a notice if it can have no program.
+        """Return a candidate's point, or None if its program would be too long or too large.
 
-        `decisions` says what the moves of its paths decide.
+        `decisions` says what the moves of its paths decide. The fastest candidate must come first:
+        it is never too long, and others may have twice its blocks.
         """
         hardware = self._space.hardware(candidate["set"])
         atoms = self._space.atoms(candidate["set"]).items()
@@ -95,6 +104,11 @@ class DesignTimer:
         }
         parts = self._lowerings, decisions, candidate["paths"], candidate["places"]
         mappings = [_mapping(units, *each) for each in zip(*parts, strict=True)]
+        blocks = sum(each.blocks for each in mappings)
+        self.most_blocks = self.most_blocks or max(MANY_BLOCKS, 2 * blocks)
+        if blocks > self.most_blocks and not self._request.every_atom:
+            self.too_long += 1
+            return None
         try:
             return self._best_point(hardware, mappings, candidate["columns"])
         except (ImageTooLarge, TooManyRuns) as error:

@@ -13,6 +13,7 @@ from codesign.search.pareto import MOST_DESIGNS
 from codesign.search.pipelines import why_no_pipeline
 from codesign.search.problem import Problem
 from codesign.search.request import Request
+from codesign.search.stand_ins import MOST_FORMS
 from codesign.search.sweep import Swept
 from codesign.search.trellis import MAX_STATES
 from codesign.search.values import ValueGraph
@@ -31,6 +32,10 @@ def doubts_of(
         doubts.append(
             f"the search stopped at its set limit, with {swept.left_out:,} hardware sets "
             "uncosted (--max-sets raises it)"
+        )
+    if swept.sampled:
+        doubts.append(
+            f"there are over {MOST_FORMS} different kernels, so hardware was compared on a sample"
         )
     doubts += (
         f"{subject.workload.name} has so many tensors in use at once "

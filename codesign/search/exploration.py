@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError
-from codesign.base.progress import progress
+from codesign.base.progress import notice, progress
 from codesign.search.designs import DesignTimer, Point
 from codesign.search.doubts import SMALLER_SEARCH, doubts_of, notice_host_work
 from codesign.search.improve import timed_designs
@@ -49,16 +49,20 @@ def explore(request: Request, mapper: Mapper = in_turn, parts: int = 1) -> Explo
         # Schedule those, count their cycles exactly, and improve on the best. The front is taken
         # from these counts.
         time = partial(timer.point, decisions=decisions)
-        timed = timed_designs(request, timer.software, swept.candidates, time)
+        timed = timed_designs(request, timer.software, problem.steps, swept.candidates, time)
         points = front_of(request, timed, swept.left_out)
 
     # Say why a better design might exist, and why any work that matters is left to the host.
     doubts = doubts_of(request, egraphs, problem, swept)
+    if timer.too_long and not request.is_default_library:
+        notice(
+            f"{timer.too_long:,} slow designs are left out, since their programs would have over "
+            f"{timer.most_blocks:,} blocks and take long to build; --all lists them"
+        )
     notice_host_work(request, egraphs, graphs, library, swept, points)
     stops = [egraph.stop_reason for egraph in egraphs if egraph.stop_reason != "saturated"]
     summary = {
         "hardware_sets": 1 + swept.costed,
-        "timed_designs": len(timed),
         "enodes": sum(egraph.enodes for egraph in egraphs),
         "stop_reason": "set_limit" if swept.left_out else stops[0] if stops else "saturated",
         "front_proved": not doubts,

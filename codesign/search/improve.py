@@ -8,18 +8,16 @@ several layers ahead. Exact timing makes up for that, in four steps:
    each, until none that is left can be expected to win.
 3. It tries groups along the rest of the front.
 4. It tries the next larger memories around the fastest few, for as long as that helps.
-
-Timing a design takes about as long as it has steps. So each count of designs is a number of steps
-to spend, over the workload's own. Effort counts work and not time, and results repeat.
 """
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.memory import ACTIVATION_SIZES, MOST_BYTES, MOST_CHANNELS, Scratchpads
+from codesign.search import effort
 from codesign.search.columns import on_front
 from codesign.search.depth_first import depth_first
 from codesign.search.designs import Point
@@ -30,18 +28,6 @@ from codesign.search.space import hardware_columns
 _Candidate: TypeAlias = Mapping[str, Any]
 
 
-class _Effort(NamedTuple):
-    """The steps to spend on some designs, and how few of those there may be."""
-
-    steps: int
-    fewest: int
-
-    def designs(self, steps_each: int) -> int:
-        return max(self.steps // max(steps_each, 1), self.fewest)
-
-
-_FRONT, _NEAR_FASTEST = _Effort(6000, 12), _Effort(1200, 2)
-_GROUPED, _GROWN = _Effort(1500, 3), _Effort(120, 1)
 _LUCK = 0.95  # a design may beat its estimate by this much more than any other has
 _FEWEST_NEAR = 6  # from fewer, that cannot be told
 _WORTH_GROWING = 0.998
@@ -50,24 +36,31 @@ _WORTH_GROWING = 0.998
 def timed_designs(
     request: Request,
     software: Point,
+    steps: int,
     candidates: Sequence[_Candidate],
     time: Callable[[_Candidate], Point | None],
 ) -> list[Point]:
-    """Return every design that was timed. `time` gives a candidate's point, if it has one."""
-    # Fusion leaves far fewer steps than the workload has operations.
-    steps = max((sum(map(len, each["places"])) for each in candidates), default=1)
+    """Return every design that was timed. `time` gives a candidate's point, if it has one.
+
+    A design has about so many `steps`.
+    """
+
+    def estimate(candidate: _Candidate) -> float:
+        return float(candidate["columns"][request.searched])
+
     front = [each for each in candidates if not each["is_runner_up"]]
     is_thinned = request.is_default_library and not request.every_atom
     front = spaced_out(
-        front, _FRONT.designs(steps) if is_thinned else MOST_DESIGNS, request.searched
+        front, effort.FRONT.designs(steps) if is_thinned else MOST_DESIGNS, request.searched
     )
-    first = {id(each): time(each) for each in front}
+    first = {id(each): time(each) for each in sorted(front, key=estimate)}
     points, grouped, luck = list(filter(None, first.values())), list[Point](), math.inf
 
-    by_estimate = sorted(candidates, key=lambda each: each["columns"][request.searched])
-    for count, candidate in enumerate(by_estimate[: _NEAR_FASTEST.designs(steps)]):
+    for count, candidate in enumerate(
+        sorted(candidates, key=estimate)[: effort.NEAR_FASTEST.designs(steps)]
+    ):
         fastest = [point.figures[request.searched] for point in _by_speed(request, points)[:1]]
-        hope = _LUCK * luck * candidate["columns"][request.searched]
+        hope = _LUCK * luck * estimate(candidate)
         if count >= _FEWEST_NEAR and fastest and hope > fastest[0]:
             break
         if point := first[id(candidate)] if id(candidate) in first else time(candidate):
@@ -76,12 +69,14 @@ def timed_designs(
             points += own[id(candidate) in first :]
             luck = min(luck, *(each.figures[request.searched] / each.estimate for each in own))
 
-    for point in _along_front(request, list(filter(None, first.values())), _GROUPED.designs(steps)):
+    for point in _along_front(
+        request, list(filter(None, first.values())), effort.GROUPED.designs(steps)
+    ):
         if not any(point is each for each in grouped):
             points += depth_first(request, point)
     if request.is_default_library:
         tried = {point.hardware for point in points}
-        for point in _by_speed(request, points)[: _GROWN.designs(steps)]:
+        for point in _by_speed(request, points)[: effort.GROWN.designs(steps)]:
             points += _grown(request, point, tried)
     return [software, *points]
 
@@ -94,9 +89,10 @@ def _by_speed(request: Request, points: Sequence[Point]) -> list[Point]:
 
 def _along_front(request: Request, points: Sequence[Point], count: int) -> list[Point]:
     """Return so many points, spread along their front."""
+    points = sorted(points, key=lambda point: point.figures["area"])
     marks = on_front([point.figures for point in points], request.objectives)
     front = [{"columns": p.figures, "point": p} for p, on in zip(points, marks, strict=True) if on]
-    return [each["point"] for each in spaced_out(front, count, request.searched)]
+    return [each["point"] for each in spaced_out(front, count, request.searched) if count]
 
 
 def _grown(request: Request, point: Point, tried: set[Hardware | None]) -> Iterator[Point]:

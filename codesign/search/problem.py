@@ -25,8 +25,9 @@ from codesign.search.request import Request
 from codesign.search.search import best_costs, best_paths
 from codesign.search.selection import Estimates, Selector
 from codesign.search.space import Space
+from codesign.search.stand_ins import StandIns
 from codesign.search.terms import KernelClass
-from codesign.search.trellis import Decisions, Trellis, trellis_of
+from codesign.search.trellis import GOAL, Decisions, Trellis, trellis_of
 from codesign.search.useful import pinning_of
 from codesign.search.values import ValueGraph
 
@@ -41,6 +42,7 @@ class Share(NamedTuple):
     name: str
     weight: float
     macs: int
+    steps: int
     trellis: Trellis
 
 
@@ -56,6 +58,8 @@ class Problem:
     pinning: Mapping[str, Pinning]  # empty unless weights are to be resident
     batch: int
     software: Mapping[str, float] | None  # the row of the all-software design, if that competes
+    # With these, even if there are none, the sets are only compared and get no mappings.
+    stand_ins: StandIns | None = None
 
     @cached_property
     def traded(self) -> list[str]:
@@ -76,6 +80,11 @@ class Problem:
             ),
             *(f"the limit on {c}" for c in self.budget.limits if c not in judged),
         ]
+
+    @property
+    def steps(self) -> int:
+        """About how many steps a design has, in all its workloads."""
+        return max(sum(share.steps for share in self.shares), 1)
 
     @property
     def selector(self) -> Selector:
@@ -106,12 +115,21 @@ def problem_of(
     shares, decisions = [], []
     for (workload, name, weight, _), graph in zip(request.subjects, graphs, strict=True):
         trellis, own = trellis_of(graph, takes, must_offload=len(graphs) == 1)
-        shares.append(Share(name, weight, workload.macs, trellis))
+        shares.append(Share(name, weight, workload.macs, _fewest_steps(trellis), trellis))
         decisions.append(own)
     pinning = pinning_of(request.subjects[0].workload) if request.resident else {}
     rival = software if request.budget.allows(software) and not space.library.fixed else None
     asked = request.budget, request.objectives, request.every_atom
     return Problem(shares, space, *asked, pinning, request.batch, rival), decisions
+
+
+def _fewest_steps(trellis: Trellis) -> int:
+    """Return the calls on the path that has fewest, which is the one that fuses most."""
+    fewest = {0: 0}
+    for source, target, work in trellis.moves:
+        steps = fewest[source] + bool(trellis.works[work].call)
+        fewest[target] = min(fewest.get(target, steps), steps)
+    return fewest.get(GOAL, 0)
 
 
 def search_sets(problem: Problem, given: Any) -> dict[str, Any]:
@@ -127,7 +145,7 @@ def search_sets(problem: Problem, given: Any) -> dict[str, Any]:
     found: list[dict[str, Any]] = []
     priced, offloadable = False, not affordable.all()
     for pricing, prices in enumerate(problem.pricings()):
-        costs = Costs(works, space, sets, prices, problem.pinning)
+        costs = Costs(works, space, sets, prices, problem.pinning, problem.stand_ins)
         columns = _estimates(problem, costs, sets, floors["macs"])
         possible = columns[LATENCY] < NEVER
         offloadable |= bool(possible.any())
@@ -186,7 +204,9 @@ def _candidates(
         for position, index in enumerate(chosen.sets.tolist())
     ]
     cells = costs.cells(chosen.sets)
-    for trellis in (share.trellis for share in problem.shares if found):
+    for trellis in (
+        share.trellis for share in problem.shares if found and problem.stand_ins is None
+    ):
         paths = best_paths(trellis, costs, chosen.sets)
         used = {trellis.moves[move][2] for move in set().union(*paths)}
         places = {

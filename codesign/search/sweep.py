@@ -2,19 +2,27 @@
 
 A user's library is costed whole. A derived one has far too many sets, so it takes two rounds: every
 combination of atoms on a few memory configurations, and then the combinations that did well on
-every memory configuration.
+every memory configuration. On a very long workload those two rounds only pick sets, by a sample of
+its kernels, and a third finds the mappings of the few that will be timed.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from codesign.base.arrays import Array
+from codesign.search import effort
+from codesign.search.columns import LATENCY
+from codesign.search.pareto import spaced_out
 from codesign.search.problem import Problem, search_sets
 from codesign.search.selection import Estimates
+from codesign.search.stand_ins import StandIns, stand_ins_for
 
 _SAMPLED_SHARE = 0.5
+_MANY_STEPS = 400  # with more, finding the mapping of each candidate takes long
+_SPARE_FASTEST = 3  # since a sample may rank the fastest few wrongly
 
 # It gives `search_sets` of each part, wherever that runs.
 Mapper: TypeAlias = Callable[[Problem, Sequence[Array]], list[dict[str, Any]]]
@@ -25,6 +33,7 @@ class Swept(NamedTuple):
     priced: bool  # some mappings were found by putting prices on a column
     offloadable: bool  # some atom of the library can run some operation
     costed: int  # hardware sets
+    sampled: bool  # they were compared on a sample of the kernels
     left_out: int  # those that the limit on sets kept from being costed
 
 
@@ -37,6 +46,13 @@ def sweep(problem: Problem, most_sets: int, mapper: Mapper = in_turn, parts: int
     space, results = problem.space, list[dict[str, Any]]()
     configs = space.library.seeds or range(space.shape[-1])
     wanted, seen = space.size // space.shape[-1] * len(configs), np.zeros(0, int)
+
+    whole, stand_ins = problem, StandIns()
+    if space.library.is_derived and not problem.every_atom:
+        calls = (work.call for share in problem.shares for work in share.trellis.works)
+        stand_ins = stand_ins_for(dict.fromkeys(filter(None, calls)))
+        if stand_ins or problem.steps > _MANY_STEPS:
+            problem = replace(problem, stand_ins=stand_ins)
 
     def cost(sets: Array) -> list[dict[str, Any]]:
         owners = space.picks(sets)[0] % parts
@@ -62,9 +78,23 @@ def sweep(problem: Problem, most_sets: int, mapper: Mapper = in_turn, parts: int
         left_out = max(costed + len(sets) - most_sets, 0)
         sets = np.sort(np.random.default_rng(0).permutation(sets)[left_out:])
         candidates, costed = cost(sets), costed + len(sets)
+    if problem is not whole and candidates:
+        problem, sets = whole, _few_to_map(whole, candidates)
+        results.clear()
+        candidates = cost(sets)
     priced = any(result["priced"] for result in results)
     offloadable = any(result["offloadable"] for result in results)
-    return Swept(candidates, priced, offloadable, costed, left_out)
+    return Swept(candidates, priced, offloadable, costed, bool(stand_ins), left_out)
+
+
+def _few_to_map(problem: Problem, candidates: list[dict[str, Any]]) -> Array:
+    """Return the sets of as many candidates as there will be time for."""
+    column = "steady_cycles" if problem.pinning else LATENCY
+    front = [each for each in candidates if not each["is_runner_up"]]
+    kept = spaced_out(front, effort.FRONT.designs(problem.steps), column)
+    ranked = sorted(candidates, key=lambda each: each["columns"][column])
+    kept += ranked[: _SPARE_FASTEST + effort.NEAR_FASTEST.designs(problem.steps)]
+    return np.unique([each["set"] for each in kept])
 
 
 def _sample(size: int, most_sets: int) -> Array:

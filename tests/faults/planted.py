@@ -16,6 +16,7 @@ class Fault(NamedTuple):
 _RULES, _STREAMS, _SCALE = "rewrites.software", "software.streams.operators", "rtl.requantize"
 _TOKENS, _MOVES, _WINDOWS = "schedule.sequence", "schedule.traffic", "hardware.window_fields"
 _PRODUCTS, _MERGES = "atoms.product.products", "atoms.sparse.coordinates"
+_COLUMNS = "atoms.systolic.columns"
 
 _FAULTS = {
     # Rules
@@ -283,17 +284,53 @@ _FAULTS = {
         "weights[upper] - 0",
         "gateware/paired-products",
     ),
-    "a sign row not flipped": (
-        _PRODUCTS,
-        "sign - 1 if place == OPERAND_BITS - 1 else sign",
-        "sign",
+    "a negative digit without its carry": (
+        "atoms.product.recoding",
+        "first.carry, len(first.bits))",
+        "C(0), len(first.bits))",
         "gateware/product-in-logic",
+    ),
+    "a digit's sum a bit short": (
+        _COLUMNS,
+        "len(own.bits) + ceil_log2(self._rows)",
+        "len(own.bits) - 1",
+        "gateware/column-in-logic",
+    ),
+    "a spill that never falls": (
+        _COLUMNS,
+        "flips &= bit ^ falls",
+        "flips &= bit",
+        "gateware/paired-sums",
+    ),
+    "a large sum that wraps": (
+        _SCALE,
+        "above.any() & ~above.all()",
+        "C(0)",
+        "gateware/scale-25-bits",
+    ),
+    "a mean that rounds up": (
+        "rtl.divide",
+        "self.count - self.total[-1]",
+        "self.count + 0",
+        "gateware/mean",
+    ),
+    "pixels that share their taps": (
+        "rewrites.windows",
+        "Pad((0, left, 0, 0), (0, more - left, 0, 0)",
+        "Pad((0, 0, 0, 0), (0, more, 0, 0)",
+        "rule/two-pixels-at-once",
+    ),
+    "planes left apart": (
+        "rewrites.windows",
+        "byte * planes + number",
+        "number * _TOGETHER + byte",
+        "rule/planes-as-filter",
     ),
     "a cross product lost": (_PRODUCTS, "+ left + right)", "+ left)", "gateware/word-product"),
     "an element that subtracts": (
-        "atoms.systolic.array",
-        "sums[col] + product",
-        "sums[col] - product",
+        _COLUMNS,
+        "self._sum + total",
+        "self._sum - total",
         "gateware/element",
     ),
     "a weight swapped early": (

@@ -26,7 +26,8 @@ from codesign.toolflow.proofs.sums import normal_form
 
 LONG = [
     "gateware/round-*",
-    "gateware/scale-product",
+    "gateware/scale-*",
+    "gateware/*-in-logic",
     "gateware/queue",
     "rule/densify",
     "rule/im2col",

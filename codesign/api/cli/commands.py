@@ -16,7 +16,7 @@ from codesign.api.cli.tensors import read_inputs, tensor_files, write_outputs
 from codesign.api.design import Design, load_design
 from codesign.api.design_file import FOLDER, is_design_file
 from codesign.api.explore import explore as explore_workload
-from codesign.api.report.table import aligned, cell_text, csv_bytes, cycles_a_run
+from codesign.api.report.table import aligned, cell_text, csv_bytes, cycles_a_run, what_was_shown
 from codesign.api.run import run_plan
 from codesign.api.sources import opened, plan_of
 from codesign.api.sweep import OPTIONS, sweep_rows
@@ -324,9 +324,8 @@ def explore(arguments: Namespace) -> Outcome:
     text = (
         f"{front}\n\n"
         f"{summary['hardware_sets']:,} hardware sets and {summary['enodes']:,} e-nodes "
-        f"({summary['stop_reason'].replace('_', ' ')}) in {summary['seconds']:.1f} s; "
-        f"the front is {'proved' if summary['front_proved'] else 'not proved'}"
-        " under the search cost.\n"
+        f"({summary['stop_reason'].replace('_', ' ')}) in {summary['seconds']:.1f} s.\n"
+        f"{what_was_shown(summary)}\n"
         f"latency_us assumes {best.figures['clock_mhz']:g} MHz. "
         f"Energy is an estimate, from: {cell_text(best._target.energy.source)}.\n"
         f"Front:   {folder / 'front.csv'}, {folder / 'front.png'} and {folder / 'report.html'}\n"

@@ -191,7 +191,7 @@ byId("workload").parentElement.hidden = data.designs[0].mappings.length < 2;
 byId("across").onchange = byId("up").onchange = drawFront;
 byId("design").onchange = byId("workload").onchange = choose;
 byId("summary").textContent = `${shown(rows.length)} designs from ${shown(data.summary.hardware_sets)} hardware sets. ` +
-  `The front of ${data.objectives.join(", ")} is ${data.summary.front_proved ? "" : "not "}proved under the search cost. Click a point.`;
+  `${data.shown} This is the front of ${data.objectives.join(", ")}. Click a point.`;
 byId("notes").textContent = "The accelerator's cycles are exact under the target's memory model. Area and the host's cycles " +
   `are modelled. Energy is an estimate, from: ${data.energySource}.`;
 choose().then(() => byId("front").on("plotly_click", ({ points: [point] }) => {

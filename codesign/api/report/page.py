@@ -10,7 +10,7 @@ from string import Template
 from typing import Any, NamedTuple
 
 from codesign.api.report.block_diagram import block_costs, memory_label
-from codesign.api.report.table import Row, plane
+from codesign.api.report.table import Row, plane, what_was_shown
 from codesign.base.errors import ToolError
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Target
@@ -60,6 +60,7 @@ def page(
     pairs: Any = layers
     data = {
         "summary": summary,
+        "shown": what_was_shown(summary),
         "objectives": objectives,
         "plane": plane(objectives),
         "energySource": entries[0].target.energy.source,

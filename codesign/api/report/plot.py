@@ -14,7 +14,7 @@ from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from codesign.api.report.table import Row, cell_text, digest_of, plane, spread
+from codesign.api.report.table import Row, cell_text, digest_of, plane, spread, what_was_shown
 from codesign.search.columns import LATENCY, USUAL_OBJECTIVES
 
 _MOST_LABELS = 7
@@ -129,10 +129,9 @@ def front_html(
     shown, columns = digest_of(rows, objectives)
     head = "".join(f"<th>{escape(column)}</th>" for column in columns)
     cells = ("".join(f"<td>{escape(cell_text(row[c]))}</td>" for c in columns) for row in shown)
-    proved = "proved" if summary.get("front_proved") else "not proved"
     return (
         f'<img alt="the front" src="data:image/png;base64,{b64encode(png_bytes(plot)).decode()}">'
         f"<table><thead><tr>{head}</tr></thead><tbody><tr>{'</tr><tr>'.join(cells)}</tr></tbody>"
         f"</table><p>{len(shown)} of {len(rows)} designs; <code>table</code> has them all. "
-        f"The front is {proved} under the search cost.</p>"
+        f"{what_was_shown(summary)}</p>"
     )

@@ -84,3 +84,13 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value)
     return f"{value:,}" if isinstance(value, int) else f"{value:,.12g}"
+
+
+def what_was_shown(summary: Mapping[str, Any]) -> str:
+    """Return what a front's search can be said to have shown, given its summary."""
+    if not summary.get("front_proved"):
+        return "The search met a limit, so the front is not proved, and better designs may exist."
+    return (
+        "Every set was costed by an estimate, and the most promising were timed exactly. "
+        "Hardware outside those sets was not tried."
+    )
