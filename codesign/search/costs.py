@@ -122,8 +122,8 @@ class Costs:
         if work.call in self._stand_ins:
             best = np.where(best < NEVER, best * self._stand_ins[work.call][1], best)
         if work.beside:
-            others = ((self.of(other, cells)[0], share) for other, share in work.beside)
-            hiding = sum(np.where(cycles < NEVER, cycles, 0) * share for cycles, share in others)
+            beside = ((self.of(other, cells)[0], share) for other, share in work.beside)
+            hiding = sum(np.where(cycles < NEVER, cycles, 0) * share for cycles, share in beside)
             share = self._overlap.take(cells[0] % len(self._configs))
             best[self._in_cycles] -= share * np.minimum(best[0], hiding)
         return best

@@ -182,4 +182,4 @@ def _mapping(
         else None
         for value, call in zip(values, calls, strict=True)
     ]
-    return _Mapping(base, [call and call.job for call in calls], placements)
+    return _Mapping(base, [call.job if call else None for call in calls], placements)

@@ -40,8 +40,8 @@ def floors_of(
     tables = _Tables([library.memory_configs[number] for number in numbers], target.model)
     slots = []  # for each: the atoms that occur, with None for none; and each set's among them
     for atoms, own in zip(library.slots, rows, strict=True):
-        present, position = np.unique(own, return_inverse=True)
-        slots.append(([[*atoms, None][row] for row in present], position))
+        occurring, position = np.unique(own, return_inverse=True)
+        slots.append(([[*atoms, None][row] for row in occurring], position))
 
     # The activations are as wide as the widest of their ports.
     widest = np.array([bus.bytes for _, bus in tables.configs], int)[config]

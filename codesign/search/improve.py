@@ -13,6 +13,7 @@ several layers ahead. Exact timing makes up for that, in four steps:
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, TypeAlias
 
 from codesign.hardware.accelerator import Hardware
@@ -91,7 +92,9 @@ def _along_front(request: Request, points: Sequence[Point], count: int) -> list[
     """Return so many points, spread along their front."""
     points = sorted(points, key=lambda point: point.figures["area"])
     marks = on_front([point.figures for point in points], request.objectives)
-    front = [{"columns": p.figures, "point": p} for p, on in zip(points, marks, strict=True) if on]
+    front: list[_Candidate] = [
+        {"columns": point.figures, "point": point} for point in compress(points, marks)
+    ]
     return [each["point"] for each in spaced_out(front, count, request.searched) if count]
 
 

@@ -55,5 +55,6 @@ def product_in_logic(m: Hdl, x: Hdl, digits: Hdl) -> Hdl:
     lowest = added(m, first.bits, C(0), first.carry, len(first.bits))
     lower, upper = joined(m, lowest, *second, 1), joined(m, third.bits, *fourth, 1)
     held = (joined(m, lower, upper, third.carry, 2), *fifth)
-    whole = joined(m, *(delay(m, each, name="product") for each in held), 4)
+    below, top, carry = (delay(m, each, name="product") for each in held)
+    whole = joined(m, below, top, carry, 4)
     return whole[: 2 * len(x) - 1].as_signed()

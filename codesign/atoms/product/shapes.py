@@ -29,7 +29,9 @@ def worthwhile_arrays(jobs: Mapping[Job, float]) -> list[tuple[int, int, int]]:
     """Return the rows, columns and requantisers of each array that is worth costing."""
     grid = np.meshgrid(np.arange(1, _LONGEST_SIDE + 1), _COLS, _LANES, indexing="ij")
     rows, cols, lanes = (each[grid[1] % grid[2] == 0] for each in grid)
-    cycles = sum(times * _rough_cycles(job, rows, cols, lanes) for job, times in jobs.items())
+    cycles = np.zeros(len(rows))
+    for job, times in jobs.items():
+        cycles += times * _rough_cycles(job, rows, cols, lanes)
     macs, kept = rows * cols, np.zeros(len(rows), bool)
     size = macs + _ROW * rows + _COLUMN * cols + _LANE * lanes
     is_usual = (macs & (macs - 1)) == 0

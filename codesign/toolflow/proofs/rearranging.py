@@ -234,7 +234,8 @@ def mean_by_scale() -> None:
     for count in range(1, windows.FEW_PIXELS + 1):
         sums = np.arange(limits("int8")[0] * count, limits("uint8")[1] * count + 1)
         means = np.sign(sums) * ((2 * abs(sums) + count) // (2 * count))
-        if not np.array_equal(rescale(sums, *map(np.array, inverse_parts(count)), "away"), means):
+        multiplier, shift = map(np.array, inverse_parts(count))
+        if not np.array_equal(rescale(sums, multiplier, shift, "away"), means):
             raise Refuted(f"the two differ for {count} bytes")
 
 
