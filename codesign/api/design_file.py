@@ -13,6 +13,7 @@ from codesign.api.stored_workload import StoredWorkload, stored_files
 from codesign.atoms import KINDS
 from codesign.base.errors import InputError, located
 from codesign.base.files import PathLike, as_path, digest, json_bytes, read_json
+from codesign.base.numbers import is_power_of_two
 from codesign.base.plugins import load_installed
 from codesign.base.table import Table, brief, check_format
 from codesign.base.version import GENERATOR
@@ -29,13 +30,15 @@ from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import HOST, VIEW, Placement, Step, tiling_of, unit_of
 
-FORMAT = 3
+FORMAT = 4
 FOLDER = "designs"
 MAX_WORKLOADS, LEAST_WEIGHT, MOST_WEIGHT = 64, 1e-6, 10**9
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 # The designs of a front differ only in their placements, so a larger graph is written just once.
 _MOST_INLINE_NODES = 128
 _PLACEMENT_TYPES = [str, str, *[int] * 5], [str, str, *[int] * 6]
+_SINCE_FORMAT_3 = {"table", "classify", *USUAL_SIZES}
+_SINCE_FORMAT_4 = {"lut_cols", "sum_bits", "strided", "aligned", "multiply"}
 
 _shared_graphs: WeakKeyDictionary[Plan, tuple[str, bytes]] = WeakKeyDictionary()
 
@@ -54,7 +57,7 @@ def design_bytes(mappings: Sequence[Mapped], target: Target) -> bytes:
     plan, entries = mappings[0].plan, list(map(_entry, mappings))
     plain = len(entries) == 1 and not plan.resident and "placements" not in entries[0]
     document = {
-        "format": FORMAT if any(_needs_format_3(m.plan) for m in mappings) else 1 if plain else 2,
+        "format": max(1 if plain else 2, *(_oldest_format(m.plan) for m in mappings)),
         "generator": GENERATOR,
         "target": target.to_json(),
         "hardware": plan.hardware.to_json() if plan.hardware else None,
@@ -64,18 +67,18 @@ def design_bytes(mappings: Sequence[Mapped], target: Target) -> bytes:
     return json_bytes(document)
 
 
-def _needs_format_3(plan: Plan) -> bool:
-    """Return whether a plan has views or groups, or its hardware what came with those."""
+def _oldest_format(plan: Plan) -> int:
+    """Return the oldest format that has a plan's hardware, and any views or groups in it."""
     if plan.hardware is None:
-        return False
+        return 1
     described = plan.hardware.to_json()
     named = {*described["scratchpad"], *(key for atom in described["atoms"] for key in atom)}
+    depths = (atom["depth"] for atom in described["atoms"] if atom["kind"] == "systolic")
+    sizes = plan.hardware.scratchpads.activations, *depths
+    if named & _SINCE_FORMAT_4 or not all(map(is_power_of_two, sizes)):
+        return 4
     follows = (tiling.follows for tiling in map(tiling_of, plan.steps) if tiling)
-    return (
-        VIEW in map(unit_of, plan.steps)
-        or any(follows)
-        or bool(named & {"table", "classify", *USUAL_SIZES})
-    )
+    return 3 if named & _SINCE_FORMAT_3 or VIEW in map(unit_of, plan.steps) or any(follows) else 1
 
 
 def _words(step: Step) -> list[Any]:

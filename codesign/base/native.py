@@ -4,6 +4,7 @@ import ctypes
 from functools import cache
 from pathlib import Path
 from platform import machine
+from threading import Lock
 
 from codesign.base.cache import cached
 from codesign.base.errors import ToolError
@@ -12,6 +13,7 @@ from codesign.base.progress import notice
 from codesign.base.tools import find_program, run_tool
 
 _FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fPIC", "-shared")
+_warning = Lock()
 
 
 def c_compiler(user: str) -> str:
@@ -29,7 +31,8 @@ def native(source: Path) -> ctypes.CDLL | None:
         key = digest(source.read_bytes(), machine(), *_FLAGS)
         return ctypes.CDLL(str(cached("native", key, make) / "loops.so"))
     except (ToolError, OSError) as error:
-        _warn(str(error).partition("\n")[0])
+        with _warning:  # two threads of the search may get here at once
+            _warn(str(error).partition("\n")[0])
         return None
 
 

@@ -87,4 +87,19 @@ def notice_host_work(
         f"most {MAX_BLOCKS:,} blocks that fit its scratchpads. The host also keeps work that is "
         "too small to repay a launch"
     )
-    notice(f"{finding}. {stopped or why_no_pipeline(jobs, refusals, library) or rule}")
+    cause = stopped or why_no_pipeline(jobs, refusals, library) or _short_sums(graphs, library)
+    notice(f"{finding}. {cause or rule}")
+
+
+def _short_sums(graphs: Sequence[ValueGraph], library: Library) -> str | None:
+    """Return the cause, if the only atoms that could run some layer scale too few bits of a sum."""
+    options = (option for graph in graphs for value in graph.order for option in value.options)
+    for call in dict.fromkeys(option.call for option in options if option.call):
+        atoms = (atom for atom in library.tiled_atoms if call.family == atom.FAMILY)
+        bits = [atom.scaled_bits for atom in atoms if call.job and atom.accepts(call.job)]
+        if bits and max(bits) < call.scaled_bits:
+            return (
+                f"A layer needs sum_bits = {call.scaled_bits}, and the atoms have {max(bits)}; "
+                "explore all the workloads together, for hardware that runs each"
+            )
+    return None

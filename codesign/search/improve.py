@@ -30,7 +30,6 @@ _Candidate: TypeAlias = Mapping[str, Any]
 
 
 _LUCK = 0.95  # a design may beat its estimate by this much more than any other has
-_FEWEST_NEAR = 6  # from fewer, that cannot be told
 _WORTH_GROWING = 0.998
 
 
@@ -62,7 +61,7 @@ def timed_designs(
     ):
         fastest = [point.figures[request.searched] for point in _by_speed(request, points)[:1]]
         hope = _LUCK * luck * estimate(candidate)
-        if count >= _FEWEST_NEAR and fastest and hope > fastest[0]:
+        if count >= effort.SURELY_NEAR.designs(steps) and fastest and hope > fastest[0]:
             break
         if point := first[id(candidate)] if id(candidate) in first else time(candidate):
             grouped.append(point)

@@ -29,7 +29,8 @@ _MOST_APART = 16  # the ratio of the activations to the weights, either way
 _WEIGHTS_A_CHANNEL = 128  # bytes; tables grow with the weights, so that both can load ahead
 _SMALL_WEIGHTS = 16 * _KIB  # up to these, the tables are much of the area
 # The activations and the weights on which all atoms are compared, in KiB, and the bytes of the bus.
-_SEEDS = (2, 1, 4), (8, 4, 4), (32, 16, 16), (128, 64, 128), (512, 256, 128), (2048, 2048, 128)
+# The first takes the fewest LUTs, and the second the fewest block RAMs: wide memories are shallow.
+_SEEDS = (2, 1, 4), (2, 1, 128), (8, 4, 4), (32, 16, 16), (128, 64, 128), (512, 256, 128)
 
 
 def memory_configs_for(
@@ -66,11 +67,11 @@ def memory_configs_for(
 
 
 def seeds_among(configs: Sequence[MemoryConfig]) -> tuple[int, ...]:
-    """Return the positions of a few configurations that span the sizes, the last among them."""
+    """Return the positions of a few configurations that span the sizes, the largest among them."""
     own = np.log2([(s.activations / _KIB, s.weights / _KIB, bus.bytes) for s, bus in configs])
     distances = abs(own[:, None] - np.log2(_SEEDS)).sum(axis=-1)
     distances += np.array([[sizes.banks] for sizes, _ in configs])
-    return tuple(sorted({*distances.argmin(axis=0).tolist()[:-1], len(configs) - 1}))
+    return tuple(sorted({*distances.argmin(axis=0).tolist(), len(configs) - 1}))
 
 
 def _up_to(sizes: Sequence[int], enough: float) -> list[int]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codesign.base.arrays import Array
+from codesign.search import effort
 from codesign.search.budget import Budget
 from codesign.search.columns import (
     ENERGY,
@@ -82,13 +83,19 @@ class Problem:
         ]
 
     @property
+    def searched(self) -> str:
+        """The column of cycles that the search keeps low."""
+        return "steady_cycles" if self.pinning else LATENCY
+
+    @property
     def steps(self) -> int:
         """About how many steps a design has, in all its workloads."""
         return max(sum(share.steps for share in self.shares), 1)
 
     @property
     def selector(self) -> Selector:
-        return Selector(self.space, self.budget, self.objectives, self.every_atom, self.software)
+        asked = self.budget, self.objectives, self.every_atom
+        return Selector(self.space, *asked, self.software, effort.RUNNERS_UP.designs(self.steps))
 
     def pricings(self) -> Iterator[dict[str, float]]:
         """Yield no prices first; then prices on the limited columns, and on each objective too."""

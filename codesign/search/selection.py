@@ -25,11 +25,10 @@ from codesign.search.space import Space
 # The exact count is seldom further below the search cost than this, unless atoms overlap.
 USUAL_GAP = 0.04
 # Designs that are within this ratio of the fastest estimate may yet be the fastest.
-_NEAR = 1.15
+_NEAR = 1.3
 # Estimates that differ by less than these ratios count as equal: near the fastest, and on the front
 # of a derived library, which has far more sets than a user could choose among.
 _SAME_NEAR, _SAME_ON_FRONT = 1.01, 1.02
-_MOST_NEAR = 128
 _SIZES = "macs", "luts", "dsps", "brams", "sram_bytes"
 # Timed exactly, a mapping may meet a limit that its estimate is over by these shares, or miss one.
 _DOUBTS = (0.0, USUAL_GAP, 0.15, 0.6, -USUAL_GAP, -0.15, -0.4)
@@ -58,6 +57,7 @@ class Selector:
     objectives: tuple[str, ...]
     every_atom: bool
     software: Mapping[str, float] | None
+    most_near: int  # designs near the fastest
 
     @property
     def spared(self) -> set[str]:
@@ -134,7 +134,7 @@ class Selector:
         looser one times all that a tighter one would, but for those that it is sure to beat.
         """
         cycles = tier.cycles
-        rows = np.flatnonzero(cycles < 2 * _NEAR * cycles.min(initial=np.inf))
+        rows = np.flatnonzero(cycles < _NEAR**3 * cycles.min(initial=np.inf))
         sizes = np.array([tier.columns[column][rows] for column in _SIZES]).T
         order = np.lexsort(
             (
@@ -145,7 +145,7 @@ class Selector:
             )
         )
         rows, sizes, found = rows[order], sizes[order], list[int]()
-        while len(rows) and len(found) < _MOST_NEAR:
+        while len(rows) and len(found) < self.most_near:
             left = np.arange(len(rows)) > 0
             if self._fits(tier.sets.item(rows[0])):
                 found.append(rows.item(0))

@@ -14,13 +14,13 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.search import effort
-from codesign.search.columns import LATENCY
 from codesign.search.pareto import spaced_out
 from codesign.search.problem import Problem, search_sets
 from codesign.search.selection import Estimates
 from codesign.search.stand_ins import StandIns, stand_ins_for
 
 _SAMPLED_SHARE = 0.5
+_WORTH_A_ROUND = 0.95
 _MANY_STEPS = 400  # with more, finding the mapping of each candidate takes long
 _SPARE_FASTEST = 3  # since a sample may rank the fastest few wrongly
 
@@ -70,14 +70,37 @@ def sweep(problem: Problem, most_sets: int, mapper: Mapper = in_turn, parts: int
         near = [space.neighbours(each["set"]) for each in candidates]
         sets = np.setdiff1d(np.concatenate([seen[:0], *near]), seen)
         sets = np.sort(np.random.default_rng(0).permutation(sets)[: most_sets - len(seen)])
-    costed, left_out = len(seen), max(wanted - len(seen), 0)
+    left_out, count = max(wanted - len(seen), 0), space.shape[-1]
 
-    if space.library.is_derived and not left_out:
-        best = np.array([each["set"] for each in candidates], int)
-        sets = np.setdiff1d(space.with_memories(best, range(space.shape[-1])), seen)
-        left_out = max(costed + len(sets) - most_sets, 0)
+    # Memories for the best atoms, and then atoms for the fastest memories, while that gains much.
+    tried_on, before = set(configs), 0.0
+    while space.library.is_derived and candidates and not left_out:
+        best = np.array([each["set"] for each in _by_speed(problem, candidates)], int)
+        if not before:
+            before, sets = _least(problem, candidates), space.with_memories(best, range(count))
+        elif (
+            _least(problem, candidates) < _WORTH_A_ROUND * before
+            and best[0] % count not in tried_on
+        ):
+            tried_on.add(best[0] % count)
+            before, sets = 0.0, np.arange(best[0] % count, space.size, count)
+        else:
+            break
+        import os
+
+        sets = np.setdiff1d(sets, seen)
+        left_out = max(len(seen) + len(sets) - most_sets, 0)
         sets = np.sort(np.random.default_rng(0).permutation(sets)[left_out:])
-        candidates, costed = cost(sets), costed + len(sets)
+        candidates, seen = cost(sets), np.concatenate([seen, sets])
+        if os.environ.get("V"):
+            print(
+                len(sets),
+                before,
+                _least(problem, candidates),
+                len(candidates),
+                __import__("time").process_time(),
+            )
+    costed = len(seen)
     if problem is not whole and candidates:
         problem, sets = whole, _few_to_map(whole, candidates)
         results.clear()
@@ -89,12 +112,19 @@ def sweep(problem: Problem, most_sets: int, mapper: Mapper = in_turn, parts: int
 
 def _few_to_map(problem: Problem, candidates: list[dict[str, Any]]) -> Array:
     """Return the sets of as many candidates as there will be time for."""
-    column = "steady_cycles" if problem.pinning else LATENCY
     front = [each for each in candidates if not each["is_runner_up"]]
-    kept = spaced_out(front, effort.FRONT.designs(problem.steps), column)
-    ranked = sorted(candidates, key=lambda each: each["columns"][column])
+    kept = spaced_out(front, effort.FRONT.designs(problem.steps), problem.searched)
+    ranked = _by_speed(problem, candidates)
     kept += ranked[: _SPARE_FASTEST + effort.NEAR_FASTEST.designs(problem.steps)]
     return np.unique([each["set"] for each in kept])
+
+
+def _by_speed(problem: Problem, candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted(candidates, key=lambda each: each["columns"][problem.searched])
+
+
+def _least(problem: Problem, candidates: list[dict[str, Any]]) -> float:
+    return float(min(each["columns"][problem.searched] for each in candidates))
 
 
 def _sample(size: int, most_sets: int) -> Array:

@@ -38,7 +38,9 @@ def test_help_imports_nothing_heavy():
 def test_the_same_input_gives_the_same_bytes(tmp_path):
     for seed in "12":
         words = "explore", "example:residual", "--max", "macs=16", "-o", tmp_path / seed
-        assert "the front is proved" in python("-m", "codesign", *words, PYTHONHASHSEED=seed).stdout
+        assert (
+            "Every set was costed" in python("-m", "codesign", *words, PYTHONHASHSEED=seed).stdout
+        )
     assert contents(tmp_path / "1") == contents(tmp_path / "2")
 
 

@@ -98,7 +98,7 @@ def _huge_blocks(document):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda d: d.update(format=4), "format 4 is newer"),
+        (lambda d: d.update(format=5), "format 5 is newer"),
         (lambda d: d.update(hardware=None), "unknown unit"),
         (lambda d: d["hardware"].update(atoms=[{"kind": "dot", "width": 3}]), "width must be"),
         (lambda d: d["hardware"]["atoms"][0].update(kind="tpu"), "unknown atom kind"),
@@ -223,6 +223,20 @@ def test_files_of_format_3_still_open():
         assert {"depth-first", "fuse-table"} <= set(" ".join(design.layers.rewrites).split())
         got = design.run(np.load(folder / "inputs.npy"), "numpy")
         assert_same(got, np.load(folder / "outputs.npy"))
+
+
+def test_files_of_format_4_still_open():
+    """Never regenerate these. They have the options that save area, and odd sizes."""
+    folder = SAMPLES / "format4"
+    [design] = cd.load_front(folder / "front")
+    stored = pd.read_csv(folder / "front/front.csv")
+    assert design.id == stored.design.item()
+    assert design.figures["latency_cycles"] <= stored.latency_cycles.item()
+    for option in ("lut_cols", "sum_bits", "strided", "aligned", "multiply", "depth=12"):
+        assert option in design.figures["atoms"]
+    assert_same(
+        design.run(np.load(folder / "inputs.npy"), "numpy"), np.load(folder / "outputs.npy")
+    )
 
 
 def test_each_operation_on_the_host_says_why(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 import codesign as cd
 from codesign.rewrites import saturate
-from codesign.search import doubts, exploration, layers, pareto, problem, trellis
+from codesign.search import doubts, exploration, improve, layers, problem, trellis
 from tests.support.designs import constant
 
 
@@ -41,7 +41,8 @@ def test_what_was_asked_is_named(explore, options, reason):
 
 
 def test_too_many_designs_are_named(explore, monkeypatch):
-    monkeypatch.setattr(pareto, "MOST_DESIGNS", 2)
+    for module in (improve, doubts):
+        monkeypatch.setattr(module, "MOST_DESIGNS", 2)
     assert "designs; 2 are kept; the front is not proved" in explore()[1]
 
 

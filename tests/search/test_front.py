@@ -163,6 +163,7 @@ def pareto(points):
 @pytest.mark.parametrize("limits", [{}, {"macs": 8}, {"sram_bytes": 5000}], ids=str)
 @pytest.mark.parametrize("kind", ["layers", "branches", "shared", "windows"])
 def test_the_search_finds_the_front_that_brute_force_does(kind, limits, monkeypatch):
+    monkeypatch.setattr("codesign.search.costs.OVERLAP", {})  # test_derived.py has that
     graph = value_graph(small_workload(kind, np.random.default_rng(len(str(limits)))))
     allowed = [
         hardware

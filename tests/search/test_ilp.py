@@ -153,7 +153,10 @@ def estimator(call, atom):
         ),
     ],
 )
-def test_each_point_is_the_least_latency_for_its_area_and_none_is_missing(name, stride, request):
+def test_each_point_is_the_least_latency_for_its_area_and_none_is_missing(
+    name, stride, request, monkeypatch
+):
+    monkeypatch.setattr("codesign.search.costs.OVERLAP", {})  # the programme is linear
     if ":" not in name:
         name = request.getfixturevalue("shared_data") / "tflite" / f"{name}.tflite"
     graph, space = ValueGraph(saturated(cd.load(name), LIBRARY)), Space(LIBRARY, XC7)

@@ -149,6 +149,10 @@ class Branching(Blocks):
         total = self.apply(Pool(mode="sum", size=(lines, pixels), x_zero_point=self.zero()), x)
         return self.added(x, self.table(self.sums(total, 1)))
 
+    def mean(self, x):
+        _, lines, pixels, _ = self.shape(x)
+        return self.apply(Pool(mode="average", size=(lines, pixels)), x)
+
     def whole_filter(self, x):
         _, lines, pixels, _ = self.shape(x)
         taps = pick(self.rng, [(1, pixels), (lines, 1), (lines, pixels)])
@@ -174,7 +178,7 @@ def random_branching(rng, dtype=None):
     )
     names += " transpose there_and_back depth_to_space upsample gather broadcast whole_filter"
     layers = [
-        getattr(blocks, name) for name in f"{names} multiplier classify product excite".split()
+        getattr(blocks, name) for name in f"{names} multiplier classify product excite mean".split()
     ]
     shape = pick(rng, [1, 1, 1, 2]), *(blocks.between(1, most) for most in (14, 8, 6))
     x = blocks.draft.input("x", Spec(shape, blocks.dtype))

@@ -22,7 +22,7 @@ from codesign.schedule.plan import Plan
 from codesign.schedule.steps import placement_tags
 from tests.support.blocks import random_blocks
 from tests.support.branching import random_branching
-from tests.support.designs import extended, for_networks, pick, random_hardware, random_plan
+from tests.support.designs import extended, for_networks, frugal, pick, random_hardware, random_plan
 from tests.support.drafts import apply_tagged
 from tests.support.sparse import random_case, values
 from tests.support.words import for_words, random_words
@@ -96,6 +96,8 @@ def any_machine(seed):
     rng = np.random.default_rng(seed)
     hardware, draw = random_hardware(rng, seed % 3), any_workload
     match seed % 10:
+        case 2:
+            hardware = frugal(rng, hardware)
         case 3 | 8:
             return _pipeline(rng)
         case 4 | 9:

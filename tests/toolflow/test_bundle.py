@@ -103,7 +103,7 @@ def test_the_makefile_finds_the_installed_tools_wherever_they_lie(design, tmp_pa
 def test_what_cannot_fit_the_ecp5_is_refused_with_the_reason(design, tmp_path):
     graph = cd.Graph()
     weights = constant(graph, np.random.default_rng(0), (512, 256))  # 64 block RAMs
-    graph.output("y", graph.requantize(graph.input("x", (1, 512)) @ weights, 0.001))
+    graph.output("y", graph.requantize(graph.input("x", (1, 512)) @ weights, 0.002))
     cd.explore(graph, hardware=design).fastest().build(heavy := tmp_path / "heavy")
     status, said = make(heavy, "-n", "bitstream")
     assert status and re.search(r"not fit the LFE5U-25F.* block RAMs of its 56", said)

@@ -9,6 +9,10 @@ import z3
 
 from codesign.toolflow.proofs.obligation import Formula, Refuted, prove, refute, shadowed
 
+# A test that z3 cannot settle in so many steps goes both ways. A limit on time would make the paths
+# depend on the machine's load, and z3 can overrun one by minutes on a product of unknowns.
+_STEPS_A_TEST = 20_000
+
 
 class Path:
     """The tests that one run has made. `choices` replays an earlier run's, and grows."""
@@ -37,7 +41,7 @@ class Path:
 
     def _may(self, test: Formula) -> bool:
         solver = z3.Solver()
-        solver.set(timeout=200)
+        solver.set(rlimit=_STEPS_A_TEST)
         solver.add(*self.facts, test)
         return bool(solver.check() != z3.unsat)
 
