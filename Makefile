@@ -45,6 +45,7 @@ reports: setup
 	$(BIN)/python reports/software.py $(MODELS)
 	$(BIN)/python reports/sparse.py
 	$(BIN)/python reports/scale.py $(MODELS)/../onnx
+	$(BIN)/python reports/search.py $(MODELS)/..
 	$(BIN)/python reports/checks.py $(MODELS)/../onnx
 	$(BIN)/python reports/explorers.py $(MODELS)/..
 	$(BIN)/python reports/rewrites.py $(MODELS)/..

@@ -76,6 +76,10 @@ class Costs:
             [row for row in np.unique(picks).tolist() if row < len(atoms)]
             for atoms, picks in zip(space.slots, space.picks(sets), strict=False)
         ]
+        self._atoms = [  # the rows of each slot's tables; a last one is for the sets that have none
+            [atoms[row] for row in rows]
+            for atoms, rows in zip(space.slots, self._present, strict=True)
+        ]
         self._numbers = np.unique(space.picks(sets)[-1])
         self._configs = [space.library.memory_configs[number] for number in self._numbers]
         self._overlap = np.array([OVERLAP.get(sizes.banks, 0) for sizes, _ in self._configs])
@@ -105,7 +109,9 @@ class Costs:
     def cells(self, sets: Array) -> list[Array]:
         """Return, for each slot, where each of `sets` lies in that slot's flattened tables."""
         *picks, numbers = self._space.picks(sets)
-        return [each * len(self._configs) + self._numbers.searchsorted(numbers) for each in picks]
+        config = self._numbers.searchsorted(numbers)
+        rows = (np.searchsorted(*each) for each in zip(self._present, picks, strict=True))
+        return [each * len(self._configs) + config for each in rows]
 
     def of(self, work: Work, cells: list[Array]) -> Array:
         """Return the cost on each set's best atom, in a shape that fits (columns, sets)."""
@@ -167,9 +173,10 @@ class Costs:
     def _able_atoms(self, call: KernelClass, constant_weights: bool) -> tuple[tuple[int, int], ...]:
         return tuple(
             (slot, row)
-            for slot, (atoms, rows) in enumerate(zip(self._space.slots, self._present, strict=True))
-            for row in (rows if call.family == atoms[0].FAMILY else ())
-            if is_able(atoms[row], call, constant_weights)
+            for slot, atoms in enumerate(self._atoms)
+            if atoms and call.family == atoms[0].FAMILY
+            for row, atom in enumerate(atoms)
+            if is_able(atom, call, constant_weights)
         )
 
     def _form(self, call: KernelClass, constant_weights: bool) -> Hashable:
@@ -178,7 +185,7 @@ class Costs:
         return call.job.form, call.run_taps, self._able(call, constant_weights)
 
     def _empty_table(self, slot: int) -> _Table:
-        shape = len(self._space.slots[slot]) + 1, len(self._configs)
+        shape = len(self._atoms[slot]) + 1, len(self._configs)
         return _Table(np.zeros(shape, np.int32), self._vector({LATENCY: np.full(shape, NEVER)}))
 
     def _tabulate(self, works: Sequence[Work]) -> None:
@@ -193,10 +200,10 @@ class Costs:
         tables = {
             context: {slot: self._empty_table(slot) for slot in slots} for context in contexts
         }
-        groups, counts = defaultdict(list), Counter(type(space.slots[s][row]) for s, row in able)
+        groups, counts = defaultdict(list), Counter(type(self._atoms[s][row]) for s, row in able)
         for slot, row in able:
             # Groups make the traffic depend on an atom's width, so many atoms go width by width.
-            atom = cast(TiledAtom, space.slots[slot][row])
+            atom = cast(TiledAtom, self._atoms[slot][row])
             by_width = call.job.groups > 1 and counts[type(atom)] > _MANY_ATOMS
             groups[slot, space.block_sizes[atom], type(atom), by_width and atom.datapath.n].append(
                 row
@@ -206,7 +213,7 @@ class Costs:
                 continue
             count = ceil_div(len(rows) * len(configs) * len(tilings), _MOST_CELLS)
             for part in np.array_split(rows, min(count, len(rows))):
-                atoms = [cast(TiledAtom, space.slots[slot][row]) for row in part]
+                atoms = [cast(TiledAtom, self._atoms[slot][row]) for row in part]
                 pinning = self._pinning.get(call.family)
                 estimator = Estimator(call.job, tilings, atoms, configs, pinning)
                 for context, own in tables.items():
@@ -217,11 +224,11 @@ class Costs:
 
     def _tabulate_pipelines(self, call: KernelClass, job: PipelineJob) -> dict[int, _Table]:
         """Return the tables of a job that has a launch to itself, and so has only one context."""
-        space, target, able = self._space, self._space.target, self._able(call, True)
+        target, able = self._space.target, self._able(call, True)
         tables = {slot: self._empty_table(slot) for slot in dict.fromkeys(s for s, _ in able)}
         start = target.host.start_cycles
         for slot, row in able:
-            atom = cast(PipelineAtom[Any], space.slots[slot][row])
+            atom = cast(PipelineAtom[Any], self._atoms[slot][row])
             energy = work_energy(job, atom.accessed_bytes(job), target.energy)
             energy += host_energy(start, target.energy)
             for config, estimate in enumerate(atom.estimates(job, self._configs)):

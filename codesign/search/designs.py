@@ -28,6 +28,7 @@ from codesign.search.trellis import Decisions, decided_by, trellis_of
 from codesign.search.values import ValueGraph
 
 MANY_BLOCKS = 2**16  # making and checking a program of so many takes about half a minute
+_BLOCKS_A_STEP = 256  # a long workload may have this many for each of its steps
 # The pieces into which steps are cut so that atoms overlap. A small workload tries them all.
 _PIECES, _FEW_STEPS = (5, 9, 3), 32
 
@@ -105,7 +106,8 @@ class DesignTimer:
         parts = self._lowerings, decisions, candidate["paths"], candidate["places"]
         mappings = [_mapping(units, *each) for each in zip(*parts, strict=True)]
         blocks = sum(each.blocks for each in mappings)
-        self.most_blocks = self.most_blocks or max(MANY_BLOCKS, 2 * blocks)
+        steps = sum(len(each.jobs) for each in mappings)
+        self.most_blocks = self.most_blocks or max(MANY_BLOCKS, _BLOCKS_A_STEP * steps, 2 * blocks)
         if blocks > self.most_blocks and not self._request.every_atom:
             self.too_long += 1
             return None

@@ -140,6 +140,18 @@ def _shared(values: Any) -> Any:
     return values[:1] if np.ndim(values) == 3 and np.all(values == values[:1]) else values
 
 
+def _distinct(columns: Array) -> tuple[Array, Array]:
+    """Return the distinct columns, and each one's position among those.
+
+    `np.unique` along an axis does the same, ten times more slowly.
+    """
+    ranked = columns[:, order := np.lexsort(columns)]
+    is_new = np.append(True, np.any(ranked[:, 1:] != ranked[:, :-1], axis=0))
+    where = np.empty_like(order)
+    where[order] = is_new.cumsum() - 1
+    return ranked[:, is_new], where
+
+
 class Estimator:
     """The search cost of one job on atoms of one kind.
 
@@ -184,12 +196,9 @@ class Estimator:
         counts = np.array([np.broadcast_to(count, self._blocks.shape) for count, *_ in sorts])
         shapes = np.array([np.broadcast_arrays(*shape, self._tiling.taps) for _, *shape in sorts])
         # Tilings share most of their shapes of block, so each is timed once.
-        distinct, where = np.unique(
-            shapes.transpose(0, 2, 1)[counts > 0], axis=0, return_inverse=True
-        )
-        m, k, n, finish, taps = distinct.T
+        (m, k, n, finish, taps), where = _distinct(shapes.swapaxes(0, 1)[:, counts > 0])
         positions = np.zeros(counts.shape, int)
-        positions[counts > 0] = where.ravel()
+        positions[counts > 0] = where
         each = self._atom.cycles(self._job, m, k, n, taps, finish).take(positions, axis=-1)
         total, cycles = (each * counts).sum(axis=-2), each[..., -1, :]
         issue = self._atom_words + ISSUE_LATENCY

@@ -5,7 +5,7 @@ as the rows that it reads are written, and its atom need not wait for another.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -16,6 +16,7 @@ from codesign.hardware.job import Job
 from codesign.hardware.memory import MemoryConfig
 from codesign.hardware.tiling import Tiling
 from codesign.schedule.fit import fits, fits_once
+from codesign.schedule.pipeline import OWN_BLOCKS
 from codesign.schedule.segments import segmented
 from codesign.schedule.steps import AS_VIEW, Placement
 from codesign.search.energy import block_sorts
@@ -25,7 +26,7 @@ from codesign.search.tilings import heights_of
 _Placements: TypeAlias = Sequence[Placement | None]
 _Jobs: TypeAlias = Sequence[Job | None]
 
-_FEW_BLOCKS = 512
+_FEW_BLOCKS, _MOST_STEPS = 512, 127
 _MOST_SLOWDOWN = 1.25  # of the step by itself
 # A step in strips of columns loads its weights again for each piece, so it must lose less.
 _MOST_SLOWDOWN_IN_STRIPS, _MOST_LOADING = 1.03, 0.6  # the second is a share of its cycles
@@ -106,7 +107,21 @@ def in_segments(placements: _Placements, jobs: _Jobs, hardware: Hardware) -> _Pl
         )
         for at, job in counts
     }
-    return [cut.get(step, step[0]) for step in steps]
+    return list(_with_pauses(cut.get(step, step[0]) for step in steps))
+
+
+def _with_pauses(placements: Iterable[Placement | None]) -> Iterator[Placement | None]:
+    """Yield the placements, with a step as a segment by itself after each `_MOST_STEPS` with none.
+
+    The hazards among the steps between two segments take the square of their number to find.
+    """
+    together = 0
+    for place in placements:
+        if place and place != AS_VIEW and place.tiling != OWN_BLOCKS:
+            if together == _MOST_STEPS and not place.tiling.segment:
+                place = Placement(place.unit, place.tiling._replace(segment=_FEW_BLOCKS))
+            together = 0 if place.tiling.segment else together + 1
+        yield place
 
 
 @lru_cache(maxsize=2**12)

@@ -114,10 +114,12 @@ def problem_of(
 ) -> tuple[Problem, list[Decisions]]:
     """Return a request as a problem, and for each workload what the moves of its trellis decide."""
 
+    shared = cache(frozenset[int])  # thousands of calls have the same few answers
+
     @cache
     def takes(call: KernelClass, constant_weights: bool) -> frozenset[int]:
         atoms = enumerate(space.library.atoms)
-        return frozenset(n for n, atom in atoms if is_able(atom, call, constant_weights))
+        return shared(tuple(n for n, atom in atoms if is_able(atom, call, constant_weights)))
 
     shares, decisions = [], []
     for (workload, name, weight, _), graph in zip(request.subjects, graphs, strict=True):

@@ -216,6 +216,9 @@ class ValueGraph:
     def _runs(self, option: Option) -> Runs | None:
         if not (call := option.call) or not isinstance(call.kernel, REARRANGING):
             return None
+        # Every product has such a transposition, whose runs are single elements and far too many.
+        if "swap-operands" in option.rewrites:
+            return None
         indices, workload = option.children[-1].origin, self.source.workload
         if isinstance(call.kernel, Gather) and indices and indices.fixed and indices.tensor:
             return runs_of(call.kernel, call.specs, workload.folded[indices.tensor])
