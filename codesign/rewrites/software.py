@@ -56,8 +56,7 @@ def window_rule(name: str, family: str, kind: str) -> Rule:
 def _fuse(name: str, guard: str) -> Rule:
     return Rule(
         name=name,
-        pattern="""(applies it "elements" m 1 n (Then (Read _type) stage) (Join (One before) extra))
-            (applies before family m k n chain operands)
+        pattern="""(applies before family m k n chain operands) (follows it m n stage before extra)
             (chain-rank chain rank) (stage-rank stage next-rank)""",
         guard=f"(< rank next-rank) {guard}",
         result="(Call (Compute (Box family m k n) (Then chain stage)) (Join operands extra))",

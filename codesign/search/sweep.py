@@ -1,9 +1,10 @@
 """Which of a library's hardware sets are costed, and sharing them among jobs.
 
-A user's library is costed whole. A derived one has far too many sets, so it takes two rounds: every
+A user's library is costed whole. A derived one has far too many sets, so it goes in rounds: every
 combination of atoms on a few memory configurations, and then the combinations that did well on
-every memory configuration. On a very long workload those two rounds only pick sets, by a sample of
-its kernels, and a third finds the mappings of the few that will be timed.
+every memory configuration. If that gains much, the few were a poor guide, and both rounds are
+repeated from the memories of the fastest. On a very long workload these rounds only pick sets, by a
+sample of its kernels, and a last one finds the mappings of the few that will be timed.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,11 +18,12 @@ from codesign.search import effort
 from codesign.search.pareto import spaced_out
 from codesign.search.problem import Problem, search_sets
 from codesign.search.selection import Estimates
-from codesign.search.stand_ins import StandIns, stand_ins_for
+from codesign.search.stand_ins import stand_ins_for
 
 _SAMPLED_SHARE = 0.5
-_WORTH_A_ROUND = 0.95
+_WORTH_A_ROUND = 0.95  # the share of the cycles that other memories must get under
 _MANY_STEPS = 400  # with more, finding the mapping of each candidate takes long
+_MOST_SLOWER = 16  # than the fastest; on thousands of layers, slower designs have too many blocks
 _SPARE_FASTEST = 3  # since a sample may rank the fastest few wrongly
 
 # It gives `search_sets` of each part, wherever that runs.
@@ -43,88 +45,105 @@ def in_turn(problem: Problem, parts: Sequence[Array]) -> list[dict[str, Any]]:
 
 def sweep(problem: Problem, most_sets: int, mapper: Mapper = in_turn, parts: int = 1) -> Swept:
     """Cost the problem's hardware sets, and return the candidates for its front."""
-    space, results = problem.space, list[dict[str, Any]]()
-    configs = space.library.seeds or range(space.shape[-1])
-    wanted, seen = space.size // space.shape[-1] * len(configs), np.zeros(0, int)
+    comparing = _for_comparing(problem)
+    rounds = _Rounds(comparing, most_sets, mapper, parts)
+    rounds.cost_seeds()
+    if problem.space.library.is_derived:
+        rounds.cost_memories()
+    costed, left_out = len(rounds.seen), rounds.left_out
+    if comparing is not problem and rounds.candidates:
+        sets = _few_to_map(comparing, rounds.candidates)
+        rounds = _Rounds(problem, len(sets), mapper, parts)
+        rounds.cost(sets)
+    found = rounds.candidates, rounds.priced, rounds.offloadable
+    return Swept(*found, costed, bool(comparing.stand_ins), left_out)
 
-    whole, stand_ins = problem, StandIns()
-    if space.library.is_derived and not problem.every_atom:
-        calls = (work.call for share in problem.shares for work in share.trellis.works)
-        stand_ins = stand_ins_for(dict.fromkeys(filter(None, calls)))
-        if stand_ins or problem.steps > _MANY_STEPS:
-            problem = replace(problem, stand_ins=stand_ins)
 
-    def cost(sets: Array) -> list[dict[str, Any]]:
-        owners = space.picks(sets)[0] % parts
-        results.extend(mapper(problem, [sets[owners == part] for part in np.unique(owners)]))
-        return _best(problem, [each for result in results for each in result["candidates"]])
+def _for_comparing(problem: Problem) -> Problem:
+    """Return the problem itself; or, if it is very long, one that only compares sets."""
+    if not problem.space.library.is_derived or problem.every_atom:
+        return problem
+    calls = (work.call for share in problem.shares for work in share.trellis.works)
+    stand_ins = stand_ins_for(dict.fromkeys(filter(None, calls)))
+    is_long = stand_ins or problem.steps > _MANY_STEPS
+    return replace(problem, stand_ins=stand_ins) if is_long else problem
 
-    # Past the limit, half is a seeded sample, and the rest are neighbours of the best so far.
-    sets = np.arange(wanted) if wanted <= most_sets else _sample(wanted, most_sets)
-    sets = sets // len(configs) * space.shape[-1] + np.take(configs, sets % len(configs))
-    candidates: list[dict[str, Any]] = []
-    while len(sets):
-        candidates, seen = cost(sets), np.concatenate([seen, sets])
-        if wanted <= most_sets:
-            break
-        near = [space.neighbours(each["set"]) for each in candidates]
-        sets = np.setdiff1d(np.concatenate([seen[:0], *near]), seen)
-        sets = np.sort(np.random.default_rng(0).permutation(sets)[: most_sets - len(seen)])
-    left_out, count = max(wanted - len(seen), 0), space.shape[-1]
 
-    # Memories for the best atoms, and then atoms for the fastest memories, while that gains much.
-    tried_on, before = set(configs), 0.0
-    while space.library.is_derived and candidates and not left_out:
-        best = np.array([each["set"] for each in _by_speed(problem, candidates)], int)
-        if not before:
-            before, sets = _least(problem, candidates), space.with_memories(best, range(count))
-        elif (
-            _least(problem, candidates) < _WORTH_A_ROUND * before
-            and best[0] % count not in tried_on
-        ):
-            tried_on.add(best[0] % count)
-            before, sets = 0.0, np.arange(best[0] % count, space.size, count)
-        else:
-            break
-        import os
+class _Rounds:
+    """Costs at most so many sets of a problem, and keeps the `candidates` among all it has seen."""
 
-        sets = np.setdiff1d(sets, seen)
-        left_out = max(len(seen) + len(sets) - most_sets, 0)
-        sets = np.sort(np.random.default_rng(0).permutation(sets)[left_out:])
-        candidates, seen = cost(sets), np.concatenate([seen, sets])
-        if os.environ.get("V"):
-            print(
-                len(sets),
-                before,
-                _least(problem, candidates),
-                len(candidates),
-                __import__("time").process_time(),
-            )
-    costed = len(seen)
-    if problem is not whole and candidates:
-        problem, sets = whole, _few_to_map(whole, candidates)
-        results.clear()
-        candidates = cost(sets)
-    priced = any(result["priced"] for result in results)
-    offloadable = any(result["offloadable"] for result in results)
-    return Swept(candidates, priced, offloadable, costed, bool(stand_ins), left_out)
+    def __init__(self, problem: Problem, most_sets: int, mapper: Mapper, parts: int) -> None:
+        self._problem, self._most_sets = problem, most_sets
+        self._mapper, self._parts = mapper, parts
+        self._space, self._configs = problem.space, problem.space.shape[-1]
+        self._seeds = self._space.library.seeds or range(self._configs)
+        self._found: list[dict[str, Any]] = []
+        self.candidates: list[dict[str, Any]] = []
+        self.seen, self.left_out = np.zeros(0, int), 0
+        self.priced = self.offloadable = False
+
+    def cost(self, sets: Array) -> None:
+        """Cost those of the sets that are new; or a seeded sample of them, up to the limit."""
+        sets = np.setdiff1d(sets, self.seen)
+        excess = max(len(self.seen) + len(sets) - self._most_sets, 0)
+        sets = np.sort(np.random.default_rng(0).permutation(sets)[excess:])
+        owners = self._space.picks(sets)[0] % self._parts
+        for result in self._mapper(self._problem, [sets[owners == n] for n in np.unique(owners)]):
+            self._found += result["candidates"]
+            self.priced |= result["priced"]
+            self.offloadable |= result["offloadable"]
+        self.candidates = _best(self._problem, self._found)
+        self.seen, self.left_out = np.concatenate([self.seen, sets]), self.left_out + excess
+
+    def cost_seeds(self) -> None:
+        """Cost every combination of atoms on the library's seeds, or on all its memories.
+
+        Past the limit, half is a seeded sample, and the rest are neighbours of the best so far.
+        """
+        space, seeds, most = self._space, self._seeds, self._most_sets
+        wanted = space.size // self._configs * len(seeds)
+        sets = np.arange(wanted) if wanted <= most else _sample(wanted, most)
+        self.cost(sets // len(seeds) * self._configs + np.take(seeds, sets % len(seeds)))
+        costed = 0
+        while wanted > most and self.candidates and costed < len(self.seen) < most:
+            costed = len(self.seen)
+            self.cost(np.concatenate([space.neighbours(each["set"]) for each in self.candidates]))
+        self.left_out = max(wanted - len(self.seen), 0)
+
+    def cost_memories(self) -> None:
+        """Cost the candidates' atoms on all memories, and all atoms on the fastest's, in turn."""
+        tried = set(self._seeds)
+        while self.candidates and not self.left_out:
+            before, _ = self._fastest
+            best = np.array([each["set"] for each in self.candidates])
+            self.cost(self._space.with_memories(best, range(self._configs)))
+            cycles, config = self._fastest
+            if cycles >= _WORTH_A_ROUND * before or config in tried or self.left_out:
+                return
+            tried.add(config)
+            self.cost(np.arange(config, self._space.size, self._configs))
+
+    @property
+    def _fastest(self) -> tuple[float, int]:
+        """The cycles of the fastest candidate, and the position of its memory configuration."""
+        fastest = _by_speed(self._problem, self.candidates)[0]
+        return fastest["columns"][self._problem.searched], fastest["set"] % self._configs
 
 
 def _few_to_map(problem: Problem, candidates: list[dict[str, Any]]) -> Array:
     """Return the sets of as many candidates as there will be time for."""
-    front = [each for each in candidates if not each["is_runner_up"]]
-    kept = spaced_out(front, effort.FRONT.designs(problem.steps), problem.searched)
     ranked = _by_speed(problem, candidates)
+    front = [each for each in candidates if not each["is_runner_up"]]
+    if problem.stand_ins:
+        slowest = _MOST_SLOWER * ranked[0]["columns"][problem.searched]
+        front = [each for each in front if each["columns"][problem.searched] <= slowest]
+    kept = spaced_out(front, effort.FRONT.designs(problem.steps), problem.searched)
     kept += ranked[: _SPARE_FASTEST + effort.NEAR_FASTEST.designs(problem.steps)]
     return np.unique([each["set"] for each in kept])
 
 
 def _by_speed(problem: Problem, candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(candidates, key=lambda each: each["columns"][problem.searched])
-
-
-def _least(problem: Problem, candidates: list[dict[str, Any]]) -> float:
-    return float(min(each["columns"][problem.searched] for each in candidates))
 
 
 def _sample(size: int, most_sets: int) -> Array:

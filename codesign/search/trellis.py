@@ -79,10 +79,11 @@ def trellis_of(graph: ValueGraph, takes: Takes, *, must_offload: bool) -> tuple[
             for odd in range(1 + (real and value in viewable))
         )
 
-    first, goal = (
-        (owed_by(outputs, real=True), False, must_offload),
-        (frozenset[int](), False, False),
-    )
+    # Every path owes every output, so a state lists only the next one. There may be thousands.
+    listed = [owed_by([value], real=True) for value in order if value in outputs]
+    *earlier, last = [frozenset[int](), *listed]
+    next_output = dict(zip(filter(outputs.__contains__, order), earlier, strict=True))
+    first, goal = (last, False, must_offload), (frozenset[int](), False, False)
     numbers: dict[_State, int] = {goal: GOAL, first: 0}
     waiting = defaultdict[int, list[_State]](list, {max(first[0], default=-1) // 2: [first]})
     works: dict[Work, int] = {}
@@ -92,7 +93,11 @@ def trellis_of(graph: ValueGraph, takes: Takes, *, must_offload: bool) -> tuple[
         if len(states) > MAX_STATES:
             states, exact = sorted(states, key=lambda state: len(state[0]))[:MAX_STATES], False
         for option in _worth_trying(value) if states else ():
-            needed = [owed_by(option.children, real=real) for real in (False, True)]
+            children = [child for child in option.children if child not in outputs]
+            needed = [
+                owed_by(children, real=real).union(next_output.get(value, ()))
+                for real in (False, True)
+            ]
             ways = [
                 list(_ways(value, option, outputs, takes, running)) for running in (False, True)
             ]

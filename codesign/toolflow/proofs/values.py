@@ -90,6 +90,9 @@ def same_stages(rule: Rule) -> None:
     """Chains and stages are any functions, so they may wrap and round as they like."""
     read, (row, col) = Read(rule), z3.Ints("row col")
     known = {fact[0]: fact[1:] for fact in read.facts("applies")}
+    for value, m, n, stage, before, extra in read.facts("follows"):
+        after = ("Then", ("Read", "type"), stage), ("Join", ("One", before), extra)
+        known[value] = '"elements"', m, "1", n, *after
 
     def element(*call: Tree) -> Formula:
         m, k, n, chain, operands = call
