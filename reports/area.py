@@ -30,31 +30,58 @@ from codesign.toolflow.synth.calibrate import calibrated, compared
 HERE = Path(__file__).parent
 TARGETS = {"xc7": "xc7", "ecp5": "ecp5-85f"}
 
-# No whole design is in the fit. Atoms; KiB of activations and of weights; bytes of bus.
+SHORT, SHORTER = {"narrow": 1, "sum_bits": 25}, {"narrow": 1, "sum_bits": 18}
+
+
+def kib(activations, weights, channels=256, **more):
+    return Scratchpads(activations * 1024, weights * 1024, channels, **more)
+
+
+# No whole design is in the fit. Each has its atoms, its memories and the bytes of its bus. The
+# first three nearly fill an XC7Z020, and the first two for the ECP5 an ECP5-25F.
 DESIGNS = {
     "xc7": [
-        ([Systolic(1, 2, 1, 32, narrow=1)], 8, 4, 4),
-        ([Dot(16)], 8, 16, 16),
-        ([Vector(2)], 32, 4, 8),
-        ([OutputStationary(4, 4, 1, per_dsp=0, narrow=1)], 32, 16, 8),
-        ([OutputStationary(6, 12, 2, 1, per_dsp=2)], 64, 32, 16),
-        ([Systolic(8, 8, 2, 32, 1, narrow=1), Depthwise(16, 2, narrow=1)], 64, 32, 16),
-        ([Systolic(16, 16, 4, 32, narrow=1), Vector(1, narrow=1)], 128, 32, 16),
-        ([Systolic(16, 8, 1, 32, per_dsp=2, narrow=1)], 32, 128, 16),
-        ([Systolic(3, 6, 2, 128, per_dsp=0)], 16, 8, 8),
-        ([Dot(8, per_dsp=0, narrow=1), Vector(8, narrow=1)], 512, 512, 16),
+        (
+            [
+                Systolic(11, 32, 16, 32, per_dsp=2, lut_cols=2, **SHORT),
+                Depthwise(64, 8, per_dsp=0, aligned=1, **SHORT),
+            ],
+            kib(32, 64, 128),
+            8,
+        ),
+        (
+            [
+                Systolic(11, 32, 16, 32, per_dsp=2, lut_cols=4, **SHORT),
+                Depthwise(32, 4, per_dsp=0, aligned=1, **SHORT),
+                Vector(2, narrow=1),
+            ],
+            kib(384, 64, 1024, banks=4, rolling=1),
+            8,
+        ),
+        ([Systolic(32, 16, 8, 32, 1, per_dsp=2, lut_cols=8, **SHORT)], kib(64, 64), 8),
+        ([Systolic(3, 2, 1, 16, per_dsp=0, **SHORT)], kib(2, 1, 64), 4),
+        ([Dot(16, per_dsp=0, **SHORT), Vector(4, narrow=1, multiply=0)], kib(8, 16), 16),
+        ([OutputStationary(4, 6, 2, per_dsp=2, **SHORT)], kib(24, 8), 8),
+        ([Systolic(9, 4, 1, 24, per_dsp=0, table=1, narrow=1)], kib(48, 16, rolling=1), 8),
+        ([Depthwise(24, 4, strided=8, **SHORT)], kib(16, 4, 128), 8),
+        ([Systolic(5, 10, 2, 32, 1, lut_cols=3, narrow=1), Vector(1)], kib(96, 32), 16),
+        ([Systolic(7, 3, 1, 64)], kib(256, 256, 512), 16),
     ],
     "ecp5": [
-        ([Systolic(2, 1, 1, 32)], 8, 4, 4),
-        ([Dot(16, narrow=1)], 8, 16, 8),
-        ([Vector(2, narrow=1)], 32, 4, 8),
-        ([OutputStationary(4, 4, 1, per_dsp=0, narrow=1)], 32, 16, 4),
-        ([OutputStationary(6, 12, 2, 1)], 64, 32, 8),
-        ([Systolic(4, 8, 2, 32, 1, narrow=1), Depthwise(8, 1, narrow=1)], 64, 32, 8),
-        ([Systolic(16, 8, 1, 32, narrow=1)], 128, 32, 16),
-        ([Systolic(3, 6, 2, 128, per_dsp=0)], 16, 8, 8),
-        ([Depthwise(16, 2, per_dsp=0, narrow=1)], 32, 4, 8),
-        ([Dot(4, narrow=1), Vector(1)], 128, 128, 8),
+        ([Systolic(16, 4, 2, 32, 1, per_dsp=0, narrow=1)], kib(64, 32), 8),
+        ([Systolic(12, 8, 1, 32, lut_cols=6, **SHORTER)], kib(48, 16, 128), 8),
+        ([Systolic(3, 2, 1, 16, per_dsp=0, **SHORTER)], kib(2, 1, 64), 4),
+        ([Dot(8, per_dsp=0, **SHORTER), Vector(2, narrow=1, multiply=0)], kib(8, 16), 8),
+        ([OutputStationary(4, 6, 2, **SHORTER)], kib(24, 8), 8),
+        ([Systolic(5, 4, 1, 24, per_dsp=0, table=1, narrow=1)], kib(16, 16, rolling=1), 4),
+        ([Depthwise(16, 2, strided=4, aligned=1, **SHORTER)], kib(16, 4, 128), 8),
+        ([Systolic(6, 6, 2, 32, lut_cols=2, narrow=1), Vector(1)], kib(32, 8), 8),
+        ([Systolic(7, 3, 1, 64)], kib(128, 64, 512), 8),
+        (
+            [Systolic(4, 4, 1, 32, **SHORTER), Depthwise(8, 1, per_dsp=0, **SHORTER)],
+            kib(64, 16, banks=4),
+            8,
+        ),
     ],
 }
 
@@ -68,11 +95,8 @@ def fit_shipped(family):
 
 
 def compare(case):
-    family, (atoms, activations, weights, bus) = case
-    sizes, target = (
-        Scratchpads(activations * 1024, weights * 1024, 256),
-        load_target(TARGETS[family]),
-    )
+    family, (atoms, sizes, bus) = case
+    target = load_target(TARGETS[family])
     hardware = Hardware(tuple(atoms), sizes, Bus(bus, 32, 32))
     row = {"family": family, "atoms": str(hardware), **vars(sizes), "bus_bytes": bus}
     return row | compared(

@@ -37,6 +37,7 @@ LAYOUT_RULES = (
     LayoutRule("four-pixels-at-once", partial(windows.pixels_at_once, 4), is_final=True),
     LayoutRule("maximum-in-two-passes", windows.maximum_in_two_passes),
     LayoutRule("sum-as-product", windows.sum_as_product),
+    LayoutRule("mean-as-product", windows.mean_as_product, is_final=True),
     LayoutRule("mean-as-filter", windows.mean_as_filter, is_final=True),
     LayoutRule("slice-of-product", moves.slice_of_product),
     LayoutRule("pointwise-before-upsample", moves.pointwise_before_upsample),

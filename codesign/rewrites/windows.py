@@ -239,33 +239,51 @@ def sum_as_product(terms: Terms, root: Term) -> Term | None:
 
     A window must be on chip at once, but an array can add up a product block by block.
     """
-    pool = terms[root].kernel
-    if not isinstance(pool, Pool) or pool.mode != "sum" or any(pool.padding):
+    pool, x = terms[root].kernel, _whole_image(terms, root, "sum")
+    if x is None or x.spec.size // x.spec.shape[0] <= _SMALL_IMAGE:
         return None
-    [x] = terms.operands(root)
-    images, height, width, channels = x.spec.shape
-    if pool.size != (height, width) or x.spec.dtype not in BYTES:
-        return None
-    if x.spec.size // images <= _SMALL_IMAGE:
-        return None
-    ones = terms.add(Literal(1, "int8", (images, 1, height * width)))
-    pixels = x.shaped(images, height * width, channels)
-    return terms.apply(Matmul(w_zero_point=pool.x_zero_point), ones, pixels)
+    assert isinstance(pool, Pool)
+    return _ones_times(terms, x, pool.x_zero_point)
+
+
+def mean_as_product(terms: Terms, root: Term) -> Term | None:
+    """So is its mean, once it is scaled. A design may then do without a vector unit."""
+    x = _whole_image(terms, root, "average")
+    return _divided(terms, x, _ones_times(terms, x, 0)) if x and _has_few_pixels(x) else None
 
 
 def mean_as_filter(terms: Terms, root: Term) -> Term | None:
-    """The mean of a whole image is a depthwise filter of ones, scaled by one over its pixels.
+    """The mean of a whole image is also a depthwise filter of ones, which needs no store."""
+    x = _whole_image(terms, root, "average")
+    if x is None or not _has_few_pixels(x):
+        return None
+    _, height, width, channels = x.spec.shape
+    ones = terms.add(Literal(1, "int8", (height, width, 1, channels)))
+    return _divided(terms, x, terms.apply(Conv(groups=channels), x, ones))
 
-    A design that has a depthwise unit may then do without a vector unit.
-    """
+
+def _whole_image(terms: Terms, root: Term, mode: str) -> Term | None:
+    """Return the operand of such a pool, if that is of bytes and its window is the whole image."""
     pool = terms[root].kernel
-    if not isinstance(pool, Pool) or pool.mode != "average" or any(pool.padding):
+    if not isinstance(pool, Pool) or pool.mode != mode or any(pool.padding):
         return None
     [x] = terms.operands(root)
-    _, height, width, channels = x.spec.shape
-    if pool.size != (height, width) or x.spec.dtype not in BYTES or height * width > FEW_PIXELS:
-        return None
-    ones = terms.add(Literal(1, "int8", (height, width, 1, channels)))
-    scale = (terms.add(Literal(part, "int32")) for part in inverse_parts(height * width))
-    sums = terms.apply(Conv(groups=channels), x, ones)
+    return x if pool.size == x.spec.shape[1:3] and x.spec.dtype in BYTES else None
+
+
+def _has_few_pixels(x: Term) -> bool:
+    return x.spec.shape[1] * x.spec.shape[2] <= FEW_PIXELS
+
+
+def _ones_times(terms: Terms, x: Term, zero_point: int) -> Term:
+    images, height, width, channels = x.spec.shape
+    ones = terms.add(Literal(1, "int8", (images, 1, height * width)))
+    pixels = x.shaped(images, height * width, channels)
+    return terms.apply(Matmul(w_zero_point=zero_point), ones, pixels)
+
+
+def _divided(terms: Terms, x: Term, sums: Term) -> Term:
+    """Return the sums of each of the images `x` over its pixels, rounded as a pool rounds."""
+    parts = inverse_parts(x.spec.shape[1] * x.spec.shape[2])
+    scale = (terms.add(Literal(part, "int32")) for part in parts)
     return terms.apply(Requantize(x.spec.dtype, "away"), sums, *scale)

@@ -17,7 +17,7 @@ from codesign.schedule.pipeline import PipelineAtom, PipelineJob
 from codesign.schedule.program import host_cycles
 from codesign.search.columns import ENERGY, LATENCY
 from codesign.search.energy import bus_energy, host_energy, work_energy
-from codesign.search.estimate import NEVER, Context, Estimator, Pinning
+from codesign.search.estimate import NEVER, OFF_CHIP, Context, Estimator, Pinning
 from codesign.search.space import Space
 from codesign.search.stand_ins import StandIns
 from codesign.search.terms import KernelClass
@@ -70,6 +70,7 @@ class Costs:
         stand_ins: StandIns | None = None,
     ) -> None:
         self._space, self._pinning, self._stand_ins = space, pinning, stand_ins or {}
+        self._only_compares = stand_ins is not None and not prices
         self.columns, self._weights = [LATENCY, *prices], [1.0, *prices.values()]
         self._in_cycles = np.isin(self.columns, (LATENCY, "accel_cycles"))
         self._present = [
@@ -88,7 +89,8 @@ class Costs:
         self._fixed: dict[Work, Array] = {}
         alike: defaultdict[Hashable, list[Work]] = defaultdict(list)
         forms: dict[tuple[KernelClass, bool], Hashable] = {}
-        for work in dict.fromkeys(each for own in works for each in (own, *dict(own.beside))):
+        every = (each for own in works for each in (own, *dict(own.beside)))
+        for work in dict.fromkeys(map(self._tabulated, every)):
             if work.call and work.call.pipeline_job:
                 self._tables[work] = self._tabulate_pipelines(work.call, work.call.pipeline_job)
             elif work.call and work.context:
@@ -101,6 +103,13 @@ class Costs:
 
     def _costed(self, call: KernelClass) -> KernelClass:
         return self._stand_ins[call][0] if call in self._stand_ins else call
+
+    def _tabulated(self, work: Work) -> Work:
+        """Return the work whose table is used. Where sets are only compared, the steps that start
+        and end a launch are costed like any other, and `of` adds what they must move."""
+        if not (self._only_compares and work.call and work.call.job and work.context):
+            return work
+        return work._replace(context=work.context._replace(opens=False, closes=False), beside=())
 
     def score(self, cost: Array) -> Array:
         priced = zip(self._weights[1:], cost[1:], strict=True)
@@ -115,7 +124,7 @@ class Costs:
 
     def of(self, work: Work, cells: list[Array]) -> Array:
         """Return the cost on each set's best atom, in a shape that fits (columns, sets)."""
-        if work.context is None or not self._tables[work]:
+        if work.context is None or not self._tables[self._tabulated(work)]:
             if work not in self._fixed:
                 self._fixed[work] = self._elsewhere(work)[:, None]
             return self._fixed[work]
@@ -127,12 +136,27 @@ class Costs:
                 np.copyto(best, cost, where=self.score(cost) < self.score(best))
         if work.call in self._stand_ins:
             best = np.where(best < NEVER, best * self._stand_ins[work.call][1], best)
+        if self._only_compares and (work.context.opens or work.context.closes):
+            best = best + self._ends(work).take(cells[0] % len(self._configs))
         if work.beside:
             beside = ((self.of(other, cells)[0], share) for other, share in work.beside)
             hiding = sum(np.where(cycles < NEVER, cycles, 0) * share for cycles, share in beside)
             share = self._overlap.take(cells[0] % len(self._configs))
             best[self._in_cycles] -= share * np.minimum(best[0], hiding)
         return best
+
+    def _ends(self, work: Work) -> Array:
+        """Return about what a step adds by starting or ending a launch, by memory configuration."""
+        call, context, target = work.call, work.context, self._space.target
+        if not (call and call.job and context):
+            return np.zeros(len(self._configs))
+        reads = zip(call.job.activations, context.operand_needs, strict=True)
+        forced = [*reads] * context.opens + [
+            (call.job.output, context.result_need)
+        ] * context.closes
+        moved = sum(view.bytes(view.rows * view.pitch) for view, need in forced if need < OFF_CHIP)
+        words = np.array([bus.bytes for _, bus in self._configs])
+        return moved / words + context.opens * (target.host.start_cycles + 4 * target.bus.latency)
 
     def placements(self, work: Work, cells: list[Array]) -> list[tuple[int, int]]:
         """Return, for each set, the slot and the position of the tiling that give `of` its cost."""
@@ -146,7 +170,7 @@ class Costs:
     def _options(self, work: Work, cells: list[Array]) -> list[tuple[int, Array]]:
         return [
             (slot, table.cost.reshape(len(self.columns), -1).take(cells[slot], axis=1))
-            for slot, table in self._tables[work].items()
+            for slot, table in self._tables[self._tabulated(work)].items()
         ]
 
     def _vector(self, columns: Mapping[str, Array | float]) -> Array:

@@ -17,9 +17,9 @@ class Effort(NamedTuple):
         return max(self.steps // steps_each, self.fewest)
 
 
-FRONT = Effort(6000, 8)  # of a derived library; a user's own has all its front timed
-RUNNERS_UP = Effort(1200, 32)  # that the sweep keeps, of which the next are timed
-NEAR_FASTEST = Effort(1200, 1)
+FRONT = Effort(2400, 8)  # of a derived library; a user's own has all its front timed
+MAPPED = Effort(8000, 4)  # near the fastest, after a rough comparison that may rank them wrongly
+NEAR_FASTEST = Effort(720, 1)
 SURELY_NEAR = Effort(240, 6)  # that are timed even if the faster estimates were too hopeful
-GROUPED = Effort(1500, 0)  # along the rest of the front
+GROUPED = Effort(720, 0)  # along the rest of the front
 GROWN = Effort(200, 0)

@@ -294,7 +294,9 @@ class Estimator:
         before = (
             boot + streamed.first + (streamed.first > 0) * _real(round_trip + gap * len(operands))
         )
-        before = before + constants.first * (1 if context.opens else _EXPOSED)
+        # Weights that an earlier step makes cannot load ahead, and must be stored first.
+        exposed = 1 if context.opens else _EXPOSED if context.constant_weights else 2
+        before = before + constants.first * exposed
         after = leaves * (stores.first + store_trip)
         ends = before + after
         # A residual shares its bank's ports with the stores, and with its own loads.

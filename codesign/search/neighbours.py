@@ -9,6 +9,7 @@ from collections import defaultdict
 from typing import TypeAlias
 
 from codesign.ir.kernels.fused import stages_of
+from codesign.ir.kernels.windows import Pool
 from codesign.search.values import Option, Value, ValueGraph
 
 # A product's value, its usual option, and the share of its time that is free for one neighbour.
@@ -26,7 +27,9 @@ def neighbouring_products(graph: ValueGraph) -> dict[Value, list[Neighbour]]:
     for value in (value for value in graph.order if not value.fixed):
         on_side = [option for option in value.options if is_side_work(option)]
         # An epilogue takes a stage for nothing, so a stage alone is no step of the usual mapping.
-        if on_array := list(filter(_is_plain_product, value.options)):
+        # A pool can be a product too, but is that only where no other atom takes it.
+        is_pool = value.origin and isinstance(value.origin.kernel, Pool)
+        if not is_pool and (on_array := list(filter(_is_plain_product, value.options))):
             products[value] = max(on_array, key=_length)
         elif on_side:
             sides[value] = max(on_side, key=_length)

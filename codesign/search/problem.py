@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.search import effort
 from codesign.search.budget import Budget
 from codesign.search.columns import (
     ENERGY,
@@ -94,8 +93,7 @@ class Problem:
 
     @property
     def selector(self) -> Selector:
-        asked = self.budget, self.objectives, self.every_atom
-        return Selector(self.space, *asked, self.software, effort.RUNNERS_UP.designs(self.steps))
+        return Selector(self.space, self.budget, self.objectives, self.every_atom, self.software)
 
     def pricings(self) -> Iterator[dict[str, float]]:
         """Yield no prices first; then prices on the limited columns, and on each objective too."""

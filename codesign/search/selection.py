@@ -29,6 +29,7 @@ _NEAR = 1.3
 # Estimates that differ by less than these ratios count as equal: near the fastest, and on the front
 # of a derived library, which has far more sets than a user could choose among.
 _SAME_NEAR, _SAME_ON_FRONT = 1.01, 1.02
+_MOST_NEAR = 128
 _SIZES = "macs", "luts", "dsps", "brams", "sram_bytes"
 # Timed exactly, a mapping may meet a limit that its estimate is over by these shares, or miss one.
 _DOUBTS = (0.0, USUAL_GAP, 0.15, 0.6, -USUAL_GAP, -0.15, -0.4)
@@ -57,7 +58,6 @@ class Selector:
     objectives: tuple[str, ...]
     every_atom: bool
     software: Mapping[str, float] | None
-    most_near: int  # designs near the fastest
 
     @property
     def spared(self) -> set[str]:
@@ -145,7 +145,7 @@ class Selector:
             )
         )
         rows, sizes, found = rows[order], sizes[order], list[int]()
-        while len(rows) and len(found) < self.most_near:
+        while len(rows) and len(found) < _MOST_NEAR:
             left = np.arange(len(rows)) > 0
             if self._fits(tier.sets.item(rows[0])):
                 found.append(rows.item(0))

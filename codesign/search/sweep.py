@@ -22,9 +22,8 @@ from codesign.search.stand_ins import stand_ins_for
 
 _SAMPLED_SHARE = 0.5
 _WORTH_A_ROUND = 0.95  # the share of the cycles that other memories must get under
-_MANY_STEPS = 400  # with more, finding the mapping of each candidate takes long
+_MANY_STEPS = 16  # with more, sets are first compared more roughly, and only some are mapped
 _MOST_SLOWER = 16  # than the fastest; on thousands of layers, slower designs have too many blocks
-_SPARE_FASTEST = 3  # since a sample may rank the fastest few wrongly
 
 # It gives `search_sets` of each part, wherever that runs.
 Mapper: TypeAlias = Callable[[Problem, Sequence[Array]], list[dict[str, Any]]]
@@ -138,7 +137,7 @@ def _few_to_map(problem: Problem, candidates: list[dict[str, Any]]) -> Array:
         slowest = _MOST_SLOWER * ranked[0]["columns"][problem.searched]
         front = [each for each in front if each["columns"][problem.searched] <= slowest]
     kept = spaced_out(front, effort.FRONT.designs(problem.steps), problem.searched)
-    kept += ranked[: _SPARE_FASTEST + effort.NEAR_FASTEST.designs(problem.steps)]
+    kept += ranked[: effort.MAPPED.designs(problem.steps)]
     return np.unique([each["set"] for each in kept])
 
 

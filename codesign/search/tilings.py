@@ -63,7 +63,7 @@ def tilings_of(form: JobForm, run_taps: int, sizes: BlockSizes) -> tuple[Tiling,
     `run_taps` is how many neighbouring taps of the job's window could be read as one run.
     """
     job, found = form.job, []
-    # Packing pays only where one tap alone would leave some of an array's rows idle.
+    # Packing never takes more tiles, and takes fewer where one tap would leave some rows idle.
     packs = run_taps > 1 and any(job.x.axes[-1].size % rows for rows in sizes.rows)
     widths = {1, *_doublings(job.n, {sizes.column_unit})}
     for m, k, n in product(heights_of(job), _depths(job, sizes), widths):
@@ -74,9 +74,7 @@ def tilings_of(form: JobForm, run_taps: int, sizes: BlockSizes) -> tuple[Tiling,
         # in either, and with the columns outside it at least keeps their tables.
         both_repeat = m < job.m and n < job.n
         orders = ["mnk"] * (k == job.k or not both_repeat) + ["nmk"] * both_repeat
-        found += [
-            Tiling(o, m, k, n, taps) for o in orders for taps in {1, run_taps if packs else 1}
-        ]
+        found += [Tiling(order, m, k, n, run_taps if packs else 1) for order in orders]
     return tuple(sorted(found, reverse=True))
 
 

@@ -190,6 +190,7 @@ CASES = {
         _maximum, ([(4, 4), (5, 5), (7, 4)], _STRIDES, _PADDINGS), "windows of up to 7 by 5"
     ),
     "sum-as-product": _Cases(partial(_pooled, "sum"), *_POOLS),
+    "mean-as-product": _Cases(partial(_pooled, "average"), *_POOLS),
     "mean-as-filter": _Cases(partial(_pooled, "average"), *_POOLS),
     "stride-as-slice": _Cases(
         _filtered,

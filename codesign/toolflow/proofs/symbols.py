@@ -76,11 +76,9 @@ class Symbols:
         def total(pairs: Iterable[tuple[int, int]]) -> int:
             kept = [p for p in pairs if p[0] != kernel.x_zero_point and p[1] != kernel.w_zero_point]
             if all(factor - kernel.x_zero_point == 1 for factor, _ in kept):
-                return self._term("sum", kernel.w_zero_point, *sorted(term for _, term in kept))
+                return self._sum(kernel.w_zero_point, sorted(term for _, term in kept))
             if all(factor - kernel.w_zero_point == 1 for _, factor in kept):
-                added = sorted(term for term, _ in kept)
-                self._addends[number := self._term("sum", kernel.x_zero_point, *added)] = added
-                return number
+                return self._sum(kernel.x_zero_point, sorted(term for term, _ in kept))
             return self._term(kernel, *sorted(kept))
 
         matrices = w.reshape(-1, x.shape[1], w.shape[-1])
@@ -104,6 +102,10 @@ class Symbols:
             terms.append(self._term(members))
             self._greatest_of[terms[-1]] = members
         return terms
+
+    def _sum(self, zero_point: int, addends: list[int]) -> int:
+        self._addends[number := self._term("sum", zero_point, *addends)] = addends
+        return number
 
     def _means(self, sums: Array, *scale: Array) -> list[int]:
         """Return the means that sums become, if each is scaled by one over its count of bytes.
