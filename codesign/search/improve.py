@@ -10,7 +10,6 @@ several layers ahead. Exact timing makes up for that, in four steps:
 4. It tries the next larger memories around the fastest few, for as long as that helps.
 """
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -30,6 +29,7 @@ _Candidate: TypeAlias = Mapping[str, Any]
 
 
 _LUCK = 0.95  # a design may beat its estimate by this much more than any other has
+_USUAL_LUCK = 0.9  # and any may take this share of its estimate, by overlap and groups
 _WORTH_GROWING = 0.998
 
 
@@ -54,14 +54,12 @@ def timed_designs(
         front, effort.FRONT.designs(steps) if is_thinned else MOST_DESIGNS, request.searched
     )
     first = {id(each): time(each) for each in sorted(front, key=estimate)}
-    points, grouped, luck = list(filter(None, first.values())), list[Point](), math.inf
+    points, grouped, luck = list(filter(None, first.values())), list[Point](), _USUAL_LUCK
 
-    for count, candidate in enumerate(
-        sorted(candidates, key=estimate)[: effort.NEAR_FASTEST.designs(steps)]
-    ):
+    for candidate in sorted(candidates, key=estimate)[: effort.NEAR_FASTEST.designs(steps)]:
         fastest = [point.figures[request.searched] for point in _by_speed(request, points)[:1]]
         hope = _LUCK * luck * estimate(candidate)
-        if count >= effort.SURELY_NEAR.designs(steps) and fastest and hope > fastest[0]:
+        if fastest and hope > fastest[0]:
             break
         if point := first[id(candidate)] if id(candidate) in first else time(candidate):
             grouped.append(point)

@@ -32,7 +32,8 @@ _SAME_NEAR, _SAME_ON_FRONT = 1.01, 1.02
 _MOST_NEAR = 128
 _SIZES = "macs", "luts", "dsps", "brams", "sram_bytes"
 # Timed exactly, a mapping may meet a limit that its estimate is over by these shares, or miss one.
-_DOUBTS = (0.0, USUAL_GAP, 0.15, 0.6, -USUAL_GAP, -0.15, -0.4)
+# The greatest is for groups, which can take most of the traffic off the bus.
+_DOUBTS = (0.0, USUAL_GAP, 0.15, 0.6, 3.0, -USUAL_GAP, -0.15, -0.4)
 _BATCH = 2048
 
 

@@ -53,10 +53,11 @@ def test_a_looser_budget_is_never_slower_whichever_columns_it_limits(seed):
         budgets.append(budgets[-1] | {column: pick(rng, LIMITS[column])})
     budgets += [{column: limit} for column, limit in list(budgets[-1].items())[1:]]
     tables = [cd.explore(workload, max=budget).table for budget in budgets]
-    # Whatever one search found must be matched by each other search that could afford it.
+    # Whatever one search found must be matched by each other search that could afford it. Of
+    # designs whose estimates are within 1% a search times only the smallest, which leaves that gap.
     for (budget, own), other in product(zip(budgets, tables, strict=True), tables):
         affordable = other[(other[list(budget)] <= list(budget.values())).all(axis=1)]
-        assert own.latency_cycles.min() <= affordable.latency_cycles.min(), budget
+        assert own.latency_cycles.min() <= 1.01 * affordable.latency_cycles.min(), budget
 
 
 def test_the_sides_of_an_array_divide_the_layers():

@@ -153,6 +153,12 @@ class Branching(Blocks):
         _, lines, pixels, _ = self.shape(x)
         return self.apply(Pool(mode="average", size=(lines, pixels)), x)
 
+    def planes(self, x):
+        """An image whose channels come first, as they do in ONNX, and a thin layer on it."""
+        shape = 1, self.between(2, 3), self.between(1, 3), 8
+        own = self.draft.input(f"planes{len(self.draft.specs)}", Spec(shape, self.dtype))
+        return self.filtered(self.apply(Transpose((0, 2, 3, 1)), own), (3, 3), self.between(1, 8))
+
     def whole_filter(self, x):
         _, lines, pixels, _ = self.shape(x)
         taps = pick(self.rng, [(1, pixels), (lines, 1), (lines, pixels)])
@@ -178,7 +184,8 @@ def random_branching(rng, dtype=None):
     )
     names += " transpose there_and_back depth_to_space upsample gather broadcast whole_filter"
     layers = [
-        getattr(blocks, name) for name in f"{names} multiplier classify product excite mean".split()
+        getattr(blocks, name)
+        for name in f"{names} multiplier classify product excite mean planes".split()
     ]
     shape = pick(rng, [1, 1, 1, 2]), *(blocks.between(1, most) for most in (14, 8, 6))
     x = blocks.draft.input("x", Spec(shape, blocks.dtype))
