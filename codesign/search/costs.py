@@ -28,6 +28,7 @@ _TIE_BREAK = 2.0**-12
 # The share of the shorter of two neighbouring steps, on different atoms, that the longer hides; by
 # the banks of the activations. With two, the atoms often want the same port.
 OVERLAP = {2: 0.6, 4: 0.95}
+_TRIPS_TO_START = 4  # to memory: for instructions, constants and operands, before any work
 THREADS, _MANY_ATOMS = 2, 32
 _MOST_CELLS = 2**21  # of atoms by memory configurations by tilings, estimated together
 
@@ -156,7 +157,8 @@ class Costs:
         ] * context.closes
         moved = sum(view.bytes(view.rows * view.pitch) for view, need in forced if need < OFF_CHIP)
         words = np.array([bus.bytes for _, bus in self._configs])
-        return moved / words + context.opens * (target.host.start_cycles + 4 * target.bus.latency)
+        starting = target.host.start_cycles + _TRIPS_TO_START * target.bus.latency
+        return np.asarray(moved / words + context.opens * starting)
 
     def placements(self, work: Work, cells: list[Array]) -> list[tuple[int, int]]:
         """Return, for each set, the slot and the position of the tiling that give `of` its cost."""

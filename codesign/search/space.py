@@ -70,7 +70,7 @@ class Space:
     def with_memories(self, sets: Array, configs: Sequence[int]) -> Array:
         """Return the atoms of each of those sets with each of those memory configurations."""
         firsts = np.unique(sets - sets % self.shape[-1])
-        return np.add.outer(firsts, configs).ravel()
+        return np.ravel(np.add.outer(firsts, configs))
 
     def columns(self, index: int) -> dict[str, float]:
         if index not in self._columns:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from codesign.atoms.depthwise import Depthwise
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.area import parts_by_block
 from codesign.hardware.atom import TiledAtom
@@ -97,7 +96,8 @@ def _option_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
     arrays = [[atom.narrowed(1) for atom in sweep if _is_small(atom)] for sweep in sweeps]
     widest = min(chain(*arrays), key=lambda atom: (-atom.lanes_out, atom.macs))
     smallest = (min(own, key=lambda atom: atom.macs) for own in arrays if own)
-    strided = Depthwise(16, 1, narrow=1, strided=4)
+    striding: Any = next(kind for kind in kinds if "strided" in kind.parameters())
+    strided = striding(width=16, lanes=1, narrow=1, strided=4)
     layered = [
         Hardware((widest,), Scratchpads(3 * 2**power, 2**12, 256), Bus(bus, 32, 32))
         for power, bus in ((14, 8), (16, 16))
