@@ -30,7 +30,7 @@ from codesign.search.values import ValueGraph
 MANY_BLOCKS = 2**16  # making and checking a program of so many takes about half a minute
 _BLOCKS_A_STEP = 256  # a long workload may have this many for each of its steps
 # The pieces into which steps are cut so that atoms overlap. A small workload tries them all.
-_PIECES, _FEW_STEPS = (5, 9, 3), 32
+_PIECES, _FEW_STEPS = (5, 9, 3), 16
 
 
 class Point(NamedTuple):

@@ -53,11 +53,16 @@ def _column_parts(rows: int, per_dsp: int, bits: int) -> PartCounts:
 
 
 @cache
-def _array_parts(rows: int, cols: int, per_dsp: int, lut_cols: int, bits: int) -> PartCounts:
-    sum_bits, kinds = array_sum_bits(rows, bits), column_kinds(cols, per_dsp, lut_cols)
+def _all_columns(rows: int, cols: int, per_dsp: int, lut_cols: int, bits: int) -> PartCounts:
+    counts = Counter(kind for _, kind in column_kinds(cols, per_dsp, lut_cols))
+    return sum((_column_parts(rows, kind, bits) * n for kind, n in counts.items()), PartCounts())
+
+
+@cache
+def _delay_parts(rows: int, cols: int, bits: int) -> PartCounts:
+    """Return the registers that skew the operands, and that line up the sums again."""
+    sum_bits = array_sum_bits(rows, bits)
     part_counts = registers(bits * rows * hops(cols)) + _skew_parts(rows, bits)
-    for kind, count in Counter(kind for _, kind in kinds).items():
-        part_counts += _column_parts(rows, kind, bits) * count
     for hop, count in Counter(col // COLUMNS_PER_HOP for col in range(cols)).items():
         part_counts += registers(bits * count, hop) + registers(sum_bits * count, hops(cols) - hop)
     return part_counts
@@ -153,7 +158,10 @@ class Systolic(BuiltInArray):
         return {"lanes": usual_lanes(self.cols), "depth": usual_depth(self.rows)}
 
     def resources(self) -> PartCounts:
-        return _array_parts(self.rows, self.cols, self.per_dsp, self.lut_cols, self.operand_bits)
+        return self.multiplier_parts() + _delay_parts(self.rows, self.cols, self.operand_bits)
+
+    def multiplier_parts(self) -> PartCounts:
+        return _all_columns(self.rows, self.cols, self.per_dsp, self.lut_cols, self.operand_bits)
 
     def multiply(self, m: Any, inputs: TileInputs) -> list[Any]:
         from codesign.atoms.systolic.array import add_array
