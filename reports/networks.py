@@ -53,14 +53,14 @@ def switches():
     from codesign.frontends.quantize import grids, integers
     from codesign.rewrites.layout import LAYOUT_RULES
     from codesign.rewrites.software import RULES
-    from codesign.search import exploration, library_facts, values
+    from codesign.search import improve, library_facts, values
 
     def without(name, rules):
         return [rule for rule in rules if rule.name != name]
 
     return {
         "views": ("view", patch.object(values.ValueGraph, "_runs", lambda *_: None)),
-        "groups": ("depth-first", patch.object(exploration, "depth_first", lambda *_: [])),
+        "groups": ("depth-first", patch.object(improve, "depth_first", lambda *_: [])),
         "fuse-table": (
             "fuse-table",
             patch.object(library_facts, "RULES", without("fuse-table", RULES)),

@@ -38,12 +38,15 @@ class _Derivation:
         workload, self._mapping = graph.source.workload, mapping
         self._users: dict[Value, list[tuple[Value, Option]]] = defaultdict(list)
         self._beside: dict[str, Call] = {}
+        self._literals: dict[Kernel, set[Value]] = defaultdict(set)  # that rules have made
         given: dict[object, set[Value]] = defaultdict(set)
         inputs = _inputs(workload)
         for value in graph.order:
             for option in value.options:
                 if option.children:
                     self._users[option.children[0]].append((value, option))
+                elif option.call and value.origin and value.origin.tensor is None:
+                    self._literals[option.call.kernel].add(value)
                 elif value.origin:
                     tensor = value.origin.tensor
                     given[inputs.get(tensor) or constant_key(workload, tensor)].add(value)
@@ -58,6 +61,9 @@ class _Derivation:
         if not all(map(self._mapping.is_whole, (*call.operands, *call.results))):
             return False
         first = call.results[0].tensor
+        if not call.operands:
+            self.values[first] = self._with_views(self._literals[call.kernel])
+            return bool(self.values[first])
         if call.kernel.is_view(*call.specs):
             self.values[first] = self.values[call.operands[0].tensor]
             return True
@@ -85,7 +91,8 @@ class _Derivation:
         return f"no rewrite gives a {name} of those operands"
 
     def _on_first_operand(self, call: Call) -> Iterator[tuple[Value, Option]]:
-        classes = sorted(self.values[call.operands[0].tensor], key=lambda value: value.key)
+        own = self.values[call.operands[0].tensor] if call.operands else ()
+        classes = sorted(own, key=lambda value: value.key)
         return (use for value in classes for use in self._users[value] if use[1].call)
 
     def _reads_the_same(self, option: Option, call: Call) -> bool:

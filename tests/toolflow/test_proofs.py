@@ -31,7 +31,6 @@ LONG = [
     "gateware/queue",
     "rule/densify",
     "rule/im2col",
-    "rule/pool-as-elements",
     "rule/fuse-epilogue",
     "loops/*",
     "verilog/*",

@@ -10,7 +10,7 @@ import z3
 from codesign.toolflow.proofs.obligation import Formula, Refuted, prove, refute, shadowed
 
 # A test that z3 cannot settle in so many steps goes both ways. A limit on time would make the paths
-# depend on the machine's load, and z3 can overrun one by minutes on a product of unknowns.
+# depend on the machine's load.
 _STEPS_A_TEST = 20_000
 
 
