@@ -45,7 +45,7 @@ class _Derivation:
             for option in value.options:
                 if option.children:
                     self._users[option.children[0]].append((value, option))
-                elif option.call and value.origin and value.origin.tensor is None:
+                elif option.call and value.origin and not value.origin.tensor:
                     self._literals[option.call.kernel].add(value)
                 elif value.origin:
                     tensor = value.origin.tensor
