@@ -59,7 +59,7 @@ class Scratchpads:
     @classmethod
     def parse(cls, table: Table) -> "Scratchpads":
         if table.value("activations") not in ACTIVATION_SIZES:
-            wanted = f"a power of two from 1,024 to {MOST_BYTES:,}, or three times one"
+            wanted = f"a power of two from 1,024 to {MOST_BYTES:,}, or three times such a one"
             raise table.wrong("activations", wanted)
         return cls(
             table.integer("activations", 1, MOST_BYTES),

@@ -13,6 +13,7 @@ from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
 from codesign.hardware.atom import Atom, TiledAtom
 from codesign.hardware.job import Job
+from codesign.schedule.fit import SLOTS
 from codesign.schedule.pipeline import PipelineAtom, PipelineJob
 from codesign.schedule.program import host_cycles
 from codesign.search.columns import ENERGY, LATENCY
@@ -29,6 +30,7 @@ _TIE_BREAK = 2.0**-12
 # the banks of the activations. With two, the atoms often want the same port.
 OVERLAP = {2: 0.6, 4: 0.95}
 _TRIPS_TO_START = 4  # to memory: for instructions, constants and operands, before any work
+_CRAMPED = 0.2  # the share of that which is left where constants do not fit
 THREADS, _MANY_ATOMS = 2, 32
 _MOST_CELLS = 2**21  # of atoms by memory configurations by tilings, estimated together
 
@@ -140,11 +142,26 @@ class Costs:
         if self._only_compares and (work.context.opens or work.context.closes):
             best = best + self._ends(work).take(cells[0] % len(self._configs))
         if work.beside:
-            beside = ((self.of(other, cells)[0], share) for other, share in work.beside)
-            hiding = sum(np.where(cycles < NEVER, cycles, 0) * share for cycles, share in beside)
-            share = self._overlap.take(cells[0] % len(self._configs))
-            best[self._in_cycles] -= share * np.minimum(best[0], hiding)
+            config, hidden, hiding = cells[0] % len(self._configs), 0.0, 0.0
+            for other, share in work.beside:
+                cycles = self.of(other, cells)[0]
+                free = np.minimum(np.where(cycles < NEVER, cycles, 0) * share, best[0])
+                hidden = hidden + free * self._overlap_with(other).take(config)
+                hiding = hiding + free
+            best[self._in_cycles] -= hidden * (best[0] / np.maximum(hiding, best[0]))
         return best
+
+    def _overlap_with(self, product: Work) -> Array:
+        """Return the share of a product that can overlap a neighbour, by memory configuration.
+
+        It can give a few rows at a time only if all its constants are on chip, and those of the
+        next product must be able to load meanwhile.
+        """
+        job = product.call and product.call.job
+        assert job is not None
+        sizes = np.array([(each.weights, each.channels) for each, _ in self._configs])
+        fits = np.all(sizes >= [SLOTS * job.k * job.n, SLOTS * job.n], axis=1)
+        return np.asarray(self._overlap * np.where(fits, 1, _CRAMPED))
 
     def _ends(self, work: Work) -> Array:
         """Return about what a step adds by starting or ending a launch, by memory configuration."""

@@ -100,6 +100,6 @@ def _short_sums(graphs: Sequence[ValueGraph], library: Library) -> str | None:
         if bits and max(bits) < call.scaled_bits:
             return (
                 f"A layer needs sum_bits = {call.scaled_bits}, and the atoms have {max(bits)}; "
-                "explore all the workloads together, for hardware that runs each"
+                + ("explore the workloads together" if library.fixed else "raise it in the library")
             )
     return None

@@ -20,5 +20,5 @@ class Effort(NamedTuple):
 FRONT = Effort(2400, 8)  # of a derived library; a user's own has all its front timed
 MAPPED = Effort(8000, 4)  # near the fastest, after a rough comparison that may rank them wrongly
 NEAR_FASTEST = Effort(720, 1)
-GROUPED = Effort(720, 0)  # along the rest of the front
+GROUPED = Effort(2000, 0)  # along the rest of the front
 GROWN = Effort(200, 0)

@@ -12,13 +12,11 @@ several layers ahead. Exact timing makes up for that, in four steps:
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
 from typing import Any, TypeAlias
 
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.memory import ACTIVATION_SIZES, MOST_BYTES, MOST_CHANNELS, Scratchpads
 from codesign.search import effort
-from codesign.search.columns import on_front
 from codesign.search.depth_first import depth_first
 from codesign.search.designs import Point
 from codesign.search.pareto import MOST_DESIGNS, spaced_out
@@ -67,10 +65,11 @@ def timed_designs(
             points += own[id(candidate) in first :]
             luck = min(luck, *(each.figures[request.searched] / each.estimate for each in own))
 
-    for point in _along_front(
-        request, list(filter(None, first.values())), effort.GROUPED.designs(steps)
-    ):
-        if not any(point is each for each in grouped):
+    count = effort.GROUPED.designs(steps)
+    # Groups gain most where the estimate was too hopeful, so those that now lose are tried too.
+    for candidate in spaced_out(front, count, request.searched) if count else ():
+        point = first[id(candidate)]
+        if point and not any(point is each for each in grouped):
             points += depth_first(request, point)
     if request.is_default_library:
         tried = {point.hardware for point in points}
@@ -83,16 +82,6 @@ def _by_speed(request: Request, points: Sequence[Point]) -> list[Point]:
     """Return the points that are within the budget, the fastest first."""
     allowed = (point for point in points if request.budget.allows(point.figures))
     return sorted(allowed, key=lambda p: (p.figures[request.searched], p.figures["area"]))
-
-
-def _along_front(request: Request, points: Sequence[Point], count: int) -> list[Point]:
-    """Return so many points, spread along their front."""
-    points = sorted(points, key=lambda point: point.figures["area"])
-    marks = on_front([point.figures for point in points], request.objectives)
-    front: list[_Candidate] = [
-        {"columns": point.figures, "point": point} for point in compress(points, marks)
-    ]
-    return [each["point"] for each in spaced_out(front, count, request.searched) if count]
 
 
 def _grown(request: Request, point: Point, tried: set[Hardware | None]) -> Iterator[Point]:

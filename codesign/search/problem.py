@@ -60,6 +60,7 @@ class Problem:
     software: Mapping[str, float] | None  # the row of the all-software design, if that competes
     # With these, even if there are none, the sets are only compared and get no mappings.
     stand_ins: StandIns | None = None
+    by_memory: bool = False  # sets compete only with those that have the same memories
 
     @cached_property
     def traded(self) -> list[str]:
@@ -93,7 +94,8 @@ class Problem:
 
     @property
     def selector(self) -> Selector:
-        return Selector(self.space, self.budget, self.objectives, self.every_atom, self.software)
+        asked = self.budget, self.objectives, self.every_atom
+        return Selector(self.space, *asked, self.software, self.by_memory)
 
     def pricings(self) -> Iterator[dict[str, float]]:
         """Yield no prices first; then prices on the limited columns, and on each objective too."""

@@ -4,7 +4,7 @@ What is chosen among all sets is also chosen among any part of them that shares 
 workers can each choose for themselves.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -59,6 +59,7 @@ class Selector:
     objectives: tuple[str, ...]
     every_atom: bool
     software: Mapping[str, float] | None
+    by_memory: bool = False  # each memory configuration has a front of its own
 
     @property
     def spared(self) -> set[str]:
@@ -79,7 +80,10 @@ class Selector:
                 )
             rows = np.flatnonzero(within)
             tier = estimates.taken(rows)
-            chosen.update(rows[[*self._front(self._coarse(tier)), *self._alone(tier)]].tolist())
+            chosen.update(rows[self._alone(tier)].tolist())
+            configs = self.space.picks(tier.sets)[-1] * self.by_memory
+            for own in (rows[configs == config] for config in np.unique(configs)):
+                chosen.update(own[self._front(self._coarse(estimates.taken(own)))].tolist())
             runners_up.update(rows[self._near_fastest(tier)].tolist())
         return {row: row not in chosen for row in sorted(chosen | runners_up)}
 
@@ -154,7 +158,7 @@ class Selector:
             rows, sizes = rows[left], sizes[left]
         return found
 
-    def _alone(self, tier: Estimates) -> Iterable[int]:
+    def _alone(self, tier: Estimates) -> list[int]:
         """Return each atom alone, with the memories with which it is fastest, if that is asked."""
         found: dict[Any, int] = {}
         rows = np.flatnonzero(self.space.is_alone(tier.sets) & self.every_atom)
@@ -163,7 +167,7 @@ class Selector:
             atom = tuple(self.space.atoms(index := tier.sets.item(row)).items())
             if atom not in found and self._fits(index):
                 found[atom] = row
-        return found.values()
+        return list(found.values())
 
 
 def _steps(values: Array, ratio: float) -> Array:

@@ -81,17 +81,18 @@ class _Rounds:
         self.seen, self.left_out = np.zeros(0, int), 0
         self.priced = self.offloadable = False
 
-    def cost(self, sets: Array) -> None:
+    def cost(self, sets: Array, *, by_memory: bool = False) -> None:
         """Cost those of the sets that are new; or a seeded sample of them, up to the limit."""
         sets = np.setdiff1d(sets, self.seen)
         excess = max(len(self.seen) + len(sets) - self._most_sets, 0)
         sets = np.sort(np.random.default_rng(0).permutation(sets)[excess:])
         owners = self._space.picks(sets)[0] % self._parts
-        for result in self._mapper(self._problem, [sets[owners == n] for n in np.unique(owners)]):
+        problem = replace(self._problem, by_memory=by_memory)
+        for result in self._mapper(problem, [sets[owners == n] for n in np.unique(owners)]):
             self._found += result["candidates"]
             self.priced |= result["priced"]
             self.offloadable |= result["offloadable"]
-        self.candidates = _best(self._problem, self._found)
+        self.candidates = _best(problem, self._found)
         self.seen, self.left_out = np.concatenate([self.seen, sets]), self.left_out + excess
 
     def cost_seeds(self) -> None:
@@ -102,7 +103,9 @@ class _Rounds:
         space, seeds, most = self._space, self._seeds, self._most_sets
         wanted = space.size // self._configs * len(seeds)
         sets = np.arange(wanted) if wanted <= most else _sample(wanted, most)
-        self.cost(sets // len(seeds) * self._configs + np.take(seeds, sets % len(seeds)))
+        sets = sets // len(seeds) * self._configs + np.take(seeds, sets % len(seeds))
+        # Atoms that lose on one seed to others on the next may win on the memories between them.
+        self.cost(sets, by_memory=space.library.is_derived and wanted < most)
         costed = 0
         while wanted > most and self.candidates and costed < len(self.seen) < most:
             costed = len(self.seen)

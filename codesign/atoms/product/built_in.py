@@ -35,7 +35,7 @@ class BuiltInArray(ProductAtom):
         if sum_bits not in SCALED_BITS:
             raise table.wrong("sum_bits", "18, 25 or 32")
         if sum_bits < 32 and not options["narrow"]:
-            raise InputError(f"{table.where}: sum_bits = {sum_bits} needs narrow = 1")
+            raise InputError(f"{table.where}: sum_bits = {sum_bits} needs narrow = 1 and bits = 8")
         per_dsp = table.integer("per_dsp", least, most, 1)
         return {**options, "per_dsp": per_dsp, "sum_bits": sum_bits}
 

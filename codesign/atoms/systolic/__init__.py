@@ -108,9 +108,12 @@ class Systolic(BuiltInArray):
         lanes = parse_lanes(table, cols, usual_lanes(cols))
         depth = table.integer("depth", 4, MAX_DEPTH, usual_depth(rows))
         residual, options = table.integer("residual", 0, 1, 0), cls.options(table)
-        lut_cols = table.integer("lut_cols", 0, MAX_SIDE * (options["bits"] == 8), 0)
+        lut_cols = table.integer("lut_cols", 0, MAX_SIDE, 0)
+        if lut_cols and options["bits"] > 8:
+            raise InputError(f"{table.where}: lut_cols needs bits = 8")
         if lut_cols >= cols:
             raise InputError(f"{table.where}: lut_cols must be below cols; per_dsp = 0 takes all")
+        lut_cols *= bool(options["per_dsp"])  # or all columns are of LUTs anyway
         return cls(rows, cols, lanes, depth, residual, lut_cols=lut_cols, **options)
 
     @classmethod
