@@ -18,6 +18,7 @@ _ZEROED_MEMORY = re.compile(
 )
 _READ_REGISTER = re.compile(r"^  reg (?:\[\d+:0\] )?(_\d+_);$", re.MULTILINE)
 _ALWAYS_TRIGGER = re.compile(r"^  reg (\\\$auto\$verilog_backend\S+) += 0;$", re.MULTILINE)
+_ELEMENT_WIRE = re.compile(r"(\\\S+)\[(\d+)\] ")
 
 
 def to_verilog(component: Hdl, name: str, sources: Mapping[Path, str] | None = None) -> str:
@@ -41,6 +42,9 @@ def to_verilog(component: Hdl, name: str, sources: Mapping[Path, str] | None = N
     text = _ALWAYS_TRIGGER.sub(r"  reg \1 ;\n  initial \1 = 0;", text)
     # A RAM's output would be X until its first read. Synthesis would spend logic on a first value.
     text = _READ_REGISTER.sub(r"\g<0> `ifndef SYNTHESIS initial \1 = 0; `endif", text)
+    # Amaranth names a wire `a[3]` for an element of the array `a`. ABC9 gives bit 3 of `a` that
+    # name too, and Yosys then fails on some designs.
+    text = _ELEMENT_WIRE.sub(r"\1.\2 ", text)
     text = _ZEROED_MEMORY.sub(_zeroing_loop, text)
     for path, source in (sources or {}).items():
         # Tools then give the file's own name and lines in their messages.

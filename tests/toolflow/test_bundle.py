@@ -120,6 +120,13 @@ def test_what_cannot_fit_the_ecp5_is_refused_with_the_reason(design, tmp_path):
         assert status and "multipliers of its 156" in said
 
 
+def test_no_wire_is_named_like_a_bit_of_another(design, tmp_path):
+    """Yosys's ABC9 flow confuses the two, and stops."""
+    design.build(tmp_path)
+    names = re.findall(r"\\(\S+) ", (tmp_path / "accelerator.v").read_text())
+    assert "values.0" in names and not [name for name in names if name.endswith("]")]
+
+
 def test_a_build_replaces_only_an_earlier_build(design, tmp_path):
     assert design.build(tmp_path / "out") == design.build(tmp_path / "out")
     (tmp_path / "README.md").write_text("mine")
