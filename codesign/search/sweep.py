@@ -2,9 +2,9 @@
 
 A user's library is costed whole. A derived one has far too many sets, so it goes in rounds: every
 combination of atoms on a few memory configurations, and then the combinations that did well on
-every memory configuration. If that gains much, the few were a poor guide, and both rounds are
-repeated from the memories of the fastest. On a very long workload these rounds only pick sets, by a
-sample of its kernels, and a last one finds the mappings of the few that will be timed.
+every memory configuration. Both rounds are then repeated from the memories of the fastest, for
+as long as that gains. On a long workload these rounds only compare sets, more roughly, and a last
+one finds the mappings of those that will be timed.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ from codesign.search.selection import Estimates
 from codesign.search.stand_ins import stand_ins_for
 
 _SAMPLED_SHARE = 0.5
-_WORTH_A_ROUND = 0.95  # the share of the cycles that other memories must get under
+_WORTH_A_ROUND = 0.95  # the share of the cycles under which a long workload gets more rounds
 _MANY_STEPS = 16  # with more, sets are first compared more roughly, and only some are mapped
 _MOST_SLOWER = 16  # than the fastest; on thousands of layers, slower designs have too many blocks
 
@@ -114,16 +114,23 @@ class _Rounds:
 
     def cost_memories(self) -> None:
         """Cost the candidates' atoms on all memories, and all atoms on the fastest's, in turn."""
-        tried = set(self._seeds)
+        configs, tried = self._space.library.memory_configs, set(self._seeds)
         while self.candidates and not self.left_out:
             before, _ = self._fastest
             best = np.array([each["set"] for each in self.candidates])
             self.cost(self._space.with_memories(best, range(self._configs)))
-            cycles, config = self._fastest
-            if cycles >= _WORTH_A_ROUND * before or config in tried or self.left_out:
+            cycles, fastest = self._fastest
+            # A narrower bus may leave just the room that larger atoms need.
+            sizes = configs[fastest].scratchpads
+            new = {at for at, each in enumerate(configs) if each.scratchpads == sizes} - tried
+            is_long = self._problem.stand_ins is not None
+            if not new or self.left_out or (is_long and cycles >= _WORTH_A_ROUND * before):
                 return
-            tried.add(config)
-            self.cost(np.arange(config, self._space.size, self._configs))
+            tried |= new
+            every = np.arange(0, self._space.size, self._configs)
+            self.cost(self._space.with_memories(every, sorted(new)))
+            if self._fastest[0] >= cycles:
+                return
 
     @property
     def _fastest(self) -> tuple[float, int]:
