@@ -1,7 +1,7 @@
 """Fit the shipped area models, and check them on whole designs: `python reports/area.py`.
 
 It writes `codesign/hardware/fpga/parts`, and `calibration_FAMILY.csv` and `area.csv` beside this
-file. Each run of Yosys is cached; from nothing it takes about 40 minutes on two cores.
+file. Each run of Yosys is cached; from nothing it takes about an hour on two cores.
 """
 
 import subprocess

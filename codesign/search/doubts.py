@@ -35,7 +35,7 @@ def doubts_of(
         )
     if swept.sampled:
         doubts.append(
-            f"there are over {MOST_FORMS} different kernels, so hardware was compared on a sample"
+            f"the kernels have over {MOST_FORMS} forms, so hardware was compared on a sample"
         )
     doubts += (
         f"{subject.workload.name} has so many tensors in use at once "

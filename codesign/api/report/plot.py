@@ -107,8 +107,8 @@ def _label(figure: Figure, axes: Any, rows: Sequence[Row], columns: Sequence[str
         mark = {"color": _MARKED, "weight": "bold"}
         axes.annotate(str(number), tuple(point), (4, 6), textcoords="offset points", **mark)
         figure.text(0.645, top, str(number), mark, va="top", fontsize=9)
-        for line in textwrap.wrap(row["atoms"].replace("+", " +"), _NAME_WIDTH):
-            figure.text(0.665, top, line, va="top", fontsize=8.5)
+        for line in textwrap.wrap(row["atoms"].replace("+", " +").replace(",", ", "), _NAME_WIDTH):
+            figure.text(0.665, top, line.replace(", ", ","), va="top", fontsize=8.5)
             top -= _LINE
         size = f"{row['latency_cycles']:,} cycles, {row['sram_bytes'] / 1024:g} KiB"
         figure.text(0.665, top, f"{row['design']}: {size}", va="top", fontsize=8, color=_MUTED)
