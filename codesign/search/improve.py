@@ -1,7 +1,7 @@
 """From the search's candidates to timed designs, and from the best of those to better ones.
 
-The search cost is good to a few per cent, and knows nothing of groups, or of constants that load
-several layers ahead. Exact timing makes up for that, in four steps:
+The search cost may be a tenth or more out where atoms overlap. It knows nothing of groups, or of
+constants that load several layers ahead. Exact timing makes up for that, in four steps:
 
 1. It times the candidates for the front.
 2. From the fastest estimate down, it times the runners-up too, and tries depth-first groups in
