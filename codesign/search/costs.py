@@ -157,7 +157,7 @@ class Costs:
         It can give a few rows at a time only if all its constants are on chip, and those of the
         next product must be able to load meanwhile.
         """
-        job = product.call and product.call.job
+        job = product.call.job if product.call else None
         assert job is not None
         sizes = np.array([(each.weights, each.channels) for each, _ in self._configs])
         fits = np.all(sizes >= [SLOTS * job.k * job.n, SLOTS * job.n], axis=1)
