@@ -97,8 +97,11 @@ def test_memory_follows_the_entries_of_a_million_rows():
     size, rng = 10**6, np.random.default_rng(0)
     where = rng.integers(size, size=(2, 200_000))
     A = scipy.sparse.coo_array((rng.integers(1, 9, 200_000), tuple(where)), shape=(size, size))
+    statement = "C(i,j) = A(i,k) * A(k,j) + A(j,i)"
+    # Otherwise the peak would count whichever modules no earlier test has imported.
+    cd.loops(cd.einsum(statement, {"A": scipy.sparse.coo_array(np.eye(2, dtype=int))}), "cpu").run()
     tracemalloc.start()
-    got = cd.loops(cd.einsum("C(i,j) = A(i,k) * A(k,j) + A(j,i)", {"A": A}), "cpu").run()
+    got = cd.loops(cd.einsum(statement, {"A": A}), "cpu").run()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (got != A @ A + A.T).nnz == 0
