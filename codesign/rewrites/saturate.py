@@ -11,7 +11,8 @@ from codesign.rewrites.engine import Engine
 from codesign.rewrites.rule import Facts, Rule
 from codesign.rewrites.source import Source
 
-NODE_LIMIT, _TENSORS_A_LIMIT = 500_000, 50_000  # a longer workload has a limit in proportion
+NODE_LIMIT = 500_000
+_MANY_TENSORS = 50_000  # a workload with more has a node limit that is larger in proportion
 ITERATION_LIMIT = 100
 
 _TERM_SORTS = {"Value", "Operands", "Kernel", "Chain", "Core", "Tile"}
@@ -67,7 +68,7 @@ def saturate(source: Source, rules: Sequence[Rule], hardware_facts: Facts | None
         if not outcome.report.updated:
             stop_reason, cut_short = source.stop_reason, False
             break
-        if engine.rows > NODE_LIMIT * max(len(source.origins) / _TENSORS_A_LIMIT, 1):
+        if engine.rows > NODE_LIMIT * max(len(source.origins) / _MANY_TENSORS, 1):
             stop_reason = "node_limit"
             break
     by_rule = {rule.name: matches[rule.name] for rule in rules}

@@ -247,13 +247,19 @@ def sum_as_product(terms: Terms, root: Term) -> Term | None:
 
 
 def mean_as_product(terms: Terms, root: Term) -> Term | None:
-    """So is its mean, once it is scaled. A design may then do without a vector unit."""
+    """The mean of a whole image is a row of ones times its pixels, scaled by one over their count.
+
+    A design may then do without a vector unit.
+    """
     x = _whole_image(terms, root, "average")
     return _divided(terms, x, _ones_times(terms, x, 0)) if x and _has_few_pixels(x) else None
 
 
 def mean_as_filter(terms: Terms, root: Term) -> Term | None:
-    """The mean of a whole image is also a depthwise filter of ones, which needs no store."""
+    """The mean of a whole image is a depthwise filter of ones, scaled by one over its pixels.
+
+    Unlike a product's weights, the image need not go through external memory.
+    """
     x = _whole_image(terms, root, "average")
     if x is None or not _has_few_pixels(x):
         return None

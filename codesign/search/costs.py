@@ -29,8 +29,10 @@ _TIE_BREAK = 2.0**-12
 # The share of the shorter of two neighbouring steps, on different atoms, that the longer hides; by
 # the banks of the activations. With two, the atoms often want the same port.
 OVERLAP = {2: 0.6, 4: 0.95}
-_TRIPS_TO_START = 4  # to memory: for instructions, constants and operands, before any work
-_CRAMPED = 0.2  # the share of that which is left where constants do not fit
+# The part of that overlap which is left where a product's constants do not fit on chip.
+_OVERLAP_LEFT = 0.2
+# A launch waits about so many of the memory's latencies before any work starts.
+_TRIPS_TO_START = 4
 THREADS, _MANY_ATOMS = 2, 32
 _MOST_CELLS = 2**21  # of atoms by memory configurations by tilings, estimated together
 
@@ -87,6 +89,7 @@ class Costs:
         self._numbers = np.unique(space.picks(sets)[-1])
         self._configs = [space.library.memory_configs[number] for number in self._numbers]
         self._overlap = np.array([OVERLAP.get(sizes.banks, 0) for sizes, _ in self._configs])
+        self._constant_room = np.array([(s.weights, s.channels) for s, _ in self._configs])
         self._tables: dict[Work, dict[int, _Table]] = {}
         self._able = cache(self._able_atoms)
         self._fixed: dict[Work, Array] = {}
@@ -140,7 +143,7 @@ class Costs:
         if work.call in self._stand_ins:
             best = np.where(best < NEVER, best * self._stand_ins[work.call][1], best)
         if self._only_compares and (work.context.opens or work.context.closes):
-            best = best + self._ends(work).take(cells[0] % len(self._configs))
+            best = best + self._launch_overhead(work).take(cells[0] % len(self._configs))
         if work.beside:
             config, hidden, hiding = cells[0] % len(self._configs), 0.0, 0.0
             for other, share in work.beside:
@@ -159,19 +162,17 @@ class Costs:
         """
         job = product.call.job if product.call else None
         assert job is not None
-        sizes = np.array([(each.weights, each.channels) for each, _ in self._configs])
-        fits = np.all(sizes >= [SLOTS * job.k * job.n, SLOTS * job.n], axis=1)
-        return np.asarray(self._overlap * np.where(fits, 1, _CRAMPED))
+        fits = np.all(self._constant_room >= [SLOTS * job.k * job.n, SLOTS * job.n], axis=1)
+        return np.asarray(self._overlap * np.where(fits, 1, _OVERLAP_LEFT))
 
-    def _ends(self, work: Work) -> Array:
+    def _launch_overhead(self, work: Work) -> Array:
         """Return about what a step adds by starting or ending a launch, by memory configuration."""
         call, context, target = work.call, work.context, self._space.target
         if not (call and call.job and context):
             return np.zeros(len(self._configs))
-        reads = zip(call.job.activations, context.operand_needs, strict=True)
-        forced = [*reads] * context.opens + [
-            (call.job.output, context.result_need)
-        ] * context.closes
+        forced = [(call.job.output, context.result_need)] if context.closes else []
+        if context.opens:
+            forced += zip(call.job.activations, context.operand_needs, strict=True)
         moved = sum(view.bytes(view.rows * view.pitch) for view, need in forced if need < OFF_CHIP)
         words = np.array([bus.bytes for _, bus in self._configs])
         starting = target.host.start_cycles + _TRIPS_TO_START * target.bus.latency

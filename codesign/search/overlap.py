@@ -26,7 +26,8 @@ from codesign.search.tilings import heights_of
 _Placements: TypeAlias = Sequence[Placement | None]
 _Jobs: TypeAlias = Sequence[Job | None]
 
-_FEW_BLOCKS, _MOST_STEPS = 512, 127
+_FEW_BLOCKS = 512
+_MOST_STEPS = 127  # between two pauses
 _MOST_SLOWDOWN = 1.25  # of the step by itself
 # A step in strips of columns loads its weights again for each piece, so it must lose less.
 _MOST_SLOWDOWN_IN_STRIPS, _MOST_LOADING = 1.03, 0.6  # the second is a share of its cycles
@@ -111,7 +112,7 @@ def in_segments(placements: _Placements, jobs: _Jobs, hardware: Hardware) -> _Pl
 
 
 def _with_pauses(placements: Iterable[Placement | None]) -> Iterator[Placement | None]:
-    """Yield the placements, with a step as a segment by itself after each `_MOST_STEPS` with none.
+    """Yield the placements. After `_MOST_STEPS` with no segments, the next is made one segment.
 
     The hazards among the steps between two segments take the square of their number to find.
     """

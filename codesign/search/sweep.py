@@ -59,7 +59,7 @@ def sweep(problem: Problem, most_sets: int, mapper: Mapper = in_turn, parts: int
 
 
 def _for_comparing(problem: Problem) -> Problem:
-    """Return the problem itself; or, if it is very long, one that only compares sets."""
+    """Return the problem itself; or, if it is long, one that only compares sets."""
     if not problem.space.library.is_derived or problem.every_atom:
         return problem
     calls = (work.call for share in problem.shares for work in share.trellis.works)
