@@ -94,8 +94,25 @@ def budgets(data, scratch):
         yield {"model": name, "pairs": len(ratios), "beaten": beaten, "most": round(max(ratios), 4)}
 
 
+def tighter(data, scratch):
+    """Find the most by which a design under a tighter budget beats the default front at its area."""
+    import codesign as cd
+
+    areas = [{"area": area} for area in (10_000, 20_000, 35_000, 50_000, 80_000)]
+    for name in ("ResNet-8", "DS-CNN", "MobileNet"):
+        workload = cd.load(data / MODELS[name])
+        front = cd.explore(workload, target="xc7z020").table
+        leads = [
+            front.latency_cycles[front.area <= 1.03 * design.area].min() / design.latency_cycles
+            for budget in [*areas, {"dsps": 8}, {"brams": 16}, {"luts": 18_000}]
+            for design in cd.explore(workload, target="xc7z020", max=budget).table.itertuples()
+        ]
+        beaten = sum(lead > 1.05 for lead in leads)
+        yield {"model": name, "designs": len(leads), "beaten": beaten, "most": round(max(leads), 4)}
+
+
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (yardstick, irregular, budgets)}
+    tables = {table.__name__: table for table in (yardstick, irregular, budgets, tighter)}
     with tempfile.TemporaryDirectory() as folder:
         run("explore", "example:mlp", "-o", Path(folder, "warm"))  # it compiles the search's C
         for wanted in sys.argv[2:] or tables:

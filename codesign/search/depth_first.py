@@ -35,14 +35,21 @@ def depth_first(request: Request, point: Point) -> Iterator[Point]:
         more_banks = hardware.scratchpads.banks > point.hardware.scratchpads.banks
         if more_banks and not _contends(best):
             break
-        if best is not point and not more_banks:
+        # Groups that took larger tables are tried without them too, since those cost area.
+        rival = best if more_banks else point
+        if best is not point and not more_banks and _channels(best) == _channels(point):
             continue
         found = _grouped(request, point, hardware)
-        if found and found.figures[request.searched] < best.figures[request.searched]:
-            yield (best := found)
+        if found and found.figures[request.searched] < rival.figures[request.searched]:
+            yield found
             yield from _without_rolling(request, found, point.hardware)
+            best = min(best, found, key=lambda each: each.figures[request.searched])
             if more_banks:
                 break
+
+
+def _channels(point: Point) -> int:
+    return point.hardware.scratchpads.channels if point.hardware else 0
 
 
 def _has_slack(point: Point) -> bool:

@@ -22,6 +22,7 @@ from codesign.search.stand_ins import stand_ins_for
 
 _SAMPLED_SHARE = 0.5
 _WORTH_A_ROUND = 0.95  # the share of the cycles under which a long workload gets more rounds
+_A_LITTLE_SMALLER = 0.9
 _MANY_STEPS = 16  # with more, sets are first compared more roughly, and only some are mapped
 _MOST_SLOWER = 16  # than the fastest; on thousands of layers, slower designs have too many blocks
 
@@ -49,6 +50,8 @@ def sweep(problem: Problem, most_sets: int, mapper: Mapper = in_turn, parts: int
     rounds.cost_seeds()
     if problem.space.library.is_derived:
         rounds.cost_memories()
+        if not comparing.stand_ins:
+            rounds.cost_neighbours()
     costed, left_out = len(rounds.seen), rounds.left_out
     if comparing is not problem and rounds.candidates:
         sets = _few_to_map(comparing, rounds.candidates)
@@ -131,6 +134,18 @@ class _Rounds:
             self.cost(self._space.with_memories(every, sorted(new)))
             if self._fastest[0] >= cycles:
                 return
+
+    def cost_neighbours(self) -> None:
+        """Cost the sets that differ from a candidate in one atom, and are a little smaller.
+
+        Atoms that lost on every seed may still fill a gap in the front, on the memories between.
+        """
+        front = [each for each in self.candidates if not each["is_runner_up"]]
+        if front and not self.left_out:
+            around = [self._space.neighbours(each["set"]) for each in front]
+            own = np.repeat([each["columns"]["area"] for each in front], list(map(len, around)))
+            areas = self._space.floors(sets := np.concatenate(around))["area"]
+            self.cost(sets[(_A_LITTLE_SMALLER * own < areas) & (areas < own)])
 
     @property
     def _fastest(self) -> tuple[float, int]:
