@@ -33,7 +33,7 @@ lint: setup
 
 # Needs uv.
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --extra synth \
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --extra synth --extra boards \
 		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
 
 # Needs the MLPerf Tiny models; docs/figures.md says where they come from.

@@ -22,8 +22,9 @@ from codesign.atoms.vector import Vector
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.area import hardware_resources
 from codesign.hardware.fpga.area_model import FOLDER, costs_json
+from codesign.hardware.fpga.bus import Bus
 from codesign.hardware.fpga.family import FAMILIES
-from codesign.hardware.fpga.target import Bus, load_target
+from codesign.hardware.fpga.target import load_target
 from codesign.hardware.memory import Scratchpads
 from codesign.toolflow.synth.calibrate import calibrated, compared
 

@@ -95,7 +95,7 @@ def budgets(data, scratch):
 
 
 def tighter(data, scratch):
-    """Find the most by which a design under a tighter budget beats the default front at its area."""
+    """Find by how much designs under tighter budgets beat the default front at their areas."""
     import codesign as cd
 
     areas = [{"area": area} for area in (10_000, 20_000, 35_000, 50_000, 80_000)]

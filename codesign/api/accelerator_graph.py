@@ -45,6 +45,7 @@ def lowered(plan: Plan, target: Target) -> Workload:
     memories = {body["name"]: node(loom.MEMORY, body) for body in _memories(hardware)}
     if hardware:
         machine |= {"scratchpad": hardware.to_json()["scratchpad"], "busBytes": hardware.bus.bytes}
+        machine |= {"readsInFlight": hardware.bus.built_reads} if hardware.bus.built_reads else {}
         nodes += [node(loom.BUFFER, body) for body in buffer_bodies(plan, memories[ACTIVATIONS].id)]
     steps = {step.operation: number for number, step in enumerate(plan.steps)}
     for key, operation in graph.operations.items():
@@ -113,6 +114,7 @@ def _hardware(machine: Any, units: list[Node], target: Target) -> Hardware | Non
         "atoms": atoms,
         "scratchpad": machine.get("scratchpad"),
         "bus_bytes": machine.get("busBytes"),
+        "reads_in_flight": machine.get("readsInFlight", target.bus.reads_in_flight),
     }
     return Hardware.parse(Table(data, "hardware", data), KINDS, target.bus)
 

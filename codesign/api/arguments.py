@@ -21,7 +21,8 @@ from codesign.base.table import Table
 from codesign.base.workers import Task, Workers
 from codesign.frontends.load import check_rounding
 from codesign.frontends.quantize.calibrated import TYPES
-from codesign.hardware.fpga.target import DEFAULT, NARROWEST_BUS, WIDEST_BUS, Target, load_target
+from codesign.hardware.fpga.bus import NARROWEST_BUS, WIDEST_BUS
+from codesign.hardware.fpga.target import DEFAULT, Target, load_target
 from codesign.hardware.library import Library
 from codesign.hardware.memory import MemoryConfig
 from codesign.ir.batching import batched
@@ -181,22 +182,27 @@ def _machine(
         machine = _with_bus(load_target(DEFAULT if target is None else target), bus)
         if atoms is None:
             return None, machine
-        return read_library(as_path(atoms), machine, own_bus=bus is None), machine
+        library = read_library(as_path(atoms), machine, own_bus=bus is None)
+        widest = max(config.bus.bytes for config in library.memory_configs)
+        return library, machine.with_bus(max(widest, machine.bus.bytes))
     if atoms is not None:
         raise InputError("give either a library of atoms or a design's hardware, not both")
     owner = hardware if isinstance(hardware, Design) else load_design(hardware)
     if (built := owner._built) is None:
         raise InputError(f"{hardware}: this design is all software, so it has no hardware to use")
     machine = _with_bus(owner._target if target is None else load_target(target), bus)
-    if replace(machine.bus, bytes=min(machine.bus.bytes, built.bus.bytes)) != built.bus:
-        raise InputError(
-            f"{hardware}: it is built for {built.bus}, but {machine.name} has {machine.bus}"
-        )
-    return Library(built.atoms, (built.memory_config,), fixed=True), machine
+    if built.bus.bytes > (bus or machine.widest_bytes):
+        widths = f"{built.bus.bytes} bytes, but {machine.name} has {machine.bus.bytes}"
+        raise InputError(f"{hardware}: it is built for a bus of {widths}")
+    machine = machine.with_bus(max(built.bus.bytes, machine.bus.bytes))
+    machine = replace(machine, bus=replace(machine.bus, address_bits=built.bus.address_bits))
+    # The memory is the target's. All else about the bus is built in.
+    own = replace(machine.bus, bytes=built.bus.bytes).built_to_await(built.bus.reads_in_flight)
+    return Library(built.atoms, (MemoryConfig(built.scratchpads, own),), fixed=True), machine
 
 
 def _with_bus(target: Target, width: int | None) -> Target:
     if width is None:
         return target
     width = Table({"bus": width}, "explore", ["bus"]).power_of_two("bus", NARROWEST_BUS, WIDEST_BUS)
-    return replace(target, bus=replace(target.bus, bytes=width))
+    return target.with_bus(width)

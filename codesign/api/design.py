@@ -127,8 +127,12 @@ class Design:
 
     @cached_property
     def _placed(self) -> Plan:
-        """What is built and verified: the program takes its order and buffers from this graph."""
-        return Plan(lowered(self._plan, self._target), self._built, resident=self._plan.resident)
+        """What is built and verified: the program takes its order and buffers from this graph.
+
+        The program is the same on any memory, and the testbenches have an ideal one.
+        """
+        hardware = self._built.on_ideal_memory if self._built else None
+        return Plan(lowered(self._plan, self._target), hardware, resident=self._plan.resident)
 
     @protecting_inputs()
     def verify(
@@ -138,17 +142,31 @@ class Design:
         rtl: PathLike | None = None,
         waves: PathLike | None = None,
         simulator: str = "auto",
+        system: bool = False,
     ) -> "Verification":
-        """Simulate the Verilog, or the file `rtl`, and compare every output bit and the cycles."""
+        """Simulate the Verilog, or the file `rtl`, and compare every output bit and the cycles.
+
+        With `system`, run the driver on its board's simulated processor and DRAM controller. That
+        passes on the values, and gives the cycles as it measures them.
+        """
         from codesign.toolflow.verify.compare import verify
 
-        if self.workloads and inputs is None and waves is None:
+        if system and (rtl or waves or simulator not in ("auto", "verilator")):
+            raise InputError("--system runs under Verilator, and takes neither --rtl nor --waves")
+        if self.workloads and inputs is None and waves is None and not system:
             return self._verify_each(rtl, simulator)
         workload = self._source.workload
         samples = Samples.of(inputs, workload.inputs)
         check_sums(workload, inputs)
         rtl, waves = (as_path(each) if each else None for each in (rtl, waves))
-        result = verify(workload, self._placed, samples, simulator=simulator, rtl=rtl, waves=waves)
+        result: Verification
+        if system:
+            from codesign.toolflow.boards.system import verify_on_system
+
+            result = verify_on_system(workload, self._placed, self._target, samples, self._figures)
+        else:
+            options: dict[str, Any] = {"simulator": simulator, "rtl": rtl, "waves": waves}
+            result = verify(workload, self._placed, samples, **options)
         return replace(result, quantization_error=quantization_error(workload, samples))
 
     def _verify_each(self, rtl: PathLike | None, simulator: str) -> "Verification":
@@ -168,7 +186,10 @@ class Design:
         )
 
     def build(self, folder: PathLike) -> list[Path]:
-        """Write the Verilog, the program and weights, a driver, a testbench and scripts."""
+        """Write the Verilog, the program and weights, a driver, a testbench and scripts.
+
+        For a board, also write a project for the whole system.
+        """
         from codesign.toolflow.bundle.files import VERILOG, bundle, write_bundles
 
         if not self._built:
@@ -182,10 +203,15 @@ class Design:
             bundles[root / name] = own
         return write_bundles(bundles)
 
-    def synth(self, *, place: bool = False) -> "Synthesis":
-        """Synthesise for its target with Yosys; with `place`, place and route on an ECP5."""
-        from codesign.api.synthesis import synthesis
+    def synth(self, *, place: bool = False, system: bool = False) -> "Synthesis":
+        """Synthesise for its target with Yosys; with `place`, place and route on an ECP5.
 
+        With `system` it is the whole SoC of its board, and placing that gives a bitstream.
+        """
+        from codesign.api.synthesis import synthesis, system_synthesis
+
+        if system:
+            return system_synthesis(self._built, self._target, placed=place)
         return synthesis(self._hardware("nothing to synthesise"), self._target, placed=place)
 
     def run(self, inputs: Inputs = None, backend: str = "auto") -> Outputs:

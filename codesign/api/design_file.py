@@ -30,7 +30,7 @@ from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import HOST, VIEW, Placement, Step, tiling_of, unit_of
 
-FORMAT = 4
+FORMAT = 5
 FOLDER = "designs"
 MAX_WORKLOADS, LEAST_WEIGHT, MOST_WEIGHT = 64, 1e-6, 10**9
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -56,10 +56,12 @@ def design_bytes(mappings: Sequence[Mapped], target: Target) -> bytes:
     """In the oldest format that can hold it."""
     plan, entries = mappings[0].plan, list(map(_entry, mappings))
     plain = len(entries) == 1 and not plan.resident and "placements" not in entries[0]
+    machine = target.to_json()
+    oldest = 5 if machine["format"] > 1 else 1 if plain else 2
     document = {
-        "format": max(1 if plain else 2, *(_oldest_format(m.plan) for m in mappings)),
+        "format": max(oldest, *(_oldest_format(m.plan) for m in mappings)),
         "generator": GENERATOR,
-        "target": target.to_json(),
+        "target": machine,
         "hardware": plan.hardware.to_json() if plan.hardware else None,
         **({"resident": True, "batch": plan.batch} if plan.resident else {}),
         "mappings": entries,
@@ -75,6 +77,8 @@ def _oldest_format(plan: Plan) -> int:
     named = {*described["scratchpad"], *(key for atom in described["atoms"] for key in atom)}
     depths = (atom["depth"] for atom in described["atoms"] if atom["kind"] == "systolic")
     sizes = plan.hardware.scratchpads.activations, *depths
+    if plan.hardware.bus.built_reads:
+        return 5
     if named & _SINCE_FORMAT_4 or not all(map(is_power_of_two, sizes)):
         return 4
     follows = (tiling.follows for tiling in map(tiling_of, plan.steps) if tiling)
@@ -155,7 +159,9 @@ class Reader:
         top, hardware = Table(document, where, keys), None
         target = Target.parse(top.value("target"), f"{where}: target")
         if top.value("hardware") is not None:
-            described = top.table("hardware", ["atoms", "scratchpad", "bus_bytes"])
+            described = top.table(
+                "hardware", ["atoms", "scratchpad", "bus_bytes", "reads_in_flight"]
+            )
             hardware = Hardware.parse(described, KINDS, target.bus)
         if not isinstance(resident := top.value("resident", False), bool):
             raise top.wrong("resident", "true or false")

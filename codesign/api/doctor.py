@@ -7,6 +7,7 @@ from codesign.base.errors import ToolError
 from codesign.base.picture import find_dot
 from codesign.gpu.devices import find_compiler, find_gpu
 from codesign.software.cpu import compiler
+from codesign.toolflow.boards.tools import find_cross_compiler, find_litex
 from codesign.toolflow.proofs.tools import find_sby, find_solver
 from codesign.toolflow.synth.tools import find_tool
 from codesign.toolflow.verify.simulators import Icarus, Simulator, Verilator, libpython
@@ -29,6 +30,8 @@ def survey() -> list[Tool]:
         _probe("amaranth", "the last resort for verify; it reads no Verilog", _amaranth),
         _probe("yosys", "synth and calibrate", lambda: find_tool("yosys").version),
         _probe("nextpnr-ecp5", "synth --place", lambda: find_tool("nextpnr-ecp5").version),
+        _probe("litex", "verify --system and synth --system", find_litex),
+        _probe("riscv-gcc", "the same, for the firmware", find_cross_compiler),
         _probe("z3", "prove", find_solver),
         _probe("sby", "prove, on the Verilog", find_sby),
         _probe("dot", "show, and pictures in notebooks", find_dot),

@@ -13,7 +13,8 @@ from codesign.base.files import read_toml
 from codesign.base.progress import notice
 from codesign.base.table import Table, WrongValue, check_format
 from codesign.hardware.atom import Atom
-from codesign.hardware.fpga.target import NARROWEST_BUS, Bus, Target
+from codesign.hardware.fpga.bus import NARROWEST_BUS
+from codesign.hardware.fpga.target import Target
 from codesign.hardware.library import Library
 from codesign.hardware.memory import USUAL_SIZES, MemoryConfig, Scratchpads, usual_bus_widths
 
@@ -31,7 +32,7 @@ _SCRATCHPADS = {
 def default_library(target: Target) -> Library:
     """Return each kind's usual atoms. A search derives its own from their kinds."""
     atoms = (atom for kind in KINDS.values() for atom in kind.default_sweep())
-    return Library(tuple(atoms), _memory_configs({}, "the default library", target.bus))
+    return Library(tuple(atoms), _memory_configs({}, "the default library", target))
 
 
 def read_library(path: Path, target: Target, *, own_bus: bool = True) -> Library:
@@ -48,7 +49,7 @@ def read_library(path: Path, target: Target, *, own_bus: bool = True) -> Library
     if not atoms:
         raise InputError(f"{path}: it names no atom; add a table such as [[{next(iter(KINDS))}]]")
     ordered = sorted(set(atoms), key=lambda a: (list(KINDS).index(a.KIND), *a.values().values()))
-    return Library(tuple(ordered), _memory_configs(data, str(path), target.bus))
+    return Library(tuple(ordered), _memory_configs(data, str(path), target))
 
 
 def _possible(kind: type[Atom], combinations: Sequence[Table]) -> list[Atom]:
@@ -86,7 +87,9 @@ def _check_alone(kind: type[Atom], table: Table) -> None:
             raise
 
 
-def _memory_configs(data: dict[str, Any], where: str, bus: Bus) -> tuple[MemoryConfig, ...]:
+def _memory_configs(data: dict[str, Any], where: str, target: Target) -> tuple[MemoryConfig, ...]:
+    bus = target.bus
+
     def swept(key: str, defaults: dict[str, Any]) -> Iterator[Table]:
         given = data.get(key, [])
         return _sweep({} if given == [] else given, f"{where}: [{key}]", list(defaults), defaults)
@@ -94,7 +97,9 @@ def _memory_configs(data: dict[str, Any], where: str, bus: Bus) -> tuple[MemoryC
     def widths(sizes: Scratchpads) -> set[int]:
         if "bus" in data:
             tables = swept("bus", {"bytes": bus.bytes})
-            return {table.power_of_two("bytes", NARROWEST_BUS, bus.bytes) for table in tables}
+            return {
+                table.power_of_two("bytes", NARROWEST_BUS, target.widest_bytes) for table in tables
+            }
         return usual_bus_widths(sizes, bus)
 
     scratchpads = sorted(set(map(Scratchpads.parse, swept("scratchpad", _SCRATCHPADS))))

@@ -12,7 +12,7 @@ from codesign.gpu.staging import Tile
 from codesign.gpu.tensor_cores import ONES, WarpTile, unrolled
 from codesign.ir.kernels.base import require
 from codesign.software.ccode.elements import C_TYPES, NO_C
-from codesign.software.ccode.step import prelude
+from codesign.software.ccode.prelude import prelude
 from codesign.software.nest import BINDINGS, BLOCKS, THREADS, VECTOR, WARPS, Loop, Nest, position
 from codesign.software.walk import Walk, block, least
 

@@ -13,7 +13,7 @@ from codesign.base.table import Table
 from codesign.base.version import GENERATOR
 from codesign.hardware import isa
 from codesign.hardware.atom import Atom, TiledAtom
-from codesign.hardware.fpga.target import NARROWEST_BUS, Bus
+from codesign.hardware.fpga.bus import FEWEST_READS, MOST_READS, NARROWEST_BUS, Bus
 from codesign.hardware.isa import Layout, Widths
 from codesign.hardware.memory import (
     ACTIVATIONS,
@@ -32,11 +32,6 @@ MAX_ATOMS = 6
 def queue_words(instruction_words: int) -> int:
     """Return the depth of the queue for instructions of so many bus words."""
     return next_power_of_two(isa.QUEUE_INSTRUCTIONS * instruction_words)
-
-
-def reads_in_flight(bus: Bus) -> int:
-    """Return the beats that the loader can await: enough never to pause at the bus's latency."""
-    return next_power_of_two(bus.latency + 4)
 
 
 def _with_ports(memory: Memory, bus_bytes: int, ports: Sequence[Port]) -> Memory:
@@ -95,14 +90,22 @@ class Hardware:
             raise InputError(f"{table.where}: there must be 1 to {MAX_ATOMS} atoms")
         sizes = table.table("scratchpad", SIZE_NAMES)
         width = table.power_of_two("bus_bytes", NARROWEST_BUS, bus.bytes)
-        hardware = cls(tuple(atoms), Scratchpads.parse(sizes), replace(bus, bytes=width))
+        reads = table.power_of_two("reads_in_flight", FEWEST_READS, MOST_READS, bus.reads_in_flight)
+        own_bus = replace(bus, bytes=width).built_to_await(reads)
+        hardware = cls(tuple(atoms), Scratchpads.parse(sizes), own_bus)
         if hardware.queue_number(hardware.engines) > 2 ** hardware.layouts[isa.LOAD]["memory"]:
             raise InputError(f"{table.where}: its atoms have more memories than a load can name")
         return hardware
 
     def to_json(self) -> dict[str, Any]:
         atoms, sizes = [atom.to_json() for atom in self.atoms], self.scratchpads.to_json()
-        return {"atoms": atoms, "scratchpad": sizes, "bus_bytes": self.bus.bytes}
+        reads = {"reads_in_flight": self.bus.built_reads} if self.bus.built_reads else {}
+        return {"atoms": atoms, "scratchpad": sizes, "bus_bytes": self.bus.bytes, **reads}
+
+    @property
+    def on_ideal_memory(self) -> "Hardware":
+        """The same hardware with no DRAM behind its bus, as the testbenches have it."""
+        return replace(self, bus=replace(self.bus, dram=None))
 
     @cached_property
     def units(self) -> dict[str, int]:
@@ -207,8 +210,9 @@ class Hardware:
     @property
     def identity(self) -> int:
         """What its IDENTITY register holds, so that a driver can refuse other hardware."""
-        form = self.to_json(), self.bus.address_bits, GENERATOR
-        return int(digest(json_bytes(form))[:8], 16)
+        # A program runs alike however many reads its loader can await.
+        form = replace(self, bus=replace(self.bus, built_reads=0)).to_json()
+        return int(digest(json_bytes((form, self.bus.address_bits, GENERATOR)))[:8], 16)
 
     def queue_words(self, engine: int) -> int:
         return queue_words(self.words[engine])

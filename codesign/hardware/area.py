@@ -11,14 +11,13 @@ from codesign.hardware import isa
 from codesign.hardware.accelerator import (
     Hardware,
     queue_words,
-    reads_in_flight,
     widths_for,
 )
 from codesign.hardware.atom import Atom, TiledAtom
 from codesign.hardware.fpga.area_model import AreaModel
+from codesign.hardware.fpga.bus import NARROWEST_BUS, Bus
 from codesign.hardware.fpga.part_counts import PartCounts, Product, Ram, registers
 from codesign.hardware.fpga.resources import Resources
-from codesign.hardware.fpga.target import NARROWEST_BUS, Bus
 from codesign.hardware.isa import Widths
 from codesign.hardware.memory import (
     FEWEST_CHANNELS,
@@ -134,7 +133,7 @@ def _mover(bus: Bus, local: int) -> PartCounts:
 @cache
 def _loader(bus: Bus, local: int, engines: int) -> PartCounts:
     beat = local + bus.bytes + engines + 7
-    awaited = queue_parts(beat, reads_in_flight(bus))
+    awaited = queue_parts(beat, bus.reads_in_flight)
     return _mover(bus, local) + awaited + registers(8 * bus.bytes + beat) + PartCounts(loader=1)
 
 

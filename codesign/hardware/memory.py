@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from codesign.base.numbers import next_power_of_two
 from codesign.base.table import Table
-from codesign.hardware.fpga.target import Bus
+from codesign.hardware.fpga.bus import Bus
 from codesign.ir.fixed_point import MULTIPLIER_BITS
 from codesign.ir.kernels.quantized import TABLE_ENTRIES
 

@@ -64,6 +64,7 @@ BODIES = {
         {"generator": _count(1), "target": _TABLE},
         scratchpad=_TABLE,
         busBytes=_count(1),
+        readsInFlight=_count(1),
         resident={"type": "boolean"},
         batch=_count(1),
     ),

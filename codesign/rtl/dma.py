@@ -4,7 +4,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from codesign.hardware.accelerator import Hardware, reads_in_flight
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.isa import LOAD, READ_LATENCY, WRITES_IN_FLIGHT
 from codesign.rtl.parts import Queue, delay, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports, write_port
@@ -84,7 +84,7 @@ class Loader(_Mover):
             "signal": self.landed_signal,
         }
         beat = data.StructLayout({k: len(v) for k, v in destinations.items()} | {"last": 1})
-        m.submodules.awaited = awaited = Queue(beat, reads_in_flight(self._hardware.bus))
+        m.submodules.awaited = awaited = Queue(beat, self._hardware.bus.reads_in_flight)
         walker, step = self._walk(m, ~awaited.full, awaited.empty)
         m.d.comb += [
             self.done.eq(step & walker.last),

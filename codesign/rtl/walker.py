@@ -9,9 +9,6 @@ from codesign.hardware.isa import LOAD
 from codesign.rtl.parts import Countdown, at_most, delay, first_lanes, smaller
 from codesign.rtl.ports import Component, Hdl, struct
 
-MOST_BEATS = 256
-PAGE_BYTES = 4096  # no AXI burst may cross a multiple of this
-
 
 class BeatWalker(Component):
     """Walks a transfer one bus word a cycle, from two cycles after `start`.
@@ -43,7 +40,7 @@ class BeatWalker(Component):
         m = Module()
         job, width = self.instruction, self._bus.bytes
         low = ceil_log2(width)
-        burst_bits = ceil_log2(min(MOST_BEATS, PAGE_BYTES // width))
+        burst_bits = ceil_log2(self._bus.burst_boundary)
 
         def register(bits: int, name: str) -> Hdl:
             return Signal(bits, name=name, reset_less=True)

@@ -117,6 +117,21 @@ class Emitter:
         accesses = _unwrapped(accesses._replace(row=order.argsort()[row]), base, ring_size)
         return Table(Instructions(*(column[order] for column in instructions)), accesses)
 
+    def shapes(self) -> Transfer:
+        """Return the rows and the stride of each row of the table, if that is a transfer."""
+        found = []
+        for movement in (each.traffic.movement for each in self.steps):
+            found.append(own := np.tile([[1], [0]], len(movement.column)))
+            for column, transfer in movement.transfers.items():
+                blocks = movement.block[here := movement.column == column]
+                own[:, here] = transfer.rows[blocks], transfer.stride[blocks]
+            for column, pieces in movement.pieces.items():
+                here = movement.column == column
+                own[0, here], own[1, here] = pieces.transfer.rows, pieces.transfer.stride
+        order = self.order()
+        rows, stride = np.concatenate(found, axis=1)[:, slice(None) if order is None else order]
+        return Transfer(0, 0, rows, stride)
+
     def order(self) -> Array | None:
         """Return the steps' rows in the order of the table, or None if no step is in a group."""
         if all(each.turns is None for each in self.steps):

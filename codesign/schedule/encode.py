@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codesign.base.arrays import Array
 from codesign.hardware import isa
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.isa import Fields
@@ -27,8 +28,9 @@ def encode(
     following: Entry | None,
     *,
     opens: bool,
-) -> Entry:
-    """Add the program to the image, and return the entry of its first segment.
+) -> tuple[Entry, Array]:
+    """Add the program to the image. Return the entry of its first segment; and by row, the offset
+    that each fetch reads.
 
     `fields` are those of the table's own rows, in order. The last segment halts, or else links to
     `following`. If the program `opens` a launch, its entry lies where the host can name it.
@@ -71,4 +73,4 @@ def encode(
         chunks, at = (rest, offsets.item(fetch) - rest_at) if fetch else (first, 0)
         size, end = hardware.words[number] * word, at + program.words_through.item(row) * word
         chunks[end - size : end] = bits.to_bytes(size, "little")
-    return Entry(first_at, len(first))
+    return Entry(first_at, len(first)), offsets

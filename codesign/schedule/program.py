@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from codesign.base.errors import InputError, located
-from codesign.hardware.fpga.target import Host
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
 from codesign.schedule.allocation import Allocator, allocate
@@ -19,6 +18,7 @@ from codesign.schedule.sequence import entry_bytes
 from codesign.schedule.steps import AtomStep, PipelineStep, ViewStep
 from codesign.schedule.stored_buffers import allocator_of
 from codesign.schedule.table import TableBuilder
+from codesign.schedule.timing import needs_addresses
 
 _FEW_BLOCKS = 2**16  # a program of no more is quick to compile in full
 
@@ -73,13 +73,6 @@ class ImageTooLarge(InputError):
     """The tensors and the program need more addresses than the bus has."""
 
 
-@lru_cache(maxsize=2**12)
-def host_cycles(kernel: Kernel, specs: tuple[Spec, ...], host: Host) -> float:
-    """Return the estimated cycles of a kernel on the host."""
-    work = kernel.macs(*specs), kernel.elements(*specs), kernel.exponentials(*specs)
-    return work[0] * host.mac_cycles + work[1] * host.element_cycles + work[2] * host.exp_cycles
-
-
 def compile_program(plan: Plan, *, keep_on_chip: bool = True) -> Program:
     """Return the plan's program, with the blocks that its loop trees give."""
     plan.untagged.check_sizes()
@@ -89,6 +82,8 @@ def compile_program(plan: Plan, *, keep_on_chip: bool = True) -> Program:
 
 def outline(plan: Plan) -> Program:
     """Return a program with the same phases and timing, found quickly, which cannot be run."""
+    if plan.hardware and needs_addresses(plan.hardware.bus):
+        return compile_program(plan)
     try:
         return _program(plan, allocator_of(plan), filled=False)
     except ImageTooLarge:

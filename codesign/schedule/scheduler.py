@@ -19,6 +19,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from codesign.base.arrays import Array
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.isa import FIRST_ATOM, Fields
 from codesign.schedule.buffers import Span
@@ -32,7 +33,7 @@ from codesign.schedule.residency import Residency, StepPlaces
 from codesign.schedule.segments import every_block
 from codesign.schedule.sequence import NONE, Sequenced, sequence
 from codesign.schedule.steps import AtomStep
-from codesign.schedule.table import TableBuilder
+from codesign.schedule.table import TableBuilder, Transfer
 from codesign.schedule.timing import Timing, in_turn, time_runs
 from codesign.schedule.traffic import Traffic, distinct_traffic, flows_of, movement_of, traffic_of
 
@@ -74,13 +75,13 @@ class Scheduler:
                 grains = dict(self._grains[step.unit])
                 listed.append((step, traffic_of(job, tiling, atom, movement, grains, word), spans))
             emitter.add_run(listed)
-            placed, (program, [timing]) = emitter.steps, self._timed(emitter, [entry is None])
+            placed, program = emitter.steps, self._sequenced(emitter, [entry is None])
             # However the steps take turns, each keeps its own rows in order.
             owners = program.instructions.step[program.instructions.step != NONE]
             fields = [fields_of(each, hardware, self._image, self._residency) for each in placed]
             in_order = (next(fields[owner]) for owner in owners.tolist())
-            entry = self._encode(program, in_order, entry, opens=run is runs[0])
-            timings.insert(0, timing)
+            entry, transfers = self._encode(program, in_order, entry, opens=run is runs[0])
+            timings[:0] = self._timed(emitter, program, transfers)
             claims[:0] = _claims(placed, program)
         assert entry is not None
         return Launch(tuple(step.name for step in steps), *entry, in_turn(timings), claims)
@@ -103,7 +104,11 @@ class Scheduler:
                     new[key] = halts = run is runs[-1]
                     emitter.add_run([self._distinct(*each, halts) for each in run])
         if new:
-            known.update(zip(new, self._timed(emitter, list(new.values()))[1], strict=True))
+            program = self._sequenced(emitter, list(new.values()))
+            transfers = (
+                self._among_fetches(program, emitter.shapes()) if hardware.bus.dram else None
+            )
+            known.update(zip(new, self._timed(emitter, program, transfers), strict=True))
         for steps, own in zip(launches, keys, strict=True):
             timing = in_turn(map(known.__getitem__, own))
             image.size += timing.program_bytes
@@ -116,13 +121,15 @@ class Scheduler:
     def launch(self, name: str, builder: TableBuilder, claims: Sequence[Claim] = ()) -> Launch:
         """Return the launch of rows that were listed one by one: a pipeline's, or a preload's."""
         program = sequence(builder.table(), np.ones(1, bool), self._hardware)
-        [timing] = time_runs(program, self._hardware, np.ones(1, np.int64), [(1, 1)])
+        if self._image.filled:
+            entry, transfers = self._encode(program, builder.fields, None, opens=True)
+        else:
+            shapes = _columns(map(_transfer_in, builder.fields))
+            entry, transfers, claims = Entry(0, 0), self._among_fetches(program, shapes), ()
+        [timing] = time_runs(program, self._hardware, np.ones(1, np.int64), [(1, 1)], transfers)
         if not self._image.filled:
             self._image.size += timing.program_bytes
-            return Launch((name,), 0, 0, timing)
-        return Launch(
-            (name,), *self._encode(program, builder.fields, None, opens=True), timing, claims
-        )
+        return Launch((name,), *entry, timing, claims)
 
     def _runs(self, steps: Sequence[AtomStep]) -> list[_Run]:
         """Return each step that has segments alone, and the steps between those together."""
@@ -150,18 +157,54 @@ class Scheduler:
             traits.append((step.job.form, step.tiling, unit, places, *tensors))
         return tuple(traits)
 
-    def _timed(self, emitter: Emitter, halts: list[bool]) -> tuple[Sequenced, list[Timing]]:
-        """Return the emitter's program, and each run's timing. `halts` says which end a launch."""
+    def _sequenced(self, emitter: Emitter, halts: list[bool]) -> Sequenced:
+        """Return the emitter's program. `halts` says which of its runs end a launch."""
+        ends = np.cumsum([segments for segments, _ in emitter.runs])
+        halting = np.zeros(ends[-1], bool)
+        halting[ends - 1] = halts
+        return sequence(emitter.table(), halting, self._hardware)
+
+    def _timed(
+        self, emitter: Emitter, program: Sequenced, transfers: Transfer | None
+    ) -> list[Timing]:
         times = np.concatenate(emitter.times)
-        halting = np.zeros(len(times), bool)
-        halting[np.cumsum([segments for segments, _ in emitter.runs]) - 1] = halts
-        program = sequence(emitter.table(), halting, self._hardware)
-        return program, time_runs(program, self._hardware, times, emitter.runs)
+        return time_runs(program, self._hardware, times, emitter.runs, transfers)
 
     def _encode(
         self, program: Sequenced, fields: Iterable[Fields], following: Entry | None, *, opens: bool
-    ) -> Entry:
-        return encode(program, fields, self._hardware, self._image, following, opens=opens)
+    ) -> tuple[Entry, Transfer]:
+        """Put the program in the image, and return its entry and what each of its rows moves."""
+        shapes = list[Transfer]()
+
+        def noted() -> Iterator[Fields]:
+            for own in fields:
+                shapes.append(_transfer_in(own))
+                yield own
+
+        entry, offsets = encode(
+            program, noted(), self._hardware, self._image, following, opens=opens
+        )
+        return entry, self._among_fetches(program, _columns(shapes), offsets)
+
+    def _among_fetches(
+        self, program: Sequenced, own: Transfer, offsets: Array | int = 0
+    ) -> Transfer:
+        """Return what each row moves, given the table's `own` rows and where fetches read."""
+        _, _, step, length = program.instructions
+        fetches = Transfer(offsets, length * self._hardware.bus.bytes)
+        columns = np.array(np.broadcast_arrays(*fetches))
+        columns[:, step != NONE] = np.broadcast_arrays(*own)
+        return Transfer(*columns)
+
+
+def _transfer_in(fields: Fields) -> Transfer:
+    """Return the shape that a load's or a store's fields give. An atom's call has none."""
+    is_transfer = fields.keys() >= {*Transfer._fields}
+    return Transfer(*map(fields.__getitem__, Transfer._fields)) if is_transfer else Transfer(0, 0)
+
+
+def _columns(transfers: Iterable[Transfer]) -> Transfer:
+    return Transfer(*np.array(list(transfers)).T)
 
 
 def _claims(placed: Sequence[PlacedStep], program: Sequenced) -> Iterator[Claim]:

@@ -19,7 +19,7 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div, next_power_of_two
 from codesign.hardware.atom import TiledAtom
-from codesign.hardware.fpga.target import Bus
+from codesign.hardware.fpga.bus import Bus
 from codesign.hardware.job import Job
 from codesign.hardware.tiling import Block, Tiling, cut
 from codesign.hardware.view import K, N, View

@@ -1,4 +1,4 @@
-"""The exact cycles of a program, under the target's memory model.
+"""The cycles of a program, which are exact on an ideal memory. dram.py models any other.
 
 Each engine is a fixed pipeline and nothing arbitrates, so an instruction starts a fixed time after
 the latest of three things: its last word has arrived in its queue; its engine is idle and has read
@@ -10,19 +10,26 @@ import ctypes
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.native import native
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.isa import FIRST_ATOM, LOAD, QUEUE_LATENCY, READ_LATENCY, STORE
+from codesign.hardware.fpga.bus import Bus
+from codesign.hardware.isa import FIRST_ATOM, LOAD, QUEUE_LATENCY, STORE
+from codesign.schedule.dram import replay_on_dram
+from codesign.schedule.latencies import (
+    BOOT_START,
+    ISSUE_LATENCY,
+    WALK_LATENCY,
+    load_latency,
+    store_latency,
+)
+from codesign.schedule.pausing import PausingLoader
 from codesign.schedule.sequence import NONE, Sequenced
-
-ISSUE_LATENCY = 2  # from the last thing that an instruction needs to its start
-WALK_LATENCY = 2  # from a transfer's start to its first beat
-BOOT_START = 3
+from codesign.schedule.table import Transfer
 
 _SOURCE = Path(__file__).with_suffix(".c")
 
@@ -53,29 +60,36 @@ class Timing(NamedTuple):
     steps: list[StepTiming]
 
 
-def load_latency(bus_latency: int) -> int:
-    """Return the cycles from a load's beat to its write: two registers, and the bus between."""
-    return bus_latency + 2
-
-
-def store_latency(bus_latency: int) -> int:
-    """Return the cycles from a store's last beat to its end, which follows the bus's response."""
-    return 1 + READ_LATENCY + QUEUE_LATENCY + bus_latency + 1
+def needs_addresses(bus: Bus) -> bool:
+    """Return whether only a program that has been put in its image can be timed."""
+    return bus.makes_loads_pause and not bus.dram
 
 
 def time_runs(
-    program: Sequenced, hardware: Hardware, times: Array, runs: Sequence[tuple[int, int]]
+    program: Sequenced,
+    hardware: Hardware,
+    times: Array,
+    runs: Sequence[tuple[int, int]],
+    transfers: Transfer | None = None,
 ) -> list[Timing]:
     """Return the timing of each run in a program, which holds them one after another.
 
     `runs` gives the number of segments and of steps in each. A segment stands for as many in a row
-    as `times` says.
+    as `times` says. `transfers` has a column for each field, with an entry for each row. A DRAM
+    needs their rows and strides, and a bus that `needs_addresses` the whole of each load.
     """
     (engine, segment, step, length), bus = program.instructions, hardware.bus
     kind = np.minimum(engine, FIRST_ATOM)
     after = {LOAD: WALK_LATENCY - 1, STORE: WALK_LATENCY - 1 + store_latency(bus.latency)}
     busy = length + np.take([after[LOAD], after[STORE], 0], kind)
-    start, done = _replay(program, hardware, busy)
+    if bus.dram:
+        assert transfers is not None
+        start, done, busy = replay_on_dram(program, hardware, transfers)
+    elif needs_addresses(bus):
+        assert transfers is not None
+        start, done = _replay_slowly(program, hardware, busy, transfers)
+    else:
+        start, done = _replay(program, hardware, busy)
     cycles = np.where(program.halts, done[program.ends] + 1, start[program.ends] - BOOT_START)
 
     segments, steps = np.array(runs).T
@@ -120,12 +134,12 @@ def in_turn(runs: Iterable[Timing]) -> Timing:
 
 def _replay(program: Sequenced, hardware: Hardware, busy: Array) -> tuple[Array, Array]:
     """Return the cycle in which each row starts, and the one in which it is done."""
+    if (library := native(_SOURCE)) is None:
+        return _replay_slowly(program, hardware, busy)
     engine, landing = program.instructions.engine, load_latency(hardware.bus.latency)
     arrival = program.words_through + (WALK_LATENCY - 1 + landing + QUEUE_LATENCY)
     decode, latency = np.take(hardware.words, engine), (engine == LOAD) * landing
     columns = [engine, program.fetch, arrival, decode, busy, latency, *program.tokens]
-    if (library := native(_SOURCE)) is None:
-        return _replay_slowly(*(column.tolist() for column in columns))
     start, done = np.empty((2, len(engine)), np.int64)
     columns = [np.ascontiguousarray(each, np.int64) for each in (*columns, start, done)]
     counts = len(engine), len(program.tokens.later), BOOT_START, ISSUE_LATENCY
@@ -133,22 +147,34 @@ def _replay(program: Sequenced, hardware: Hardware, busy: Array) -> tuple[Array,
     return start, done
 
 
-def _replay_slowly(*columns: Any) -> tuple[Array, Array]:
-    """Do what timing.c does, on a machine that has no compiler."""
-    *rows, takers, givers = columns
+def _replay_slowly(
+    program: Sequenced, hardware: Hardware, busy: Array, transfers: Transfer | None = None
+) -> tuple[Array, Array]:
+    """Do what timing.c does, on a machine that has no compiler, or for a loader that pauses."""
+    bus, (engines, _, _, lengths) = hardware.bus, program.instructions
+    # Where its loads cannot pause, it is all the same how they are cut into bursts.
+    shapes = np.broadcast_arrays(*(transfers or Transfer(0, lengths * bus.bytes)))
     awaited, idle = defaultdict[int, list[int]](list), defaultdict[int, int](int)
-    for taker, giver in zip(takers, givers, strict=True):
+    for taker, giver in np.transpose(program.tokens).tolist():
         awaited[taker].append(giver)
-    start, done = list[int](), list[int]()
-    for row, (engine, fetch, arrival, decode, busy, latency) in enumerate(zip(*rows, strict=True)):
+    start, done, first_beats = list[int](), list[int](), dict[int, int]()
+    rows = np.transpose([engines, program.fetch, program.words_through, busy, *shapes]).tolist()
+    for row, (engine, fetch, words_through, cycles, *shape) in enumerate(rows):
         if fetch == NONE:
             idle.clear()
+            loader = PausingLoader(bus)
             start.append(BOOT_START)
         else:
+            arrival = loader.landing(first_beats[fetch] + words_through - 1) + QUEUE_LATENCY
             tokens = (done[giver] for giver in awaited.get(row, ()))
             start.append(
-                max(start[fetch] + arrival, idle[engine] + decode, *tokens) + ISSUE_LATENCY
+                max(arrival, idle[engine] + hardware.words[engine], *tokens) + ISSUE_LATENCY
             )
-        idle[engine] = start[row] + busy
-        done.append(idle[engine] + latency)
+        if engine == LOAD:
+            first_beats[row] = loader.beats
+            idle[engine] = loader.load(Transfer(*shape), start[row])
+            done.append(loader.landing(loader.beats - 1))
+        else:
+            idle[engine] = start[row] + cycles
+            done.append(idle[engine])
     return np.array(start), np.array(done)

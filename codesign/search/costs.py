@@ -14,8 +14,8 @@ from codesign.base.numbers import ceil_div
 from codesign.hardware.atom import Atom, TiledAtom
 from codesign.hardware.job import Job
 from codesign.schedule.fit import SLOTS
+from codesign.schedule.host_work import host_cycles
 from codesign.schedule.pipeline import PipelineAtom, PipelineJob
-from codesign.schedule.program import host_cycles
 from codesign.search.columns import ENERGY, LATENCY
 from codesign.search.energy import bus_energy, host_energy, work_energy
 from codesign.search.estimate import NEVER, OFF_CHIP, Context, Estimator, Pinning

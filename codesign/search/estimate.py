@@ -26,7 +26,7 @@ from codesign.ir.kernels.quantized import TABLE_ENTRIES
 from codesign.ir.runs import Runs
 from codesign.schedule.allocation import fits_bank
 from codesign.schedule.fit import SLOTS, fits
-from codesign.schedule.timing import ISSUE_LATENCY, WALK_LATENCY, load_latency, store_latency
+from codesign.schedule.latencies import ISSUE_LATENCY, WALK_LATENCY, load_latency, store_latency
 from codesign.search.energy import accessed_bytes, block_sorts
 
 OFF_CHIP = 2**62
@@ -167,7 +167,8 @@ class Estimator:
         pinning: Pinning | None = None,
     ) -> None:
         """With `pinning`, it costs a sample after the first."""
-        self._job, self._latency, self._pinning = job, memory_configs[0].bus.latency, pinning
+        self._job, self._bus, self._pinning = job, memory_configs[0].bus, pinning
+        self._latency = self._bus.latency
         widths = np.array([[memory_config.bus.bytes] for memory_config in memory_configs])
         self._word = widths[:1] if np.all(widths == widths[0]) else widths
         columns: list[Any] = [np.array(column) for column in zip(*tilings, strict=True)]
@@ -286,8 +287,13 @@ class Estimator:
         loads = constants.transfers + streamed.transfers
         fetches = (loads + stores.transfers + self._blocks) / _CHUNK
         program = words * (loads + stores.transfers + fetches) + self._atom_words * self._blocks
-        loading = (streamed.beats + program + gap * (loads + fetches)) + constants.beats
+        beat = _real(self._bus.beat_cycles(self._word))
+        loading = (
+            beat * (streamed.beats + program) + gap * (loads + fetches)
+        ) + beat * constants.beats
         storing = stores.beats + store_trip * stores.transfers
+        if dram := self._bus.dram:  # stores take the port from the loads
+            loading = loading + beat * stores.beats + dram.turnaround_cycles * stores.transfers
 
         # What cannot hide behind this job's own work, or a neighbour's.
         boot = round_trip + _CHUNK * (2 * words + self._atom_words) if context.opens else 0

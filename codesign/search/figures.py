@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from codesign.hardware.fpga.target import Target
+from codesign.schedule.host_work import host_cycles
 from codesign.schedule.plan import Plan
-from codesign.schedule.program import host_cycles, outline
+from codesign.schedule.program import outline
 from codesign.schedule.steps import HOST, AtomStep, PipelineStep, unit_of
 from codesign.search.columns import ENERGY, LATENCY, own_latency
 from codesign.search.energy import (

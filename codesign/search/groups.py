@@ -23,9 +23,9 @@ from codesign.hardware.tiling import Tiling
 from codesign.schedule.allocation import UnfitGroup, allocate, fits_bank
 from codesign.schedule.fit import SLOTS, fits_once, follows_image, one_block_bytes
 from codesign.schedule.groups import constant_bytes, takes_bands
+from codesign.schedule.latencies import ISSUE_LATENCY
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import AtomStep
-from codesign.schedule.timing import ISSUE_LATENCY
 from codesign.search.figures import Timed
 
 _LONGEST = 8  # steps in a group
@@ -168,7 +168,8 @@ class _Launch:
                 return
             if last > first and is_linked:
                 stored = sum(map(self._stored_bytes, range(first, last + 1), [last] * _LONGEST))
-                busiest = max(*busy.values(), max(loaded, stored) / hardware.bus.bytes)
+                moving = loaded + stored if hardware.bus.dram else max(loaded, stored)
+                busiest = max(*busy.values(), moving / hardware.bus.bytes)
                 # Atoms go in step, so one may wait out the rounds in which another has more to do.
                 busiest = max(busiest, lumpy.total() + max((busy - lumpy).values(), default=0) / 2)
                 everything = busy.total() + (loaded + stored) / hardware.bus.bytes

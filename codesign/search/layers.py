@@ -18,8 +18,9 @@ from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.kernels.windows import Windowed
 from codesign.rewrites.hardware import MAX_TAPS
 from codesign.schedule.fit import fits
+from codesign.schedule.host_work import host_cycles
 from codesign.schedule.plan import Plan
-from codesign.schedule.program import Program, host_cycles
+from codesign.schedule.program import Program
 from codesign.schedule.steps import HOST, AtomStep, PipelineStep, Step, ViewStep, unit_of
 from codesign.schedule.timing import StepTiming
 

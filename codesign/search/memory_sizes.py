@@ -8,7 +8,7 @@ import numpy as np
 
 from codesign.base.numbers import is_power_of_two, next_power_of_two
 from codesign.hardware.atom import TiledAtom
-from codesign.hardware.fpga.target import Bus
+from codesign.hardware.fpga.bus import Bus
 from codesign.hardware.job import Job
 from codesign.hardware.memory import (
     ACTIVATION_SIZES,

@@ -372,8 +372,8 @@ _FAULTS = {
     ),
     "a burst across a page": (
         "rtl.walker",
-        "PAGE_BYTES // width",
-        "2 * PAGE_BYTES // width",
+        "self._bus.burst_boundary",
+        "2 * self._bus.burst_boundary",
         "gateware/axi-handshakes",
     ),
     "a burst a word short": (

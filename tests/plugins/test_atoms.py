@@ -8,7 +8,8 @@ import codesign as cd
 from codesign import plugin
 from codesign.atoms.vector import Vector
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.fpga.target import Bus, load_target
+from codesign.hardware.fpga.bus import Bus
+from codesign.hardware.fpga.target import load_target
 from codesign.hardware.memory import Scratchpads
 from codesign.rtl import generate
 from codesign.schedule.program import outline

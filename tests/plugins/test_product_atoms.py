@@ -14,7 +14,7 @@ from codesign.atoms import KINDS
 from codesign.atoms.vector import Vector
 from codesign.base.errors import CodesignError
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.fpga.target import Bus
+from codesign.hardware.fpga.bus import Bus
 from codesign.hardware.memory import Scratchpads
 from codesign.rtl.parts import delay
 from codesign.schedule.program import outline

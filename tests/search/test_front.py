@@ -16,8 +16,8 @@ from codesign.hardware.memory import MemoryConfig, Scratchpads
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.schedule.fit import fits
+from codesign.schedule.host_work import host_cycles
 from codesign.schedule.plan import Plan
-from codesign.schedule.program import host_cycles
 from codesign.search.budget import Budget
 from codesign.search.estimate import OFF_CHIP, Context, Estimator
 from codesign.search.exploration import explore

@@ -18,7 +18,7 @@ from codesign.atoms.vector import Vector
 from codesign.hardware.library import Library
 from codesign.hardware.memory import MemoryConfig, Scratchpads
 from codesign.ir.kernels.layout import Concat, Slice
-from codesign.schedule.program import host_cycles
+from codesign.schedule.host_work import host_cycles
 from codesign.search.budget import Budget
 from codesign.search.designs import DesignTimer
 from codesign.search.estimate import NEVER, OFF_CHIP, Context, Estimator, Pieces

@@ -10,7 +10,7 @@ import codesign as cd
 from codesign.atoms.sparse import Sparse
 from codesign.atoms.sparse.job import einsum_job
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.fpga.target import Bus
+from codesign.hardware.fpga.bus import Bus
 from codesign.hardware.memory import Scratchpads
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec

@@ -12,7 +12,8 @@ from codesign.atoms.output_stationary import OutputStationary
 from codesign.atoms.systolic import Systolic
 from codesign.atoms.vector import Vector
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.fpga.target import Bus, load_target
+from codesign.hardware.fpga.bus import Bus
+from codesign.hardware.fpga.target import load_target
 from codesign.hardware.library import Library
 from codesign.hardware.memory import Scratchpads
 from codesign.hardware.tiling import ORDERS, Tiling

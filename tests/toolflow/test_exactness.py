@@ -13,7 +13,7 @@ from codesign.atoms.output_stationary import OutputStationary
 from codesign.atoms.systolic import Systolic
 from codesign.atoms.vector import Vector
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.fpga.target import Bus
+from codesign.hardware.fpga.bus import Bus
 from codesign.hardware.memory import Scratchpads
 from codesign.schedule.program import outline
 from codesign.toolflow.verify.compare import verify

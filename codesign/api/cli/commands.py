@@ -131,20 +131,34 @@ def verify(arguments: Namespace) -> Outcome:
     design = _design(arguments)
     has_files = (arguments.inputs, arguments.outputs) != (None, None) or arguments.tensor
     inputs = read_inputs(arguments, design._plan.mapping) if has_files else None
-    result = design.verify(inputs, **_options(arguments, "rtl", "waves", "simulator"))
-    if has_files:
+    result = design.verify(inputs, **_options(arguments, "rtl", "waves", "simulator", "system"))
+    if has_files and result.outputs:
         write_outputs(arguments, design._plan.mapping, result.outputs)
     text = (
         f"{'PASSED' if result.passed else 'FAILED'}: {design.figures['atoms']}, "
         f"simulator {result.simulator}\n"
         f"  {counted(result.samples, 'sample')}, {counted(result.mismatches, 'wrong element')}\n"
-        f"  {result.simulated_cycles:,} cycles simulated, {result.predicted_cycles:,} predicted"
     )
+    data = result.to_json()
+    if arguments.system:
+        text += _beside("accelerator:", result.simulated_cycles, result.predicted_cycles) + "\n"
+        text += _beside("in all:", data["system_cycles"], data["predicted_system_cycles"])
+    else:
+        text += (
+            f"  {result.simulated_cycles:,} cycles simulated, {result.predicted_cycles:,} predicted"
+        )
+        if design._built and design._built.bus.dram:
+            text += f", on an ideal memory; {design.figures['accel_cycles']:,} modelled on the DRAM"
     text += f"\n  {result.failure}" if result.failure else ""
     if result.quantization_error:
         text += f"\n  {describe_error(result.quantization_error)}"
     text += f"\n  trace: {arguments.waves}" if arguments.waves else ""
-    return Outcome(result.to_json(), text, result.passed)
+    return Outcome(data, text, result.passed)
+
+
+def _beside(what: str, measured: int, predicted: int) -> str:
+    gap = f" ({measured / predicted - 1:+.1%})" if measured and predicted else ""
+    return f"  {what:13}{measured:,} cycles measured, {predicted:,} predicted{gap}"
 
 
 def synth(arguments: Namespace) -> Outcome:
@@ -152,10 +166,17 @@ def synth(arguments: Namespace) -> Outcome:
 
     design = load_design(arguments.design)
     if arguments.netlist is not None:
+        if arguments.system:
+            raise InputError("--netlist is of the accelerator alone; leave out --system")
         write_netlist(design._hardware("no netlist"), design._target, as_path(arguments.netlist))
-    result, estimated = design.synth(place=arguments.place), design.figures
+    result, estimated = design.synth(**_options(arguments, "place", "system")), design.figures
+    rest = design._target.reserved if arguments.system else {}
     rows = [
-        {"": name, "yosys": getattr(result, name), "estimated": estimated[name]}
+        {
+            "": name,
+            "yosys": getattr(result, name),
+            "estimated": estimated[name] + round(rest.get(name, 0)),
+        }
         for name in RESOURCES
     ]
     lines = [f"{estimated['atoms']} on {design._target.name}", aligned(rows, list(rows[0]))]
@@ -166,6 +187,7 @@ def synth(arguments: Namespace) -> Outcome:
             f"  from {path['from']}",
             f"  to   {path['to']}",
         ]
+    lines += [f"Bitstream: {result.bitstream}"] * bool(result.bitstream)
     return Outcome(result.to_json(), "\n".join([*lines, *(f"Log: {log}" for log in result.logs)]))
 
 

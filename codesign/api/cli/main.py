@@ -121,6 +121,7 @@ def _parser() -> argparse.ArgumentParser:
     meaning = "write a trace (default: waves.vcd)"
     sub.value("--waves", "F.vcd", meaning, nargs="?", const="waves.vcd")
     sub.value("--simulator", "S", "verilator, icarus, amaranth or auto (default)", default="auto")
+    sub.flag("--system", "run the driver on the board's simulated processor and DRAM controller")
 
     sub = command("run", "run a design or a workload in software", source=_EITHER)
     sub.samples()
@@ -135,6 +136,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("synth", "synthesise a design for its target with Yosys", design=_DESIGN)
     sub.flag("--place", "also place and route with nextpnr (ECP5 only)")
+    sub.flag("--system", "take the board's whole SoC; with --place, go on to a bitstream")
     sub.value("--netlist", "F.v", "write the netlist, for verify --rtl (ECP5 only)")
 
     sub = command("calibrate", "fit a target's area model to Yosys")
@@ -206,7 +208,10 @@ class _Command:
         self.value("--rounding", "R", meaning, default="litert")
 
     def target(self) -> None:
-        meaning = "xc7 (default), xc7z020, xc7a35t, ecp5-85f, ecp5-25f, or a TOML file"
+        meaning = (
+            "a board: ulx3s-85f, arty-a7-100 or pynq-z2; a bare part on an ideal memory: "
+            "xc7 (default), xc7z020, xc7a35t, ecp5-85f or ecp5-25f; or a TOML file"
+        )
         self.value("--target", "NAME|FILE", meaning)
 
     def backend(self, also: str) -> None:

@@ -61,7 +61,7 @@ class Fused(Kernel):
         )
         wanted = 1 + sum(len(stage.OPERANDS) - 1 for stage in self.stages)
         require(len(operands) == wanted, f"expected {wanted} operands, not {len(operands)}")
-        results = [results for _, _, results in _staged(self, operands)]
+        results = [results for _, _, results in staged(self, operands)]
         shapes = {result[0].shape for result in results[: len(body) + 1]}
         require(len(shapes) == 1, "a later stage may not broadcast the running result")
         return list(results[-1])
@@ -73,7 +73,7 @@ class Fused(Kernel):
         return running
 
     def projections(self, *operands: Spec) -> list[Projection] | None:
-        own = [stage.projections(*specs) for stage, specs, _ in _staged(self, operands)]
+        own = [stage.projections(*specs) for stage, specs, _ in staged(self, operands)]
         if None in own:
             return None
         # A later stage's first operand is the running result.
@@ -84,27 +84,27 @@ class Fused(Kernel):
         return all(stage.is_local for stage in self.stages)
 
     def macs(self, *operands: Spec) -> int:
-        return sum(stage.macs(*specs) for stage, specs, _ in _staged(self, operands))
+        return sum(stage.macs(*specs) for stage, specs, _ in staged(self, operands))
 
     def elements(self, *operands: Spec) -> int:
         # A fused split only chooses where each element is written.
-        staged = _staged(self, operands)
-        return sum(s.elements(*specs) for s, specs, _ in staged if not isinstance(s, Split))
+        stages = staged(self, operands)
+        return sum(s.elements(*specs) for s, specs, _ in stages if not isinstance(s, Split))
 
     def exponentials(self, *operands: Spec) -> int:
-        return sum(stage.exponentials(*specs) for stage, specs, _ in _staged(self, operands))
+        return sum(stage.exponentials(*specs) for stage, specs, _ in staged(self, operands))
 
 
 @lru_cache(maxsize=2**12)
-def _staged(
-    kernel: Fused, operands: tuple[Spec, ...]
+def staged(
+    kernel: Kernel, operands: tuple[Spec, ...]
 ) -> list[tuple[Kernel, list[Spec], list[Spec]]]:
     """Return each stage with the specs of its operands and of its results."""
-    staged, running = [], list[Spec]()
+    found, running = [], list[Spec]()
     for stage, own in share_operands(kernel, operands):
         specs = running + own
-        staged.append((stage, specs, running := stage.infer(*specs)))
-    return staged
+        found.append((stage, specs, running := stage.infer(*specs)))
+    return found
 
 
 def stages_of(kernel: Kernel) -> tuple[Kernel, ...]:

@@ -67,9 +67,11 @@ class Argument(NamedTuple):
 
 
 def array_argument(name: str, spec: Spec) -> Argument:
+    suffix = "LL" * (spec.size >= 2**31)  # a small processor is slow on long indices
+
     def at(point: Sequence[str]) -> str:
         terms = [
-            f"({index}) * {math.prod(spec.shape[axis + 1 :])}LL"
+            f"({index}) * {math.prod(spec.shape[axis + 1 :])}{suffix}"
             for axis, index in enumerate(point)
             if index != "0"
         ]

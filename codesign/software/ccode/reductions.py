@@ -17,7 +17,7 @@ def reduce(
     if isinstance(kernel, Pool):
         return (yield from _pool(kernel, operands[0], point))
     if isinstance(kernel, Reduce):
-        return (yield from _middle_axis(kernel, operands[0], point))
+        return (yield from middle_axis(kernel, operands[0], point, "wide"))
     assert isinstance(kernel, Matmul | Conv)
     x, w = operands
     yield f"{'unsigned' if x.spec.dtype in INTEGERS else 'float'} sum = 0;"
@@ -36,13 +36,16 @@ def reduce(
     return "sum"
 
 
-def _middle_axis(kernel: Reduce, x: Argument, point: Sequence[str]) -> Generator[str, None, str]:
+def middle_axis(
+    kernel: Reduce, x: Argument, point: Sequence[str], index: str
+) -> Generator[str, None, str]:
+    """Yield the statements of a reduction, and return its result. `index` is a position's type."""
     integer, value = x.spec.dtype in INTEGERS, x.at([point[0], "j", "col"])
-    kind = "float" if not integer else "unsigned" if kernel.mode == "product" else "wide"
+    kind = "float" if not integer else "unsigned" if kernel.mode == "product" else "int"
     yield f"{kind} kept = 1;"
     finds = kernel.mode.startswith("arg")
-    yield from ["wide where = 0;"] * finds
-    yield f"for (wide j = 0; j < {x.spec.shape[1]}; ++j) {{"
+    yield from [f"{index} where = 0;"] * finds
+    yield f"for ({index} j = 0; j < {x.spec.shape[1]}; ++j) {{"
     yield f"  const {kind} next = {f'fabsf({value})' if kernel.mode == 'peak' else value};"
     if kernel.mode == "product":
         yield "  kept *= next;"
@@ -76,6 +79,10 @@ def _pool(kernel: Pool, x: Argument, point: Sequence[str]) -> Generator[str, Non
         yield f"  total += {value} - ({kernel.x_zero_point});"
     yield "  ++taps;"
     yield "}"
-    if kernel.mode != "average":
-        return "total"
-    return "(2 * total + (total < 0 ? -taps : taps)) / (2 * taps)" if integer else "total / taps"
+    return rounded_mean("total", "taps", dtype) if kernel.mode == "average" else "total"
+
+
+def rounded_mean(total: str, taps: str, dtype: str) -> str:
+    if dtype in INTEGERS:
+        return f"(2 * {total} + ({total} < 0 ? -{taps} : {taps})) / (2 * {taps})"
+    return f"{total} / {taps}"

@@ -11,7 +11,7 @@ from codesign.ir.dtypes import BYTES
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.functions import Select
 from codesign.software.ccode.elements import C_TYPES
-from codesign.software.ccode.step import prelude
+from codesign.software.ccode.prelude import prelude
 from codesign.software.cpu.packing import Packing, pack_weights, stage_rows
 from codesign.software.nest import BLOCKS, THREADS, UNROLLED, VECTOR, WARPS, Loop, Nest, position
 from codesign.software.walk import Walk, block, least

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codesign.base.arrays import Array
-from codesign.software.ccode.step import prelude
+from codesign.software.ccode.prelude import prelude
 from codesign.software.cpu.compiler import Compiler
 from codesign.software.streams.kernel import Parts, helpers
 from codesign.software.tasks.runtime import on_threads

@@ -1,5 +1,6 @@
 """The C driver: the host's operations and the accelerator's launches, in order."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from codesign.base.numbers import round_up
@@ -7,6 +8,7 @@ from codesign.hardware.accelerator import Hardware
 from codesign.hardware.registers import Command, Register, Status
 from codesign.ir.dtypes import Spec, limits
 from codesign.ir.kernels.base import require
+from codesign.ir.kernels.fused import kernel_name
 from codesign.ir.kernels.indexed import Einsum, Recode
 from codesign.ir.sparse.tensor import VALUES, SparseSpec, format_of, parts_of
 from codesign.schedule.image import CACHE_LINE
@@ -15,10 +17,13 @@ from codesign.schedule.program import Program, Stored
 from codesign.schedule.scheduler import Launch
 from codesign.schedule.steps import HOST, Step, unit_of
 from codesign.software.ccode.elements import C_TYPES
-from codesign.software.ccode.step import element_statements, parameters, prelude, row_statements
+from codesign.software.ccode.host import host_function
+from codesign.software.ccode.prelude import integer_helpers, prelude
 from codesign.software.streams.kernel import driver_function, helpers
-from codesign.software.walk import block
 from codesign.toolflow.bundle.template import filled
+
+_CALLED, _DEFINED = re.compile(r"(\w+) ?\("), re.compile(r"^static [\w ]+ (\w+)\(", re.MULTILINE)
+_KEYWORDS = {"for", "if", "return", "sizeof", "switch", "while"}
 
 
 def driver_files(plan: Plan, program: Program, design: str) -> dict[str, str]:
@@ -26,6 +31,7 @@ def driver_files(plan: Plan, program: Program, design: str) -> dict[str, str]:
         s for s in plan.steps if unit_of(s) == HOST and s.results[0] not in plan.mapping.laid_out
     ]
     streams = helpers() * any(isinstance(step.kernel, Einsum) for step in hosted)
+    functions = "".join(map(_host_function, hosted, range(len(hosted))))
     defines = _defines(plan.hardware, program)
     header = "\n".join(f"#define ACCELERATOR_{name} {value}" for name, value in defines.items())
     files = {
@@ -33,16 +39,14 @@ def driver_files(plan: Plan, program: Program, design: str) -> dict[str, str]:
         "driver/accelerator.c": filled(
             "accelerator.c",
             design=design,
-            prelude=prelude() + streams if hosted else "",
-            host_operations="".join(map(_host_function, hosted, range(len(hosted)))),
+            prelude=_prelude(functions, streams),
+            host_operations=functions,
             phases="\n".join(_phases(plan, program)),
         ),
     }
     if plan.hardware:
-        longest = max((launch.timing.cycles for launch in program.first_launches), default=0)
-        polls = min(longest + 1000, 2**32 - 1)  # a poll takes two cycles
         places = {"inputs": _places(program.inputs), "outputs": _places(program.outputs)}
-        files["driver/simulate.cpp"] = filled("simulate.cpp", most_polls=f"{polls}u", **places)
+        files["driver/simulate.cpp"] = filled("simulate.cpp", **places)
     return files
 
 
@@ -62,6 +66,9 @@ def _defines(hardware: Hardware | None, program: Program) -> dict[str, str]:
                 place = f"{offset + part.offset}u /* {part.dtype}[{part.length}] */"
                 defines[f"{side}{number}_{name.upper()}_OFFSET"] = place
     defines["STARTS"] = str(len(program.launches))
+    longest = max((launch.timing.cycles for launch in program.first_launches), default=0)
+    # A poll takes at least two cycles.
+    defines["AMPLE_POLLS"] = f"{min(longest + 1000, 2**32 - 1)}u /* twice the longest start */"
     if preload := program.preload:
         defines |= {"PRELOAD": f"{preload.entry}u", "PRELOAD_BYTES": f"{preload.entry_bytes}u"}
     if hardware:
@@ -79,13 +86,18 @@ def _host_function(step: Step, number: int) -> str:
         return "\n" + driver_function(name, step.kernel, step.specs, result)
     if isinstance(step.kernel, Recode):
         return _recoding(name, step.kernel, step.specs[0], result)
-    rows, cols = result.rows, sum(spec.cols for spec in step.result_specs)
-    terms = step.kernel.macs(*step.specs) // (rows * cols)
-    element = element_statements(step, f"for (wide j = 0; j < {terms}; ++j)")
-    row = [*row_statements(step), *block(f"for (wide col = 0; col < {cols}; ++col)", element)]
-    body = block(f"for (wide row = 0; row < {rows}; ++row)", row)
-    function = block(f"static void {name}({parameters(step)})", body)
-    return "\n".join(["", f"/* {step.kernel.NAME} */", *function, ""])
+    return "\n".join(["", f"/* {kernel_name(step.kernel)} */", *host_function(name, step), ""])
+
+
+def _prelude(functions: str, streams: str) -> str:
+    """Return the helpers that the host's functions need. Only floats bring in math.h."""
+    on_integers = integer_helpers() + streams
+    code = re.sub(r"/\*.*?\*/", "", functions, flags=re.DOTALL)
+    # A plugin's kernel may call anything, so whatever is not known to need no math.h does.
+    unknown = set(_CALLED.findall(code)) - set(_CALLED.findall(on_integers)) - _KEYWORDS
+    if unknown - set(_DEFINED.findall(code)) or re.search(r"\b(float|double)\b", code):
+        return f"#include <math.h>\n\n{prelude()}{streams}"
+    return on_integers if functions else ""
 
 
 def _recoding(name: str, kernel: Recode, x: Spec, y: Spec) -> str:
@@ -122,7 +134,7 @@ def _phases(plan: Plan, program: Program) -> Iterator[str]:
         stale.difference_update(tensor.offset for tensor in due)
         return _by_range("INVALIDATE", due)
 
-    hosted = 0
+    hosted, conversions = 0, {step.operation for step in plan.steps if plan.converts(step)}
     for phase in program.phases:
         if isinstance(phase, Launch):
             yield from _by_range("FLUSH", dirty)
@@ -133,7 +145,8 @@ def _phases(plan: Plan, program: Program) -> Iterator[str]:
         yield from invalidated(phase.operands)
         tensors = (*phase.operands, *phase.results)
         pointers = (f"({C_TYPES[spec.dtype]} *)(memory + {offset}u)" for offset, spec in tensors)
-        yield f"  host{hosted}({', '.join(pointers)});"
+        call = f"host{hosted}({', '.join(pointers)})"
+        yield f"  ACCELERATOR_CONVERT({call});" if phase.operation in conversions else f"  {call};"
         dirty += phase.results
         hosted += 1
     yield from invalidated(program.outputs.values())

@@ -1,6 +1,7 @@
 """All the files of a bundle, and how they are written into a folder that may hold others."""
 
 import shlex
+import sys
 import sysconfig
 from collections.abc import Mapping
 from contextlib import suppress
@@ -39,6 +40,8 @@ def bundle(plan: Plan, target: Target, design: str) -> dict[str, bytes]:
         texts |= {VERILOG: accelerator_verilog(hardware), "registers.md": register_map()}
         texts |= self_test_files(plan, program, hardware)
         texts |= _scripts(hardware, program, target, design)
+    if target.board:
+        texts |= _board_project(hardware, program, target, design)
     files = {name: text.encode() for name, text in sorted(texts.items())}
     return files | {
         "memory.bin": program.image.contents,
@@ -92,8 +95,32 @@ def _scripts(hardware: Hardware, program: Program, target: Target, design: str) 
     }
     fpga = ("accelerator.lpf", "accelerator.xdc", "vivado.tcl", "top.v", "top.lpf")
     scripts = {f"fpga/{name}": filled(name, **values) for name in fpga}
-    scripts["fpga/pack_dsps.py"] = Path(pack_dsps.__file__).read_text(encoding="utf-8")
+    scripts["fpga/pack_dsps.py"] = _pack_dsps()
     return scripts | {name: filled(name, **values) for name in ("README.md", "Makefile")}
+
+
+def _board_project(
+    hardware: Hardware | None, program: Program, target: Target, design: str
+) -> dict[str, str]:
+    from codesign.toolflow.boards.project import board_files
+
+    files, templates = board_files(program, hardware, target)
+    values = {
+        "design": design,
+        "part": target.part,
+        "clock_mhz": f"{target.clock_mhz:g}",
+        "port_bits": 8 * hardware.bus.bytes if hardware else 0,
+        "ecp5_options": " ".join(nextpnr_options(target.part)) if target.family is ECP5 else "",
+        "ecp5_synthesis": ECP5.synthesis,
+        "python": _make_word(sys.executable),
+        "scripts": _make_word(sysconfig.get_path("scripts")),
+    }
+    files |= {"fpga/pack_dsps.py": _pack_dsps()} if target.family is ECP5 else {}
+    return files | {name: filled(template, **values) for name, template in templates.items()}
+
+
+def _pack_dsps() -> str:
+    return Path(pack_dsps.__file__).read_text(encoding="utf-8")
 
 
 def _make_word(text: str) -> str:

@@ -11,7 +11,7 @@ import z3
 from codesign.atoms.dot import Dot
 from codesign.atoms.sparse import coordinates
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.fpga.target import Bus
+from codesign.hardware.fpga.bus import Bus
 from codesign.hardware.isa import FIRST_ATOM, TOKEN_BITS
 from codesign.hardware.memory import Scratchpads
 from codesign.rtl import control, dma, parts, sequencer, walker

@@ -15,7 +15,7 @@ from codesign.atoms.vector import Vector
 from codesign.base.drafts import draft_folder
 from codesign.base.tools import ToolFailed
 from codesign.hardware.accelerator import Hardware
-from codesign.hardware.fpga.target import Bus
+from codesign.hardware.fpga.bus import Bus
 from codesign.hardware.memory import Scratchpads
 from codesign.rtl.accelerator import Accelerator
 from codesign.rtl.generate import TOP, generate_verilog

@@ -17,6 +17,8 @@ from codesign.toolflow.synth import pack_dsps
 from codesign.toolflow.synth.tools import Tool, find_tool
 from codesign.toolflow.synth.yosys import NETLIST, Netlist
 
+CONFIGURATION = "top.config"  # beside the log
+
 
 @dataclass(frozen=True)
 class Routed:
@@ -37,29 +39,42 @@ def find_placer(target: Target) -> Tool:
     return find_tool("nextpnr-ecp5")
 
 
-def place(netlist: Netlist, target: Target) -> Routed:
-    """With no pins, so only the paths between its own registers are timed."""
+def place(netlist: Netlist, target: Target, pins: str | None = None) -> Routed:
+    """Place and route it, and with the text of an LPF file for its `pins`, write a configuration.
+
+    With no pins, only the paths between its own registers are timed.
+    """
     nextpnr = find_placer(target)
-    options = [*nextpnr_options(target.part), "--out-of-context", "--timing-allow-fail"]
+    options = [*nextpnr_options(target.part)]
+    options += ["--lpf", "pins.lpf", "--textcfg", CONFIGURATION] if pins else ["--out-of-context"]
+    options += ["--timing-allow-fail"]
     # This placer is quicker than the usual one and makes shorter wires, but old releases lack it.
     options += ["--placer", "static"] * ("static" in run_tool([*nextpnr.command, "--help"]))
     options += ["--freq", f"{target.clock_mhz:g}", "--json", NETLIST, "--report", "report.json"]
 
     def make(folder: Path) -> None:
         pack_dsps.pack_file(netlist.folder / NETLIST, folder / NETLIST)
+        if pins:
+            (folder / "pins.lpf").write_text(pins, encoding="utf-8")
         nextpnr.run(*options, folder=folder, makes="report.json")
         (folder / NETLIST).unlink()
 
     inputs = (netlist.folder / NETLIST).read_bytes(), Path(pack_dsps.__file__).read_bytes()
-    folder = cached("nextpnr", digest(*inputs, nextpnr.version, *options), make)
+    key = digest(*inputs, nextpnr.version, *options, *filter(None, [pins]))
+    folder = cached("nextpnr", key, make)
     report = json.loads((folder / "report.json").read_text(encoding="utf-8"))
-    fmax = min(clock["achieved"] for clock in report["fmax"].values())
-    return Routed(folder / f"{nextpnr.name}.log", round(fmax, 2), critical_path(report))
+    # A system's clocks come from one PLL, so the one with the least to spare limits them all.
+    spare = {name: own["achieved"] / own["constraint"] for name, own in report["fmax"].items()}
+    clock = min(spare, key=spare.__getitem__)
+    fmax = round(spare[clock] * target.clock_mhz, 2)
+    return Routed(folder / f"{nextpnr.name}.log", fmax, critical_path(report, clock))
 
 
-def critical_path(report: dict[str, Any]) -> dict[str, Any]:
-    """The slowest path between registers: its ends, and its time in cells and on wires."""
-    clocked = (p["path"] for p in report["critical_paths"] if p["from"] == p["to"] != "<async>")
+def critical_path(report: dict[str, Any], clock: str = "") -> dict[str, Any]:
+    """Return the slowest path between a clock's registers: its ends, and its time in cells and on
+    wires."""
+    paths = (p for p in report["critical_paths"] if p["from"] == p["to"] != "<async>")
+    clocked = (p["path"] for p in paths if p["from"].endswith(clock))
     path = max(clocked, key=lambda steps: sum(step["delay"] for step in steps))
     routing = sum(step["delay"] for step in path if step["type"] == "routing")
     return {

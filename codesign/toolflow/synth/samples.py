@@ -12,9 +12,9 @@ from codesign.hardware.accelerator import Hardware
 from codesign.hardware.area import parts_by_block
 from codesign.hardware.atom import TiledAtom
 from codesign.hardware.fpga.area_model import itemise
+from codesign.hardware.fpga.bus import Bus
 from codesign.hardware.fpga.family import FAMILIES, Family
 from codesign.hardware.fpga.part_counts import PartCounts
-from codesign.hardware.fpga.target import Bus
 from codesign.hardware.memory import ACTIVATIONS, Scratchpads
 from codesign.hardware.sums import SCALED_BITS
 from codesign.schedule.pipeline import PipelineAtom

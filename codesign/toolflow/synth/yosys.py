@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,8 +38,19 @@ class Netlist:
         return total
 
 
-def synthesise(verilog: str, top: str, family: Family, *, keep: bool = True) -> Netlist:
-    """Unless `keep`, only the counts are stored, and not the netlist."""
+def synthesise(
+    verilog: str,
+    top: str,
+    family: Family,
+    *,
+    keep: bool = True,
+    memories: Mapping[str, str] | None = None,
+) -> Netlist:
+    """Return the netlist, or unless `keep` only its counts.
+
+    `memories` has the text of each file that the Verilog reads with `$readmemh`, by its name.
+    """
+    memories = memories or {}
     yosys = find_tool("yosys")
     flow = f"{family.synthesis} -top {top}" + " -run :check" * (not keep)
     steps = ["read_verilog -sv design.v", flow, "delete t:$scopeinfo"]
@@ -46,9 +58,10 @@ def synthesise(verilog: str, top: str, family: Family, *, keep: bool = True) -> 
     script = "; ".join(steps)
 
     def make(folder: Path) -> None:
-        (folder / "design.v").write_text(verilog, encoding="utf-8")
+        for name, text in {"design.v": verilog, **memories}.items():
+            (folder / name).write_text(text, encoding="utf-8")
         yosys.run("-p", script, folder=folder, makes="cells.json")
 
-    folder = cached("yosys", digest(verilog, script, yosys.version), make)
+    folder = cached("yosys", digest(verilog, script, yosys.version, *memories.values()), make)
     counts = json.loads((folder / "cells.json").read_text(encoding="utf-8"))
     return Netlist(folder, family, yosys.version, counts["design"]["num_cells_by_type"])

@@ -63,8 +63,8 @@ def verify(
     mismatches, failure, runs = 0, None, list(_runs(harness, plan, samples, waves))
     for number, (own, sample, trace, due) in enumerate(runs):
         wanted = workload.named_outputs(workload.trace(sample))
-        wrong = sum(_differences(trace.tensors[name], wanted[name]).sum() for name in wanted)
-        mismatches += int(wrong) + trace.misplaced
+        wrong, cause = wrong_outputs(trace.tensors, wanted)
+        mismatches += wrong + trace.misplaced
         if failure:
             continue
         if launch := trace.hung_in:
@@ -75,8 +75,7 @@ def verify(
         elif trace.misplaced:
             failure = f"sample {number}: {trace.misplaced:,} coordinates of a result are wrong"
         elif wrong:
-            cause = _first_wrong_step(harness, own, sample) or _first_wrong(trace.tensors, wanted)
-            failure = f"sample {number}: {cause}"
+            failure = f"sample {number}: {_first_wrong_step(harness, own, sample) or cause}"
         elif trace.cycles != due:
             failure = f"sample {number} took {trace.cycles:,} cycles, not {due:,}"
     return Verification(
@@ -123,16 +122,17 @@ def _verify_software(
     for number, (sample, outputs) in enumerate(zip(samples, got, strict=True)):
         wanted = workload.named_outputs(workload.trace(sample))
         wanted = {
-            k: outputs[k] if reordered and _is_near(outputs[k], a) else a for k, a in wanted.items()
+            k: outputs[k] if reordered and is_near(outputs[k], a) else a for k, a in wanted.items()
         }
-        mismatches += sum(int(_differences(outputs[name], wanted[name]).sum()) for name in wanted)
-        if mismatches and not failure:
-            failure = f"sample {number}: {_first_wrong(outputs, wanted)}"
+        wrong, cause = wrong_outputs(outputs, wanted)
+        mismatches += wrong
+        if wrong and not failure:
+            failure = f"sample {number}: {cause}"
     gathered = samples.gather(got)
     return Verification(not failure, "none", len(got), mismatches, 0, 0, failure, gathered)
 
 
-def _is_near(got: Array, wanted: Array) -> bool:
+def is_near(got: Array, wanted: Array) -> bool:
     """Say whether two arrays differ only as floats do that are summed in another order."""
     got, wanted = values_of(got), values_of(wanted)
     if wanted.dtype.kind != "f" or got.shape != wanted.shape:
@@ -181,9 +181,12 @@ def _first_wrong_step(harness: Harness, plan: Plan, sample: dict[str, Array]) ->
     return None
 
 
-def _first_wrong(got: Mapping[str, Array], wanted: Mapping[str, Array]) -> str:
+def wrong_outputs(got: Mapping[str, Array], wanted: Mapping[str, Array]) -> tuple[int, str | None]:
+    """Return how many elements differ, and a description of the first that does."""
+    count = sum(int(_differences(got[name], wanted[name]).sum()) for name in wanted)
     found = ((name, _wrong_element(got[name], wanted[name])) for name in wanted)
-    return next(f"the output {name!r} is wrong: {element}" for name, element in found if element)
+    causes = (f"the output {name!r} is wrong: {element}" for name, element in found if element)
+    return count, next(causes, None)
 
 
 def _differences(got: Array, wanted: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.hardware.registers import Command, Register
+from codesign.ir.dtypes import Spec
 from codesign.ir.sparse.tensor import VALUES, Sparse, SparseSpec, unpacked
 from codesign.schedule.program import HostCall, Stored
 from codesign.schedule.scheduler import Launch
@@ -63,6 +64,16 @@ def cycle_limit(launch: Launch) -> int:
     return 2 * launch.timing.cycles + 2000
 
 
+def tensor_from(content: bytes, spec: Spec) -> tuple[Any, int]:
+    """Return the tensor in those bytes; and if it is compressed, how many coordinates are wrong."""
+    tensor = unpacked(bytearray(content), spec)
+    if not isinstance(spec, SparseSpec):
+        return tensor, 0
+    wanted = Sparse(spec.pattern, tensor.values)
+    names = wanted.arrays.keys() - {VALUES}
+    return wanted, sum(int(np.sum(wanted.arrays[name] != tensor.arrays[name])) for name in names)
+
+
 async def drive(bench: Bench, session: Session) -> list[Trace]:
     """Run each sample, stopping at a hang."""
 
@@ -77,13 +88,9 @@ async def drive(bench: Bench, session: Session) -> list[Trace]:
         while len(content) < spec.bytes:
             value = await bench.read_word(first + len(content) // session.word)
             content += value.to_bytes(session.word, "little")
-        tensor = unpacked(content, spec)
-        if not isinstance(spec, SparseSpec):
-            return tensor
-        wanted = Sparse(spec.pattern, tensor.values)
-        for name in wanted.arrays.keys() - {VALUES}:
-            traces[-1].misplaced += int(np.sum(wanted.arrays[name] != tensor.arrays[name]))
-        return wanted
+        tensor, misplaced = tensor_from(bytes(content), spec)
+        traces[-1].misplaced += misplaced
+        return tensor
 
     traces: list[Trace] = []
     for sample in session.samples:

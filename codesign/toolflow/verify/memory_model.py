@@ -5,7 +5,7 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from codesign.base.numbers import ceil_log2, next_power_of_two
-from codesign.hardware.fpga.target import Bus
+from codesign.hardware.fpga.bus import Bus
 from codesign.rtl.parts import Queue
 from codesign.rtl.ports import Component, Hdl, axi_master
 

@@ -108,18 +108,23 @@ class Verilator(Simulator):
         # Its makefiles cannot work under a path with a space, so they see only relative ones.
         shutil.copy(config.share_dir / "lib" / "verilator" / "verilator.cpp", folder)
         libs = config.libs_dir
-        options = ["--cc", "--exe", "--vpi"]
-        options += ["--prefix", "Vtop", "-o", "simulation", "-Mdir", "work"]
-        options += ["--top-module", top, "--timescale", "1ns/1ps", "--x-assign", "fast"]
-        options += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--output-split", "40000"]
+        options = ["--vpi", "--top-module", top]
         options += ["-LDFLAGS", f"'-Wl,-rpath,{libs}' '-L{libs}' -lcocotbvpi_verilator"]
         options += ["--trace", "--no-trace-top"] * waves
         options += [] if any(name.endswith(".vlt") for name in files) else ["--public-flat-rw"]
+        self.compile_program(folder, options, ["verilator.cpp", *files])
+
+    def compile_program(self, folder: Path, options: list[str], files: list[str]) -> None:
+        """Make the program `simulation` from the folder's files, one of which has its `main`."""
+        usual = ["--cc", "--exe", "--prefix", "Vtop", "-o", "simulation", "-Mdir", "work"]
+        usual += ["--timescale", "1ns/1ps", "--x-assign", "fast"]
+        usual += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--output-split", "40000"]
         env = _beside(self.program)
-        run_tool([self.program, *options, "verilator.cpp", *files], cwd=folder, env=env)
+        run_tool([self.program, *usual, *options, *files], cwd=folder, env=env)
 
         # The run-time library takes longer to compile than a small design, and never changes.
-        work, key = folder / "work", digest(self.version, str(self.program), str(waves))
+        features = (option for option in options if option in ("--vpi", "--trace"))
+        work, key = folder / "work", digest(self.version, str(self.program), *features)
         shared = lookup("verilated", key)
         for known in shared.glob("*.o") if shared else ():
             shutil.copy(known, work)

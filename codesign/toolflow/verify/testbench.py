@@ -5,7 +5,7 @@ from functools import cache
 
 from amaranth.lib.wiring import Out
 
-from codesign.hardware.fpga.target import Bus
+from codesign.hardware.fpga.bus import Bus
 from codesign.rtl.ports import axi_lite_master
 from codesign.rtl.verilog import to_verilog
 from codesign.toolflow.verify.memory_model import MemoryModel

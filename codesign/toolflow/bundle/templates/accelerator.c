@@ -2,8 +2,6 @@
    It needs a little-endian host, a 32-bit int, and `>>` that keeps the sign. */
 #include "accelerator.h"
 
-#include <math.h>
-
 /* A range is safe to invalidate only if it starts a cache line. */
 #if ACCELERATOR_STARTS && (defined(ACCELERATOR_FLUSH) || defined(ACCELERATOR_INVALIDATE))
 #define HOST_ALIGNMENT ACCELERATOR_CACHE_LINE
@@ -15,6 +13,10 @@
 #endif
 #ifndef ACCELERATOR_INVALIDATE
 #define ACCELERATOR_INVALIDATE(address, bytes) ((void)0)
+#endif
+/* It wraps each conversion of an input or an output, so that a caller can time those apart. */
+#ifndef ACCELERATOR_CONVERT
+#define ACCELERATOR_CONVERT(call) call
 #endif
 
 @PRELUDE@@HOST_OPERATIONS@

@@ -52,7 +52,7 @@ int main(int count, char **words) {
   if (std::fread(memory, 1, ACCELERATOR_MEMORY_BYTES, open_file(words[1], "rb")) != ACCELERATOR_MEMORY_BYTES)
     fail(words[1], "it is too short");
   const uint64_t bus_address = count > 4 ? std::strtoull(words[4], nullptr, 0) : 0;
-  const accelerator_device device = {read_register, write_register, &chip, memory, bus_address, @MOST_POLLS@};
+  const accelerator_device device = {read_register, write_register, &chip, memory, bus_address, ACCELERATOR_AMPLE_POLLS};
 
   if (const accelerator_result result = accelerator_preload(&device, nullptr))
     fail("accelerator", accelerator_explain(result));

@@ -1,4 +1,4 @@
-/* Integer sums wrap, so they are done unsigned, where C defines that. */
+/* The helpers of kernels on integers. Sums wrap, so they are done unsigned, where C defines that. */
 #ifndef KERNEL_HELPER
 #define KERNEL_HELPER static inline
 #endif
@@ -8,10 +8,6 @@ typedef enum { AWAY, EVEN, DOUBLE, UP } Rounding;
 
 KERNEL_HELPER wide at_least(wide value, wide low) { return value < low ? low : value; }
 KERNEL_HELPER wide at_most(wide value, wide high) { return value > high ? high : value; }
-
-/* A NaN passes through both, as in NumPy. */
-KERNEL_HELPER float float_at_least(float value, float low) { return value < low ? low : value; }
-KERNEL_HELPER float float_at_most(float value, float high) { return value > high ? high : value; }
 
 KERNEL_HELPER wide shift_away(wide value, int shift) {
   return shift ? (value + (1LL << (shift - 1)) - (value < 0)) >> shift : value;
@@ -51,66 +47,7 @@ KERNEL_HELPER int fixed_softmax(int value, FixedRow whole, const int* powers) {
   return at_most(at_least(shift_away(share, whole.bits + 3) - 128, -128), 127);
 }
 
-typedef struct { float top, total; } FloatRow;
-
-KERNEL_HELPER FloatRow softmax_row(const float* row, wide count, float beta) {
-  FloatRow whole = {row[0], 0};
-  for (wide i = 1; i < count; ++i) whole.top = float_at_least(whole.top, row[i]);
-  for (wide i = 0; i < count; ++i) whole.total += expf((row[i] - whole.top) * beta);
-  return whole;
-}
-
-KERNEL_HELPER float softmax(float value, FloatRow whole, float beta) {
-  return expf((value - whole.top) * beta) / whole.total;
-}
-
-KERNEL_HELPER int quantize(float steps, int zero_point, int low, int high) {
-  return fmin(fmax(round((double)steps) + zero_point, (double)low), (double)high);
-}
-
-KERNEL_HELPER wide encode(float steps, wide zero_point, wide low, wide high) {
-  return fmin(fmax(rint((double)steps) + zero_point, (double)low), (double)high);
-}
-
-KERNEL_HELPER wide truncated(double value) {
-  return value != value ? 0 : fmin(fmax(value, -2147483648.0), 2147483647.0);
-}
-
 KERNEL_HELPER wide modulo(wide index, wide size) { return (index % size + size) % size; }
-
-KERNEL_HELPER float from_half(unsigned bits) {
-  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  const float huge = exponent == 31 ? expf(1000.0f * exponent) : 0, /* NVRTC has no INFINITY */
-      size = exponent == 31 ? (fraction ? fabsf(huge - huge) : huge)
-             : exponent ? ldexpf(1024 + fraction, exponent - 25) : ldexpf(fraction, -24);
-  return bits >> 15 ? -size : size;
-}
-
-KERNEL_HELPER unsigned to_half(double value) {
-  const unsigned sign = copysign(1.0, value) < 0 ? 32768 : 0;
-  const double size = fabs(value);
-  int exponent;
-  if (!(size < 65520)) return sign | (size == size ? 31744 : 32256);
-  frexp(size, &exponent);
-  if (exponent < -13 || size == 0) exponent = -13;
-  return sign | (((exponent + 13) << 10) + (unsigned)rint(ldexp(size, 11 - exponent)));
-}
-
-typedef struct { double mean, deviation; } NormalRow;
-
-KERNEL_HELPER NormalRow normalize_row(const float* row, wide count, double epsilon) {
-  NormalRow whole = {0, 0};
-  double squares = 0;
-  for (wide i = 0; i < count; ++i) whole.mean += row[i];
-  whole.mean /= count;
-  for (wide i = 0; i < count; ++i) squares += (row[i] - whole.mean) * (row[i] - whole.mean);
-  whole.deviation = sqrt(squares / count + epsilon);
-  return whole;
-}
-
-KERNEL_HELPER float normalize(float value, NormalRow whole) {
-  return (value - whole.mean) / whole.deviation;
-}
 
 /* A row's bytes less `offset`, 128 for signed ones, once their top bit is flipped by it. */
 typedef struct { int centre, factor; } IntegerRow;
@@ -139,7 +76,9 @@ KERNEL_HELPER IntegerRow fixed_normalize_row(const unsigned char* row, int offse
     squares += term * term;
   }
   const wide ratio = at_most(((wide)count << 40) / at_least(squares, 1), 131071LL * 131071);
-  const IntegerRow whole = {(int)mean - 16 * offset, (int)sqrt((double)ratio)};
+  int root = 0;
+  for (int bit = 1 << 16; bit; bit >>= 1) root += (wide)(root + bit) * (root + bit) <= ratio ? bit : 0;
+  const IntegerRow whole = {(int)mean - 16 * offset, root};
   return whole;
 }
 

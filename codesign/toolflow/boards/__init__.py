@@ -1,0 +1,1 @@
+"""Whole systems around the accelerator: their projects, simulation and bitstreams."""
