@@ -26,7 +26,7 @@ from codesign.ir.kernels.layout import Split
 from codesign.ir.kernels.rows import Rowwise
 from codesign.ir.kernels.windows import Conv, Pool, Windowed
 
-MOST_LANES = 8  # with their operands, more would not stay in a RISC processor's registers
+MOST_LANES = 16  # with their operands, more would not stay in a RISC processor's registers
 
 
 class Lanes(NamedTuple):

@@ -25,7 +25,6 @@ from codesign.base.files import as_path, check_destination, check_writable, writ
 from codesign.base.plugins import load_installed
 from codesign.frontends.quantize.calibrated import describe_error, quantization_error
 from codesign.hardware.fpga.resources import RESOURCES
-from codesign.hardware.fpga.target import DEFAULT, load_target
 from codesign.ir.dtypes import Spec
 from codesign.ir.issues import InvalidGraph, report
 from codesign.ir.samples import Samples
@@ -192,13 +191,12 @@ def synth(arguments: Namespace) -> Outcome:
 
 
 def calibrate(arguments: Namespace) -> Outcome:
-    from codesign.toolflow.synth.calibrate import calibrated
+    from codesign.api.calibration import calibrated_target
 
     table, toml = (as_path(arguments.output) / name for name in ("measurements.csv", "target.toml"))
     check_writable(toml)
     check_writable(table)
-    target = load_target(DEFAULT if arguments.target is None else arguments.target)
-    fitted, rows = calibrated(target, None if arguments.atoms is None else as_path(arguments.atoms))
+    fitted, rows = calibrated_target(arguments.target, arguments.atoms, system=arguments.system)
     return _written(write_files({table: csv_bytes(rows), toml: fitted.to_toml().encode()}))
 
 

@@ -139,10 +139,11 @@ def _parser() -> argparse.ArgumentParser:
     sub.flag("--system", "take the board's whole SoC; with --place, go on to a bitstream")
     sub.value("--netlist", "F.v", "write the netlist, for verify --rtl (ECP5 only)")
 
-    sub = command("calibrate", "fit a target's area model to Yosys")
+    sub = command("calibrate", "fit a target's area model to Yosys, or a board's host costs")
     sub.output("DIR", "the folder for target.toml and measurements.csv")
     sub.target()
     sub.value("--atoms", "FILE", "measure only this library's atoms")
+    sub.flag("--system", "fit the host's costs instead, to the board's simulated processor")
 
     sub = command("explain", "say where each operation runs, and what bounds it", design=_DESIGN)
     sub.value("-o", "F.csv", "also write the table as CSV", dest="output")

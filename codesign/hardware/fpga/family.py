@@ -70,6 +70,7 @@ XC7 = Family(
         r"RAMB18E1": Resources(brams=0.5),
         r"RAMB36E1": Resources(brams=1),
         r"CARRY4|MUXF[78]": Resources(),  # they sit beside LUTs, and take none
+        r"BUFG|[IO]BUF\w*|IOBUF\w*|[IO]SERDESE2|IDELAY\w+|PLLE2_ADV": Resources(),
     },
     dsp_bits=25,
     block_share=0.5,
@@ -90,6 +91,7 @@ ECP5 = Family(
         r"MULT18X18D": Resources(dsps=1),
         r"DP16KD|PDPW16KD": Resources(brams=1),
         r"PFUMX|L6MUX21": Resources(),
+        r"EHXPLLL|ODDRX1F|TRELLIS_IO": Resources(),  # clocks and pins
     },
     dsp_bits=18,
     block_share=1,

@@ -21,13 +21,13 @@ from codesign.software.ccode.elements import (
     Argument,
     array_argument,
     element,
-    product,
     row_summary,
     variable_argument,
 )
 from codesign.software.ccode.reductions import middle_axis, rounded_mean
 from codesign.software.walk import block
 
+_TOGETHER = 4  # lanes whose statements take turns
 _LONG = 2**30  # elements, from which an index may not fit an int
 
 
@@ -137,13 +137,25 @@ class _Nest:
             x_at, w_at = [*point[:-1], "0"], [point[0], "0", "first"][-len(w.spec.shape) :]
         yield f"const {C_TYPES[x.spec.dtype]}* x = &{x.at(x_at)};"
         yield f"const {C_TYPES[w.spec.dtype]}* w = &{w.at(w_at)};"
-        terms = []
-        for lane, name in enumerate(sums):
-            own = f"x[{lane}]" if lanes.is_channelwise else "x[j]"
-            weight = f"w[{lane}]" if lanes.is_channelwise else f"w[j * {w.spec.cols} + {lane}]"
-            factors = own, kernel.x_zero_point, weight, kernel.w_zero_point
-            terms.append(f"{name} += {product(*factors, x.spec.dtype)};")
-        yield from terms if lanes.is_channelwise else self._loop("j", depth, terms)
+        kind = "unsigned" if x.spec.dtype in INTEGERS else "float"
+
+        def load(name: str, value: str, zero_point: int) -> str:
+            return f"const {kind} {name} = ({kind}){value}{_less(zero_point)};"
+
+        def statements(lane: int) -> list[str]:
+            own = f"x{lane}" if lanes.is_channelwise else "xj"
+            row = "" if lanes.is_channelwise else f"j * {w.spec.cols} + "
+            return [
+                *[load(own, f"x[{lane}]", kernel.x_zero_point)] * lanes.is_channelwise,
+                load(f"w{lane}", f"w[{row}{lane}]", kernel.w_zero_point),
+                f"const {kind} term{lane} = {own} * w{lane};",
+                f"{sums[lane]} += term{lane};",
+            ]
+
+        terms = _interleaved(list(map(statements, range(lanes.width))))
+        if not lanes.is_channelwise:
+            terms = list(self._loop("j", depth, [load("xj", "x[j]", kernel.x_zero_point), *terms]))
+        yield from terms
 
     def _over_taps(self, kernel: Windowed, body: list[str]) -> list[str]:
         """Return the body within loops over those taps that are not in the padding."""
@@ -159,27 +171,44 @@ class _Nest:
         return body
 
 
+def _less(zero_point: int) -> str:
+    return f" - ({zero_point})" if zero_point else ""
+
+
+def _interleaved(lanes: Sequence[Sequence[str]]) -> list[str]:
+    """Return the lanes' statements, with a few lanes taking turns.
+
+    A simple pipeline stalls if a load or a product is used at once. Left to itself, GCC either does
+    just that, or moves so many loads up that the sums no longer fit in registers.
+    """
+    few = (lanes[first : first + _TOGETHER] for first in range(0, len(lanes), _TOGETHER))
+    return [statement for own in few for turn in zip(*own, strict=True) for statement in turn]
+
+
 def _pooling(
     kernel: Pool, x: Argument, sample: str, sums: Sequence[str]
 ) -> tuple[str, str, list[str], str]:
     """Return a pool's type of lane, their first value, one tap's statements, and its result."""
     dtype, total = x.spec.dtype, "sums[col - first]"
-    terms = [f"const {C_TYPES[dtype]}* x = &{x.at([sample, 'line', 'pixel', 'first'])};"]
-    if kernel.mode == "max":
-        for lane, name in enumerate(sums):
-            # The second test lets a NaN through, as NumPy does.
-            is_nan = f" || x[{lane}] != x[{lane}]" * (dtype not in INTEGERS)
-            terms.append(f"if (x[{lane}] > {name}{is_nan}) {name} = x[{lane}];")
-        if dtype in INTEGERS:
-            return "int", f"{limits(dtype)[0] + 1} - 1", terms, total
-        return "float", "-INFINITY", terms, total
-
-    kind = "float"
+    kind, start, update = "float", "0", "{sum} += {x};"
     if dtype in INTEGERS:
         low, high = limits(dtype)
-        kind = "int" if 4 * (high - low) * math.prod(kernel.size) < 2**31 else "wide"
-    less = f" - ({kernel.x_zero_point})" * bool(kernel.x_zero_point)
-    terms += (f"{name} += ({kind})x[{lane}]{less};" for lane, name in enumerate(sums))
+        is_short = kernel.mode == "max" or 4 * (high - low) * math.prod(kernel.size) < 2**31
+        kind = "int" if is_short else "wide"
+        if kernel.mode == "max":
+            start, update = f"{low + 1} - 1", "if ({x} > {sum}) {sum} = {x};"
+    elif kernel.mode == "max":
+        # The second test lets a NaN through, as NumPy does.
+        start, update = "-INFINITY", "if ({x} > {sum} || {x} != {x}) {sum} = {x};"
+    lanes = [
+        [
+            f"const {kind} x{lane} = ({kind})x[{lane}]{_less(kernel.x_zero_point)};",
+            update.format(sum=name, x=f"x{lane}"),
+        ]
+        for lane, name in enumerate(sums)
+    ]
+    pointer = f"const {C_TYPES[dtype]}* x = &{x.at([sample, 'line', 'pixel', 'first'])};"
+    terms = [pointer, *_interleaved(lanes)]
     if kernel.mode == "average":
-        return kind, "0", [*terms, "++taps;"], rounded_mean(total, "taps", dtype)
-    return kind, "0", terms, total
+        return kind, start, [*terms, "++taps;"], rounded_mean(total, "taps", dtype)
+    return kind, start, terms, total

@@ -47,7 +47,9 @@ KERNEL_HELPER int fixed_softmax(int value, FixedRow whole, const int* powers) {
   return at_most(at_least(shift_away(share, whole.bits + 3) - 128, -128), 127);
 }
 
-KERNEL_HELPER wide modulo(wide index, wide size) { return (index % size + size) % size; }
+KERNEL_HELPER wide modulo(wide index, wide size) {
+  return 0 <= index && index < size ? index : (index % size + size) % size;
+}
 
 /* A row's bytes less `offset`, 128 for signed ones, once their top bit is flipped by it. */
 typedef struct { int centre, factor; } IntegerRow;

@@ -87,6 +87,7 @@ def board_files(
         templates = {"README.md": "litex.md", "Makefile": "litex.mk", "bitstream.mk": makefile}
     else:
         files |= _copies("pynq_project", "overlay.py", "hooks.c")
+        files[SETTINGS] = json_bytes(_settings(hardware, target)).decode()
         templates = {"README.md": "pynq.md"}
         templates |= {"block_design.tcl": "block_design.tcl"} if hardware else {}
     return files, {f"{FOLDER}/{name}": f"board/{own}" for name, own in templates.items()}
@@ -94,13 +95,16 @@ def board_files(
 
 def _settings(hardware: Hardware | None, target: Target) -> dict[str, Any]:
     assert target.board is not None
+    litex = {
+        "baud": BAUD,
+        "memory_address": MEMORY_ADDRESS,
+        "memory_bytes": target.board.memory_bytes,
+    }
     return {
         "format": SETTINGS_FORMAT,
         "board": target.board.name,
         "clock_mhz": target.clock_mhz,
-        "baud": BAUD,
-        "memory_address": MEMORY_ADDRESS,
-        "memory_bytes": target.board.memory_bytes,
+        **(litex if target.board.is_litex else {}),
         "identity": hardware.identity if hardware else None,
     }
 

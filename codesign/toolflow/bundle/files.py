@@ -29,6 +29,7 @@ from codesign.toolflow.bundle.template import filled
 from codesign.toolflow.synth import pack_dsps
 
 VERILOG = f"{TOP}.v"
+_BOARD_ROW = "| `board/` | **The whole system for this design's board; start with its README** |\n"
 _STAND_INS = {XC7: "xc7z020", ECP5: "ecp5-85f"}  # where the target names no part of a family
 
 
@@ -77,6 +78,7 @@ def _scripts(hardware: Hardware, program: Program, target: Target, design: str) 
         "cycles": f"{program.cycles:,}",
         "word_bytes": hardware.bus.bytes,
         "latency": hardware.bus.latency,
+        "board": _BOARD_ROW * bool(target.board),
         "image_bytes": f"{program.image.size:,}",
         "image_blocks": blocks,
         "clock_mhz": f"{target.clock_mhz:g}",
@@ -109,7 +111,6 @@ def _board_project(
         "design": design,
         "part": target.part,
         "clock_mhz": f"{target.clock_mhz:g}",
-        "port_bits": 8 * hardware.bus.bytes if hardware else 0,
         "ecp5_options": " ".join(nextpnr_options(target.part)) if target.family is ECP5 else "",
         "ecp5_synthesis": ECP5.synthesis,
         "python": _make_word(sys.executable),

@@ -5,6 +5,9 @@ static const services *system_services;
 static uint64_t converting; /* the cycles in conversions, which a design's latency leaves out */
 static uint32_t reading;    /* the cycles that it takes to read the clock */
 
+/* A kernel then takes as long in a large driver as in the small ones that its costs come from. */
+#define KERNEL_HELPER static inline __attribute__((always_inline))
+
 /* Writes go straight through the cache, so nothing needs to be flushed. */
 #define ACCELERATOR_INVALIDATE(address, bytes) drop_data_cache()
 #define ACCELERATOR_CONVERT(call)                      \

@@ -28,7 +28,14 @@ FLAGS = [
     *("-march=rv32im", "-mabi=ilp32", "-misa-spec=2.2", "--specs=picolibc.specs", "-nostartfiles"),
     *("-ffunction-sections", "-Wl,--gc-sections,--no-warn-rwx-segments"),
 ]
-STACK_LIMIT = 3072  # for any one function; the whole stack has 8 KiB
+# A target's host costs are fitted to the code that these give.
+DRIVER_FLAGS = [
+    *("-O2", "-ffp-contract=off"),
+    *("-fno-schedule-insns", "-fno-tree-ter"),  # these would undo the kernels' own order
+    "-fno-tree-loop-distribute-patterns",  # picolibc's memcpy goes a byte at a time
+    "-fno-inline-functions-called-once",  # each kernel has all the registers to itself
+    "-Werror=stack-usage=3072",  # the whole stack has 8 KiB
+]
 
 
 def find_compiler() -> str | None:
@@ -60,8 +67,7 @@ def driver() -> None:
     settings = json.loads((HERE / "settings.json").read_text(encoding="utf-8"))
     first, end = settings["driver_address"], settings["memory_address"] + settings["memory_bytes"]
     place = f"-Wl,--defsym=FIRST={first},--defsym=END={end}"
-    options = "-O2", "-ffp-contract=off", f"-Werror=stack-usage={STACK_LIMIT}", "-I../driver"
-    compiled("driver", *options, place, "entry.c", "-lm")
+    compiled("driver", *DRIVER_FLAGS, place, "-I../driver", "entry.c", "-lm")
 
 
 if __name__ == "__main__":

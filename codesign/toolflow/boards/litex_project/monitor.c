@@ -21,7 +21,15 @@
 
 extern uint8_t data_in_rom[], data_first[], data_end[], bss_end[];
 
-__asm__(".section .start, \"ax\"\n.globl start\nstart: la sp, stack_end\n j main\n.text");
+/* After a trap it stays silent until a reset, so that the client sees a hang and no false answer. */
+__asm__(".section .start, \"ax\"\n"
+        ".globl start\n"
+        "start: la sp, stack_end\n"
+        "  la t0, trap\n"
+        "  csrw mtvec, t0\n"
+        "  j main\n"
+        "trap: j trap\n"
+        ".text");
 
 /* LiteDRAM's code tells of its progress, which would get in the way of the requests. */
 int printf(const char *format, ...) { return 0; }
