@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from codesign.api.cli.main import main
 from codesign.atoms import KINDS
 from codesign.ir import dialects, kernels
 from codesign.rewrites import patterns
+from codesign.toolflow.boards.litex_project import firmware
 from codesign.toolflow.verify.simulators import Icarus, Verilator
 from tests.support import fronts
 
@@ -41,6 +43,13 @@ def icarus():
 @pytest.fixture(scope="session")
 def verilator():
     return _required(Verilator.find(), "Verilator")
+
+
+@pytest.fixture(scope="session")
+def litex(verilator):
+    """All that a simulated board needs."""
+    _required(find_spec("litex"), "LiteX")
+    _required(firmware.find_compiler(), "A RISC-V compiler")
 
 
 @pytest.fixture(scope="session")

@@ -190,13 +190,18 @@ class Design:
 
         For a board, also write a project for the whole system.
         """
+        from codesign.schedule.checked import checked_program
+        from codesign.toolflow.boards.project import board_files
         from codesign.toolflow.bundle.files import VERILOG, bundle, write_bundles
 
         if not self._built:
             notice(f"{self.id} is all software, so it has no Verilog")
         root, bundles = as_path(folder), dict[Path, dict[Path, bytes]]()
         for name, design in (self.workloads or {"": self}).items():
-            contents = bundle(design._placed, self._target, self.id)
+            program = checked_program(design._placed)
+            contents = bundle(design._placed, program, self._target, self.id)
+            if self._target.board:
+                contents |= board_files(program, self._built, self._target, self.id)
             own = {root / name / file: content for file, content in contents.items()}
             if name and VERILOG in contents and not bundles:
                 own[root / VERILOG] = contents[VERILOG]

@@ -18,6 +18,7 @@ from codesign.base.files import PathLike, as_path, check_destination, write_file
 from codesign.base.overwrites import protecting_inputs
 from codesign.base.progress import progress
 from codesign.base.table import Table
+from codesign.hardware.fpga.host import PLAIN_COSTS, Host
 from codesign.hardware.fpga.target import DEFAULT, load_target
 from codesign.ir.builder import Graph
 from codesign.search.on_cpu import software_plan
@@ -89,7 +90,8 @@ def tune(
         host = None
         if fit_host is not None:
             host = _host_costs([*trials, *_probes(own)], machine.clock_mhz)
-            fitted = replace(machine, host=replace(machine.host, **host))
+            mac, element, exp = (host.get(key, getattr(machine.host, key)) for key in PLAIN_COSTS)
+            fitted = replace(machine, host=Host(mac, element, exp, machine.host.start_cycles))
             write_files({as_path(fit_host): fitted.to_toml().encode()})
     return Tuning(
         own.name,

@@ -12,9 +12,10 @@ from codesign.gpu.staging import Tile
 from codesign.gpu.tensor_cores import ONES, WarpTile, unrolled
 from codesign.ir.kernels.base import require
 from codesign.software.ccode.elements import C_TYPES, NO_C
+from codesign.software.ccode.lines import block
 from codesign.software.ccode.prelude import prelude
 from codesign.software.nest import BINDINGS, BLOCKS, THREADS, VECTOR, WARPS, Loop, Nest, position
-from codesign.software.walk import Walk, block, least
+from codesign.software.walk import Walk, least
 
 MAX_THREADS = 1024
 MAX_SHARED_BYTES = 48 * 1024

@@ -7,8 +7,9 @@ from codesign.base.numbers import round_up
 from codesign.ir.dtypes import item_bytes
 from codesign.ir.kernels.windows import Conv
 from codesign.software.ccode.elements import C_TYPES, literal
+from codesign.software.ccode.lines import block
 from codesign.software.nest import Loop, position
-from codesign.software.walk import Walk, block, least
+from codesign.software.walk import Walk, least
 
 CHUNK_BYTES = 16
 PACKING_THREADS = 256

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from codesign.base.numbers import ceil_div
 from codesign.gpu.staging import Tile
+from codesign.software.ccode.lines import block
 from codesign.software.nest import Loop, Nest
-from codesign.software.walk import block
 
 ROWS, COLS, TERMS = 16, 8, 32
 ONES = "0x01010101u"

@@ -45,7 +45,8 @@ def port_cycles(beats: Array, transfers: Transfer, bus: Bus, *, reads: Array) ->
     flowing = np.maximum(beats, reads * bursts * bus.latency / dram.outstanding_reads)
     crossings = beats * bus.bytes / dram.row_bytes
     crossings = np.maximum(crossings, (rows - 1) * np.minimum(transfers.stride / dram.row_bytes, 1))
-    return np.asarray((flowing + (1 + crossings) * dram.row_cycles) * dram.slowdown * (beats > 0))
+    opening = dram.seek_cycles + crossings * dram.row_cycles
+    return np.asarray((flowing + opening) * dram.slowdown * (beats > 0))
 
 
 def replay_on_dram(

@@ -142,7 +142,8 @@ def _window_lines(
         """Return the share of an array of that size that each pass over it fetches again."""
         return min(max(2 * (1 - cache / size), 0), 1)
 
-    weights, tables, taps = 0.0, 0, (1, 1)
+    weights, tables = 0.0, 0
+    taps = kernel.taps(*specs[:2]) if isinstance(kernel, Windowed) else (1, 1)
     if isinstance(kernel, Matmul | Conv):
         w, terms = specs[1], specs[1].size // result.cols
         weights = w.bytes / (w.shape[0] if len(w.shape) == 3 else 1)
@@ -155,7 +156,6 @@ def _window_lines(
         passes = (result.rows - 1) * evicted(weights) + result.rows * min(again, LINE_BYTES)
         lines += passes * weights / LINE_BYTES
     if isinstance(kernel, Windowed):
-        taps = (kernel.taps(*specs[:2]) + taps)[:2]
         rereads = max(taps[0] / kernel.strides[0] - 1, 0)
         passed = taps[0] * x.bytes / math.prod(x.shape[:2]) + weights
         lines += rereads * evicted(passed) * x.bytes / LINE_BYTES

@@ -6,13 +6,8 @@ from functools import reduce
 
 from codesign.software.body import Body
 from codesign.software.ccode.elements import product
+from codesign.software.ccode.lines import block
 from codesign.software.nest import Loop, Nest, position
-
-
-def block(header: str, lines: Iterable[str]) -> Iterator[str]:
-    yield f"{header} {{".strip()
-    yield from (f"  {line}" for line in lines)
-    yield "}"
 
 
 def least(bounds: Sequence[str]) -> str:

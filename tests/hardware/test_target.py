@@ -33,7 +33,7 @@ def test_a_file_overrides_only_what_it_names(tmp_path):
         ("[device]\nfill = 90", "fill must be a number from 0 to 1"),
         ("[parts]\ncontrol = 3", "parts: control: expected a table"),
         ("[parts.control]\nluts = -1\nffs = 0", "parts: control: luts must be a number"),
-        ("format = 2\nnew = 1", "format 2 is newer"),
+        ("format = 3\nnew = 1", "format 3 is newer"),
         ("[bus", "not valid TOML.*"),
     ],
 )

@@ -15,6 +15,7 @@ from amaranth.lib import wiring
 
 import codesign as cd
 from codesign.base.files import write_files
+from codesign.schedule.checked import checked_program
 from codesign.schedule.program import compile_program
 from codesign.toolflow.bundle import files
 from codesign.toolflow.bundle.files import bundle
@@ -38,7 +39,8 @@ def make(folder, *arguments):
 
 
 def write_bundle(plan, folder):
-    write_files({folder / name: content for name, content in bundle(plan, XC7, "test").items()})
+    files = bundle(plan, checked_program(plan), XC7, "test")
+    write_files({folder / name: content for name, content in files.items()})
 
 
 @pytest.fixture(scope="module")

@@ -55,6 +55,14 @@ def on_the_host(plan):
 
 
 @pytest.mark.parametrize("name", CASES)
+def test_only_floats_need_math_h(name):
+    plan = on_the_host(case(name)[1])
+    source = driver_files(plan, compile_program(plan), "test")["driver/accelerator.c"]
+    specs = (spec for step in plan.steps for spec in (*step.specs, *step.result_specs))
+    assert ("math.h" in source) == any(spec.dtype.startswith("float") for spec in specs)
+
+
+@pytest.mark.parametrize("name", CASES)
 def test_host_operations_give_the_references_values(name, tmp_path):
     workload, plan, inputs = case(name)
     program, memory, run = compiled(on_the_host(plan), tmp_path)

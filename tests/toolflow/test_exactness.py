@@ -51,6 +51,17 @@ def test_frugal_hardware_is_exact(check_random_plans, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
+def test_hardware_is_exact_on_a_slower_memory_than_it_was_built_for(check_random_plans, seed):
+    rng = np.random.default_rng(seed)
+    hardware = random_hardware(rng, 2 - seed % 3)
+    reads, latency = pick(rng, [(8, 5), (8, 30), (16, 13), (16, 100), (64, 200)])
+    bus = replace(hardware.bus, latency=latency).built_to_await(reads)
+    assert bus.makes_loads_pause
+    check_random_plans(rng, replace(hardware, bus=bus))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("banks", [4, 8])
 def test_more_banks_of_activations_are_exact(check_random_plans, banks):
     rng = np.random.default_rng(banks)

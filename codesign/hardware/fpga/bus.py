@@ -23,7 +23,8 @@ class Dram:
     """
 
     row_bytes: int
-    row_cycles: float  # lost on the way to another row
+    row_cycles: float  # lost where a transfer goes on into another row
+    seek_cycles: float  # lost at the start of a transfer, on average: its row may be open
     refresh_interval: float
     refresh_cycles: float  # lost to each refresh, the reopening of a row included
     turnaround_cycles: float  # lost when a write comes between reads
@@ -40,6 +41,7 @@ class Dram:
         dram = cls(
             row_bytes=table.power_of_two("row_bytes", 256, 2**20),
             row_cycles=table.number("row_cycles", 0, MAX_BUS_LATENCY),
+            seek_cycles=table.number("seek_cycles", 0, MAX_BUS_LATENCY),
             refresh_interval=table.number("refresh_interval", 1, 10**9),
             refresh_cycles=table.number("refresh_cycles", 0, 10**6),
             turnaround_cycles=table.number("turnaround_cycles", 0, MAX_BUS_LATENCY),

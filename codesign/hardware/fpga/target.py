@@ -249,7 +249,7 @@ def _with_bases(path: Path, most: int) -> dict[str, Any]:
     # Fitted costs would hide the plain ones that this file gives.
     if isinstance(host := own.get("host"), dict) and host.keys() & PLAIN_COSTS:
         base.get("host", {}).pop("costs", None)
-    return _merged(base, own or {"format": FORMAT})
+    return base | {key: _merged(base.get(key), value) for key, value in own.items()}
 
 
 def _merged(base: Any, own: Any) -> Any:

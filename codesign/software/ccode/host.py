@@ -24,8 +24,8 @@ from codesign.software.ccode.elements import (
     row_summary,
     variable_argument,
 )
+from codesign.software.ccode.lines import block
 from codesign.software.ccode.reductions import middle_axis, rounded_mean
-from codesign.software.walk import block
 
 _TOGETHER = 4  # lanes whose statements take turns
 _LONG = 2**30  # elements, from which an index may not fit an int

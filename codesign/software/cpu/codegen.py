@@ -11,10 +11,11 @@ from codesign.ir.dtypes import BYTES
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.functions import Select
 from codesign.software.ccode.elements import C_TYPES
+from codesign.software.ccode.lines import block
 from codesign.software.ccode.prelude import prelude
 from codesign.software.cpu.packing import Packing, pack_weights, stage_rows
 from codesign.software.nest import BLOCKS, THREADS, UNROLLED, VECTOR, WARPS, Loop, Nest, position
-from codesign.software.walk import Walk, block, least
+from codesign.software.walk import Walk, least
 
 _MOST_ON_STACK = 4096  # sums
 _MOST_COPIES = 32  # of a body by unrolling; more take long to compile, and gain nothing

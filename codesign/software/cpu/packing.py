@@ -8,8 +8,8 @@ from codesign.ir.dtypes import BYTES
 from codesign.ir.kernels.windows import Conv
 from codesign.software.body import Body
 from codesign.software.ccode.elements import C_TYPES
+from codesign.software.ccode.lines import block
 from codesign.software.statements import Statement
-from codesign.software.walk import block
 
 
 class Packing(NamedTuple):

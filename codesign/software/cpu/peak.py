@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from codesign.software.ccode.lines import block
 from codesign.software.cpu.codegen import ADDERS, header
 from codesign.software.cpu.compiler import Compiler
-from codesign.software.walk import block
 
 _CHAINS, _STEPS = 12, 2_000_000
 _COPIED_BYTES = 2**26

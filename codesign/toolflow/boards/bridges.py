@@ -43,6 +43,7 @@ def wishbone() -> Hdl:
 class AcceleratorBridge(Component):
     """An AXI4 slave on a native port, which takes a beat a cycle. Writes go ahead of reads.
 
+    It serves only what the accelerator sends: incrementing bursts of whole words, with the id 0.
     A bus that is narrower than the port takes a whole word of the port for each beat. A burst has
     its response once the controller has taken all its data, so any later read sees that data.
     """

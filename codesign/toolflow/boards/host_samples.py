@@ -84,14 +84,15 @@ class _Sampler:
         x = self._tensor(dtype)
         rows, cols = x.shape
         indices = self._rng.integers(rows, size=rows, dtype=np.int32)
-        operands, params = {
+        forms: dict[str, tuple[list[Symbol], dict[str, Any]]] = {
             "transpose": ([x], {"axes": (1, 0)}),
             "slice": ([x], {"start": (0, 1), "end": (rows, cols)}),
             "pad": ([x], {"before": (1, 1), "after": (1, 1)}),
             "concat": ([x, x], {"axis": int(self._rng.integers(2))}),
             "broadcast": ([x], {"shape": (2, rows, cols)}),
             "gather": ([x, self.graph.constant(indices)], {"axis": 0}),
-        }[name]
+        }
+        operands, params = forms[name]
         result: Symbol = self.graph.apply(f"cd:{name}", *operands, **params)
         return result
 
@@ -159,6 +160,7 @@ class _Sampler:
 
 def _recipes() -> Iterator[tuple[int, Callable[..., Symbol], tuple[Any, ...], dict[str, Any]]]:
     """Yield how many samples to make with each method of `_Sampler`, and its arguments."""
+    params: dict[str, Any]
     for method, count in ((_Sampler.matmul, 16), (_Sampler.conv, 48), (_Sampler.depthwise, 20)):
         for dtype, share in (("int8", count), ("uint8", 3), ("float32", 2)):
             yield share, method, (dtype,), {}

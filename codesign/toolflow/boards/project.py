@@ -1,6 +1,8 @@
 """The files of a board's project, which go into the folder `board` of a bundle."""
 
 import math
+import sys
+import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from codesign.base.numbers import round_up
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.boards import Board
 from codesign.hardware.fpga.bus import PAGE_BYTES
+from codesign.hardware.fpga.ecp5_part import nextpnr_options
 from codesign.hardware.fpga.family import ECP5
 from codesign.hardware.fpga.target import Target
 from codesign.rtl.verilog import to_verilog
@@ -17,6 +20,8 @@ from codesign.schedule.host_work import host_cycles
 from codesign.schedule.program import HostCall, Program
 from codesign.toolflow.boards.bridges import Subsystem
 from codesign.toolflow.boards.litex_project.client import BAUD
+from codesign.toolflow.bundle.files import make_word, pack_dsps_script
+from codesign.toolflow.bundle.template import filled
 
 FOLDER = "board"
 SETTINGS, SETTINGS_FORMAT = f"{FOLDER}/settings.json", 1
@@ -74,23 +79,34 @@ def rough_cycles(program: Program, target: Target) -> int:
 
 
 def board_files(
-    program: Program, hardware: Hardware | None, target: Target
-) -> tuple[dict[str, str], dict[str, str]]:
-    """Return the project's own files; and the template for each of its others, by file name."""
+    program: Program, hardware: Hardware | None, target: Target, design: str
+) -> dict[str, bytes]:
+    """Return what the target's board adds to a bundle, by file name."""
     assert target.board is not None
     check_memory(program, target)
-    files = _copies("", "tensors.py")
+    files, is_ecp5 = _copies("", "tensors.py"), target.family is ECP5
     if target.board.is_litex:
         files |= soc_files(hardware, target) | driver_project(program, hardware, target)
-        files |= _copies("litex_project", "client.py")
-        makefile = "trellis.mk" if target.family is ECP5 else "vivado.mk"
+        files |= _copies("litex_project", "client.py") | (pack_dsps_script() if is_ecp5 else {})
+        makefile = "trellis.mk" if is_ecp5 else "vivado.mk"
         templates = {"README.md": "litex.md", "Makefile": "litex.mk", "bitstream.mk": makefile}
     else:
         files |= _copies("pynq_project", "overlay.py", "hooks.c")
         files[SETTINGS] = json_bytes(_settings(hardware, target)).decode()
         templates = {"README.md": "pynq.md"}
         templates |= {"block_design.tcl": "block_design.tcl"} if hardware else {}
-    return files, {f"{FOLDER}/{name}": f"board/{own}" for name, own in templates.items()}
+    values = {
+        "design": design,
+        "part": target.part,
+        "clock_mhz": f"{target.clock_mhz:g}",
+        "ecp5_options": " ".join(nextpnr_options(target.part)) if is_ecp5 else "",
+        "ecp5_synthesis": ECP5.synthesis,
+        "python": make_word(sys.executable),
+        "scripts": make_word(sysconfig.get_path("scripts")),
+    }
+    for name, template in templates.items():
+        files[f"{FOLDER}/{name}"] = filled(_HERE / "templates" / template, **values)
+    return {name: text.encode() for name, text in sorted(files.items())}
 
 
 def _settings(hardware: Hardware | None, target: Target) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """All the files of a bundle, and how they are written into a folder that may hold others."""
 
 import shlex
-import sys
 import sysconfig
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,7 +16,6 @@ from codesign.hardware.fpga.part_counts import Ram
 from codesign.hardware.fpga.target import Target, load_target
 from codesign.hardware.registers import MEANINGS, Command, Register, Status
 from codesign.rtl.generate import TOP, accelerator_verilog
-from codesign.schedule.checked import checked_program
 from codesign.schedule.loops import schedule_text
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program
@@ -33,16 +31,13 @@ _BOARD_ROW = "| `board/` | **The whole system for this design's board; start wit
 _STAND_INS = {XC7: "xc7z020", ECP5: "ecp5-85f"}  # where the target names no part of a family
 
 
-def bundle(plan: Plan, target: Target, design: str) -> dict[str, bytes]:
+def bundle(plan: Plan, program: Program, target: Target, design: str) -> dict[str, bytes]:
     """Return the contents by file name. An all-software design has only a program and a driver."""
-    program = checked_program(plan)
     texts = driver_files(plan, program, design) | {"schedule.txt": schedule_text(plan)}
     if hardware := plan.hardware:
         texts |= {VERILOG: accelerator_verilog(hardware), "registers.md": register_map()}
         texts |= self_test_files(plan, program, hardware)
         texts |= _scripts(hardware, program, target, design)
-    if target.board:
-        texts |= _board_project(hardware, program, target, design)
     files = {name: text.encode() for name, text in sorted(texts.items())}
     return files | {
         "memory.bin": program.image.contents,
@@ -92,39 +87,20 @@ def _scripts(hardware: Hardware, program: Program, target: Target, design: str) 
         "top_misfit": top_misfit,
         "place_ecp5": f"**Refuses.** {accelerator_misfit}" if accelerator_misfit else placing,
         "bitstream": f"**Refuses.** {top_misfit}" if top_misfit else packing,
-        "scripts": _make_word(sysconfig.get_path("scripts")),
-        "verilator_bin": _make_word(str(BUNDLED_TOOLS)),
+        "scripts": make_word(sysconfig.get_path("scripts")),
+        "verilator_bin": make_word(str(BUNDLED_TOOLS)),
     }
     fpga = ("accelerator.lpf", "accelerator.xdc", "vivado.tcl", "top.v", "top.lpf")
     scripts = {f"fpga/{name}": filled(name, **values) for name in fpga}
-    scripts["fpga/pack_dsps.py"] = _pack_dsps()
+    scripts |= pack_dsps_script()
     return scripts | {name: filled(name, **values) for name in ("README.md", "Makefile")}
 
 
-def _board_project(
-    hardware: Hardware | None, program: Program, target: Target, design: str
-) -> dict[str, str]:
-    from codesign.toolflow.boards.project import board_files
-
-    files, templates = board_files(program, hardware, target)
-    values = {
-        "design": design,
-        "part": target.part,
-        "clock_mhz": f"{target.clock_mhz:g}",
-        "ecp5_options": " ".join(nextpnr_options(target.part)) if target.family is ECP5 else "",
-        "ecp5_synthesis": ECP5.synthesis,
-        "python": _make_word(sys.executable),
-        "scripts": _make_word(sysconfig.get_path("scripts")),
-    }
-    files |= {"fpga/pack_dsps.py": _pack_dsps()} if target.family is ECP5 else {}
-    return files | {name: filled(template, **values) for name, template in templates.items()}
+def pack_dsps_script() -> dict[str, str]:
+    return {"fpga/pack_dsps.py": Path(pack_dsps.__file__).read_text(encoding="utf-8")}
 
 
-def _pack_dsps() -> str:
-    return Path(pack_dsps.__file__).read_text(encoding="utf-8")
-
-
-def _make_word(text: str) -> str:
+def make_word(text: str) -> str:
     """Quote text for a Makefile's variable, so that a recipe's shell sees it as one word."""
     return shlex.quote(text).replace("$", "$$").replace("#", r"\#")
 
