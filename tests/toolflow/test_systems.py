@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,11 +54,13 @@ def assert_true_to_its_prediction(result):
     assert result.system_cycles == pytest.approx(result.predicted_system_cycles, rel=0.10)
 
 
-def test_a_design_and_its_client_work_on_the_simulated_board(litex, design, inputs, tmp_path):
+def test_a_design_and_its_client_work_on_the_simulated_board(litex, design, inputs, tmp_path, ask):
     """These share one test so that the system is compiled once, however tests are spread."""
-    result = design.verify(inputs, system=True)
-    assert_true_to_its_prediction(result)
-    assert np.array_equal(result.outputs, wanted := network().evaluate(inputs))
+    design.to_loom().save(path := tmp_path / "design.json")
+    np.save(x := tmp_path / "x.npy", inputs)
+    said = ask("verify", path, "--system", "--inputs", x, "--outputs", y := tmp_path / "y.npy")
+    assert_true_to_its_prediction(result := SimpleNamespace(**said))
+    assert np.array_equal(np.load(y), wanted := network().evaluate(inputs))
     assert result.system_cycles - result.simulated_cycles > 5000
 
     design.build(bundle := tmp_path / "a bundle")

@@ -131,7 +131,8 @@ def verify(arguments: Namespace) -> Outcome:
     has_files = (arguments.inputs, arguments.outputs) != (None, None) or arguments.tensor
     inputs = read_inputs(arguments, design._plan.mapping) if has_files else None
     result = design.verify(inputs, **_options(arguments, "rtl", "waves", "simulator", "system"))
-    if has_files and result.outputs:
+    has_hung = isinstance(result.outputs, dict) and not result.outputs
+    if has_files and not has_hung:
         write_outputs(arguments, design._plan.mapping, result.outputs)
     text = (
         f"{'PASSED' if result.passed else 'FAILED'}: {design.figures['atoms']}, "
