@@ -46,6 +46,9 @@ reports: setup
 	$(BIN)/python reports/sparse.py
 	$(BIN)/python reports/scale.py $(MODELS)/../onnx
 	$(BIN)/python reports/search.py $(MODELS)/..
+	$(BIN)/python reports/boards.py $(MODELS)
+	$(BIN)/python reports/dram.py ulx3s-85f
+	$(BIN)/python reports/dram.py arty-a7-100
 	$(BIN)/python reports/checks.py $(MODELS)/../onnx
 	$(BIN)/python reports/explorers.py $(MODELS)/..
 	$(BIN)/python reports/rewrites.py $(MODELS)/..

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -234,6 +235,19 @@ def test_files_of_format_4_still_open():
     assert design.figures["latency_cycles"] <= stored.latency_cycles.item()
     for option in ("lut_cols", "sum_bits", "strided", "aligned", "multiply", "depth=12"):
         assert option in design.figures["atoms"]
+    assert_same(
+        design.run(np.load(folder / "inputs.npy"), "numpy"), np.load(folder / "outputs.npy")
+    )
+
+
+def test_files_of_format_5_still_open():
+    """Never regenerate these. The hardware was built for another memory than the board's."""
+    folder = SAMPLES / "format5"
+    design = cd.load_front(folder / "front").fastest()
+    assert design.id in pd.read_csv(folder / "front/front.csv").design.tolist()
+    assert design._built.bus.built_reads == 64 and design._built.bus.dram.row_bytes == 1024
+    assert design._target == replace(load_target(folder / "target.toml"), bus=design._target.bus)
+    assert design._target.board.name == "ulx3s" and design._target.host.costs
     assert_same(
         design.run(np.load(folder / "inputs.npy"), "numpy"), np.load(folder / "outputs.npy")
     )

@@ -9,6 +9,7 @@ from typing import Any
 from codesign.base.errors import InputError
 from codesign.base.files import json_bytes
 from codesign.base.numbers import round_up
+from codesign.base.progress import notice
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.boards import Board
 from codesign.hardware.fpga.bus import PAGE_BYTES
@@ -83,7 +84,11 @@ def board_files(
 ) -> dict[str, bytes]:
     """Return what the target's board adds to a bundle, by file name."""
     assert target.board is not None
-    check_memory(program, target)
+    try:
+        check_memory(program, target)
+    except InputError as error:  # only an all-software design can be on a front with so much
+        notice(f"{design} gets no project for its board: {error}")
+        return {}
     files, is_ecp5 = _copies("", "tensors.py"), target.family is ECP5
     if target.board.is_litex:
         files |= soc_files(hardware, target) | driver_project(program, hardware, target)
