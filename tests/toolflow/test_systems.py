@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import codesign as cd
 from codesign.base.tools import run_tool
@@ -147,6 +148,15 @@ def test_each_host_kernel_is_right_on_the_processor(litex, name):
     target = load_target("ulx3s-85f")
     found = system.verify_on_system(workload, software_plan(workload), target, samples, figures)
     assert found.failure is None
+
+
+@pytest.mark.slow
+def test_a_compressed_result_is_right_on_the_processor(litex):
+    rng = np.random.default_rng(0)
+    matrix = csr_array(rng.integers(9, size=(20, 20), dtype=np.int8) * (rng.random((20, 20)) < 0.2))
+    workload = cd.einsum("C(i,k) = A(i,j) * B(j,k)", {"A": matrix, "B": matrix})
+    software = next(iter(cd.explore(workload, target="ulx3s-85f")))
+    assert software._built is None and software.verify(system=True).failure is None
 
 
 @pytest.mark.slow

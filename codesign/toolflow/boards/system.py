@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from codesign.base.arrays import Array
 from codesign.base.progress import progress
 from codesign.hardware.fpga.target import Target
+from codesign.ir.dtypes import item_bytes
 from codesign.ir.samples import Samples
+from codesign.ir.sparse.tensor import VALUES, parts_of
 from codesign.ir.workload import Workload
 from codesign.schedule.checked import checked_program
 from codesign.schedule.plan import Plan
@@ -57,8 +59,8 @@ def run_on_system(
         before = monitor.call(entry, PRELOAD, 0) if program.preload else Cycles(0, 0, 0)
         for sample in samples:
             # The last sample's outputs must not pass for this one's.
-            for offset, spec in _computed_outputs(plan, program):
-                monitor.write(MEMORY_ADDRESS + offset, bytes([STALE]) * spec.bytes)
+            for offset, size in _computed_values(plan, program):
+                monitor.write(MEMORY_ADDRESS + offset, bytes([STALE]) * size)
             for name, (offset, _) in program.inputs.items():
                 monitor.write(MEMORY_ADDRESS + offset, sample[name].tobytes())
             cycles = Cycles(*map(sum, zip(before, monitor.call(entry, RUN, 0), strict=True)))
@@ -71,9 +73,13 @@ def run_on_system(
             before = Cycles(0, 0, 0)
 
 
-def _computed_outputs(plan: Plan, program: Program) -> list[Any]:
+def _computed_values(plan: Plan, program: Program) -> Iterator[tuple[int, int]]:
+    """Yield where each output's values lie, and their bytes. A pattern comes with the image."""
     made = {tensor for step in plan.steps for tensor in step.results} - plan.mapping.laid_out.keys()
-    return [program.outputs[name] for name, tensor in plan.outputs.items() if tensor in made]
+    for name, (offset, spec) in program.outputs.items():
+        if plan.outputs[name] in made:
+            values = parts_of(spec)[VALUES]
+            yield offset + values.offset, values.length * item_bytes(values.dtype)
 
 
 def verify_on_system(
