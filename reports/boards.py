@@ -25,13 +25,12 @@ def rows(folder, board):
         for size, budget in SIZES.items():
             design = cd.explore(path, target=board, max=budget).fastest()
             found = design.verify(inputs, system=True)
-            [outputs] = found.outputs.values()
             yield {
                 "board": board,
                 "model": model,
                 "size": size,
                 "macs": design.figures["macs"],
-                "exact": found.passed and np.array_equal(outputs, wanted),
+                "exact": found.passed and np.array_equal(found.outputs, wanted),
                 "accel_predicted": found.predicted_cycles,
                 "accel_measured": found.simulated_cycles,
                 "accel_ratio": round(found.simulated_cycles / found.predicted_cycles, 3),

@@ -27,10 +27,12 @@ def examples(page, language):
 
 
 def test_the_toml_examples_read(tmp_path):
-    library, target = examples("files.md", "toml")
+    library, target, derived = examples("files.md", "toml")
     (path := tmp_path / "atoms.toml").write_text(library)
     assert len(read_library(path, load_target("xc7")).atoms) == 6
     assert Target.parse(tomllib.loads(target), "example") == load_target("xc7")
+    path.write_text(derived)
+    assert load_target(path).bus.dram.row_cycles == 10
 
 
 def test_every_operator_and_kernel_is_listed():

@@ -22,7 +22,7 @@ from codesign.base.workers import Task, Workers
 from codesign.frontends.load import check_rounding
 from codesign.frontends.quantize.calibrated import TYPES
 from codesign.hardware.fpga.bus import NARROWEST_BUS, WIDEST_BUS
-from codesign.hardware.fpga.target import DEFAULT, Target, load_target
+from codesign.hardware.fpga.target import DEFAULT, Target, check_board, load_target
 from codesign.hardware.library import Library
 from codesign.hardware.memory import MemoryConfig
 from codesign.ir.batching import batched
@@ -196,6 +196,7 @@ def _machine(
         raise InputError(f"{hardware}: it is built for a bus of {widths}")
     machine = machine.with_bus(max(built.bus.bytes, machine.bus.bytes))
     machine = replace(machine, bus=replace(machine.bus, address_bits=built.bus.address_bits))
+    check_board(machine, str(hardware))
     # The memory is the target's. All else about the bus is built in.
     own = replace(machine.bus, bytes=built.bus.bytes).built_to_await(built.bus.reads_in_flight)
     return Library(built.atoms, (MemoryConfig(built.scratchpads, own),), fixed=True), machine

@@ -92,6 +92,7 @@ def _synthesis(
     with progress(f"placing and routing on the {target.part} with nextpnr"):
         routed = place(netlist, target, pins)
     if routed.fmax_mhz < target.clock_mhz:
-        notice(f"it misses the {target.clock_mhz:g} MHz that its latency_us assumes")
+        risk = ", so its bitstream may not work" if pins else ""
+        notice(f"it misses the {target.clock_mhz:g} MHz that its latency_us assumes{risk}")
     found["logs"].append(str(routed.log))
     return Synthesis(fmax_mhz=routed.fmax_mhz, critical_path=routed.critical_path, **found)

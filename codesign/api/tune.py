@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _WORTH_KEEPING = 0.97  # of the best time so far; less of a gain may be noise
-_HOST_COSTS = ("mac_cycles", "element_cycles", "exp_cycles")
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def tune(
         host = None
         if fit_host is not None:
             host = _host_costs([*trials, *_probes(own)], machine.clock_mhz)
-            mac, element, exp = (host.get(key, getattr(machine.host, key)) for key in PLAIN_COSTS)
+            mac, element, exp = host.values()
             fitted = replace(machine, host=Host(mac, element, exp, machine.host.start_cycles))
             write_files({as_path(fit_host): fitted.to_toml().encode()})
     return Tuning(
@@ -161,4 +160,4 @@ def _host_costs(trials: Sequence[Trial], clock_mhz: float) -> dict[str, float]:
     costs = 1 / shares.max(axis=0)
     for _ in range(1000):  # each step scales the costs, so none turns negative
         costs *= shares.sum(axis=0) / (shares.T @ (shares @ costs))
-    return {name: float(f"{cost:.3g}") for name, cost in zip(_HOST_COSTS, costs, strict=True)}
+    return {name: float(f"{cost:.3g}") for name, cost in zip(PLAIN_COSTS, costs, strict=True)}

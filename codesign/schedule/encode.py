@@ -69,6 +69,7 @@ def encode(
             given |= {"memory": hardware.queue_number(queue.item(row)), "rows": 1}
         else:
             given |= next(own)
+        image.check_reach(hardware.bus.address_bits)
         bits = isa.encode(layouts[number], given | {"opcode": isa.opcode(number)})
         chunks, at = (rest, offsets.item(fetch) - rest_at) if fetch else (first, 0)
         size, end = hardware.words[number] * word, at + program.words_through.item(row) * word

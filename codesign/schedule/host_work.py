@@ -56,18 +56,8 @@ def host_cycles(kernel: Kernel, specs: tuple[Spec, ...], host: Host) -> float:
     if not host.costs or isinstance(kernel, Einsum):
         work = kernel.macs(*specs), kernel.elements(*specs), kernel.exponentials(*specs)
         return work[0] * host.mac_cycles + work[1] * host.element_cycles + work[2] * host.exp_cycles
-    costs = dict(host.costs)
-
-    def cost(kind: str) -> float:
-        if kind in costs:
-            return costs[kind]
-        plain = host.mac_cycles if kind.endswith("mac") else host.element_cycles
-        is_float = kind.startswith("float_")
-        return costs.get("float_element", plain) if is_float else plain
-
-    return sum(
-        count * cost(kind) for kind, count in host_work(kernel, specs, host.cache_bytes).items()
-    )
+    counts = host_work(kernel, specs, host.cache_bytes)
+    return sum(count * host.cost_of(kind) for kind, count in counts.items())
 
 
 def host_work(kernel: Kernel, specs: tuple[Spec, ...], cache_bytes: int) -> Counter[str]:

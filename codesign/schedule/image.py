@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from codesign.base.arrays import Array
+from codesign.base.errors import InputError
 from codesign.base.numbers import round_up
 from codesign.ir.sparse.tensor import Sparse, SparseSpec, blank
 from codesign.ir.workload import Workload
@@ -19,6 +20,10 @@ from codesign.ir.workload import Workload
 Content: TypeAlias = Callable[[Workload], bytes]
 
 CACHE_LINE = 64  # bytes
+
+
+class ImageTooLarge(InputError):
+    """The tensors and the program need more addresses than the bus has."""
 
 
 class Image:
@@ -43,6 +48,14 @@ class Image:
                 self._contents[self.size] = content
             self.size += round_up(size, self.word)
         return self._offsets[key]
+
+    def check_reach(self, address_bits: int) -> None:
+        """Raise if it has already grown past what so many bits can address."""
+        if self.size > 2**address_bits:
+            raise ImageTooLarge(
+                f"{self.mapping.name}: it needs more external memory than the "
+                f"{2**address_bits:,} bytes that the accelerator can address"
+            )
 
     def set_aside(self, size: int) -> None:
         """Keep bytes for each launch's first instructions, which a 32-bit register must reach."""

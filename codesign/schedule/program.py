@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from codesign.base.errors import InputError, located
+from codesign.base.errors import located
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
 from codesign.schedule.allocation import Allocator, allocate
 from codesign.schedule.checker.claims import Claim
-from codesign.schedule.image import Image
+from codesign.schedule.image import Image, ImageTooLarge
 from codesign.schedule.plan import Plan
 from codesign.schedule.residency import Residency
 from codesign.schedule.scheduler import Launch, Scheduler
@@ -67,10 +67,6 @@ class Program:
     def steady_cycles(self) -> int:
         """The accelerator's cycles for each later sample."""
         return sum(launch.timing.cycles for launch in self.launches)
-
-
-class ImageTooLarge(InputError):
-    """The tensors and the program need more addresses than the bus has."""
 
 
 def compile_program(plan: Plan, *, keep_on_chip: bool = True) -> Program:
@@ -134,9 +130,6 @@ def _program(plan: Plan, allocator: Allocator, *, filled: bool) -> Program:
         elif phase.results[0] not in mapping.laid_out:
             own = stored(phase.operands, phase.specs), stored(phase.results, phase.result_specs)
             program.phases.append(HostCall(phase.name, phase.kernel, *own, phase.operation))
-    if hardware and image.size > (most := 2**hardware.bus.address_bits):
-        raise ImageTooLarge(
-            f"{mapping.name}: it needs {image.size:,} bytes of external memory, "
-            f"but the accelerator can address {most:,}"
-        )
+    if hardware:
+        image.check_reach(hardware.bus.address_bits)
     return program

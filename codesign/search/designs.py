@@ -8,9 +8,9 @@ import numpy as np
 from codesign.base.progress import notice
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.job import Job
+from codesign.schedule.image import ImageTooLarge
 from codesign.schedule.pipeline import OWN_BLOCKS
 from codesign.schedule.plan import Plan, TooManyRuns
-from codesign.schedule.program import ImageTooLarge
 from codesign.schedule.steps import AS_VIEW, Placement, Step, placement_of
 from codesign.search.columns import LATENCY
 from codesign.search.costs import Costs

@@ -99,7 +99,7 @@ def _huge_blocks(document):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda d: d.update(format=5), "format 5 is newer"),
+        (lambda d: d.update(format=6), "format 6 is newer"),
         (lambda d: d.update(hardware=None), "unknown unit"),
         (lambda d: d["hardware"].update(atoms=[{"kind": "dot", "width": 3}]), "width must be"),
         (lambda d: d["hardware"]["atoms"][0].update(kind="tpu"), "unknown atom kind"),

@@ -99,7 +99,7 @@ def test_the_host_model_is_fitted_to_the_timings(monkeypatch, ask, tmp_path):
     path = tmp_path / "mine.toml"
     ask("tune", "example:convnet", "--backend", "cpu", "--target", "ecp5-25f", "--fit-host", path)
     fitted, stock = load_target(path), load_target("ecp5-25f")
-    assert list(vars(fitted.host).values()) == pytest.approx([0.01, 0.2, 3, 100], rel=0.02)
+    assert list(fitted.host.to_json().values()) == pytest.approx([0.01, 0.2, 3, 100], rel=0.02)
     assert (fitted.bus, fitted.capacity) == (stock.bus, stock.capacity)
     slow, quick = (
         cd.explore("example:mlp", target=t, max={"area": 0}).smallest() for t in ("ecp5-25f", path)

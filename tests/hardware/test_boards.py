@@ -1,5 +1,6 @@
 """Board targets, targets that have a base, and built hardware on another memory."""
 
+import numpy as np
 import pytest
 
 import codesign as cd
@@ -52,6 +53,10 @@ def test_an_empty_table_or_a_plain_cost_replaces_the_bases(tmp_path):
         ("[dram]\nrow_bytes = 1024", "dram: the key 'row_cycles' is missing"),
         ('base = "pynq-z2"\n[dram]\nrefresh_cycles = 780', "less than refresh_interval"),
         ("[host.costs]\nmac = -1", "costs: mac must be a number"),
+        ("[host.costs]\nmacc = 1", "costs: unknown key 'macc' .did you mean 'mac'"),
+        ('base = "arty-a7-100"\nclock_mhz = 90', "runs at 75, 80, 100 MHz, not 90"),
+        ('base = "ulx3s-85f"\n[device]\nfamily = "xc7"', "of the family ecp5"),
+        ('base = "pynq-z2"\n[bus]\naddress_bits = 25', "25 address bits cannot reach"),
         ("[reserved]\nlut = 1", "reserved: unknown key 'lut'"),
     ],
 )
@@ -64,6 +69,28 @@ def test_a_fault_of_the_base_is_blamed_on_the_base(tmp_path):
     written(tmp_path, "other.toml", "[bus]\nbytes = 3")
     with pytest.raises(cd.InputError, match=r"other\.toml: bus: bytes must be"):
         load_target(written(tmp_path, "mine.toml", 'base = "other.toml"'))
+
+
+def test_a_cost_that_repeats_a_plain_one_changes_nothing(tmp_path):
+    same = written(tmp_path, "same.toml", 'base = "pynq-z2"\n[host.costs]\nmac = 0.6')
+    fronts = (cd.explore("example:mlp", target=each, max={"area": 0}) for each in (same, "pynq-z2"))
+    assert len({front.fastest().figures["latency_cycles"] for front in fronts}) == 1
+
+
+def test_a_workload_that_outgrows_the_memory_gets_no_hardware(tmp_path, capsys):
+    small = written(tmp_path, "small.toml", 'base = "ulx3s-85f"\n[bus]\naddress_bits = 16')
+    graph = cd.Graph()
+    graph.output("y", graph.input("x", (1, 300)) @ graph.constant(np.ones((300, 300)), "int8"))
+    front = cd.explore(graph, target=small, atoms=written(tmp_path, "atoms.toml", NARROW_ARRAY))
+    assert front.table.atoms.tolist() == ["software"]
+    assert "more external memory than the 65,536 bytes" in capsys.readouterr().err
+
+
+def test_hardware_with_few_address_bits_is_refused_on_a_zynq(tmp_path):
+    atoms = written(tmp_path, "atoms.toml", NARROW_ARRAY)
+    built = cd.explore("example:mlp", atoms=atoms, target="ulx3s-85f").fastest()
+    with pytest.raises(cd.InputError, match="25 address bits cannot reach"):
+        cd.explore("example:mlp", hardware=built, target="pynq-z2")
 
 
 def test_a_board_leaves_room_for_its_system():

@@ -40,9 +40,12 @@ def test_the_class_is_right_behind_a_write_back_cache(bundle, server, forgotten,
         accelerator = runpy.run_path(bundle / "board/overlay.py")["Accelerator"]()
         if forgotten:  # which shows that the stand-in can tell
             monkeypatch.setattr(type(accelerator._memory), forgotten, lambda self: None)
-        outputs = accelerator.run(inputs)
+        outputs, cycles = accelerator.run(inputs), accelerator.cycles
+        monkeypatch.setattr(type(accelerator._memory), "flush", lambda self: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            accelerator.run(inputs)
     assert np.array_equal(outputs, network().evaluate(inputs)) == (not forgotten)
-    assert len(accelerator.cycles) == 3 and min(accelerator.cycles) > 1000
+    assert len(cycles) == 3 and min(cycles) > 1000
     assert board.loaded == [str(bundle / "board/accelerator.bit")] and board.Clocks.fclk0_mhz == 100
     assert f"-offset 0x{board.window[0]:X} " in (bundle / "board/block_design.tcl").read_text()
 

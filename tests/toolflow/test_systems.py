@@ -196,7 +196,8 @@ def test_the_arty_project_makes_all_that_vivado_reads(litex, tmp_path):
     read = [
         line.split()[-1].strip("{}") for line in script.splitlines() if line.startswith("read_")
     ]
-    assert len(read) == 5 and all((build / name).exists() for name in read)
+    assert len(read) == 5 and all((build / name).exists() and "/" not in name for name in read)
+    assert script.index("if {[get_property SLACK") < script.index("write_bitstream")
     assert "xc7a100tcsg324-1" in script and "ddram_dq" in (build / "top.xdc").read_text()
 
 

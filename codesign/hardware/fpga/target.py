@@ -151,7 +151,7 @@ class Target:
             reserved={key: reserved.number(key, 0, 10**9) for key in sorted(reserved.data)},
             tolerated_bytes=bus.integer("tolerated_bytes", 0, WIDEST_BUS, 0),
         )
-        _check_board(target, where)
+        check_board(target, where)
         return target
 
     def to_json(self) -> dict[str, Any]:
@@ -198,19 +198,24 @@ def _board(top: Table) -> Board | None:
     return BOARDS.get(name)
 
 
-def _check_board(target: Target, where: str) -> None:
+def check_board(target: Target, where: str) -> None:
     """Refuse a target whose board could not be built as it says."""
     if (board := target.board) is None:
         return
     cause = None
-    if target.part != board.part:
-        cause = f"has the part {board.part}, not {target.part!r}"
+    if (target.family.name, target.part) != (board.family, board.part):
+        cause = f"has the part {board.part}, of the family {board.family}"
+    elif board.clocks_mhz and target.clock_mhz not in board.clocks_mhz:
+        cause = f"runs at {', '.join(map(str, board.clocks_mhz))} MHz, not {target.clock_mhz:g}"
+    elif not board.is_litex and 2**target.bus.address_bits < board.memory_bytes:
+        bits = target.bus.address_bits
+        cause = f"may put a buffer anywhere in its memory, which {bits} address bits cannot reach"
     elif target.bus.bytes > board.port_bytes:
         cause = (
             f"has a port of {board.port_bytes} bytes, too narrow for a bus of {target.bus.bytes}"
         )
     if cause:
-        raise InputError(f'{where}: the board {board.name} {cause}; set board = "" for another')
+        raise InputError(f"{where}: the board {board.name} {cause}")
 
 
 def built_in_targets() -> dict[str, Path]:

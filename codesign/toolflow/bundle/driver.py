@@ -110,9 +110,10 @@ def _recoding(name: str, kernel: Recode, x: Spec, y: Spec) -> str:
     elif x.dtype == "float32" and y.dtype != "float32":
         low, high = limits(y.dtype)
         value = f"encode({value} / {step}, 0, {low}LL, {high}LL)"
+    index = "int" if result.length < 2**31 else "wide"
     return (
         f"\nstatic void {name}(const void* x, void* y) {{\n"
-        f"  for (wide i = 0; i < {result.length}; ++i)\n"
+        f"  for ({index} i = 0; i < {result.length}; ++i)\n"
         f"    (({C_TYPES[y.dtype]}*)((char*)y + {result.offset}))[i] = {value};\n}}\n"
     )
 

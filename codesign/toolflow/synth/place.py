@@ -30,9 +30,10 @@ class Routed:
 def find_placer(target: Target) -> Tool:
     """Says at once, and not after synthesis, if the target cannot be placed."""
     if target.family is not ECP5:
+        other = "ulx3s-85f" if target.board else "ecp5-85f"
         raise InputError(
             f"only ECP5 designs can be placed, and this one is for {target.name}; explore with "
-            "--target ecp5-85f, or use the Vivado script that `build` writes"
+            f"--target {other}, or use the Vivado script that `build` writes"
         )
     if not target.part:
         raise InputError(f"the target {target.name} needs a device.part, such as {EXAMPLE}")

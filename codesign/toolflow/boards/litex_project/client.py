@@ -157,7 +157,7 @@ def main() -> None:
         with serial.Serial(arguments.port, BAUD, timeout=0.1) as port:
             board = Board(port)
             save_outputs(arguments.outputs, board.run(inputs))
-    except (BoardError, OSError, ValueError) as error:
+    except (BoardError, EOFError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
     for each in board.cycles:
         print(f"{each.system:,} cycles, {each.accelerator:,} of them the accelerator's")

@@ -84,6 +84,13 @@ class Arty:
     def __init__(self, hertz: float) -> None:
         self.hertz, self.dram = hertz, modules.MT41K128M16(hertz, "1:4")
         self.platform = digilent_arty.Platform(variant="a7-100")
+        # LiteX's script would write a bitstream that misses its clock. It formats these lines, so
+        # their braces are doubled.
+        self.platform.toolchain.bitstream_commands += [
+            "if {{[get_property SLACK [get_timing_paths CHECK]] < 0}} "
+            '{{error "the design misses its timing; see top_timing.rpt"}}'.replace("CHECK", check)
+            for check in ("-setup", "-hold")
+        ]
 
     def clocks(self) -> Any:
         platform, clocks, pll = self.platform, Module(), S7PLL(speedgrade=-1)
@@ -164,6 +171,9 @@ def write_for_board(board: Ulx3s | Arty, settings: Any) -> Any:
     # The tools get copies, by relative paths: WebAssembly builds cannot open all others.
     board.platform.sources = [(name, "verilog", "work") for name in copy_sources(soc, settings)]
     soc.build(build_dir=str(BUILD), build_name="top", run=False)
+    if (script := BUILD / "top.tcl").exists():  # so that it can go to a machine that has Vivado
+        text = script.read_text(encoding="utf-8").replace(str(BUILD / "top.v"), "top.v")
+        script.write_text(text, encoding="utf-8")
     return soc
 
 

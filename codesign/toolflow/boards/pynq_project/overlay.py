@@ -9,7 +9,9 @@ import json
 import os
 import subprocess
 import tempfile
+from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_size_t, c_uint32, c_uint64, c_void_p
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +25,7 @@ else:
 
 HERE = Path(__file__).resolve().parent
 REGISTERS, REGISTER_BYTES = 0x43C0_0000, 4096  # where block_design.tcl puts them
+_CACHE_HOOK = CFUNCTYPE(None, c_size_t, c_size_t)
 
 
 class Accelerator:
@@ -44,13 +47,18 @@ class Accelerator:
         image = np.fromfile(HERE.parent / "memory.bin", np.uint8)
         self._memory = memory = pynq.allocate(image.shape, np.uint8, cacheable=True)
         memory[:] = image
-        cache_hook = CFUNCTYPE(None, c_size_t, c_size_t)
-        self._hooks = (  # they must live for as long as the driver may call them
-            CFUNCTYPE(c_uint32, c_void_p, c_uint32)(lambda _, at: registers.read(at)),
-            CFUNCTYPE(None, c_void_p, c_uint32, c_uint32)(lambda _, at, n: registers.write(at, n)),
-            cache_hook(lambda at, size: memory[at : at + size].flush()),
-            cache_hook(lambda at, size: memory[at : at + size].invalidate()),
+        actions = (
+            (CFUNCTYPE(c_uint32, c_void_p, c_uint32), lambda _, at: registers.read(at)),
+            (
+                CFUNCTYPE(None, c_void_p, c_uint32, c_uint32),
+                lambda _, at, n: registers.write(at, n),
+            ),
+            (_CACHE_HOOK, lambda at, size: memory[at : at + size].flush()),
+            (_CACHE_HOOK, lambda at, size: memory[at : at + size].invalidate()),
         )
+        self._raised: list[BaseException] = []
+        # They must live for as long as the driver may call them.
+        self._hooks = [kind(partial(self._guarded, action)) for kind, action in actions]
         addresses = c_void_p(memory.ctypes.data), c_uint64(memory.device_address)
         self._driver.attach(*self._hooks, *addresses)
         self._perform(is_preload=True)
@@ -69,9 +77,20 @@ class Accelerator:
             read=lambda offset, size: self._memory[offset : offset + size].tobytes(),
         )
 
+    def _guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Keep an exception for `_perform` to raise, since ctypes would only print it."""
+        try:
+            return action(*arguments)
+        except BaseException as error:
+            self._raised.append(error)
+            return 0
+
     def _perform(self, *, is_preload: bool) -> int:
-        cycles = c_uint64()
-        if failure := self._driver.perform(is_preload, ctypes.byref(cycles)):
+        cycles, self._raised = c_uint64(), []
+        failure = self._driver.perform(is_preload, ctypes.byref(cycles))
+        if self._raised:
+            raise self._raised[0]
+        if failure:
             raise RuntimeError(failure.decode())
         return cycles.value
 

@@ -15,11 +15,11 @@ all: build/top.bit build/driver.bin
 include bitstream.mk
 
 # Generating the SoC empties its ROM, so the monitor is compiled in the same step.
-build/top.v: soc.py subsystem.v $(wildcard ../accelerator.v) $(wildcard monitor.*)
+build/top.v: soc.py firmware.py settings.json subsystem.v $(wildcard ../accelerator.v) $(wildcard monitor.*)
 	$(PYTHON) soc.py
 	$(PYTHON) firmware.py monitor
 
-build/driver.bin: entry.c driver.ld settings.json $(wildcard ../driver/accelerator.*)
+build/driver.bin: entry.c monitor.h driver.ld firmware.py settings.json $(wildcard ../driver/accelerator.*)
 	$(PYTHON) firmware.py driver
 
 load: build/top.bit
