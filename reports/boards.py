@@ -15,7 +15,7 @@ import codesign as cd
 
 BOARDS = "ulx3s-85f", "arty-a7-100"
 MODELS = "autoencoder", "dscnn", "resnet8", "mobilenet"
-SIZES = {"small": {"macs": 16}, "medium": {"macs": 80}, "fastest": {}}
+SIZES = {"software": {"area": 0}, "small": {"macs": 16}, "medium": {"macs": 80}, "fastest": {}}
 
 
 def rows(folder, board):

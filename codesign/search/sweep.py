@@ -138,9 +138,15 @@ class _Rounds:
     def cost_neighbours(self) -> None:
         """Cost the sets that differ from a candidate in one atom, and are a little smaller.
 
-        Atoms that lost on every seed may still fill a gap in the front, on the memories between.
+        Where two atoms share the products, the balance between them depends on the memories. So a
+        pair that lost on every seed may still fill a gap in the front.
         """
-        front = [each for each in self.candidates if not each["is_runner_up"]]
+        front = [
+            each
+            for each in self.candidates
+            if sum(atom.macs > 0 for atom in self._space.atoms(each["set"]).values()) > 1
+            and not each["is_runner_up"]
+        ]
         if front and not self.left_out:
             around = [self._space.neighbours(each["set"]) for each in front]
             own = np.repeat([each["columns"]["area"] for each in front], list(map(len, around)))
