@@ -15,25 +15,32 @@ import codesign as cd
 
 BOARDS = "ulx3s-85f", "arty-a7-100"
 MODELS = "autoencoder", "dscnn", "resnet8", "mobilenet"
-SIZES = {"software": {"area": 0}, "small": {"macs": 16}, "medium": {"macs": 80}, "fastest": {}}
+BUDGETS = {}, {"macs": 80}, {"macs": 16}, {"macs": 4}
+
+
+def designs(path, board):
+    """Return the all-software design, and the fastest under each budget until three differ."""
+    found = {}
+    for budget in BUDGETS:
+        if len(found) < 3:
+            front = cd.explore(path, target=board, max=budget)
+            found[front.fastest().id] = front.fastest()
+    return [next(iter(front)), *reversed(found.values())]
 
 
 def rows(folder, board):
     for model in MODELS:
         path = folder / f"{model}.tflite"
         inputs, wanted = (np.load(path.with_suffix(f".{side}.npy"))[:1] for side in "xy")
-        for size, budget in SIZES.items():
-            design = cd.explore(path, target=board, max=budget).fastest()
+        for design in designs(path, board):
             found = design.verify(inputs, system=True)
             yield {
                 "board": board,
                 "model": model,
-                "size": size,
                 "macs": design.figures["macs"],
                 "exact": found.passed and np.array_equal(found.outputs, wanted),
                 "accel_predicted": found.predicted_cycles,
                 "accel_measured": found.simulated_cycles,
-                "accel_ratio": round(found.simulated_cycles / found.predicted_cycles, 3),
                 "latency_predicted": found.predicted_system_cycles,
                 "latency_measured": found.system_cycles,
                 "latency_ratio": round(found.system_cycles / found.predicted_system_cycles, 3),

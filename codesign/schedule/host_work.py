@@ -27,6 +27,7 @@ from codesign.ir.kernels.rows import Rowwise
 from codesign.ir.kernels.windows import Conv, Pool, Windowed
 
 MOST_LANES = 16  # with their operands, more would not stay in a RISC processor's registers
+_CORNER = 32  # blocks of a matrix, and caches' worth of its rows, that are enough to judge it by
 
 
 class Lanes(NamedTuple):
@@ -122,37 +123,59 @@ def _window_lines(
 ) -> dict[str, int]:
     """Return about how many lines a product or a window fetches into a direct-mapped cache.
 
-    Each `line` must be fetched: it is new, or more than a cache of the same array has come since
-    its last use. A `conflict` is the chance meeting of two arrays, which depends on where they lie.
+    Each `line` and `weight_line` must be fetched: it is new, or its own array has taken its place
+    since its last use. A `conflict` is the chance meeting of two arrays, by where they lie.
     """
-    x, lanes, cache = specs[0], lanes_of(kernel, specs[0], result), max(cache_bytes, LINE_BYTES)
-    lines = sum(spec.bytes for spec in specs) / LINE_BYTES
-
-    def evicted(size: float) -> float:
-        """Return the share of an array of that size that each pass over it fetches again."""
-        return min(max(2 * (1 - cache / size), 0), 1)
-
-    weights, tables = 0.0, 0
+    x, lanes = specs[0], lanes_of(kernel, specs[0], result)
+    places = max(cache_bytes // LINE_BYTES, 1)
     taps = kernel.taps(*specs[:2]) if isinstance(kernel, Windowed) else (1, 1)
+    lines = sum(spec.bytes for spec in specs) / LINE_BYTES
+    weights = weight_lines = tables = block = 0.0
     if isinstance(kernel, Matmul | Conv):
-        w, terms = specs[1], specs[1].size // result.cols
-        weights = w.bytes / (w.shape[0] if len(w.shape) == 3 else 1)
-        tables = sum(spec.bytes for spec in specs[2:] if spec.size <= result.cols)
-        # A block reads down its columns. The next shares its lines, if they are still there.
-        row_bytes = w.bytes / terms
-        places = cache / max(math.gcd(round(row_bytes), cache), LINE_BYTES)
-        crowding = evicted(terms * min(row_bytes, LINE_BYTES) / LINE_BYTES * cache / places)
-        again = max(lanes.blocks * LINE_BYTES / row_bytes - 1, 0) * crowding
-        passes = (result.rows - 1) * evicted(weights) + result.rows * min(again, LINE_BYTES)
-        lines += passes * weights / LINE_BYTES
-    if isinstance(kernel, Windowed):
-        rereads = max(taps[0] / kernel.strides[0] - 1, 0)
-        passed = taps[0] * x.bytes / math.prod(x.shape[:2]) + weights
-        lines += rereads * evicted(passed) * x.bytes / LINE_BYTES
+        w = specs[1]
+        terms = w.size // result.cols // (w.shape[0] if len(w.shape) == 3 else 1)
+        item = w.bytes // w.size
+        weights = terms * result.cols * item / LINE_BYTES
+        refetched = _refetched(terms, result.cols * item, lanes.width * item, places)
+        lines -= w.bytes / LINE_BYTES
+        weight_lines = max(w.bytes / LINE_BYTES, refetched) + (result.rows - 1) * refetched
+        tables = sum(spec.bytes for spec in specs[2:] if spec.size <= result.cols) / LINE_BYTES
+        block = min(terms, weights)  # the lines of weights that one block reads
 
-    window = math.prod(taps) * x.bytes / x.rows
-    passes = 1 if lanes.is_channelwise else lanes.blocks
-    held = min(weights, cache)
-    conflicts = result.rows * (window * (held + tables) + tables * held) / cache
-    conflicts += result.rows * window * min(weights / cache, passes) * evicted(weights or 1)
-    return {"line": round(lines), "conflict": round(conflicts / LINE_BYTES)}
+    def lost(others: float) -> float:
+        """Return the chance that a line is gone once so many other lines have been read."""
+        return 1 - math.exp(-others / places)
+
+    pixel = x.bytes / x.rows / LINE_BYTES
+    window = math.prod(taps) * pixel
+    if isinstance(kernel, Windowed):
+        # A line of the image is read again for each row of windows that covers it.
+        passed = taps[0] * pixel * x.shape[2] + weights
+        rereads = max(taps[0] / kernel.strides[0] - 1, 0)
+        lines += rereads * min(max(2 * (1 - places / passed), 0), 1) * x.bytes / LINE_BYTES
+    # Each block reads the window again, after the last block's weights. Each row reads the tables
+    # again, after all the weights. A line that comes back takes the place of a weight.
+    again = 0 if lanes.is_channelwise else lanes.blocks - 1
+    conflicts = window * (again * lost(block) + lost(weights + tables)) + tables * lost(
+        weights + window
+    )
+    counts = {"line": lines, "weight_line": weight_lines, "conflict": result.rows * conflicts}
+    return {kind: round(count) for kind, count in counts.items()}
+
+
+@lru_cache(maxsize=2**10)
+def _refetched(rows: int, row_bytes: int, block_bytes: int, places: int) -> float:
+    """Return the lines that each pass over a matrix fetches, if that has the cache to itself.
+
+    A pass goes down the columns of one block after another. A large matrix is judged by its corner.
+    """
+    blocks = ceil_div(row_bytes, block_bytes)
+    firsts = np.minimum(np.arange(min(blocks, _CORNER)) * block_bytes, row_bytes - block_bytes)
+    starts = firsts[:, None] + np.arange(min(rows, _CORNER * places)) * row_bytes
+    read = np.stack([starts, starts + block_bytes - 1], axis=-1).ravel() // LINE_BYTES
+    by_place = read[np.argsort(read % places, kind="stable")]
+    # Each place's first read follows its last of the pass before.
+    is_first = np.append(True, np.diff(by_place % places) != 0)
+    before = np.roll(by_place, 1)
+    before[is_first] = by_place[np.roll(is_first, -1)]
+    return float(np.count_nonzero(by_place != before) * rows * blocks / starts.size)

@@ -133,7 +133,7 @@ def test_each_bus_width_works_on_the_ddr3(litex, bus, inputs, tmp_path):
 @pytest.mark.parametrize("seed", range(8))
 def test_other_workloads_are_right_on_built_hardware(litex, design, seed):
     workload = any_workload(np.random.default_rng(seed))
-    moved = cd.explore(workload, hardware=design, resident=seed % 4 == 3).fastest()
+    *_, moved = cd.explore(workload, hardware=design, resident=seed % 4 == 3)
     result = moved.verify(system=True)
     assert result.failure is None
     # Images this small lie in rows that stay open, which the model does not know.

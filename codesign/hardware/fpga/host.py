@@ -14,7 +14,7 @@ PLAIN_COSTS = ("mac_cycles", "element_cycles", "exp_cycles")
 PRODUCTS = ("mac", "depthwise_mac", "float_mac")
 OVERHEADS = (
     *("call", "row", "result", "block", "tap", "run", "step", "weight_zero_point"),
-    *("line", "conflict", "pool_average", "float_pool_average"),
+    *("line", "weight_line", "conflict", "pool_average", "float_pool_average"),
 )
 
 
