@@ -137,7 +137,7 @@ def test_other_workloads_are_right_on_built_hardware(litex, design, seed):
     result = moved.verify(system=True)
     assert result.failure is None
     # Images this small lie in rows that stay open, which the model does not know.
-    assert 0.92 <= result.simulated_cycles / result.predicted_cycles <= 1.05
+    assert 0.93 <= result.simulated_cycles / result.predicted_cycles <= 1.05
 
 
 @pytest.mark.slow
