@@ -156,9 +156,8 @@ def _window_lines(
     # Each block reads the window again, after the last block's weights. Each row reads the tables
     # again, after all the weights. A line that comes back takes the place of a weight.
     again = 0 if lanes.is_channelwise else lanes.blocks - 1
-    conflicts = window * (again * lost(block) + lost(weights + tables)) + tables * lost(
-        weights + window
-    )
+    conflicts = window * (again * lost(block) + lost(weights + tables))
+    conflicts += tables * lost(weights + window)
     counts = {"line": lines, "weight_line": weight_lines, "conflict": result.rows * conflicts}
     return {kind: round(count) for kind, count in counts.items()}
 

@@ -118,6 +118,7 @@ def test_sixteen_bytes_on_a_zynq_still_work_with_a_notice(tmp_path, ask, capsys)
     assert "has a port of 8" in error
 
 
+@pytest.mark.slow
 def test_built_hardware_keeps_its_verilog_on_another_memory(tmp_path):
     atoms = written(tmp_path, "atoms.toml", NARROW_ARRAY)
     built = cd.explore("example:mlp", atoms=atoms).fastest()
