@@ -34,7 +34,7 @@ from codesign.schedule.segments import every_block
 from codesign.schedule.sequence import NONE, Sequenced, sequence
 from codesign.schedule.steps import AtomStep
 from codesign.schedule.table import TableBuilder, Transfer
-from codesign.schedule.timing import Timing, in_turn, time_runs
+from codesign.schedule.timing import Timing, in_turn, needs_addresses, time_runs
 from codesign.schedule.traffic import Traffic, distinct_traffic, flows_of, movement_of, traffic_of
 
 _Run: TypeAlias = list[tuple[AtomStep, StepPlaces]]
@@ -172,18 +172,21 @@ class Scheduler:
 
     def _encode(
         self, program: Sequenced, fields: Iterable[Fields], following: Entry | None, *, opens: bool
-    ) -> tuple[Entry, Transfer]:
-        """Put the program in the image, and return its entry and what each of its rows moves."""
-        shapes = list[Transfer]()
+    ) -> tuple[Entry, Transfer | None]:
+        """Put the program in the image, and return its entry.
+
+        Also return what each of its rows moves, if the timing on this bus depends on that.
+        """
+        hardware, shapes = self._hardware, list[Transfer]()
+        if not (hardware.bus.dram or needs_addresses(hardware.bus)):
+            return encode(program, fields, hardware, self._image, following, opens=opens)[0], None
 
         def noted() -> Iterator[Fields]:
             for own in fields:
                 shapes.append(_transfer_in(own))
                 yield own
 
-        entry, offsets = encode(
-            program, noted(), self._hardware, self._image, following, opens=opens
-        )
+        entry, offsets = encode(program, noted(), hardware, self._image, following, opens=opens)
         return entry, self._among_fetches(program, _columns(shapes), offsets)
 
     def _among_fetches(

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,10 +37,8 @@ def fitted_host(target: Target, offloaded: Plan) -> tuple[Target, list[dict[str,
 
     `offloaded` is any design for the target that has one start, and nothing on the host.
     """
-    bare, every = (
-        SimulatedSystem(None, target, OPTION),
-        map(partial(Plan, hardware=None), host_samples()),
-    )
+    bare = SimulatedSystem(None, target, OPTION)
+    every = (Plan(workload, None) for workload in host_samples())
     plans = [plan for plan in every if plan.steps]  # a transposed vector is only a view
     with progress(f"timing {len(plans)} kernels"), ThreadPoolExecutor(_JOBS) as pool:
         timed = list(pool.map(lambda plan: _cycles(bare, plan, target), plans))
