@@ -32,6 +32,16 @@ HERE = Path(__file__).parent
 TARGETS = {"xc7": "xc7", "ecp5": "ecp5-85f"}
 
 SHORT, SHORTER = {"narrow": 1, "sum_bits": 25}, {"narrow": 1, "sum_bits": 18}
+IN_LOGIC = {"narrow": 1, "per_dsp": 0}
+OTHER_WIDTHS = (
+    [Systolic(12, 8, 2, 32, weight_bits=4, packed_bits=2, fine_bias=1, **IN_LOGIC)],
+    [Dot(64, weight_bits=2, packed_bits=1, activation_bits=2, **IN_LOGIC)],
+    [Systolic(6, 6, 2, 32, weight_bits=6, packed_bits=5, halves=1)],
+    [
+        Systolic(4, 6, 1, 32, bits=16, weight_bits=8, packed_bits=4),
+        Vector(2, bits=16, normalize=1, interpolate=1),
+    ],
+)
 
 
 def kib(activations, weights, channels=256, **more):
@@ -67,6 +77,7 @@ DESIGNS = {
         ([Depthwise(24, 4, strided=8, **SHORT)], kib(16, 4, 128), 8),
         ([Systolic(5, 10, 2, 32, 1, lut_cols=3, narrow=1), Vector(1)], kib(96, 32), 16),
         ([Systolic(7, 3, 1, 64)], kib(256, 256, 512), 16),
+        *((atoms, kib(16, 16), 8) for atoms in OTHER_WIDTHS),
     ],
     "ecp5": [
         ([Systolic(16, 4, 2, 32, 1, per_dsp=0, narrow=1)], kib(64, 32), 8),
@@ -83,6 +94,7 @@ DESIGNS = {
             kib(64, 16, banks=4),
             8,
         ),
+        *((atoms, kib(16, 16), 8) for atoms in OTHER_WIDTHS),
     ],
 }
 

@@ -113,7 +113,7 @@ def engine_parts(atom: TiledAtom, widths: Widths) -> PartCounts:
         lane = PartCounts(short_lane=1, short_lane_bit=atom.scaled_bits)
         lane += PartCounts.of(Product(atom.scaled_bits, 18))
         lane += PartCounts.of(Product(atom.scaled_bits, 15))
-    lane += PartCounts(half_lane=atom.bits == 16)
+    lane += PartCounts(half_lane=atom.writes_halves, fine_bias_lane=atom.takes_fine_bias)
     marks = registers(widths.activations + 2, isa.EPILOGUE_LATENCY)
     loops = PartCounts(engine=1, engine_address_bit=widths.activations)
     loops += PartCounts(rolling_address_bit=widths.activations * widths.rolling)

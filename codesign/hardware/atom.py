@@ -9,7 +9,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from codesign.base.arrays import Array
+from codesign.base.errors import InputError
 from codesign.base.table import Table
+from codesign.hardware import isa
 from codesign.hardware.fpga.family import Family
 from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.isa import Fields, Layout, Widths
@@ -68,7 +70,9 @@ class Atom(ABC):
     def options(cls, table: Table) -> dict[str, int]:
         """Return the table's keyword parameters, which every atom of its sort has."""
         bits = table.power_of_two("bits", 8, cls.MOST_BITS, 8)
-        return {"narrow": table.integer("narrow", 0, int(bits == 8), 0), "bits": bits}
+        if (narrow := table.integer("narrow", 0, 1, 0)) and bits > 8:
+            raise InputError(f"{table.where}: narrow = 1 needs bits = 8")
+        return {"narrow": narrow, "bits": bits}
 
     @classmethod
     def parameters(cls) -> list[str]:
@@ -124,6 +128,10 @@ class Atom(ABC):
 
     def equipped_for(self, jobs: Sequence[Job]) -> Self:
         """Return it with those of its cheap options that some of the jobs would use."""
+        return self
+
+    def sized_for(self, products: Sequence[Job]) -> Self:
+        """Return it with the narrowest multipliers and weights that do for those products."""
         return self
 
     def extensions(self) -> list[Self]:
@@ -211,8 +219,8 @@ class Datapath(NamedTuple):
 class TiledAtom(Atom):
     """An atom that runs a job in rectangular blocks, one instruction for each.
 
-    `cycles`, `port_reads`, `holds`, `weight_shape` and `repeats` must also work elementwise on
-    arrays, of arguments and of parameters: the search costs a whole library at once, by `stacked`.
+    `cycles`, `port_reads`, `holds`, `stored_weight_bytes` and `repeats` must also work elementwise
+    on arrays, of arguments and of parameters: the search costs a library at once, by `stacked`.
     """
 
     TYPES: ClassVar[tuple[str, ...]]  # of the operands that it reads
@@ -235,6 +243,19 @@ class TiledAtom(Atom):
     def scaled_bits(self) -> int:
         """The bits of a sum that its requantisers multiply. A sum with more saturates."""
         return 32
+
+    @property
+    def writes_halves(self) -> bool:
+        """Whether its results can be int16."""
+        return self.bits == 16
+
+    @property
+    def takes_fine_bias(self) -> bool:
+        return False
+
+    def epilogue_layout(self, widths: Widths) -> Layout:
+        options = {"scales": self.has_scales, "fine_bias": self.takes_fine_bias}
+        return isa.epilogue_layout(widths, self.narrow, halves=self.writes_halves, **options)
 
     def epilogue_ports(self, residual: bool = False, table: bool = False) -> tuple[Port, ...]:
         """Return the ports of its epilogue, which may also read a residual and a look-up table."""
@@ -263,8 +284,12 @@ class TiledAtom(Atom):
 
     def accepts(self, job: Job) -> bool:
         readable = all(operand.dtype in self.TYPES for operand in job.operands)
-        wide_enough = self.bits == 16 or 16 not in job.widths
-        return readable and wide_enough and (job.is_narrow or not self.narrow)
+        if self.bits != 16 and any(view.bits == 16 and view.loops for view in job.operands):
+            return False
+        if job.epilogue.fine_bias and not self.takes_fine_bias:
+            return False
+        writable = self.writes_halves or job.output.bits != 16
+        return readable and writable and (job.is_narrow or not self.narrow)
 
     @abstractmethod
     def instruction(self, job: Job, block: Block, staging: Staging, taps: int) -> Fields:
@@ -294,8 +319,18 @@ class TiledAtom(Atom):
         """Return a block's `k` by `n` weights as the matrix that the datapath reads."""
         return weights
 
+    def stored_weight_bytes(self, job: Job, m: Any, k: Any, n: Any) -> Any:
+        """Return the length of what `stored_weights` gives for a block."""
+        assert job.weights is not None
+        rows, cols = self.weight_shape(job, m, k, n)
+        return job.weights.bytes(rows * cols)
+
+    def stored_weights(self, job: Job, block: Block, weights: Array) -> bytes:
+        """Return a block's `k` by `n` weights as its memory holds them."""
+        return self.pack(job, block, weights).astype(weights.dtype.newbyteorder("<")).tobytes()
+
     def takes_any_weights(self, job: Job) -> bool:
-        """Return whether `pack` changes nothing, so that the weights need not be constant."""
+        """Return whether storing changes nothing, so that the weights need not be constant."""
         return True
 
     def repeats(self, job: Job, m: Any, n: Any) -> Any:

@@ -16,13 +16,13 @@ from codesign.hardware.job import Epilogue, Job
 from codesign.hardware.view import Axis, K, M, N, View, matrix
 from codesign.ir.dtypes import BYTES, INTEGERS, Spec, limits
 from codesign.ir.fixed_point import inverse_parts
-from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, FineBias, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import WeightedAdd
 from codesign.ir.kernels.fused import share_operands
 from codesign.ir.kernels.lanewise import Lanewise
 from codesign.ir.kernels.layout import Split, Transpose
-from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd, ScaledSum
+from codesign.ir.kernels.quantized import Interpolate, Lookup, Multiply, ScaledAdd, ScaledSum
 from codesign.ir.kernels.rows import FixedNormalize, FixedSoftmax, TableSoftmax
 from codesign.ir.kernels.windows import Conv, Pool, Windowed
 from codesign.rewrites.hardware import MAX_TAPS
@@ -147,6 +147,11 @@ def _lookup(head: Lookup, job: Job, specs: _Specs) -> _Lowered:
 
 
 @_lower.register
+def _interpolation(head: Interpolate, job: Job, specs: _Specs) -> _Lowered:
+    return replace(job, activations=(job.x, _table(specs[1]))), Stage.SCALE
+
+
+@_lower.register
 def _lanewise(head: Lanewise, job: Job, specs: _Specs) -> _Lowered:
     views = tuple(replace(job.x, position=i, dtype=spec.dtype) for i, spec in enumerate(specs))
     return replace(job, activations=views), Stage.END
@@ -160,7 +165,9 @@ def _sum(head: Add, job: Job, specs: _Specs) -> _Lowered:
 
 @_lower.register
 def _multiplication(head: Multiply, job: Job, specs: _Specs) -> _Lowered:
-    return _binary(head, job, specs, Stage.BIAS) if job.x.bits == 8 else None
+    # An instruction has room for a second zero point only if that is a byte's.
+    fits = job.x.bits == 8 or (job.x.bits == 16 and not head.y_zero_point)
+    return _binary(head, job, specs, Stage.BIAS) if fits else None
 
 
 @_lower.register
@@ -259,12 +266,16 @@ def with_epilogue(
     epilogue, activations = job.epilogue, job.activations
     for stage, positions in stages:
         if isinstance(stage, Bias) and free <= Stage.BIAS:
-            epilogue = replace(epilogue, bias=positions[-1])
+            epilogue = replace(epilogue, bias=positions[-1], fine_bias=isinstance(stage, FineBias))
             free = Stage.SCALE if epilogue.dtype == "int32" else Stage.END
         elif isinstance(stage, Requantize) and free <= Stage.SCALE:
+            if stage.x_zero_point and stage != job.head:  # only an operand loses a zero point
+                return None
             scale, free = positions[-2], Stage.CLAMP
             form = bool(specs[scale].shape), stage.rounding, stage.zero_point, *limits(stage.dtype)
-            epilogue = Epilogue(stage.dtype, epilogue.bias, scale, *form)
+            epilogue = Epilogue(
+                stage.dtype, epilogue.bias, scale, *form, fine_bias=epilogue.fine_bias
+            )
         elif isinstance(stage, Clamp | Relu) and free <= Stage.CLAMP:
             bounds = stage.params() if isinstance(stage, Clamp) else {"low": 0}
             epilogue, free = replace(epilogue, **bounds), Stage.TABLE

@@ -96,7 +96,9 @@ def result_bits(narrow: int) -> int:
     return OPERAND_BITS if narrow else 32
 
 
-def epilogue_layout(widths: Widths, narrow: int, bits: int, *, scales: bool = True) -> Layout:
+def epilogue_layout(
+    widths: Widths, narrow: int, *, halves: bool, scales: bool, fine_bias: bool
+) -> Layout:
     """Return the fields for an `m` by `n` result, and for what is done to it on the way out."""
     scaling = {
         "has_bias": 1,
@@ -112,7 +114,8 @@ def epilogue_layout(widths: Widths, narrow: int, bits: int, *, scales: bool = Tr
         **(scaling if scales else {}),
         **dict.fromkeys(("low", "high"), -result_bits(narrow)),
         **({} if narrow else {"wide": 1}),
-        **({"half": 1} if bits == 16 else {}),
+        **({"half": 1} if halves else {}),
+        **({"fine_bias": 1} if fine_bias else {}),
         "out_bank": widths.bank,
         "out": widths.activations,
         "out_stride": widths.activations + 1,
@@ -126,6 +129,7 @@ def epilogue_fields(job: Job, m: int, n: int, staging: Staging) -> Fields:
         "n": n,
         "has_bias": epilogue.bias is not None,
         "bias": staging.bias,
+        **({"fine_bias": 1} if epilogue.fine_bias else {}),
         "per_channel": epilogue.per_channel,
         "scale": staging.scale,
         "rounding": ROUNDINGS.index(epilogue.rounding),

@@ -8,11 +8,12 @@ from typing import Any
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
 from codesign.hardware.view import Axis, K, M, N, View, matrix
-from codesign.ir.dtypes import limits
+from codesign.ir.dtypes import limits, narrow_limits, signed_bits
 from codesign.ir.fixed_point import IDENTITY
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import WeightedAdd
 from codesign.ir.kernels.quantized import ScaledSum
+from codesign.ir.kernels.rows import FixedNormalize
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Epilogue:
     own_scales: tuple[tuple[int, ...], ...] = (IDENTITY,)
     residual: ScaledSum | None = None
     table: int | None = None  # an operand's position
+    fine_bias: bool = False  # the bias has bits below the point, as `FineBias` says
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Job:
     groups: int = 1  # each group of a window's channels feeds only its own share of the columns
     whole_rows: bool = False  # each result depends on its whole row, so blocks cannot split N
     immediate: int | None = None  # the position of a constant that goes into the instructions
-    epsilon: int = 0  # that constant's value for a norm, once `given` has supplied it
+    epsilon: tuple[int, int] = (0, 0)  # a norm's, with its shift, once `given` has supplied it
 
     def __hash__(self) -> int:
         return self._hash
@@ -77,7 +79,7 @@ class Job:
             return replace(self, head=head, epilogue=epilogue)
         if isinstance(residual := self.epilogue.residual, WeightedAdd):
             return replace(self, epilogue=replace(self.epilogue, residual=residual.given(values)))
-        return replace(self, epsilon=int(values))
+        return replace(self, epsilon=FixedNormalize.parts(values))
 
     @property
     def extents(self) -> tuple[int, int, int]:
@@ -114,6 +116,25 @@ class Job:
     @property
     def multiplies_bytes(self) -> bool:
         return not self.weights or self.weights.bits <= 8
+
+    @cached_property
+    def weight_bits(self) -> int:
+        """The fewest bits in which each of its weights can be stored."""
+        return getattr(self.head, "w_bits", 0) or (self.weights.bits if self.weights else 0)
+
+    @cached_property
+    def factor_bits(self) -> tuple[int, int]:
+        """The signed bits of a product's activations and weights, less their zero points.
+
+        Multipliers in LUTs negate an activation, so its bits also hold its opposite.
+        """
+        assert self.weights is not None
+        (x_low, x_high), (w_low, w_high) = (
+            (end - view.zero_point for end in narrow_limits(view.dtype, getattr(self.head, name)))
+            for view, name in ((self.x, "x_bits"), (self.weights, "w_bits"))
+        )
+        largest = max(-x_low, x_high)
+        return signed_bits(-largest, largest), signed_bits(w_low, w_high)
 
     @cached_property
     def widths(self) -> frozenset[int]:
@@ -153,6 +174,6 @@ class JobForm(str):
             s is None for s in (epilogue.bias, epilogue.scale, epilogue.table, epilogue.residual)
         ]
         scales = epilogue.per_channel, len(epilogue.own_scales)
-        form = cls((job.head.NAME, job.extents, job.groups, views, stages, scales))
+        form = cls((job.head.NAME, job.extents, job.groups, views, stages, scales, job.weight_bits))
         form.job = job
         return form

@@ -22,7 +22,7 @@ def scaled_bits_needed(job: Job, value_of: Callable[[int], Array | None]) -> int
 
     `value_of` gives the operand at a position, or None if that is not known before a run.
     """
-    if not (job.weights and job.is_narrow):
+    if not (job.weights and job.is_narrow) or job.epilogue.fine_bias:
         return 32
     if (position := job.epilogue.scale) is None:
         return min(SCALED_BITS)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from codesign.ir.kernels.base import Kernel
-from codesign.ir.kernels.coding import Decode, DecodeOutput, Encode, EncodeInput
+from codesign.ir.kernels.coding import Decode, DecodeOutput, Encode, EncodeInput, Threshold
 from codesign.ir.kernels.functions import Cast, Unary
 from codesign.ir.kernels.layout import Transpose
 from codesign.ir.kernels.quantized import Dequantize, Lookup, Quantize
@@ -49,6 +49,7 @@ def conversions(links: Sequence[Link[Tensor]], outputs: Collection[Tensor]) -> s
         for link in single
         if isinstance(link.kernel, EncodeInput | DecodeOutput)
         or (isinstance(link.kernel, Encode | Quantize) and link.operands[0] in entering)
+        or (isinstance(link.kernel, Threshold) and link.operands[0] in entering)
         or (_decodes(link) and link.result in leaving)
     }
     for _, [operand], result, _ in passing:

@@ -41,6 +41,32 @@ def limits(dtype: str) -> tuple[int, int]:
     return int(info.min), int(info.max)
 
 
+def narrow_limits(dtype: str, bits: int) -> tuple[int, int]:
+    """Return the least and the greatest value of bytes that use only so many `bits`.
+
+    With 0 they use all. One bit of int8 is a sign, and stands for -1 or 1.
+    """
+    if not bits:
+        return limits(dtype)
+    if dtype == "uint8":
+        return 0, 2**bits - 1
+    return (-1, 1) if bits == 1 else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def bits_holding(dtype: str, low: int, high: int) -> int:
+    """Return the fewest bits whose `narrow_limits` hold that range, or 0 if it needs all."""
+    for bits in range(1, 8) if dtype in BYTES else ():
+        least, most = narrow_limits(dtype, bits)
+        if least <= low and high <= most:
+            return bits
+    return 0
+
+
+def signed_bits(low: int, high: int) -> int:
+    """Return the bits that hold a range in two's complement."""
+    return 1 + max(max(high, 0).bit_length(), max(~low, 0).bit_length())
+
+
 @dataclass(frozen=True)
 class Spec:
     shape: tuple[int, ...]

@@ -15,6 +15,7 @@ from codesign.base.arrays import Array, npz_bytes
 from codesign.base.errors import InputError
 from codesign.base.files import PathLike, as_path, check_destination, json_bytes, write_files
 from codesign.ir import loom
+from codesign.ir.bounds import declared_x_bits, unfounded_widths
 from codesign.ir.dtypes import DTYPES, MAX_ELEMENTS, Spec
 from codesign.ir.folding import Call, Folded, check_size, evaluate, read_box, write_box
 from codesign.ir.issues import Context, InvalidGraph, Issue
@@ -78,6 +79,11 @@ class Workload:
         for call in self._calls:
             with self._reporting(call.operation):
                 self._check_constants(call)
+        # What is derived from a parent has its bounds from there.
+        if not parent and any(declared_x_bits(call.kernel) for call in self._calls):
+            for call, cause in unfounded_widths(self._calls):
+                with self._reporting(call.operation):
+                    raise InputError(cause)
         self.input_boxes, self.output_boxes = find_ports(graph)
         self.input_ids = {name: box.tensor for name, box in self.input_boxes.items()}
         self.output_ids = {name: box.tensor for name, box in self.output_boxes.items()}

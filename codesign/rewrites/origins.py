@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from codesign.base.arrays import Array
+from codesign.ir.bounds import declared_x_bits
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.layout import Gather, Reshape
@@ -87,6 +88,10 @@ class Terms:
         for number, origin in enumerate(origins):
             for operand in dict.fromkeys(origin.operands):
                 self._readers[operand].append(number)
+
+    @property
+    def has_narrow_activations(self) -> bool:
+        return any(declared_x_bits(call.kernel) for call in self._workload.calls)
 
     def __getitem__(self, term: Term) -> Origin:
         return self.origins[term.number]

@@ -69,10 +69,10 @@ def _transposed(rows: str, cols: str, dtype: str, value: str) -> str:
 
 def _swap() -> Rule:
     operands = _transposed("k", "n", "wt", "w"), _transposed("m", "k", "xt", "x")
-    swapped = "n", "k", "m", "(Multiply wt wz xt xz)", *operands
+    swapped = "n", "k", "m", "(Multiply wt wz xt xz 0 0)", *operands
     return Rule(
         name="swap-operands",
-        pattern="(original it m k n (Multiply xt xz wt wz) x w)",
+        pattern="(original it m k n (Multiply xt xz wt wz _xb _wb) x w)",
         guard='(!= xt "float32")',
         result=_transposed("n", "m", '"int32"', _product(*swapped)),
         records=_derived("swap-operands", *swapped),
@@ -125,8 +125,8 @@ RULES = (
     window_rule("pool-as-elements", "elements", "pool"),
     Rule(
         name="pointwise-as-product",
-        pattern="(pointwise-op id x w m k n xt xz wt wz)",
-        records="(product-op id x w m k n xt xz wt wz) "
+        pattern="(pointwise-op id x w m k n xt xz wt wz xb wb)",
+        records="(product-op id x w m k n xt xz wt wz xb wb) "
         + _derived("pointwise-as-product", "m", "k", "n", "", "(Tensor x)", "(Tensor w)"),
     ),
     Rule(
@@ -158,16 +158,16 @@ RULES = (
     ),
     _reassociate(
         "reassociate-right",
-        """(product it m p n (Multiply "int32" 0 ct cz) ab c later)
-           (product ab m k p (Multiply at az bt bz) a b earlier)""",
-        inner=("k", "p", "n", "(Multiply bt bz ct cz)", "b", "c"),
-        outer=("m", "k", "n", '(Multiply at az "int32" 0)', "a", "inner"),
+        """(product it m p n (Multiply "int32" 0 ct cz _abb _cb) ab c later)
+           (product ab m k p (Multiply at az bt bz _ab _bb) a b earlier)""",
+        inner=("k", "p", "n", "(Multiply bt bz ct cz 0 0)", "b", "c"),
+        outer=("m", "k", "n", '(Multiply at az "int32" 0 0 0)', "a", "inner"),
     ),
     _reassociate(
         "reassociate-left",
-        """(product it m k n (Multiply at az "int32" 0) a bc later)
-           (product bc k p n (Multiply bt bz ct cz) b c earlier)""",
-        inner=("m", "k", "p", "(Multiply at az bt bz)", "a", "b"),
-        outer=("m", "p", "n", '(Multiply "int32" 0 ct cz)', "inner", "c"),
+        """(product it m k n (Multiply at az "int32" 0 _ab _bcb) a bc later)
+           (product bc k p n (Multiply bt bz ct cz _bb _cb) b c earlier)""",
+        inner=("m", "k", "p", "(Multiply at az bt bz 0 0)", "a", "b"),
+        outer=("m", "p", "n", '(Multiply "int32" 0 ct cz 0 0)', "inner", "c"),
     ),
 )

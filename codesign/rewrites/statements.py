@@ -9,12 +9,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from codesign.ir.dtypes import BYTES, INTEGERS, Spec
-from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu, Requantize
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, FineBias, Matmul, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import WeightedAdd
 from codesign.ir.kernels.lanewise import Lanewise
 from codesign.ir.kernels.layout import Transpose
-from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledAdd, ScaledSum
+from codesign.ir.kernels.quantized import Interpolate, Lookup, Multiply, ScaledAdd, ScaledSum
 from codesign.ir.kernels.rows import FixedSoftmax, IntegerRows
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.rewrites.origins import Origin
@@ -23,8 +23,9 @@ from codesign.rewrites.rule import Facts
 # The order of an epilogue. A product or a window has rank 1, so those of that rank start a chain.
 TABLE_RANK, RESIDUAL_RANK = 5, 6
 _RANKS: dict[type[Kernel], int] = {
-    **dict.fromkeys((Add, Multiply, Lookup), 1),
+    **dict.fromkeys((Add, Multiply, Lookup, Interpolate), 1),
     Bias: 2,
+    FineBias: 2,
     Requantize: 3,
     Clamp: 4,
     Relu: 4,
@@ -91,7 +92,8 @@ class Statements:
             x, w = specs
             types = x.dtype, int(kernel.x_zero_point), w.dtype, int(kernel.w_zero_point)
             relation = "pointwise-op" if pointwise else "product-op"
-            self._facts[relation].append((number, *operands, x.rows, x.cols, w.cols, *types))
+            box, bits = (x.rows, x.cols, w.cols), (kernel.x_bits, kernel.w_bits)
+            self._facts[relation].append((number, *operands, *box, *types, *bits))
             if fixed[1] and not origin.rule:  # merging would only undo what a rule has cut apart
                 self._weights[operands[0]].add(operands[1])
         elif isinstance(kernel, Conv | Pool):

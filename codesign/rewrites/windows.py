@@ -133,6 +133,8 @@ def planes_as_filter(terms: Terms, root: Term) -> Term | None:
     images, planes, length, run = swap
     if run > 1 or planes * _TOGETHER > _WIDE or length % _TOGETHER:
         return None
+    if terms.has_narrow_activations:  # the bounds of a product's result would be a whole byte's
+        return None
     one = terms.add(Literal(1, "int8", (1, 1, 1, 1)))
     width = planes * _TOGETHER
 
@@ -169,6 +171,7 @@ def space_to_depth(terms: Terms, root: Term) -> Term | None:
     if any(before + after):
         x = terms.apply(Pad(before, after, conv.x_zero_point), x)
     if any(more := (-rows % down, -taps % across, 0, 0)):
+        conv = conv.with_zero_weights
         w = terms.apply(Pad((0, 0, 0, 0), more, conv.w_zero_point), w)
     x = _cropped(terms, x, wanted).shaped(images * lines, down, pixels, across * channels)
     w = w.shaped(new_rows, down, new_taps, across * channels * filters)
@@ -208,7 +211,7 @@ def pixels_at_once(count: int, terms: Terms, root: Term) -> Term | None:
         terms.apply(Pad((0, left, 0, 0), (0, more - left, 0, 0), conv.w_zero_point), w)
         for left in range(0, more + 1, across)
     )
-    wider = replace(conv, strides=(down, count * across))
+    wider = replace(conv.with_zero_weights, strides=(down, count * across))
     made = terms.apply(wider, x, terms.apply(Concat(3), *moved), like=term)
     for stage in stages:
         constants = [

@@ -13,7 +13,7 @@ from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
 from codesign.rtl.divide import Divider
 from codesign.rtl.parts import Countdown, delay, first_lanes, widen, wire
 from codesign.rtl.ports import Component, Hdl, scratchpad_ports, struct
-from codesign.rtl.requantize import OperandRescaler, Requantizer, result_of
+from codesign.rtl.requantize import OperandRescaler, Requantizer, result_of, with_fine_bits
 
 
 class Epilogue(Component):
@@ -38,11 +38,11 @@ class Epilogue(Component):
     ) -> None:
         lanes = atom.lanes_out
         self._lanes, self._strip, self._residual = lanes, strip, residual
-        self._narrow, self._halves = atom.narrow, atom.bits == 16
+        self._narrow, self._halves = atom.narrow, atom.writes_halves
         self._has_scales, self._scaled_bits = atom.has_scales, atom.scaled_bits
         self._table, self._latency = table, isa.EPILOGUE_LATENCY + table * isa.LOOKUP_LATENCY
         self._layout = {
-            **isa.epilogue_layout(widths, atom.narrow, atom.bits, scales=atom.has_scales),
+            **atom.epilogue_layout(widths),
             **(isa.residual_layout(widths) if residual else {}),
             **(isa.lookup_layout() if table else {}),
         }
@@ -164,12 +164,14 @@ class Epilogue(Component):
     def _lane(self, m: Hdl, lane: int) -> Hdl:
         job = self.instruction
         bias = Mux(job.has_bias, self.biases.data.word_select(lane, 8 * BIAS_BYTES), 0)
-        scale = self.scales.data.word_select(lane, 8 * SCALE_BYTES)
+        scale, total = self.scales.data.word_select(lane, 8 * SCALE_BYTES), self.values[lane]
+        if "fine_bias" in self._layout:
+            total = Mux(job.fine_bias, with_fine_bits(total), total)
         return result_of(
             m,
             f"lane{lane}",
             Requantizer(isa.result_bits(self._narrow), self._scaled_bits),
-            value=delay(m, (self.values[lane] + bias)[:32], name="biased"),
+            value=delay(m, (total + bias)[:32], name="biased"),
             multiplier=delay(m, scale[:MULTIPLIER_BITS], name="multiplier"),
             shift=delay(m, scale[32:][:SHIFT_BITS], name="shift"),
             **{name: job[name] for name in ("rounding", "zero_point", "low", "high")},

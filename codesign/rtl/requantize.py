@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 from codesign.hardware.isa import OPERAND_BITS
 from codesign.hardware.memory import SHIFT_BITS
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
+from codesign.ir.kernels.arithmetic import FINE_BITS, FINE_REACH
 from codesign.ir.kernels.quantized import HEADROOM_BITS
 from codesign.rtl.parts import delay, wire
 from codesign.rtl.ports import Component, Hdl
@@ -128,6 +129,14 @@ class OperandRescaler(Component):
         value = delay(m, value >> delay(m, shift[:2]), name="fine")
         m.d.comb += self.result.eq(delay(m, (value + 1).shift_right(1), name="rescaled"))
         return m
+
+
+def with_fine_bits(total: Hdl) -> Hdl:
+    """Return a 32-bit sum as a fine bias wants it: saturated, with zeros below the point."""
+    kept, sign = FINE_REACH.bit_length() - 1, total[-1]
+    fits = total[kept:].all() | ~total[kept:].any()
+    held = Mux(fits, total[:kept], (~sign).replicate(kept))
+    return Cat(C(0, FINE_BITS), held, sign).as_signed()
 
 
 def result_of(m: Hdl, name: str, unit: Hdl, **inputs: Hdl) -> Hdl:

@@ -14,7 +14,7 @@ from codesign.hardware.tiling import Block, Tiling
 from codesign.hardware.view import Axis, N, View
 from codesign.ir.kernels.quantized import TABLE_ENTRIES
 from codesign.ir.workload import Workload
-from codesign.schedule.image import Content, little_endian
+from codesign.schedule.image import Content
 from codesign.schedule.steps import AtomStep
 
 _ONE_FOR_ALL = View(0, "int32", (Axis(1, 1),), 1)
@@ -49,8 +49,7 @@ def packed_bytes(job: Job, atom: TiledAtom, holds: str, sizes: Any) -> Any:
     if holds == LOOKUPS:
         return TABLE_ENTRIES
     if job.weights and holds == WEIGHTS:
-        rows, cols = atom.weight_shape(job, *sizes)
-        return job.weights.bytes(rows * cols)
+        return atom.stored_weight_bytes(job, *sizes)
     if holds == SCALES and not job.epilogue.per_channel:
         return len(job.epilogue.own_scales) * atom.lanes_out * SCALE_BYTES
     m, _, n = sizes
@@ -98,7 +97,7 @@ def _weights(step: AtomStep, view: View, atom: TiledAtom, block: Block, mapping:
     first, rows, cols = view.box(block.starts, block.sizes)
     top, left = divmod(first, view.pitch)
     own = matrix[top : top + rows, left : left + cols]
-    return little_endian(atom.pack(step.job, block, own).astype(matrix.dtype))
+    return atom.stored_weights(step.job, block, own)
 
 
 def _table(tensors: tuple[str, ...], channels: range, size: int, mapping: Workload) -> bytes:

@@ -59,9 +59,9 @@ def needs(job: Job, tiling: Tiling, atom: TiledAtom, scratchpads: Scratchpads) -
             2 * bank - 1,
         )
     if job.weights:
-        rows, cols = atom.weight_shape(job, *tiling.sizes)
+        size = atom.stored_weight_bytes(job, *tiling.sizes)
         available = atom.weight_memory(scratchpads.weights)
-        yield Need("bytes for weights", slots * job.weights.bytes(rows * cols), available)
+        yield Need("bytes for weights", slots * size, available)
     if epilogue.bias is not None or epilogue.per_channel:
         channels = tiling.n * atom.repeats(job, tiling.m, tiling.n)
         yield Need("channels of bias and scale", slots * channels, scratchpads.channels)

@@ -252,9 +252,9 @@ class Estimator:
             SLOTS * _shared(n * self._atom.repeats(job, m, n)) > self._scratchpads.channels
         )
         if job.weights:
-            rows, cols = map(_shared, self._atom.weight_shape(job, m, k, n))
+            size = _shared(self._atom.stored_weight_bytes(job, m, k, n))
             filled = job.k * job.n / (ks * k * ns * n)
-            size, loads = job.weights.bytes(rows * cols), np.where(ks > 1, ms, passes)
+            loads = np.where(ks > 1, ms, passes)
             traffic.append(packed(np.maximum(loads, job.batches) * ks * ns, size, filled))
             held = self._atom.weight_memory(self._scratchpads.weights)
             self._ring = np.clip(held // size, 1, _CHUNK)

@@ -76,7 +76,7 @@ def _strips_in_pieces(
 ) -> Tiling:
     """Return a tiling that goes over all its strips of columns for each of a few equal pieces."""
     width = job.x.pixel_axes[1].outputs if job.x.is_image else 1
-    work, weights = _work(atom, job, tiling), job.weights.bytes(job.k * job.n) if job.weights else 0
+    work, weights = _work(atom, job, tiling), job.k * job.n * job.weight_bits / 8
     for count in range(pieces - 1, 1, -1):
         piece = tiling._replace(order="mnk", m=ceil_div(job.m // width, count) * width)
         loading = count * weights / memory_config.bus.bytes

@@ -29,7 +29,8 @@ def stand_ins_for(calls: Iterable[KernelClass]) -> StandIns:
     sorts = defaultdict[Hashable, list[KernelClass]](list)
     for call, job in jobs.items():
         taps = tuple(axis.taps for axis in job.x.pixel_axes)
-        traits = job.widths, job.is_narrow, job.groups > 1, job.epilogue.residual is None
+        widths = job.widths, job.weight_bits, job.epilogue.fine_bias
+        traits = *widths, job.is_narrow, job.groups > 1, job.epilogue.residual is None
         sorts[kernel_name(call.kernel), call.family, call.scaled_bits, taps, traits].append(call)
     found: StandIns = {}
     for own in sorts.values():

@@ -75,7 +75,9 @@ class Kernels:
 
         [(op, args)] = self._egraph.classes[chain]
         if op == "Multiply":
-            return [Matmul(args[1], args[3])], [spec("mk", args[0]), spec("kn", args[2])]
+            x_type, x_zero_point, w_type, w_zero_point, *bits = args
+            product = Matmul(x_zero_point, w_zero_point, *bits)
+            return [product], [spec("mk", x_type), spec("kn", w_type)]
         if op == "Read":
             return [], [spec("mn", args[0])]
         statements = self._egraph.source.statements

@@ -68,7 +68,8 @@ def tilings_of(form: JobForm, run_taps: int, sizes: BlockSizes) -> tuple[Tiling,
     widths = {1, *_doublings(job.n, {sizes.column_unit})}
     for m, k, n in product(heights_of(job), _depths(job, sizes), widths):
         is_held = k == job.k or (m <= sizes.held[0] and n <= sizes.held[1])
-        if not is_held or m * n > sizes.activations or (job.weights and k * n > sizes.weights):
+        least_bytes = k * n * min(job.weight_bits, 8) // 8
+        if not is_held or m * n > sizes.activations or least_bytes > sizes.weights:
             continue
         # The orders differ only if both loops repeat. Then a split reduction reloads both operands
         # in either, and with the columns outside it at least keeps their tables.

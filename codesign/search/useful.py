@@ -63,11 +63,14 @@ def _derived(request: Request, graphs: Sequence[ValueGraph]) -> Library:
         own = [atom.narrowed(narrow) for atom in kind.shaped_for(products)]
         own += [form for atom in own for form in atom.extensions()]
         equipment = typical if kind.FAMILY == "product" else jobs
-        atoms += (
-            atom.equipped_for(equipment).with_scaled_bits(bits)
-            for atom in own
-            if not atom.is_wasted_on(equipment)
-        )
+        # Only the workload's own products count, since swapping one's operands loses their widths.
+        # A depthwise layer has an atom of its own, so it is no reason for a wider array.
+        widest = list({_sort_of(job): job for job in products}.values())
+        if kind.FAMILY == "product":
+            widest = [job for job in widest if not 1 < job.groups == job.n] or widest
+        sized = (atom.sized_for(widest) for atom in own)
+        equipped = (atom.equipped_for(equipment).with_scaled_bits(bits) for atom in sized)
+        atoms += (atom for atom in equipped if not atom.is_wasted_on(equipment))
     weights = max(pinning_of(s.workload)["product"].weight_bytes for s in request.subjects)
     configs = memory_configs_for(
         [j for j in jobs if j.is_narrow or not narrow], atoms, weights, request.target.bus
@@ -78,11 +81,12 @@ def _derived(request: Request, graphs: Sequence[ValueGraph]) -> Library:
 def _sort_of(job: Job) -> Hashable:
     """Return all of a job that decides whether an array can run it."""
     epilogue = job.epilogue
-    stages = epilogue.table is None, epilogue.residual is None
+    stages = epilogue.table is None, epilogue.residual is None, epilogue.fine_bias
     return (
         job.weights is None,
         tuple(view.dtype for view in job.operands),
         job.widths,
+        job.weights and (job.weight_bits, job.factor_bits, job.groups == 1, job.groups == job.n),
         job.is_narrow,
         stages,
     )
@@ -145,9 +149,8 @@ def pinning_of(workload: Workload) -> dict[str, Pinning]:
             x, w = call.specs
             depthwise = isinstance(call.kernel, Conv) and call.kernel.groups == x.cols == w.cols
             for family in ("product", "depthwise")[: 1 + depthwise]:
-                weights[family] += (
-                    w.bytes if call.operands[1].tensor in workload.fixed else math.inf
-                )
+                size = w.size * call.kernel.w_bits / 8 or w.bytes
+                weights[family] += size if call.operands[1].tensor in workload.fixed else math.inf
                 channels[family] += w.cols
     return {family: Pinning(size, channels[family]) for family, size in weights.items()}
 

@@ -10,7 +10,7 @@ from codesign.base.files import digest
 from codesign.ir.dtypes import BYTES, Spec
 from codesign.ir.kernels.arithmetic import Elementwise, Matmul
 from codesign.ir.kernels.base import Kernel
-from codesign.ir.kernels.coding import WeightedAdd
+from codesign.ir.kernels.coding import Threshold, WeightedAdd
 from codesign.ir.kernels.fused import kernel_name, share_operands
 from codesign.ir.kernels.layout import Split
 from codesign.ir.kernels.quantized import Lookup
@@ -40,7 +40,8 @@ class Op:
 
     def is_pointwise(self, position: int) -> bool:
         """Whether each element of the result reads just the same one of that operand."""
-        table = isinstance(self.kernel, Lookup | WeightedAdd) and position == len(self.operands) - 1
+        has_table = isinstance(self.kernel, Lookup | Threshold | WeightedAdd)
+        table = has_table and position == len(self.operands) - 1
         alike = self.operands[position].spec.size == self.result.spec.size
         return isinstance(self.kernel, Elementwise) and alike and not table
 

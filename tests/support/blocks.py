@@ -8,11 +8,13 @@ from codesign.ir.fixed_point import scale_parts
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Requantize
 from codesign.ir.kernels.coding import WeightedAdd
 from codesign.ir.kernels.layout import Transpose
-from codesign.ir.kernels.quantized import Multiply
+from codesign.ir.kernels.quantized import Interpolate, Multiply
 from codesign.ir.kernels.rows import FixedNormalize, TableSoftmax
 from codesign.ir.kernels.windows import Conv, Pool
 from codesign.ir.samples import random_array
 from tests.support.designs import pick, zero_point
+
+_KNOTS = Spec((513,), "int16")
 
 
 class Blocks:
@@ -80,19 +82,25 @@ class Blocks:
         return self.apply(Transpose(tuple(self.rng.permutation(4).tolist())), x)
 
     def softmax(self, x):
-        powers = np.exp(-np.arange(256) * pick(self.rng, [0, 0.02, 0.3])) * 32767
+        entries = 513 if self.dtype == "int16" else 256
+        powers = np.exp(-np.arange(entries) * pick(self.rng, [0, 0.02, 0.3])) * 32767
         powers = pick(self.rng, [powers, powers, powers / 9000])
         shares = self.apply(TableSoftmax(), x, self.draft.constant(powers.astype(np.int16)))
         return shares if self.rng.random() < 0.1 else self.requantized(shares, 2**29)
 
     def normalize(self, x):
-        epsilon = np.array(pick(self.rng, [0, 1000, 2**31 - 1]), np.int32)
+        added = pick(self.rng, [0, 1000, 2**31 - 1])
+        epsilon = np.array(pick(self.rng, [added, (added, self.rng.integers(16))]), np.int32)
         normal = self.apply(FixedNormalize(), x, self.draft.constant(epsilon))
-        return normal if self.rng.random() < 0.1 else self.requantized(normal, 2**21)
+        return normal if self.rng.random() < 0.1 else self.requantized(normal, 2**22)
+
+    def function(self, x):
+        x = self.apply(Interpolate(), x, self.draft.constant(random_array(self.rng, _KNOTS)))
+        return self.requantized(x, self.spread) if self.rng.random() < 0.5 else x
 
     def affine(self, x):
         operands = [x, self.operand(pick(self.rng, [self.shape(x), self.shape(x)[-1:]]))]
-        kernel = Multiply(self.zero(), self.zero())
+        kernel = Multiply(self.zero(), self.zero() * (self.dtype != "int16"))
         return self.sums(self.apply(kernel, *operands[:: pick(self.rng, [1, -1])]), 1)
 
     def residual(self, x):
@@ -109,9 +117,10 @@ def random_blocks(rng, dtype=None):
     blocks = Blocks(rng, dtype or pick(rng, ["int8", "uint8"]))
     layers = [blocks.product, blocks.transpose, blocks.wrap]
     if dtype == "int16":
-        layers += [blocks.conv, blocks.conv, blocks.pool]
+        layers += [blocks.conv, blocks.conv, blocks.pool, blocks.function]
     else:
-        layers += [blocks.softmax, blocks.normalize, blocks.affine, blocks.residual]
+        layers += [blocks.residual]
+    layers += [blocks.softmax, blocks.normalize, blocks.affine]
     shape = tuple(int(rng.integers(1, most)) for most in (3, 5, 9, 24))
     x = blocks.draft.input("x", Spec(shape, blocks.dtype))
     for number in range(4):

@@ -24,6 +24,7 @@ from tests.support.blocks import random_blocks
 from tests.support.branching import random_branching
 from tests.support.designs import extended, for_networks, frugal, pick, random_hardware, random_plan
 from tests.support.drafts import apply_tagged
+from tests.support.precisions import for_precisions, random_precisions
 from tests.support.sparse import random_case, values
 from tests.support.words import for_words, random_words
 from tests.support.workloads import any_workload
@@ -96,6 +97,9 @@ def any_machine(seed):
     rng = np.random.default_rng(seed)
     hardware, draw = random_hardware(rng, seed % 3), any_workload
     match seed % 10:
+        case 0 | 1 if seed % 20 >= 10:
+            hardware, widths = for_precisions(rng, hardware)
+            draw = partial(random_precisions, widths=widths)
         case 2:
             hardware = frugal(rng, hardware)
         case 3 | 8:

@@ -173,7 +173,8 @@ def extended(hardware, bits):
     *arrays, vector = hardware.atoms
     forms = {"bits": 16, "narrow": 0} if bits == 16 else {}
     arrays = (replace(atom, per_dsp=1, **forms) if forms else atom for atom in arrays)
-    return replace(hardware, atoms=(*arrays, replace(vector, normalize=1, **forms)))
+    vector = replace(vector, normalize=1, interpolate=int(bits == 16 and vector.lanes != 4))
+    return replace(hardware, atoms=(*arrays, replace(vector, **forms)))
 
 
 def target_of(hardware):

@@ -28,6 +28,7 @@ from tests.support.designs import (
     random_plan,
     random_samples,
 )
+from tests.support.precisions import for_precisions, random_precisions
 from tests.support.tflite_models import litert
 from tests.support.tflite_networks import random_network
 from tests.support.words import for_words, random_words
@@ -84,6 +85,15 @@ def test_a_transformers_parts_and_16_bit_layers_are_exact(check_random_plans, se
     rng, dtype = np.random.default_rng(seed), "int16" if seed % 2 else None
     hardware = extended(random_hardware(rng, seed % 3), 16 if dtype else 8)
     check_random_plans(rng, hardware, lambda rng: random_blocks(rng, dtype))
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 24))]
+)
+def test_layers_of_different_widths_are_exact_on_one_accelerator(check_random_plans, seed):
+    rng = np.random.default_rng(seed)
+    hardware, widths = for_precisions(rng, random_hardware(rng, seed % 3))
+    check_random_plans(rng, hardware, partial(random_precisions, widths=widths))
 
 
 @pytest.mark.slow

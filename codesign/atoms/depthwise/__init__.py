@@ -35,6 +35,10 @@ _NARROW = 4  # up to this width, the bus needs wider rotators than the unit does
 _USUAL_TAPS = 8  # so one requantiser keeps up with this many multipliers
 
 
+def _is_channelwise(job: Job) -> bool:
+    return job.x.is_image and job.x.axes[-1].size == job.groups == job.n
+
+
 @dataclass(frozen=True)
 class Depthwise(BuiltInArray):
     """`width` channels at once. A layer with fewer takes neighbouring pixels side by side as well,
@@ -63,6 +67,8 @@ class Depthwise(BuiltInArray):
             raise InputError(f"{table.where}: strided = {strided} needs a width of {3 * strided}")
         if (aligned := table.integer("aligned", 0, 1, 0)) and not is_power_of_two(width):
             raise InputError(f"{table.where}: aligned = 1 needs a width that is a power of two")
+        if aligned and table.integer("packed_bits", 0, 7, 0):
+            raise InputError(f"{table.where}: aligned = 1 cannot be with packed_bits")
         return cls(width, lanes, strided=strided, aligned=aligned, **cls.options(table))
 
     @classmethod
@@ -73,7 +79,7 @@ class Depthwise(BuiltInArray):
     def shaped_for(cls, jobs: Mapping[Job, float]) -> list[Self]:
         """Return each width that is clearly faster than those below it, with the requantisers that
         keep up with it."""
-        own = {job: times for job, times in jobs.items() if cls(1, 1).accepts(job)}
+        own = {job: times for job, times in jobs.items() if _is_channelwise(job)}
         taps, found, fewest = min((job.k for job in own), default=_USUAL_TAPS), [], math.inf
         for width in _WIDTHS:
             lanes = min(next_power_of_two(ceil_div(width, taps)), width & -width, MAX_LANES)
@@ -92,17 +98,18 @@ class Depthwise(BuiltInArray):
 
     def equipped_for(self, jobs: Sequence[Job]) -> Self:
         """Return it ready for the thin layers with a stride of 2 that have the most pixels."""
-        pixels = Counter[int]()
-        for job in filter(super().equipped_for(jobs).accepts, jobs):
+        pixels, equipped = Counter[int](), super().equipped_for(jobs)
+        for job in filter(equipped.accepts, jobs):
             if job.x.pixel_axes[1].step == 2 and 3 * job.n <= self.width:
                 pixels[job.n] += job.m
-        return replace(
-            super().equipped_for(jobs), strided=max(pixels, key=pixels.__getitem__, default=0)
-        )
+        return replace(equipped, strided=max(pixels, key=pixels.__getitem__, default=0))
+
+    def sized_for(self, products: Sequence[Job]) -> Self:
+        # Its weights are too few for unpacking them to pay.
+        return replace(super().sized_for(list(filter(_is_channelwise, products))), packed_bits=0)
 
     def accepts(self, job: Job) -> bool:
-        channelwise = job.x.is_image and job.x.axes[-1].size == job.groups == job.n
-        return channelwise and super().accepts(job)
+        return _is_channelwise(job) and super().accepts(job)
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -158,7 +165,7 @@ class Depthwise(BuiltInArray):
         return False
 
     def resources(self) -> PartCounts:
-        return multiplier_parts(self.width, self.per_dsp, self.operand_bits)
+        return multiplier_parts(self.width, self.per_dsp, *self.factor_bits)
 
     def multiply(self, m: Any, inputs: TileInputs) -> list[Any]:
         from codesign.atoms.product.products import pairwise

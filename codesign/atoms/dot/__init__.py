@@ -39,9 +39,10 @@ class Dot(BuiltInArray):
         return 1 + ceil_log2(self.width)
 
     def resources(self) -> PartCounts:
+        share = sum(self.factor_bits) / (2 * self.operand_bits)  # of the bits of a whole product
         adder = PartCounts(dot_adder=1, half_adder=self.bits == 16, word_adder=self.bits == 32)
-        adders = adder * (self.width - 1)
-        return multiplier_parts(self.width, self.per_dsp, self.operand_bits) + adders
+        adders = adder * ((self.width - 1) * share)
+        return multiplier_parts(self.width, self.per_dsp, *self.factor_bits) + adders
 
     def multiply(self, m: Any, inputs: TileInputs) -> list[Any]:
         from codesign.atoms.product.products import pairwise

@@ -51,14 +51,14 @@ class OutputStationary(BuiltInArray):
 
     def resources(self) -> PartCounts:
         sums = "stationary_dsp_sum" if self.per_dsp == 1 else "stationary_lut_sum"
-        row = multiplier_parts(self.cols, self.per_dsp, self.operand_bits) + PartCounts.of(
+        row = multiplier_parts(self.cols, self.per_dsp, *self.factor_bits) + PartCounts.of(
             sums, self.cols
         )
         row += (
             PartCounts(half_stationary=self.bits == 16, word_stationary=self.bits == 32) * self.cols
         )
         return (
-            row + PartCounts(stationary_shifter=self.rows * self.operand_bits / OPERAND_BITS)
+            row + PartCounts(stationary_shifter=self.rows * self.factor_bits[0] / OPERAND_BITS)
         ) * self.rows
 
     def multiply(self, m: Any, inputs: TileInputs) -> list[Any]:

@@ -16,10 +16,19 @@ import numpy as np
 from codesign.atoms.declared import Declared, estimated_parts
 from codesign.atoms.product import timing
 from codesign.atoms.product.area import surroundings
-from codesign.atoms.product.tile import PRELOADED, SKEWED, STREAMED, WEIGHT_ORDERS, Grid, TileInputs
+from codesign.atoms.product.packing import PackedReads, packed_rows
+from codesign.atoms.product.tile import (
+    PRELOADED,
+    SKEWED,
+    STREAMED,
+    WEIGHT_ORDERS,
+    Grid,
+    Operands,
+    TileInputs,
+)
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice
-from codesign.base.numbers import ceil_div, next_power_of_two
+from codesign.base.numbers import ceil_div, ceil_log2, next_power_of_two
 from codesign.base.table import Table
 from codesign.hardware import isa
 from codesign.hardware.area import engine_parts
@@ -101,6 +110,10 @@ class ProductAtom(Declared):
         is_used = any(job.epilogue.table is not None and with_table.accepts(job) for job in jobs)
         return with_table if is_used else self
 
+    @property
+    def operand_widths(self) -> Operands:
+        return Operands(*[isa.operand_bits(self.bits)] * 2, *[self.bits] * 4)
+
     def check_figures(self) -> None:
         check_choice("order of weights", self.WEIGHTS, WEIGHT_ORDERS)
         tile = self.tile
@@ -123,7 +136,7 @@ class ProductAtom(Declared):
             depth = 1  # no weight serves a second pixel, so nothing is gained by batching them
         else:
             depth = rows if self.KEEPS_SUMS else own.get("depth", usual_depth(rows))
-        return Grid(
+        grid = Grid(
             rows=rows,
             cols=cols,
             lanes=own.get("lanes", usual_lanes(cols)),
@@ -133,17 +146,25 @@ class ProductAtom(Declared):
             residual=own.get("residual", 0),
             table=self.table,
             strided=own.get("strided", 0) if self.CHANNELWISE else 0,
+            weight_port=0,
+            operands=self.operand_widths,
             weights=self.WEIGHTS,
             channelwise=self.CHANNELWISE,
             keeps_sums=self.KEEPS_SUMS,
         )
+        reads, whole = grid.packed_reads, grid.weights_read * grid.operands.most_w // 8
+        return grid._replace(weight_port=reads.port_bytes if reads else whole)
 
     @classmethod
     def stacked(cls, atoms: Sequence[Self]) -> Self:
         """Stack the grids too, so that a subclass's own code need not work on arrays."""
-        stack, numbers = super().stacked(atoms), Grid._fields.index("weights")
+        stack, numbers = super().stacked(atoms), Grid._fields.index("operands")
         columns = np.array([atom.grid[:numbers] for atom in atoms]).T[..., None, None]
-        vars(stack)["grid"] = Grid(*columns, *atoms[0].grid[numbers:])
+        widths = np.array([atom.grid.operands for atom in atoms]).T[..., None, None]
+        # Atoms mostly agree on these, and one number for all keeps the search's arrays small.
+        operands = Operands(*(each if np.ptp(each) else each.flat[0] for each in widths))
+        grid: Any = (*columns, operands, *atoms[0].grid[numbers + 1 :])
+        vars(stack)["grid"] = Grid(*grid)
         return stack
 
     @classmethod
@@ -155,7 +176,12 @@ class ProductAtom(Declared):
             return False
         if job.epilogue.table is not None and not self.table:
             return False
-        return job.x.bits == job.weights.bits == self.bits and super().accepts(job)
+        own, (x_factor, w_factor) = self.grid.operands, job.factor_bits
+        # Constant bytes can be widened to int16 as they are stored.
+        stores = job.weights.bits in (max(own.most_w, 8), 8 if own.most_w == 16 else None)
+        fits = self.bits == 32 or (x_factor <= own.x_factor and w_factor <= own.w_factor)
+        reads = job.x.bits in (own.least_x, own.most_x) and job.weight_bits <= own.most_w
+        return stores and fits and reads and super().accepts(job)
 
     def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
         unused = self.grid.residual and not any(job.epilogue.residual for job in jobs)
@@ -183,12 +209,12 @@ class ProductAtom(Declared):
         grid = self.grid
         return (
             Port("activations", ACTIVATIONS, grid.activations_read * self.bits // 8),
-            Port("weights", WEIGHTS, grid.weights_read * self.bits // 8),
+            Port("weights", WEIGHTS, grid.weight_port),
             *self.epilogue_ports(bool(np.any(grid.residual)), bool(np.any(grid.table))),
         )
 
     def part_counts(self, widths: Widths) -> PartCounts:
-        around = engine_parts(self, widths) + surroundings(self.grid, widths, self.bits)
+        around = engine_parts(self, widths) + surroundings(self.grid, widths)
         return estimated_parts(self, "array") + around
 
     def gateware(self, widths: Widths) -> Any:
@@ -199,7 +225,7 @@ class ProductAtom(Declared):
     def trial(self, samples: int, rng: np.random.Generator) -> Any:
         from codesign.atoms.product.trial import array_trial
 
-        return array_trial(self.grid, self.bits, self.multiply, samples, rng)
+        return array_trial(self.grid, self.multiply, samples, rng)
 
     def checker(self, unit: str, memories: Any) -> Any:
         from codesign.atoms.product.check import ProductChecker
@@ -207,8 +233,9 @@ class ProductAtom(Declared):
         return ProductChecker(unit, self, self.grid, memories)
 
     def layout(self, widths: Widths) -> Layout:
+        own, reads = self.grid.operands, self.grid.packed_reads
         return {
-            **isa.epilogue_layout(widths, self.narrow, self.bits),
+            **self.epilogue_layout(widths),
             **(isa.residual_layout(widths) if self.grid.residual else {}),
             **(isa.lookup_layout() if self.table else {}),
             **({"strided": 1} if self.grid.strided else {}),
@@ -220,18 +247,20 @@ class ProductAtom(Declared):
             "w": widths.weights,
             "w_stride": widths.weights,
             "w_unsigned": 1,
-            "w_zero_point": -self.operand_bits,
+            "w_zero_point": -isa.operand_bits(max(own.most_w, 8)),
+            **({"x_half": 1} if own.least_x < own.most_x else {}),
+            **(_packed_layout(reads) if reads else {}),
         }
 
     def instruction(self, job: Job, block: Block, staging: Staging, taps: int) -> Fields:
         assert job.weights is not None
         m, finish = len(block.m), block.k.stop == job.k
         channels, strip_across = self._channels(job, block)
-        return {
+        fields = {
             **isa.epilogue_fields(job, m, len(block.n), staging),
             **(isa.residual_fields(job, staging) if finish else {}),
             **isa.lookup_fields(job, staging),
-            **window_fields(job, block, staging.activations[0], channels, taps, self.bits // 8),
+            **window_fields(job, block, staging.activations[0], channels, taps, job.x.bits // 8),
             "strip_across": strip_across,
             "accumulate": block.k.start > 0,
             "finish": finish,
@@ -240,6 +269,16 @@ class ProductAtom(Declared):
             "w_stride": staging.weights.stride,
             "w_unsigned": job.weights.dtype == "uint8",
             "w_zero_point": job.weights.zero_point,
+            **({"x_half": 1} if job.x.bits > self.grid.operands.least_x else {}),
+        }
+        if not (reads := self.grid.packed_reads):
+            return fields
+        bits = int(self._stored_bits(job))
+        return fields | {
+            "w_stride": ceil_div(staging.weights.stride * bits, 8),
+            "w_width": reads.widths.index(bits),
+            "w_step": reads.count * bits,
+            "w_rest": ((fields["run"] - 1) % reads.count + 1) * bits * reads.any_start,
         }
 
     # A grouped convolution runs as a dense one on just the channels that a strip of columns needs.
@@ -292,8 +331,34 @@ class ProductAtom(Declared):
             weights = np.where(own, by_tap, job.weights.zero_point).reshape(-1, len(block.n))
         return weights.T if self.WEIGHTS == STREAMED else weights
 
+    def _stored_bits(self, job: Job) -> Any:
+        """Return the width of a job's weights in memory. One bit has no value that counts as 0."""
+        has_zeros = job.groups > 1 and not self.CHANNELWISE
+        return np.maximum(max(job.weight_bits, 2 * has_zeros), self.grid.operands.least_w)
+
+    def stored_weight_bytes(self, job: Job, m: Any, k: Any, n: Any) -> Any:
+        rows, cols = self.weight_shape(job, m, k, n)
+        return rows * ((cols * self._stored_bits(job) + 7) // 8)
+
+    def stored_weights(self, job: Job, block: Block, weights: Array) -> bytes:
+        if (bits := int(self._stored_bits(job))) < 8:
+            return packed_rows(self.pack(job, block, weights), bits)
+        widened = weights if bits == 8 * weights.itemsize else weights.astype(np.int16)
+        return super().stored_weights(job, block, widened)
+
     def takes_any_weights(self, job: Job) -> bool:
-        return job.groups == 1 and self.WEIGHTS != STREAMED
+        is_as_given = job.weights is not None and self._stored_bits(job) == job.weights.bits
+        return bool(is_as_given) and job.groups == 1 and self.WEIGHTS != STREAMED
+
+
+def _packed_layout(reads: PackedReads) -> Layout:
+    """Return the fields for packed weights. With those, `w_stride` counts bytes."""
+    step = (reads.count * reads.widths[-1]).bit_length()
+    return {
+        "w_width": ceil_log2(len(reads.widths)),  # its position among those that the array reads
+        "w_step": step,  # the bits of one read
+        "w_rest": step * reads.any_start,  # and of a run's last
+    }
 
 
 def _channels_a_group(job: Job) -> int:

@@ -7,7 +7,7 @@ column must meet each term of the block once, with that term's weight. A step th
 another group's channel belongs to no term, and its weight must count as zero.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from codesign.atoms.product.tile import STREAMED, Grid
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
 from codesign.hardware.atom import TiledAtom
-from codesign.ir.dtypes import item_bytes, limits
-from codesign.ir.kernels.arithmetic import Bias, Matmul, Requantize
+from codesign.ir.dtypes import Spec, item_bits, item_bytes, limits, narrow_limits
+from codesign.ir.kernels.arithmetic import Bias, FineBias, Matmul, Requantize
 from codesign.ir.kernels.windows import Conv
 from codesign.schedule.checker.claims import WrongProgram, need
 from codesign.schedule.checker.engines import Event
@@ -48,7 +48,7 @@ class ProductChecker(BlockChecker):
 
     def __init__(self, unit: str, atom: TiledAtom, grid: Grid, memories: Memories) -> None:
         super().__init__(unit, atom, memories)
-        self._grid, self._size = grid, atom.bits // 8
+        self._grid = grid
         self._epilogue = EpilogueChecker(memories, unit, grid.lanes)
         self._open_sums: tuple[Operation, range, range, int] | None = None  # and their next term
         self._scaled_bits, self._saturating = atom.scaled_bits, set[tuple[Operation, range]]()
@@ -64,8 +64,7 @@ class ProductChecker(BlockChecker):
         if not isinstance(kernel, Matmul | Conv):
             raise WrongProgram("its operation is no product")
         operation.need_within(rows, cols)
-        widths = {item_bytes(x.dtype), item_bytes(w.dtype)}
-        need(widths == {self._size}, "its operands have another width")
+        self._check_widths(event, kernel, x, w)
         need_fields(event, x_zero_point=kernel.x_zero_point, x_unsigned=x.dtype == "uint8")
         need_fields(event, w_zero_point=kernel.w_zero_point, w_unsigned=w.dtype == "uint8")
 
@@ -88,11 +87,25 @@ class ProductChecker(BlockChecker):
             self._epilogue.check(event, operation, rows, cols)
             operation.write(event, rows, cols)
 
+    def _check_widths(self, event: Event, kernel: Matmul | Conv, x: Spec, w: Spec) -> None:
+        """Require the ports to read such operands, and the multipliers to hold them."""
+        own = self._grid.operands
+        read = own.most_x if event.fields.get("x_half") else own.least_x
+        stored = item_bits(w.dtype) <= max(own.most_w, 8)
+        need(item_bits(x.dtype) == read and stored, "its operands have another width")
+        if own.most_x < 32:  # or else its products wrap, as their sums do
+            x_low, x_high = np.subtract(narrow_limits(x.dtype, kernel.x_bits), kernel.x_zero_point)
+            w_low, w_high = np.subtract(narrow_limits(w.dtype, kernel.w_bits), kernel.w_zero_point)
+            fits = max(-x_low, x_high) < 2 ** (own.x_factor - 1)
+            fits &= max(-w_low, w_high + 1) <= 2 ** (own.w_factor - 1)
+            need(fits, "its multipliers are too narrow for its operands")
+
     def _check_saturation(self, operation: Operation, cols: range) -> None:
         """Require that a sum too large for the requantisers cannot occur, or saturates anyway."""
         stage, bias = operation.stage(Requantize), operation.stage(Bias)
         if self._scaled_bits == 32 or not stage or (operation, cols) in self._saturating:
             return
+        need(not operation.stage(FineBias), "its sums may be too large to scale")
         self._saturating.add((operation, cols))
         memories, (kernel, (_, w), (x, spec)), beyond = (
             self.memories,
@@ -138,7 +151,7 @@ class ProductChecker(BlockChecker):
             self._lines = self._lines if len(self._lines) < _MOST_LINES else {}
             self._lines[key] = self._along_line(event, operation, pixels[::fold], in_row, cols)
         (across, term_in_row), down = self._lines[key], reads_down(fields, window, lines, tap_rows)
-        x, size = operation.head.tensors[0], self._size
+        x, size = operation.head.tensors[0], item_bytes(operation.head.specs[0].dtype)
         check_read(self.memories, event, x, down, across, size, size)
 
         unused = term_in_row == _NO_TERM
@@ -160,23 +173,45 @@ class ProductChecker(BlockChecker):
         batch = rows[0] // rows_a_batch
         need(batch == rows[-1] // rows_a_batch, "its rows have different weights")
 
-        strides = (
-            (1, fields["w_stride"]) if self._grid.weights == STREAMED else (fields["w_stride"], 1)
-        )
-        places = lattice(0, (len(terms), strides[0]), (fields["n"], strides[1]))
-        if self._aligned:
-            first, stride = fields["w"] // self._size, fields["w_stride"]
-            need(not (first | stride) % self._grid.cols, "its weights are not aligned")
-        [bank] = self.memories.banks[f"{self.unit}_weights"]
-        tags = bank.read(bytes_at(fields["w"] + places * self._size, self._size), event)
         elements = (batch * all_terms + terms) * spec.cols + np.resize(np.array(cols), fields["n"])
-        if terms.min() != _NO_TERM:
+        first_bits, bits = self._weight_places(fields, len(terms))
+        used = np.broadcast_to(terms != _NO_TERM, first_bits.shape)
+        [bank] = self.memories.banks[f"{self.unit}_weights"]
+        if bits == item_bits(spec.dtype) and used.all():  # then they need not be constants
+            tags = bank.read(bytes_at(first_bits // 8, bits // 8), event)
             self.memories.expect(tags, w, elements)
             return
-        used = np.broadcast_to(terms != _NO_TERM, places.shape)
-        self.memories.expect(tags[used], w, elements[used])
-        zeros = np.full(np.count_nonzero(~used), fields["w_zero_point"], spec.dtype)
-        self.memories.expect_bytes(tags[~used], zeros, "weights that count as zero")
+        need(self.memories.is_known(self.memories.owner(w)), "its weights are no constants")
+        # The bytes that hold each weight's first bit and its last; all four of an int32.
+        ends = np.array([0, bits - 1]) if bits < 32 else np.arange(0, bits, 8)
+        tags = bank.read((first_bits[..., None] + ends) // 8, event)
+        content = self.memories.constants(tags, "its weights").astype(np.int64)
+        found = (content << 8 * np.arange(len(ends))).sum(axis=-1) >> first_bits % 8 & 2**bits - 1
+        if bits == 1:
+            found = 1 - 2 * found
+        elif not fields["w_unsigned"]:
+            found -= (found >> bits - 1) << bits
+        wanted = self.memories.value(w).reshape(-1)[np.where(used, elements, 0)]
+        need(np.array_equal(found[used], wanted[used]), "it reads other values than its weights")
+        is_zero = np.all(found[~used] == fields["w_zero_point"])
+        need(is_zero, "it reads other values than weights that count as zero")
+
+    def _weight_places(self, fields: Mapping[str, int], steps: int) -> tuple[Array, int]:
+        """Return the first bit of the weight for each step and column, and the bits of a weight."""
+        if reads := self._grid.packed_reads:
+            need(fields["w_width"] < len(reads.widths), "it has no such width of weights")
+            bits, row = reads.widths[fields["w_width"]], 8 * fields["w_stride"]
+            rest = (fields["run"] - 1) % reads.count + 1 if reads.any_start else 0
+            follow = (fields["w_step"], fields["w_rest"]) == (reads.count * bits, rest * bits)
+            need(follow, "its reads of weights do not follow each other")
+        else:
+            bits = self._grid.operands.most_w
+            row = bits * fields["w_stride"]
+        if self._aligned:
+            first, stride = 8 * fields["w"] // bits, fields["w_stride"]
+            need(not (first | stride) % self._grid.cols, "its weights are not aligned")
+        along, across = (bits, row) if self._grid.weights == STREAMED else (row, bits)
+        return lattice(8 * fields["w"], (steps, along), (fields["n"], across)), bits
 
     def _along_line(
         self, event: Event, operation: Operation, pixels: Array, terms: range, cols: range

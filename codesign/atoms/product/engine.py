@@ -6,11 +6,13 @@ from typing import NamedTuple
 from amaranth.hdl import C, Cat, Module, Mux, Signal, Value
 
 from codesign.atoms.gateware import add_own
+from codesign.atoms.product.packing import PackedReads
 from codesign.atoms.product.tile import PRELOADED, STREAMED, Grid, TileInputs
 from codesign.atoms.product.timing import OPERAND_LATENCY
+from codesign.atoms.product.unpack import UNPACK_LATENCY, unpacked
 from codesign.base.numbers import ceil_log2, next_power_of_two
 from codesign.hardware.atom import TiledAtom
-from codesign.hardware.isa import READ_LATENCY, Widths, operand_bits
+from codesign.hardware.isa import READ_LATENCY, Widths
 from codesign.rtl.epilogue import Epilogue
 from codesign.rtl.loops import Loops, line_offset
 from codesign.rtl.parts import Queue, at_most, delay, first_lanes, ram, select, widen, wire
@@ -93,16 +95,18 @@ class ProductEngine(Engine):
         return self._accumulate(m, loops, self._array(m, inputs, self._grid.cols))
 
     def _activations(self, m: Hdl, loops: Hdl) -> list[Hdl]:
-        job, port = self.instruction, self.activations
-        count = len(port.data) // self._atom.bits
+        job, port, widths = self.instruction, self.activations, self._grid.operands
+        count = len(port.data) // widths.most_x
         strip = Signal(len(job.strip_across), reset_less=True)
         with m.If(self.start | loops.ends_strip):
             m.d.sync += strip.eq(Mux(self.start, 0, strip + job.strip_across))
         across = delay(m, loops.across + strip, name="across")
         down = delay(m, loops.down, name="down")
-        bytewise = self._atom.bits == 8
         line = line_offset(m, job, loops.down, down)
-        address = job.x + across + line if bytewise else job.x + self._bytes(across + line)
+        offset = _in_bytes(across + line, widths.most_x)
+        if widths.least_x < widths.most_x:
+            offset = Mux(job.x_half, offset, across + line)
+        address = job.x + across + line if widths.most_x == 8 else job.x + offset
         m.d.comb += [
             port.en.eq(delay(m, loops.pixel, 2, "reading", reset=True)),
             port.bank.eq(job.x_bank),
@@ -123,8 +127,16 @@ class ProductEngine(Engine):
         )
         in_line = self._every_other_pixel(in_line, 1)
         real = delay(m, Mux(inside, in_run & in_line, 0), READ_LATENCY - 1, "real")
-        data = self._every_other_pixel(port.data, self._atom.bits)
-        values = self._less_zero_point(data, job.x_unsigned, job.x_zero_point)
+
+        def elements(bits: int) -> list[Hdl]:
+            data = self._every_other_pixel(port.data[: count * bits], bits)
+            return [widen(data.word_select(lane, bits), job.x_unsigned) for lane in range(count)]
+
+        given = elements(widths.most_x)
+        if widths.least_x < widths.most_x:
+            pairs = zip(given, elements(widths.least_x), strict=True)
+            given = [Mux(job.x_half, half, byte) for half, byte in pairs]
+        values = _less_zero_point(given, job.x_zero_point, widths.x_factor)
         return [delay(m, Mux(real[i], value, 0), name="x") for i, value in enumerate(values)]
 
     def _every_other_pixel(self, lanes: Hdl, bits: int) -> Hdl:
@@ -135,19 +147,42 @@ class ProductEngine(Engine):
         return Cat(Mux(self.instruction.strided, even, lanes[: len(even)]), lanes[len(even) :])
 
     def _weights(self, m: Hdl, loops: Hdl) -> list[Hdl]:
+        job, port, widths = self.instruction, self.weights, self._grid.operands
+        if reads := self._grid.packed_reads:
+            given = self._packed_weights(m, loops, reads)
+        else:
+            bits = widths.most_w
+            steps = (_in_bytes(each, bits) for each in self._weight_steps(loops))
+            address = self._weight_address(m, loops, job.w, *steps)
+            m.d.comb += [port.en.eq(1), port.addr.eq(delay(m, address, UNPACK_LATENCY, "w_at"))]
+            lanes = range(self._grid.weights_read)
+            given = [widen(port.data.word_select(lane, bits), job.w_unsigned) for lane in lanes]
+        values = _less_zero_point(given, job.w_zero_point, widths.w_factor)
+        return [delay(m, value, name="w") for value in values]
+
+    def _packed_weights(self, m: Hdl, loops: Hdl, reads: PackedReads) -> list[Hdl]:
+        """Return the weights of each read. They are fetched early, and so take no longer."""
         job, port = self.instruction, self.weights
+        steps = job.w_stride.shift_left(3), job.w_step
+        if reads.any_start:
+            steps = Mux(loops.ends_tap, job.w_rest, job.w_step), steps[0]
+        bit = self._weight_address(m, loops, job.w.shift_left(3), *steps)
+        m.d.comb += [port.en.eq(1), port.addr.eq(bit[3:])]
+        weights = unpacked(m, reads, port.data, delay(m, bit[:3], READ_LATENCY), job.w_width)
+        # Only whole bytes can be unsigned.
+        return [widen(w, job.w_unsigned) if reads.widths[-1] == 8 else w for w in weights]
+
+    def _weight_address(self, m: Hdl, loops: Hdl, start: Hdl, step: Hdl, strip_step: Hdl) -> Hdl:
+        """Return the address of the next weights, which go round once for each batch."""
         strip, address = (
-            Signal(len(job.w), name=name, reset_less=True) for name in ("strip", "w_at")
+            Signal(len(start), name=name, reset_less=True) for name in ("strip", "w_at")
         )
-        step, strip_step = map(self._bytes, self._weight_steps(loops))
         with m.If(self.start | loops.ends_batch):
-            first = Mux(self.start, job.w, Mux(loops.ends_strip, strip + strip_step, strip))
+            first = Mux(self.start, start, Mux(loops.ends_strip, strip + strip_step, strip))
             m.d.sync += [strip.eq(first), address.eq(first)]
         with m.Elif(loops.loading):
             m.d.sync += address.eq(address + step)
-        m.d.comb += [port.en.eq(1), port.addr.eq(delay(m, address, 2, "w_at"))]
-        values = self._less_zero_point(port.data, job.w_unsigned, job.w_zero_point)
-        return [delay(m, value, name="w") for value in values]
+        return address
 
     def _weight_steps(self, loops: Hdl) -> tuple[Hdl, Hdl]:
         """Return the elements from one read of the weights to the next, and from strip to strip."""
@@ -220,11 +255,10 @@ class ProductEngine(Engine):
             m.d.sync += [owed.eq(owed - 1), owing.eq(owed != 1)]
         return owing
 
-    def _bytes(self, elements: Hdl) -> Hdl:
-        size = self._atom.bits // 8
-        return elements if size == 1 else Value.cast(elements).shift_left(ceil_log2(size))
 
-    def _less_zero_point(self, data: Hdl, is_unsigned: Hdl, zero_point: Hdl) -> list[Hdl]:
-        bits, kept = self._atom.bits, operand_bits(self._atom.bits)
-        raw = (data.word_select(lane, bits) for lane in range(len(data) // bits))
-        return [(widen(each, is_unsigned) - zero_point)[:kept].as_signed() for each in raw]
+def _in_bytes(elements: Hdl, bits: int) -> Hdl:
+    return elements if bits == 8 else Value.cast(elements).shift_left(ceil_log2(bits // 8))
+
+
+def _less_zero_point(values: Sequence[Hdl], zero_point: Hdl, bits: int) -> list[Hdl]:
+    return [(value - zero_point)[:bits].as_signed() for value in values]

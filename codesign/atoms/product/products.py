@@ -23,8 +23,9 @@ def prepared(m: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
         return [recoded(m, weight) for weight in weights]
     result = list(weights)
     if per_dsp == 2:
+        result = [Cat(w, w[-1].replicate(OPERAND_BITS - len(w))).as_signed() for w in weights]
         for upper in range(1, len(weights), 2):
-            lent = (weights[upper] - weights[upper - 1][-1])[:OPERAND_BITS]
+            lent = (result[upper] - result[upper - 1][-1])[:OPERAND_BITS]
             result[upper] = wire(m, lent.as_signed(), "lent")
     return result
 

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from codesign.atoms.product.packing import PackedReads
+
 # The orders in which an array can take its weights.
 PRELOADED = "preloaded"  # a row a cycle, in the cycles before the tile's first vector
 SKEWED = "skewed"  # a row a cycle, from the cycle of the tile's first vector
@@ -20,6 +22,17 @@ class TileInputs(NamedTuple):
     row: Any  # the number of that row
 
 
+class Operands(NamedTuple):
+    """The widths in bits of an array's operands. The numbers may be NumPy arrays."""
+
+    x_factor: Any  # of an activation less its zero point, as a multiplier takes it
+    w_factor: Any
+    least_x: Any  # of an activation in memory
+    most_x: Any
+    least_w: Any  # of a weight in memory. Below 8, weights are packed, in any width up to the most
+    most_w: Any
+
+
 class Grid(NamedTuple):
     """An array as its loops and its timing see it. The numbers may be NumPy arrays."""
 
@@ -32,6 +45,8 @@ class Grid(NamedTuple):
     residual: Any
     table: Any
     strided: Any  # the channels of a pixel, if its vectors can leave out every other pixel
+    weight_port: Any  # its bytes
+    operands: Operands
     weights: str
     channelwise: bool
     keeps_sums: bool
@@ -50,3 +65,10 @@ class Grid(NamedTuple):
     def weights_read(self) -> Any:
         """The weights that arrive in one cycle."""
         return self.rows if self.weights == STREAMED else self.cols
+
+    @property
+    def packed_reads(self) -> PackedReads | None:
+        """How one array reads its weights, if it takes packed ones."""
+        widths = range(self.operands.least_w, self.operands.most_w + 1)
+        is_streamed = self.weights == STREAMED
+        return PackedReads(self.weights_read, widths, is_streamed) if widths[0] < 8 else None

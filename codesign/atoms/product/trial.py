@@ -11,14 +11,12 @@ from codesign.atoms.product.tile import PRELOADED, SKEWED, STREAMED, Grid, TileI
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.base.numbers import ceil_log2
-from codesign.hardware.isa import operand_bits
 
 _MOST_VECTORS = 8  # for one tile
 
 
 def array_trial(
     grid: Grid,
-    bits: int,
     multiply: Callable[[Any, TileInputs], Sequence[Any]],
     samples: int,
     rng: np.random.Generator,
@@ -29,14 +27,18 @@ def array_trial(
     """
     if grid.keeps_sums:
         raise InputError("an array that keeps its own sums is tested only by `verify`")
-    rows, cols, largest = grid.rows, grid.cols, min(2**bits, 2**31) - 1
+    rows, cols, (x_bits, w_bits, *_) = grid.rows, grid.cols, grid.operands
 
-    def elements(*shape: int) -> Array:
+    def elements(bits: int, *shape: int) -> Array:
+        largest = 2 ** (bits - 1) - 1
         extreme = rng.choice([-largest, largest], shape)
         return np.where(rng.random(shape) < 0.2, extreme, rng.integers(-largest, largest, shape))
 
     cycles = samples * (grid.interval + rows + 4) + 2 * rows
-    x, w = elements(cycles, grid.activations_read), elements(cycles, grid.weights_read)
+    x, w = (
+        elements(x_bits, cycles, grid.activations_read),
+        elements(w_bits, cycles, grid.weights_read),
+    )
     valid, first, load, row = np.zeros((4, cycles), np.int64)
     now, lead = 0, rows * (grid.weights == PRELOADED)
     starts, tiles = list[int](), list[Array]()
@@ -66,5 +68,6 @@ def array_trial(
     end = starts[-1] + rows + 1
     controls = zip((1, 1, 1, ceil_log2(max(rows, 2))), (valid, first, load, row), strict=True)
     inputs = [(unsigned(width), values[:end]) for width, values in controls]
-    inputs += [(signed(operand_bits(bits)), values[:end]) for values in (*x.T, *w.T)]
+    for bits, operand in ((x_bits, x), (w_bits, w)):
+        inputs += [(signed(bits), values[:end]) for values in operand.T]
     return Trial(inputs, build, np.array(starts), wanted.astype(np.int32), words)

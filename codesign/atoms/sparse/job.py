@@ -159,7 +159,7 @@ def plain_layer(kernel: Kernel, specs: tuple[Spec, ...]) -> Job | None:
     if job is None or job.weights is None or job.x.is_image or job.weights.zero_point:
         return None
     epilogue = job.epilogue
-    if epilogue.residual or job.batches > 1 or len(job.results) > 1:
+    if epilogue.residual or epilogue.fine_bias or job.batches > 1 or len(job.results) > 1:
         return None
     if epilogue.dtype == "int32":
         untouched = epilogue.scale is None and (epilogue.low, epilogue.high) == limits("int32")

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, Self
 
 from codesign.atoms.product import MAX_DEPTH, MAX_SIDE, parse_lanes, usual_depth, usual_lanes
-from codesign.atoms.product.area import DIGITS, PACKED_FACTORS, multiplier_parts
+from codesign.atoms.product.area import PACKED_FACTORS, digit_bits, digits_of, multiplier_parts
 from codesign.atoms.product.built_in import BuiltInArray
 from codesign.atoms.product.shapes import worthwhile_arrays
 from codesign.atoms.product.tile import TileInputs
@@ -34,37 +34,42 @@ _MACS_A_RESIDUAL_LANE = 16  # in a smaller array, a vector unit is the cheaper w
 
 
 @cache
-def _column_parts(rows: int, per_dsp: int, bits: int) -> PartCounts:
+def _column_parts(rows: int, per_dsp: int, x_bits: int, w_bits: int) -> PartCounts:
     """Return the parts of one column, or of a pair if `per_dsp` is 2. `columns.py` builds them."""
-    sum_bits = array_sum_bits(rows, bits)
+    sum_bits = array_sum_bits(rows, x_bits, w_bits)
     if per_dsp == 0:
-        widths = sum(DIGITS * (bits + 1 + ceil_log2(row + 1)) for row in range(rows))
-        weights = registers(2 * DIGITS) * (2 * rows)
-        return PartCounts(digit_sum_bit=widths, digit_foot_bit=sum_bits) + weights
+        digits = digits_of(w_bits)
+        widths = sum(digits * (x_bits + 1 + ceil_log2(row + 1)) for row in range(rows))
+        joins = (digits - 1) / (digits_of(OPERAND_BITS) - 1)
+        weights = registers(digit_bits(w_bits)) * (2 * rows)
+        return PartCounts(digit_sum_bit=widths, digit_foot_bit=sum_bits * joins) + weights
     # The spare weight is in the fabric, wherever the other one is.
-    weights = (PartCounts(systolic_weight=bits / OPERAND_BITS) + registers(bits)) * rows
+    weights = (PartCounts(systolic_weight=w_bits / OPERAND_BITS) + registers(w_bits)) * rows
     if per_dsp == 2:
         counted = sum(carry_bits(row + 1) for row in range(rows))
         logic = PartCounts(paired_row=rows, paired_carry_bit=counted, paired_foot_bit=sum_bits)
         return PartCounts.of(Product(*PACKED_FACTORS), rows) + logic + weights * 2
     # A DSP block that holds one product may hold its sum too.
-    sums = "systolic_dsp_sum_bit" if bits < 32 else "systolic_word_sum_bit"
-    return multiplier_parts(rows, 1, bits) + PartCounts.of(sums, (rows - 1) * sum_bits) + weights
+    sums = "systolic_dsp_sum_bit" if x_bits < 32 else "systolic_word_sum_bit"
+    products = multiplier_parts(rows, 1, x_bits, w_bits)
+    return products + PartCounts.of(sums, (rows - 1) * sum_bits) + weights
 
 
 @cache
-def _all_columns(rows: int, cols: int, per_dsp: int, lut_cols: int, bits: int) -> PartCounts:
+def _array_parts(rows: int, cols: int, per_dsp: int, lut_cols: int, *bits: int) -> PartCounts:
     counts = Counter(kind for _, kind in column_kinds(cols, per_dsp, lut_cols))
-    return sum((_column_parts(rows, kind, bits) * n for kind, n in counts.items()), PartCounts())
+    columns = (_column_parts(rows, kind, *bits) * count for kind, count in counts.items())
+    return sum(columns, _delay_parts(rows, cols, *bits))
 
 
 @cache
-def _delay_parts(rows: int, cols: int, bits: int) -> PartCounts:
+def _delay_parts(rows: int, cols: int, x_bits: int, w_bits: int) -> PartCounts:
     """Return the registers that skew the operands, and that line up the sums again."""
-    sum_bits = array_sum_bits(rows, bits)
-    part_counts = registers(bits * rows * hops(cols)) + _skew_parts(rows, bits)
+    sum_bits = array_sum_bits(rows, x_bits, w_bits)
+    part_counts = registers(x_bits * rows * hops(cols)) + _skew_parts(rows, x_bits)
     for hop, count in Counter(col // COLUMNS_PER_HOP for col in range(cols)).items():
-        part_counts += registers(bits * count, hop) + registers(sum_bits * count, hops(cols) - hop)
+        part_counts += registers(w_bits * count, hop)
+        part_counts += registers(sum_bits * count, hops(cols) - hop)
     return part_counts
 
 
@@ -161,10 +166,7 @@ class Systolic(BuiltInArray):
         return {"lanes": usual_lanes(self.cols), "depth": usual_depth(self.rows)}
 
     def resources(self) -> PartCounts:
-        return self.multiplier_parts() + _delay_parts(self.rows, self.cols, self.operand_bits)
-
-    def multiplier_parts(self) -> PartCounts:
-        return _all_columns(self.rows, self.cols, self.per_dsp, self.lut_cols, self.operand_bits)
+        return _array_parts(self.rows, self.cols, self.per_dsp, self.lut_cols, *self.factor_bits)
 
     def multiply(self, m: Any, inputs: TileInputs) -> list[Any]:
         from codesign.atoms.systolic.array import add_array

@@ -36,15 +36,21 @@ class Array(Component):
     """
 
     def __init__(
-        self, rows: int, cols: int, per_dsp: int = 1, bits: int = OPERAND_BITS, lut_cols: int = 0
+        self,
+        rows: int,
+        cols: int,
+        per_dsp: int = 1,
+        bits: tuple[int, int] = (OPERAND_BITS, OPERAND_BITS),
+        lut_cols: int = 0,
     ) -> None:
+        """`bits` are those of an activation and of a weight."""
         self._rows, self._cols, self._kinds = rows, cols, column_kinds(cols, per_dsp, lut_cols)
-        self._bits = array_sum_bits(rows, bits)
+        self._bits = array_sum_bits(rows, *bits)
         super().__init__(
             {
                 "first": In(1),
-                "x": In(data.ArrayLayout(signed(bits), rows)),
-                "w": In(data.ArrayLayout(signed(bits), cols)),
+                "x": In(data.ArrayLayout(signed(bits[0]), rows)),
+                "w": In(data.ArrayLayout(signed(bits[1]), cols)),
                 "sums": Out(data.ArrayLayout(signed(self._bits), cols)),
             }
         )
@@ -79,7 +85,7 @@ class Array(Component):
 
 def add_array(m: Hdl, inputs: TileInputs, per_dsp: int, lut_cols: int) -> list[Hdl]:
     """Add an array for those inputs to the module, and return its sums."""
-    rows, cols, bits = len(inputs.x), len(inputs.w), len(inputs.x[0])
+    rows, cols, bits = len(inputs.x), len(inputs.w), (len(inputs.x[0]), len(inputs.w[0]))
     m.submodules.grid = array = Array(rows, cols, per_dsp, bits, lut_cols)
     m.d.comb += [array.first.eq(inputs.first), array.x.eq(Cat(inputs.x)), array.w.eq(Cat(inputs.w))]
     return list(array.sums)

@@ -9,9 +9,8 @@ from typing import Protocol
 
 from amaranth.hdl import C, Cat
 
-from codesign.atoms.product.area import DIGITS
 from codesign.atoms.product.products import UPPER, packed, products, upper_is_odd
-from codesign.atoms.product.recoding import joined, partial_products
+from codesign.atoms.product.recoding import Partial, all_joined, partial_products
 from codesign.atoms.systolic.shape import carry_bits
 from codesign.base.numbers import ceil_log2
 from codesign.rtl.parts import added, delay, wire
@@ -80,22 +79,21 @@ class PairedColumns:
 class LutColumn:
     """Each digit of the weights has a running sum of its own, and those are joined at the foot.
 
-    An element is then five short adders side by side, and none waits for another.
+    An element is then up to five short adders side by side, and none waits for another.
     """
 
     def __init__(self, bits: int) -> None:
-        self._bits, self._rows, self._sums = bits, 0, [C(0)] * DIGITS
+        self._bits, self._rows, self._sums = bits, 0, list[Hdl]()
 
     def add_row(self, m: Hdl, x: Hdl, weights: Sequence[Hdl]) -> None:
         self._rows += 1
-        partials = zip(self._sums, partial_products(m, x, *weights), strict=True)
+        shares = partial_products(m, x, *weights)
+        partials = zip(self._sums or [C(0)] * len(shares), shares, strict=True)
         self._sums = [
             delay(m, added(m, above, *own, len(own.bits) + ceil_log2(self._rows)), name="sum")
             for above, own in partials
         ]
 
     def sums(self, m: Hdl) -> list[Hdl]:
-        first, second, third, fourth, fifth = self._sums
-        lower, upper = joined(m, first, second, C(0), 1), joined(m, third, fourth, C(0), 1)
-        whole = joined(m, joined(m, lower, upper, C(0), 2), fifth, C(0), 4)
+        whole = all_joined(m, [Partial(each, C(0)) for each in self._sums])
         return [delay(m, whole[: self._bits].as_signed(), name="sum")]

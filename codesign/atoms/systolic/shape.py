@@ -14,8 +14,8 @@ def array_latency(rows: int, cols: int) -> int:
     return rows + hops(cols) + 3
 
 
-def array_sum_bits(rows: int, operand_bits: int) -> int:
-    return min(2 * operand_bits + ceil_log2(rows), 32)
+def array_sum_bits(rows: int, x_bits: int, w_bits: int) -> int:
+    return min(x_bits + w_bits + ceil_log2(rows), 32)
 
 
 def carry_bits(rows: int) -> int:

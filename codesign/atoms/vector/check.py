@@ -11,7 +11,7 @@ from codesign.ir.dtypes import item_bytes
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.layout import Transpose
-from codesign.ir.kernels.quantized import Lookup, Multiply, ScaledSum
+from codesign.ir.kernels.quantized import Interpolate, Lookup, Multiply, ScaledSum
 from codesign.ir.kernels.rows import FixedNormalize, FixedSoftmax, TableSoftmax
 from codesign.ir.kernels.windows import Pool
 from codesign.schedule.checker.claims import need
@@ -38,6 +38,7 @@ _SUMMING: tuple[type, ...] = Add, Bias, Clamp, Relu, Requantize, Transpose, Pool
 _OPERATIONS: dict[type, str] = {
     **dict.fromkeys(_SUMMING, "sum"),
     Multiply: "multiply",
+    Interpolate: "interpolate",
     Lookup: "lookup",
     ScaledSum: "scaled",
     TableSoftmax: "softmax",
@@ -60,6 +61,8 @@ class VectorChecker(BlockChecker):
         fields, memories, x = event.fields, self.memories, specs[0]
         does = self._operations[fields["operation"]]
         need(does == _operation_of(kernel), "it does another operation")
+        is_able = x.dtype != "int16" or does != "softmax" or "interpolate" in self._operations
+        need(is_able, "it has no table for a softmax of int16")
         size, binary = item_bytes(x.dtype), isinstance(kernel, Add | Multiply | ScaledSum)
         need_fields(event, m=len(rows), n=len(cols), has_y=binary, run=1)
         need_fields(event, x_wide=size == 4, x_half=size == 2, x_unsigned=x.dtype == "uint8")
@@ -67,7 +70,7 @@ class VectorChecker(BlockChecker):
         if isinstance(kernel, TableSoftmax | FixedNormalize | FixedSoftmax):
             need(len(cols) == operation.cols, "it takes only part of each row")
             need_fields(event, back=0)  # the row passes never wrap
-            reads = _whole_rows(fields, rows, cols)
+            reads = _whole_rows(fields, rows, cols, size)
         elif isinstance(kernel, Transpose):
             need(kernel.axes == (0, 2, 1, 3), "it makes another transposition")
             need_fields(event, taps_across=1, taps_down=1)
@@ -84,7 +87,8 @@ class VectorChecker(BlockChecker):
         if isinstance(kernel, ScaledSum):
             check_sides(event, kernel)
         if isinstance(kernel, FixedNormalize):  # its epsilon shares a field with a sum's scale
-            need_fields(event, x_multiplier=memories.value(tensors[1]).item())
+            added, shift = kernel.parts(memories.value(tensors[1]))
+            need_fields(event, x_multiplier=added, x_shift=shift)
         if isinstance(kernel, Lookup | TableSoftmax | FixedSoftmax):
             entries, item = np.arange(specs[1].size), item_bytes(specs[1].dtype)
             bank = memories.banks[ACTIVATIONS][fields["y_bank"]]
@@ -124,10 +128,12 @@ def _windows(
     return reads_down(fields, window, lines, range(window.taps[DOWN])), across
 
 
-def _whole_rows(fields: Mapping[str, int], rows: range, cols: range) -> tuple[Reads, Reads]:
+def _whole_rows(
+    fields: Mapping[str, int], rows: range, cols: range, size: int
+) -> tuple[Reads, Reads]:
     """Return what a softmax or a norm reads, down and across."""
     down = Reads(lattice(0, (len(rows), fields["down"])), np.array(rows) * len(cols))
-    return down, Reads(np.array(cols), np.array(cols))
+    return down, Reads(np.array(cols) * size, np.array(cols))
 
 
 def _swapped(

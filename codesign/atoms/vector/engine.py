@@ -1,19 +1,23 @@
 """The vector unit's gateware."""
 
+import operator
 from typing import NamedTuple
 
 from amaranth.hdl import C, Cat, Module, Mux, Signal, signed
 
 from codesign.atoms.vector.classes import ClassPasses
+from codesign.atoms.vector.knots import Interpolator, segment_entry
 from codesign.atoms.vector.rows import RowPasses
 from codesign.atoms.vector.unit import (
     ELEMENT_LATENCY,
-    OPERATIONS,
+    INTERPOLATE_LATENCY,
+    ROW_OPERATIONS,
+    SEGMENTS,
     TABLE_WORDS,
     TOTAL_LATENCY,
     VectorUnit,
 )
-from codesign.hardware.isa import READ_LATENCY, RESCALE_LATENCY, Widths
+from codesign.hardware.isa import READ_LATENCY, RESCALE_LATENCY, Widths, operand_bits
 from codesign.rtl.epilogue import Epilogue
 from codesign.rtl.loops import Loops, line_offset
 from codesign.rtl.parts import delay, ram, widen, wire
@@ -52,19 +56,12 @@ class VectorEngine(Engine):
         m.submodules.epilogue = epilogue = Epilogue(self._atom, self._widths, lanes)
         epilogue.serve(m, self)
 
-        filling, word = Signal(), Signal(range(TABLE_WORDS))
-        filled = word == TABLE_WORDS - 1
-        m.d.sync += [
-            filling.eq(self.start & does["lookup"] | filling & ~filled),
-            word.eq(word + filling),
-        ]
-        m.d.comb += [
-            loops.instruction.eq(job),
-            loops.start.eq(self.start & ~does["lookup"] | filled),
-        ]
+        filling, word, table_at = self._copy_table(m, does, loops)
+        m.d.comb += loops.instruction.eq(job)
         reads_y = wire(m, job.has_y & loops.last_tile, "reads_y") if multiplies else C(0)
         across, down = delay(m, loops.across, name="across"), delay(m, loops.down, name="down")
-        self._read(m, loops, across + line_offset(m, job, loops.down, down), reads_y, filling, word)
+        offset = across + line_offset(m, job, loops.down, down)
+        self._read(m, loops, offset, reads_y, filling, table_at)
         real = delay(
             m, ~across[-1] & (across < job.right_edge) & ~down[-1] & (down < job.bottom_edge)
         )
@@ -100,6 +97,22 @@ class VectorEngine(Engine):
             self._serve_classes(m, does["classify"], loops, epilogue)
         return m
 
+    def _copy_table(self, m: Hdl, does: dict[str, Hdl], loops: Hdl) -> tuple[Hdl, Hdl, Hdl]:
+        """Start the loops, once any table is in the lanes. Return whether one is being copied, the
+        number of its word, and that word's offset."""
+        filling, has_table = Signal(), does["lookup"] | does.get("interpolate", 0)
+        word = Signal(range(SEGMENTS if self._atom.interpolate else TABLE_WORDS))
+        filled, offset = word == TABLE_WORDS - 1, word.shift_left(2)
+        if self._atom.interpolate:
+            filled = Mux(does["lookup"], filled, word == SEGMENTS - 1)
+            offset = Mux(does["lookup"], offset, word.shift_left(1))
+            m.d.sync += word.eq(Mux(filled, 0, word + filling))
+        else:
+            m.d.sync += word.eq(word + filling)
+        m.d.sync += filling.eq(self.start & has_table | filling & ~filled)
+        m.d.comb += loops.start.eq(self.start & ~has_table | filled)
+        return filling, word, offset
+
     def _with_sides(self, m: Hdl, shared: _Shared, reads_y: Hdl) -> _Shared:
         """Return it with the zero point and the scale of whichever operand is arriving."""
         job, y_arrives = self.instruction, delay(m, reads_y, ELEMENT_LATENCY - 1, "y_arrives")
@@ -114,7 +127,8 @@ class VectorEngine(Engine):
         job, port = self.instruction, self.activations
         m.submodules.rows = rows = RowPasses(self._atom, self._widths)
         m.d.comb += [rows.instruction.eq(job), rows.softmax.eq(softmax), rows.data.eq(port.data)]
-        with m.If(job.operation >= len(OPERATIONS)):  # it must be steady before `softmax` is
+        numbers = map(self._atom.operations.index, ROW_OPERATIONS)
+        with m.If(job.operation.matches(*numbers)):  # it must be steady before `softmax` is
             m.d.comb += epilogue.instruction.m.eq(1)
         with m.If(softmax | norm):
             self._hand_over(m, rows, loops, epilogue)
@@ -154,7 +168,9 @@ class VectorEngine(Engine):
     def _wide(self) -> Hdl:
         return 0 if self._atom.narrow else self.instruction.x_wide
 
-    def _read(self, m: Hdl, loops: Hdl, offset: Hdl, reads_y: Hdl, filling: Hdl, word: Hdl) -> None:
+    def _read(
+        self, m: Hdl, loops: Hdl, offset: Hdl, reads_y: Hdl, filling: Hdl, table_at: Hdl
+    ) -> None:
         job, port = self.instruction, self.activations
         y_row = Signal(len(job.y), reset_less=True)
         with m.If(self.start | loops.ends_strip):
@@ -171,7 +187,7 @@ class VectorEngine(Engine):
         m.d.sync += [
             port.en.eq(filling | delay(m, loops.active, reset=True)),
             port.bank.eq(Mux(filling | reads_y, job.y_bank, job.x_bank)),
-            port.addr.eq(Mux(filling, job.y + word.shift_left(2), address)),
+            port.addr.eq(Mux(filling, job.y + table_at, address)),
         ]
 
     def _lane(self, m: Hdl, lane: int, shared: _Shared) -> Hdl:
@@ -191,7 +207,10 @@ class VectorEngine(Engine):
         earlier = delay(m, element, name="earlier")
         small, value = element[:9].as_signed(), earlier
         if self._atom.multiply:
-            product = delay(m, small * earlier[:9].as_signed(), name="product")
+            factors = (
+                each[: operand_bits(self._atom.bits)].as_signed() for each in (element, earlier)
+            )
+            product = delay(m, operator.mul(*factors)[:32].as_signed(), name="product")
             value = Mux(does["multiply"], product, value)
         value = Mux(does["lookup"], read.data.word_select(earlier[:2], 8), value)
         value = delay(m, value, RESCALE_LATENCY - 1, "plain")
@@ -199,6 +218,8 @@ class VectorEngine(Engine):
             scale = {"multiplier": shared.multiplier, "shift": shared.shift}
             scaled = result_of(m, f"rescale{lane}", OperandRescaler(), value=small, **scale)
             value = Mux(does["scaled"], scaled, value)
+        if self._atom.interpolate:
+            value = Mux(does["interpolate"], self._interpolated(m, lane, shared, element), value)
 
         compared = self._atom.bits + 2  # they hold any element, and something less than all
         nothing = Mux(does["max"], 1 << (compared - 1), 0)
@@ -211,3 +232,14 @@ class VectorEngine(Engine):
         with m.Else():
             m.d.sync += total.eq(Mux(shared.fresh, 0, total) + term)
         return total
+
+    def _interpolated(self, m: Hdl, lane: int, shared: _Shared, element: Hdl) -> Hdl:
+        """Return the table's value for a lane's element, `RESCALE_LATENCY` cycles later."""
+        m.submodules[f"segments{lane}"] = line = Interpolator()
+        m.d.comb += [
+            line.write.eq(shared.table_write),
+            line.segment.eq(shared.table_address),
+            line.entry.eq(segment_entry(self.activations.data)),
+            line.position.eq(Cat(element[:15], ~element[15])),
+        ]
+        return delay(m, line.result, RESCALE_LATENCY - INTERPOLATE_LATENCY, "interpolated")

@@ -19,11 +19,18 @@ from codesign.hardware.memory import ACTIVATIONS, Port
 from codesign.hardware.tiling import Block, Staging
 from codesign.hardware.window_fields import window_fields, window_layout
 from codesign.ir.dtypes import INTEGERS
-from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, FineBias, Relu, Requantize
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import WeightedAdd
 from codesign.ir.kernels.layout import Transpose
-from codesign.ir.kernels.quantized import TABLE_ENTRIES, Lookup, Multiply, ScaledAdd
+from codesign.ir.kernels.quantized import (
+    KNOTS,
+    TABLE_ENTRIES,
+    Interpolate,
+    Lookup,
+    Multiply,
+    ScaledAdd,
+)
 from codesign.ir.kernels.rows import FACTOR_BITS, FixedNormalize, FixedSoftmax, TableSoftmax
 from codesign.ir.kernels.windows import Pool
 from codesign.rewrites.hardware import invoke_rule, staging_rule
@@ -35,9 +42,10 @@ PLAIN_OPERATIONS = ("sum", "max", "lookup")  # without multipliers, a sum is div
 ROW_OPERATIONS = ("softmax", "normalize")
 # The operation that runs each kernel that can be a job's first stage. A sum of one term is a copy.
 _OPERATION_OF: dict[type[Kernel], str] = {
-    **dict.fromkeys((Add, Bias, Clamp, Relu, Requantize, Transpose, Pool), "sum"),
+    **dict.fromkeys((Add, Bias, FineBias, Clamp, Relu, Requantize, Transpose, Pool), "sum"),
     Multiply: "multiply",
     Lookup: "lookup",
+    Interpolate: "interpolate",
     ScaledAdd: "scaled",
     WeightedAdd: "scaled",
     TableSoftmax: "softmax",
@@ -55,7 +63,9 @@ TOTAL_LATENCY = ELEMENT_LATENCY + isa.RESCALE_LATENCY + 2  # and to the totals t
 TABLE_WORDS = TABLE_ENTRIES // 4  # a look-up first copies its table into every lane, a word a cycle
 
 POWER_WORDS = TABLE_ENTRIES // 2  # a softmax does the same
-PRODUCT_LATENCY = isa.READ_LATENCY + 6  # from a step of a row's pass to its products
+SEGMENTS = KNOTS - 1  # and for int16, either copies a pair of neighbouring knots a cycle
+SEGMENT_ENTRY_BITS = 16 + 17  # a knot, and the rise to the next
+INTERPOLATE_LATENCY = 3
 SOLVE_LATENCY = 2 * FACTOR_BITS + 1
 
 CLASS_LATENCY = isa.READ_LATENCY + 5  # from a step of a classifier's pass to its power
@@ -64,18 +74,14 @@ RECIPROCAL_LATENCY = 8 * 32
 _FEW_CLASSES = 32  # for no more, the table and the reciprocal take about as long as a host does
 
 
-def total_latency(lanes: Any) -> Any:
-    """Return the cycles from a pass's last step to its total."""
-    return PRODUCT_LATENCY + 1 + sum(lanes > 2**level for level in range(MAX_LANES.bit_length()))
-
-
 @dataclass(frozen=True)
 class VectorUnit(TiledAtom):
     """`lanes` elements a cycle, of one tap of a window or of one of two operands.
 
     With `normalize`, it also takes the softmax and the layer norm of rows. With `classify`, it
     takes TFLite's softmax, whose rounding is another. With `multiply` 0 it has no multiplier, and
-    only pools, looks up and copies.
+    only pools, looks up and copies. With `interpolate` it takes functions of int16, the softmax's
+    exponential among them, and with `fine_bias` it takes that stage.
     """
 
     KIND = "vector"
@@ -86,17 +92,22 @@ class VectorUnit(TiledAtom):
     normalize: int = field(default=0, kw_only=True, metadata=OPTIONAL)
     classify: int = field(default=0, kw_only=True, metadata=OPTIONAL)
     multiply: int = field(default=1, kw_only=True, metadata=OPTIONAL)
+    interpolate: int = field(default=0, kw_only=True, metadata=OPTIONAL)
+    fine_bias: int = field(default=0, kw_only=True, metadata=OPTIONAL)
 
     @classmethod
     def parse(cls, table: Table) -> Self:
         lanes = table.power_of_two("lanes", 1, MAX_LANES, 4)
-        extras = {name: table.integer(name, 0, 1, 0) for name in ("normalize", "classify")}
+        names = "normalize", "classify", "interpolate", "fine_bias"
+        extras = {name: table.integer(name, 0, 1, 0) for name in names}
         atom = cls(
             lanes, **extras, multiply=table.integer("multiply", 0, 1, 1), **cls.options(table)
         )
         if not atom.multiply and (any(extras.values()) or not atom.narrow):
-            cause = "multiply = 0 needs narrow = 1, and neither normalize nor classify"
+            cause = "multiply = 0 needs narrow = 1, and none of " + ", ".join(names)
             raise InputError(f"{table.where}: {cause}")
+        if atom.interpolate and atom.bits != 16:
+            raise InputError(f"{table.where}: interpolate = 1 needs bits = 16")
         return atom
 
     @classmethod
@@ -116,11 +127,34 @@ class VectorUnit(TiledAtom):
     def operations(self) -> tuple[str, ...]:
         if not self.multiply:
             return PLAIN_OPERATIONS
-        return OPERATIONS + ROW_OPERATIONS * self.normalize + ("classify",) * self.classify
+        others = ("classify",) * self.classify + ("interpolate",) * self.interpolate
+        return OPERATIONS + ROW_OPERATIONS * self.normalize + others
+
+    @property
+    def product_latency(self) -> Any:
+        """The cycles from a step of a row's pass to its products."""
+        return isa.READ_LATENCY + 6 + (INTERPOLATE_LATENCY - 1) * self.interpolate
+
+    @property
+    def total_latency(self) -> Any:
+        """The cycles from a pass's last step to its total."""
+        levels = sum(self.lanes > 2**level for level in range(MAX_LANES.bit_length()))
+        return self.product_latency + 1 + levels
+
+    @property
+    def takes_fine_bias(self) -> bool:
+        return bool(self.fine_bias)
+
+    def equipped_for(self, jobs: Sequence[Job]) -> Self:
+        able = replace(self, interpolate=int(self.bits == 16), fine_bias=self.multiply)
+        taken = list(filter(able.accepts, jobs))
+        fine_bias = any(job.epilogue.fine_bias for job in taken)
+        return replace(self, interpolate=int(any(map(_has_knots, taken))), fine_bias=int(fine_bias))
 
     def extensions(self) -> list[Self]:
         by_rows = replace(self, normalize=1), replace(self, classify=1)
-        return [*by_rows, replace(self, bits=16, narrow=0), replace(self, multiply=0, narrow=1)]
+        halves = (replace(self, bits=16, narrow=0, normalize=rows) for rows in range(2))
+        return [*by_rows, *halves, replace(self, multiply=0, narrow=1)]
 
     def is_wasted_on(self, jobs: Sequence[Job]) -> bool:
         unused = self.normalize and not any(_operation(job) in ROW_OPERATIONS for job in jobs)
@@ -130,7 +164,8 @@ class VectorUnit(TiledAtom):
 
     def accepts(self, job: Job) -> bool:
         is_able = _operation(job) in self.operations and (self.multiply or _is_plain(job))
-        return bool(is_able) and super().accepts(job)
+        has_table = self.interpolate or not _has_knots(job)
+        return bool(is_able and has_table) and super().accepts(job)
 
     @property
     def has_scales(self) -> bool:
@@ -152,7 +187,7 @@ class VectorUnit(TiledAtom):
 
     def layout(self, widths: Widths) -> Layout:
         layout = {
-            **isa.epilogue_layout(widths, self.narrow, self.bits, scales=self.has_scales),
+            **self.epilogue_layout(widths),
             **window_layout(widths, self.bits),
             **isa.second_operand_layout(widths),
             "operation": len(self.operations).bit_length(),
@@ -174,7 +209,7 @@ class VectorUnit(TiledAtom):
             **window_fields(job, block, staging.activations[0], one_channel),
             "operation": self.operations.index(_operation(job)),
             **{32: {"x_wide": 1}, 16: {"x_half": 1}, 8: {}}[job.x.bits],
-            "x_multiplier": job.epsilon,
+            **dict(zip(("x_multiplier", "x_shift"), job.epsilon, strict=True)),
             "counts_padding": len(job.epilogue.own_scales) > 1,
         }
         if len(job.activations) == 2:
@@ -190,9 +225,9 @@ class VectorUnit(TiledAtom):
             return TABLE_ENTRIES + m * (passes + 2 * CLASS_PAUSE + RECIPROCAL_LATENCY) + latency
         if job.whole_rows:
             softmax = _operation(job) == "softmax"
-            pauses = 2 * total_latency(self.lanes) + SOLVE_LATENCY * (1 if softmax else 2)
-            latency = PRODUCT_LATENCY + 1 - isa.READ_LATENCY + isa.EPILOGUE_LATENCY
-            return m * (3 * ceil_div(n, self.lanes) + pauses) + latency + POWER_WORDS * softmax
+            pauses = 2 * self.total_latency + SOLVE_LATENCY * (1 if softmax else 2)
+            latency = self.product_latency + 1 - isa.READ_LATENCY + isa.EPILOGUE_LATENCY
+            return m * (3 * ceil_div(n, self.lanes) + pauses) + latency + _table_words(job)
         latency = TOTAL_LATENCY - isa.READ_LATENCY + isa.EPILOGUE_LATENCY
         return self.port_reads(job, m, k, n, taps)["activations"] + latency
 
@@ -201,10 +236,8 @@ class VectorUnit(TiledAtom):
             return {"activations": TABLE_ENTRIES + 3 * m * n}
         down, across = job.x.pixel_axes
         reads = down.taps * across.taps + _reads_y(job)
-        table = {"lookup": TABLE_WORDS, "softmax": POWER_WORDS}.get(_operation(job), 0)
-        return {
-            "activations": m * ceil_div(n, self.lanes) * (3 if job.whole_rows else reads) + table
-        }
+        steps = m * ceil_div(n, self.lanes) * (3 if job.whole_rows else reads)
+        return {"activations": steps + _table_words(job)}
 
     def part_counts(self, widths: Widths) -> PartCounts:
         if not self.multiply:
@@ -215,10 +248,14 @@ class VectorUnit(TiledAtom):
         lane += PartCounts.of(Ram(32, TABLE_WORDS))
         lane += PartCounts(half_vector_lane=self.bits == 16)
         shared = PartCounts(vector=1)
+        interpolator = PartCounts(interpolator=1) + PartCounts.of(Product(17, 8))
+        interpolator += PartCounts.of(Ram(SEGMENT_ENTRY_BITS, SEGMENTS))
+        lane += interpolator * self.interpolate
         if self.normalize:
-            lane += PartCounts(row_lane=1) + PartCounts.of(Product(18, 16))
-            lane += PartCounts.of(Ram(30, POWER_WORDS))
-            shared += PartCounts(row_passes=1)
+            lane += PartCounts(row_lane=1, half_row_lane=self.bits == 16)
+            lane += PartCounts.of(Product(18, 16))
+            lane += interpolator if self.interpolate else PartCounts.of(Ram(30, POWER_WORDS))
+            shared += PartCounts(row_passes=1, half_row_passes=self.bits == 16)
         if self.classify:
             shared += PartCounts(class_passes=1) + PartCounts.of(Ram(31, TABLE_ENTRIES))
         return area.engine_parts(self, widths) + lane * self.lanes + shared
@@ -228,6 +265,16 @@ def _operation(job: Job) -> str:
     """Return the operation that runs the job, or an empty name if there is none."""
     is_max = isinstance(job.head, Pool) and job.head.mode == "max"
     return "max" if is_max else _OPERATION_OF.get(type(job.head), "")
+
+
+def _has_knots(job: Job) -> bool:
+    return job.x.bits == 16 and _operation(job) in ("interpolate", "softmax")
+
+
+def _table_words(job: Job) -> int:
+    """Return the cycles for which a job copies its table into the lanes."""
+    of_bytes = {"lookup": TABLE_WORDS, "softmax": POWER_WORDS}
+    return SEGMENTS if _has_knots(job) else of_bytes.get(_operation(job), 0)
 
 
 def _is_plain(job: Job) -> bool:

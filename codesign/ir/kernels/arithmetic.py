@@ -6,7 +6,7 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import check_choice
-from codesign.ir.dtypes import INTEGERS, Spec, limits
+from codesign.ir.dtypes import BYTES, INTEGERS, Spec, limits, narrow_limits
 from codesign.ir.fixed_point import MAX_SHIFT, MIN_SHIFT, MULTIPLIER_BITS, ROUNDINGS, rescale
 from codesign.ir.geometry import Projection
 from codesign.ir.kernels.base import (
@@ -19,12 +19,19 @@ from codesign.ir.kernels.base import (
     require,
 )
 
+FINE_BITS = 12  # below the point of a fine bias
+FINE_REACH = 2 ** (30 - FINE_BITS)  # the magnitude at which a sum that takes one saturates
+
 
 @dataclass(frozen=True)
 class Matmul(Kernel):
     """`(x - x_zero_point) @ (w - w_zero_point)`, in int32 for integers of any type.
 
     `w` is one matrix, or a batch of them for the batch of matrices in `x`.
+
+    `x_bits` and `w_bits` say that an operand is of bytes which use only so many bits. That changes
+    no result, but lets hardware pack the weights and narrow its multipliers. Such weights must be
+    constant int8, and `ir/bounds.py` must find such activations in range.
     """
 
     NAME = "cd:matmul"
@@ -32,6 +39,16 @@ class Matmul(Kernel):
 
     x_zero_point: int = 0
     w_zero_point: int = 0
+    x_bits: int = 0
+    w_bits: int = 0
+
+    @property
+    def CONSTANTS(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (1,) if self.w_bits else ()
+
+    def check_constant(self, position: int, values: Array) -> None:
+        check_within(values, *narrow_limits("int8", self.w_bits))
+        require(self.w_bits > 1 or bool(values.all()), "must be -1 or 1")
 
     def infer(self, *operands: Spec) -> list[Spec]:
         x, w = operands
@@ -44,6 +61,15 @@ class Matmul(Kernel):
         check_value("x_zero_point", self.x_zero_point, x.dtype)
         check_value("w_zero_point", self.w_zero_point, w.dtype)
         require(integer or self == Matmul(), "a product of floats has no zero points")
+        for name, bits, zero_point, spec, allowed in (
+            ("x_bits", self.x_bits, self.x_zero_point, x, BYTES),
+            ("w_bits", self.w_bits, self.w_zero_point, w, ("int8",)),
+        ):
+            require(type(bits) is int and 0 <= bits < 8, f"{name} must be from 1 to 7")
+            if bits:
+                require(spec.dtype in allowed, f"{name} is not for {spec.dtype}")
+                low, high = narrow_limits(spec.dtype, bits)
+                require(low <= zero_point <= high, f"a zero point has more bits than {name}")
         return [Spec((*x.shape[:-1], w.cols), "int32" if integer else x.dtype)]
 
     def evaluate(self, *operands: Array) -> list[Array]:
@@ -104,6 +130,21 @@ class Bias(Declared, Elementwise):
 
     def evaluate(self, *operands: Array) -> list[Array]:
         return [np.add(*operands)]
+
+
+@dataclass(frozen=True)
+class FineBias(Bias):
+    """`x * 2**FINE_BITS + bias`, once the int32 `x` is held within `FINE_REACH`.
+
+    So a requantiser can follow a batch normalisation whose offset is no whole number of sums.
+    """
+
+    NAME = "cd:fine_bias"
+    CONSTANTS = (1,)
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x, bias = operands
+        return [(np.clip(x, -FINE_REACH, FINE_REACH - 1) << FINE_BITS) + bias]
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,16 @@ cd:bias:
     bias: {shape: "[$last...]"}
   outputs: {result: }
 
+cd:fine_bias:
+  index: "[$rows..., $last...]"
+  ranks:
+    last: min(1, $x.size)
+  inputs:
+    x: {shape: "[$rows..., $last...]", dtype: int32}
+    bias: {shape: "[$last...]", dtype: int32}
+  outputs:
+    result: {dtype: int32}
+
 cd:relu: &unary
   index: "[$shape...]"
   inputs:
@@ -39,11 +49,19 @@ cd:unary: *unary
 cd:lookup:
   index: "[$shape...]"
   constraints:
-    byte: &byte {enum: [int8, uint8]}
+    byte: {enum: [int8, uint8]}
   inputs:
     x: {shape: "[$shape...]", dtype: $byte}
     table: {shape: "[256]"}
   outputs: {result: }
+
+cd:interpolate:
+  index: "[$shape...]"
+  inputs:
+    x: {shape: "[$shape...]", dtype: int16}
+    table: {shape: "[513]", dtype: int16}
+  outputs:
+    result: {dtype: int16}
 
 cd:softmax: &rows
   index: "[$rows..., $n]"
@@ -64,18 +82,19 @@ cd:fixed_softmax:
 
 cd:table_softmax:
   index: "[$rows..., $n]"
-  constraints: {byte: *byte}
+  constraints:
+    short: &short {enum: [int8, uint8, int16]}
   inputs:
-    x: &row {shape: "[$rows..., $n]", dtype: $byte, ipf: "[..., 0] :> [..., $n]"}
-    powers: {shape: "[256]", dtype: int16}
+    x: &row {shape: "[$rows..., $n]", dtype: $short, ipf: "[..., 0] :> [..., $n]"}
+    powers: {shape: "[$entries]", dtype: int16}
   outputs:
     result: {dtype: int32}
 
 cd:fixed_normalize:
   index: "[$rows..., $n]"
-  constraints: {byte: *byte}
+  constraints: {short: *short}
   inputs:
     x: *row
-    epsilon: {shape: "[]", dtype: int32}
+    epsilon: {shape: "[$parts...]", dtype: int32}
   outputs:
     result: {dtype: int32}

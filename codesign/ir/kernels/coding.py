@@ -6,14 +6,15 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import check_choice
-from codesign.ir.dtypes import INTEGERS, Spec, limits
+from codesign.ir.dtypes import INTEGERS, Spec, limits, narrow_limits
 from codesign.ir.fixed_point import MAX_SCALE, MAX_SHIFT, MIN_SHIFT, MULTIPLIER_BITS, scale_arrays
 from codesign.ir.geometry import Projection
-from codesign.ir.kernels.arithmetic import Elementwise
+from codesign.ir.kernels.arithmetic import Clamp, Elementwise
 from codesign.ir.kernels.base import (
     Kernel,
     broadcast,
     broadcasting,
+    check_integers,
     check_value,
     check_within,
     require,
@@ -23,27 +24,38 @@ from codesign.ir.kernels.quantized import ScaledAdd, ScaledSum
 
 _PARTS: dict[str, int | slice] = {"multiplier": 0, "shift": 1, "both": slice(None)}
 WEIGHTS = Spec((3, 2), "int32")
+_TRIED_STEPS = 16
 
 
 @dataclass(frozen=True)
 class Encode(Elementwise):
-    """`round(x / step) + zero_point`, ties to even, saturated. NaN gives the least."""
+    """`round(x / step) + zero_point`, ties to even, saturated. NaN gives the least.
+
+    It saturates at `low` and `high`, or else at the ends of its type.
+    """
 
     NAME = "cd:encode"
     OPERANDS = ("x", "step")
 
     dtype: str
     zero_point: int = 0
+    low: int | None = None
+    high: int | None = None
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        least, most = limits(self.dtype)
+        return least if self.low is None else self.low, most if self.high is None else self.high
 
     def infer(self, *operands: Spec) -> list[Spec]:
         result = broadcast("encode", *operands)
         require(result.dtype == "float32", f"only float32 is encoded, not {result}")
         check_choice("dtype", self.dtype, INTEGERS)
         check_value("zero_point", self.zero_point, self.dtype)
-        return [Spec(result.shape, self.dtype)]
+        return Clamp(*self.bounds).infer(Spec(result.shape, self.dtype))
 
     def evaluate(self, *operands: Array) -> list[Array]:
-        low, high = limits(self.dtype)
+        low, high = self.bounds
         steps = np.rint(operands[0] / operands[1]).astype(np.float64) + self.zero_point
         return [np.asarray(np.fmin(np.fmax(steps, low), high)).astype(self.dtype)]
 
@@ -78,10 +90,12 @@ class EncodeInput(Kernel):
     axes: tuple[int, ...]
     dtype: str
     zero_point: int = 0
+    low: int | None = None
+    high: int | None = None
 
     @property
     def parts(self) -> tuple[Transpose, Encode]:
-        return Transpose(self.axes), Encode(self.dtype, self.zero_point)
+        return Transpose(self.axes), Encode(self.dtype, self.zero_point, self.low, self.high)
 
     def infer(self, *operands: Spec) -> list[Spec]:
         return self.parts[1].infer(*self.parts[0].infer(operands[0]), operands[1])
@@ -95,6 +109,88 @@ class DecodeOutput(Decode):
     """`Decode`, of a tensor that only an output wants."""
 
     NAME = "cd:decode_output"
+
+
+@dataclass(frozen=True)
+class Threshold(Elementwise):
+    """`first + stride * count`, where `count` is of the thresholds that `x` is not below.
+
+    `thresholds` is a constant, with a rising row for each position of the last axis or one for all.
+    """
+
+    NAME = "cd:threshold"
+    OPERANDS = ("x", "thresholds")
+    CONSTANTS = (1,)
+
+    dtype: str
+    first: int = 0
+    stride: int = 1
+
+    def bounds(self, thresholds: Spec) -> tuple[int, int]:
+        return self.first, self.first + self.stride * thresholds.cols
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        x, thresholds = operands
+        fits = thresholds.shape[:-1] in ((1,), x.shape[-1:]) and len(thresholds.shape) == 2
+        require(fits and thresholds.dtype == x.dtype, f"{thresholds} are no thresholds for {x}")
+        check_choice("dtype", self.dtype, INTEGERS)
+        check_integers("stride", (self.stride,), 1)
+        check_value("first", self.first, self.dtype)
+        check_value("its last level", self.bounds(thresholds)[1], self.dtype)
+        return [Spec(x.shape, self.dtype)]
+
+    def check_constant(self, position: int, values: Array) -> None:
+        require(bool(np.all(values[:, :-1] <= values[:, 1:])), "must not fall along a row")
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x, thresholds = operands
+        count = np.zeros(x.shape, np.int64)
+        for level in thresholds.T:
+            count += x >= (level if x.ndim else level[0])
+        return [np.asarray(self.first + self.stride * count).astype(self.dtype)]
+
+    def projections(self, *operands: Spec) -> list[Projection]:
+        x, thresholds = operands
+        rank = len(x.shape)
+        row = rank - 1 if thresholds.rows > 1 else None
+        own = Projection.following([row, None], thresholds.shape, rank)
+        return [*broadcasting([x], x.shape), own]
+
+    def elements(self, *operands: Spec) -> int:
+        return operands[0].size * operands[1].cols.bit_length()  # a host searches by halves
+
+
+@dataclass(frozen=True)
+class BestSteps(Kernel):
+    """For each column of a matrix, the step at which `bits` bits hold it with least squared error.
+
+    Few bits do better if the largest values saturate. With one bit, each value keeps just its sign.
+    """
+
+    NAME = "cd:best_steps"
+    FOLDS_ONLY = True
+
+    bits: int
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        [x] = operands
+        require(x.dtype == "float32" and len(x.shape) == 2, f"{x} is no matrix of float32")
+        require(type(self.bits) is int and 0 < self.bits < 8, "bits must be from 1 to 7")
+        return [Spec((x.cols,), "float32")]
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        [x] = operands
+        if self.bits == 1:
+            return [abs(x).mean(axis=0, dtype=np.float64).astype(np.float32)]
+        low, high = narrow_limits("int8", self.bits)
+        whole = np.maximum(x.max(axis=0) / high, x.min(axis=0) / low)
+        shares = np.linspace(1, min(self.bits / 10, 0.6), _TRIED_STEPS, dtype=np.float32)
+        steps = np.maximum(whole * shares[:, None], np.finfo(np.float32).tiny)
+        errors = np.empty(steps.shape)
+        for error, step in zip(errors, steps, strict=True):
+            missed = np.clip(np.rint(x / step), low, high) * step - x
+            error[:] = np.square(missed).sum(axis=0, dtype=np.float64)
+        return [steps[errors.argmin(axis=0), np.arange(x.shape[1])]]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ from codesign.ir.kernels.base import Declared, broadcast, check_value, require
 
 
 def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), float, x.size).reshape(x.shape)
+    from scipy.special import erf
+
+    return np.asarray(erf(x))
 
 
 def _gelu_tanh(x: Array, _: float) -> Any:
@@ -34,6 +36,10 @@ UNARY: dict[str, Callable[[Array, float], Any]] = {
     "floor": lambda x, _: np.floor(x),
     "ceil": lambda x, _: np.ceil(x),
     "round": lambda x, _: np.rint(x),
+    "round_ties_away": lambda x, _: np.sign(x) * np.floor(abs(x) + 0.5),
+    "round_ties_in": lambda x, _: np.sign(x) * np.ceil(abs(x) - 0.5),
+    "round_away": lambda x, _: np.sign(x) * np.ceil(abs(x)),
+    "round_in": lambda x, _: np.trunc(x),
     "round_float16": lambda x, _: x.astype(np.float16),
     "sqrt": lambda x, _: np.sqrt(x),
     "exp": lambda x, _: np.exp(x),
@@ -50,7 +56,8 @@ UNARY: dict[str, Callable[[Array, float], Any]] = {
     "leaky_relu": lambda x, alpha: np.where(x < 0, alpha * x, x),
 }
 _OF_INTEGERS = ("abs", "negate", "sign")
-_CHEAP = (*_OF_INTEGERS, "floor", "ceil", "round", "round_float16", "leaky_relu")
+TO_WHOLE = "floor", "ceil", "round", "round_ties_away", "round_ties_in", "round_away", "round_in"
+_CHEAP = (*_OF_INTEGERS, *TO_WHOLE, "round_float16", "leaky_relu")
 
 COMPARISONS: dict[str, Callable[[Array, Array], Any]] = {
     "equal": np.equal,

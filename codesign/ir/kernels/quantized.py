@@ -14,6 +14,8 @@ from codesign.ir.kernels.base import Declared, broadcast, check_integers, check_
 
 HEADROOM_BITS = 20
 TABLE_ENTRIES = 256
+SEGMENT_BITS = 7  # a function of int16 is a line from every 128th value to the next
+KNOTS = 2 ** (16 - SEGMENT_BITS) + 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +120,25 @@ class Lookup(Declared, Elementwise):
     def evaluate(self, *operands: Array) -> list[Array]:
         x, table = operands
         return [table[x]]
+
+
+@dataclass(frozen=True)
+class Interpolate(Lookup):
+    """A function of int16 in line segments. `table[i]` is its value at `128 * i - 32768`."""
+
+    NAME = "cd:interpolate"
+
+    def evaluate(self, *operands: Array) -> list[Array]:
+        x, table = operands
+        return [between_knots(table, x.astype(np.int64) + 2**15).astype(np.int16)]
+
+
+def between_knots(knots: Array, position: Array) -> Array:
+    """Return the points of the line segments at positions from 0 to 65535. Ties go upward."""
+    segment, within = np.divmod(position, 2**SEGMENT_BITS)
+    first, second = (knots[segment + end].astype(np.int64) for end in range(2))
+    rise = (second - first) * within + 2 ** (SEGMENT_BITS - 1)
+    return np.asarray(first + (rise >> SEGMENT_BITS))
 
 
 @dataclass(frozen=True)

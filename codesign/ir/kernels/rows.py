@@ -9,14 +9,17 @@ import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.errors import check_choice
-from codesign.ir.dtypes import Spec, limits
+from codesign.ir.dtypes import Spec, item_bits, limits
 from codesign.ir.fixed_point import high_product, shift_away
 from codesign.ir.kernels.base import Declared, Kernel, check_value, check_within, require
+from codesign.ir.kernels.quantized import KNOTS, TABLE_ENTRIES, between_knots
 
 MAX_ROW = 2**14
 FACTOR_BITS = 17  # of what a row is multiplied by: the most that one DSP block takes unsigned
-MEAN_BITS = 4  # below the point of a row's mean
-NORMAL_BITS = 20  # below the point of a normalised value
+# By the bits of an element: those below the point of a row's mean, and of a normalised value.
+MEAN_BITS = {8: 4, 16: 0}
+NORMAL_BITS = {8: 20, 16: 23}
+MOST_SQUARE_SHIFT = 15
 WHOLE = 2**31 - 1  # the share that is everything
 MOST_POWER = 2**15 - 1
 
@@ -62,8 +65,8 @@ class Normalize(Rowwise):
 
 @dataclass(frozen=True)
 class IntegerRows(Rowwise):
-    """Three passes over a row of bytes: for its centre, for the sum of its terms, and to multiply
-    each term by a factor that follows from the sum. The result is int32."""
+    """Three passes over a row of bytes or int16: for its centre, for the sum of its terms, and to
+    multiply each term by a factor that follows from the sum. The result is int32."""
 
     CONSTANTS = (1,)
 
@@ -78,17 +81,27 @@ class IntegerRows(Rowwise):
 
 @dataclass(frozen=True)
 class TableSoftmax(IntegerRows):
-    """Each element's share of `WHOLE`. `powers[d]` is the weight of lying `d` below the top."""
+    """Each element's share of `WHOLE`. `powers[d]` is the weight of lying `d` below the top.
+
+    For int16 it is that of lying `128 * d` below, and lines join those.
+    """
 
     NAME = "cd:table_softmax"
     OPERANDS = ("x", "powers")
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        results, (x, powers) = super().infer(*operands), operands
+        entries = KNOTS if x.dtype == "int16" else TABLE_ENTRIES
+        require(powers.size == entries, f"the softmax of {x} needs {entries} powers, not {powers}")
+        return results
 
     def check_constant(self, position: int, values: Array) -> None:
         check_within(values, 0, MOST_POWER)
 
     def evaluate(self, *operands: Array) -> list[Array]:
         x, table = (operand.astype(np.int64) for operand in operands)
-        powers = table[x.max(axis=-1, keepdims=True) - x]
+        below = x.max(axis=-1, keepdims=True) - x
+        powers = between_knots(table, below) if len(table) == KNOTS else table[below]
         factor = WHOLE // np.maximum(powers.sum(axis=-1, keepdims=True), 1)
         return [(powers * np.minimum(factor, 2**FACTOR_BITS - 1)).astype(np.int32)]
 
@@ -96,19 +109,37 @@ class TableSoftmax(IntegerRows):
 @dataclass(frozen=True)
 class FixedNormalize(IntegerRows):
     """`Normalize`, with `NORMAL_BITS` below the point. `epsilon` adds to the row's sum of squares,
-    which has twice `MEAN_BITS`. A deviation under half a step counts as that."""
+    which has twice `MEAN_BITS`. A deviation under half a step of a byte, or 64 steps of int16,
+    counts as that.
+
+    An epsilon that is too large for that comes as a pair, with a shift. One factor of each square
+    is then shifted right, so the result is larger by the square root of two to that power.
+    """
 
     NAME = "cd:fixed_normalize"
     OPERANDS = ("x", "epsilon")
 
+    def infer(self, *operands: Spec) -> list[Spec]:
+        results, epsilon = super().infer(*operands), operands[1]
+        require(epsilon.shape in ((), (2,)), f"epsilon must be one number or two, not {epsilon}")
+        return results
+
     def check_constant(self, position: int, values: Array) -> None:
         check_within(values, 0, limits("int32")[1])
+        check_within(values.ravel()[1:], 0, MOST_SQUARE_SHIFT)
+
+    @staticmethod
+    def parts(epsilon: Array) -> tuple[int, int]:
+        """Return what is added to the sum of squares, and their shift."""
+        added, shift, *_ = (*np.ravel(epsilon).tolist(), 0)
+        return added, shift
 
     def evaluate(self, *operands: Array) -> list[Array]:
-        x, count = operands[0].astype(np.int64) << MEAN_BITS, operands[0].shape[-1]
+        bits, (added, shift) = item_bits(operands[0].dtype.name), self.parts(operands[1])
+        x, count = operands[0].astype(np.int64) << MEAN_BITS[bits], operands[0].shape[-1]
         terms = x - x.sum(axis=-1, keepdims=True) // count
-        squares = (terms * terms).sum(axis=-1, keepdims=True) + operands[1]
-        ratios = (count << 2 * NORMAL_BITS) // np.maximum(squares, 1)
+        squares = (terms * (terms >> shift)).sum(axis=-1, keepdims=True) + added
+        ratios = (count << 2 * NORMAL_BITS[bits]) // np.maximum(squares, 1)
         factor = np.reshape(list(map(math.isqrt, ratios.ravel().tolist())), ratios.shape)
         return [(terms * np.minimum(factor, 2**FACTOR_BITS - 1)).astype(np.int32)]
 

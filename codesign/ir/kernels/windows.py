@@ -1,7 +1,7 @@
 """Kernels that slide a window over images laid out as [batch, height, width, channels]."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -75,10 +75,24 @@ class Conv(Windowed):
     groups: int = 1
     x_zero_point: int = 0
     w_zero_point: int = 0
+    x_bits: int = 0
+    w_bits: int = 0
 
     @property
     def product(self) -> Matmul:
-        return Matmul(self.x_zero_point, self.w_zero_point)
+        return Matmul(self.x_zero_point, self.w_zero_point, self.x_bits, self.w_bits)
+
+    @property
+    def with_zero_weights(self) -> "Conv":
+        """The same for weights that have been padded. One bit has no value that counts as 0."""
+        return replace(self, w_bits=2) if self.w_bits == 1 else self
+
+    @property
+    def CONSTANTS(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.product.CONSTANTS
+
+    def check_constant(self, position: int, values: Array) -> None:
+        self.product.check_constant(position, values)
 
     def taps(self, *operands: Spec) -> tuple[int, ...]:
         return operands[1].shape[:2]
@@ -96,6 +110,8 @@ class Conv(Windowed):
     def evaluate(self, *operands: Array) -> list[Array]:
         x, w = operands
         windows = self.windows(x, w.shape[:2], self.x_zero_point)
+        if 1 < self.groups == w.shape[3] == x.shape[3] and x.dtype.kind == "f":
+            return [np.einsum("bhwyxc,yxc->bhwc", windows, w[:, :, 0])]
         pairs = zip(np.split(windows, self.groups, -1), np.split(w, self.groups, -1), strict=True)
         results = []
         for seen, own in pairs:

@@ -13,8 +13,8 @@ from codesign.hardware.isa import COUNT_BITS
 from codesign.hardware.memory import BIASES, LOOKUPS, SCALES
 from codesign.ir.dtypes import limits
 from codesign.ir.fixed_point import ROUNDINGS
-from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
-from codesign.ir.kernels.quantized import TABLE_ENTRIES, Lookup, ScaledAdd, ScaledSum
+from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, FineBias, Relu, Requantize
+from codesign.ir.kernels.quantized import TABLE_ENTRIES, Interpolate, Lookup, ScaledAdd, ScaledSum
 from codesign.ir.kernels.rows import FixedSoftmax
 from codesign.ir.kernels.windows import Pool
 from codesign.schedule.checker.claims import need
@@ -48,6 +48,7 @@ class EpilogueChecker:
         # An atom that takes several pixels as one row has each channel several times.
         channels, bias = np.resize(np.array(cols), event.fields["n"]), operation.stage(Bias)
         need_fields(event, has_bias=bool(bias), wide=operation.size == 4, half=operation.size == 2)
+        need_fields(event, fine_bias=bias is not None and isinstance(bias.kernel, FineBias))
         if bias:
             tags = self._entries(event, BIASES, event.fields["bias"], len(channels), 4)
             wanted = self._memories.value(bias.tensors[-1]).reshape(-1)[channels]
@@ -169,7 +170,9 @@ def _bounds(operation: Operation) -> tuple[int, int]:
         return low, high
     if isinstance(head, ScaledSum):
         return head.low, head.high
-    if isinstance(head, Lookup):  # a table's bytes pass as they are
+    if isinstance(head, Lookup) and not isinstance(
+        head, Interpolate
+    ):  # a table's bytes pass as they are
         return limits("uint8")
     # A narrow sum is not clamped: it wraps when it is stored.
     return limits("int32") if isinstance(head, Add | Bias) else (low, high)

@@ -14,9 +14,18 @@ import numpy as np
 from codesign.base.errors import InputError
 from codesign.ir.dtypes import Spec, limits
 from codesign.ir.geometry import Projection
-from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
+from codesign.ir.kernels.arithmetic import (
+    FINE_BITS,
+    FINE_REACH,
+    Add,
+    Bias,
+    Clamp,
+    FineBias,
+    Relu,
+    Requantize,
+)
 from codesign.ir.kernels.base import Kernel, require
-from codesign.ir.kernels.coding import Decode, Encode, EncodeInput, WeightedAdd
+from codesign.ir.kernels.coding import Decode, Encode, EncodeInput, Threshold, WeightedAdd
 from codesign.ir.kernels.constants import Literal
 from codesign.ir.kernels.functions import Binary, Cast, Select, Unary
 from codesign.ir.kernels.lanewise import Lanewise
@@ -24,12 +33,14 @@ from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Pad, Slice, Tr
 from codesign.ir.kernels.quantized import (
     HEADROOM_BITS,
     Dequantize,
+    Interpolate,
     Lookup,
     Multiply,
     Quantize,
     ScaledAdd,
 )
 from codesign.ir.kernels.rows import (
+    FixedNormalize,
     FixedSoftmax,
     IntegerRows,
     Normalize,
@@ -107,6 +118,12 @@ def _sum(kernel: Add | Bias, point: Sequence[str], x: Argument, y: Argument) -> 
 
 
 @element.register
+def _fine_bias(kernel: FineBias, point: Sequence[str], x: Argument, bias: Argument) -> str:
+    held = f"at_most(at_least({x.at(point)}, {-FINE_REACH}), {FINE_REACH - 1})"
+    return f"((unsigned){held} << {FINE_BITS}) + (unsigned){bias.broadcast(point)}"
+
+
+@element.register
 def _clamp(kernel: Clamp | Relu, point: Sequence[str], x: Argument) -> str:
     value, prefix = x.at(point), "float_" if x.spec.dtype == "float32" else ""
     for name, bound in (kernel.params() if isinstance(kernel, Clamp) else {"low": 0}).items():
@@ -164,6 +181,18 @@ def _lookup(kernel: Lookup, point: Sequence[str], x: Argument, table: Argument) 
 
 
 @element.register
+def _interpolate(kernel: Interpolate, point: Sequence[str], x: Argument, table: Argument) -> str:
+    return f"between_knots(&{table.at(['0'])}, {x.at(point)} + 32768)"
+
+
+@element.register
+def _threshold(kernel: Threshold, point: Sequence[str], x: Argument, thresholds: Argument) -> str:
+    row = thresholds.at([point[-1] if thresholds.spec.rows > 1 else "0", "0"])
+    count = f"reached_{x.spec.dtype}({x.at(point)}, &{row}, {thresholds.spec.cols})"
+    return f"({kernel.first}LL) + {kernel.stride}LL * {count}"
+
+
+@element.register
 def _quantize(kernel: Quantize, point: Sequence[str], x: Argument) -> str:
     low, high = limits(kernel.dtype)
     steps = f"{x.at(point)} / {literal(kernel.scale, 'float32')}"
@@ -177,7 +206,7 @@ def _dequantize(kernel: Dequantize, point: Sequence[str], x: Argument) -> str:
 
 @element.register
 def _encode(kernel: Encode, point: Sequence[str], x: Argument, step: Argument) -> str:
-    low, high = limits(kernel.dtype)
+    low, high = kernel.bounds
     steps = f"{x.broadcast(point)} / {step.broadcast(point)}"
     return f"encode({steps}, {kernel.zero_point}LL, {low}LL, {high}LL)"
 
@@ -239,6 +268,10 @@ _UNARY = {
     "negate": "-{x}",
     "sign": "({x} != {x} ? {x} : ({x} > 0) - ({x} < 0))",
     "round": "rint({x})",
+    "round_ties_away": "round({x})",
+    "round_ties_in": "copysign(ceil(fabs({x}) - 0.5), {x})",
+    "round_away": "copysign(ceil(fabs({x})), {x})",
+    "round_in": "trunc({x})",
     "round_float16": "from_half(to_half({x}))",
     "sigmoid": "1 / (1 + exp(-{x}))",
     "softplus": "fmax({x}, 0.0) + log1p(exp(-fabs({x})))",
@@ -301,7 +334,7 @@ def _cast(kernel: Cast, point: Sequence[str], x: Argument) -> str:
 
 
 def _call(kernel: Rowwise, operands: Sequence[Argument]) -> tuple[str, str, str]:
-    """Return the C type of a row's summary, the kernel's name in C, and its last argument."""
+    """Return the C type of a row's summary, the kernel's name in C, and its last arguments."""
     if isinstance(kernel, Softmax):
         return "FloatRow", "softmax", literal(kernel.beta, "float32")
     if isinstance(kernel, Normalize):
@@ -309,7 +342,14 @@ def _call(kernel: Rowwise, operands: Sequence[Argument]) -> tuple[str, str, str]
     table = f"&{operands[1].at(['0'] * len(operands[1].spec.shape))}"
     if isinstance(kernel, FixedSoftmax):
         return "FixedRow", "fixed_softmax", table
-    return "IntegerRow", kernel.NAME.removeprefix("cd:"), table
+    name = kernel.NAME.removeprefix("cd:") + "_of_halves" * (operands[0].spec.dtype == "int16")
+    if isinstance(kernel, FixedNormalize):
+        epsilon = operands[1]
+        parts = (
+            [epsilon.at([part]) for part in "01"] if epsilon.spec.shape else [epsilon.at([]), "0"]
+        )
+        return "IntegerRow", name, ", ".join(parts)
+    return "IntegerRow", name, table
 
 
 def row_summary(kernel: Kernel, point: Sequence[str], *operands: Argument) -> list[str]:
@@ -318,7 +358,7 @@ def row_summary(kernel: Kernel, point: Sequence[str], *operands: Argument) -> li
         return []
     (summary, name, rest), x = _call(kernel, operands), operands[0]
     row = f"&{x.at([*point[:-1], '0'])}"
-    if isinstance(kernel, IntegerRows):
+    if isinstance(kernel, IntegerRows) and x.spec.dtype != "int16":
         row = f"(const unsigned char*){row}, {128 * (x.spec.dtype == 'int8')}"
     return [f"const {summary} whole = {name}_row({row}, {x.spec.cols}, {rest});"]
 

@@ -62,3 +62,5 @@ KERNEL_HELPER NormalRow normalize_row(const float* row, wide count, double epsil
 KERNEL_HELPER float normalize(float value, NormalRow whole) {
   return (value - whole.mean) / whole.deviation;
 }
+
+DEFINE_REACHED(reached_float32, float)

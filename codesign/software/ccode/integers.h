@@ -68,22 +68,76 @@ KERNEL_HELPER int table_softmax(int value, IntegerRow whole, const short* powers
   return powers[whole.centre - value] * whole.factor;
 }
 
+KERNEL_HELPER int between_knots(const short* knots, int position) {
+  const int first = knots[position >> 7], second = knots[(position >> 7) + 1];
+  return first + (((second - first) * (position & 127) + 64) >> 7);
+}
+
+KERNEL_HELPER IntegerRow table_softmax_of_halves_row(const short* row, int count,
+                                                     const short* powers) {
+  int top = row[0];
+  wide total = 0;
+  for (int i = 1; i < count; ++i) top = at_least(top, row[i]);
+  for (int i = 0; i < count; ++i) total += between_knots(powers, top - row[i]);
+  const IntegerRow whole = {top, (int)at_most(2147483647 / at_least(total, 1), 131071)};
+  return whole;
+}
+
+KERNEL_HELPER int table_softmax_of_halves(int value, IntegerRow whole, const short* powers) {
+  return between_knots(powers, whole.centre - value) * whole.factor;
+}
+
+/* The greatest factor of 17 bits whose square, times `squares`, is at most `limit`. */
+KERNEL_HELPER int normal_factor(wide limit, wide squares) {
+  const wide ratio = at_most(limit / at_least(squares, 1), 131071LL * 131071);
+  int root = 0;
+  for (int bit = 1 << 16; bit; bit >>= 1) root += (wide)(root + bit) * (root + bit) <= ratio ? bit : 0;
+  return root;
+}
+
 KERNEL_HELPER IntegerRow fixed_normalize_row(const unsigned char* row, int offset, int count,
-                                             const int* epsilon) {
-  wide mean = 0, squares = *epsilon;
+                                             int epsilon, int shift) {
+  wide mean = 0, squares = epsilon;
   for (int i = 0; i < count; ++i) mean += 16 * (row[i] ^ offset);
   mean /= count;
   for (int i = 0; i < count; ++i) {
     const wide term = 16 * (row[i] ^ offset) - mean;
-    squares += term * term;
+    squares += term * (term >> shift);
   }
-  const wide ratio = at_most(((wide)count << 40) / at_least(squares, 1), 131071LL * 131071);
-  int root = 0;
-  for (int bit = 1 << 16; bit; bit >>= 1) root += (wide)(root + bit) * (root + bit) <= ratio ? bit : 0;
-  const IntegerRow whole = {(int)mean - 16 * offset, root};
+  const IntegerRow whole = {(int)mean - 16 * offset, normal_factor((wide)count << 40, squares)};
   return whole;
 }
 
 KERNEL_HELPER int fixed_normalize(int value, IntegerRow whole) {
   return (16 * value - whole.centre) * whole.factor;
 }
+
+KERNEL_HELPER IntegerRow fixed_normalize_of_halves_row(const short* row, int count, int epsilon,
+                                                       int shift) {
+  wide mean = 0, squares = epsilon;
+  for (int i = 0; i < count; ++i) mean += row[i] + 32768; /* so that the quotient rounds down */
+  mean = mean / count - 32768;
+  for (int i = 0; i < count; ++i) squares += (row[i] - mean) * ((row[i] - mean) >> shift);
+  const IntegerRow whole = {(int)mean, normal_factor((wide)count << 46, squares)};
+  return whole;
+}
+
+KERNEL_HELPER int fixed_normalize_of_halves(int value, IntegerRow whole) {
+  return (unsigned)(value - whole.centre) * whole.factor;
+}
+
+/* For each type, the function that counts how many of some rising thresholds a value reaches. */
+#define DEFINE_REACHED(name, type)                                       \
+  KERNEL_HELPER int name(type value, const type* thresholds, int count) { \
+    int reached = 0;                                                     \
+    while (reached < count) {                                            \
+      const int middle = (reached + count) / 2;                          \
+      if (value >= thresholds[middle]) reached = middle + 1;             \
+      else count = middle;                                               \
+    }                                                                    \
+    return reached;                                                      \
+  }
+DEFINE_REACHED(reached_int8, signed char)
+DEFINE_REACHED(reached_uint8, unsigned char)
+DEFINE_REACHED(reached_int16, short)
+DEFINE_REACHED(reached_int32, int)

@@ -63,7 +63,7 @@ class _Rows(Component):
         return [[getattr(self, f"{name}{row}") for name in "xab"] for row in range(self._rows)]
 
     def elaborate(self, platform: Hdl) -> Hdl:
-        m, column = Module(), self._kind(array_sum_bits(self._rows, isa.OPERAND_BITS))
+        m, column = Module(), self._kind(array_sum_bits(self._rows, *[isa.OPERAND_BITS] * 2))
         for x, *weights in self.operands():
             column.add_row(
                 m, x, gateware.prepared(m, weights[: max(self._per_dsp, 1)], self._per_dsp)

@@ -61,7 +61,7 @@ class _Products:
             rows, cols, dtype = map(scalar, kernel[1:])
             self.needs.append(equal(form, (cols, rows, dtype)))
             return self.element(operands[0], (rows, cols, dtype), col, row)
-        (m, k, n), (xt, xz, wt, wz) = map(scalar, kernel[1][2:]), map(scalar, kernel[2][1:])
+        (m, k, n), (xt, xz, wt, wz) = map(scalar, kernel[1][2:]), map(scalar, kernel[2][1:5])
         self.needs += [equal(form, (m, n, _WORD)), xt != _FLOAT, wt != _FLOAT]
 
         def less(operand: _Sum, zero: Formula) -> _Sum:

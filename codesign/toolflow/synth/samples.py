@@ -82,7 +82,7 @@ def extension_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
         usual.sort(key=lambda atom: (atom.macs, -abs(atom.datapath.k - atom.datapath.n)))
         for atom in (usual[0], usual[len(usual) // 2], usual[-1]) if usual else ():
             samples += map(_alone, atom.extensions())
-    return samples + _option_samples(kinds)
+    return samples + _option_samples(kinds) + _width_samples(kinds)
 
 
 def _option_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
@@ -116,6 +116,31 @@ def _option_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
         _alone(replace(widest, **{"table": 1})),
         *(_alone(atom, rolling=1) for atom in smallest),
     ]
+
+
+def _width_samples(kinds: Sequence[type[TiledAtom]]) -> list[Sample]:
+    """Return blocks with narrow multipliers, packed weights, and each stage for other widths.
+
+    Each kind of array gives one of about `_MOST_MACS`, with few requantisers to hide its changes.
+    """
+    in_logic = {"narrow": 1, "per_dsp": 0}
+    widths: list[dict[str, int]] = [
+        {**in_logic, "weight_bits": 4, "packed_bits": 4},
+        {**in_logic, "weight_bits": 3, "packed_bits": 1, "activation_bits": 4},
+        {"narrow": 1, "packed_bits": 3},
+        {"bits": 16, "weight_bits": 8},
+    ]
+    atoms: list[TiledAtom] = []
+    for kind in kinds:
+        usual = [atom for atom in kind.default_sweep() if atom.macs <= _MOST_MACS]
+        if "packed_bits" in kind.parameters():
+            array = max(usual, key=lambda a: (a.macs, -a.lanes_out, -abs(a.datapath.n - 8)))
+            atoms += (replace(array, **each) for each in widths)
+        elif "interpolate" in kind.parameters():
+            options = {"fine_bias": 1}, {"interpolate": 1}, {"interpolate": 1, "normalize": 1}
+            small = (atom for atom in usual if atom.lanes_out in (1, _MOST_LANES))
+            atoms += (replace(atom, bits=16, **each) for atom in small for each in options)
+    return list(map(_alone, atoms))
 
 
 def choose_samples(
