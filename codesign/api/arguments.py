@@ -5,22 +5,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
+from codesign.api.accuracy import Limits
+from codesign.api.datasets import Dataset
 from codesign.api.design import Design, load_design
-from codesign.api.design_file import Mapped
-from codesign.api.front import Front
-from codesign.api.mix import as_workload, checked_weights, in_batches, named, samples_for
-from codesign.api.quantization import for_hardware
+from codesign.api.mix import as_workload, checked_weights, for_each, named
+from codesign.api.quantization import Variants
+from codesign.api.searches import Search, Searches, side_by_side
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.library import default_library, read_library
-from codesign.base.arrays import Array
-from codesign.base.errors import InputError, check_choice
-from codesign.base.files import PathLike, as_path, digest
+from codesign.base.errors import InputError
+from codesign.base.files import PathLike, as_path
 from codesign.base.numbers import python_number
 from codesign.base.progress import notice
 from codesign.base.table import Table
-from codesign.base.workers import Task, Workers
 from codesign.frontends.load import check_rounding
-from codesign.frontends.quantize.calibrated import TYPES
+from codesign.frontends.quantize.precision import MIXED, NONE, Precision
 from codesign.hardware.fpga.bus import NARROWEST_BUS, WIDEST_BUS
 from codesign.hardware.fpga.target import DEFAULT, Target, check_board, load_target
 from codesign.hardware.library import Library
@@ -31,21 +30,16 @@ from codesign.ir.dims import Dims
 from codesign.ir.expand import expanded
 from codesign.ir.workload import Workload
 from codesign.search.budget import Budget
-from codesign.search.columns import checked_objectives, mapping_columns
-from codesign.search.exploration import explore
-from codesign.search.figures import Timed
-from codesign.search.problem import Problem, search_sets
+from codesign.search.columns import ACCURACY, ERROR, checked_objectives, mapping_columns
 from codesign.search.request import MOST_SETS, Request, Subject
 from codesign.search.space import MAX_SETS, Space, hardware_columns
-
-_FEWEST_PARTS = 4  # of a search, so that an interrupted one has some to keep
 
 Given: TypeAlias = Workload | Graph | PathLike
 Several: TypeAlias = Given | Sequence[Given] | Mapping[str, Given]
 
 
 class Arguments:
-    """The arguments of `explore`, checked and with every file read, so they can go to a worker."""
+    """The arguments of `explore`, checked and with every file read, as the `searches` to run."""
 
     def __init__(
         self,
@@ -66,87 +60,68 @@ class Arguments:
         batch: int | None = None,
         max_sets: int = MOST_SETS,
         rounding: str = "litert",
+        validate: Any = None,
+        labels: Any = None,
+        min: Mapping[str, float] | None = None,
     ) -> None:
         given = named(workload)
         names, shares = list(given), checked_weights(weights, len(given))
         if resident and len(given) > 1:
             raise InputError("weights can stay on chip for one workload, but not for several")
-        columns = checked_objectives(objectives, names, bool(resident))
+        accurate, is_mixed = Limits.of(max, min), quantize == MIXED
+        aims = checked_objectives(objectives, names, bool(resident))
+        if objectives is None and is_mixed and accurate == Limits():
+            aims += (ERROR if labels is None else ACCURACY,)
+        if labels is None and (ACCURACY in aims or accurate.accuracy):
+            raise InputError(
+                f"there is a column {ACCURACY} only with labels, and samples to validate on"
+            )
+        # A search knows nothing of values. It is run for each precision, whose error is one number.
+        searched = tuple(column for column in aims if column not in (ERROR, ACCURACY))
+        is_named = searched != aims or accurate != Limits()
+        measures = is_named or is_mixed or validate is not None
+        columns = searched or checked_objectives(None, names, bool(resident))
         limits = Table({"max_sets": max_sets}, "explore", ["max_sets"])
         most_sets, count = limits.integer("max_sets", 1, MAX_SETS), python_number(batch) or 1
         own_library, machine = _machine(target, atoms, hardware, bus)
-        budget = Budget({} if max is None else max, machine, mapping_columns(names, bool(resident)))
+        asked = {k: n for k, n in max.items() if k != ERROR} if isinstance(max, Mapping) else max
+        budget = Budget(
+            {} if asked is None else asked, machine, mapping_columns(names, bool(resident))
+        )
         library = own_library or default_library(machine)
         if library.fixed:
             built = Space(library, machine).hardware(0)
             budget.check_fits(hardware_columns(built, machine), f"the hardware {built}")
-        check_choice("type to quantize to", quantize, (*TYPES, "none"))
+        if quantize not in (MIXED, NONE):
+            Precision.parse(quantize)
         check_rounding(rounding, list(given.values()))
 
-        sizes, self._sources, errors = Dims(dims, shared=len(given) > 1), [], []
+        sizes, choices = Dims(dims, shared=len(given) > 1), list[Variants]()
         workloads = [as_workload(each, sizes, rounding) for each in given.values()]
         sizes.shared = False
         sizes.check_used(", ".join(each.name for each in workloads))
-        for one, samples in zip(workloads, samples_for(calibrate, len(given)), strict=True):
+        options = {"calibrate": calibrate, "validate": validate, "labels": labels}
+        files = (for_each(name, own, len(given)) for name, own in options.items())
+        for one, *own in zip(workloads, *files, strict=True):
             whole = batched(single := expanded(one), batch)
-            one, error = for_hardware(whole, quantize, in_batches(samples, single, count))
+            data = Dataset.read(single, *own, batch=count)  # type: ignore[misc]
+            choices.append(Variants(whole, quantize, data, measures=measures, limits=accurate))
             if hardware is None and target in (None, DEFAULT):
-                library, machine = _widened(one, library, machine)
-            self._sources.append(StoredWorkload(one))
-            errors += [error] if error else []
-        errors.sort(key=lambda error: error["relative_rms"])
-        self._worst_error = {"quantization_error": errors[-1]} if errors else {}
-        subjects = [
-            Subject(source.workload, name, share, source.parent.workload if source.parent else None)
-            for source, name, share in zip(self._sources, names, shares, strict=True)
-        ]
-        self.request = Request(
-            subjects, library, machine, budget, columns, is_default_library=own_library is None,
-            every_atom=bool(all), resident=bool(resident), batch=count, most_sets=most_sets,
-        )  # fmt: skip
-
-    @property
-    def key(self) -> str:
-        """A digest of all that the front depends on."""
-        request = self.request
-        pairs = zip(self._sources, request.subjects, strict=True)
-        subjects = [(source.name, subject.name, subject.weight) for source, subject in pairs]
-        spelt = {"subjects": subjects, "budget": request.budget.asked}
-        return digest(repr(vars(request) | spelt | {"target": request.target.to_json()}))
-
-    def front(self, workers: Workers | None = None) -> Front:
-        """Run the search, with its hardware sets shared among `workers` if those are elsewhere."""
-        request = self.request
-        if workers and workers.are_elsewhere:
-            parts = max(workers.count, _FEWEST_PARTS)
-            points, summary = explore(request, partial(_cost_sets, workers, self.key), parts)
-        else:
-            points, summary = explore(request)
-        designs = [self._design(point.timings) for point in points]
-        title = f"{request.names} on {request.target.name}"
-        return Front(title, designs, summary | self._worst_error, request.objectives)
-
-    def _design(self, timings: Sequence[Timed]) -> Design:
-        parts = zip(self._sources, timings, self.request.subjects, strict=True)
-        mappings = [
-            Mapped(source if plan.hardware else source.parent or source, plan, name, weight)
-            for source, (plan, _, _), (_, name, weight, _) in parts
-        ]
-        return Design(mappings, self.request.target, timings)
-
-
-def _cost_sets(
-    workers: Workers, key: str, problem: Problem, parts: Sequence[Array]
-) -> list[dict[str, Any]]:
-    tasks = [
-        Task(
-            ("sets", key, digest(p.tobytes(), repr(problem.stand_ins is None))),
-            search_sets,
-            (problem, p),
-        )
-        for p in parts
-    ]
-    return workers.run("costing hardware sets", tasks)
+                library, machine = _widened(choices[-1].found[0].workload, library, machine)
+        searches = []
+        for variants in side_by_side(choices):
+            sources = [StoredWorkload(each.workload) for each in variants]
+            subjects = [
+                Subject(each.workload, name, share, each.parent.workload if each.parent else None)
+                for each, name, share in zip(sources, names, shares, strict=True)
+            ]
+            request = Request(
+                subjects, library, machine, budget, columns, is_default_library=own_library is None,
+                every_atom=bool(all), resident=bool(resident), batch=count, most_sets=most_sets,
+            )  # fmt: skip
+            searches.append(Search(request, sources, variants))
+        self.searches = Searches(searches, aims, accurate, [each.original for each in choices])
+        self.target = machine
 
 
 def _widened(workload: Workload, library: Library, target: Target) -> tuple[Library, Target]:

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from codesign.api.accelerator_graph import lowered, self_contained
+from codesign.api.accuracy import columns_of, shares_by_row
+from codesign.api.datasets import quantization_error
 from codesign.api.design_file import Mapped, Reader, design_bytes
 from codesign.api.edits import wrong_edit
 from codesign.api.loops import Schedule
@@ -16,7 +18,6 @@ from codesign.base.errors import InputError
 from codesign.base.files import PathLike, as_path, digest
 from codesign.base.overwrites import inputs_so_far, note_named_by_content, protecting_inputs
 from codesign.base.progress import notice
-from codesign.frontends.quantize.calibrated import quantization_error
 from codesign.frontends.quantize.indexed import check_sums
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Target
@@ -55,7 +56,8 @@ class Design:
     def workloads(self) -> dict[str, "Design"]:
         """If it is for several: by name, a design with the same hardware for each alone."""
         named = (each for each in self._mappings if each.name)
-        designs = {each.name: Design([Mapped(*each[:2])], self._target) for each in named}
+        alone = {each.name: each._replace(name="", weight=1) for each in named}
+        designs = {name: Design([each], self._target) for name, each in alone.items()}
         for design in designs.values():
             design._unchecked = self._unchecked
         return designs
@@ -90,16 +92,17 @@ class Design:
     @cached_property
     def id(self) -> str:
         """Its name on the front, which follows from its content."""
-        # The first lines hold only versions, which are no part of what the design is.
-        content = self._file.split(b'"target"', 1)[1]
+        # The first lines hold versions and measurements, which are no part of what the design is.
+        content = self._file[self._file.index(b'"target":') + len(b'"target"') :]
         return f"d{digest(content)[:10]}"
 
     @property
     def figures(self) -> dict[str, Any]:
         """Its row of the front's table, without `on_front`."""
-        return later_last(
-            {"design": self.id, **self._figures, "atoms": str(self._built or "software")}
-        )
+        precision = "; ".join(dict.fromkeys(each.source.precision for each in self._mappings))
+        row = {"design": self.id, **self._figures, "atoms": str(self._built or "software")}
+        measured = columns_of([each.measured for each in self._mappings if each.measured])
+        return later_last(row | {"precision": precision} | measured)
 
     @property
     def layers(self) -> "pd.DataFrame":
@@ -109,11 +112,14 @@ class Design:
         return pd.DataFrame(self._layers())
 
     def _layers(self) -> list[dict[str, Any]]:
-        return [
-            ({"workload": each.name} if each.name else {}) | row
-            for each, timing in zip(self._mappings, self._timings, strict=True)
-            for row in rows_of(each.plan, timing.layers)
-        ]
+        found: list[dict[str, Any]] = []
+        for each, timing in zip(self._mappings, self._timings, strict=True):
+            rows = rows_of(each.plan, timing.layers)
+            if each.measured:
+                shares = shares_by_row([row["operation"] for row in rows], each.measured.shares)
+                rows = [row | {"error_share": s} for row, s in zip(rows, shares, strict=True)]
+            found += (({"workload": each.name} if each.name else {}) | row for row in rows)
+        return found
 
     @property
     def schedule(self) -> str:

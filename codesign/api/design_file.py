@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from codesign.api.accelerator_graph import is_placed, read_placed
+from codesign.api.accuracy import Measured
 from codesign.api.stored_workload import FOLDER as WORKLOADS
 from codesign.api.stored_workload import StoredWorkload, stored_files
 from codesign.atoms import KINDS
@@ -30,7 +31,7 @@ from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import HOST, VIEW, Placement, Step, tiling_of, unit_of
 
-FORMAT = 5
+FORMAT = 6
 FOLDER = "designs"
 MAX_WORKLOADS, LEAST_WEIGHT, MOST_WEIGHT = 64, 1e-6, 10**9
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -39,6 +40,14 @@ _MOST_INLINE_NODES = 128
 _PLACEMENT_TYPES = [str, str, *[int] * 5], [str, str, *[int] * 6]
 _SINCE_FORMAT_3 = {"table", "classify", *USUAL_SIZES}
 _SINCE_FORMAT_4 = {"lut_cols", "sum_bits", "strided", "aligned", "multiply"}
+_SINCE_FORMAT_6 = {
+    "weight_bits",
+    "packed_bits",
+    "activation_bits",
+    "halves",
+    "fine_bias",
+    "interpolate",
+}
 
 _shared_graphs: WeakKeyDictionary[Plan, tuple[str, bytes]] = WeakKeyDictionary()
 
@@ -50,6 +59,7 @@ class Mapped(NamedTuple):
     plan: Plan
     name: str = ""
     weight: float = 1
+    measured: Measured | None = None
 
 
 def design_bytes(mappings: Sequence[Mapped], target: Target) -> bytes:
@@ -57,10 +67,12 @@ def design_bytes(mappings: Sequence[Mapped], target: Target) -> bytes:
     plan, entries = mappings[0].plan, list(map(_entry, mappings))
     plain = len(entries) == 1 and not plan.resident and "placements" not in entries[0]
     machine = target.to_json()
-    oldest = 5 if machine["format"] > 1 else 1 if plain else 2
+    measured = [each.measured.to_json() for each in mappings if each.measured]
+    oldest = 6 if measured else 5 if machine["format"] > 1 else 1 if plain else 2
     document = {
         "format": max(oldest, *(_oldest_format(m.plan) for m in mappings)),
         "generator": GENERATOR,
+        **({"measured": measured} if measured else {}),  # before all that its id is made of
         "target": machine,
         "hardware": plan.hardware.to_json() if plan.hardware else None,
         **({"resident": True, "batch": plan.batch} if plan.resident else {}),
@@ -77,6 +89,8 @@ def _oldest_format(plan: Plan) -> int:
     named = {*described["scratchpad"], *(key for atom in described["atoms"] for key in atom)}
     depths = (atom["depth"] for atom in described["atoms"] if atom["kind"] == "systolic")
     sizes = plan.hardware.scratchpads.activations, *depths
+    if named & _SINCE_FORMAT_6:
+        return 6
     if plan.hardware.bus.built_reads:
         return 5
     if named & _SINCE_FORMAT_4 or not all(map(is_power_of_two, sizes)):
@@ -92,7 +106,7 @@ def _words(step: Step) -> list[Any]:
 
 
 def _entry(mapped: Mapped) -> dict[str, Any]:
-    source, plan, name, weight = mapped
+    source, plan, name, weight, _ = mapped
     entry = {"workload": source.name, **({"name": name, "weight": float(weight)} if name else {})}
     if not (shared := _shared_graph(mapped)):
         return entry | {"graph": _graph(plan.mapping, source)}
@@ -156,7 +170,7 @@ class Reader:
             return [Mapped(StoredWorkload(workload), plan)], target
         check_format(document, where, FORMAT)
         keys = ["format", "generator", "target", "hardware", "resident", "batch", "mappings"]
-        top, hardware = Table(document, where, keys), None
+        top, hardware = Table(document, where, [*keys, "measured"]), None
         target = Target.parse(top.value("target"), f"{where}: target")
         if top.value("hardware") is not None:
             described = top.table(
@@ -170,6 +184,9 @@ class Reader:
         if not 1 <= len(entries) <= most:
             raise top.wrong("mappings", "a list of one mapping" + f", or up to {most}" * (most > 1))
         keys = ["workload", "graph", "placements", *["name", "weight"] * (len(entries) > 1)]
+        measured = top.items("measured") if "measured" in document else []
+        if measured and len(measured) != len(entries):
+            raise top.wrong("measured", "a list with an entry for each mapping")
         mappings: list[Mapped] = []
         for number, data in enumerate(entries):
             entry = Table(data, f"{where}: mappings[{number}]", keys)
@@ -180,6 +197,9 @@ class Reader:
                 if not NAME.fullmatch(name) or name.lower() in taken:
                     raise entry.wrong("name", "letters, digits, _ and -, and unlike the others")
                 mapped = mapped._replace(name=name, weight=weight)
+            if measured:
+                own = Measured.parse(measured[number], f"{where}: measured[{number}]")
+                mapped = mapped._replace(measured=own)
             mappings.append(mapped)
         self.stale |= top.integer("generator", 1, 10**6) != GENERATOR
         return mappings, target

@@ -34,15 +34,22 @@ def explore(
     jobs: int | None = None,
     scheduler: str | None = None,
     rounding: str = "litert",
+    validate: Inputs | PathLike | Sequence[Inputs | PathLike] = None,
+    labels: Inputs | PathLike | Sequence[Inputs | PathLike] = None,
+    min: Mapping[str, float] | None = None,
 ) -> Front:
     """The Pareto front of area against latency, or of other `objectives`, which are columns.
 
     `target` is a built-in name or a TOML file: xc7 unless given, and `bus` changes its bus's bytes.
     `atoms` is a library file, or else `hardware` is a design whose accelerator and target are used
     unchanged. `max` limits columns of the table. `all` also lists each atom alone, dominated or
-    not. `dims` gives a file's symbolic sizes, and `batch` multiplies its inputs' first axis. For
-    hardware, a float workload is quantised to `quantize`: "int8", "int16" or "none"; `calibrate`
-    gives the samples for that, as arrays or as a file. `rounding` is as for `load`.
+    not. `dims` gives a file's symbolic sizes, and `batch` multiplies its inputs' first axis.
+    `rounding` is as for `load`.
+
+    For hardware, a float workload is quantised to `quantize`: "int8", "int16", widths such as
+    "w4a8", "mixed" for a choice at each operation, or "none". `calibrate` gives the samples for
+    that, as arrays or as a file. `validate` gives those on which the column `error` is measured,
+    and `labels` their classes, for the column `accuracy`. `min` sets a lower limit on that.
 
     A list of workloads, or a dict of them by name, shares one accelerator; `weights` says how many
     samples of each the totals count. `resident` keeps weights on chip between samples. `verify`
@@ -56,7 +63,7 @@ def explore(
                 workload, target=target, atoms=atoms, hardware=hardware, max=max, all=all,
                 dims=dims, quantize=quantize, calibrate=calibrate, weights=weights, bus=bus,
                 objectives=objectives, resident=resident, batch=batch, max_sets=max_sets,
-                rounding=rounding,
+                rounding=rounding, validate=validate, labels=labels, min=min,
             )  # fmt: skip
-            front = arguments.front(workers)
+            front = arguments.searches.front(workers)
         return front._with(measured(list(front), tools, workers)) if tools else front

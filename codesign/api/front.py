@@ -180,6 +180,8 @@ def load_front(folder: PathLike) -> Front:
     with located(where):
         given = index.value("objectives", USUAL_OBJECTIVES)
         objectives = checked_objectives(given, workloads, resident)
+        for column in (column for column in objectives if column not in designs[0].figures):
+            raise InputError(f"objectives: its designs have no column {column}")
     stored, measured = index.table("measured", names, {}), {}
     for name, design in zip(names, designs, strict=True) if stored.data else ():
         own = stored.table(name, _MEASURED)

@@ -10,15 +10,11 @@ from typing import Any
 import numpy as np
 
 from codesign.api.design_file import LEAST_WEIGHT, MAX_WORKLOADS, MOST_WEIGHT
-from codesign.base.errors import InputError, located
-from codesign.base.files import as_path
-from codesign.base.numbers import round_up
+from codesign.base.errors import InputError
 from codesign.base.table import Table, brief
 from codesign.frontends.load import read
-from codesign.frontends.quantize.not_finite import check_calibration
 from codesign.ir.builder import Graph
 from codesign.ir.dims import Dims
-from codesign.ir.samples import Samples, read_samples
 from codesign.ir.workload import Workload
 
 
@@ -60,28 +56,13 @@ def checked_weights(given: Any, count: int) -> list[float]:
     return [weight / min(math.fsum(weights), 1) for weight in weights]
 
 
-def in_batches(given: Any, workload: Workload, batch: int) -> Any:
-    """Calibration samples of the workload, repeated until they fill whole batches."""
-    if given is None or batch == 1:
-        return given
-    place = "the calibration samples"
-    if isinstance(given, str | os.PathLike):
-        place, given = str(given), read_samples(as_path(given), workload.inputs)
-    samples = Samples.of(given, workload.inputs)
-    with located(place):  # here, while the samples still have the user's numbers
-        check_calibration(workload, samples)
-    taken = np.arange(round_up(samples.count, batch)) % samples.count
-    return {
-        name: x[taken].reshape(-1, batch * x.shape[1], *x.shape[2:])
-        for name, x in samples.stacked.items()
-    }
-
-
-def samples_for(given: Any, count: int) -> Sequence[Any]:
+def for_each(name: str, given: Any, count: int) -> Sequence[Any]:
+    """Return an option that is given once for each of so many workloads, as a list."""
     if count == 1 or given is None:
         return [given] * count
     if not isinstance(given, list | tuple) or len(given) != count:
-        raise InputError(f"with {count} workloads, calibrate must give samples for each, in order")
+        what = "classes" if name == "labels" else "samples"
+        raise InputError(f"with {count} workloads, {name} must give {what} for each, in order")
     return given
 
 

@@ -1,64 +1,264 @@
-"""Quantising a float workload for an exploration, and saying what that did."""
+"""The forms of a workload that an exploration searches, with what is measured of each."""
 
-import os
-from pathlib import Path
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
 
-from codesign.base.errors import located
-from codesign.base.files import PathLike, as_path
+import numpy as np
+
+from codesign.api.accuracy import CALIBRATION, SEEDED, VALIDATION, Limits, Measured, columns_of
+from codesign.api.datasets import Dataset, run_quickly
+from codesign.base.errors import InputError, located
 from codesign.base.progress import notice
-from codesign.frontends.einsum import as_input
-from codesign.frontends.quantize.calibrated import describe_error, quantization_error, quantized
+from codesign.frontends.quantize.calibrated import Quantiser, floats_to_quantize
+from codesign.frontends.quantize.errors import (
+    MOST_COMPARED,
+    Comparison,
+    Error,
+    describe_error,
+    notice_destroyed,
+    share_right,
+)
+from codesign.frontends.quantize.indexed import quantized_einsum
+from codesign.frontends.quantize.mixed import PROBE, Ladder, Rung
 from codesign.frontends.quantize.not_finite import check_calibration
-from codesign.frontends.tensor_files import FROSTT, MATRIX_MARKET
+from codesign.frontends.quantize.precision import MIXED, NONE, Precision
+from codesign.frontends.quantize.running import Sample
+from codesign.frontends.quantize.sensitivity import Sensitivity, Site
 from codesign.ir.parent import SEEDED_SAMPLES
-from codesign.ir.samples import Inputs, Samples, only_input, read_samples, seeded_samples
+from codesign.ir.samples import seeded_samples
+from codesign.ir.widths import precision_summary
 from codesign.ir.workload import Workload
 
 # A model within these is run at once to find its error, though nobody gave samples.
 _QUICK_MACS, _QUICK_BYTES = 2**27, 2**26
 _LARGE_ERROR = 0.1
+# The work to spend on sensitivity, in multiply-accumulates: for the shares of one precision's
+# error, beyond which there are none; and for choosing among precisions.
+_WORK_FOR_SHARES, _MOST_WORK_FOR_SHARES, _WORK_FOR_MIXING = 2e10, 1e12, 2e11
+# A mixed search takes so many rungs, from just above the least error up to one that few accept.
+_RUNGS, _FINEST, _COARSEST = 4, 1.25, 0.3
+_BISECTIONS = 2  # more rungs, between the last that meets a limit and the first that does not
+_UNIFORM_WEIGHTS = 8, 4  # hardware for one width is cheaper than the ladder can know
 
 
-def for_hardware(
-    workload: Workload, dtype: str, calibrate: Inputs | PathLike
-) -> tuple[Workload, dict[str, float] | None]:
-    """Return the workload to explore, and its error against the float one if that is known."""
-    place = "the calibration samples"
-    if isinstance(calibrate, str | os.PathLike):
-        place, calibrate = str(calibrate), _read(as_path(calibrate), workload)
-    samples = None if calibrate is None else Samples.of(calibrate, workload.inputs)
-    if dtype == "none" or (result := quantized(workload, dtype, samples)) is None:
-        if samples:
+class Variant(NamedTuple):
+    """A form of the workload for hardware, with its figures where those were measured."""
+
+    workload: Workload
+    error: Error | None = None
+    measured: Measured | None = None
+
+
+class Variants:
+    """Quantises one workload as `quantize` says. `found` has its forms, by rising error.
+
+    If it `measures`, each has the figures for its columns, and `original` has the model's own.
+    """
+
+    def __init__(
+        self,
+        workload: Workload,
+        quantize: str,
+        data: Dataset,
+        *,
+        measures: bool = False,
+        limits: Limits | None = None,
+    ) -> None:
+        self._model, self._data, self._measures = workload, data, measures
+        self._limits, self._quantiser = limits or Limits(), None
+        is_indexed = workload.defaults or any(call.kernel.TAKES_SPARSE for call in workload.calls)
+        floats = None if is_indexed or quantize == NONE else floats_to_quantize(workload)
+        if floats and data.calibration:
+            with located(data.place):
+                check_calibration(workload, data.calibration)
+        if floats:
+            self._quantiser, self._model = (
+                Quantiser(floats, data.calibration, run_quickly),
+                floats.workload,
+            )
+        if self._quantiser and quantize == MIXED:
+            found = self._mixed(self._quantiser)
+        elif self._quantiser:
+            found = self._uniform(self._quantiser, quantize)
+        else:
+            found = self._indexed(quantize) if is_indexed and quantize != NONE else []
+        if not found and data.calibration:
             notice(
                 f"{workload.name}: nothing is quantised, so the calibration samples are not used"
             )
-        return workload, None
-    if samples:
-        with located(place):
-            check_calibration(workload, samples)
-    error = None
-    if is_measured := bool(samples or workload.defaults or _is_quick(workload)):
-        seeded = seeded_samples(workload.inputs, 1 if workload.defaults else 2, seed=0)
-        error = quantization_error(result, samples or seeded)
-    basis = f"{SEEDED_SAMPLES} seeded random samples; real data needs --calibrate"
-    basis = "its default inputs" if workload.defaults else basis
-    basis = f"{samples.count:,} sample{'s' * (samples.count != 1)}" if samples else basis
-    notice(f"{workload.name}: quantised to {dtype} for hardware, calibrated on {basis}")
-    if error:
-        notice(describe_error(error))
-    elif not is_measured:
-        notice("`run` and `verify` report the error that this makes")
-    if error and error["relative_rms"] > _LARGE_ERROR and dtype == "int8":
-        notice("that is a large error; more samples or --quantize int16 may lower it")
-    return result, error
+        self.found = found or [Variant(workload, None, self.original)]
+
+    @cached_property
+    def original(self) -> Measured | None:
+        if not self._measures:
+            return None
+        labels, batch = self._data.labels, self._data.batch
+        accuracy = None if labels is None else share_right(self._comparison.wanted, labels, batch)
+        return Measured(0.0, accuracy, self._basis)
+
+    @property
+    def _basis(self) -> str:
+        return (
+            VALIDATION
+            if self._data.validation
+            else CALIBRATION
+            if self._data.calibration
+            else SEEDED
+        )
+
+    @cached_property
+    def _samples(self) -> list[Sample]:
+        """The samples on which errors are measured."""
+        data, count = self._data, 1 if self._model.defaults else 2
+        if data.validation:
+            return list(data.validation)
+        given = data.calibration or seeded_samples(self._model.inputs, count, seed=0)
+        return list(islice(given, MOST_COMPARED))
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        data, known = self._data, self._quantiser and self._quantiser.outputs
+        if known and data.calibration and data.validation:
+            pairs = zip(
+                data.calibration.stacked.values(), data.validation.stacked.values(), strict=True
+            )
+            known = known if all(np.array_equal(*pair) for pair in pairs) else None
+        wanted = known[: len(self._samples)] if known else None
+        return Comparison(self._model, self._samples, run_quickly, wanted)
+
+    def _variant(self, workload: Workload, shares: Mapping[str, float]) -> Variant:
+        """Return a quantised form with its error, and with its columns if those are wanted."""
+        results = self._comparison.results(workload)
+        error, labels = self._comparison.error(workload, results), self._data.labels
+        if not self._measures:
+            return Variant(workload, error)
+        if error is None:
+            raise InputError(
+                f"{workload.name}: no sample gives finite results to measure an error on"
+            )
+        accuracy = None if labels is None else share_right(results, labels, self._data.batch)
+        basis = CALIBRATION if error["calibration_samples"] else self._basis
+        total = sum(shares.values()) or 1
+        parts = [(label, round(share / total, 4)) for label, share in shares.items()]
+        return Variant(workload, error, Measured(error["relative_rms"], accuracy, basis, parts))
+
+    def _indexed(self, quantize: str) -> list[Variant]:
+        """Index notation has no weights and activations, but one type for all its tensors."""
+        types = ["int16", "int8"] if quantize == MIXED else [Precision.parse(quantize).activations]
+        if quantize not in (MIXED, *types):
+            raise InputError(
+                f"{self._model.name}: index notation takes int8 or int16, not {quantize}"
+            )
+        model, given = self._model, self._data.calibration
+        forms = (
+            quantized_einsum(model, t, given or seeded_samples(model.inputs, 1)) for t in types
+        )
+        found = [self._variant(form, {}) for form in forms if form]
+        for variant, dtype in zip(found, types, strict=False):
+            self._report(variant, dtype)
+        return found
+
+    def _uniform(self, quantiser: Quantiser, name: str) -> list[Variant]:
+        forms, shares = quantiser.forms(Precision.parse(name)), dict[str, float]()
+        if self._measures:
+            sites = Sensitivity(quantiser, forms)
+            if sites.work_a_sample <= _MOST_WORK_FOR_SHARES:
+                shares = _by_label(sites, sites.measured(self._samples, _WORK_FOR_SHARES))
+            else:
+                notice(f"{self._model.name}: it is too long to measure each operation's error")
+        workload = quantiser.with_samples(quantiser.workload(forms), whole=True)
+        if not workload.needs_parent:
+            return []
+        is_cheap = self._data.calibration or _is_quick(self._model)
+        variant = (
+            self._variant(workload, shares) if self._measures or is_cheap else Variant(workload)
+        )
+        self._report(variant, name)
+        if not (self._measures or is_cheap):
+            notice("`run` and `verify` report the error that this makes")
+        return [variant]
+
+    def _report(self, variant: Variant, name: str) -> None:
+        notice(f"{self._model.name}: quantised to {name} for hardware, {self._calibrated_on}")
+        if error := variant.error:
+            notice(describe_error(error))
+            notice_destroyed(self._model.name, error)
+            if error["relative_rms"] > _LARGE_ERROR and not name.endswith("16"):
+                notice("that is a large error; more samples or --quantize mixed may lower it")
+
+    @property
+    def _calibrated_on(self) -> str:
+        if samples := self._data.calibration:
+            return f"calibrated on {samples.count:,} sample{'s' * (samples.count != 1)}"
+        if self._model.defaults:
+            return "calibrated on its default inputs"
+        return f"calibrated on {SEEDED_SAMPLES} seeded random samples; real data needs --calibrate"
+
+    def _mixed(self, quantiser: Quantiser) -> list[Variant]:
+        """Return a few rungs of the ladder, and the usual uniform precisions, as measured."""
+        floats, forms = quantiser.floats, quantiser.forms(PROBE)
+        varying = floats.workload.graph.tensors.keys() - floats.fixed
+        quantiser.observe(t for t in sorted(varying) if floats.spec(t).dtype == "float32")
+        sites = Sensitivity(quantiser, forms, factors=True)
+        # The choice is made on other samples than those that will judge it, where there are any.
+        samples = list(self._data.calibration or self._samples)
+        ladder, tried = (
+            Ladder(forms, sites.measured(samples, _WORK_FOR_MIXING)),
+            list[tuple[Rung, Variant]](),
+        )
+
+        def passes(rung: Rung) -> bool:
+            same = (variant for known, variant in tried if known.precision == rung.precision)
+            if (variant := next(same, None)) is None:
+                workload = quantiser.workload(quantiser.forms(rung.precision))
+                workload = quantiser.with_samples(workload, whole=False)
+                tried.append(
+                    (rung, variant := self._variant(workload, _by_label(sites, rung.errors)))
+                )
+            return self._allows(variant)
+
+        least, most = (max(error, 1e-6) for error in ladder.errors)
+        targets = np.geomspace(_FINEST * least, max(min(most, _COARSEST), 2 * least), _RUNGS)
+        good, bad = least, math.inf
+        for target in targets:
+            if not passes(ladder.within(target)):
+                bad = target
+                break
+            good = target
+        for _ in range(_BISECTIONS if bad < math.inf else 0):
+            middle = math.sqrt(good * bad)
+            good, bad = (middle, bad) if passes(ladder.within(middle)) else (good, middle)
+        for rung in map(ladder.uniform, _UNIFORM_WEIGHTS):
+            if rung.error < 2 * bad:
+                passes(rung)
+        found = sorted((variant for _, variant in tried), key=_error_of)
+        notice(f"{self._model.name}: {len(found)} precisions, {self._calibrated_on}:")
+        for variant in found:
+            notice(f"  {precision_summary(variant.workload)}: {_in_words(variant.measured)}")
+        return [variant for variant in found if self._allows(variant)] or found[:1]
+
+    def _allows(self, variant: Variant) -> bool:
+        return self._limits.allows(columns_of([variant.measured] if variant.measured else []))
 
 
-def _read(path: Path, workload: Workload) -> Inputs:
-    if path.suffix.lower() not in (MATRIX_MARKET, FROSTT):
-        return read_samples(path, workload.inputs)
-    with located(str(path)):
-        name = only_input(workload.inputs, compressed=True)
-    return {name: as_input(str(path), name, workload.inputs[name])}
+def _error_of(variant: Variant) -> float:
+    return variant.measured.error if variant.measured else 0
+
+
+def _in_words(measured: Measured | None) -> str:
+    assert measured is not None
+    right = "" if measured.accuracy is None else f", accuracy {measured.accuracy:.2%}"
+    return f"error {measured.error:.2%}{right}, on the {measured.basis}"
+
+
+def _by_label(sites: Sensitivity, errors: Mapping[Site, float]) -> dict[str, float]:
+    found = dict.fromkeys(map(sites.label, sites.sites), 0.0)
+    for site, error in errors.items():
+        found[sites.label(site)] += error
+    return found
 
 
 def _is_quick(workload: Workload) -> bool:

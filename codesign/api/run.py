@@ -31,6 +31,11 @@ def compiled(
     return schedule_of(plan, open_backend(name, threads), plain=plain)
 
 
+def is_compiled(plan: Plan) -> bool:
+    """Return whether this machine has a backend that compiles the plan."""
+    return _chosen(plan, "auto") != "numpy"
+
+
 def _chosen(plan: Plan, backend: str) -> str:
     if backend != "auto":
         return backend

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from codesign.api.datasets import Dataset
 from codesign.api.design import Design
-from codesign.api.quantization import for_hardware
+from codesign.api.quantization import Variants
 from codesign.api.report.block_diagram import block_diagram
 from codesign.api.report.egraph_picture import egraph_picture
 from codesign.api.sources import Source, opened
@@ -46,6 +47,6 @@ def show(
     if view != "egraph":
         draw = graph_picture if view == "graph" else shards_picture
         return draw(workload.name, workload.graph, workload.fixed, only)
-    workload, _ = for_hardware(expanded(workload), "int8", None)
+    workload = Variants(expanded(workload), "int8", Dataset()).found[0].workload
     library = default_library(load_target(DEFAULT))
     return egraph_picture(ValueGraph(saturated(workload, library)), only)

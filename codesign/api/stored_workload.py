@@ -9,6 +9,7 @@ from codesign.base.errors import InputError
 from codesign.base.files import digest, json_bytes
 from codesign.base.progress import notice
 from codesign.ir.storage import read_workload
+from codesign.ir.widths import precision_summary
 from codesign.ir.workload import Workload
 
 FOLDER = "workloads"
@@ -47,6 +48,10 @@ class StoredWorkload:
         parts = [digest(key, npy_bytes(array)) for key, array in sorted(workload.data.items())]
         parts += [self.parent.name] if self.parent else []
         return f"w{digest(json_bytes(workload.document('', '')), *parts)[:12]}"
+
+    @cached_property
+    def precision(self) -> str:
+        return precision_summary(self.workload)
 
     @property
     def data_file(self) -> str:

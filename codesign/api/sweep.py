@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from codesign.api.arguments import Arguments, Several
+from codesign.api.searches import Searches
 from codesign.api.workers import workers_for
 from codesign.base.errors import InputError, unknown
 from codesign.base.files import PathLike
@@ -64,11 +65,11 @@ def sweep_rows(
             asked = [
                 Arguments(workload, target=t, bus=bus, batch=n, **options) for t, bus, n in points
             ]
-        tasks = [Task(("front", each.key), _rows, (each,)) for each in asked]
+        tasks = [Task(("front", each.searches.key), _rows, (each.searches,)) for each in asked]
         found = workers.run("sweeping", tasks)
     rows: list[dict[str, Any]] = []
     for arguments, (_, _, batch), result in zip(asked, points, found, strict=True):
-        target = arguments.request.target
+        target = arguments.target
         place = {"target": target.name, "bus": target.bus.bytes, "batch": batch or 1}
         rows += (place | row for row in result["rows"])
         if result["shortfall"]:
@@ -89,9 +90,9 @@ def _listed(name: str, values: Any) -> list[Any]:
 
 
 @uncollected()
-def _rows(arguments: Arguments) -> dict[str, Any]:
+def _rows(searches: Searches) -> dict[str, Any]:
     try:
-        front = arguments.front()
+        front = searches.front()
     except OverBudget as error:
         return {"rows": [], "shortfall": str(error)}
     proved = {"front_proved": front.summary["front_proved"]}

@@ -166,7 +166,7 @@ def _sum(head: Add, job: Job, specs: _Specs) -> _Lowered:
 @_lower.register
 def _multiplication(head: Multiply, job: Job, specs: _Specs) -> _Lowered:
     # An instruction has room for a second zero point only if that is a byte's.
-    fits = job.x.bits == 8 or (job.x.bits == 16 and not head.y_zero_point)
+    fits = job.x.bits == 8 or (job.x.bits == 16 and abs(head.y_zero_point) < 256)
     return _binary(head, job, specs, Stage.BIAS) if fits else None
 
 

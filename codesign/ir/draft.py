@@ -1,6 +1,6 @@
 """Loom graphs under construction. Each operation gets its results and its signature."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -106,9 +106,9 @@ class Draft:
         graph = LoomGraph(loom.numbered_id(0), dict(self.nodes))
         return Workload(name, graph, dict(self.data), self.parent)
 
-    def finish_pruned(self, name: str) -> Workload:
-        """Return the workload, without the operations and the constants that no output needs."""
-        needed = {key for key, node in self.nodes.items() if loom.PORT in node.tags}
+    def finish_pruned(self, name: str, kept: Iterable[str] = ()) -> Workload:
+        """Return the workload, without what neither an output nor a `kept` tensor needs."""
+        needed = {*kept, *(key for key, node in self.nodes.items() if loom.PORT in node.tags)}
         for node in reversed(self.nodes.values()):
             if isinstance(node, Operation) and any(s.tensor in needed for s in node.writes()):
                 needed |= {node.id, *(s.tensor for s in node.reads() + node.writes())}

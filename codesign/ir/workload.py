@@ -14,6 +14,7 @@ import numpy as np
 from codesign.base.arrays import Array, npz_bytes
 from codesign.base.errors import InputError
 from codesign.base.files import PathLike, as_path, check_destination, json_bytes, write_files
+from codesign.base.progress import progress
 from codesign.ir import loom
 from codesign.ir.bounds import declared_x_bits, unfounded_widths
 from codesign.ir.dtypes import DTYPES, MAX_ELEMENTS, Spec
@@ -27,12 +28,13 @@ from codesign.ir.kernels.layout import Reshape
 from codesign.ir.kernels.registry import find_kernel, is_lenient
 from codesign.ir.loom import LoomGraph, Node, Operation, Selection
 from codesign.ir.order import topological
-from codesign.ir.parent import SEEDED_SAMPLES, TAKES, VALUE, calibrate
+from codesign.ir.parent import SEEDED_SAMPLES, TAKES, VALUE, Calibration, observed_tensors
 from codesign.ir.ports import find_ports, is_port
 from codesign.ir.samples import Inputs, InputSpecs, Outputs, Samples, seeded_samples
 from codesign.ir.signing import signed
 from codesign.ir.sparse.tags import default_data, read_default, tagged_format
 from codesign.ir.sparse.tensor import VALUES, Sparse, SparseSpec, form_of
+from codesign.ir.statistics import OF_CHANNELS
 
 if TYPE_CHECKING:
     from codesign.ir.sharding import Parts
@@ -110,7 +112,9 @@ class Workload:
     @property
     def macs(self) -> int:
         """The multiply-accumulates of its matrix products and convolutions, padding included."""
-        return sum(call.kernel.macs(*call.specs) for call in self._calls)
+        # A derived graph may also have some that only work out its constants.
+        own = (call for call in self._calls if not (self.parent and self.is_fixed(call)))
+        return sum(call.kernel.macs(*call.specs) for call in own)
 
     def evaluate(self, inputs: Inputs = None) -> Outputs:
         """Return the outputs for `inputs`, as the plain NumPy reference computes them."""
@@ -197,7 +201,7 @@ class Workload:
         if take not in TAKES or tensor not in self.graph.tensors:
             return None
         if take != VALUE:
-            return Spec((), "float32")
+            return Spec((self.spec(tensor).cols,) * (take in OF_CHANNELS), "float32")
         return self.spec(tensor) if tensor in self.fixed else None
 
     def _supply(self, key: str, others: Iterable[str]) -> Array:
@@ -206,8 +210,11 @@ class Workload:
         if take == VALUE:
             return self.folded[tensor]
         if key not in self._seeded_ranges:
-            samples = seeded_samples(self.inputs, SEEDED_SAMPLES)
-            self._seeded_ranges |= calibrate([key, *others], map(self.trace, samples))
+            tensors = observed_tensors(keys := [key, *others])
+            traces = map(self.trace, seeded_samples(self.inputs, SEEDED_SAMPLES))
+            with progress("calibrating"):
+                seen = Calibration(tensors, ({t: own[t][None] for t in tensors} for own in traces))
+            self._seeded_ranges |= seen.constants(keys)
         return self._seeded_ranges[key]
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:

@@ -18,10 +18,12 @@ LATENCY_COLUMNS = (LATENCY, "latency_us")
 TRADED_COLUMNS = ("accel_cycles", "host_cycles", "host_macs", "dram_bytes", ENERGY)
 # The search knows all others only roughly.
 EXACT_COLUMNS = (*HARDWARE_COLUMNS, "host_cycles", "host_macs")
-MAXIMISED = ("utilization", "samples_per_second")
+# These are measured by running a workload's own numbers, so no hardware or mapping changes them.
+ERROR, ACCURACY, MEASURED_ON = "error", "accuracy", "measured_on"
+MAXIMISED = ("utilization", "samples_per_second", ACCURACY)
 
 # Programs may know the older columns by their positions, so these follow all of those.
-LATER_COLUMNS = ("convert_cycles",)
+LATER_COLUMNS = ("convert_cycles", "precision", ERROR, ACCURACY, MEASURED_ON)
 
 USUAL_OBJECTIVES = ("area", LATENCY)
 
@@ -49,7 +51,7 @@ def checked_objectives(given: Any, names: Sequence[str], resident: bool) -> tupl
         raise InputError(
             f"objectives must list columns, as 'dsps,latency_cycles' does, not {given!r}"
         )
-    known = [*HARDWARE_COLUMNS, *mapping_columns(names, resident)]
+    known = [*HARDWARE_COLUMNS, *mapping_columns(names, resident), ERROR, ACCURACY]
     for column in listed:
         if column in STEADY and not resident:
             raise InputError(f"objectives: there is a column {column} only with resident weights")

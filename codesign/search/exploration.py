@@ -23,6 +23,7 @@ from codesign.search.values import ValueGraph
 class Exploration(NamedTuple):
     points: list[Point]  # by rising area
     summary: dict[str, Any]
+    software: Point  # whether or not it is among those
 
 
 def explore(request: Request, mapper: Mapper = in_turn, parts: int = 1) -> Exploration:
@@ -67,7 +68,7 @@ def explore(request: Request, mapper: Mapper = in_turn, parts: int = 1) -> Explo
         "stop_reason": "set_limit" if swept.left_out else stops[0] if stops else "saturated",
         "front_proved": not doubts,
     }
-    return Exploration(points, summary)
+    return Exploration(points, summary, timer.software)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from codesign.ir.kernels.coding import Decode
 from codesign.ir.kernels.fused import kernel_name
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.kernels.windows import Windowed
+from codesign.ir.widths import precision_of
 from codesign.rewrites.hardware import MAX_TAPS
 from codesign.schedule.fit import fits
 from codesign.schedule.host_work import host_cycles
@@ -111,6 +112,7 @@ def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
         "dram_bytes": layer.dram_bytes,
         "bound": layer.bound,
         "why_on_host": _why_on_host(plan, step) if step and unit_of(step) == HOST else "",
+        "precision": precision_of(step.kernel, step.specs) if step else "",
     }
     if not isinstance(step, AtomStep | PipelineStep) or plan.hardware is None:
         return row

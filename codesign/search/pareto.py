@@ -45,12 +45,9 @@ def front_of(request: Request, timed: Sequence[Point], uncosted_sets: int) -> li
         raise OverBudget(_shortfall(request, timed) + cut)
     points.sort(key=lambda point: (point.figures["area"], point.figures[LATENCY]))
     marks = on_front([point.figures for point in points], request.objectives)
-
-    def is_asked_for(point: Point) -> bool:
-        alone = point.hardware is not None and len(point.hardware.atoms) == 1
-        return request.library.fixed or (request.every_atom and alone)
-
-    return [point for point, on in zip(points, marks, strict=True) if on or is_asked_for(point)]
+    pairs = zip(points, marks, strict=True)
+    is_fixed = request.library.fixed
+    return [point for point, is_on in pairs if is_on or is_fixed or request.lists(point.hardware)]
 
 
 def _shortfall(request: Request, timed: Sequence[Point]) -> str:

@@ -55,6 +55,12 @@ class Request:
             Builder(self.target, self.budget, self.objectives) if self.is_default_library else None
         )
 
+    def lists(self, hardware: Hardware | None) -> bool:
+        """Return whether a design with that hardware is to be listed, even if it is dominated."""
+        return hardware is not None and (
+            self.library.fixed or (self.every_atom and len(hardware.atoms) == 1)
+        )
+
     def built(self, hardware: Hardware) -> Hardware:
         return builder.built(hardware) if (builder := self.builder) else hardware
 

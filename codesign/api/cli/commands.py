@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from codesign.api.check import check as check_source
 from codesign.api.check import in_dialect
 from codesign.api.cli.tensors import read_inputs, tensor_files, write_outputs
+from codesign.api.datasets import quantization_error
 from codesign.api.design import Design, load_design
 from codesign.api.design_file import FOLDER, is_design_file
 from codesign.api.explore import explore as explore_workload
@@ -23,7 +24,7 @@ from codesign.api.sweep import OPTIONS, sweep_rows
 from codesign.base.errors import InputError, check_choice
 from codesign.base.files import as_path, check_destination, check_writable, write_files
 from codesign.base.plugins import load_installed
-from codesign.frontends.quantize.calibrated import describe_error, quantization_error
+from codesign.frontends.quantize.errors import describe_error, notice_destroyed
 from codesign.hardware.fpga.resources import RESOURCES
 from codesign.ir.dtypes import Spec
 from codesign.ir.issues import InvalidGraph, report
@@ -151,6 +152,7 @@ def verify(arguments: Namespace) -> Outcome:
             text += f", on an ideal memory; {design.figures['accel_cycles']:,} modelled on the DRAM"
     text += f"\n  {result.failure}" if result.failure else ""
     if result.quantization_error:
+        notice_destroyed(design.id, result.quantization_error)
         text += f"\n  {describe_error(result.quantization_error)}"
     text += f"\n  trace: {arguments.waves}" if arguments.waves else ""
     return Outcome(data, text, result.passed)
@@ -212,6 +214,7 @@ def run(arguments: Namespace) -> Outcome:
     text = f"{samples} on {done.backend}: {done.seconds * 1e3:.3g} ms a sample"
     data = {"backend": done.backend, "samples": done.samples, "seconds": done.seconds}
     if error := quantization_error(workload, Samples.of(inputs, workload.inputs)):
+        notice_destroyed(workload.name, error)
         return Outcome(data | {"quantization_error": error}, f"{text}\n  {describe_error(error)}")
     return Outcome(data, text)
 
@@ -244,7 +247,8 @@ def explain(arguments: Namespace) -> Outcome:
     if arguments.output:
         check_destination(as_path(arguments.output), ".csv")
         write_files({as_path(arguments.output): csv_bytes(rows)})
-    columns = ("operation", "unit", "tiling", "cycles", "utilization", "dram_bytes", "bound")
+    columns = ["operation", "unit", "tiling", "cycles", "utilization", "dram_bytes", "bound"]
+    columns += (name for name in ("precision", "error_share") if rows and name in rows[0])
     named = ["workload"] * bool(design.workloads)
     derivations = (
         f"  {row['operation']}: {row['kernel']}; {row['rewrites'] or 'as written'}"
@@ -322,11 +326,13 @@ def doctor(arguments: Namespace) -> Outcome:
 
 def _search_options(arguments: Namespace) -> dict[str, Any]:
     """Return the options that `explore` and `sweep` share, in the form that Python takes them."""
-    samples = arguments.calibrate
+    files = _options(arguments, "calibrate", "validate", "labels")
+    is_alone = len(arguments.workload) == 1
     return _options(arguments, *(name for name in OPTIONS if name != "dims")) | {
         "max": dict(sorted(arguments.max, reverse=True)),  # of two on one column, the lower holds
         "dims": dict(arguments.dim),
-        "calibrate": samples[-1] if samples and len(arguments.workload) == 1 else samples,
+        "min": dict(sorted(arguments.min)),
+        **{name: own[-1] if own and is_alone else own for name, own in files.items()},
     }
 
 

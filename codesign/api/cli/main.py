@@ -238,6 +238,7 @@ class _Command:
         self.value("--atoms", "FILE", "a TOML library of atoms to sweep")
         meaning = "a budget on a column of front.csv, such as macs=256"
         self.repeated("--max", "COLUMN=VALUE", meaning, type=_limit)
+        self.repeated("--min", "COLUMN=VALUE", "a lower limit, such as accuracy=0.9", type=_limit)
         meaning = "the columns of the front, such as dsps,brams,latency_cycles"
         self.value("--objectives", "COLUMNS", meaning)
         self.flag("--all", "also list each atom alone, dominated or not")
@@ -245,10 +246,17 @@ class _Command:
         self.value("--weights", "N,...", meaning, type=_list_of(float))
         meaning = "keep weights on chip between samples, and find the most samples a second"
         self.flag("--resident", meaning)
-        meaning = "what a float workload becomes: int8 (default), int16, or none"
+        meaning = (
+            "what a float workload becomes: int8 (default), int16, widths such as w4a8 or w8a16, "
+            "mixed for a choice at each operation, or none"
+        )
         self.value("--quantize", "TYPE", meaning, default="int8")
         meaning = "samples for that, as .npy or .npz, once for each workload (default: seeded ones)"
         self.value("--calibrate", "F", meaning, action="append")
+        meaning = "samples on which to measure the column error, once for each workload"
+        self.value("--validate", "F", meaning, action="append")
+        meaning = "the class of each of those, for the column accuracy"
+        self.value("--labels", "F.npy", meaning, action="append")
         meaning = "cost at most so many hardware sets (default 1000000)"
         self.value("--max-sets", "N", meaning, type=int, default=1_000_000)
         self.value("--jobs", "N", "work on so many processes", type=int)

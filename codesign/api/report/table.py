@@ -7,7 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from codesign.search.columns import HARDWARE_COLUMNS, LATENCY, own_latency
+from codesign.search.columns import (
+    ACCURACY,
+    ERROR,
+    HARDWARE_COLUMNS,
+    LATENCY,
+    MEASURED_ON,
+    own_latency,
+)
 
 Row: TypeAlias = Mapping[str, Any]
 
@@ -54,7 +61,9 @@ def spread(rows: Sequence[Row], most: int, objectives: Sequence[str]) -> list[Ro
 
 def digest_of(rows: Sequence[Row], objectives: Sequence[str]) -> tuple[list[Row], list[str]]:
     """The rows and the columns that give the gist of a front."""
-    extra = ("samples_per_second", "verified")
+    extra = ["samples_per_second", "verified", ERROR, ACCURACY]
+    # The all-software design keeps a model's floats, which alone is no news.
+    extra += ["precision"] * (len({row["precision"] for row in rows if row["area"]}) > 1)
     notable = (c for c in rows[0] if c.startswith(own_latency("")) or c in extra)
     columns = list(dict.fromkeys([*_SHOWN, *objectives, *notable, "atoms"]))
     return spread([row for row in rows if row["on_front"]], MOST_ROWS, objectives), columns
@@ -63,6 +72,10 @@ def digest_of(rows: Sequence[Row], objectives: Sequence[str]) -> tuple[list[Row]
 def short_table(rows: Sequence[Row], objectives: Sequence[str]) -> str:
     shown, columns = digest_of(rows, objectives)
     more = f"\n({len(shown)} of {len(rows)} designs)" if len(shown) < len(rows) else ""
+    bases = sorted({row[MEASURED_ON] for row in rows if MEASURED_ON in row and row["area"]})
+    more += f"\nError is against the model's own results, on the {' and '.join(bases)}." * bool(
+        bases
+    )
     return aligned(shown, columns) + more
 
 

@@ -277,8 +277,8 @@ class ProductAtom(Declared):
         return fields | {
             "w_stride": ceil_div(staging.weights.stride * bits, 8),
             "w_width": reads.widths.index(bits),
-            "w_step": reads.count * bits,
-            "w_rest": ((fields["run"] - 1) % reads.count + 1) * bits * reads.any_start,
+            "w_step": reads.weights * bits,
+            "w_rest": ((fields["run"] - 1) % reads.weights + 1) * bits * reads.any_start,
         }
 
     # A grouped convolution runs as a dense one on just the channels that a strip of columns needs.
@@ -353,7 +353,7 @@ class ProductAtom(Declared):
 
 def _packed_layout(reads: PackedReads) -> Layout:
     """Return the fields for packed weights. With those, `w_stride` counts bytes."""
-    step = (reads.count * reads.widths[-1]).bit_length()
+    step = (reads.weights * reads.widths[-1]).bit_length()
     return {
         "w_width": ceil_log2(len(reads.widths)),  # its position among those that the array reads
         "w_step": step,  # the bits of one read

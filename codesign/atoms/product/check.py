@@ -201,8 +201,8 @@ class ProductChecker(BlockChecker):
         if reads := self._grid.packed_reads:
             need(fields["w_width"] < len(reads.widths), "it has no such width of weights")
             bits, row = reads.widths[fields["w_width"]], 8 * fields["w_stride"]
-            rest = (fields["run"] - 1) % reads.count + 1 if reads.any_start else 0
-            follow = (fields["w_step"], fields["w_rest"]) == (reads.count * bits, rest * bits)
+            rest = (fields["run"] - 1) % reads.weights + 1 if reads.any_start else 0
+            follow = (fields["w_step"], fields["w_rest"]) == (reads.weights * bits, rest * bits)
             need(follow, "its reads of weights do not follow each other")
         else:
             bits = self._grid.operands.most_w

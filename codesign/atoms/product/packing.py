@@ -21,18 +21,18 @@ def packed_rows(weights: Array, bits: int) -> bytes:
 
 
 class PackedReads(NamedTuple):
-    """The reads of an array that takes `count` weights at a time, in any of some `widths`.
+    """The reads of an array that takes so many `weights` at a time, in any of some `widths`.
 
     With `any_start` a read may begin at any weight of a row, and otherwise where the last ended.
     """
 
-    count: int
+    weights: int
     widths: range
     any_start: bool
 
     def grain(self, bits: int) -> int:
         """Return the bits of which the start of a read is a multiple, for weights of a width."""
-        return math.gcd(8, bits if self.any_start else bits * self.count)
+        return math.gcd(8, bits if self.any_start else bits * self.weights)
 
     @property
     def shift_stages(self) -> int:
@@ -41,5 +41,5 @@ class PackedReads(NamedTuple):
 
     @property
     def port_bytes(self) -> int:
-        ends = (8 - self.grain(bits) + self.count * bits for bits in self.widths)
+        ends = (8 - self.grain(bits) + self.weights * bits for bits in self.widths)
         return int(ceil_div(max(ends), 8))

@@ -70,8 +70,7 @@ def product_in_logic(m: Hdl, x: Hdl, digits: Hdl) -> Hdl:
     partials = [Partial(added(m, first.bits, C(0), first.carry, len(first.bits)), C(0)), *others]
     whole = delay(m, all_joined(m, partials[:_JOINED_AT_ONCE]), name="product")
     for last in partials[_JOINED_AT_ONCE:]:
-        whole = joined(
-            m, whole, *(delay(m, each, name="product") for each in last), _JOINED_AT_ONCE
-        )
+        top, carry = (delay(m, each, name="product") for each in last)
+        whole = joined(m, whole, top, carry, _JOINED_AT_ONCE)
     w_bits = max(len(digits) - 1, 2)
     return whole[: len(x) + w_bits - 1].as_signed()

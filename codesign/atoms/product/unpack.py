@@ -17,12 +17,12 @@ def unpacked(m: Hdl, reads: PackedReads, data: Hdl, first_bit: Hdl, width: Hdl) 
     for power in range(3 - reads.shift_stages, 3):
         data = Mux(first_bit[power], data[1 << power :], data)
     most = max(reads.widths[-1], 2)
-    data = delay(m, data[: reads.count * reads.widths[-1]], name="aligned")
+    data = delay(m, data[: reads.weights * reads.widths[-1]], name="aligned")
 
     def weight(lane: int, bits: int) -> Hdl:
         own = data.word_select(lane, bits)
         own = Cat(C(1, 1), own) if bits == 1 else own
         return Cat(own, own[-1].replicate(most - len(own)))
 
-    choices = (Cat(weight(lane, bits) for bits in reads.widths) for lane in range(reads.count))
+    choices = (Cat(weight(lane, bits) for bits in reads.widths) for lane in range(reads.weights))
     return [delay(m, select(each, width, most), name="unpacked").as_signed() for each in choices]

@@ -12,6 +12,7 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError, ToolError, located
 from codesign.base.files import MAX_FILE_BYTES, read_bytes
+from codesign.base.numbers import ceil_div
 from codesign.base.overwrites import note_input
 from codesign.frontends.onnx.functions import inlined
 from codesign.ir.draft import check_limits
@@ -26,6 +27,8 @@ BFLOAT16 = 16  # its number in the format. NumPy has no such type, so it is read
 # By their numbers in the format.
 _TYPES = {1: "float32", 2: "uint8", 3: "int8", 5: "int16", 6: "int32", 7: "int64", 9: "bool"}
 _TYPES |= {10: "float16", 11: "float64", BFLOAT16: "float32"}
+# The bounds of uint4, int4, uint2 and int2. Inside a graph, each element takes a byte.
+NIBBLES = {21: (0, 15), 22: (-8, 7), 25: (0, 3), 26: (-2, 1)}
 _LISTS = "float_data", "int32_data", "int64_data", "double_data"
 _EXTERNAL = 1
 
@@ -107,6 +110,13 @@ def port_type(number: int) -> str:
     return _TYPES[number]
 
 
+def stored_type(number: int) -> str:
+    """Return the type that holds the elements of a constant, or of a quantiser's result."""
+    if number in NIBBLES:
+        return "int8" if NIBBLES[number][0] else "uint8"
+    return port_type(number)
+
+
 def narrowed(array: Array) -> Array:
     """Return the array in the type that it is computed in. int64 saturates: see `precision`."""
     if array.dtype == np.int64:
@@ -122,7 +132,7 @@ class Tensors:
         self._folder, self._room = folder, MAX_FILE_BYTES
 
     def spec(self, tensor: Any) -> Spec:
-        spec = Spec(tuple(tensor.dims), port_type(tensor.data_type))
+        spec = Spec(tuple(tensor.dims), stored_type(tensor.data_type))
         require(min(spec.shape, default=0) >= 0, f"{spec} has a negative size")
         check_limits(Spec(tuple(max(size, 1) for size in spec.shape), spec.dtype))
         return spec
@@ -134,6 +144,8 @@ class Tensors:
         spec = self.spec(tensor)
         if not spec.size:
             return np.zeros(spec.shape, spec.dtype)
+        if tensor.data_type in NIBBLES:
+            return self._unpacked(tensor, spec)
         stored = Spec(spec.shape, helper.tensor_dtype_to_np_dtype(tensor.data_type).name)
         raw = self._beside(tensor, stored) if tensor.data_location == _EXTERNAL else tensor.raw_data
         if raw:
@@ -147,6 +159,23 @@ class Tensors:
             return None
         require(count == spec.size, f"{spec} needs {spec.size:,} values, not {count:,}")
         return np.asarray(numpy_helper.to_array(tensor), spec.dtype)
+
+    def _unpacked(self, tensor: Any, spec: Spec) -> Array | None:
+        """Return the values of a tensor that has several in each byte, the first lowest."""
+        low, high = NIBBLES[tensor.data_type]
+        bits = (high - low).bit_length()
+        packed = Spec((int(ceil_div(spec.size * bits, 8)),), "uint8")
+        if tensor.data_location == _EXTERNAL:
+            raw = self._beside(tensor, packed)
+        else:
+            raw = tensor.raw_data or np.array(tensor.int32_data).astype(np.uint8).tobytes()
+        if not raw:
+            return None
+        needs = f"{spec.size:,} values of {bits} bits need {packed.bytes:,} bytes, not {len(raw):,}"
+        require(len(raw) == packed.bytes, needs)
+        codes = np.frombuffer(raw, np.uint8)[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)
+        values = (codes.ravel()[: spec.size].astype(np.int16) - low) % 2**bits + low
+        return np.asarray(values.reshape(spec.shape), spec.dtype)
 
     def _beside(self, tensor: Any, spec: Spec) -> bytes:
         entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}

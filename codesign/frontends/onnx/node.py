@@ -26,6 +26,7 @@ class Node:
     attributes: dict[str, Any]
     outputs: int
     unread: set[str]
+    bounds: Sequence[tuple[int, int] | None] = ()  # of those inputs whose type is under a byte
 
     def on(self, *inputs: Value | None, **changes: Any) -> "Node":
         """Return the node with other inputs, for another operator's translation."""

@@ -9,7 +9,7 @@ import numpy as np
 from codesign.base.arrays import not_finite
 from codesign.frontends.algebra import Algebra, Value, indices
 from codesign.frontends.onnx import elementwise, layout, products, reductions, windows
-from codesign.frontends.onnx.model import port_type
+from codesign.frontends.onnx.model import NIBBLES, stored_type
 from codesign.frontends.onnx.node import Node, Translations
 from codesign.ir.dtypes import BYTES, limits
 from codesign.ir.kernels.arithmetic import Clamp, Matmul
@@ -65,20 +65,22 @@ def _encoded(
     dtype: str,
     axis: int = 1,
     block: int = 0,
+    bounds: tuple[int, int] | None = None,
 ) -> Value:
     step, dtype = _scale(g, scale, x, axis, block), zero.dtype if zero else dtype
     if (single := _single(g, zero)) is not None or zero is None:
-        return g.map(Encode(dtype, single or 0), x, step)
+        return g.map(Encode(dtype, single or 0, *bounds or ()), x, step)
     steps = g.unary("round", g.binary("divide", x, step))
     moved = g.add(steps, g.cast(_aligned(g, zero, x, axis, block), "float32"))
-    return g.cast(g.map(Clamp(*map(float, limits(dtype))), moved), dtype)
+    return g.cast(g.map(Clamp(*map(float, bounds or limits(dtype))), moved), dtype)
 
 
 def _quantize(n: Node) -> Value:
     n.ignore("saturate", "precision")
-    dtype = port_type(n.attribute("output_dtype", 0) or 2)
+    number, x = n.attribute("output_dtype", 0) or 2, n.g.cast(n.input(), "float32")
     along = n.attribute("axis", 1), n.attribute("block_size", 0)
-    return _encoded(n.g, n.g.cast(n.input(), "float32"), n.input(1), n.optional(2), dtype, *along)
+    bounds = n.bounds[2] if n.optional(2) else NIBBLES.get(number)
+    return _encoded(n.g, x, n.input(1), n.optional(2), stored_type(number), *along, bounds)
 
 
 def _dequantize(n: Node) -> Value:

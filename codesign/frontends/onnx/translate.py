@@ -18,6 +18,7 @@ from codesign.frontends.onnx import (
     elementwise,
     layout,
     products,
+    qonnx,
     quantized,
     recurrent,
     reductions,
@@ -26,12 +27,14 @@ from codesign.frontends.onnx import (
 )
 from codesign.frontends.onnx.model import (
     BFLOAT16,
+    NIBBLES,
     Model,
     Tensors,
     narrowed,
     operator_name,
     port_type,
     read_model,
+    stored_type,
     synthetic,
     text,
 )
@@ -44,7 +47,7 @@ from codesign.ir.dtypes import MAX_RANK, Spec, inner_type
 from codesign.ir.kernels.base import require
 from codesign.ir.workload import Workload
 
-_GROUPS = elementwise, layout, products, quantized, recurrent, reductions, resize, windows
+_GROUPS = elementwise, layout, products, qonnx, quantized, recurrent, reductions, resize, windows
 OPERATORS: Translations = {name: how for group in _GROUPS for name, how in group.OPERATORS.items()}
 _SHOWN = 5  # positions of each unsupported operator
 # Their first two inputs are factors. Elsewhere an infinity may be a mask, a pad or a bound.
@@ -95,7 +98,9 @@ class _Translator:
         self._stored = {tensor.name: tensor for tensor in model.graph.initializer}
         self._values: dict[str, Value] = {}
         self._synthetic: list[Spec] = []
+        self._narrow: dict[str, tuple[int, int]] = {}  # the bounds of constants of under a byte
         self._precision = Precision(self._g)
+        self._is_streamlined = qonnx.is_streamlined(set(map(operator_name, model.nodes.values())))
 
     def _at(self, place: str) -> AbstractContextManager[None]:
         return translating(f"{self._model.name}: {place}")
@@ -126,7 +131,10 @@ class _Translator:
                 shape = tuple(1 if isinstance(size, str) else size for size in sizes)
                 dtype = port_type(port.type.tensor_type.elem_type)
                 given = g.value(g.draft.input(name, Spec(shape, dtype)))
-                self._values[port.name] = g.cast(given, inner_type(dtype))
+                given = g.cast(given, inner_type(dtype))
+                if self._is_streamlined:
+                    given = qonnx.annotated_input(g, given, port.name, self._model.graph)
+                self._values[port.name] = given
                 self._precision.types[port.name] = dtype
 
     def _sizes(self, port: Any) -> list[int | str]:
@@ -158,14 +166,20 @@ class _Translator:
     def _constant(self, tensor: Any, key: str, operator: str = "", position: int = 0) -> Value:
         """Add a stored tensor, known in the model as `key`. `operator` is its first reader."""
         draft, name = self._g.draft, text(tensor.name)
-        self._precision.types[key] = port_type(tensor.data_type)
+        self._precision.types[key] = stored_type(tensor.data_type)
+        if bounds := NIBBLES.get(tensor.data_type):
+            self._narrow[key] = bounds
         if (array := self._tensors.read(tensor)) is not None:
             if array.dtype == np.int64 and (value := first_beyond_int32(array.ravel())):
                 self._precision.saturated[key] = f"the value {value} of the tensor {brief(key)}"
             inner, is_weight = narrowed(array), operator in _WEIGHTED and position < 2
             if found := not_finite(inner, allow_infinity=not is_weight):
                 notice(f"{self._model.name}: the tensor {brief(key)} has {found}")
-            return self._g.value(draft.constant(inner, name))
+            constant = self._g.value(draft.constant(inner, name))
+            is_factor = is_weight and position == 1 and operator != "BatchNormalization"
+            if is_factor and self._is_streamlined:
+                return qonnx.whole_weights(self._g, constant)
+            return constant
         self._synthetic.append(spec := self._tensors.spec(tensor))
         return self._g.value(draft.apply(synthetic(name, spec, operator, position), [], name)[0])
 
@@ -196,6 +210,7 @@ class _Translator:
             node = Node(
                 self._g, operator, place, opset, names, types, inputs, attributes, wanted, unread
             )
+            node.bounds = list(map(self._narrow.get, names))
             precision.check_operands(node)
             made = OPERATORS.get(operator, custom.supplied)(node)
             require(

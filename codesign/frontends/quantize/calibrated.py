@@ -1,112 +1,109 @@
-"""A float workload made ready for hardware, and how far that moves its results."""
+"""A float workload made ready for hardware, at any precision, from one calibration."""
 
-from collections.abc import Iterable, Mapping
-from itertools import islice
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from codesign.base.arrays import Array, not_finite
-from codesign.base.progress import notice, progress
+from codesign.base.arrays import Array
 from codesign.frontends.quantize.floats import Floats
-from codesign.frontends.quantize.indexed import quantized_einsum
+from codesign.frontends.quantize.forms import Forms
 from codesign.frontends.quantize.integers import in_integers, pays_in_integers
-from codesign.frontends.quantize.not_finite import spoilt_product
+from codesign.frontends.quantize.precision import Precision
+from codesign.frontends.quantize.running import (
+    Runner,
+    Sample,
+    in_numpy,
+    with_outputs,
+    with_progress,
+)
 from codesign.frontends.quantize.simplify import simplified
-from codesign.ir.parent import calibrate
-from codesign.ir.samples import Samples, seeded_samples
-from codesign.ir.sparse.tensor import values_of
+from codesign.ir.parent import Calibration, observed_tensors
+from codesign.ir.samples import Samples
 from codesign.ir.workload import Workload
 
-TYPES = ("int8", "int16")
-MOST_COMPARED = 64  # samples
+# The keys under which a quantised workload keeps its calibration samples, or just their digests.
+_SAMPLES, _DIGESTS = "samples:", "sample_digests"
 
 
-def quantized(workload: Workload, dtype: str, samples: Samples | None) -> Workload | None:
-    """Return the workload in integers, or None if it has no float work that hardware could take.
-
-    Given `samples` are calibrated on at once, and kept in its data. Without them, seeded ones are
-    used when values are first needed.
-    """
-    if workload.defaults or any(call.kernel.TAKES_SPARSE for call in workload.calls):
-        return quantized_einsum(workload, dtype, samples or seeded_samples(workload.inputs, 1))
+def floats_to_quantize(workload: Workload) -> Floats | None:
+    """Return a workload's simplest form, if it has float work that hardware could take."""
     floating = (c for c in workload.calls if c.specs and c.specs[0].dtype == "float32")
-    if workload.inherited or not any(not workload.is_fixed(call) for call in floating):
+    if workload.inherited or all(map(workload.is_fixed, floating)):
         return None
     floats = Floats(simplified(workload, to_quantize=True))
     varying = (op for op in floats.ops if op.result not in floats.fixed)
-    if not any(
-        floats.spec(op.result).dtype == "float32" and pays_in_integers(floats, op) for op in varying
-    ):
-        return None
-    result = in_integers(floats.workload, dtype)
-    if not result.inherited:
-        return None
-    if samples is None:
-        return result
-    kept = {f"samples:{number}": array for number, array in enumerate(samples.stacked.values())}
-    ranges = calibrate(result.inherited.values(), map(floats.workload.trace, samples))
-    return Workload(result.name, result.graph, {**result.data, **ranges, **kept}, result.parent)
+    real = (op for op in varying if floats.spec(op.result).dtype == "float32")
+    return floats if any(pays_in_integers(floats, op) for op in real) else None
 
 
-def quantization_error(
-    workload: Workload, samples: Iterable[Mapping[str, Array]]
-) -> dict[str, float] | None:
-    """Compare with the float model on the first samples. Return the greatest difference, the RMS of
-    the differences over that of the values, and the share of rows whose greatest is unchanged.
+class Quantiser:
+    """Makes integer forms of one float model.
 
-    What no integers could match is left out, with a notice: samples in which the float model
-    multiplies NaN or infinity, and outputs that are not finite. If nothing is left, return None.
+    Given `samples` are calibrated on at once. Without them, seeded ones are used when values are
+    first needed. `outputs` are the model's own for the given samples, once those have been run.
     """
-    if (model := workload.parent) is None:
-        return None
-    worst = noise = signal = agreed = rows = 0.0
-    count, faults = 0, list[str]()
-    with progress("comparing with the float model"):
-        for number, sample in enumerate(islice(samples, MOST_COMPARED)):
-            values = model.trace(sample)
-            if fault := spoilt_product(model, values):
-                faults.append(f"sample {number}, in which {fault}")
-                continue
-            count += 1
-            got = workload.named_outputs(workload.trace(sample))
-            wanted = model.named_outputs(values)
-            for name in wanted:
-                ours, exact = (
-                    np.atleast_1d(values_of(each[name])).astype(float) for each in (got, wanted)
-                )
-                finite = np.isfinite(exact) & np.isfinite(ours)
-                for whose, each in (("float", exact), ("quantised", ours)):
-                    if found := not_finite(np.where(ours == exact, 0, each)):
-                        faults.append(
-                            f"the {whose} model's {found} in the output {name!r} of sample {number}"
-                        )
-                if not finite.any():
-                    continue
-                tops = (np.where(finite, each, -np.inf).argmax(axis=-1) for each in (ours, exact))
-                alike = np.equal(*tops)
-                ours, exact = ours[finite], exact[finite]
-                worst = max(worst, abs(ours - exact).max())
-                noise, signal = noise + np.sum((ours - exact) ** 2), signal + np.sum(exact**2)
-                agreed, rows = agreed + np.sum(alike), rows + np.size(alike)
-    if faults:
-        others = f"; and {len(faults) - 1:,} more like it" * (len(faults) > 1)
-        notice(f"{workload.name}: the quantisation error leaves out {faults[0]}{others}")
-        if not rows:
-            return None
-    figures = {
-        "max_abs": worst,
-        "relative_rms": (noise / (signal or 1)) ** 0.5,
-    }
-    figures |= {} if workload.defaults else {"same_top": agreed / rows}
-    return {"samples": count, **{name: float(f"{size:.4g}") for name, size in figures.items()}}
+
+    def __init__(self, floats: Floats, samples: Samples | None, run: Runner = in_numpy) -> None:
+        self.floats, self._samples, self._run = floats, samples, run
+        self._seen: Calibration | None = None
+        self.outputs: list[Mapping[str, Array]] | None = None
+
+    def forms(self, precision: Precision) -> Forms:
+        return in_integers(self.floats, precision)
+
+    def observe(self, tensors: Iterable[str]) -> None:
+        """Calibrate those tensors. Later forms may use no others."""
+        if self._samples is None or self._seen:
+            return
+        tensors, samples = list(dict.fromkeys(tensors)), list(self._samples)
+        model, self.outputs = self.floats.workload, (outputs := list[Mapping[str, Array]]())
+        observing = with_outputs(model, tensors)
+        names = {key: name for name, key in observing.output_ids.items()}
+
+        def traces() -> Iterator[dict[str, Array]]:
+            results = with_progress("calibrating", self._run, observing, samples)
+            for sample, own in zip(samples, results, strict=True):
+                outputs.append({name: np.array(own[name]) for name in model.output_ids})
+                given = model.values_with(sample)
+                yield {t: (own[names[t]] if t in names else given[t])[None] for t in tensors}
+
+        self._seen = Calibration(tensors, traces())
+
+    def workload(self, forms: Forms, kept: Iterable[str] = ()) -> Workload:
+        """Return the graph of those forms, with its ranges and with any constants to be `kept`."""
+        result = forms.draft.finish_pruned(self.floats.workload.name, kept)
+        self.observe(observed_tensors(keys := result.inherited.values()))
+        return _with_data(result, self._seen.constants(keys)) if self._seen else result
+
+    def with_samples(self, workload: Workload, *, whole: bool) -> Workload:
+        """Return a workload that holds the calibration samples, or else only knows them again."""
+        if self._samples is None:
+            return workload
+        if whole:
+            arrays = enumerate(self._samples.stacked.values())
+            return _with_data(workload, {f"{_SAMPLES}{number}": each for number, each in arrays})
+        digests = np.array(list(map(digest_of, self._samples)), np.int64)
+        return _with_data(workload, {_DIGESTS: digests})
 
 
-def describe_error(error: Mapping[str, float]) -> str:
-    return (
-        f"against the float model on {error['samples']:,} sample{'s' * (error['samples'] != 1)}: "
-        f"{error['relative_rms']:.2%} RMS error, at most {error['max_abs']:.3g}"
-    ) + (
-        f"; the top answer is the same in {error['same_top']:.1%} of rows"
-        if "same_top" in error
-        else ""
-    )
+def _with_data(workload: Workload, data: Mapping[str, Array]) -> Workload:
+    return Workload(workload.name, workload.graph, {**workload.data, **data}, workload.parent)
+
+
+def digest_of(sample: Sample) -> int:
+    found = hashlib.blake2b(digest_size=7)
+    for array in sample.values():
+        found.update(np.ascontiguousarray(array).data)
+    return int.from_bytes(found.digest())
+
+
+def calibration_digests(workload: Workload) -> set[int]:
+    """Return the `digest_of` each sample on which a quantised workload was calibrated."""
+    if _DIGESTS in workload.data:
+        return set(workload.data[_DIGESTS].ravel().tolist())
+    keys = [f"{_SAMPLES}{number}" for number in range(len(workload.input_ids))]
+    if not keys or not workload.data.keys() >= set(keys):
+        return set()
+    samples = zip(*(np.atleast_1d(workload.data[key]) for key in keys), strict=False)
+    return {digest_of(dict(zip(keys, each, strict=True))) for each in samples}

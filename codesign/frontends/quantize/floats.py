@@ -12,6 +12,7 @@ from codesign.ir.draft import SMALL
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
 from codesign.ir.kernels.base import Kernel
+from codesign.ir.kernels.coding import Encode, EncodeInput, Threshold
 from codesign.ir.kernels.functions import Unary
 from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from codesign.ir.kernels.quantized import Multiply
@@ -36,6 +37,12 @@ def only_moves(kernel: Kernel) -> bool:
     if isinstance(kernel, Pad | Pool):
         return kernel.value == 0 if isinstance(kernel, Pad) else kernel.mode == "max"
     return isinstance(kernel, Reshape | Transpose | Slice | Gather | Broadcast)
+
+
+def sets_levels(kernel: Kernel) -> bool:
+    """Return whether it is a quantiser that says how many levels it has, as those of QONNX do."""
+    is_bounded = isinstance(kernel, Encode | EncodeInput) and kernel.high is not None
+    return is_bounded or isinstance(kernel, Threshold)
 
 
 def _is_open(side: str, bound: float) -> bool:
@@ -75,6 +82,8 @@ class Floats:
                 self.readers[operand].append(op)
             if self._is_never_negative(op):
                 self.never_negative.add(op.result)
+        # Whether the model names its own levels, as one does that was trained for a few bits.
+        self.has_levels = any(sets_levels(op.kernel) for op in self.ops)
         # The tensors that a product reads, however many operations later.
         self.before_products: set[str] = set()
         for op in reversed(self.ops):
@@ -88,6 +97,23 @@ class Floats:
         """The one operation that reads it, where nothing else needs it."""
         readers = self.readers[tensor]
         return readers[0] if len(readers) == 1 and tensor not in self.outputs else None
+
+    def only_leaves(self, tensor: str) -> bool:
+        """Return whether a tensor is just reshaped, transposed or joined, into an output."""
+        while (op := self.follower(tensor)) and isinstance(op.kernel, Reshape | Transpose | Concat):
+            tensor = op.result
+        return tensor in self.outputs and not self.readers[tensor]
+
+    def is_only_second_factor(self, tensor: str) -> bool:
+        """Return whether a tensor is just moved, to take the place of a product's weights."""
+        while (op := self.follower(tensor)) and only_moves(op.kernel) and op.operands[0] == tensor:
+            tensor = op.result
+        return op is not None and isinstance(op.kernel, Matmul | Conv) and op.operands[0] != tensor
+
+    def products_of(self, tensor: str) -> list[Op]:
+        """Return the matrix products and convolutions whose first factor a tensor is."""
+        products = (op for op in self.readers[tensor] if isinstance(op.kernel, Matmul | Conv))
+        return [op for op in products if op.operands[1] != tensor]
 
     def known(self, tensor: str) -> Array | None:
         """The value of a small fixed tensor that takes no synthetic weights to find."""
@@ -136,6 +162,8 @@ class Floats:
     def prepares_input(self, op: Op) -> bool:
         """Return whether it scales or offsets an input by constants, on the way to a product."""
         if not isinstance(op.kernel, Add | Bias | Multiply) or op.operands[1] not in self.fixed:
+            return False
+        if self.has_levels:  # its own quantiser is to be the only rounding
             return False
         source = op.operands[0]
         while (maker := self.makers.get(source)) and only_moves(maker.kernel):

@@ -1,93 +1,31 @@
-"""Each float tensor in the forms that are asked of it: as floats, or as integers on a grid.
-
-Constant factors keep the integers that a quantised model has, or get a step for each column.
-"""
+"""Each float tensor in the forms that are asked of it: as floats, or as integers on a grid."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from codesign.frontends.bytewise import complemented
 from codesign.frontends.quantize.floats import ROUND_FLOAT16, Op, only_moves
-from codesign.frontends.quantize.grids import CODED_TYPES, TINY, Grid, Grids
+from codesign.frontends.quantize.grids import Coded, Grid, Grids
+from codesign.frontends.quantize.weights import given_weights
+from codesign.ir.bounds import Bounds, result_bounds
 from codesign.ir.dtypes import BYTES, PORT_DTYPES, limits
 from codesign.ir.kernels.arithmetic import Clamp, Requantize
-from codesign.ir.kernels.coding import Decode, DecodeOutput, Encode, EncodeInput, ScaleParts
+from codesign.ir.kernels.coding import Decode, DecodeOutput, EncodeInput, ScaleParts
 from codesign.ir.kernels.functions import Cast
-from codesign.ir.kernels.layout import Concat, Gather, Pad, Reshape, Transpose
-from codesign.ir.kernels.quantized import TABLE_ENTRIES, Lookup
-from codesign.ir.kernels.windows import Pool
+from codesign.ir.kernels.layout import Concat, Pad, Reshape, Transpose
+from codesign.ir.kernels.quantized import KNOTS, SEGMENT_BITS, TABLE_ENTRIES, Interpolate, Lookup
 
 _MOST_MOVES = 16  # rearrangements in a row that encoding is moved before
-_MOST_TRACED = 2**27  # elements whose steps are followed through a rearrangement
-
-
-class Coded(NamedTuple):
-    """A tensor of integers in the new graph, and its grid. Weights may have a step a column."""
-
-    tensor: str
-    grid: Grid
-
-
-def given_weights(grids: Grids, tensor: str) -> Coded | None:
-    """Return the integers behind a fixed tensor that is decoded and then rearranged, or None."""
-    floats, draft, moves = grids.floats, grids.draft, list[Op]()
-    while (
-        (op := floats.makers.get(tensor))
-        and only_moves(op.kernel)
-        and not isinstance(op.kernel, Pool)
-    ):
-        moves.insert(0, op)
-        tensor = op.operands[0]
-    if op is None or not isinstance(op.kernel, Decode):
-        return None
-    spec = floats.spec(op.operands[0])
-    if spec.dtype not in CODED_TYPES or spec.shape != floats.spec(tensor).shape:
-        return None
-    integers, step = map(grids.constant, op.operands)
-    if draft.specs[step].shape:
-        if (picks := _steps_by_column(grids, op, moves)) is None:
-            return None
-        step = draft.op(Gather(0), draft.shaped(step, (draft.specs[step].size,)), picks)
-    for move in moves:
-        kernel = move.kernel
-        kernel = replace(kernel, value=op.kernel.zero_point) if isinstance(kernel, Pad) else kernel
-        integers = draft.op(kernel, integers, *map(grids.constant, move.operands[1:]))
-    return Coded(integers, Grid(step, op.kernel.zero_point, spec.dtype))
-
-
-def _steps_by_column(grids: Grids, decode: Op, moves: list[Op]) -> str | None:
-    """Return a constant that says which step each column has, or None if one has several."""
-    floats = grids.floats
-    others = [[floats.known(operand) for operand in move.operands[1:]] for move in moves]
-    largest = max(floats.spec(op.result).size for op in (decode, *moves))
-    if largest > _MOST_TRACED or any(known is None for each in others for known in each):
-        return None
-    steps = floats.spec(decode.operands[1])
-    numbers = np.arange(1, steps.size + 1, dtype=np.int32).reshape(steps.shape)  # 0 is padding
-    numbers = np.broadcast_to(numbers, floats.spec(decode.result).shape)
-    for move, known in zip(moves, others, strict=True):
-        [numbers] = move.kernel.evaluate(numbers, *(each for each in known if each is not None))
-    last = numbers.max(axis=tuple(range(numbers.ndim - 1)))
-    if not np.all((numbers == last) | (numbers == 0)):
-        return None
-    return grids.draft.constant(np.asarray(last - 1))
-
-
-def calibrated_weights(grids: Grids, tensor: str, dtype: str, least_step: str | None) -> Coded:
-    """Encode a fixed float tensor with a step for each column, none below `least_step`."""
-    constant = grids.constant(tensor)
-    step = grids.times(grids.peaks(constant, grids.floats.spec(tensor).cols), 1 / limits(dtype)[1])
-    step = grids.combined("maximum", step, TINY)
-    step = grids.combined("maximum", step, least_step) if least_step else step
-    return Coded(grids.draft.op(Encode(dtype), constant, step), Grid(step, 0, dtype))
 
 
 class Table(NamedTuple):
-    """A function of one new tensor of bytes, as its float value for each of the 256."""
+    """A function of one new tensor of integers, as its float values: for each of the 256 bytes, or
+    at each knot of int16."""
 
-    bytes: str
+    source: str
     values: str
 
 
@@ -102,7 +40,10 @@ class Forms:
         }
         self.coded: dict[str, Coded] = {}
         self.tables: dict[str, Table] = {}
-        self._encoded: dict[tuple[str, Grid], Coded] = {}
+        self.encoded: dict[tuple[str, Grid], Coded] = {}
+        # By a product's result: its float weights and bias, as their integers have made them.
+        self.rounded_weights: dict[str, tuple[str, str | None]] = {}
+        self._bounds: dict[str, Bounds] = {}
 
     def is_coded(self, tensor: str) -> bool:
         """Return whether a tensor is made as integers."""
@@ -110,14 +51,14 @@ class Forms:
 
     def is_encoded(self, tensor: str) -> bool:
         """Return whether a tensor has integers already, if only for another reader."""
-        return self.is_coded(tensor) or (tensor, self.grids.of(tensor)) in self._encoded
+        return self.is_coded(tensor) or (tensor, self.grids.of(tensor)) in self.encoded
 
     def can_code(self, tensor: str) -> bool:
         if tensor in self.floats.fixed and tensor not in self.coded:
             given = given_weights(self.grids, tensor)
             if given and not self.draft.specs[given.grid.step].shape:
                 self.coded[tensor] = given
-        return bool(self.grids.dtype) or self.is_coded(tensor)
+        return bool(self.grids.precision) or self.is_coded(tensor)
 
     def real(self, tensor: str, *, leaves: bool = False) -> str:
         """Return an old tensor in its own type. `leaves` says that only an output wants it."""
@@ -125,11 +66,11 @@ class Forms:
             return self.grids.constant(tensor)
         if tensor in self.plain:
             return self.plain[tensor]
-        if table := self.tables.get(tensor):
+        if (table := self.tables.get(tensor)) and self._is_of_bytes(table):
             self.plain[tensor] = self.draft.op(Lookup(), *table)
             return self.plain[tensor]
-        integers, grid = self.coded[tensor]
-        if leaves and self.grids.dtype:
+        integers, grid = self.integers(tensor)
+        if leaves and self.grids.precision:
             return self.draft.op(DecodeOutput(grid.zero_point), integers, grid.step)
         self.plain[tensor] = self.draft.op(Decode(grid.zero_point), integers, grid.step)
         return self.plain[tensor]
@@ -137,17 +78,62 @@ class Forms:
     def integers(self, tensor: str, grid: Grid | None = None) -> Coded:
         """Return an old tensor as integers, on `grid` or else on its own."""
         own = self.coded.get(tensor)
-        grid = grid or (own.grid if own else self.grids.of(tensor))
+        grid = grid or (own.grid if own else self._own_grid(tensor))
         assert grid is not None
-        if (tensor, grid) not in self._encoded:
+        if (tensor, grid) not in self.encoded:
             made = self.regridded(own, grid) if own else Coded(self._encode(tensor, grid), grid)
-            self._encoded[tensor, grid] = made
-        return self._encoded[tensor, grid]
+            self.encoded[tensor, grid] = made
+        return self.encoded[tensor, grid]
+
+    def as_bytes(self, tensor: str, *, as_factor: bool = False) -> Coded:
+        """Return an old tensor as bytes. `as_factor` allows a step for each channel."""
+        own = self.coded[tensor].grid if tensor in self.coded else self._own_grid(tensor)
+        if own and own.dtype in BYTES:
+            return self.integers(tensor)
+        if as_factor:  # a table could not give each channel a step of its own
+            self.coded.setdefault(tensor, self.integers(tensor))
+        return self.integers(tensor, self.grids.calibrated(tensor, "int8", as_factor=as_factor))
+
+    def bounds(self, integers: str) -> Bounds:
+        """Return the bounds of a tensor of the new graph."""
+        draft = self.draft
+        for tensor, made in islice(draft.made.items(), len(self._bounds), None):
+            specs = [draft.specs[operand] for operand in made.operands]
+            known = list(map(self._bounds.get, made.operands))
+            self._bounds[tensor] = result_bounds(made.kernel, specs, known)
+        return self._bounds.get(integers)
+
+    def _own_grid(self, tensor: str) -> Grid | None:
+        table, grids = self.tables.get(tensor), self.grids
+        if table and self._is_of_bytes(table) and grids.precision and not grids.given(tensor):
+            return grids.calibrated(tensor, "int8")  # an atom's table of bytes gives bytes
+        return grids.of(tensor)
+
+    def _is_of_bytes(self, table: Table) -> bool:
+        return self.draft.specs[table.source].dtype in BYTES
+
+    def _looked_up(self, tensor: str, table: Table, grid: Grid) -> str:
+        draft, own = self.draft, self._own_grid(tensor)
+        if self._is_of_bytes(table) and own and own.dtype in BYTES and grid.dtype not in BYTES:
+            return self.regridded(self.integers(tensor), grid).tensor
+        if self._is_of_bytes(table):
+            return draft.op(Lookup(), table.source, draft.op(grid.encoder, table.values, grid.step))
+        fine = grid
+        if grid.dtype != "int16" or grid.bounds:
+            finer = 2**SEGMENT_BITS if grid.dtype in BYTES else 1
+            fine = Grid(self.grids.times(grid.step, 1 / finer), 0, "int16")
+        knots = draft.op(fine.encoder, table.values, fine.step)
+        return self.regridded(
+            Coded(draft.op(Interpolate(), table.source, knots), fine), grid
+        ).tensor
 
     def _encode(self, tensor: str, grid: Grid) -> str:
-        draft, encode = self.draft, Encode(grid.dtype, grid.zero_point)
+        draft = self.draft
         if table := self.tables.get(tensor):
-            return draft.op(Lookup(), table.bytes, draft.op(encode, table.values, grid.step))
+            # A table is made only when a reader asks for it, but is named after its own function.
+            reader, draft.label = draft.label, self.floats.makers[tensor].label
+            result, draft.label = self._looked_up(tensor, table, grid), reader
+            return result
         if self._is_rearranged(tensor):
             return self._rearranged(self.floats.makers[tensor], grid)
         real = self.real(tensor)
@@ -155,9 +141,9 @@ class Forms:
             source, axes = found
             if (made := draft.made.get(source)) and made.kernel == ROUND_FLOAT16:
                 [source] = made.operands  # encoding rounds it anyway
-            kernel = EncodeInput(axes, grid.dtype, grid.zero_point)
+            kernel = EncodeInput(axes, grid.dtype, grid.zero_point, *grid.bounds or ())
             return draft.shaped(draft.op(kernel, source, grid.step), draft.specs[real].shape)
-        return draft.op(encode, real, grid.step)
+        return draft.op(grid.encoder, real, grid.step)
 
     def _is_rearranged(self, tensor: str) -> bool:
         """Return whether floats were padded, cut or joined, which integers do for nothing."""
@@ -202,6 +188,9 @@ class Forms:
         if tensor in self.tables or tensor not in self.coded:
             return self.tables.get(tensor)
         integers, grid = self.coded[tensor]
+        if grid.dtype == "int16" and self.grids.precision:
+            knots = np.arange(KNOTS, dtype=np.float32) * 2**SEGMENT_BITS - 2**15 - grid.zero_point
+            return Table(integers, self.grids.times(self.draft.constant(knots), grid.step))
         if grid.dtype not in BYTES:
             return None
         every = self.draft.constant(np.arange(TABLE_ENTRIES).astype(grid.dtype))
@@ -213,11 +202,12 @@ class Forms:
     def regridded(self, x: Coded, grid: Grid, bounds: tuple[int, int] | None = None) -> Coded:
         """Requantise `x` to `grid`, and clamp it. It may be int32 sums with a step a column."""
         draft, result = self.draft, x.tensor
-        if x.grid != grid:
+        if x.grid[:3] != grid[:3]:
             ratio = self.grids.combined("divide", x.grid.step, grid.step)
             parts = (draft.op(ScaleParts(part), ratio) for part in ("multiplier", "shift"))
             kernel = Requantize(grid.dtype, "even", grid.zero_point, x.grid.zero_point)
             result = draft.op(kernel, result, *parts)
+        bounds = bounds or grid.bounds
         if bounds and bounds != limits(grid.dtype):
             result = draft.op(Clamp(*bounds), result)
         return Coded(result, grid)
@@ -232,7 +222,7 @@ class Forms:
         if dtype == x.grid.dtype:
             return x
         moved = limits(dtype)[0] - limits(x.grid.dtype)[0] if dtype in BYTES else 0
-        grid = x.grid._replace(dtype=dtype, zero_point=x.grid.zero_point + moved)
+        grid = Grid(x.grid.step, x.grid.zero_point + moved, dtype)
         one = self.grids.number(1)
         unit = self.regridded(Coded(x.tensor, x.grid._replace(step=one)), grid._replace(step=one))
         return Coded(unit.tensor, grid)

@@ -5,49 +5,64 @@ can be explored before either has run.
 """
 
 import math
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from codesign.frontends.quantize.floats import Floats, Op, bounds_of, only_moves
+from codesign.frontends.quantize.precision import Precision
+from codesign.frontends.quantize.sharing import Sharing
 from codesign.ir.draft import FoldingDraft
 from codesign.ir.dtypes import BYTES, limits
 from codesign.ir.kernels.coding import Decode, Encode
-from codesign.ir.kernels.functions import Binary
-from codesign.ir.kernels.layout import Concat, Reshape
+from codesign.ir.kernels.functions import Binary, Unary
+from codesign.ir.kernels.layout import Reshape
 from codesign.ir.kernels.quantized import Multiply
 from codesign.ir.kernels.rows import Reduce, Softmax
-from codesign.ir.parent import PEAK, TOP, VALUE, key_of
+from codesign.ir.parent import VALUE, key_of
+from codesign.ir.statistics import CLIP, EQUALISED, PARTS, PEAK, TOP
 
 CODED_TYPES = (*BYTES, "int16")
 TINY = 1e-18  # the least step, so that a product of two is still a float
+_HEADROOM = 2  # 16 bits can spare one for samples that go beyond those of the calibration
 
 
 class Grid(NamedTuple):
-    """An integer `q` stands for `(q - zero_point) * step`. `step` is a fixed tensor."""
+    """An integer `q` stands for `(q - zero_point) * step`. `step` is a fixed tensor.
+
+    It is a scalar, unless only products or an output read the integers: those can take a step for
+    each channel or part. A model may give `bounds` that are narrower than the type.
+    """
 
     step: str
     zero_point: int
     dtype: str
+    bounds: tuple[int, int] | None = None
+
+    @property
+    def encoder(self) -> Encode:
+        return Encode(self.dtype, self.zero_point, *self.bounds or ())
 
 
-def _parts(op: Op) -> tuple[str, ...]:
-    """Return the operands whose elements are all that an operation's result consists of."""
-    if isinstance(op.kernel, Concat):
-        return op.operands
-    return op.operands[:1] if only_moves(op.kernel) else ()
+class Coded(NamedTuple):
+    """A tensor of integers in the new graph, and its grid. Weights may have a step a column."""
+
+    tensor: str
+    grid: Grid
 
 
 class Grids:
-    """With a `dtype`, tensors that have no grid are calibrated to it, and constants come from the
-    float model as a parent. Ids are the float model's unless they are steps."""
+    """With a `precision`, tensors that have no grid are calibrated to it, and constants come from
+    the float model as a parent. Ids are the float model's unless they are steps."""
 
-    def __init__(self, floats: Floats, dtype: str | None) -> None:
-        self.floats, self.dtype = floats, dtype
-        self.draft = FoldingDraft(floats.workload if dtype else None)
+    def __init__(self, floats: Floats, precision: Precision | None) -> None:
+        self.floats, self.precision = floats, precision
+        self.draft = FoldingDraft(floats.workload if precision else None)
+        self._calibrated: dict[tuple[str, str, str], Grid] = {}
         self._constants: dict[object, str] = {}
         self._grids: dict[str, Grid | None] = {}
+        self.sharing = Sharing(floats, lambda tensor: bool(self.given(tensor)))
 
     def constant(self, tensor: str) -> str:
         """A fixed tensor in the new graph. Equal numbers are one, so that grids can be compared."""
@@ -60,7 +75,7 @@ class Grids:
             label = floats.workload.graph.tensors[old].label
             if known is not None and not known.shape:
                 self._constants[old] = self.number(known.item(), known.dtype.name)
-            elif self.dtype:
+            elif self.precision:
                 self._constants[old] = self.draft.inherit(key_of(VALUE, old), label)
             elif op is None:
                 self._constants[old] = self.draft.constant(floats.workload.constants[old], label)
@@ -102,14 +117,17 @@ class Grids:
         dtype = op.kernel.dtype if isinstance(op.kernel, Encode) else floats.spec(x).dtype
         if floats.spec(step).shape or step not in floats.fixed or dtype not in CODED_TYPES:
             return None
-        return Grid(self.constant(step), op.kernel.zero_point, dtype)
+        has_own = isinstance(op.kernel, Encode) and op.kernel.bounds != limits(dtype)
+        bounds = op.kernel.bounds if isinstance(op.kernel, Encode) and has_own else None
+        return Grid(self.constant(step), op.kernel.zero_point, dtype, bounds)
 
     def of(self, tensor: str) -> Grid | None:
         if tensor not in self._grids:
-            self._grids[tensor] = self._given(tensor) or self._calibrated(tensor)
+            given = self.given(tensor)
+            self._grids[tensor] = self.calibrated(tensor) if self.precision and not given else given
         return self._grids[tensor]
 
-    def _given(self, tensor: str) -> Grid | None:
+    def given(self, tensor: str) -> Grid | None:
         """That to which the model encodes it, perhaps after moving or scaling it."""
         floats, factors = self.floats, list[str]()
         while (op := floats.follower(tensor)) and op.operands[0] == tensor:
@@ -124,65 +142,58 @@ class Grids:
             grid = grid._replace(step=self.combined("divide", grid.step, self.constant(factor)))
         return grid
 
-    def _calibrated(self, tensor: str) -> Grid | None:
-        floats = self.floats
-        if not self.dtype:
-            return None
-        if tensor in floats.fixed:
-            return self._spanning(self.peaks(self.constant(tensor), 1), negative=True)
-        alike = self._joined.get(tensor, [tensor])
-        if tensor != alike[0]:
-            return self._grids.get(alike[0]) or self._calibrated(alike[0])
-        take = TOP if alike == [tensor] and self.feeds_softmax(tensor) else PEAK
-        peaks = [self.observed(each, take) for each in alike]
-        reach = reduce(partial(self.combined, "maximum"), peaks)
-        if cap := self.cap(tensor):
-            reach = self.combined("minimum", reach, cap)
-        grid = self._spanning(reach, negative=not floats.never_negative.issuperset(alike))
-        return self._grids.setdefault(tensor, grid) if len(alike) > 1 else grid
+    def type_of(self, tensor: str) -> str:
+        """Return the type to which a tensor is calibrated. A constant has that of its result."""
+        assert self.precision is not None
+        if self.floats.has_levels:  # what such a model leaves in floats is meant to be fine
+            return "int16"
+        if self.precision.weight_bits <= 8 and self.floats.is_only_second_factor(tensor):
+            return "int8"
+        if tensor in self.floats.fixed and (readers := self.floats.readers[tensor]):
+            tensor = readers[0].result
+        return self.precision.own_types.get(self.sharing.leader(tensor), self.precision.activations)
 
-    @cached_property
-    def _joined(self) -> dict[str, list[str]]:
-        """For each tensor that is joined to others, all the tensors that share its grid.
+    def calibrated(self, tensor: str, dtype: str = "", *, as_factor: bool = False) -> Grid:
+        """Return a tensor's calibrated grid, in a type other than its own if one is given.
 
-        A concatenation is free only if its parts are made on its own grid. So they share one, with
-        whatever they are cut or moved from. That costs little for activations of one kind, but a
-        part that is bounded otherwise than the whole, or that the model encodes, keeps its own.
-        What no product reads may join unlike things, such as a detector's boxes and scores. There,
-        a part that has other readers keeps its own too.
+        A grid `as_factor` is for only the products among its readers.
         """
-        import networkx
+        floats, sharing, dtype = self.floats, self.sharing, dtype or self.type_of(tensor)
+        if tensor in floats.fixed:
+            return self._spanning(self.peaks(self.constant(tensor), 1), dtype, negative=True)
+        alike = sharing.with_step_of(tensor)
+        take = self._take(tensor, dtype, as_factor)
+        if (key := (alike[0], dtype, take)) not in self._calibrated:
+            ranges = (self.observed(each, take) for each in alike)
+            reach = reduce(partial(self.combined, "maximum"), ranges)
+            reach = self.times(reach, _HEADROOM) if (dtype, take) == ("int16", PEAK) else reach
+            if cap := sharing.cap(tensor):
+                reach = self.combined("minimum", reach, cap)
+            negative = not floats.never_negative.issuperset(sharing.with_type_of(tensor))
+            grid = self._spanning(reach, dtype, negative=negative)
+            self._calibrated[key] = self._binary(grid) if floats.has_levels and not cap else grid
+        return self._calibrated[key]
 
-        floats, shared = self.floats, networkx.Graph()
-        joined = {op.result for op in floats.ops if isinstance(op.kernel, Concat)} - floats.fixed
-        for op in (op for op in reversed(floats.ops) if op.result in joined):
-            for part in _parts(op):
-                is_made = part in floats.makers and part not in floats.fixed
-                is_harmless = op.result in floats.before_products or floats.follower(part)
-                alike = is_harmless and self.cap(part) == self.cap(op.result)
-                if is_made and alike and not any(map(self._given, (part, op.result))):
-                    shared.add_edge(part, op.result)
-                    joined.add(part)
-        order = {op.result: number for number, op in enumerate(floats.ops)}
-        groups = (
-            sorted(each, key=order.__getitem__) for each in networkx.connected_components(shared)
-        )
-        return {tensor: group for group in groups for tensor in group}
+    def _take(self, tensor: str, dtype: str, as_factor: bool) -> str:
+        """Return the statistic that is a tensor's range."""
+        floats, sharing = self.floats, self.sharing
+        alike = sharing.with_step_of(tensor)
+        if len(alike) == 1 and self.feeds_softmax(tensor):
+            return TOP
+        if dtype == "int16":
+            return PEAK
+        if len(alike) == 1 and sharing.may_equalise(tensor, as_factor=as_factor):
+            return EQUALISED
+        # What no product reads is near an output, whose largest values are the ones that count.
+        if floats.before_products.issuperset(alike):
+            return CLIP
+        return PARTS if len(alike) == 1 and sharing.may_part(tensor) else PEAK
 
-    @cached_property
-    def _caps(self) -> dict[str, tuple[float, float]]:
-        """The bounds that each tensor has from a clamp, even if it was moved or joined since."""
-        caps: dict[str, tuple[float, float]] = {}
-        for op in self.floats.ops:
-            own = {caps.get(part) for part in _parts(op)} or {bounds_of(op.kernel)}
-            if len(own) == 1 and (bounds := own.pop()):
-                caps[op.result] = bounds
-        return caps
-
-    def cap(self, tensor: str) -> float:
-        """Return the bound of a clamp that a calibrated grid does by saturating, or else 0."""
-        low, high = self._caps.get(tensor, (0, 0))
-        return high if 0 < high < math.inf and low in (0, -high) else 0
+    def _binary(self, grid: Grid) -> Grid:
+        """Return the grid with its step raised to a power of two, as in a fixed-point format."""
+        octaves = self.times(self.draft.op(Unary("log"), grid.step), 1 / math.log(2))
+        exponent = self.draft.op(Unary("ceil"), octaves)
+        return grid._replace(step=self.combined("power", self.number(2), exponent))
 
     def feeds_softmax(self, tensor: str) -> bool:
         """Return whether a softmax over the tensor's rows is its only reader."""
@@ -191,13 +202,12 @@ class Grids:
             op = self.floats.follower(op.result)
         return op is not None and op.kernel == Softmax()
 
-    def _spanning(self, reach: str, negative: bool) -> Grid:
+    def _spanning(self, reach: str, dtype: str, *, negative: bool) -> Grid:
         """Symmetric; but bytes that are never negative use all their values."""
-        assert self.dtype is not None
-        low, high = limits(self.dtype)
-        zero_point = 0 if negative or self.dtype == "int16" else low
+        low, high = limits(dtype)
+        zero_point = 0 if negative or dtype == "int16" else low
         step = self.combined("maximum", self.times(reach, 1 / (high - zero_point)), TINY)
-        return Grid(step, zero_point, self.dtype)
+        return Grid(step, zero_point, dtype)
 
     def reach(self, grid: Grid) -> str:
         low, high = limits(grid.dtype)
@@ -207,13 +217,13 @@ class Grids:
         """A clamp's bounds on its result's grid, if they are known before calibration."""
         if (bounds := bounds_of(op.kernel)) is None:
             return None
-        low, high = limits(grid.dtype)
+        low, high = grid.bounds or limits(grid.dtype)
         if (step := self.draft.known.get(grid.step)) is not None:
             ends = np.clip(
                 np.rint(np.array(bounds, np.float32) / step) + grid.zero_point, low, high
             )
             return int(ends[0]), int(ends[1])
-        capped = self.cap(op.result) and not self._given(op.result)
+        capped = self.sharing.cap(op.result) and not self.given(op.result)
         if capped or bounds == (0, math.inf):
             return (grid.zero_point if bounds[0] == 0 else low), high
         return None

@@ -4,9 +4,12 @@ from dataclasses import replace
 
 from codesign.frontends.quantize import layers
 from codesign.frontends.quantize.floats import ROUND_FLOAT16, Floats, Op, only_moves
-from codesign.frontends.quantize.forms import Coded, Forms, Table
-from codesign.frontends.quantize.grids import Grid, Grids
+from codesign.frontends.quantize.forms import Forms, Table
+from codesign.frontends.quantize.grids import Coded, Grid, Grids
 from codesign.frontends.quantize.interpolation import interpolated
+from codesign.frontends.quantize.outputs import joined_parts, moved_parts
+from codesign.frontends.quantize.precision import Precision
+from codesign.frontends.quantize.staircases import staircase_of
 from codesign.ir.dtypes import BYTES, PORT_DTYPES
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
 from codesign.ir.kernels.coding import Decode, Encode
@@ -18,19 +21,34 @@ from codesign.ir.kernels.windows import Conv, Pool
 from codesign.ir.workload import Workload
 
 _FEW_CLASSES = 32
+# These have no jump and no pole. Where one has a corner, that lies on a knot.
+_SMOOTH = (
+    "abs",
+    "negate",
+    "erf",
+    "tanh",
+    "sigmoid",
+    "softplus",
+    "gelu",
+    "gelu_tanh",
+    "elu",
+    "leaky_relu",
+)
 
 
 def with_own_scales(workload: Workload) -> Workload:
     """What a simplified graph does between decoding and encoding, done on the integers."""
     if not any(isinstance(call.kernel, Decode) for call in workload.calls):
         return workload
-    return in_integers(workload, None)
+    return in_integers(Floats(workload), None).draft.finish_pruned(workload.name)
 
 
-def in_integers(workload: Workload, dtype: str | None) -> Workload:
-    """With a `dtype`, its other tensors are calibrated, and `workload` becomes the parent."""
-    floats = Floats(workload)
-    forms = Forms(Grids(floats, dtype))
+def in_integers(floats: Floats, precision: Precision | None) -> Forms:
+    """Return the forms of a graph's tensors, whose draft is that graph on integers.
+
+    With a `precision` its other tensors are calibrated, and the graph becomes the parent.
+    """
+    workload, forms = floats.workload, Forms(Grids(floats, precision))
     for op in floats.ops:
         forms.draft.label = op.label
         if op.result in floats.fixed or _is_absorbed(forms, op) or _converted(forms, op):
@@ -41,7 +59,7 @@ def in_integers(workload: Workload, dtype: str | None) -> Workload:
     for name, tensor in workload.output_ids.items():
         forms.draft.label = name
         forms.draft.output(name, forms.real(tensor, leaves=True))
-    return forms.draft.finish_pruned(workload.name)
+    return forms
 
 
 def _is_absorbed(forms: Forms, op: Op) -> bool:
@@ -53,16 +71,18 @@ def _is_absorbed(forms: Forms, op: Op) -> bool:
 
 def _converted(forms: Forms, op: Op) -> bool:
     floats, kernel, first = forms.floats, op.kernel, op.operands[0]
+    if (stairs := staircase_of(forms, first, op)) and stairs.of_elements(first):
+        return True
     if isinstance(kernel, Encode | Decode):
         return _conversion(forms, op)
-    if forms.grids.dtype and _takes_input(forms, op):
+    if forms.grids.precision and _takes_input(forms, op):
         return True
     if (factor := floats.factor(op)) and first in forms.coded:
         integers, grid = forms.coded[first]
         step = forms.grids.times(grid.step, forms.grids.constant(factor))
         forms.coded[op.result] = Coded(integers, grid._replace(step=step))
         return True
-    if kernel == ROUND_FLOAT16 and forms.grids.dtype and first in forms.coded:
+    if kernel == ROUND_FLOAT16 and forms.grids.precision and first in forms.coded:
         forms.coded[op.result] = forms.coded[first]  # its grid has rounded it already
         return True
     if _tabulated(forms, op):
@@ -112,7 +132,7 @@ def pays_in_integers(floats: Floats, op: Op, grids: Grids | None = None) -> bool
     spec = floats.spec(op.operands[0])
     if isinstance(op.kernel, Softmax) and op.kernel.beta <= 0:
         return False
-    if grids and not grids.dtype:
+    if grids and not grids.precision:
         return True
     if isinstance(op.kernel, Softmax):
         return spec.rows > 1 or spec.cols > _FEW_CLASSES
@@ -131,8 +151,8 @@ def _conversion(forms: Forms, op: Op) -> bool:
 
 
 def _tabulated(forms: Forms, op: Op) -> bool:
-    """Any chain of elementwise functions of one tensor of bytes is one table: GELU, for example,
-    however it is spelt."""
+    """Any chain of elementwise functions of one tensor of integers is one table: GELU, for
+    example, however it is spelt."""
     floats = forms.floats
     if not isinstance(op.kernel, Unary | Binary | Select | Add | Multiply | Clamp | Relu):
         return False
@@ -140,7 +160,7 @@ def _tabulated(forms: Forms, op: Op) -> bool:
     if any(floats.spec(operand).shape for operand in floats.fixed.intersection(op.operands)):
         return False
     sources = {
-        forms.tables[t].bytes
+        forms.tables[t].source
         if t in forms.tables
         else forms.coded[t].tensor
         if t in forms.coded
@@ -149,12 +169,30 @@ def _tabulated(forms: Forms, op: Op) -> bool:
     }
     if len(sources) > 1:
         return False
+    is_of_halves = any(
+        t in forms.draft.specs and forms.draft.specs[t].dtype == "int16" for t in sources
+    )
+    if is_of_halves and not _suits_segments(forms, op):
+        return False
     tables = {operand: table.values for operand in varying if (table := forms.table_of(operand))}
     if tables.keys() != set(varying):
         return False
     operands = (tables.get(operand) or forms.real(operand) for operand in op.operands)
     forms.tables[op.result] = Table(sources.pop(), forms.draft.op(op.kernel, *operands))
     return True
+
+
+def _suits_segments(forms: Forms, op: Op) -> bool:
+    """Return whether line segments follow an operation closely, and it has no exact form."""
+    kernel, first = op.kernel, op.operands[0]
+    if isinstance(kernel, Clamp | Relu):
+        return first in forms.tables or not layers.clamp_on_grid(forms, op)
+    if isinstance(kernel, Unary):
+        return kernel.function in _SMOOTH
+    if isinstance(kernel, Binary):
+        by_constant = kernel.function == "divide" and op.operands[1] in forms.floats.fixed
+        return by_constant or kernel.function in ("subtract", "maximum", "minimum")
+    return not isinstance(kernel, Select)
 
 
 def _moved(forms: Forms, op: Op) -> bool:
@@ -165,11 +203,15 @@ def _moved(forms: Forms, op: Op) -> bool:
             return False
         if any(map(forms.floats.not_finite, op.operands)):
             return False
+        if forms.grids.precision and forms.grids.sharing.keeps_steps(op):
+            forms.coded[op.result] = joined_parts(forms, op, grid)
+            return True
         pieces = (forms.integers(piece, grid).tensor for piece in op.operands)
         forms.coded[op.result] = Coded(draft.op(kernel, *pieces), grid)
     elif only_moves(kernel):
         integers, grid = forms.integers(first)
         kernel = replace(kernel, value=grid.zero_point) if isinstance(kernel, Pad) else kernel
+        grid = moved_parts(forms, op, grid)
         forms.coded[op.result] = Coded(draft.op(kernel, integers, *map(forms.real, others)), grid)
     elif clamped := layers.clamp_on_grid(forms, op):
         forms.coded[op.result] = forms.regridded(forms.integers(first), *clamped)

@@ -13,8 +13,8 @@ import numpy as np
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div
 from codesign.frontends.quantize.floats import Floats, Op
-from codesign.frontends.quantize.forms import Coded, Forms
-from codesign.frontends.quantize.grids import Grid
+from codesign.frontends.quantize.forms import Forms
+from codesign.frontends.quantize.grids import Coded, Grid
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import BYTES, limits
 from codesign.ir.kernels.arithmetic import Add, Matmul

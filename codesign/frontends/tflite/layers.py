@@ -40,8 +40,10 @@ class _Product:
             f"its weights {weights.name!r} have scales along axis {weights.scales_axis}, "
             f"but their output channels are axis {filters}",
         )
-        # An array takes factors of one width.
-        self.x, self.w = t.value(x), t.g.cast(t.weights(1), given.dtype)
+        # An array takes int16 with bytes only if those are constant.
+        self.x, self.w = t.value(x), t.weights(1)
+        if given.dtype != "int16" or self.w.tensor not in t.g.draft.fixed:
+            self.w = t.g.cast(self.w, given.dtype)
 
     def zero_points(self) -> dict[str, Any]:
         t, w = self._t, self._t.tensor(1)

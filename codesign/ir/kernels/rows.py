@@ -131,8 +131,7 @@ class FixedNormalize(IntegerRows):
     @staticmethod
     def parts(epsilon: Array) -> tuple[int, int]:
         """Return what is added to the sum of squares, and their shift."""
-        added, shift, *_ = (*np.ravel(epsilon).tolist(), 0)
-        return added, shift
+        return int(epsilon.flat[0]), int(epsilon.flat[1]) if epsilon.size > 1 else 0
 
     def evaluate(self, *operands: Array) -> list[Array]:
         bits, (added, shift) = item_bits(operands[0].dtype.name), self.parts(operands[1])

@@ -36,7 +36,7 @@ class Verification:
     simulated_cycles: int
     failure: str | None  # what went wrong first
     outputs: Outputs = field(repr=False)
-    quantization_error: dict[str, float] | None = None  # of the reference, against a float model
+    quantization_error: dict[str, Any] | None = None  # of the reference, against a float model
 
     def __bool__(self) -> bool:
         return self.passed

@@ -1,0 +1,149 @@
+"""An exploration as one search for each precision, and the one front that those make."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from codesign.api.accuracy import Limits, Measured
+from codesign.api.design import Design
+from codesign.api.design_file import Mapped
+from codesign.api.front import Front
+from codesign.api.quantization import Variant, Variants
+from codesign.api.stored_workload import StoredWorkload
+from codesign.base.arrays import Array
+from codesign.base.files import digest
+from codesign.base.progress import notice, once_each
+from codesign.base.workers import Task, Workers
+from codesign.search.columns import ACCURACY, ERROR, LATENCY, on_front
+from codesign.search.designs import Point
+from codesign.search.exploration import Exploration, explore
+from codesign.search.pareto import OverBudget
+from codesign.search.problem import Problem, search_sets
+from codesign.search.request import Request
+
+_FEWEST_PARTS = 4  # of a search, so that an interrupted one has some to keep
+
+
+class Search(NamedTuple):
+    """One search of the hardware, for one form of each workload."""
+
+    request: Request
+    sources: Sequence[StoredWorkload]
+    variants: Sequence[Variant]
+
+    @property
+    def key(self) -> str:
+        request = self.request
+        pairs = zip(self.sources, request.subjects, strict=True)
+        subjects = [(source.name, subject.name, subject.weight) for source, subject in pairs]
+        spelt = {"subjects": subjects, "budget": request.budget.asked}
+        return digest(repr(vars(request) | spelt | {"target": request.target.to_json()}))
+
+    def run(self, workers: Workers | None) -> Exploration:
+        if not (workers and workers.are_elsewhere):
+            return explore(self.request)
+        parts = max(workers.count, _FEWEST_PARTS)
+        return explore(self.request, partial(_cost_sets, workers, self.key), parts)
+
+
+@dataclass(frozen=True)
+class Searches:
+    """All that a worker needs to make a front. `originals` are the models' own figures."""
+
+    searches: Sequence[Search]
+    objectives: tuple[str, ...]
+    limits: Limits
+    originals: Sequence[Measured | None]
+
+    @property
+    def key(self) -> str:
+        """A digest of all that the front depends on."""
+        measured = [[each.measured for each in search.variants] for search in self.searches]
+        own = self.objectives, self.limits, self.originals, measured
+        return digest(repr(own), *(search.key for search in self.searches))
+
+    def front(self, workers: Workers | None = None) -> Front:
+        """Run the searches, with hardware sets shared among `workers` if those are elsewhere."""
+        found: list[tuple[Search, Exploration]] = []
+        with once_each() if len(self.searches) > 1 else nullcontext():
+            for search in self.searches:
+                try:
+                    found.append((search, search.run(workers)))
+                except OverBudget:  # another precision may still meet the budget
+                    if not found and search is self.searches[-1]:
+                        raise
+        designs = [self._design(search, point) for search, own in found for point in own.points]
+        request, summary = found[0][0].request, _summary([own.summary for _, own in found])
+        if self.objectives != request.objectives or self.limits != Limits() or len(found) > 1:
+            designs = self._best(
+                request, [*designs, self._design(found[0][0], found[0][1].software)]
+            )
+        if len(self.searches) > 1:
+            summary["front_proved"] = False
+            notice("only some mixes of precisions were tried; the front is not proved")
+        errors = [each.error for search, _ in found for each in search.variants if each.error]
+        if errors:
+            summary["quantization_error"] = max(errors, key=itemgetter("relative_rms"))
+        return Front(f"{request.names} on {request.target.name}", designs, summary, self.objectives)
+
+    def _best(self, request: Request, designs: Sequence[Design]) -> list[Design]:
+        """Return those of all searches' designs that are within the limits, and to be listed."""
+        affordable = [
+            each
+            for each in designs
+            if request.budget.allows(each.figures) and (each._built or not request.library.fixed)
+        ]
+        allowed = [each for each in affordable if self.limits.allows(each.figures)]
+        if not any(each._built for each in allowed) and self.limits != Limits():
+            rows = [each.figures for each in affordable if each._built or not allowed]
+            nearest = min(rows, key=lambda row: (-row.get(ACCURACY, 0), row[ERROR]), default={})
+            has = ", ".join(f"{c}={nearest[c]:g}" for c in (ERROR, ACCURACY) if c in nearest)
+            cause = f"has {self.limits}" + f"; the nearest has {has}" * bool(has)
+            if not allowed:
+                raise OverBudget(f"{request.names}: no design on {request.target.name} {cause}")
+            notice(f"{request.names}: no design with hardware {cause}")
+        allowed.sort(key=lambda each: (each.figures["area"], each.figures[LATENCY]))
+        marks = on_front([each.figures for each in allowed], self.objectives)
+        pairs = zip(allowed, marks, strict=True)
+        return [each for each, is_on in pairs if is_on or request.lists(each._built)]
+
+    def _design(self, search: Search, point: Point) -> Design:
+        mappings = []
+        for number, (plan, _, _) in enumerate(point.timings):
+            source, measured = search.sources[number], search.variants[number].measured
+            if not plan.hardware:
+                source, measured = source.parent or source, self.originals[number]
+            mappings.append(Mapped(source, plan, *search.request.subjects[number][1:3], measured))
+        return Design(mappings, search.request.target, point.timings)
+
+
+def side_by_side(choices: Sequence[Variants]) -> list[list[Variant]]:
+    """Return the workloads' forms in step, from all their finest to all their coarsest."""
+    count = max(len(each.found) for each in choices)
+    return [[each.found[n * len(each.found) // count] for each in choices] for n in range(count)]
+
+
+def _summary(summaries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    stops = (each["stop_reason"] for each in summaries if each["stop_reason"] != "saturated")
+    return {
+        **{key: sum(each[key] for each in summaries) for key in ("hardware_sets", "enodes")},
+        "stop_reason": next(stops, "saturated"),
+        "front_proved": all(each["front_proved"] for each in summaries),
+    }
+
+
+def _cost_sets(
+    workers: Workers, key: str, problem: Problem, parts: Sequence[Array]
+) -> list[dict[str, Any]]:
+    tasks = [
+        Task(
+            ("sets", key, digest(p.tobytes(), repr(problem.stand_ins is None))),
+            search_sets,
+            (problem, p),
+        )
+        for p in parts
+    ]
+    return workers.run("costing hardware sets", tasks)
