@@ -1,6 +1,6 @@
 """Explore every ONNX model and topology in some folders: `python reports/models.py FOLDER...`.
 
-Writes `models.csv` beside this file. A model with samples in `NAME.x.npy` is calibrated on them.
+Writes `models.csv` beside this file.
 """
 
 import json
@@ -8,13 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from commands import run
-
-import codesign as cd
-from codesign.frontends.quantize.calibrated import TYPES, quantization_error, quantized
-from codesign.ir.samples import Samples
 
 
 def explored(source):
@@ -30,19 +25,6 @@ def explored(source):
     }
 
 
-def errors(source):
-    if not (path := Path(source).with_suffix(".x.npy")).exists():
-        return {}
-    workload = cd.load(source)
-    samples = Samples.of(np.load(path), workload.inputs)
-    forms = {dtype: quantized(workload, dtype, samples) for dtype in TYPES}
-    return {
-        f"{dtype}_rms": quantization_error(form, samples)["relative_rms"]
-        for dtype, form in forms.items()
-        if form
-    }
-
-
 def is_readable(path):
     try:
         return bool(run("check", path))
@@ -55,7 +37,6 @@ if __name__ == "__main__":
     files = (path for folder in sys.argv[1:] for path in sorted(Path(folder).iterdir()))
     sources = [str(p) for p in files if p.suffix in (".onnx", ".csv") and is_readable(p)]
     rows = {source: explored(source) for source in (*sources, "example:bert-base")}
-    # Afterwards: a child's peak memory would count what this process had grown to.
-    table = pd.DataFrame(row | errors(source) for source, row in rows.items())
+    table = pd.DataFrame(rows.values())
     table.to_csv(Path(__file__).with_name("models.csv"), index=False)
     print(table.to_string(index=False))

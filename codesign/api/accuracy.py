@@ -55,10 +55,11 @@ def columns_of(measured: Sequence[Measured]) -> dict[str, Any]:
 def shares_by_row(names: Sequence[str], shares: Sequence[tuple[str, float]]) -> list[float]:
     """Return the share of the error for each of a design's operations, given their names.
 
-    An operation that was fused or merged into another has no row, and counts to the one before it.
+    Of rows with one name the last does the operation, and the others prepare its operands. One that
+    was fused or merged into another has no row, and counts to the one before it.
     """
-    rows = {part: row for row, name in reversed(list(enumerate(names))) for part in name.split("+")}
-    rows |= {name: row for row, name in reversed(list(enumerate(names)))}
+    rows = {part: row for row, name in enumerate(names) for part in name.split("+")}
+    rows |= {name: row for row, name in enumerate(names)}
     found, row = [0.0] * len(names), 0
     for label, share in shares if names else ():
         found[row := rows.get(label, row)] += share

@@ -339,6 +339,37 @@ _FAULTS = {
         "with m.If(load):",
         "gateware/array",
     ),
+    "a lone digit that cannot be -2": (
+        "atoms.product.recoding",
+        "max(count - 1, 1)",
+        "count - 1",
+        "gateware/narrow-product-in-logic",
+    ),
+    "a narrow weight not widened by its sign": (
+        _PRODUCTS,
+        "w[-1].replicate(OPERAND_BITS - len(w))",
+        "w[0].replicate(OPERAND_BITS - len(w))",
+        "gateware/narrow-pairs",
+    ),
+    "weights packed from the top bit": (
+        "atoms.product.packing",
+        'axis=-1, bitorder="little").tobytes()',
+        'axis=-1, bitorder="big").tobytes()',
+        "gateware/unpack",
+    ),
+    "a sign read as 0 or -1": ("atoms.product.unpack", "C(1, 1)", "own", "gateware/unpack"),
+    "a fine sum that wraps": (
+        _SCALE,
+        "Mux(fits, total[:kept]",
+        "Mux(1, total[:kept]",
+        "gateware/fine-bias",
+    ),
+    "a segment rounded down": (
+        "atoms.vector.knots",
+        "C(1 << SEGMENT_BITS - 1,",
+        "C(0,",
+        "gateware/interpolate",
+    ),
     "a queue that forgets": (
         "rtl.parts",
         "read.en | self.valid & ~self.pop",

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.frontends.quantize.calibrated import quantized
-from codesign.ir.parent import calibrate
-from codesign.ir.samples import Samples
+from codesign.ir.statistics import Observed
 from tests.support.designs import assert_same
 from tests.support.onnx_models import (
     Model,
@@ -16,13 +14,13 @@ from tests.support.onnx_models import (
     random_network,
     relative_error,
 )
+from tests.support.quantized import variant
 
 WITHIN = {"int8": 0.06, "int16": 0.001}
 
 
 def calibrated(path, dtype, inputs):
-    workload = cd.load(path)
-    return quantized(workload, dtype, Samples.of(inputs, workload.inputs))
+    return variant(cd.load(path), dtype, inputs).workload
 
 
 def explored(path, atoms, **options):
@@ -104,11 +102,8 @@ def test_a_saved_front_keeps_its_calibration_and_verifies_in_floats(dtype, icaru
 def test_without_samples_nothing_is_calibrated_until_values_are_needed(
     monkeypatch, caplog, tmp_path
 ):
-    calls = []
-    for user in ("codesign.ir.workload", "codesign.frontends.quantize.calibrated"):
-        monkeypatch.setattr(
-            f"{user}.calibrate", lambda *given: calls.append(1) or calibrate(*given)
-        )
+    calls, add = [], Observed.add
+    monkeypatch.setattr(Observed, "add", lambda *given: calls.append(1) or add(*given))
     (atoms := tmp_path / "atoms.toml").write_text(ROWS)
     sizes = {"layers": 1, "hidden": 64, "sequence": 4}
     cd.explore("example:bert-base", atoms=atoms, dims=sizes).save(tmp_path / "front")
@@ -116,7 +111,7 @@ def test_without_samples_nothing_is_calibrated_until_values_are_needed(
     workload = cd.load("example:bert-base", dims=sizes)
     inputs = {"embeddings": np.random.default_rng(0).uniform(-1, 1, (1, 4, 64)).astype("float32")}
     got = cd.load_front(tmp_path / "front").fastest().run(inputs, "numpy")
-    assert len(calls) == 1 and relative_error(got, workload.evaluate(inputs)) < 0.1
+    assert calls and relative_error(got, workload.evaluate(inputs)) < 0.1
 
 
 def test_bert_base_has_the_published_amount_of_work():

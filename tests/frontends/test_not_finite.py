@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.api.quantization import for_hardware
 from codesign.api.run import run_plan
 from codesign.search.on_cpu import software_plan
 from tests.support.onnx_models import Model, onnxruntime_outputs, relative_error
+from tests.support.quantized import variant
 
 VALUES = {"NaN": np.nan, "infinity": np.inf, "-infinity": -np.inf}
 
@@ -31,15 +31,15 @@ def test_weights_that_are_not_finite_are_refused(tmp_path, name, caplog):
     workload = loaded(tmp_path, lambda m, x: m.op("MatMul", x, weights))
     assert f"model.onnx: the tensor 'c0' has {name} at [6, 2]" in caplog.text
     with pytest.raises(cd.InputError, match=rf"matmul0 cannot be .*'c0'.* {name} at \[6, 2\]"):
-        for_hardware(workload, "int8", None)
-    assert for_hardware(workload, "none", None)[0] is workload
+        variant(workload, "int8")
+    assert variant(workload, "none").workload is workload
 
 
 def test_a_nan_bias_is_refused(tmp_path):
     (bias := normal(5))[3] = np.nan
     workload = loaded(tmp_path, lambda m, x: m.op("Gemm", x, normal(8, 5), bias))
     with pytest.raises(cd.InputError, match=r"NaN at \[3\]"):
-        for_hardware(workload, "int8", None)
+        variant(workload, "int8")
 
 
 def test_a_nan_scale_is_named(tmp_path):
@@ -53,17 +53,17 @@ def test_calibration_samples_that_are_not_finite_are_refused(tmp_path, name):
     np.save(path := tmp_path / "samples.npy", samples)
     message = rf"samples\.npy: sample 68 of the input 'x' has {name} at \[1, 5\]"
     with pytest.raises(cd.InputError, match=message):
-        for_hardware(loaded(tmp_path, dense), "int8", path)
+        variant(loaded(tmp_path, dense), "int8", path)
 
 
 def test_an_activation_that_is_not_finite_is_named_and_left_out_of_the_error(tmp_path, caplog):
     workload = loaded(tmp_path, lambda m, x: dense(m, m.op("Relu", m.op("Sqrt", x))))
     (samples := abs(normal(5, 4, 8)))[2, 1, 5] = -1
-    _, error = for_hardware(workload, "int8", samples)
+    error = variant(workload, "int8", samples).error
     assert "leaves out sample 2, in which" in caplog.text and "sqrt0" in caplog.text
     assert "gives NaN at [1, 5]" in caplog.text
     assert error["samples"] == 4 and error["relative_rms"] < 0.02
-    assert for_hardware(workload, "int8", -samples)[1] is None
+    assert variant(workload, "int8", -samples).error is None
 
 
 def test_nan_given_to_a_quantised_model_gets_a_notice(tmp_path, caplog):
@@ -71,7 +71,7 @@ def test_nan_given_to_a_quantised_model_gets_a_notice(tmp_path, caplog):
     (x := normal(4, 8))[3, 1] = np.nan
     run_plan(software_plan(workload), x, "numpy")
     assert "NaN" not in caplog.text
-    run_plan(software_plan(for_hardware(workload, "int8", None)[0]), {"x": x}, "numpy")
+    run_plan(software_plan(variant(workload, "int8").workload), {"x": x}, "numpy")
     assert "the input 'x' has NaN at [3, 1]" in caplog.text
 
 
@@ -113,7 +113,7 @@ HARMLESS = {
 @pytest.mark.parametrize("case", HARMLESS)
 def test_masks_pads_and_bounds_are_quantised_well(tmp_path, case, dtype, caplog):
     samples = normal(8, 4, 8)
-    result, error = for_hardware(loaded(tmp_path, HARMLESS[case]), dtype, samples)
+    result, error, _ = variant(loaded(tmp_path, HARMLESS[case]), dtype, samples)
     wanted = onnxruntime_outputs(tmp_path / "model.onnx", {"x": samples})
     true_error = relative_error(result.evaluate(samples), wanted)
     assert true_error < 0.04 and error["relative_rms"] == pytest.approx(true_error, abs=1e-4)
@@ -124,14 +124,14 @@ def test_masks_pads_and_bounds_are_quantised_well(tmp_path, case, dtype, caplog)
 def test_a_mask_may_be_among_the_calibration_samples(tmp_path, dtype):
     workload = loaded(tmp_path, attention(lambda m: m.input("mask", [4, 4])))
     mask = np.triu(np.full((8, 4, 4), -np.inf, np.float32), 1)
-    result, _ = for_hardware(workload, dtype, samples := {"x": normal(8, 4, 8), "mask": mask})
+    result, *_ = variant(workload, dtype, samples := {"x": normal(8, 4, 8), "mask": mask})
     wanted = onnxruntime_outputs(tmp_path / "model.onnx", samples)
     assert relative_error(result.evaluate(samples), wanted) < 0.04
 
 
 def test_casts_through_float16_add_no_operation_to_a_quantised_model(tmp_path):
     def kernels(build):
-        result, _ = for_hardware(loaded(tmp_path, build), "int8", None)
+        result, *_ = variant(loaded(tmp_path, build), "int8")
         return [call.kernel.NAME for call in result.calls if not result.is_fixed(call)]
 
     assert kernels(through_half) == kernels(lambda m, x: dense(m, dense(m, x)))

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import codesign as cd
-from codesign.api.quantization import for_hardware
 from codesign.api.run import run_plan
 from codesign.search.on_cpu import software_plan
 from tests.support.onnx_models import Model
+from tests.support.quantized import variant
 
 SAMPLES = np.random.default_rng(0).normal(size=(5, 2, 8)).astype(np.float32)
 
@@ -31,7 +31,7 @@ def test_outputs_are_joined_as_the_inputs_were(workload, backend):
 
 
 def test_either_form_calibrates_alike(workload):
-    errors = [for_hardware(workload, "int8", x)[1] for x in (SAMPLES, SAMPLES[:, None])]
+    errors = [variant(workload, "int8", x).error for x in (SAMPLES, SAMPLES[:, None])]
     assert errors[0] == errors[1] and errors[0]["samples"] == 5
 
 

@@ -14,7 +14,7 @@ from codesign.ir.dtypes import BYTES, PORT_DTYPES
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul, Relu
 from codesign.ir.kernels.coding import Decode, Encode
 from codesign.ir.kernels.functions import Binary, Cast, Select, Unary
-from codesign.ir.kernels.layout import Concat, Pad
+from codesign.ir.kernels.layout import Concat, Gather, Pad
 from codesign.ir.kernels.quantized import Multiply
 from codesign.ir.kernels.rows import Normalize, Softmax
 from codesign.ir.kernels.windows import Conv, Pool
@@ -97,7 +97,7 @@ def _converted(forms: Forms, op: Op) -> bool:
         return pays_in_integers(floats, op, forms.grids) and layers.by_rows(forms, op)
     if isinstance(kernel, Pool) and kernel.mode != "max":
         return pays_in_integers(floats, op, forms.grids) and layers.pool(forms, op)
-    if interpolated(forms, op):
+    if interpolated(forms, op) or _embedded(forms, op):
         return True
     # The rest stay floats unless they are handed integers.
     if not any(forms.is_coded(each) for each in op.operands if each not in floats.fixed):
@@ -193,6 +193,23 @@ def _suits_segments(forms: Forms, op: Op) -> bool:
         by_constant = kernel.function == "divide" and op.operands[1] in forms.floats.fixed
         return by_constant or kernel.function in ("subtract", "maximum", "minimum")
     return not isinstance(kernel, Select)
+
+
+def _embedded(forms: Forms, op: Op) -> bool:
+    """Look up rows that are integers already, so that what adds them up can run on an atom.
+
+    The step spans the whole table, since other samples will pick other rows.
+    """
+    floats, grids, table = forms.floats, forms.grids, op.operands[0]
+    if not (isinstance(op.kernel, Gather) and grids.precision and table in floats.fixed):
+        return False
+    if op.result not in floats.before_products or floats.not_finite(table):
+        return False
+    rows, grid = forms.integers(table, grids.calibrated(table, grids.type_of(op.result)))
+    forms.coded[op.result] = Coded(
+        forms.draft.op(op.kernel, rows, forms.real(op.operands[1])), grid
+    )
+    return True
 
 
 def _moved(forms: Forms, op: Op) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from codesign.frontends.bytewise import exact_sum
-from codesign.frontends.quantize.floats import Op, bounds_of
+from codesign.frontends.quantize.floats import Op, bounds_of, sets_levels
 from codesign.frontends.quantize.forms import Forms
 from codesign.frontends.quantize.grids import Coded, Grid, Grids
 from codesign.frontends.quantize.staircases import staircase_of
@@ -19,7 +19,7 @@ from codesign.frontends.quantize.weights import (
 from codesign.ir.dtypes import BYTES, bits_holding, item_bits, limits
 from codesign.ir.kernels import rows
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Matmul
-from codesign.ir.kernels.coding import Decode, Encode, ScaleParts, WeightedAdd
+from codesign.ir.kernels.coding import Decode, Encode, ScaleParts, Threshold, WeightedAdd
 from codesign.ir.kernels.functions import Binary, Cast, Select, Unary
 from codesign.ir.kernels.layout import Broadcast, Concat
 from codesign.ir.kernels.quantized import (
@@ -100,10 +100,8 @@ def product(forms: Forms, op: Op) -> bool:
     if isinstance(kernel, Multiply):
         kernel = Multiply(x.grid.zero_point, w.grid.zero_point)
     else:
-        x_bounds = forms.bounds(x.tensor) if floats.has_levels else None
-        x_bits = bits_holding(x.grid.dtype, *_with(x_bounds, x.grid.zero_point)) if x_bounds else 0
         kernel = replace(kernel, x_zero_point=x.grid.zero_point, w_zero_point=w.grid.zero_point)
-        kernel = replace(kernel, x_bits=x_bits, w_bits=w_bits)
+        kernel = replace(kernel, x_bits=_activation_bits(forms, first, x), w_bits=w_bits)
         if (stairs := staircase_of(forms, op.result)) and stairs.of_product(kernel, x, w, step):
             return True
     if x.grid.dtype == "int16" and _may_wrap(forms, tensor, step):
@@ -115,8 +113,16 @@ def product(forms: Forms, op: Op) -> bool:
     return True
 
 
-def _with(bounds: tuple[int, int], value: int) -> tuple[int, int]:
-    return min(bounds[0], value), max(bounds[1], value)
+def _activation_bits(forms: Forms, tensor: str, x: Coded) -> int:
+    """Return the few bits that a model gives a tensor's bytes, or 0. One is only for signs."""
+    floats, zero_point = forms.floats, x.grid.zero_point
+    if not (floats.has_levels and (bounds := forms.bounds(x.tensor))):
+        return 0
+    bits = bits_holding(x.grid.dtype, min(bounds[0], zero_point), max(bounds[1], zero_point))
+    while (op := floats.makers.get(tensor)) and not sets_levels(op.kernel):
+        tensor = op.operands[0]
+    is_sign = op is not None and isinstance(op.kernel, Threshold) and op.kernel.stride == 2
+    return 2 if (bits, x.grid.dtype) == (1, "int8") and not is_sign else bits
 
 
 def _biased(forms: Forms, op: Op) -> tuple[str, str | None]:

@@ -135,7 +135,9 @@ def _rounded(forms: Forms) -> Iterator[tuple[str, Grid]]:
     floats = forms.floats
     for tensor, (_, grid) in forms.coded.items():
         op = floats.makers.get(tensor)
-        is_moved = op and (only_moves(op.kernel) or isinstance(op.kernel, Concat | Decode))
+        # What is moved out of a constant is an embedding, and that is rounded.
+        is_moved = op and only_moves(op.kernel) and op.operands[0] not in floats.fixed
+        is_moved = is_moved or (op and isinstance(op.kernel, Concat | Decode))
         is_kept = is_moved or (op and floats.factor(op)) or grid.dtype == "int32"
         if not (is_kept or tensor in floats.fixed or forms.grids.given(tensor)):
             yield tensor, grid

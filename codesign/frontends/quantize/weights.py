@@ -132,7 +132,7 @@ def layer_weights(
     coded = calibrated_weights(grids, scaled, bits, least_step)
     rounded = draft.op(Decode(), coded.tensor, coded.grid.step)
     rounded = grids.combined("divide", rounded, shares) if shares else rounded
-    if bias and bits < 8:
+    if bias and bits <= 8 and isinstance(op.kernel, Matmul | Conv):
         lost = _mean_result(grids, op, grids.combined("subtract", exact, rounded))
         bias = draft.op(Add(), bias, lost) if lost else bias
     return LayerWeights(coded, x_step, bias, rounded)
@@ -141,7 +141,7 @@ def layer_weights(
 def _mean_result(grids: Grids, op: Op, weights: str) -> str | None:
     """Return the mean of each column of a product with other weights, if that is cheap to find.
 
-    Coarse weights shift a layer's results, since activations are seldom centred. The bias can take
+    Rounded weights shift a layer's results, since activations are seldom centred. The bias can take
     that shift back.
     """
     draft, x = grids.draft, grids.floats.spec(op.operands[0])

@@ -15,6 +15,7 @@ from codesign.toolflow.proofs.rules import rule_obligations
 from codesign.toolflow.proofs.splits import split_obligation
 from codesign.toolflow.proofs.streams import stream_obligations
 from codesign.toolflow.proofs.verilog import verilog_obligations
+from codesign.toolflow.proofs.widths import width_obligations
 
 
 class Verdict(NamedTuple):
@@ -32,6 +33,7 @@ def obligations(patterns: Sequence[str] = ()) -> list[Obligation]:
         split_obligation(),
         *stream_obligations(),
         *multiplier_obligations(),
+        *width_obligations(),
         *datapath_obligations(),
         *control_obligations(),
         *verilog_obligations(),

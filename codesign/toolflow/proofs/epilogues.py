@@ -11,7 +11,7 @@ from codesign.hardware.job import Epilogue, Job
 from codesign.ir.dtypes import INTEGERS, Spec, limits
 from codesign.ir.fixed_point import ROUNDINGS
 from codesign.ir.kernels import arithmetic
-from codesign.ir.kernels.arithmetic import Bias, Clamp, Matmul, Relu, Requantize
+from codesign.ir.kernels.arithmetic import Bias, Clamp, FineBias, Matmul, Relu, Requantize
 from codesign.ir.kernels.fused import Fused
 from codesign.toolflow.proofs.bits import Element
 from codesign.toolflow.proofs.obligation import Refuted, prove, shadowed
@@ -30,7 +30,7 @@ def fused_stages() -> None:
     zero, low, high = parameters
     own: Any = [None, Relu(), Clamp(low, high), Clamp(low), Clamp(high=high)]  # type: ignore[arg-type]
     scales = [None, *(Requantize(*each, zero) for each in product(INTEGERS, ROUNDINGS))]  # type: ignore[arg-type]
-    for biased, scale, clamp in product((None, Bias()), scales, own):
+    for biased, scale, clamp in product((None, Bias(), FineBias()), scales, own):
         least, most = limits(dtype := scale.dtype if scale else "int32")
         chain = filter(None, (biased, scale, clamp))
         stages = [(stage, [0] * (len(stage.OPERANDS) - 1)) for stage in chain]
@@ -41,7 +41,8 @@ def fused_stages() -> None:
         given: Any = operands
         with shadowed([arithmetic], rescale=_rescale):
             apart: Any = Fused(tuple(s for s, _ in stages)).evaluate(*given)[0] if stages else total
-        value = (total if epilogue.bias is None else total + bias).astype(np.int64)
+        value: Any = FineBias().evaluate(given[0], 0 * given[0])[0] if epilogue.fine_bias else total
+        value = (value if epilogue.bias is None else value + bias).astype(np.int64)
         value = value if epilogue.scale is None else _rescale(value, 0, 0, epilogue.rounding)
         fused = np.clip(value + epilogue.zero_point, epilogue.low, epilogue.high)
         valid = [z3.And(least <= each.term, each.term <= most) for each in parameters]
