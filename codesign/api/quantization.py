@@ -75,20 +75,17 @@ class Variants:
             with located(data.place):
                 check_calibration(workload, data.calibration)
         if floats:
-            self._quantiser, self._model = (
-                Quantiser(floats, data.calibration, run_quickly),
-                floats.workload,
-            )
+            self._model = floats.workload
+            self._quantiser = Quantiser(floats, data.calibration, run_quickly)
         if self._quantiser and quantize == MIXED:
             found = self._mixed(self._quantiser)
         elif self._quantiser:
             found = self._uniform(self._quantiser, quantize)
         else:
             found = self._indexed(quantize) if is_indexed and quantize != NONE else []
-        if not found and data.calibration:
-            notice(
-                f"{workload.name}: nothing is quantised, so the calibration samples are not used"
-            )
+        if not found and (data.calibration or quantize not in (NONE, "int8")):
+            unused = "the calibration samples are" if data.calibration else f"{quantize} is"
+            notice(f"{workload.name}: nothing is quantised, so {unused} not used")
         self.found = found or [Variant(workload, None, self.original)]
 
     @cached_property
@@ -101,13 +98,9 @@ class Variants:
 
     @property
     def _basis(self) -> str:
-        return (
-            VALIDATION
-            if self._data.validation
-            else CALIBRATION
-            if self._data.calibration
-            else SEEDED
-        )
+        if self._data.validation:
+            return VALIDATION
+        return CALIBRATION if self._data.calibration else SEEDED
 
     @cached_property
     def _samples(self) -> list[Sample]:
@@ -205,19 +198,16 @@ class Variants:
         sites = Sensitivity(quantiser, forms, factors=True)
         # The choice is made on other samples than those that will judge it, where there are any.
         samples = list(self._data.calibration or self._samples)
-        ladder, tried = (
-            Ladder(forms, sites.measured(samples, _WORK_FOR_MIXING)),
-            list[tuple[Rung, Variant]](),
-        )
+        ladder = Ladder(forms, sites.measured(samples, _WORK_FOR_MIXING))
+        tried: list[tuple[Rung, Variant]] = []
 
         def passes(rung: Rung) -> bool:
             same = (variant for known, variant in tried if known.precision == rung.precision)
             if (variant := next(same, None)) is None:
                 workload = quantiser.workload(quantiser.forms(rung.precision))
                 workload = quantiser.with_samples(workload, whole=False)
-                tried.append(
-                    (rung, variant := self._variant(workload, _by_label(sites, rung.errors)))
-                )
+                variant = self._variant(workload, _by_label(sites, rung.errors))
+                tried.append((rung, variant))
             return self._allows(variant)
 
         least, most = (max(error, 1e-6) for error in ladder.errors)

@@ -35,10 +35,9 @@ def precision_summary(workload: Workload) -> str:
         names = Counter(precision_of(call.kernel, call.specs) for call in calls)
         return next((name for name, _ in names.most_common(1)), "")
     counts = Counter(precision_of(call.kernel, call.specs) for call in products)
-    if any(item_bits(call.specs[0].dtype) == 8 for call in products):
-        stages = (stage for call in calls for stage in stages_of(call.kernel))
-        halves = sum(isinstance(stage, Requantize) and stage.dtype == "int16" for stage in stages)
-        counts += Counter({"int16 results": halves})
-    if len(counts) == 1:
-        return next(iter(counts))
-    return " + ".join(f"{count} {name}" for name, count in counts.most_common())
+    named = [f"{count} " * (len(counts) > 1) + name for name, count in counts.most_common()]
+    stages = (stage for call in calls for stage in stages_of(call.kernel))
+    halves = sum(isinstance(stage, Requantize) and stage.dtype == "int16" for stage in stages)
+    if halves and any(item_bits(call.specs[0].dtype) == 8 for call in products):
+        named[-1] += f" ({halves} int16 tensor{'s' * (halves > 1)})"
+    return " + ".join(named)

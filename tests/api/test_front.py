@@ -253,6 +253,20 @@ def test_files_of_format_5_still_open():
     )
 
 
+def test_files_of_format_6_still_open():
+    """Never regenerate these. The design has packed weights, 16-bit sums and measured accuracy."""
+    folder = SAMPLES / "format6"
+    design = cd.load_front(folder / "front").fastest()
+    row = pd.read_csv(folder / "front/front.csv").iloc[-1]
+    for column in ("design", "precision", "error", "accuracy", "measured_on"):
+        assert design.figures[column] == row[column]
+    assert row.precision == "w3a16" and "packed_bits=3" in row.atoms
+    assert design.layers.error_share.sum() == pytest.approx(1, abs=1e-3)
+    assert_same(
+        design.run(np.load(folder / "inputs.npy"), "numpy"), np.load(folder / "outputs.npy")
+    )
+
+
 def test_each_operation_on_the_host_says_why(tmp_path):
     (atoms := tmp_path / "atoms.toml").write_text("[[dot]]\nwidth = 16")
     graph = cd.Graph()

@@ -136,5 +136,5 @@ def test_the_fastest_design_has_the_executors_results_in_rtl(seed, tmp_path):
     design = cd.explore(path, max={"macs": 16}).fastest()
     samples = normal_inputs(cd.load(path), 2)["x"]
     result = design.verify(samples)
-    assert result.ok and design.host_macs == 0
+    assert result.passed and design.figures["host_macs"] == 0
     np.testing.assert_allclose(result.outputs, qonnx_outputs(path, samples), atol=1e-5, rtol=1e-5)

@@ -8,8 +8,8 @@ import numpy as np
 import codesign as cd
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import DTYPES, PORT_DTYPES, Spec
-from codesign.ir.kernels.arithmetic import Add, Clamp
-from codesign.ir.kernels.coding import Decode, DecodeOutput, Encode, EncodeInput
+from codesign.ir.kernels.arithmetic import Add, Clamp, FineBias
+from codesign.ir.kernels.coding import Decode, DecodeOutput, Encode, EncodeInput, Threshold
 from codesign.ir.kernels.functions import BINARY, UNARY, Binary, Cast, Select, Unary
 from codesign.ir.kernels.layout import Broadcast, Concat, Gather, Pad, Slice, Split, Transpose
 from codesign.ir.kernels.rows import Normalize, Reduce
@@ -66,8 +66,17 @@ def functions_workload(dtype):
         calls += [(Normalize(1e-3), [x]), (Encode("int8", 3), [x, step])]
         calls.append((Pad.filled((0, 1, 0), (0, 0, 2), -np.inf), [x]))
         calls.append((EncodeInput((1, 0, 2), "uint8", 100), [x, step]))
+        calls += [
+            (Encode("int8", 1, -3, 2), [x, step]),
+            (EncodeInput((0, 1, 2), "uint8", 0, 0, 7), [x, step]),
+        ]
     else:
         calls += [(Decode(3), [x, step]), (DecodeOutput(3), [x, step])]
+    if dtype != "uint8":
+        thresholds = draft.constant(np.arange(-7, 8).reshape(5, 3).astype(dtype))
+        calls.append((Threshold("int8", -3, 2), [x, thresholds]))
+    if dtype == "int32":
+        calls.append((FineBias(), [x, draft.constant(np.arange(5, dtype=np.int32))]))
     for number, (kernel, operands) in enumerate(calls):
         draft.output(f"z{number}", *draft.apply(kernel, operands))
     return draft.finish("functions")

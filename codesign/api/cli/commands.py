@@ -30,6 +30,7 @@ from codesign.ir.dtypes import Spec
 from codesign.ir.issues import InvalidGraph, report
 from codesign.ir.samples import Samples
 from codesign.ir.workload import Workload
+from codesign.search.columns import ACCURACY, ERROR
 
 T = TypeVar("T")
 
@@ -358,6 +359,8 @@ def explore(arguments: Namespace) -> Outcome:
         f"Front:   {folder / 'front.csv'}, {folder / 'front.png'} and {folder / 'report.html'}\n"
         f"Fastest: {fastest}"
     )
+    if shares := [f"{c} {best.figures[c]:.2%}" for c in (ACCURACY, ERROR) if c in best.figures]:
+        text += f", with {' and '.join(shares)}"
     if arguments.verify:
         summary["failed"] = failed
         text += f"\n{len(front) - len(failed)} of {counted(len(front), 'design')} verified"

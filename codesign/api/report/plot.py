@@ -5,21 +5,25 @@ import math
 import textwrap
 import warnings
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from html import escape
 from typing import Any
 
+import numpy as np
+from matplotlib import colormaps
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from codesign.api.report.table import Row, cell_text, digest_of, plane, spread, what_was_shown
-from codesign.search.columns import LATENCY, USUAL_OBJECTIVES
+from codesign.search.columns import ACCURACY, ERROR, LATENCY, USUAL_OBJECTIVES
 
 _MOST_LABELS = 7
 _NAME_WIDTH, _LINE = 54, 0.027  # characters, and a share of the height
 _FRONT, _MARKED, _MUTED = "#1f5fa8", "#c2410c", "#777777"
+_SHARES = ACCURACY, ERROR
 _short = partial(EngFormatter, sep="")  # writes 2000 as 2k
 
 
@@ -33,7 +37,8 @@ def plot_front(rows: Sequence[Row], title: str, objectives: Sequence[str]) -> Fi
     figure = _FrontFigure(figsize=(10.5, 5.8), dpi=110)
     figure.subplots_adjust(left=0.08, right=0.62, top=0.91, bottom=0.11)
     axes = figure.add_subplot()
-    (_curve if tuple(objectives) == USUAL_OBJECTIVES else _cloud)(figure, axes, rows, objectives)
+    costs = tuple(column for column in objectives if column not in _SHARES)
+    (_curve if costs == USUAL_OBJECTIVES else _cloud)(figure, axes, rows, objectives)
     axes.set_title(
         title if len(title) < 90 else f"...{title[-86:]}", loc="left", y=1, parse_math=False
     )
@@ -48,19 +53,24 @@ def _cloud(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
     others = [row for row in rows if not row["on_front"]]
     axes.scatter(*_points(others, columns), s=12, color="#bbbbbb")
     shades = [row[objectives[1]] for row in front] if len(objectives) > 2 else None
-    norm = SymLogNorm(1) if shades else None
+    is_share = bool(shades) and objectives[1] in _SHARES
+    norm = SymLogNorm(1) if shades and not is_share else None
     dots = axes.scatter(*_points(front, columns), s=16, c=shades or _FRONT, norm=norm)
     if shades:
-        figure.colorbar(dots, label=objectives[1], format=_short(), pad=0.02, fraction=0.04)
+        ticks = PercentFormatter(1) if is_share else _short()
+        figure.colorbar(dots, label=objectives[1], format=ticks, pad=0.02, fraction=0.04)
         figure.subplots_adjust(right=0.58)
     for name, values, column in zip("xy", _points(rows, columns), columns, strict=True):
         axis, set_scale = getattr(axes, f"{name}axis"), getattr(axes, f"set_{name}scale")
+        axis.set_label_text(column)
+        if column in _SHARES:
+            axis.set_major_formatter(PercentFormatter(1))
+            continue
         if min(values) > 0:
             set_scale("log")
         else:
             least = min((value for value in values if value > 0), default=1)
             set_scale("symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.3)
-        axis.set_label_text(column)
         axis.set_major_formatter(_short())
         axis.set_minor_formatter(_short() if max(values) < 6 * min(values) else NullFormatter())
     _label(figure, axes, spread(front, _MOST_LABELS, objectives), columns)
@@ -72,9 +82,11 @@ def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
     others = [row for row in rows if not row["on_front"]]
     if others:
         axes.scatter(*_points(others), s=12, color="#bbbbbb", label="dominated")
-    if front:
-        axes.step(*_points(front), "o-", where="post", color=_FRONT, markersize=3, label="front")
-    else:
+    curves = _by_precision(front)
+    colours = colormaps["viridis"](np.linspace(0, 0.85, len(curves))) if curves[1:] else [_FRONT]
+    for (name, own), colour in zip(curves, colours, strict=False):
+        axes.step(*_points(own), "o-", where="post", color=colour, markersize=3, label=name)
+    if not front:
         axes.set_xlim(1e3, 1e5)
     # A logarithmic axis has no place for an area of 0.
     for latency in (max(row["latency_cycles"], 1) for row in rows if not row["area"]):
@@ -83,7 +95,7 @@ def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
         )
     latencies = _points(rows)[1]
     axes.set_ylim(min(latencies) / 1.4, max(latencies) * 1.4)
-    _label(figure, axes, spread(front, _MOST_LABELS, objectives), objectives)
+    _label(figure, axes, spread(front, _MOST_LABELS, objectives), USUAL_OBJECTIVES)
 
     for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
         steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
@@ -92,7 +104,21 @@ def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
     axes.minorticks_off()
     axes.set_xlabel("area (LUT equivalents, modelled)")
     axes.set_ylabel("latency (cycles a sample)")
-    axes.legend(loc="lower left", frameon=False, fontsize=9)
+    axes.legend(loc="best" if curves[1:] else "lower left", frameon=False, fontsize=9)
+
+
+def _by_precision(front: Sequence[Row]) -> list[tuple[str, list[Row]]]:
+    """Return each precision's designs under a name for the legend, from the least error up."""
+    groups = defaultdict[tuple[float, str], list[Row]](list)
+    for row in front:
+        groups[row.get(ERROR, 0), row.get("precision", "")].append(row)
+    if len(groups) < 2:
+        return [("front", own) for own in groups.values()]
+    return [(f"{_shares(own[0])}: {key[1]}", own) for key, own in sorted(groups.items())]
+
+
+def _shares(row: Row) -> str:
+    return ", ".join(f"{column} {row[column]:.1%}" for column in _SHARES if column in row)
 
 
 def _points(rows: Sequence[Row], columns: Sequence[str] = USUAL_OBJECTIVES) -> list[list[float]]:
@@ -111,6 +137,7 @@ def _label(figure: Figure, axes: Any, rows: Sequence[Row], columns: Sequence[str
             figure.text(0.665, top, line.replace(", ", ","), va="top", fontsize=8.5)
             top -= _LINE
         size = f"{row['latency_cycles']:,} cycles, {row['sram_bytes'] / 1024:g} KiB"
+        size += f", {ACCURACY} {row[ACCURACY]:.1%}" if ACCURACY in row else ""
         figure.text(0.665, top, f"{row['design']}: {size}", va="top", fontsize=8, color=_MUTED)
         top -= 1.4 * _LINE
 
