@@ -53,6 +53,7 @@ reports: setup
 	$(BIN)/python reports/explorers.py $(MODELS)/..
 	$(BIN)/python reports/rewrites.py $(MODELS)/..
 	$(BIN)/python reports/networks.py $(MODELS)/..
+	$(BIN)/python reports/precision.py $(MODELS)/..
 	$(BIN)/python reports/onnx_nodes.py
 	$(BIN)/python -m reports.tflite_operators
 	$(BIN)/python reports/models.py $(MODELS)/../onnx $(MODELS)/../scalesim

@@ -30,7 +30,7 @@ from codesign.ir.fixed_point import scale_arrays
 from codesign.ir.kernels.arithmetic import Clamp, Requantize
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.layout import Gather
-from codesign.ir.kernels.quantized import Lookup
+from codesign.ir.kernels.quantized import Interpolate, Lookup, knots_of
 from codesign.ir.workload import Workload
 
 BOUNDS = {
@@ -267,6 +267,9 @@ class Translator:
 
     def look_up(self, x: Value, table: Array | Value) -> Value:
         """Return the entry for each element of a table that has one for every value of its type."""
+        is_of_halves = not isinstance(table, Value) and x.dtype == table.dtype.name == "int16"
+        if is_of_halves and (knots := knots_of(np.asarray(table))) is not None:
+            return self.g.apply(Interpolate(), x, self.constant(knots, "knots"))
         table = table if isinstance(table, Value) else self.constant(table, "table")
         if x.dtype in BYTES:
             return self.g.apply(Lookup(), x, table)

@@ -141,6 +141,18 @@ def between_knots(knots: Array, position: Array) -> Array:
     return np.asarray(first + (rise >> SEGMENT_BITS))
 
 
+def knots_of(table: Array) -> Array | None:
+    """Return the knots with which `Interpolate` gives exactly `table[x]`, if there are any."""
+    wanted, length = np.roll(table, 2**15).astype(np.int64), 2**SEGMENT_BITS
+    firsts, positions = wanted[::length], np.arange(len(wanted))
+    # The last knot lies just beyond the table, so each that is near its line is tried.
+    near = firsts[-1] + (wanted[-1] - firsts[-1]) * length // (length - 1)
+    for last in np.clip(near + np.arange(-1, 3), *limits("int16")):
+        if np.array_equal(between_knots(knots := np.append(firsts, last), positions), wanted):
+            return knots.astype(np.int16)
+    return None
+
+
 @dataclass(frozen=True)
 class Quantize(Elementwise):
     """`round(x / scale) + zero_point`, ties away from zero, saturated. NaN gives the least."""
