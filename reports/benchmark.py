@@ -31,7 +31,7 @@ def timed(name, *words):
 
 def search_gaps(model):
     """The least and the greatest of exact latency over search cost, less 1, on the front."""
-    found = explore(Arguments(model).request)
+    found = explore(Arguments(model).searches.searches[0].request)
     gaps = [point.figures["latency_cycles"] / point.estimate - 1 for point in found.points]
     return {"least_gap": round(min(gaps), 3), "greatest_gap": round(max(gaps), 3)}
 

@@ -67,7 +67,7 @@ def design(front, originals, tmp_path, monkeypatch):
     ],
 )
 def test_no_command_writes_over_its_input(line, victim, design, ask, tmp_path, monkeypatch):
-    monkeypatch.setattr("codesign.api.arguments.Arguments.front", None)  # it must not get that far
+    monkeypatch.setattr("codesign.api.searches.Searches.front", None)  # it must not get that far
     Path("soft.csv").symlink_to("net.csv")
     Path("hard.csv").hardlink_to(Path(victim := victim.format(design=design)).resolve())
     before = contents(tmp_path)

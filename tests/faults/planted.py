@@ -280,8 +280,8 @@ _FAULTS = {
     ),
     "a borrow forgotten": (
         _PRODUCTS,
-        "weights[upper] - weights[upper - 1][-1]",
-        "weights[upper] - 0",
+        "result[upper] - result[upper - 1][-1]",
+        "result[upper] - 0",
         "gateware/paired-products",
     ),
     "a negative digit without its carry": (

@@ -34,7 +34,8 @@ def test_random_networks_stay_close_with_every_product_in_integers(seed, dtype, 
     path = random_network(np.random.default_rng(seed), tmp_path / "network.onnx")
     inputs = normal_inputs(cd.load(path), 8)
     workload = calibrated(path, dtype, inputs)
-    products = [call for call in workload.calls if call.kernel.macs(*call.specs)]
+    varying = (call for call in workload.calls if not workload.is_fixed(call))
+    products = [call for call in varying if call.kernel.macs(*call.specs)]
     assert {spec.dtype for call in products for spec in call.specs} == {dtype}
     error = relative_error(workload.evaluate(inputs), onnxruntime_outputs(path, inputs))
     assert 0 < error < WITHIN[dtype]

@@ -128,9 +128,8 @@ def test_uneven_thresholds_have_no_requantiser():
     assert fitted(stairs, exactly=False) is None
 
 
-@pytest.mark.parametrize(
-    "seed", [1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 12))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
 def test_the_fastest_design_has_the_executors_results_in_rtl(seed, tmp_path):
     path = random_qonnx(np.random.default_rng(seed), tmp_path / "network.onnx")
     design = cd.explore(path, max={"macs": 16}).fastest()

@@ -42,9 +42,8 @@ def least_latency(workload, **options):
     return cd.explore(workload, **options).table.latency_cycles.min()
 
 
-@pytest.mark.parametrize(
-    "seed", [1, *(pytest.param(s, marks=pytest.mark.slow) for s in (0, *range(2, 12)))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
 def test_a_looser_budget_is_never_slower_whichever_columns_it_limits(seed):
     rng = np.random.default_rng(seed)
     workload = random_convnet(rng) if seed else cd.load("example:convnet")

@@ -33,7 +33,7 @@ from codesign.ir.kernels.rows import Softmax
 from codesign.ir.kernels.windows import Conv, Pool
 
 _SUM_REACH = 2**29  # what calibration gives a bias or a sum, of the 2**31 that they may add up to
-_NO_RANGE = 2.0**-19  # twice the range that calibration gives a tensor of zeros
+_NO_RANGE = 2.0**-18  # above the range, with its headroom, that calibration gives a tensor of zeros
 _FINER = 256  # 16-bit terms are added on a grid that is so much finer than their sum's
 
 
