@@ -45,13 +45,13 @@ def errors(path):
 
 def explored(folder, name, *words):
     """Return a row for the fastest design of a whole command, and its front."""
-    seconds, megabytes, _ = run("explore", *words, "-o", folder / name)
+    seconds, *_ = run("explore", *words, "-o", folder / name)
     front = cd.load_front(folder / name)
     figures, columns = (
         front.fastest().figures,
         ("precision", "error", "latency_cycles", "host_cycles"),
     )
-    row = {"case": name, "seconds": round(seconds, 1), "peak_mb": round(megabytes)}
+    row = {"case": name, "seconds": round(seconds, 1)}
     return row | {column: figures.get(column) for column in columns}, front
 
 
@@ -59,15 +59,10 @@ def resnet(data, folder):
     model = data / "onnx/resnet18_no_weights.onnx"
     for name, samples in zip("ab", random_samples(cd.load(model), 32, 32), strict=True):
         np.save(folder / f"{name}.npy", samples)
-    samples = "--calibrate", folder / "a.npy"
-    for name, options in {
-        "resnet18 with no samples": (),
-        "resnet18 calibrated": samples,
-        "resnet18 calibrated and validated": (*samples, "--validate", folder / "b.npy"),
-    }.items():
-        yield explored(folder, name, model, "--target", data / "targets/yardstick.toml", *options)[
-            0
-        ]
+    samples = "--calibrate", folder / "a.npy", "--validate", folder / "b.npy"
+    target = "--target", data / "targets/yardstick.toml"
+    for name, options in (("alone", ()), ("with samples", samples), ("again", samples)):
+        yield explored(folder, f"resnet18 {name}", model, *target, *options)[0]
 
 
 def keywords(data, folder):
@@ -119,6 +114,7 @@ def narrow(data, folder):
 if __name__ == "__main__":
     data = Path(sys.argv[1])
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["CODESIGN_CACHE"] = str(Path(scratch, "cache"))  # so no kernel is compiled yet
         cases = resnet, keywords, narrow, minilm
         table = pd.DataFrame(row for case in cases for row in case(data, Path(scratch)))
     table.to_csv(HERE / "precision.csv", index=False)

@@ -63,7 +63,8 @@ class Cpu:
 
     def source(self, nests: Sequence[Nest]) -> str:
         lanes = self.compiler.lanes
-        return c.header(lanes) + linked(each.source for each in c.functions_of(nests, lanes))[0]
+        functions, _ = linked(each.source for each in c.functions_of(nests, lanes))
+        return c.header(lanes) + "\n".join(functions)
 
     def compile(self, nests: Sequence[Nest], fixed: Mapping[str, Array]) -> tuple[Program, Memory]:
         return CpuProgram(nests, fixed, self.compiler, self.threads), HostMemory()
@@ -100,7 +101,8 @@ class Cuda:
         return gpu_nests.nest_for(statement, choice)
 
     def source(self, nests: Sequence[Nest]) -> str:
-        return cuda.header(emulated=False) + linked(cuda.Function(n).source for n in nests)[0]
+        functions, _ = linked(cuda.Function(nest).source for nest in nests)
+        return cuda.header(emulated=False) + "\n".join(functions)
 
     def device(self) -> Device:
         return Gpu() if self.name == "cuda" else Emulator()

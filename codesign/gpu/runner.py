@@ -20,7 +20,8 @@ class GpuProgram:
 
     def __init__(self, nests: Sequence[Nest], fixed: Mapping[str, Array], device: Device) -> None:
         functions = list(map(Function, nests))
-        source, names = linked(function.source for function in functions)
+        texts, names = linked(function.source for function in functions)
+        source = "\n".join(texts)
         self._device, self._functions = device, list(zip(functions, names, strict=True))
         kernels = {}
         for function, name in self._functions:

@@ -136,9 +136,8 @@ class Walk:
         return self.nest.loops[: len(self.nest.loops) - len(inner)], inner
 
 
-def linked(sources: Iterable[str]) -> tuple[str, list[str]]:
-    """One text, and the name in it of each function that its source calls `NAME`. Those that are
-    alike are one."""
+def linked(sources: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Return the distinct functions, and for each source the name that its `NAME` has become."""
     names: dict[str, str] = {}
     own = [names.setdefault(source, f"nest{len(names)}") for source in sources]
-    return "\n".join(source.replace(" NAME", f" {name}") for source, name in names.items()), own
+    return [source.replace(" NAME", f" {name}") for source, name in names.items()], own

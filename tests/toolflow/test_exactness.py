@@ -43,9 +43,8 @@ def test_random_designs_are_bit_exact_and_cycle_exact(check_random_plans, seed):
     check_random_plans(rng, random_hardware(rng, seed % 3))
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 12))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
 def test_frugal_hardware_is_exact(check_random_plans, seed):
     rng = np.random.default_rng(seed)
     check_random_plans(rng, frugal(rng, random_hardware(rng, max(seed % 4 - 1, 0))))

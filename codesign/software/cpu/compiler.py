@@ -3,6 +3,8 @@
 import ctypes
 import os
 import shlex
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,12 +14,13 @@ from codesign.base.errors import ToolError
 from codesign.base.files import digest
 from codesign.base.native import c_compiler
 from codesign.base.progress import progress
-from codesign.base.tools import ToolFailed, run_tool
+from codesign.base.tools import ToolFailed, run_tool, stop_tools
 
 # A fused multiply-add would make elementwise floats differ from the reference's.
 _FLAGS = ("-std=c11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fPIC")
 # GCC 12 can turn neighbouring loads under a condition, as in padding, into wrong masked loads.
 _FOR_GCC = ("-fno-tree-loop-if-convert",)
+_FUNCTIONS_A_FILE = 4  # fewer take less time to compile than the header does
 _NATIVE = (
     ("-march=native", "-mprefer-vector-width=512"),
     ("-march=native",),
@@ -35,15 +38,28 @@ class Compiler:
     lanes: int  # of 32 bits in a vector
     registers: int
 
-    def library(self, source: str) -> ctypes.CDLL:
-        def make(folder: Path) -> None:
-            (folder / "kernels.c").write_text(source)
-            with progress("compiling C"):
-                run_tool(
-                    [*self.command, "-shared", "kernels.c", "-o", "kernels.so", "-lm"], cwd=folder
-                )
+    def library(self, header: str, functions: Sequence[str] = ()) -> ctypes.CDLL:
+        """Return C that is compiled and loaded. Many `functions` are shared among the cores."""
 
-        return ctypes.CDLL(str(cached("cpu", digest(source, self.identity), make) / "kernels.so"))
+        def compiled(folder: Path, number: int, own: Sequence[str]) -> str:
+            (folder / f"{number}.c").write_text("\n".join([header, *own]))
+            run_tool([*self.command, "-c", f"{number}.c"], cwd=folder)
+            return f"{number}.o"
+
+        def make(folder: Path) -> None:
+            count = max(min(usable_cores(), len(functions) // _FUNCTIONS_A_FILE), 1)
+            by_size = sorted(functions, key=len)
+            with progress("compiling C"), ThreadPoolExecutor(count) as pool:
+                jobs = [pool.submit(compiled, folder, n, by_size[n::count]) for n in range(count)]
+                try:
+                    objects = [job.result() for job in jobs]
+                except KeyboardInterrupt:
+                    stop_tools()
+                    raise
+            run_tool([*self.command, "-shared", *objects, "-o", "kernels.so", "-lm"], cwd=folder)
+
+        key = digest(header, *functions, self.identity)
+        return ctypes.CDLL(str(cached("cpu", key, make) / "kernels.so"))
 
 
 def find_compiler() -> Compiler:

@@ -121,8 +121,8 @@ class CpuProgram:
         self, nests: Sequence[Nest], fixed: Mapping[str, Array], compiler: Compiler, threads: int
     ) -> None:
         functions = functions_of(nests, compiler.lanes)
-        source, names = linked(function.source for function in functions)
-        library, self._threads = compiler.library(header(compiler.lanes) + source), threads
+        texts, names = linked(function.source for function in functions)
+        library, self._threads = compiler.library(header(compiler.lanes), texts), threads
         pairs = zip(functions, names, strict=True)
         self._kernels = [_Kernel(function, library, name, fixed) for function, name in pairs]
         self._tiles: _Tiles | None = None
