@@ -28,13 +28,18 @@ _CHUNK_BYTES = 2**27  # of the results of the samples that run together
 
 
 class Dataset(NamedTuple):
-    """One workload's samples, each in whole batches. `labels` has a class for each to validate."""
+    """One workload's samples, each in whole batches. `counts` are of the user's own, in both.
+
+    `labels` has a class for each row of scores that the samples to validate on give.
+    """
 
     calibration: Samples | None = None
     validation: Samples | None = None
     labels: Array | None = None
     batch: int = 1
     place: str = "the calibration samples"  # as messages name those
+    counts: tuple[int, int] = (0, 0)
+    classes: int = 0
 
     @classmethod
     def read(
@@ -44,15 +49,19 @@ class Dataset(NamedTuple):
         place = str(calibrate) if _is_file(calibrate) else "the calibration samples"
         calibration = _samples(calibrate, workload, place)
         validation = _samples(validate, workload, "the validation samples")
+        classes = 0
         if labels is not None:
             if validation is None:
                 raise InputError("labels are those of the samples to validate on; give those too")
+            given = read_arrays(as_path(labels)) if _is_file(labels) else labels
             with located(str(labels) if _is_file(labels) else "labels"):
-                labels = _labels(labels, validation.count, workload)
+                labels, classes = _labels(given, validation.count, workload)
         if calibration and batch > 1:
             with located(place):  # here, while the samples still have the user's numbers
                 check_calibration(workload, calibration)
-        return cls(_batched(calibration, batch), _batched(validation, batch), labels, batch, place)
+        counts = calibration.count if calibration else 0, validation.count if validation else 0
+        batches = _batched(calibration, batch), _batched(validation, batch)
+        return cls(*batches, labels, batch, place, counts, classes)
 
 
 def _is_file(given: Any) -> bool:
@@ -72,27 +81,39 @@ def _samples(given: Any, workload: Workload, place: str) -> Samples | None:
     return Samples.of({name: as_input(str(path), name, workload.inputs[name])}, workload.inputs)
 
 
-def _labels(given: Any, count: int, workload: Workload) -> Array:
-    labels = read_arrays(as_path(given)) if _is_file(given) else as_array(given)
-    if isinstance(labels, dict):
-        if len(labels) != 1:
-            raise InputError(f"it must hold one array of classes, not {len(labels)}")
-        [labels] = labels.values()
-    if labels.dtype.kind not in "iuf" or labels.size != count or labels.shape[:1] > (count,):
+def _labels(given: Any, count: int, workload: Workload) -> tuple[Array, int]:
+    """Return the class of each row of scores, and the number of classes.
+
+    The scores lie along the first output's last axis that is longer than 1.
+    """
+    if isinstance(given, dict):
+        if len(given) != 1:
+            raise InputError(f"it must hold one array of classes, not {len(given)}")
+        [given] = given.values()
+    labels, (name, spec) = as_array(given), next(iter(workload.outputs.items()))
+    classes = next((size for size in reversed(spec.shape[1:] or spec.shape) if size > 1), 0)
+    if workload.defaults or not classes:
+        raise InputError(f"the first output, {name!r}, is {spec}, and so no score for each class")
+    rows = count * (each := spec.size // classes)
+    if (
+        labels.dtype.kind in "biuf"
+        and labels.size == rows * classes
+        and labels.shape[-1] == classes
+    ):
+        marks = labels.reshape(rows, classes)
+        is_one_hot = np.array_equal(marks, marks.argmax(axis=1)[:, None] == np.arange(classes))
+        labels = marks.argmax(axis=1) if is_one_hot else labels
+    if labels.dtype.kind not in "biuf" or labels.size != rows:
+        wanted = f"{count:,} samples" + f" of {each:,} rows" * (each > 1)
         found = f"{labels.dtype.name}{list(labels.shape)}"
-        raise InputError(
-            f"it must have the number of a class for each of {count:,} samples, not {found}"
-        )
-    name, classes = next((name, spec.size) for name, spec in workload.outputs.items())
-    if workload.defaults or classes < 2:
-        raise InputError(f"the output {name!r} is no score for each class")
+        raise InputError(f"it must have the number of a class for each of {wanted}, not {found}")
     labels = labels.ravel()
     for at in np.flatnonzero(~np.isin(labels, np.arange(min(classes, 2**24))))[:1]:
         raise InputError(
-            f"sample {at} has the class {labels[at]}, but the output {name!r} "
+            f"sample {at // each} has the class {labels[at]}, but the output {name!r} "
             f"has the classes 0 to {classes - 1:,}"
         )
-    return labels.astype(np.int64)
+    return labels.astype(np.int64), classes
 
 
 def _batched(samples: Samples | None, batch: int) -> Samples | None:

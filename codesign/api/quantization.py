@@ -12,11 +12,12 @@ from codesign.api.accuracy import CALIBRATION, SEEDED, VALIDATION, Limits, Measu
 from codesign.api.datasets import Dataset, run_quickly
 from codesign.base.errors import InputError, located
 from codesign.base.progress import notice
-from codesign.frontends.quantize.calibrated import Quantiser, floats_to_quantize
+from codesign.frontends.quantize.calibrated import Quantiser, digest_of, floats_to_quantize
 from codesign.frontends.quantize.errors import (
     MOST_COMPARED,
     Comparison,
     Error,
+    Results,
     describe_error,
     notice_destroyed,
     share_right,
@@ -25,7 +26,7 @@ from codesign.frontends.quantize.indexed import quantized_einsum
 from codesign.frontends.quantize.mixed import PROBE, Ladder, Rung
 from codesign.frontends.quantize.not_finite import check_calibration
 from codesign.frontends.quantize.precision import MIXED, NONE, Precision
-from codesign.frontends.quantize.running import Sample
+from codesign.frontends.quantize.running import Sample, unbatched
 from codesign.frontends.quantize.sensitivity import Sensitivity, Site
 from codesign.ir.parent import SEEDED_SAMPLES
 from codesign.ir.samples import seeded_samples
@@ -35,11 +36,13 @@ from codesign.ir.workload import Workload
 # A model within these is run at once to find its error, though nobody gave samples.
 _QUICK_MACS, _QUICK_BYTES = 2**27, 2**26
 _LARGE_ERROR = 0.1
+_MOST_SHARED = 0.1  # of the samples to validate on, that may have calibrated it too
 # The work to spend on sensitivity, in multiply-accumulates: for the shares of one precision's
 # error, beyond which there are none; and for choosing among precisions.
 _WORK_FOR_SHARES, _MOST_WORK_FOR_SHARES, _WORK_FOR_MIXING = 2e10, 1e12, 2e11
 # A mixed search takes so many rungs, from just above the least error up to one that few accept.
 _RUNGS, _FINEST, _COARSEST = 4, 1.25, 0.3
+_SURPRISE = 2  # times the predicted error of the first rung, from which the very top is tried too
 _BISECTIONS = 2  # more rungs, between the last that meets a limit and the first that does not
 _UNIFORM_WEIGHTS = 8, 4  # hardware for one width is cheaper than the ladder can know
 
@@ -92,15 +95,20 @@ class Variants:
     def original(self) -> Measured | None:
         if not self._measures:
             return None
-        labels, batch = self._data.labels, self._data.batch
-        accuracy = None if labels is None else share_right(self._comparison.wanted, labels, batch)
-        return Measured(0.0, accuracy, self._basis)
+        return Measured(0.0, self._accuracy(self._comparison.wanted), self._basis)
 
-    @property
+    def _accuracy(self, results: Results) -> float | None:
+        labels = self._data.labels
+        return None if labels is None else share_right(results, labels, self._data.classes)
+
+    @cached_property
     def _basis(self) -> str:
-        if self._data.validation:
-            return VALIDATION
-        return CALIBRATION if self._data.calibration else SEEDED
+        data = self._data
+        if not data.calibration:
+            return VALIDATION if data.validation else SEEDED
+        seen = set(map(digest_of, unbatched(data.calibration, data.batch)))
+        shared = [digest_of(sample) in seen for sample in self._comparison.samples]
+        return CALIBRATION if np.mean(shared) > _MOST_SHARED else VALIDATION
 
     @cached_property
     def _samples(self) -> list[Sample]:
@@ -120,23 +128,24 @@ class Variants:
             )
             known = known if all(np.array_equal(*pair) for pair in pairs) else None
         wanted = known[: len(self._samples)] if known else None
-        return Comparison(self._model, self._samples, run_quickly, wanted)
+        count = data.counts[1] or data.counts[0] or None
+        return Comparison(self._model, self._samples, run_quickly, wanted, data.batch, count)
 
     def _variant(self, workload: Workload, shares: Mapping[str, float]) -> Variant:
         """Return a quantised form with its error, and with its columns if those are wanted."""
         results = self._comparison.results(workload)
-        error, labels = self._comparison.error(workload, results), self._data.labels
+        error = self._comparison.error(workload, results)
         if not self._measures:
             return Variant(workload, error)
         if error is None:
             raise InputError(
                 f"{workload.name}: no sample gives finite results to measure an error on"
             )
-        accuracy = None if labels is None else share_right(results, labels, self._data.batch)
-        basis = CALIBRATION if error["calibration_samples"] else self._basis
-        total = sum(shares.values()) or 1
+        total, accuracy = sum(shares.values()) or 1, self._accuracy(results)
         parts = [(label, round(share / total, 4)) for label, share in shares.items()]
-        return Variant(workload, error, Measured(error["relative_rms"], accuracy, basis, parts))
+        return Variant(
+            workload, error, Measured(error["relative_rms"], accuracy, self._basis, parts)
+        )
 
     def _indexed(self, quantize: str) -> list[Variant]:
         """Index notation has no weights and activations, but one type for all its tensors."""
@@ -162,14 +171,16 @@ class Variants:
                 shares = _by_label(sites, sites.measured(self._samples, _WORK_FOR_SHARES))
             else:
                 notice(f"{self._model.name}: it is too long to measure each operation's error")
-        workload = quantiser.with_samples(quantiser.workload(forms), whole=True)
+        workload = quantiser.workload(forms)
+        workload = quantiser.with_samples(workload, whole=True, batch=self._data.batch)
         if not workload.needs_parent:
             return []
         is_cheap = self._data.calibration or _is_quick(self._model)
         variant = (
             self._variant(workload, shares) if self._measures or is_cheap else Variant(workload)
         )
-        self._report(variant, name)
+        # A model that has widths of its own keeps those, whatever was asked for.
+        self._report(variant, precision_summary(workload) if quantiser.floats.has_levels else name)
         if not (self._measures or is_cheap):
             notice("`run` and `verify` report the error that this makes")
         return [variant]
@@ -184,8 +195,8 @@ class Variants:
 
     @property
     def _calibrated_on(self) -> str:
-        if samples := self._data.calibration:
-            return f"calibrated on {samples.count:,} sample{'s' * (samples.count != 1)}"
+        if count := self._data.counts[0]:
+            return f"calibrated on {count:,} sample{'s' * (count != 1)}"
         if self._model.defaults:
             return "calibrated on its default inputs"
         return f"calibrated on {SEEDED_SAMPLES} seeded random samples; real data needs --calibrate"
@@ -198,14 +209,14 @@ class Variants:
         sites = Sensitivity(quantiser, forms, factors=True)
         # The choice is made on other samples than those that will judge it, where there are any.
         samples = list(self._data.calibration or self._samples)
-        ladder = Ladder(forms, sites.measured(samples, _WORK_FOR_MIXING))
+        ladder = Ladder(forms, sites.measured(samples, _WORK_FOR_MIXING, evenly=True))
         tried: list[tuple[Rung, Variant]] = []
 
         def passes(rung: Rung) -> bool:
             same = (variant for known, variant in tried if known.precision == rung.precision)
             if (variant := next(same, None)) is None:
                 workload = quantiser.workload(quantiser.forms(rung.precision))
-                workload = quantiser.with_samples(workload, whole=False)
+                workload = quantiser.with_samples(workload, whole=False, batch=self._data.batch)
                 variant = self._variant(workload, _by_label(sites, rung.errors))
                 tried.append((rung, variant))
             return self._allows(variant)
@@ -218,6 +229,9 @@ class Variants:
                 bad = target
                 break
             good = target
+        # The prediction misses what saturates only on other samples, which more bits can hold.
+        if bad == targets[0] or _error_of(tried[0][1]) > _SURPRISE * tried[0][0].error:
+            passes(ladder.within(0))
         for _ in range(_BISECTIONS if bad < math.inf else 0):
             middle = math.sqrt(good * bad)
             good, bad = (middle, bad) if passes(ladder.within(middle)) else (good, middle)
@@ -225,10 +239,14 @@ class Variants:
             if rung.error < 2 * bad:
                 passes(rung)
         found = sorted((variant for _, variant in tried), key=_error_of)
-        notice(f"{self._model.name}: {len(found)} precisions, {self._calibrated_on}:")
+        notice(f"{self._model.name}: the precisions tried, {self._calibrated_on}:")
         for variant in found:
-            notice(f"  {precision_summary(variant.workload)}: {_in_words(variant.measured)}")
-        return [variant for variant in found if self._allows(variant)] or found[:1]
+            notice(f"  {precision_summary(variant.workload)}: {_in_words(variant)}")
+        found = [variant for variant in found if self._allows(variant)] or found[:1]
+        for variant in (variant for variant in found if variant.error):
+            named = f"{self._model.name}, as {precision_summary(variant.workload)}"
+            notice_destroyed(named, variant.error or {}, "limit the error with --max")
+        return found
 
     def _allows(self, variant: Variant) -> bool:
         return self._limits.allows(columns_of([variant.measured] if variant.measured else []))
@@ -238,10 +256,13 @@ def _error_of(variant: Variant) -> float:
     return variant.measured.error if variant.measured else 0
 
 
-def _in_words(measured: Measured | None) -> str:
-    assert measured is not None
+def _in_words(variant: Variant) -> str:
+    _, error, measured = variant
+    assert error is not None and measured is not None
+    outputs = ", ".join(f"{name!r} {rms:.2%}" for name, rms in error["outputs"].items())
+    each = f" ({outputs})" * (len(error["outputs"]) > 1)
     right = "" if measured.accuracy is None else f", accuracy {measured.accuracy:.2%}"
-    return f"error {measured.error:.2%}{right}, on the {measured.basis}"
+    return f"error {measured.error:.2%}{each}{right}, on the {measured.basis}"
 
 
 def _by_label(sites: Sensitivity, errors: Mapping[Site, float]) -> dict[str, float]:

@@ -84,18 +84,24 @@ class Searches:
         if len(self.searches) > 1:
             summary["front_proved"] = False
             notice("only some mixes of precisions were tried; the front is not proved")
-        errors = [each.error for search, _ in found for each in search.variants if each.error]
+        listed = {id(each.source) for design in designs for each in design._mappings}
+        pairs = (
+            pair
+            for search, _ in found
+            for pair in zip(search.sources, search.variants, strict=True)
+        )
+        errors = [
+            own.error
+            for source, own in pairs
+            if own.error and (id(source) in listed or not found[1:])
+        ]
         if errors:
             summary["quantization_error"] = max(errors, key=itemgetter("relative_rms"))
         return Front(f"{request.names} on {request.target.name}", designs, summary, self.objectives)
 
     def _best(self, request: Request, designs: Sequence[Design]) -> list[Design]:
         """Return those of all searches' designs that are within the limits, and to be listed."""
-        affordable = [
-            each
-            for each in designs
-            if request.budget.allows(each.figures) and (each._built or not request.library.fixed)
-        ]
+        affordable = [each for each in designs if request.budget.allows(each.figures)]
         allowed = [each for each in affordable if self.limits.allows(each.figures)]
         if not any(each._built for each in allowed) and self.limits != Limits():
             rows = [each.figures for each in affordable if each._built or not allowed]
@@ -108,7 +114,11 @@ class Searches:
         allowed.sort(key=lambda each: (each.figures["area"], each.figures[LATENCY]))
         marks = on_front([each.figures for each in allowed], self.objectives)
         pairs = zip(allowed, marks, strict=True)
-        return [each for each, is_on in pairs if is_on or request.lists(each._built)]
+        return [
+            each
+            for each, is_on in pairs
+            if is_on or request.library.fixed or request.lists(each._built)
+        ]
 
     def _design(self, search: Search, point: Point) -> Design:
         mappings = []

@@ -99,11 +99,39 @@ def test_a_batch_that_does_not_divide_the_samples_counts_each_once(given):
     design = cd.explore(given.model, quantize="w4a8", batch=2, **options).fastest()
     answers = design.run(given.validate.reshape(-1, 2, 24), "numpy").argmax(axis=-1).ravel()
     assert design.figures["accuracy"] == pytest.approx(np.mean((answers == given.labels)[:87]))
+    alone = cd.explore(given.model, quantize="w4a8", **options).fastest()
+    assert design.figures["error"] == pytest.approx(alone.figures["error"], rel=1e-3)
+
+
+def test_each_row_of_scores_has_a_label_which_may_be_one_hot(given, tmp_path):
+    m = Model()
+    path = m.save(tmp_path / "rows.onnx", m.dense(m.input("x", [3, 24]), 24, 6))
+    samples = given.validate.reshape(30, 3, 24)
+    labels = onnxruntime_outputs(path, {"x": samples}).argmax(axis=-1)
+    labels[:3] = (labels[:3] + 1) % 6
+    for own in (labels, np.eye(6, dtype=bool)[labels]):
+        front = cd.explore(path, atoms=given.atoms, validate=samples, labels=own)
+        assert front.smallest().figures["accuracy"] == 0.9
+
+
+def test_mixing_keeps_a_small_output_beside_a_large_one(given, tmp_path):
+    m = Model()
+    x = m.input("x", [1, 24])
+    small, large = m.dense(x, 24, 6), m.op("Mul", m.dense(x, 24, 6), 300.0)
+    path, options = m.save(tmp_path / "two.onnx", small, large), given.options | {"labels": None}
+    design = cd.explore(path, quantize="mixed", max={"error": 0.03}, **options).fastest()
+    wanted = onnxruntime_outputs(path, {"x": given.validate})[small]
+    assert relative_error(design.run(given.validate, "numpy")[small], wanted) < 0.06
+
+
+def test_built_hardware_keeps_the_software_design_beside_it(mixed, given):
+    options = given.options | {"atoms": None, "hardware": mixed.fastest()}
+    assert len(cd.explore(given.model, max={"error": 0.9}, **options)) == 2
 
 
 def test_a_figure_from_the_calibration_samples_says_so(given, caplog):
     options = {"atoms": given.atoms, "calibrate": given.calibrate}
-    for own in ({"validate": given.calibrate}, {"max": {"error": 1}}):
+    for own in ({"validate": given.calibrate[::-1], "batch": 4}, {"max": {"error": 1}}):
         design = cd.explore(given.model, **options, **own).fastest()
         assert design.figures["measured_on"] == "calibration samples"
     assert "samples that calibrated it" in caplog.text

@@ -14,6 +14,7 @@ from codesign.frontends.quantize.running import (
     Runner,
     Sample,
     in_numpy,
+    unbatched,
     with_outputs,
     with_progress,
 )
@@ -76,15 +77,16 @@ class Quantiser:
         self.observe(observed_tensors(keys := result.inherited.values()))
         return _with_data(result, self._seen.constants(keys)) if self._seen else result
 
-    def with_samples(self, workload: Workload, *, whole: bool) -> Workload:
+    def with_samples(self, workload: Workload, *, whole: bool, batch: int = 1) -> Workload:
         """Return a workload that holds the calibration samples, or else only knows them again."""
         if self._samples is None:
             return workload
-        if whole:
-            arrays = enumerate(self._samples.stacked.values())
-            return _with_data(workload, {f"{_SAMPLES}{number}": each for number, each in arrays})
-        digests = np.array(list(map(digest_of, self._samples)), np.int64)
-        return _with_data(workload, {_DIGESTS: digests})
+        arrays = enumerate(self._samples.stacked.values())
+        data = {f"{_SAMPLES}{number}": each for number, each in arrays if whole}
+        if not whole or batch > 1:
+            known = {*map(digest_of, (*self._samples, *unbatched(self._samples, batch)))}
+            data[_DIGESTS] = np.array(sorted(known), np.int64)
+        return _with_data(workload, data)
 
 
 def _with_data(workload: Workload, data: Mapping[str, Array]) -> Workload:

@@ -1,7 +1,7 @@
 """How far quantising moves a model's results, measured by running its integers."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from codesign.base.arrays import Array, not_finite
 from codesign.base.progress import notice
 from codesign.frontends.quantize.calibrated import calibration_digests, digest_of
 from codesign.frontends.quantize.not_finite import spoilt_product
-from codesign.frontends.quantize.running import Runner, Sample, in_numpy, with_progress
+from codesign.frontends.quantize.running import Runner, Sample, in_numpy, unbatched, with_progress
 from codesign.ir.sparse.tensor import values_of
 from codesign.ir.workload import Workload
 
@@ -35,20 +35,35 @@ class Comparison:
         samples: Sequence[Sample],
         run: Runner = in_numpy,
         wanted: Results | None = None,
+        batch: int = 1,
+        count: int | None = None,
     ) -> None:
-        """`wanted` are the model's results, if those are known already."""
-        self.samples, self._run = samples, run
-        self.wanted = wanted or list(with_progress("running the model", run, model, samples))
+        """`wanted` are the model's results, if those are known already.
+
+        Each of the `samples` may be a `batch` of the user's. Then only the first `count` are real.
+        """
+        self._batches, self._run, self._batch, self._count = samples, run, batch, count
+        wanted = wanted or list(with_progress("running the model", run, model, samples))
+        self.samples, self.wanted = self._apart(samples), self._apart(wanted)
         # A large model is traced only where its results show that something is wrong.
         is_small, self._spoilt = model.macs * len(samples) <= _TRACED_MACS, dict[int, str]()
-        for number, (sample, own) in enumerate(zip(samples, self.wanted, strict=True)):
+        for number, (sample, own) in enumerate(zip(samples, wanted, strict=True)):
             arrays = map(values_of, (*sample.values(), *own.values()))
             is_suspect = is_small or any(map(not_finite, arrays))
             if is_suspect and (fault := spoilt_product(model, model.trace(sample))):
-                self._spoilt[number] = f"sample {number}, in which {fault}"
+                first = number * batch
+                where = f"sample {first}" if batch == 1 else f"the batch from sample {first}"
+                self._spoilt |= dict.fromkeys(
+                    range(first, first + batch), f"{where}, in which {fault}"
+                )
+
+    def _apart(self, batches: Iterable[Sample]) -> list[Sample]:
+        return unbatched(batches, self._batch)[: self._count]
 
     def results(self, workload: Workload) -> Results:
-        return list(with_progress("running the integers", self._run, workload, self.samples))
+        return self._apart(
+            with_progress("running the integers", self._run, workload, self._batches)
+        )
 
     def error(self, workload: Workload, results: Results) -> Error | None:
         """Return the figures of docs/quantization.md, or None if nothing can be compared."""
@@ -98,14 +113,10 @@ def _relative(noise: float, signal: float) -> float:
     return _short((noise / (signal or 1)) ** 0.5)
 
 
-def share_right(results: Results, labels: Array, batch: int) -> float:
-    """Return the share of samples whose first output is greatest at their label.
-
-    Each result is of a `batch` of samples, and the last batch may have been filled up.
-    """
-    firsts = np.stack([next(iter(outputs.values())) for outputs in results])
-    answers = firsts.reshape(len(results) * batch, -1).argmax(axis=1)[: len(labels)]
-    return round(float(np.mean(answers == labels)), 6)
+def share_right(results: Results, labels: Array, classes: int) -> float:
+    """Return the share of the first output's rows of scores that are greatest at their label."""
+    scores = np.stack([next(iter(outputs.values())) for outputs in results]).reshape(-1, classes)
+    return round(float(np.mean(scores.argmax(axis=1) == labels)), 6)
 
 
 def describe_error(error: Error) -> str:
@@ -122,10 +133,12 @@ def describe_error(error: Error) -> str:
     return f"against the float model on {samples}: {'; '.join(words)}"
 
 
-def notice_destroyed(name: str, error: Error) -> None:
+def notice_destroyed(
+    name: str, error: Error, remedy: str = "try --quantize mixed or w8a16"
+) -> None:
     for output, rms in error["outputs"].items():
         if rms >= DESTROYED:
             notice(
                 f"{name}: quantising destroys the output {output!r}, whose error is {rms:.0%} of "
-                "its size; try --quantize mixed or w8a16, or --calibrate on more typical samples"
+                f"its size; {remedy}, or --calibrate on more typical samples"
             )

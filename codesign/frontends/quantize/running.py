@@ -1,8 +1,10 @@
 """Running a workload over many samples. The quantiser is given something that does that fast."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
+
+import numpy as np
 
 from codesign.base.arrays import Array
 from codesign.base.progress import progress
@@ -39,3 +41,11 @@ def with_outputs(workload: Workload, tensors: Sequence[str]) -> Workload:
     )
     tagged = (replace(node, tags={**node.tags, loom.PORT: port}) for node, port in ports)
     return workload.with_graph(workload.graph.changed(tagged))
+
+
+def unbatched(batches: Iterable[Sample], batch: int) -> list[Sample]:
+    """Return each sample of some batches, in which they lie along the tensors' first axes."""
+    if batch == 1:
+        return list(batches)
+    parts = ({name: np.array_split(x, batch) for name, x in each.items()} for each in batches)
+    return [{name: x[at] for name, x in own.items()} for own in parts for at in range(batch)]

@@ -76,24 +76,33 @@ class Sensitivity:
             else next((op.label for op in self._floats.readers[site.tensor]), "")
         )
 
-    def measured(self, samples: Sequence[Sample], work: float) -> dict[Site, float]:
-        """Return the square of each site's relative error, on as many samples as `work` allows."""
+    def measured(
+        self, samples: Sequence[Sample], work: float, *, evenly: bool = False
+    ) -> dict[Site, float]:
+        """Return the square of each site's relative error, on as many samples as `work` allows.
+
+        Outputs count by their sizes, or else `evenly`, so that a small one matters as a large does.
+        """
         model, known = self._floats.workload, self._quantiser.workload(self._forms, self.constants)
         count = int(np.clip(work // self.work_a_sample, 1, min(len(samples), _MOST_SAMPLES)))
-        noise, signal, done = dict.fromkeys(self.sites, 0.0), 0.0, 0
+        outputs, done = sorted(self._floats.outputs), 0
+        noise, signal = (
+            {site: np.zeros(len(outputs)) for site in self.sites},
+            np.zeros(len(outputs)),
+        )
         with (
             progress(lambda: f"measuring sensitivity: {done:,} of {count * len(noise):,} runs"),
             np.errstate(all="ignore"),
         ):
             for at in np.linspace(0, len(samples) - 1, count).astype(int):
                 exact = model.trace(samples[at])
-                signal += sum(_squares(exact[output]) for output in self._floats.outputs)
+                signal += [_squares(exact[each]) for each in outputs]
                 for site in self.sites:
                     changed = self._run_with(site, exact, known.folded)
-                    outputs = self._floats.outputs.intersection(changed)
-                    noise[site] += sum(_squares(changed[each], exact[each]) for each in outputs)
+                    noise[site] += [_squares(changed.get(k, exact[k]), exact[k]) for k in outputs]
                     done += 1
-        return {site: total / (signal or 1) for site, total in noise.items()}
+        sizes = signal * len(outputs) if evenly else np.full(len(outputs), signal.sum())
+        return {site: float(np.sum(own / np.where(sizes, sizes, 1))) for site, own in noise.items()}
 
     def _run_with(
         self, site: Site, exact: Mapping[str, Array], constants: Mapping[str, Array]
