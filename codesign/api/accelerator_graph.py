@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from codesign.atoms import KINDS
+from codesign.atoms import stored_kinds
 from codesign.base.errors import InputError
 from codesign.base.table import Table
 from codesign.base.version import GENERATOR
@@ -116,7 +116,7 @@ def _hardware(machine: Any, units: list[Node], target: Target) -> Hardware | Non
         "bus_bytes": machine.get("busBytes"),
         "reads_in_flight": machine.get("readsInFlight", target.bus.reads_in_flight),
     }
-    return Hardware.parse(Table(data, "hardware", data), KINDS, target.bus)
+    return Hardware.parse(Table(data, "hardware", data), stored_kinds(), target.bus)
 
 
 def _disagreements(plan: Plan, machine: Node) -> list[Issue]:

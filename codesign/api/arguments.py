@@ -13,7 +13,7 @@ from codesign.api.quantization import Variants
 from codesign.api.searches import Search, Searches, side_by_side
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.library import default_library, read_library
-from codesign.base.errors import InputError
+from codesign.base.errors import InputError, check_choice
 from codesign.base.files import PathLike, as_path
 from codesign.base.numbers import python_number
 from codesign.base.progress import notice
@@ -30,7 +30,16 @@ from codesign.ir.dims import Dims
 from codesign.ir.expand import expanded
 from codesign.ir.workload import Workload
 from codesign.search.budget import Budget
-from codesign.search.columns import ACCURACY, ERROR, checked_objectives, mapping_columns
+from codesign.search.columns import (
+    ACCURACY,
+    ANY,
+    DATAFLOW,
+    ENGINE,
+    ERROR,
+    STREAM_COLUMNS,
+    checked_objectives,
+    mapping_columns,
+)
 from codesign.search.request import MOST_SETS, Request, Subject
 from codesign.search.space import MAX_SETS, Space, hardware_columns
 
@@ -63,11 +72,13 @@ class Arguments:
         validate: Any = None,
         labels: Any = None,
         min: Mapping[str, float] | None = None,
+        style: str = ENGINE,
     ) -> None:
         given = named(workload)
         names, shares = list(given), checked_weights(weights, len(given))
         if resident and len(given) > 1:
             raise InputError("weights can stay on chip for one workload, but not for several")
+        _check_style(style, len(given), hardware=hardware, resident=resident)
         accurate, is_mixed = Limits.of(max, min), quantize == MIXED
         aims = checked_objectives(objectives, names, bool(resident))
         if objectives is None and is_mixed and accurate == Limits():
@@ -85,9 +96,11 @@ class Arguments:
         most_sets, count = limits.integer("max_sets", 1, MAX_SETS), python_number(batch) or 1
         own_library, machine = _machine(target, atoms, hardware, bus)
         asked = {k: n for k, n in max.items() if k != ERROR} if isinstance(max, Mapping) else max
-        budget = Budget(
-            {} if asked is None else asked, machine, mapping_columns(names, bool(resident))
-        )
+        named_columns = {*aims, *(asked if isinstance(asked, Mapping) else ())}
+        for column in named_columns.intersection(STREAM_COLUMNS) if style != DATAFLOW else ():
+            raise InputError(f"{column} can be a limit or an objective only with --style dataflow")
+        mapped = mapping_columns(names, bool(resident)) + [*STREAM_COLUMNS] * (style == DATAFLOW)
+        budget = Budget({} if asked is None else asked, machine, mapped)
         library = own_library or default_library(machine)
         if library.fixed:
             built = Space(library, machine).hardware(0)
@@ -118,10 +131,21 @@ class Arguments:
             request = Request(
                 subjects, library, machine, budget, columns, is_default_library=own_library is None,
                 every_atom=bool(all), resident=bool(resident), batch=count, most_sets=most_sets,
+                style=style,
             )  # fmt: skip
             searches.append(Search(request, sources, variants))
         self.searches = Searches(searches, aims, accurate, [each.original for each in choices])
         self.target = machine
+
+
+def _check_style(style: str, workloads: int, **for_engines: Any) -> None:
+    check_choice("style", style, (ENGINE, DATAFLOW, ANY))
+    if style != ENGINE and workloads > 1:
+        raise InputError(
+            f"a layer pipeline is built for one workload, so --style {style} takes one"
+        )
+    for option in (name for name, given in for_engines.items() if given and style != ENGINE):
+        raise InputError(f"--{option} is only for --style {ENGINE}")
 
 
 def _widened(workload: Workload, library: Library, target: Target) -> tuple[Library, Target]:
@@ -165,6 +189,10 @@ def _machine(
     owner = hardware if isinstance(hardware, Design) else load_design(hardware)
     if (built := owner._built) is None:
         raise InputError(f"{hardware}: this design is all software, so it has no hardware to use")
+    if any(atom.contents for atom in built.atoms):
+        raise InputError(
+            f"{hardware}: a layer pipeline has its weights built in, so it runs no other workload"
+        )
     machine = _with_bus(owner._target if target is None else load_target(target), bus)
     if built.bus.bytes > (bus or machine.widest_bytes):
         widths = f"{built.bus.bytes} bytes, but {machine.name} has {machine.bus.bytes}"

@@ -14,7 +14,9 @@ from codesign.api.edits import wrong_edit
 from codesign.api.loops import Schedule
 from codesign.api.run import run_plan
 from codesign.api.stored_workload import StoredWorkload
-from codesign.base.errors import InputError
+from codesign.atoms.dataflow import pipeline_in
+from codesign.atoms.dataflow.pipeline import Pipeline
+from codesign.base.errors import InputError, check_choice
 from codesign.base.files import PathLike, as_path, digest
 from codesign.base.overwrites import inputs_so_far, note_named_by_content, protecting_inputs
 from codesign.base.progress import notice
@@ -25,9 +27,10 @@ from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.ir.workload import Workload
 from codesign.schedule.loops import schedule_text
 from codesign.schedule.plan import Plan
-from codesign.search.columns import later_last
-from codesign.search.figures import Timed, figures, timed, weighted
+from codesign.search.columns import STYLE, later_last
+from codesign.search.figures import Timed, figures, style_of, timed, weighted
 from codesign.search.layers import rows_of
+from codesign.search.on_cpu import in_software
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,6 +79,10 @@ class Design:
         self._check_edits()
         return self._only.plan
 
+    @cached_property
+    def _in_software(self) -> Plan:
+        return in_software(self._plan)
+
     @property
     def _source(self) -> StoredWorkload:
         return self._only.source
@@ -102,7 +109,7 @@ class Design:
         precision = "; ".join(dict.fromkeys(each.source.precision for each in self._mappings))
         row = {"design": self.id, **self._figures, "atoms": str(self._built or "software")}
         measured = columns_of([each.measured for each in self._mappings if each.measured])
-        return later_last(row | {"precision": precision} | measured)
+        return later_last(row | {"precision": precision, STYLE: style_of(self._built)} | measured)
 
     @property
     def layers(self) -> "pd.DataFrame":
@@ -149,17 +156,21 @@ class Design:
         waves: PathLike | None = None,
         simulator: str = "auto",
         system: bool = False,
+        stream: bool = False,
     ) -> "Verification":
         """Simulate the Verilog, or the file `rtl`, and compare every output bit and the cycles.
 
         With `system`, run the driver on its board's simulated processor and DRAM controller. That
-        passes on the values, and gives the cycles as it measures them.
+        passes on the values, and gives the cycles as it measures them. With `stream`, run a layer
+        pipeline's core alone, on several samples back to back.
         """
         from codesign.toolflow.verify.compare import verify
 
         if system and (rtl or waves or simulator not in ("auto", "verilator")):
             raise InputError("--system runs under Verilator, and takes neither --rtl nor --waves")
-        if self.workloads and inputs is None and waves is None and not system:
+        if stream and (system or rtl or waves):
+            raise InputError("--stream takes none of --system, --rtl and --waves")
+        if self.workloads and inputs is None and waves is None and not (system or stream):
             return self._verify_each(rtl, simulator)
         workload = self._source.workload
         samples = Samples.of(inputs, workload.inputs)
@@ -170,6 +181,10 @@ class Design:
             from codesign.toolflow.boards.system import verify_on_system
 
             result = verify_on_system(workload, self._placed, self._target, samples, self._figures)
+        elif stream:
+            from codesign.toolflow.verify.streaming import verify_stream
+
+            result = verify_stream(workload, self._plan, self._pipeline(), samples, simulator)
         else:
             options: dict[str, Any] = {"simulator": simulator, "rtl": rtl, "waves": waves}
             result = verify(workload, self._placed, samples, **options)
@@ -228,7 +243,7 @@ class Design:
     def run(self, inputs: Inputs = None, backend: str = "auto") -> Outputs:
         """Run it in software: "numpy", "cpu", "cuda", "cuda-emulated" or "auto"."""
         check_sums(self._source.workload, inputs)
-        return run_plan(self._plan, inputs, backend, kept=self._schedules).outputs
+        return run_plan(self._in_software, inputs, backend, kept=self._schedules).outputs
 
     def drive(
         self,
@@ -248,10 +263,17 @@ class Design:
         check_sums(self._source.workload, inputs)
         return drive(self._placed, inputs, start, allocate, threads)
 
-    def component(self) -> "wiring.Component":
-        """The accelerator as a new Amaranth component, with `m_axi`, `s_axi` and `irq`."""
+    def component(self, ports: str = "memory") -> "wiring.Component":
+        """The accelerator as a new Amaranth component, with `m_axi`, `s_axi` and `irq`.
+
+        With `ports` "stream" it is a layer pipeline's core alone, with `s_axis` and `m_axis`.
+        """
+        from codesign.atoms.dataflow.core import Core
         from codesign.rtl.accelerator import Accelerator
 
+        check_choice("ports", ports, ("memory", "stream"))
+        if ports == "stream":
+            return Core(self._pipeline())
         return Accelerator(self._hardware("no component"))
 
     def _check_edits(self) -> None:
@@ -262,6 +284,14 @@ class Design:
                     "To compute something else, explore that; a plugin's rule needs its --plugin"
                 )
         self._unchecked = None
+
+    def _pipeline(self) -> Pipeline:
+        if (pipeline := pipeline_in(self._built)) is None:
+            raise InputError(
+                f"{self.id} has no stream ports; explore with --style dataflow for those"
+            )
+        self._check_edits()
+        return pipeline
 
     def _hardware(self, or_else: str) -> Hardware:
         if not self._built:

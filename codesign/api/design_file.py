@@ -11,7 +11,7 @@ from codesign.api.accelerator_graph import is_placed, read_placed
 from codesign.api.accuracy import Measured
 from codesign.api.stored_workload import FOLDER as WORKLOADS
 from codesign.api.stored_workload import StoredWorkload, stored_files
-from codesign.atoms import KINDS
+from codesign.atoms import stored_kinds
 from codesign.base.errors import InputError, located
 from codesign.base.files import PathLike, as_path, digest, json_bytes, read_json
 from codesign.base.numbers import is_power_of_two
@@ -31,7 +31,7 @@ from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import HOST, VIEW, Placement, Step, tiling_of, unit_of
 
-FORMAT = 6
+FORMAT = 7
 FOLDER = "designs"
 MAX_WORKLOADS, LEAST_WEIGHT, MOST_WEIGHT = 64, 1e-6, 10**9
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -89,6 +89,8 @@ def _oldest_format(plan: Plan) -> int:
     named = {*described["scratchpad"], *(key for atom in described["atoms"] for key in atom)}
     depths = (atom["depth"] for atom in described["atoms"] if atom["kind"] == "systolic")
     sizes = plan.hardware.scratchpads.activations, *depths
+    if any(atom.contents for atom in plan.hardware.atoms):
+        return 7
     if named & _SINCE_FORMAT_6:
         return 6
     if plan.hardware.bus.built_reads:
@@ -176,7 +178,7 @@ class Reader:
             described = top.table(
                 "hardware", ["atoms", "scratchpad", "bus_bytes", "reads_in_flight"]
             )
-            hardware = Hardware.parse(described, KINDS, target.bus)
+            hardware = Hardware.parse(described, stored_kinds(), target.bus)
         if not isinstance(resident := top.value("resident", False), bool):
             raise top.wrong("resident", "true or false")
         batch = top.integer("batch", 1, MAX_BATCH, 1)

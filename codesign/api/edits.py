@@ -19,11 +19,12 @@ def wrong_edit(mapped: Mapped, target: Target) -> str | None:
     workload, plan = mapped.source.workload, mapped.plan
     if plan.mapping is workload:  # a graph in the accelerator dialect is its own workload
         return None
-    workload, usual = expanded(workload), default_library(target)
-    library = replace(usual, atoms=(*usual.atoms, *(plan.hardware.atoms if plan.hardware else ())))
+    workload, usual, mapping = expanded(workload), default_library(target), expanded(plan.mapping)
+    own = (atom for atom in (plan.hardware.atoms if plan.hardware else ()) if not atom.contents)
+    library = replace(usual, atoms=(*usual.atoms, *own))
     with progress("comparing the design's graph with its workload"):
-        cause = underived(ValueGraph(saturated(workload, library)), plan.mapping)
+        cause = underived(ValueGraph(saturated(workload, library)), mapping)
         # Breaking a cycle may have dropped an option that a graph with fewer rules has.
-        if cause and not underived(ValueGraph(saturate(Source(workload), ())), plan.mapping):
+        if cause and not underived(ValueGraph(saturate(Source(workload), ())), mapping):
             return None
     return cause

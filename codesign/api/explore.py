@@ -37,6 +37,7 @@ def explore(
     validate: Inputs | PathLike | Sequence[Inputs | PathLike] = None,
     labels: Inputs | PathLike | Sequence[Inputs | PathLike] = None,
     min: Mapping[str, float] | None = None,
+    style: str = "engine",
 ) -> Front:
     """The Pareto front of area against latency, or of other `objectives`, which are columns.
 
@@ -44,7 +45,8 @@ def explore(
     `atoms` is a library file, or else `hardware` is a design whose accelerator and target are used
     unchanged. `max` limits columns of the table. `all` also lists each atom alone, dominated or
     not. `dims` gives a file's symbolic sizes, and `batch` multiplies its inputs' first axis.
-    `rounding` is as for `load`.
+    `rounding` is as for `load`. `style` is "engine" for a programmable accelerator, "dataflow" for a
+    layer pipeline, or "any" for both.
 
     For hardware, a float workload is quantised to `quantize`: "int8", "int16", widths such as
     "w4a8", "mixed" for a choice at each operation, or "none". `calibrate` gives the samples for
@@ -63,7 +65,7 @@ def explore(
                 workload, target=target, atoms=atoms, hardware=hardware, max=max, all=all,
                 dims=dims, quantize=quantize, calibrate=calibrate, weights=weights, bus=bus,
                 objectives=objectives, resident=resident, batch=batch, max_sets=max_sets,
-                rounding=rounding, validate=validate, labels=labels, min=min,
+                rounding=rounding, validate=validate, labels=labels, min=min, style=style,
             )  # fmt: skip
             front = arguments.searches.front(workers)
         return front._with(measured(list(front), tools, workers)) if tools else front

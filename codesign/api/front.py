@@ -16,6 +16,7 @@ from codesign.base.table import Table, brief, check_format
 from codesign.hardware.fpga.resources import RESOURCES
 from codesign.search.columns import (
     ENERGY,
+    STREAM_COLUMNS,
     USUAL_OBJECTIVES,
     checked_objectives,
     later_last,
@@ -48,6 +49,8 @@ class Front:
         ordered = sorted(designs, key=lambda d: (d.figures["area"], d.figures["latency_cycles"]))
         self._designs = {design.id: design for design in ordered}
         rows = [design.figures for design in self]
+        if any(STREAM_COLUMNS[0] in row for row in rows):
+            rows = [row | {column: row.get(column) for column in STREAM_COLUMNS} for row in rows]
         self._rows = [
             _in_order(row | {"on_front": on} | dict(self._measured.get(row["design"], {})))
             for row, on in zip(rows, on_front(rows, objectives), strict=True)
@@ -174,13 +177,15 @@ def load_front(folder: PathLike) -> Front:
     designs = [read_design(reader, root / FOLDER / f"{name}.json") for name in names]
     if reader.stale:
         notice(f"{root} is from another generator; its cycles and areas are worked out anew")
-    if len({tuple(design.figures) for design in designs}) > 1:
+    if len({frozenset(design.figures.keys() - STREAM_COLUMNS) for design in designs}) > 1:
         raise InputError(f"{where}: its designs are not all for the same workloads")
     workloads, resident = list(designs[0].workloads), designs[0]._mappings[0].plan.resident
     with located(where):
         given = index.value("objectives", USUAL_OBJECTIVES)
         objectives = checked_objectives(given, workloads, resident)
-        for column in (column for column in objectives if column not in designs[0].figures):
+        for column in (
+            column for column in objectives if column not in (*designs[0].figures, *STREAM_COLUMNS)
+        ):
             raise InputError(f"objectives: its designs have no column {column}")
     stored, measured = index.table("measured", names, {}), {}
     for name, design in zip(names, designs, strict=True) if stored.data else ():

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ from codesign.base.arrays import Array
 from codesign.base.files import digest
 from codesign.base.progress import notice, once_each
 from codesign.base.workers import Task, Workers
-from codesign.search.columns import ACCURACY, ERROR, LATENCY, on_front
+from codesign.search.columns import ACCURACY, ANY, DATAFLOW, ENGINE, ERROR, LATENCY, on_front
+from codesign.search.dataflow import explore_pipelines
 from codesign.search.designs import Point
 from codesign.search.exploration import Exploration, explore
 from codesign.search.pareto import OverBudget
@@ -42,7 +44,9 @@ class Search(NamedTuple):
         spelt = {"subjects": subjects, "budget": request.budget.asked}
         return digest(repr(vars(request) | spelt | {"target": request.target.to_json()}))
 
-    def run(self, workers: Workers | None) -> Exploration:
+    def run(self, style: str, workers: Workers | None) -> Exploration:
+        if style == DATAFLOW:
+            return explore_pipelines(self.request)
         if not (workers and workers.are_elsewhere):
             return explore(self.request)
         parts = max(workers.count, _FEWEST_PARTS)
@@ -68,12 +72,14 @@ class Searches:
     def front(self, workers: Workers | None = None) -> Front:
         """Run the searches, with hardware sets shared among `workers` if those are elsewhere."""
         found: list[tuple[Search, Exploration]] = []
-        with once_each() if len(self.searches) > 1 else nullcontext():
-            for search in self.searches:
+        asked = self.searches[0].request.style
+        runs = list(product(self.searches, (ENGINE, DATAFLOW) if asked == ANY else (asked,)))
+        with once_each() if len(runs) > 1 else nullcontext():
+            for search, style in runs:
                 try:
-                    found.append((search, search.run(workers)))
-                except OverBudget:  # another precision may still meet the budget
-                    if not found and search is self.searches[-1]:
+                    found.append((search, search.run(style, workers)))
+                except OverBudget:  # another precision or style may still meet the budget
+                    if not found and search is runs[-1][0] and style == runs[-1][1]:
                         raise
         designs = [self._design(search, point) for search, own in found for point in own.points]
         request, summary = found[0][0].request, _summary([own.summary for _, own in found])
@@ -84,6 +90,8 @@ class Searches:
         if len(self.searches) > 1:
             summary["front_proved"] = False
             notice("only some mixes of precisions were tried; the front is not proved")
+        if asked != ENGINE:
+            notice("only some foldings of a layer pipeline were tried; the front is not proved")
         listed = {id(each.source) for design in designs for each in design._mappings}
         pairs = (
             pair

@@ -33,7 +33,7 @@ def opened(
 
 
 def plan_of(source: Workload | Design) -> Plan:
-    return source._plan if isinstance(source, Design) else software_plan(source)
+    return source._in_software if isinstance(source, Design) else software_plan(source)
 
 
 def loops(

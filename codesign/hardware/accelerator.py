@@ -212,7 +212,8 @@ class Hardware:
         """What its IDENTITY register holds, so that a driver can refuse other hardware."""
         # A program runs alike however many reads its loader can await.
         form = replace(self, bus=replace(self.bus, built_reads=0)).to_json()
-        return int(digest(json_bytes((form, self.bus.address_bits, GENERATOR)))[:8], 16)
+        contents = filter(None, (atom.contents for atom in self.atoms))
+        return int(digest(json_bytes((form, self.bus.address_bits, GENERATOR, *contents)))[:8], 16)
 
     def queue_words(self, engine: int) -> int:
         return queue_words(self.words[engine])

@@ -161,6 +161,11 @@ class Atom(ABC):
     # Its hardware.
 
     @property
+    def contents(self) -> str:
+        """A digest of any weights that it has built in, which tie it to one workload."""
+        return ""
+
+    @property
     def macs(self) -> int:
         """The products a cycle that it gives to matrix products."""
         return 0

@@ -1,5 +1,5 @@
-"""Lowering a workload to the form that the search takes: its templates' bodies in place of them,
-and every tensor written whole."""
+"""Lowering a workload to the form that the search takes: the bodies of its templates and networks in
+place of them, and every tensor written whole."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.constants import Literal
 from codesign.ir.kernels.functions import Select
 from codesign.ir.kernels.layout import Broadcast, Concat, Pad, Slice
+from codesign.ir.kernels.network import Network
 from codesign.ir.kernels.templated import Templated, inlined
 from codesign.ir.loom import Selection
 from codesign.ir.ports import is_port
@@ -41,7 +42,7 @@ def expanded(workload: Workload) -> Workload:
 def _is_plain(workload: Workload, call: Call) -> bool:
     kernel = call.kernel
     composite = isinstance(kernel, Templated) and (kernel.MEANING.bodies or len(call.results) > 1)
-    return not composite and workload.writes_whole(call)
+    return not (composite or isinstance(kernel, Network)) and workload.writes_whole(call)
 
 
 class _Expander:
@@ -69,6 +70,11 @@ class _Expander:
             self._pieces[write.tensor].append((write.range, result))
 
     def _apply(self, kernel: Kernel, operands: Sequence[str]) -> list[str]:
+        if isinstance(kernel, Network):
+            values = kernel.values(
+                operands, lambda n, own: self.draft.apply(n.kernel, own, n.name)[0]
+            )
+            return values[-1:]
         if isinstance(kernel, Literal) and kernel.infer()[0].size <= _LARGEST_STORED:
             return [self.draft.constant(kernel.evaluate()[0])]
         return self.draft.apply(kernel, operands, self.draft.label)

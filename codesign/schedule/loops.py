@@ -155,7 +155,11 @@ def _stream_lines(step: Step, unit: str) -> list[str]:
     if isinstance(step.kernel, Einsum):
         *loops, last = nest_lines(step.kernel.nest)
     elif isinstance(step, PipelineStep):
-        *loops, last = nest_lines(step.job.nest)
+        *loops, last = step.job.loops
     else:
         return [f"{unit}.{kernel_name(step.kernel)}"]
-    return [*loops, f"{'  ' * len(loops)}{unit}.{kernel_name(step.kernel)}[{last.strip()}]"]
+    lines = [*loops, f"{'  ' * len(loops)}{unit}.{kernel_name(step.kernel)}[{last.strip()}]"]
+    for stage in step.atom.stages() if isinstance(step, PipelineStep) else ():
+        name = stage.name if stage.name.isprintable() else ascii(stage.name)
+        lines.append(f"  {stage.kernel}[{stage.folding}]  # {name}")
+    return lines

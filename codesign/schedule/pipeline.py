@@ -1,7 +1,6 @@
 """Atoms that cut up their own work, because it does not come in rectangular blocks.
 
 A pipeline is composed for the kernels of one workload, and each of its jobs has a launch to itself.
-This is all that the scheduler and the search know of one.
 """
 
 from abc import ABC, abstractmethod
@@ -11,12 +10,12 @@ from typing import ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from codesign.base.arrays import Array
 from codesign.hardware.atom import Atom
+from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.job import Job
 from codesign.hardware.memory import MemoryConfig
 from codesign.hardware.tiling import Tiling
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import Kernel
-from codesign.ir.sparse.nests import Nest
 from codesign.ir.workload import Workload
 from codesign.schedule.image import Image
 from codesign.schedule.table import TableBuilder
@@ -34,8 +33,8 @@ class PipelineJob(ABC):
 
     @property
     @abstractmethod
-    def nest(self) -> Nest:
-        """Its loops, as a schedule prints them."""
+    def loops(self) -> list[str]:
+        """Its loops and then their body, as a schedule prints them."""
 
     @property
     @abstractmethod
@@ -55,6 +54,24 @@ class Estimate(NamedTuple):
     bus_bytes: float
 
 
+class StageFigures(NamedTuple):
+    """One of the layers that a pipeline does at once. A `sources` of -1 is the pipeline's input.
+
+    It is `busy` for so many cycles of each sample, and has done the first by the cycle `end`.
+    """
+
+    name: str
+    kernel: str
+    precision: str
+    folding: str
+    sources: Sequence[int]
+    macs: int
+    multipliers: int
+    busy: int
+    end: int
+    part_counts: PartCounts
+
+
 OwnJob = TypeVar("OwnJob", bound=PipelineJob)
 # It is given a kernel, its operands' specs, and its weights' tensor if that is a constant.
 JobFinder: TypeAlias = Callable[[Kernel, tuple[Spec, ...], str | None], Sequence[PipelineJob]]
@@ -62,17 +79,60 @@ JobFinder: TypeAlias = Callable[[Kernel, tuple[Spec, ...], str | None], Sequence
 
 @dataclass(frozen=True)
 class PipelineAtom(Atom, Generic[OwnJob]):
-    """A library holds outlines of these, which `composed` completes once the jobs are known."""
+    """What the scheduler knows of a pipeline."""
 
     @classmethod
     @abstractmethod
     def jobs(
-        cls, kernel: Kernel, specs: tuple[Spec, ...], weights: Callable[[], Array] | None
+        cls, kernel: Kernel, specs: tuple[Spec, ...], constant: Callable[[int], Array] | None
     ) -> list[OwnJob]:
-        """Return each job that a kernel can be. `weights` gives them, if they are constant.
+        """Return each job that a kernel can be. `constant` gives an operand by its position, if
+        all but the first are constant.
 
         Raises `InputError` with the reason if the kernel is of its sort, but beyond its limits.
         """
+
+    @abstractmethod
+    def is_built_for(self, job: OwnJob) -> bool:
+        """Return whether it computes what the job asks for, whatever the sizes."""
+
+    @abstractmethod
+    def misfit(self, job: OwnJob, bank_bytes: float) -> str | None:
+        """Return why it cannot run the job with such banks of activations, or None if it can."""
+
+    def given(self, job: OwnJob) -> Self:
+        """Return it with whatever it builds in from its job, such as weights."""
+        return self
+
+    def stages(self) -> Sequence[StageFigures]:
+        """Return its stages, if it does several layers at once."""
+        return ()
+
+    @abstractmethod
+    def accessed_bytes(self, job: OwnJob) -> int:
+        """Return the bytes that the job reads and writes on chip."""
+
+    @abstractmethod
+    def emit(
+        self,
+        job: OwnJob,
+        unit: str,
+        tensors: tuple[Sequence[str], str],
+        builder: TableBuilder,
+        image: Image,
+    ) -> list[range]:
+        """Add the job's instructions to a table. `tensors` are its operands and its result.
+
+        Returns the stretch of the outermost loop that each of its own instructions does.
+        """
+
+
+@dataclass(frozen=True)
+class ComposedAtom(PipelineAtom[OwnJob]):
+    """A pipeline that works beside other atoms, and that the search of hardware sets chooses.
+
+    A library holds outlines of these, which `composed` completes once the jobs are known.
+    """
 
     @classmethod
     @abstractmethod
@@ -94,31 +154,5 @@ class PipelineAtom(Atom, Generic[OwnJob]):
         """Yield the atoms that this outline becomes for those jobs; or itself, if it is none."""
 
     @abstractmethod
-    def is_built_for(self, job: OwnJob) -> bool:
-        """Return whether it computes what the job asks for, whatever the sizes."""
-
-    @abstractmethod
-    def misfit(self, job: OwnJob, bank_bytes: float) -> str | None:
-        """Return why it cannot run the job with such banks of activations, or None if it can."""
-
-    @abstractmethod
     def estimates(self, job: OwnJob, configs: Sequence[MemoryConfig]) -> Iterator[Estimate | None]:
         """Yield the job's cost under each memory configuration, or None where it does not fit."""
-
-    @abstractmethod
-    def accessed_bytes(self, job: OwnJob) -> int:
-        """Return the bytes that the job reads and writes on chip."""
-
-    @abstractmethod
-    def emit(
-        self,
-        job: OwnJob,
-        unit: str,
-        tensors: tuple[Sequence[str], str],
-        builder: TableBuilder,
-        image: Image,
-    ) -> list[range]:
-        """Add the job's instructions to a table. `tensors` are its operands and its result.
-
-        Returns the stretch of the outermost loop that each of its own instructions does.
-        """

@@ -83,6 +83,7 @@ class Plan:
         ]
         self._converted = conversions(links, self.outputs.values())
         self._resolve_views()
+        self._build_in()
 
     def converts(self, step: Step) -> bool:
         """Return whether the step is the host's conversion of an input or an output."""
@@ -121,7 +122,19 @@ class Plan:
         ]
         if AS_VIEW in placements:
             twin._resolve_views()
+        twin._build_in()
         return twin
+
+    def _build_in(self) -> None:
+        """Give the hardware's pipelines what they take from their steps."""
+        given = {step.unit: step.atom for step in self.steps if isinstance(step, PipelineStep)}
+        if given and (hardware := self.hardware):
+            require(
+                sum(bool(s.atom.contents) for s in self.steps if isinstance(s, PipelineStep)) <= 1,
+                f"{self.untagged.name}: only one operation can be built into hardware",
+            )
+            atoms = tuple(given.get(unit, hardware.atom(unit)) for unit in hardware.units)
+            self.hardware = replace(hardware, atoms=atoms)
 
     def _resolve_views(self) -> None:
         """Tell each step what its rearranged operands are made of, and check who reads them."""
@@ -167,13 +180,13 @@ class Plan:
         assert isinstance(atom, PipelineAtom)
         if (key := (step.operation, type(atom))) not in self._pipeline_jobs:
             is_layer = len(step.operands) > 1 and mapping.fixed.issuperset(step.operands[1:])
-            weights = (lambda: mapping.folded[step.operands[1]]) if is_layer else None
-            self._pipeline_jobs[key] = atom.jobs(step.kernel, step.specs, weights)
+            constant = (lambda at: mapping.folded[step.operands[at]]) if is_layer else None
+            self._pipeline_jobs[key] = atom.jobs(step.kernel, step.specs, constant)
         require(bool(jobs := self._pipeline_jobs[key]), f"{atom} cannot run it")
         job = max(jobs, key=atom.is_built_for)
         cause = atom.misfit(job, hardware.scratchpads.bank_bytes)
         require(cause is None, f"{atom} cannot run it: {cause}")
-        return PipelineStep(**vars(step), unit=unit, atom=atom, job=job)
+        return PipelineStep(**vars(step), unit=unit, atom=atom.given(job), job=job)
 
     def _share(self, number: int, place: Placement, hardware: Hardware | None) -> Step:
         step = self.steps[number]

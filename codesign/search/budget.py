@@ -8,7 +8,14 @@ from numbers import Real
 from codesign.base.errors import InputError, unknown
 from codesign.base.numbers import python_number
 from codesign.hardware.fpga.target import Target
-from codesign.search.columns import HARDWARE_COLUMNS, MAXIMISED, TRADED_COLUMNS, mapping_columns
+from codesign.search.columns import (
+    HARDWARE_COLUMNS,
+    LATENCY,
+    MAXIMISED,
+    STREAM_COLUMNS,
+    TRADED_COLUMNS,
+    mapping_columns,
+)
 
 _USUAL = mapping_columns((), resident=False)
 
@@ -39,11 +46,18 @@ class Budget:
             for column in columns
             if column in self.asked or column in target.capacity
         }
+        self._streams = not self.limits.keys().isdisjoint(STREAM_COLUMNS)
         self.traded = [column for column in TRADED_COLUMNS if column in self.limits]
 
     def allows(self, columns: Mapping[str, float]) -> bool:
         """Return whether the columns that are given are within their limits."""
-        return all(columns.get(column, 0) <= limit for column, limit in self.limits.items())
+        # A design with no stream ports takes one sample after another.
+        known = (
+            dict.fromkeys(STREAM_COLUMNS, columns.get(LATENCY, 0)) | dict(columns)
+            if self._streams
+            else columns
+        )
+        return all(known.get(column, 0) <= limit for column, limit in self.limits.items())
 
     def check_fits(self, columns: Mapping[str, float], what: str) -> None:
         for column, used in columns.items():

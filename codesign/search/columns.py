@@ -22,15 +22,28 @@ EXACT_COLUMNS = (*HARDWARE_COLUMNS, "host_cycles", "host_macs")
 ERROR, ACCURACY, MEASURED_ON = "error", "accuracy", "measured_on"
 MAXIMISED = ("utilization", "samples_per_second", ACCURACY)
 
+STYLE, SOFTWARE, ENGINE, DATAFLOW, ANY = "style", "software", "engine", "dataflow", "any"
+STREAM_COLUMNS = "stream_latency_cycles", "stream_interval_cycles"  # only a layer pipeline has them
+
 # Programs may know the older columns by their positions, so these follow all of those.
-LATER_COLUMNS = ("convert_cycles", "precision", ERROR, ACCURACY, MEASURED_ON)
+LATER_COLUMNS = (
+    "convert_cycles",
+    "precision",
+    STYLE,
+    ERROR,
+    ACCURACY,
+    MEASURED_ON,
+    *STREAM_COLUMNS,
+)
+
+_LATER_PLACES = {column: place for place, column in enumerate(LATER_COLUMNS, 1)}
 
 USUAL_OBJECTIVES = ("area", LATENCY)
 
 
 def later_last(row: Mapping[str, Any]) -> dict[str, Any]:
     """Return the row with its `LATER_COLUMNS` at the end."""
-    return {c: row[c] for c in sorted(row, key=LATER_COLUMNS.__contains__)}
+    return {c: row[c] for c in sorted(row, key=lambda c: _LATER_PLACES.get(c, 0))}
 
 
 def own_latency(workload: str) -> str:
@@ -51,7 +64,7 @@ def checked_objectives(given: Any, names: Sequence[str], resident: bool) -> tupl
         raise InputError(
             f"objectives must list columns, as 'dsps,latency_cycles' does, not {given!r}"
         )
-    known = [*HARDWARE_COLUMNS, *mapping_columns(names, resident), ERROR, ACCURACY]
+    known = [*HARDWARE_COLUMNS, *mapping_columns(names, resident), ERROR, ACCURACY, *STREAM_COLUMNS]
     for column in listed:
         if column in STEADY and not resident:
             raise InputError(f"objectives: there is a column {column} only with resident weights")
@@ -61,8 +74,14 @@ def checked_objectives(given: Any, names: Sequence[str], resident: bool) -> tupl
 
 
 def signed(row: Mapping[str, Any], objectives: Sequence[str]) -> list[Any]:
-    """Return a row's objectives, with their signs such that less is better in each."""
-    return [-row[column] if column in MAXIMISED else row[column] for column in objectives]
+    """Return a row's objectives, with their signs such that less is better in each.
+
+    A design with no stream ports takes one sample after another, so its latency stands for theirs.
+    """
+    values = (row.get(c) or row[LATENCY] if c in STREAM_COLUMNS else row[c] for c in objectives)
+    return [
+        -value if c in MAXIMISED else value for c, value in zip(objectives, values, strict=True)
+    ]
 
 
 def undominated(points: Array) -> Array:

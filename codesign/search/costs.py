@@ -15,7 +15,7 @@ from codesign.hardware.atom import Atom, TiledAtom
 from codesign.hardware.job import Job
 from codesign.schedule.fit import SLOTS
 from codesign.schedule.host_work import host_cycles
-from codesign.schedule.pipeline import PipelineAtom, PipelineJob
+from codesign.schedule.pipeline import ComposedAtom, PipelineJob
 from codesign.search.columns import ENERGY, LATENCY
 from codesign.search.energy import bus_energy, host_energy, work_energy
 from codesign.search.estimate import NEVER, OFF_CHIP, Context, Estimator, Pinning
@@ -48,7 +48,7 @@ def is_able(atom: Atom, call: KernelClass, constant_weights: bool) -> bool:
     """Return whether the atom can run the call, given large enough memories."""
     if call.family != atom.FAMILY:
         return False
-    if isinstance(atom, PipelineAtom):
+    if isinstance(atom, ComposedAtom):
         return atom.misfit(call.pipeline_job, math.inf) is None
     if not isinstance(atom, TiledAtom) or not (job := call.job) or not atom.accepts(job):
         return False
@@ -272,7 +272,7 @@ class Costs:
         tables = {slot: self._empty_table(slot) for slot in dict.fromkeys(s for s, _ in able)}
         start = target.host.start_cycles
         for slot, row in able:
-            atom = cast(PipelineAtom[Any], self._atoms[slot][row])
+            atom = cast(ComposedAtom[Any], self._atoms[slot][row])
             energy = work_energy(job, atom.accessed_bytes(job), target.energy)
             energy += host_energy(start, target.energy)
             for config, estimate in enumerate(atom.estimates(job, self._configs)):

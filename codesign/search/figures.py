@@ -6,12 +6,22 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from codesign.atoms.dataflow import pipeline_in
+from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Target
 from codesign.schedule.host_work import host_cycles
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import outline
 from codesign.schedule.steps import HOST, AtomStep, PipelineStep, unit_of
-from codesign.search.columns import ENERGY, LATENCY, own_latency
+from codesign.search.columns import (
+    DATAFLOW,
+    ENERGY,
+    ENGINE,
+    LATENCY,
+    SOFTWARE,
+    STREAM_COLUMNS,
+    own_latency,
+)
 from codesign.search.energy import (
     accessed_bytes,
     bus_energy,
@@ -110,4 +120,12 @@ def figures(mix: Sequence[tuple[str, float, Timed]], target: Target) -> dict[str
             "samples_per_second": rate,
             "resident_bytes": total("resident_bytes"),
         }
+    if pipeline := pipeline_in(plan.hardware):
+        row |= dict(
+            zip(STREAM_COLUMNS, (pipeline.timing.latency, pipeline.timing.interval), strict=True)
+        )
     return row | {"convert_cycles": total("convert_cycles")}
+
+
+def style_of(hardware: Hardware | None) -> str:
+    return DATAFLOW if pipeline_in(hardware) else ENGINE if hardware else SOFTWARE

@@ -20,12 +20,13 @@ from codesign.ir.widths import precision_of
 from codesign.rewrites.hardware import MAX_TAPS
 from codesign.schedule.fit import fits
 from codesign.schedule.host_work import host_cycles
+from codesign.schedule.pipeline import StageFigures
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program
 from codesign.schedule.steps import HOST, AtomStep, PipelineStep, Step, ViewStep, unit_of
 from codesign.schedule.timing import StepTiming
 
-PRELOAD = "(resident weights)"
+PRELOAD, SHELL = "(resident weights)", "(launch, input and output)"
 
 
 class Layer(NamedTuple):
@@ -86,7 +87,40 @@ def _on_atom(timing: StepTiming, cycles: int, end: int) -> Layer:
 
 def rows_of(plan: Plan, layers: Sequence[Layer]) -> list[dict[str, Any]]:
     steps: list[Step | None] = [*[None] * (len(layers) - len(plan.steps)), *plan.steps]
-    return [_row(plan, step, layer) for step, layer in zip(steps, layers, strict=True)]
+    rows = []
+    for step, layer in zip(steps, layers, strict=True):
+        row, stages = (
+            _row(plan, step, layer),
+            step.atom.stages() if isinstance(step, PipelineStep) else (),
+        )
+        rows += _stage_rows(row, stages) if stages else [row]
+    return rows
+
+
+def _stage_rows(whole: dict[str, Any], stages: Sequence[StageFigures]) -> list[dict[str, Any]]:
+    """Return a row for each stage of a layer pipeline, and one for what is spent around them."""
+    rows, finished = [], 0
+    for number, stage in enumerate(stages):
+        possible, end = stage.multipliers * stage.busy, max(stage.end, finished)
+        own = {
+            "operation": stage.name,
+            "kernel": stage.kernel,
+            "unit": f"stage{number}",
+            "rewrites": "",
+            "tiling": stage.folding,
+            "macs": stage.macs,
+            "cycles": end - finished,
+            "busy_cycles": stage.busy,
+            "utilization": round(stage.macs / possible, 4) if possible else 0.0,
+            "dram_bytes": 0,
+            "bound": "compute",
+            "precision": stage.precision,
+        }
+        rows.append(whole | own)
+        finished = end
+    rest = {"cycles": whole["cycles"] - finished, "macs": 0, "busy_cycles": 0, "utilization": 0.0}
+    named = {"operation": SHELL, "kernel": "transfer", "rewrites": "", "bound": "memory"}
+    return [*rows, whole | rest | named | {"precision": ""}]
 
 
 def macs_of(step: Step) -> int:

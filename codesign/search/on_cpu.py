@@ -4,6 +4,7 @@ import math
 
 from codesign.ir.expand import expanded
 from codesign.ir.kernels.indexed import Einsum, Recode
+from codesign.ir.kernels.network import Network
 from codesign.ir.workload import Workload
 from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
@@ -19,6 +20,12 @@ def software_plan(workload: Workload) -> Plan:
     """Return the workload as written, all on the host, with index notation in its quickest form."""
     graph = ValueGraph(saturate(Source(expanded(workload)), rules=()))
     return Plan(Lowering(graph)(_quickest_on_cpu(graph), {}), None)
+
+
+def in_software(plan: Plan) -> Plan:
+    """Return the plan that software runs for a design. A layer pipeline's is layer by layer."""
+    has_network = any(isinstance(step.kernel, Network) for step in plan.steps)
+    return software_plan(plan.mapping) if has_network else plan
 
 
 def _quickest_on_cpu(graph: ValueGraph) -> dict[Value, Decision]:

@@ -11,7 +11,7 @@ from codesign.atoms import pipeline_kinds
 from codesign.base.errors import InputError
 from codesign.hardware.library import Library
 from codesign.ir.workload import Workload
-from codesign.schedule.pipeline import PipelineAtom, PipelineJob
+from codesign.schedule.pipeline import ComposedAtom, PipelineJob
 from codesign.search.terms import KernelClass
 
 
@@ -41,7 +41,7 @@ def with_pipelines(library: Library, jobs: Sequence[PipelineJob], *, usual: bool
     """
     if library.fixed:
         return library
-    outlines: list[PipelineAtom[Any]] = _pipelines(library)
+    outlines: list[ComposedAtom[Any]] = _pipelines(library)
     outlines += (outline for kind in pipeline_kinds() if usual for outline in kind.outlines())
     composed = dict.fromkeys(
         atom
@@ -70,5 +70,5 @@ def why_no_pipeline(
     return f"No pipeline fits: {misfits[0]}" if all(misfits) else "--all lists slower pipelines"
 
 
-def _pipelines(library: Library) -> list[PipelineAtom[Any]]:
-    return [atom for atom in library.atoms if isinstance(atom, PipelineAtom)]
+def _pipelines(library: Library) -> list[ComposedAtom[Any]]:
+    return [atom for atom in library.atoms if isinstance(atom, ComposedAtom)]

@@ -11,7 +11,7 @@ from codesign.hardware.library import Library
 from codesign.ir.workload import Workload
 from codesign.search.budget import Budget
 from codesign.search.builds import Builder
-from codesign.search.columns import LATENCY, USUAL_OBJECTIVES
+from codesign.search.columns import ENGINE, LATENCY, USUAL_OBJECTIVES
 
 MOST_SETS = 1_000_000
 
@@ -42,6 +42,7 @@ class Request:
     resident: bool = False  # constants stay on chip from sample to sample
     batch: int = 1  # the samples that one run of a workload counts as
     most_sets: int = MOST_SETS  # of hardware, that are costed
+    style: str = ENGINE  # of the hardware: programmable, a layer pipeline, or either
 
     @property
     def searched(self) -> str:

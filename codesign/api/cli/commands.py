@@ -30,7 +30,7 @@ from codesign.ir.dtypes import Spec
 from codesign.ir.issues import InvalidGraph, report
 from codesign.ir.samples import Samples
 from codesign.ir.workload import Workload
-from codesign.search.columns import ACCURACY, ERROR
+from codesign.search.columns import ACCURACY, ERROR, STREAM_COLUMNS
 
 T = TypeVar("T")
 
@@ -132,7 +132,9 @@ def verify(arguments: Namespace) -> Outcome:
     design = _design(arguments)
     has_files = (arguments.inputs, arguments.outputs) != (None, None) or arguments.tensor
     inputs = read_inputs(arguments, design._plan.mapping) if has_files else None
-    result = design.verify(inputs, **_options(arguments, "rtl", "waves", "simulator", "system"))
+    result = design.verify(
+        inputs, **_options(arguments, "rtl", "waves", "simulator", "system", "stream")
+    )
     has_hung = isinstance(result.outputs, dict) and not result.outputs
     if has_files and not has_hung:
         write_outputs(arguments, design._plan.mapping, result.outputs)
@@ -145,6 +147,10 @@ def verify(arguments: Namespace) -> Outcome:
     if arguments.system:
         text += _beside("accelerator:", result.simulated_cycles, result.predicted_cycles) + "\n"
         text += _beside("in all:", data["system_cycles"], data["predicted_system_cycles"])
+    elif arguments.stream:
+        text += "\n".join(
+            f"  {c}: {data[c]:,} simulated, {design.figures[c]:,} predicted" for c in STREAM_COLUMNS
+        )
     else:
         text += (
             f"  {result.simulated_cycles:,} cycles simulated, {result.predicted_cycles:,} predicted"

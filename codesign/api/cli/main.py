@@ -122,6 +122,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.value("--waves", "F.vcd", meaning, nargs="?", const="waves.vcd")
     sub.value("--simulator", "S", "verilator, icarus, amaranth or auto (default)", default="auto")
     sub.flag("--system", "run the driver on the board's simulated processor and DRAM controller")
+    sub.flag("--stream", "run a layer pipeline's core alone, on several samples back to back")
 
     sub = command("run", "run a design or a workload in software", source=_EITHER)
     sub.samples()
@@ -246,6 +247,10 @@ class _Command:
         self.value("--weights", "N,...", meaning, type=_list_of(float))
         meaning = "keep weights on chip between samples, and find the most samples a second"
         self.flag("--resident", meaning)
+        meaning = (
+            "engine (default) for a programmable accelerator, dataflow for a layer pipeline, or any"
+        )
+        self.value("--style", "STYLE", meaning, default="engine")
         meaning = (
             "what a float workload becomes: int8 (default), int16, widths such as w4a8 or w8a16, "
             "mixed for a choice at each operation, or none"

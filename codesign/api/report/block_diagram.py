@@ -12,6 +12,7 @@ from codesign.hardware.fpga.resources import Resources
 from codesign.hardware.fpga.target import Target
 from codesign.hardware.memory import ACTIVATIONS, Memory
 from codesign.ir.kernels.fused import kernel_name
+from codesign.schedule.pipeline import PipelineAtom, StageFigures
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import HOST, unit_of
 
@@ -51,10 +52,25 @@ def block_costs(hardware: Hardware, target: Target) -> dict[str, str]:
 
     def cost(block: str) -> str:
         own = (block_counts[name] for name in (block, f"{block}_sequencer") if name in block_counts)
-        used = sum(map(target.model.price, own), Resources()).rounded()
-        return ", ".join(f"{used[key]:,g} {name}" for key, name in _NAMES.items() if used[key])
+        return _in_words(sum(map(target.model.price, own), Resources()))
 
     return {block: cost(block) for block in block_counts if not block.endswith("_sequencer")}
+
+
+def _in_words(resources: Resources) -> str:
+    used = resources.rounded()
+    return ", ".join(f"{used[key]:,g} {name}" for key, name in _NAMES.items() if used[key])
+
+
+def _draw_stages(chip: Any, unit: str, stages: Sequence[StageFigures], target: Target) -> None:
+    for number, stage in enumerate(stages):
+        folded = f"{stage.kernel}, {stage.folding}, {stage.busy:,} cycles"
+        cost = _in_words(target.model.price(stage.part_counts))
+        chip.node(f"stage{number}", text(f"stage{number}: {stage.name}", folded, cost))
+        for source in stage.sources:
+            chip.edge(f"stage{source}" if source >= 0 else unit, f"stage{number}")
+    if stages:
+        chip.edge(f"stage{len(stages) - 1}", unit, constraint="false")
 
 
 def _draw(dot: Any, hardware: Hardware, target: Target, work: dict[str, list[str]]) -> None:
@@ -81,6 +97,8 @@ def _draw(dot: Any, hardware: Hardware, target: Target, work: dict[str, list[str
             read = sum(port.width for port in shared if not port.writes)
             label = f" {read} B in," * bool(read) + f" {atom.port('results').width} B out"
             chip.edge("activations", f"unit{number}", label, dir="both" if read else "back")
+            if isinstance(atom, PipelineAtom):
+                _draw_stages(chip, f"unit{number}", atom.stages(), target)
         chip.edge("control", "load", " start", style="dashed", constraint="false")
         chip.edge("load", "activations")
         chip.edge("store", "activations", dir="back")

@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const rows = data.designs.map((design) => design.row);
+const isPipeline = (row) => row.style === "dataflow";
 const [BLUE, ORANGE, GREEN, PURPLE, GREY] = ["#1f5fa8", "#c2410c", "#2f855a", "#7c4dbd", "#999999"];
 const CONFIG = { responsive: true, displaylogo: false, modeBarButtonsToRemove: ["select2d", "lasso2d", "sendChartToCloud"] };
 
@@ -44,6 +45,7 @@ function drawFront() {
   const traces = [
     trace("dominated", (row) => !row.on_front, { color: GREY, size: 6 }),
     trace("front", (row) => row.on_front && (row.area || !isLog(x)), { color: BLUE, size: 7 }, isCurve && { mode: "lines+markers", line: { shape: "hv", width: 1 } }),
+    ...(rows.some(isPipeline) ? [trace("layer pipeline", isPipeline, { color: "#15803d", size: 11, symbol: "square-open" })] : []),
     trace("chosen", (_, number) => number === byId("design").selectedIndex, { color: ORANGE, size: 15, symbol: "circle-open", line: { width: 3 } }, { hoverinfo: "skip" }),
   ];
   const software = rows.find((row) => !row.area);
@@ -170,7 +172,7 @@ function choose() {
   const layers = layersOf(design.mappings[byId("workload").selectedIndex]);
   byId("chosen").textContent = `${design.row.design}: ${design.row.atoms}`;
   byId("figures").replaceChildren();
-  for (const [column, value] of Object.entries(design.row).filter(([, value]) => typeof value !== "string")) {
+  for (const [column, value] of Object.entries(design.row).filter(([, value]) => typeof value !== "string" && value !== null)) {
     const pair = element("div", "", byId("figures"));
     element("dt", column, pair);
     element("dd", shown(value), pair);

@@ -18,11 +18,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from codesign.api.report.table import Row, cell_text, digest_of, plane, spread, what_was_shown
-from codesign.search.columns import ACCURACY, ERROR, LATENCY, USUAL_OBJECTIVES
+from codesign.search.columns import ACCURACY, DATAFLOW, ERROR, LATENCY, STYLE, USUAL_OBJECTIVES
 
 _MOST_LABELS = 7
 _NAME_WIDTH, _LINE = 54, 0.027  # characters, and a share of the height
-_FRONT, _MARKED, _MUTED = "#1f5fa8", "#c2410c", "#777777"
+_FRONT, _MARKED, _MUTED, _PIPELINE = "#1f5fa8", "#c2410c", "#777777", "#15803d"
 _SHARES = ACCURACY, ERROR
 _short = partial(EngFormatter, sep="")  # writes 2000 as 2k
 
@@ -52,7 +52,7 @@ def _cloud(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
     columns, front = plane(objectives), [row for row in rows if row["on_front"]]
     others = [row for row in rows if not row["on_front"]]
     axes.scatter(*_points(others, columns), s=12, color="#bbbbbb")
-    shades = [row[objectives[1]] for row in front] if len(objectives) > 2 else None
+    shades = _points(front, objectives[1:2])[0] if len(objectives) > 2 else None
     is_share = bool(shades) and objectives[1] in _SHARES
     norm = SymLogNorm(1) if shades and not is_share else None
     dots = axes.scatter(*_points(front, columns), s=16, c=shades or _FRONT, norm=norm)
@@ -73,6 +73,8 @@ def _cloud(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
             set_scale("symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.3)
         axis.set_major_formatter(_short())
         axis.set_minor_formatter(_short() if max(values) < 6 * min(values) else NullFormatter())
+    if _mark_pipelines(axes, front, columns):
+        axes.legend(frameon=False, fontsize=9)
     _label(figure, axes, spread(front, _MOST_LABELS, objectives), columns)
 
 
@@ -86,6 +88,7 @@ def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
     colours = colormaps["viridis"](np.linspace(0, 0.85, len(curves))) if curves[1:] else [_FRONT]
     for (name, own), colour in zip(curves, colours, strict=False):
         axes.step(*_points(own), "o-", where="post", color=colour, markersize=3, label=name)
+    _mark_pipelines(axes, front, USUAL_OBJECTIVES)
     if not front:
         axes.set_xlim(1e3, 1e5)
     # A logarithmic axis has no place for an area of 0.
@@ -107,6 +110,14 @@ def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
     axes.legend(loc="best" if curves[1:] else "lower left", frameon=False, fontsize=9)
 
 
+def _mark_pipelines(axes: Any, front: Sequence[Row], columns: Sequence[str]) -> bool:
+    """Draw a square round each layer pipeline, and return whether there are any."""
+    if own := [row for row in front if row.get(STYLE) == DATAFLOW]:
+        square = {"marker": "s", "s": 42, "facecolors": "none", "edgecolors": _PIPELINE}
+        axes.scatter(*_points(own, columns), label="layer pipeline", **square)
+    return bool(own)
+
+
 def _by_precision(front: Sequence[Row]) -> list[tuple[str, list[Row]]]:
     """Return each precision's designs under a name for the legend, from the least error up."""
     groups = defaultdict[tuple[float, str], list[Row]](list)
@@ -122,7 +133,10 @@ def _shares(row: Row) -> str:
 
 
 def _points(rows: Sequence[Row], columns: Sequence[str] = USUAL_OBJECTIVES) -> list[list[float]]:
-    return [[max(row[c], c == LATENCY) for row in rows] for c in columns]
+    return [
+        [max(row[LATENCY] if row[c] is None else row[c], c == LATENCY) for row in rows]
+        for c in columns
+    ]
 
 
 def _label(figure: Figure, axes: Any, rows: Sequence[Row], columns: Sequence[str]) -> None:

@@ -13,7 +13,9 @@ from codesign.search.columns import (
     HARDWARE_COLUMNS,
     LATENCY,
     MEASURED_ON,
+    STREAM_COLUMNS,
     own_latency,
+    signed,
 )
 
 Row: TypeAlias = Mapping[str, Any]
@@ -49,7 +51,7 @@ def spread(rows: Sequence[Row], most: int, objectives: Sequence[str]) -> list[Ro
     """Up to `most` rows of a front: its ends, and others evenly along it on log axes."""
     if len(rows) <= most:
         return list(rows)
-    values = np.array([[row[column] for column in objectives] for row in rows], float)
+    values = abs(np.array([signed(row, objectives) for row in rows], float))
     points = np.log(np.maximum(values, values.min(axis=0, where=values > 0, initial=1e30)))
     points /= np.maximum(np.ptp(points, axis=0), 1e-9)
     chosen = [0, len(rows) - 1]
@@ -61,7 +63,7 @@ def spread(rows: Sequence[Row], most: int, objectives: Sequence[str]) -> list[Ro
 
 def digest_of(rows: Sequence[Row], objectives: Sequence[str]) -> tuple[list[Row], list[str]]:
     """The rows and the columns that give the gist of a front."""
-    extra = ["samples_per_second", "verified", ERROR, ACCURACY]
+    extra = ["samples_per_second", "verified", ERROR, ACCURACY, *STREAM_COLUMNS]
     # The all-software design keeps a model's floats, which alone is no news.
     extra += ["precision"] * (len({row["precision"] for row in rows if row["area"]}) > 1)
     notable = (c for c in rows[0] if c.startswith(own_latency("")) or c in extra)
@@ -94,6 +96,8 @@ def aligned(rows: Sequence[Row], columns: Sequence[str]) -> str:
 def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return value if value.isprintable() else ascii(value)
+    if value is None:
+        return ""
     if isinstance(value, bool):
         return str(value)
     return f"{value:,}" if isinstance(value, int) else f"{value:,.12g}"

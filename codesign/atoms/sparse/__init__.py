@@ -79,12 +79,12 @@ class Sparse(SparseAtom):
 
     @classmethod
     def jobs(
-        cls, kernel: Kernel, specs: tuple[Spec, ...], weights: Callable[[], Array] | None
+        cls, kernel: Kernel, specs: tuple[Spec, ...], constant: Callable[[int], Array] | None
     ) -> list[SparseJob]:
         if isinstance(kernel, Einsum):
             return [einsum_job(kernel, specs)]
         layer = plain_layer(kernel, specs)
-        return layer_jobs(layer, pruned(layer, weights())) if layer and weights else []
+        return layer_jobs(layer, pruned(layer, constant(1))) if layer and constant else []
 
     @classmethod
     def finder(cls, workload: Workload) -> JobFinder:

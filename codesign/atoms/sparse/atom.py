@@ -13,7 +13,7 @@ from codesign.hardware.isa import Layout, Widths
 from codesign.hardware.memory import ACTIVATIONS, Gathered, Memory, Port, Scratchpads
 from codesign.ir.fixed_point import ROUNDINGS
 from codesign.ir.sparse.tensor import DENSE, VALUES, parts_of, pattern_of
-from codesign.schedule.pipeline import PipelineAtom
+from codesign.schedule.pipeline import ComposedAtom
 
 FEWEST_ENTRIES, MOST_ENTRIES = 2**9, 2**24
 BLOCKS_A_RING = 3  # one at work, one arriving, and one that shares a word with the first
@@ -22,7 +22,7 @@ _WIDEST_WORD = 128
 
 
 @dataclass(frozen=True)
-class SparseAtom(PipelineAtom[SparseJob]):
+class SparseAtom(ComposedAtom[SparseJob]):
     """The arrays that follow the outermost loop pass through rings of `ring` entries, and the
     others are `held` whole. Its `lanes` lie `along` one loop."""
 

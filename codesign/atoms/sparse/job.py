@@ -17,7 +17,7 @@ from codesign.ir.dtypes import BYTES, Spec, limits
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.sparse.convert import reformatted
-from codesign.ir.sparse.nests import Nest
+from codesign.ir.sparse.nests import Nest, nest_lines
 from codesign.ir.sparse.notation import parse
 from codesign.ir.sparse.tensor import (
     DENSE,
@@ -61,6 +61,10 @@ class SparseJob(PipelineJob):
     steps: float  # about
     macs: int
     layer: Job | None
+
+    @property
+    def loops(self) -> list[str]:
+        return list(nest_lines(self.nest))
 
     @property
     def nest(self) -> Nest:

@@ -35,18 +35,9 @@ class Fused(Kernel):
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
-        stages = []
-        for data in Table(params, f"{cls.NAME} params", ["stages"]).items("stages"):
-            stage = Table(data, f"{cls.NAME} stage", ["kernel", "params"])
-            name = stage.text("kernel")
-            check_choice("kernel", name, known := KERNELS | ADDED)
-            stages.append(known[name].from_params(stage.value("params", {})))
-            # `infer` hashes the stages before they have checked their own params.
-            try:
-                hash(stages[-1])
-            except TypeError:
-                raise InputError(f"a param of the stage {name} holds a table or a list") from None
-        return cls(tuple(stages))
+        given = Table(params, f"{cls.NAME} params", ["stages"]).items("stages")
+        tables = (Table(data, f"{cls.NAME} stage", ["kernel", "params"]) for data in given)
+        return cls(tuple(map(inner_kernel, tables)))
 
     def params(self) -> dict[str, Any]:
         return {"stages": [{"kernel": s.NAME, "params": s.params()} for s in self.stages]}
@@ -93,6 +84,19 @@ class Fused(Kernel):
 
     def exponentials(self, *operands: Spec) -> int:
         return sum(stage.exponentials(*specs) for stage, specs, _ in staged(self, operands))
+
+
+def inner_kernel(table: Table) -> Kernel:
+    """Return the kernel that a table among another kernel's params names, with its own params."""
+    name = table.text("kernel")
+    check_choice("kernel", name, known := KERNELS | ADDED)
+    kernel = known[name].from_params(table.value("params", {}))
+    # `infer` hashes inner kernels before they have checked their own params.
+    try:
+        hash(kernel)
+    except TypeError:
+        raise InputError(f"a param of the stage {name} holds a table or a list") from None
+    return kernel
 
 
 @lru_cache(maxsize=2**12)

@@ -8,11 +8,13 @@ from codesign.base.errors import InputError, unknown
 from codesign.ir.kernels import ADDED, KERNELS
 from codesign.ir.kernels.base import Kernel, shipped_templates
 from codesign.ir.kernels.fused import Fused
+from codesign.ir.kernels.network import Network
 from codesign.ir.kernels.templated import templated
 
 IMPORT, EXPORT = "op:import", "op:export"  # they mark a graph's inputs and outputs
 OURS = "cd:"
 RESERVED = (OURS, "op:", "atom:")
+_COMPOSITE: dict[str, type[Kernel]] = {kind.NAME: kind for kind in (Fused, Network)}
 
 
 @cache
@@ -30,7 +32,7 @@ def find_kernel(name: str, params: Mapping[str, Any]) -> Kernel | None:
     if not name.startswith(OURS):
         kind = ADDED.get(name) or tapestry_kernels().get(name)
         return kind.from_params(params) if kind else None
-    if (kind := Fused if name == Fused.NAME else KERNELS.get(name)) is None:
+    if (kind := _COMPOSITE.get(name) or KERNELS.get(name)) is None:
         raise InputError(unknown("kernel", name, KERNELS))
     return kind.from_params(params)
 

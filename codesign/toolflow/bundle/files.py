@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from codesign.atoms.dataflow import pipeline_in
 from codesign.base.errors import InputError
 from codesign.base.files import write_files
 from codesign.base.tools import BUNDLED_TOOLS
@@ -28,6 +29,10 @@ from codesign.toolflow.synth import pack_dsps
 
 VERILOG = f"{TOP}.v"
 _BOARD_ROW = "| `board/` | **The whole system for this design's board; start with its README** |\n"
+_CORE_ROW = (
+    "| `pipeline.v` | The layer pipeline alone, for your own datapath: the module `pipeline`, with "
+    "AXI4-Stream ports. Its first lines describe the beats |\n"
+)
 _STAND_INS = {XC7: "xc7z020", ECP5: "ecp5-85f"}  # where the target names no part of a family
 
 
@@ -36,6 +41,10 @@ def bundle(plan: Plan, program: Program, target: Target, design: str) -> dict[st
     texts = driver_files(plan, program, design) | {"schedule.txt": schedule_text(plan)}
     if hardware := plan.hardware:
         texts |= {VERILOG: accelerator_verilog(hardware), "registers.md": register_map()}
+        if pipeline := pipeline_in(hardware):
+            from codesign.atoms.dataflow.core import CORE, core_verilog
+
+            texts[f"{CORE}.v"] = core_verilog(pipeline)
         texts |= self_test_files(plan, program, hardware)
         texts |= _scripts(hardware, program, target, design)
     files = {name: text.encode() for name, text in sorted(texts.items())}
@@ -73,7 +82,7 @@ def _scripts(hardware: Hardware, program: Program, target: Target, design: str) 
         "cycles": f"{program.cycles:,}",
         "word_bytes": hardware.bus.bytes,
         "latency": hardware.bus.latency,
-        "board": _BOARD_ROW * bool(target.board),
+        "board": _BOARD_ROW * bool(target.board) + _CORE_ROW * bool(pipeline_in(hardware)),
         "image_bytes": f"{program.image.size:,}",
         "image_blocks": blocks,
         "clock_mhz": f"{target.clock_mhz:g}",

@@ -17,7 +17,7 @@ from codesign.hardware.fpga.family import FAMILIES, Family
 from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.memory import ACTIVATIONS, Scratchpads
 from codesign.hardware.sums import SCALED_BITS
-from codesign.schedule.pipeline import PipelineAtom
+from codesign.schedule.pipeline import ComposedAtom
 
 _DRAWS = 600
 # Larger atoms take minutes each, and are made of the same parts.
@@ -181,7 +181,7 @@ def _designs(atoms: Sequence[TiledAtom]) -> Iterator[Hardware]:
         yield Hardware((atoms[draw % len(atoms)], *others), sizes, bus)
 
 
-def pipeline_samples(kinds: Sequence[type[PipelineAtom[Any]]]) -> list[Sample]:
+def pipeline_samples(kinds: Sequence[type[ComposedAtom[Any]]]) -> list[Sample]:
     """Return each specimen of those kinds, and those of its arrays that are unlike the others'."""
     found: dict[object, Sample] = {}
     for number, atom in enumerate(atom for kind in kinds for atom in kind.specimens()):
