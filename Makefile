@@ -54,6 +54,7 @@ reports: setup
 	$(BIN)/python reports/rewrites.py $(MODELS)/..
 	$(BIN)/python reports/networks.py $(MODELS)/..
 	$(BIN)/python reports/precision.py $(MODELS)/..
+	$(BIN)/python reports/pipelines.py $(MODELS)/..
 	$(BIN)/python reports/onnx_nodes.py
 	$(BIN)/python -m reports.tflite_operators
 	$(BIN)/python reports/models.py $(MODELS)/../onnx $(MODELS)/../scalesim

@@ -45,8 +45,8 @@ def explore(
     `atoms` is a library file, or else `hardware` is a design whose accelerator and target are used
     unchanged. `max` limits columns of the table. `all` also lists each atom alone, dominated or
     not. `dims` gives a file's symbolic sizes, and `batch` multiplies its inputs' first axis.
-    `rounding` is as for `load`. `style` is "engine" for a programmable accelerator, "dataflow" for a
-    layer pipeline, or "any" for both.
+    `rounding` is as for `load`. `style` is "engine" for a programmable accelerator, "dataflow" for
+    a layer pipeline, or "any" for both.
 
     For hardware, a float workload is quantised to `quantize`: "int8", "int16", widths such as
     "w4a8", "mixed" for a choice at each operation, or "none". `calibrate` gives the samples for

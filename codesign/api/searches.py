@@ -19,7 +19,7 @@ from codesign.base.files import digest
 from codesign.base.progress import notice, once_each
 from codesign.base.workers import Task, Workers
 from codesign.search.columns import ACCURACY, ANY, DATAFLOW, ENGINE, ERROR, LATENCY, on_front
-from codesign.search.dataflow import explore_pipelines
+from codesign.search.dataflow import explore_pipelines, notice_faster_pipeline
 from codesign.search.designs import Point
 from codesign.search.exploration import Exploration, explore
 from codesign.search.pareto import OverBudget
@@ -90,7 +90,9 @@ class Searches:
         if len(self.searches) > 1:
             summary["front_proved"] = False
             notice("only some mixes of precisions were tried; the front is not proved")
-        if asked != ENGINE:
+        if asked == ENGINE:
+            notice_faster_pipeline(request, found[0][1].points)
+        else:
             notice("only some foldings of a layer pipeline were tried; the front is not proved")
         listed = {id(each.source) for design in designs for each in design._mappings}
         pairs = (

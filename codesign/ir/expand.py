@@ -1,5 +1,5 @@
-"""Lowering a workload to the form that the search takes: the bodies of its templates and networks in
-place of them, and every tensor written whole."""
+"""Lowering a workload to the form that the search takes: the bodies of its templates and networks
+in place of them, and every tensor written whole."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -52,11 +52,14 @@ class _Expander:
         for name, box in workload.input_boxes.items():
             new = self.draft.input(name, workload.inputs[name], workload.defaults.get(box.tensor))
             self._pieces[box.tensor].append((box.range, new))
+        has_network = any(isinstance(call.kernel, Network) for call in workload.calls)
         for key in (*workload.constants, *workload.inherited):
             tensor = self._graph.tensors[key]
             stored = tensor.tags[loom.CONSTANT]["key"]
+            # A mapping's constants are known by their keys. It makes no new ones to clash with.
+            own_key = stored if workload.parent and has_network else None
             new = (
-                self.draft.constant(workload.constants[key], tensor.label)
+                self.draft.constant(workload.constants[key], tensor.label, own_key)
                 if key in workload.constants
                 else self.draft.inherit(stored, tensor.label)
             )

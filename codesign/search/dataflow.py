@@ -1,6 +1,8 @@
 """The layer pipelines of a workload, each behind the usual shell and timed exactly."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 from codesign.atoms.dataflow import Dataflow
 from codesign.atoms.dataflow.layer import Stream
@@ -22,7 +24,7 @@ from codesign.ir.kernels.network import Network
 from codesign.schedule.pipeline import OWN_BLOCKS
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import Placement
-from codesign.search.columns import DATAFLOW, STREAM_COLUMNS
+from codesign.search.columns import DATAFLOW, LATENCY, STREAM_COLUMNS
 from codesign.search.designs import Point
 from codesign.search.exploration import Exploration
 from codesign.search.figures import timed
@@ -32,6 +34,9 @@ from codesign.search.on_cpu import software_plan
 from codesign.search.pareto import front_of
 from codesign.search.request import Request
 
+_PIXEL_SHARE = 12
+_MUCH_FASTER = 4
+_BLOCK_BYTES = 2048  # in 18 kbit of block RAM
 _MOST_WEIGHTS = 2**23  # no part holds more on chip
 
 
@@ -42,19 +47,26 @@ def explore_pipelines(request: Request) -> Exploration:
     original = software_plan(subject.original) if subject.original else plan
     software, points = Point.of(request, [timed(original, request.target)]), list[Point]()
     try:
-        with progress("folding layer pipelines"):
-            points = _Folder(request, plan).points()
+        folder = _Folder(request, plan)
     except InputError as error:
         if request.style == DATAFLOW:
             raise InputError(f"{request.names} cannot be a layer pipeline: {error}") from None
         notice(f"{request.names} cannot be a layer pipeline: {error}")
     else:
+        with progress("folding layer pipelines"):
+            points = folder.points()
         if not any(request.budget.allows(point.figures) for point in points):
             smallest = min(points, key=lambda point: point.figures["area"]).figures
             needs = ", ".join(f"{column}={smallest[column]:,.12g}" for column in LIMITED)
             notice(
                 f"{request.names}: no layer pipeline is within the limits; the smallest has {needs}"
             )
+    listed = front_of(request, [software, *points], 0)
+    is_beaten = (
+        any(request.budget.allows(point.figures) for point in points) and not listed[-1].hardware
+    )
+    if is_beaten and request.style == DATAFLOW:
+        notice(f"{request.names}: software is faster than launching any layer pipeline")
     # Folds are chosen by a rule of thumb, and not all of their combinations are tried.
     summary = {
         "hardware_sets": len(points),
@@ -62,7 +74,37 @@ def explore_pipelines(request: Request) -> Exploration:
         "stop_reason": "saturated",
         "front_proved": False,
     }
-    return Exploration(front_of(request, [software, *points], 0), summary, software)
+    return Exploration(listed, summary, software)
+
+
+def notice_faster_pipeline(request: Request, engines: Sequence[Point]) -> None:
+    """Say so if a pipeline with the fastest engine's multipliers would be several times faster.
+
+    That is only a guess from the workload's shapes, since folding takes seconds.
+    """
+    workload, fastest = request.subjects[0].workload, min(engines, key=lambda p: p.figures[LATENCY])
+    is_free = request.is_default_library and len(request.subjects) == 1 and not request.resident
+    if not (is_free and fastest.figures["macs"]) or workload.folded.deferred or workload.defaults:
+        return
+    products = [c for c in workload.calls if not workload.is_fixed(c) and c.kernel.macs(*c.specs)]
+    pixels = max((call.specs[0].rows for call in products), default=0)
+    interval, cycles = (
+        max(workload.macs // fastest.figures["macs"], pixels),
+        fastest.figures[LATENCY],
+    )
+    room = (
+        request.target.usable.get("brams", math.inf)
+        * _BLOCK_BYTES
+        / request.target.family.block_share
+    )
+    fits = sum(call.specs[-1].size for call in products) <= min(room, _MOST_WEIGHTS)
+    if fits and cycles > _MUCH_FASTER * interval:
+        with suppress(InputError):
+            as_network(software_plan(workload))
+            notice(
+                f"{request.names}: a layer pipeline with as many multipliers might take a sample "
+                f"every {interval:,} cycles, against {cycles:,} here; try --style any"
+            )
 
 
 class _Folder:
@@ -106,17 +148,26 @@ class _Folder:
         beats = [_beat_bytes(*port, interval, request.target.bus.bytes) for port in ports]
         atom = Dataflow(tuple(stage.fold for stage in stages), beats[0], beats[1])
         hardware = Hardware((atom,), self._sizes, request.target.bus)
-        [unit] = hardware.units
-        placements = [
-            Placement(unit, OWN_BLOCKS) if isinstance(step.kernel, Network) else None
-            for step in self._base.steps
-        ]
-        plan = self._base.placed(hardware, placements, resident=False, batch=request.batch)
+        plan = on_pipeline(self._base, hardware, request.batch)
         return Point.of(request, [timed(plan, request.target)])
 
 
+def on_pipeline(base: Plan, hardware: Hardware, batch: int = 1) -> Plan:
+    """Return a plan that `as_network` gave, with its network on the hardware's only atom."""
+    [unit] = hardware.units
+    own = Placement(unit, OWN_BLOCKS)
+    placements = [own if isinstance(step.kernel, Network) else None for step in base.steps]
+    return base.placed(hardware, placements, resident=False, batch=batch)
+
+
 def _beat_bytes(stream: Stream, dtype: str, interval: int, bus_bytes: int) -> int:
-    """Return the widest beat that is no wider than the bus, unless the interval needs more."""
+    """Return the widest beat that is no wider than the bus, unless the interval needs more.
+
+    No stage works on part of a pixel, so one pixel's beats must also be a small share of that.
+    """
     sizes = beat_sizes(stream, dtype)
-    fast = (size for size in sizes if StreamPort(stream, dtype, size).sample_beats <= interval)
+    ports = (StreamPort(stream, dtype, size) for size in sizes)
+    fast = (
+        port.bytes for port in ports if port.beats * max(stream.pixels, _PIXEL_SHARE) <= interval
+    )
     return max([next(fast, sizes[-1]), *(size for size in sizes if size <= bus_bytes)])

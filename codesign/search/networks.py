@@ -6,9 +6,11 @@ passes. What lies before and after it stays on the host.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from codesign.atoms.dataflow.job import DataflowJob
 from codesign.atoms.dataflow.reading import NoStage
+from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.ir import loom
 from codesign.ir.folding import Call
@@ -50,9 +52,7 @@ def as_network(plan: Plan) -> tuple[Plan, DataflowJob]:
         network, operands = _network(mapping, part)
         specs = tuple(mapping.spec(read.tensor) for read in operands)
         try:
-            job = DataflowJob(
-                network, specs, lambda at, own=operands: mapping.folded[own[at].tensor]
-            )  # type: ignore[misc]
+            job = DataflowJob(network, specs, partial(_constant, mapping, operands))
             return Plan(_replaced(mapping, part, network, operands), None), job
         except NoStage as error:
             failed = starts[0] + error.number
@@ -60,6 +60,10 @@ def as_network(plan: Plan) -> tuple[Plan, DataflowJob]:
             ends = [at for at in ends if at <= failed or failed < products[-1]]
             if products[0] <= failed <= products[-1] or not (starts and ends):
                 raise
+
+
+def _constant(mapping: Workload, operands: Sequence[Selection], position: int) -> Array:
+    return mapping.folded[operands[position].tensor]
 
 
 def _cuts(mapping: Workload, calls: Sequence[Call]) -> list[int]:

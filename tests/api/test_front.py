@@ -17,7 +17,7 @@ from tests.support.fronts import contents
 SAMPLES = Path(__file__).parent.parent / "samples"
 COLUMNS = """design area latency_cycles latency_us clock_mhz accel_cycles host_cycles host_macs macs
 utilization luts ffs dsps brams sram_bytes dram_bytes atoms on_front energy_uj_estimate
-convert_cycles precision"""
+convert_cycles precision style"""
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +99,7 @@ def _huge_blocks(document):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda d: d.update(format=7), "format 7 is newer"),
+        (lambda d: d.update(format=8), "format 8 is newer"),
         (lambda d: d.update(hardware=None), "unknown unit"),
         (lambda d: d["hardware"].update(atoms=[{"kind": "dot", "width": 3}]), "width must be"),
         (lambda d: d["hardware"]["atoms"][0].update(kind="tpu"), "unknown atom kind"),

@@ -4,10 +4,55 @@ import numpy as np
 import pytest
 
 from codesign.atoms.dataflow import pipeline_in
+from codesign.atoms.dataflow.adders import Adder
+from codesign.atoms.dataflow.layer import Bounds, Layer
+from codesign.atoms.dataflow.pipeline import Pipeline, beat_sizes
+from codesign.atoms.dataflow.stage import Fold, Stage
+from codesign.atoms.dataflow.unrolled import weighted_sums
+from codesign.atoms.dataflow.window import Window
+from codesign.hardware.isa import QUEUE_LATENCY
 from codesign.toolflow.verify.compare import verify
 from codesign.toolflow.verify.streaming import played, results_of, verify_stream
 from tests.support.designs import random_samples
 from tests.support.pipelines import random_pipeline
+
+
+def step_starts(pipeline, depths, samples):
+    """Run the stages' handshakes cycle by cycle, and return when each step began."""
+    timing, source = pipeline.timing, pipeline.input
+    # For each: the streams that it reads, its steps, and the delay of a result.
+    actors = [([], [(False, True, source.beats)] * source.stream.pixels * samples, 0)]
+    for stage in pipeline.stages:
+        window, due = stage.layer.window, set(stage.layer.window.due_steps)
+        steps = [
+            (n < window.pixels, n in due, stage.cycles if n in due or window.rounds > 1 else 1)
+            for n in range(window.steps)
+        ]
+        actors.append((stage.layer.sources, steps * window.images * samples, stage.latency))
+    last = [(True, False, pipeline.output.beats)] * pipeline.output.stream.pixels * samples
+    actors.append(([len(pipeline.stages)], last, 0))
+    queues, starts, ends = {edge: [] for edge in depths}, [[] for _ in actors], {}
+    for now in range(2 * (timing.latency + samples * timing.interval)):
+        for me, (sources, steps, _) in enumerate(actors):
+            if me not in ends and (done := len(starts[me])) < len(steps):
+                takes, gives, cycles = steps[done]
+                heads = (queues[each, me - 1][:1] for each in sources if takes)
+                has_room = all(
+                    len(q) < depths[e] for e, q in queues.items() if e[0] == me and gives
+                )
+                is_time = me or now * source.stream.pixels >= done * timing.interval
+                if is_time and has_room and all(head and head[0] <= now for head in heads):
+                    starts[me].append(now)
+                    ends[me] = now + cycles - 1
+        for me in [me for me, end in ends.items() if end == now]:
+            sources, steps, latency = actors[me]
+            takes, gives, _ = steps[len(starts[me]) - 1]
+            for each in sources if takes else ():
+                queues[each, me - 1].pop(0)
+            for queue in (queue for edge, queue in queues.items() if edge[0] == me and gives):
+                queue.append(now + latency + QUEUE_LATENCY)
+            del ends[me]
+    return starts
 
 
 def seeds(quick, every):
@@ -35,3 +80,43 @@ def test_a_random_pipeline_is_exact_in_verilog_behind_the_shell(seed, simulator)
     assert (
         verify(workload, plan, random_samples(rng, workload, 2), simulator="icarus").failure is None
     )
+
+
+@pytest.mark.parametrize("seed", seeds(4, 30))
+def test_each_queue_is_just_deep_enough_that_no_step_waits(seed):
+    pipeline = pipeline_in(random_pipeline(seed)[1].hardware)
+    if seed % 2:  # so that many samples are under way at once
+        stages = (Stage(layer, Fold(layer.terms, layer.channels)) for layer in pipeline.layers)
+        widest = (
+            p._replace(bytes=max(beat_sizes(*p[:2]))) for p in (pipeline.input, pipeline.output)
+        )
+        pipeline = Pipeline(tuple(stages), *widest)
+    depths, samples = pipeline.timing.depths, 2 * pipeline.timing.samples + 2
+    unhindered = step_starts(pipeline, dict.fromkeys(depths, 10**6), samples)
+    assert step_starts(pipeline, depths, samples) == unhindered
+    for edge, depth in depths.items():
+        assert step_starts(pipeline, depths | {edge: depth - 1}, samples) != unhindered
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_shared_adders_give_the_products_and_are_fewer_than_the_weights_digits(seed):
+    rng, x = np.random.default_rng(seed), Bounds(-5, 9)
+    weights = rng.integers(-60, 60, (1, 14, 9)) * (rng.random((1, 14, 9)) < 0.8)
+    start = rng.integers(-99, 99, 9)
+    [network] = weighted_sums(Layer("", [], x, Window(1), 9, start, x, True, weights=weights))
+    inputs = rng.integers(-5, 10, (50, 14))
+    values = list(inputs.T)
+    for made in network.made:
+        terms = (
+            [(values[t.value] << t.shift) * (-1) ** t.is_negative for t in made]
+            if isinstance(made, Adder)
+            else [made]
+        )
+        values.append(sum(terms))
+    assert all(
+        low <= np.min(v) and np.max(v) <= high
+        for v, (low, high) in zip(values, network.bounds, strict=True)
+    )
+    got = np.array([values[term.value] << term.shift for term in network.outputs]).T
+    np.testing.assert_array_equal(got, inputs @ weights[0] + start)
+    assert len(list(network.adders)) < 0.8 * np.bitwise_count(abs(weights) ^ 3 * abs(weights)).sum()

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-CHECKER, VERIFY = "checker", "verify"
+CHECKER, VERIFY, STREAM = "checker", "verify", "verify at a pipeline's streams"
 BRANCHING, NETWORK = "checker on branching graphs", "verify with groups, tables and a softmax"
 
 
@@ -16,7 +16,7 @@ class Fault(NamedTuple):
 _RULES, _STREAMS, _SCALE = "rewrites.software", "software.streams.operators", "rtl.requantize"
 _TOKENS, _MOVES, _WINDOWS = "schedule.sequence", "schedule.traffic", "hardware.window_fields"
 _PRODUCTS, _MERGES = "atoms.product.products", "atoms.sparse.coordinates"
-_COLUMNS = "atoms.systolic.columns"
+_COLUMNS, _STAGE = "atoms.systolic.columns", "atoms.dataflow.stage_gateware"
 
 _FAULTS = {
     # Rules
@@ -498,6 +498,27 @@ _FAULTS = {
     "always the first table": ("hardware.isa", "staging.table // TABLE_ENTRIES", "0", BRANCHING),
     "a wrap a line late": ("rtl.loops", "position >= job.wrap", "position > job.wrap", NETWORK),
     "a table's slot ignored": ("rtl.epilogue", "Cat(result[:8], job.table)", "result[:8]", NETWORK),
+    # Layer pipelines
+    "a tap a pixel behind": (_STAGE, "init=steps - 2", "init=0", STREAM),
+    "padding a row too short": (
+        _STAGE,
+        "output.value < own.stop",
+        "output.value <= own.stop",
+        STREAM,
+    ),
+    "a result that takes no place": (
+        "atoms.dataflow.core",
+        "frees | (free != 1)",
+        "frees | (free != 0)",
+        STREAM,
+    ),
+    "a queue a place short": ("atoms.dataflow.timing", "- gone)) + 1", "- gone)) or 1", STREAM),
+    "a shared sum with the wrong sign": (
+        "atoms.dataflow.unrolled",
+        "(a.is_negative != first.is_negative)",
+        "False",
+        STREAM,
+    ),
     "a top kept from the last row": (
         "atoms.vector.classes",
         "[top.eq(0), total.eq(0)]",

@@ -5,7 +5,7 @@ import sys
 from importlib.machinery import SourceFileLoader
 from tempfile import TemporaryDirectory
 
-from tests.faults.planted import BRANCHING, CHECKER, FAULTS, NETWORK, VERIFY
+from tests.faults.planted import BRANCHING, CHECKER, FAULTS, NETWORK, STREAM, VERIFY
 
 _PLANS = 120
 
@@ -85,11 +85,30 @@ def by_verify_of_a_network():
             return verify(workload, plan, Samples.of(None, workload.inputs)).failure
 
 
+def by_streams():
+    import numpy as np
+
+    from codesign.atoms.dataflow import pipeline_in
+    from codesign.toolflow.verify.streaming import played, results_of, verify_stream
+    from tests.support.designs import random_samples
+    from tests.support.pipelines import random_pipeline
+
+    for workload, plan, rng in map(random_pipeline, range(40)):
+        samples, pipeline = random_samples(rng, workload, 2), pipeline_in(plan.hardware)
+        if failure := verify_stream(workload, plan, pipeline, samples, "amaranth").failure:
+            return failure
+        got = results_of(pipeline, played(pipeline, x := samples.stacked["x"], None, stalls=0.3))
+        if not np.array_equal(got, workload.evaluate(x).reshape(2, -1)):
+            return "stalls change its values"
+    return None
+
+
 if __name__ == "__main__":
     name, *harmless = sys.argv[1:]
     fault = FAULTS[name]
     plant(fault._replace(wrong=fault.right) if harmless else fault)
     judges = {CHECKER: by_checker, VERIFY: by_verify, NETWORK: by_verify_of_a_network}
+    judges[STREAM] = by_streams
     judge = (judges | {BRANCHING: lambda: by_checker(range(4, 5 * _PLANS, 5))}).get(fault.judge)
     # The cache knows Verilog by the source on disk, so a planted fault must stay out of it.
     with TemporaryDirectory() as os.environ["CODESIGN_CACHE"]:

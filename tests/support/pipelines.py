@@ -1,31 +1,25 @@
-"""Seeded random networks that can be layer pipelines, and random foldings of them."""
+"""Seeded random networks that can be layer pipelines, with random foldings."""
 
 import numpy as np
 
-from codesign.atoms.dataflow import Dataflow
-from codesign.atoms.dataflow.pipeline import beat_sizes
-from codesign.atoms.dataflow.specimens import random_folds, random_network
-from codesign.hardware.accelerator import Hardware
-from codesign.hardware.fpga.bus import Bus
-from codesign.hardware.memory import Scratchpads
-from codesign.schedule.pipeline import OWN_BLOCKS
-from codesign.schedule.steps import Placement
-from codesign.search.networks import as_network
-from codesign.search.on_cpu import software_plan
-from tests.support.designs import pick
+import codesign as cd
+from codesign.atoms.dataflow.specimens import random_network
+from codesign.toolflow.synth.pipelines import randomly_folded
+from tests.support.designs import constant
 
 
-def folded(rng, workload, most_macs=12):
-    """Return a plan in which all of the workload is a pipeline, with random folds and beats."""
-    base, job = as_network(software_plan(workload))
-    ports = (job.input, job.x.dtype), (job.layers[-1].output, job.y.dtype)
-    beats = (pick(rng, beat_sizes(*port)) for port in ports)
-    atom = Dataflow(random_folds(rng, job.layers, most_macs), *beats)
-    hardware = Hardware((atom,), Scratchpads(2**14, 512, 64), Bus(pick(rng, [4, 8, 16]), 12, 32))
-    return base.placed(hardware, [Placement("dataflow0", OWN_BLOCKS)], resident=False, batch=1)
+def perceptron(seed=0):
+    rng, graph = np.random.default_rng(seed), cd.Graph("perceptron")
+    x = graph.input("x", (1, 12))
+    for shape in (12, 8), (8, 4):
+        x = graph.relu(graph.requantize(x @ constant(graph, rng, shape), 0.004))
+    graph.output("y", x)
+    return graph.workload()
 
 
 def random_pipeline(seed):
     """Return a workload, its plan, and a generator for its samples."""
-    workload = random_network(rng := np.random.default_rng(seed))
-    return workload, folded(rng, workload), rng
+    rng = np.random.default_rng(seed)
+    # A perceptron's interval is far below its latency, which an image's seldom is.
+    workload = perceptron(seed) if seed % 10 == 3 else random_network(rng)
+    return workload, randomly_folded(rng, workload, 12), rng

@@ -97,7 +97,7 @@ class Core(Component):
         return made
 
     def _pace(self, m: Hdl, begins: Hdl) -> Hdl:
-        """Return whether another pixel may begin. A sample's are spread evenly over the interval."""
+        """Return whether another pixel may begin. A sample's are spread over the interval."""
         pixels, interval = self._pipeline.input.stream.pixels, self._pipeline.timing.interval
         # It is how far the input is ahead of its pace, less 1, so that its sign is the answer.
         ahead = Signal(range(-pixels - 1, interval), init=-1, name="ahead")

@@ -1,7 +1,9 @@
 """A network as a layer pipeline sees it, whatever its folding."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
+from codesign.atoms.dataflow.layer import Layer, Stream
 from codesign.atoms.dataflow.reading import layers_of
 from codesign.base.arrays import Array
 from codesign.ir.dtypes import Spec
@@ -18,8 +20,10 @@ class DataflowJob(PipelineJob):
         self, network: Network, specs: tuple[Spec, ...], constant: Callable[[int], Array]
     ) -> None:
         self.x, [self.y] = specs[0], network.infer(*specs)
-        self.input, self.layers = layers_of(network, specs, constant)
         self.contents = contents_of(network, specs, map(constant, range(1, len(specs))))
+        if not (known := _known(self.contents)):
+            known.append(layers_of(network, specs, constant))
+        self.input, self.layers = known[0]
         self.macs, self.layer = network.macs(*specs), None
 
     @property
@@ -34,3 +38,9 @@ class DataflowJob(PipelineJob):
     def multiplies_bytes(self) -> bool:
         products = (layer for layer in self.layers if layer.macs)
         return all(max(each.x.bits, each.weight_bounds.bits - 1) <= 8 for each in products)
+
+
+@lru_cache(maxsize=2**3)
+def _known(contents: str) -> list[tuple[Stream, list[Layer]]]:
+    """Return a place for a network's layers. A front's designs share those, and their adders."""
+    return []

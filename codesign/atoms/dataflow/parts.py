@@ -132,7 +132,9 @@ def _reduction(stage: Stage) -> PartCounts:
     if stage.is_unrolled:
         return part_counts
     bits, held = lanes * layer.sums.bits, stage.groups if layer.window.rounds > 1 else 1
-    part_counts += PartCounts(accumulator_bit=bits * (not layer.is_maximum)) + registers(bits, held)
+    part_counts += PartCounts(stage_accumulator_bit=bits * (not layer.is_maximum)) + registers(
+        bits, held
+    )
     return part_counts + _by_group(stage, layer.start)
 
 
@@ -161,7 +163,7 @@ def _finish(stage: Stage, finish: Finish) -> PartCounts:
         count = len(finish.constants)
         lane = PartCounts(threshold_bit=given * count) + registers(count + gives)
     elif isinstance(finish, Offset):
-        lane = PartCounts(accumulator_bit=gives) + registers(gives)
+        lane = PartCounts(stage_accumulator_bit=gives) + registers(gives)
     else:
         lane = PartCounts(clamped_bit=given + gives) + registers(gives)
     return part_counts + lane * lanes

@@ -189,7 +189,7 @@ class _Reader:
         is_image = len(shape) == 4 and kept[0] == shape[0]
         require(is_image, "a stream can slice only channels, and the rows and columns of images")
         slides = (Slide(shape[a], kept[a], stride=steps[a], before=-cut.start[a]) for a in (1, 2))
-        layer = self._copy(view, Window(shape[0], *slides))
+        layer = self._copy(view, Window(shape[0], next(slides), next(slides)))
         layer.kernels.append(kernel_name(cut))
         return self._result_of(layer)
 

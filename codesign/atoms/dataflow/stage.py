@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codesign.atoms.dataflow.adders import Adders, sum_of, weighted_sums
+from codesign.atoms.dataflow.adders import Adders, sum_of
 from codesign.atoms.dataflow.layer import ROM_LATENCY, Bounds, Layer
+from codesign.atoms.dataflow.unrolled import weighted_sums
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div, ceil_log2
 from codesign.hardware import isa
@@ -149,8 +150,7 @@ class Stage:
         if layer.is_maximum:
             return []
         if layer.weights is not None and self.is_unrolled:
-            columns = [slice(None)] if layer.is_dense else [[lane] for lane in range(lanes)]
-            return [weighted_sums(layer.weights[0][:, c], layer.start[c], layer.x) for c in columns]
+            return weighted_sums(layer)
         bounds = _RESCALED if layer.scaled else layer.x
         if self.multiplies:
             bounds = Bounds.of(np.outer(layer.x, layer.weight_bounds))

@@ -165,7 +165,7 @@ class StageGateware(Component):
         # A term that is only there to fill the last chunk must change no result.
         spare = C(layer.x.low if layer.is_maximum else 0, shape)
         spare = Cat(spare, C(1)) if layer.window.is_padded else spare
-        numbers = np.arange(len(window)).reshape(layer.terms, -1)
+        numbers: Array = np.arange(len(window)).reshape(layer.terms, -1)
         lanes = 1 if layer.is_dense else lanes
         more = (0, -layer.terms % terms), (0, -numbers.shape[1] % lanes)
         numbers = np.pad(numbers, more, constant_values=-1).reshape(stage.chunks, terms, -1, lanes)

@@ -18,7 +18,7 @@ from codesign.hardware.isa import QUEUE_LATENCY
 
 
 class Timing(NamedTuple):
-    """Cycles count from the first input beat. By sample number `settled` every stage repeats.
+    """Cycles count from the first input beat. So many `samples` show all that can happen.
 
     `depths` are by a stream and its reader, where the output port is one past the last stage.
     `ends` say when each stage is done with the first sample.
@@ -26,7 +26,7 @@ class Timing(NamedTuple):
 
     interval: int
     latency: int
-    settled: int
+    samples: int
     depths: dict[tuple[int, int], int]
     ends: list[int]
 
@@ -42,19 +42,22 @@ def timing_of(source: Stream, stages: Sequence[Stage], beats: tuple[int, int]) -
     """`beats` are those of a pixel, at the input port and at the output port."""
     pixels = source.pixels, stages[-1].layer.output.pixels
     interval = int(max(*np.multiply(pixels, beats), *(stage.busy for stage in stages)))
-    samples = 2
+    samples = 3
     while (timing := _timed(source, stages, beats, interval, samples)) is None:
-        samples += 1  # a stage settles at most one sample after those before it
+        samples += max(samples // 2, 1)
     return timing
 
 
 def _timed(
     source: Stream, stages: Sequence[Stage], beats: tuple[int, int], interval: int, samples: int
 ) -> Timing | None:
-    """Return the timing, or None if the last of so many samples does not repeat the one before."""
+    """Return the timing, or None if so many samples are too few to be sure of it.
+
+    Every stage must have come to repeat itself, and for as long as any result is under way.
+    """
     admitted = -(-np.arange(samples * source.pixels) * interval // source.pixels)
     streams = [_Made(admitted, admitted + beats[0] - 1 + QUEUE_LATENCY)]
-    depths, all_ends = dict[tuple[int, int], int](), list[Array]()
+    depths, all_ends, longest = dict[tuple[int, int], int](), list[Array](), list[int]()
 
     def run(sources: Sequence[int], takes: Array, cycles: Array) -> tuple[Array, Array]:
         """Return the first and the last cycle of each step, of which some take a pixel."""
@@ -64,6 +67,7 @@ def _timed(
         all_ends.append(ends := starts + cycles - 1)
         for each in sources:
             begun = streams[each].begun
+            longest.append(np.max(ends[takes] - begun))
             gone = np.searchsorted(ends[takes], begun)
             depths[each, len(streams) - 1] = int(np.max(np.arange(len(begun)) - gone)) + 1
         return starts, ends
@@ -78,8 +82,9 @@ def _timed(
         streams.append(_Made(starts[gives], ends[gives] + stage.latency + QUEUE_LATENCY))
     count = len(streams[-1].begun)
     _, sent = run([len(stages)], np.ones(count, bool), np.full(count, beats[1]))
-    by_sample = (ends.reshape(samples, -1) for ends in all_ends)
-    if not all(np.all(ends[-1] - ends[-2] == interval) for ends in by_sample):
+    repeats = 2 + max(longest) // interval
+    lasts = (ends.reshape(samples, -1)[-repeats:] for ends in all_ends)
+    if repeats > samples or any(np.any(np.diff(ends, axis=0) != interval) for ends in lasts):
         return None
     firsts = [int(made.arrived.reshape(samples, -1)[0, -1]) for made in streams[1:]]
-    return Timing(interval, int(sent[count // samples - 1]), samples - 1, depths, firsts)
+    return Timing(interval, int(sent[count // samples - 1]), samples, depths, firsts)

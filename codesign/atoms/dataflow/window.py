@@ -34,7 +34,7 @@ class Slide(NamedTuple):
 
     @property
     def is_padded(self) -> bool:
-        return self.before > 0 or self.position(self.outputs - 1, self.taps - 1) >= self.size
+        return self.before > 0 or int(self.position(self.outputs - 1, self.taps - 1)) >= self.size
 
     @property
     def is_whole(self) -> bool:

@@ -89,6 +89,10 @@ def _best_line(stairs: Stairs, halves: Array) -> tuple[Array, Array, Array]:
         left, right = near + (far - near) / 3, far - (far - near) / 3
         is_further = room(left) < room(right) - 1e-12 * abs(room(right))
         near, far = np.where(is_further, left, near), np.where(is_further, far, right)
+    # A channel that never leaves its level takes the usual spacing, so that all may have one scale.
+    if (moves := np.isfinite(above + up_to).any(axis=0)).any():
+        usual = np.sort(far[moves])[moves.sum() // 2]
+        far = np.where(~moves & (room(np.full_like(far, usual)) >= room(far)), usual, far)
     low, high = origins(far)
     low, high = np.where(np.isinf(low), high - 1, low), np.where(np.isinf(high), low + 1, high)
     return far, (low + high) / 2, room(far)

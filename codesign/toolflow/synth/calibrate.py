@@ -20,6 +20,7 @@ from codesign.hardware.fpga.family import Family
 from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.fpga.resources import RESOURCES, Resources
 from codesign.hardware.fpga.target import Target
+from codesign.toolflow.synth.pipelines import dataflow_samples
 from codesign.toolflow.synth.samples import (
     Sample,
     choose_samples,
@@ -57,7 +58,11 @@ def calibrated(target: Target, atoms: Path | None = None) -> tuple[Target, list[
     measured = measure(samples, target.family)
     costs = fit(measured, target.family, target.model.costs if atoms else {})
     if not atoms:
-        for more in (extension_samples(kinds), pipeline_samples(pipeline_kinds())):
+        for more in (
+            extension_samples(kinds),
+            pipeline_samples(pipeline_kinds()),
+            dataflow_samples(),
+        ):
             extended = measure(more, target.family)
             costs = {**costs, **fit_extensions(extended, target.family, costs)}
             measured += extended

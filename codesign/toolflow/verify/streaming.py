@@ -1,4 +1,4 @@
-"""Checking a layer pipeline's core at its stream ports: its values, its latency and its interval."""
+"""Checking a pipeline's core at its stream ports: its values, its latency and its interval."""
 
 import pickle
 from collections.abc import Mapping, Sequence
@@ -40,7 +40,7 @@ def verify_stream(
 ) -> StreamVerification:
     """Run the samples back to back, and again from the first until every stage has settled."""
     chosen, timing = choose_simulator(simulator, needs_verilog=False), pipeline.timing
-    given = list(islice(cycle(samples), max(samples.count, timing.settled + 1)))
+    given = list(islice(cycle(samples), max(samples.count, timing.samples)))
     [step] = (step for step in plan.steps if isinstance(step.kernel, Network))
     traces = list(map(plan.mapping.trace, given))
     beats = played(pipeline, [trace[step.operands[0]] for trace in traces], chosen)
@@ -49,7 +49,7 @@ def verify_stream(
     for number, (sample, trace, result) in enumerate(zip(given, traces, results, strict=False)):
         # The host may lose a wrong result, as a softmax does, so that is compared by itself too.
         own = {step.name: trace[step.results[0]].ravel()}
-        outputs.append(_finished(plan, trace | {step.results[0]: result}))
+        outputs.append(_finished(plan, {**trace, step.results[0]: result}))
         wrong, cause = wrong_outputs(outputs[-1], workload.named_outputs(workload.trace(sample)))
         wrong, cause = (wrong, cause) if wrong else wrong_outputs({step.name: result}, own)
         mismatches += wrong

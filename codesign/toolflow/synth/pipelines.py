@@ -1,0 +1,41 @@
+"""Random layer pipelines, which calibration measures to learn what their parts cost."""
+
+import numpy as np
+
+from codesign.atoms.dataflow import Dataflow
+from codesign.atoms.dataflow.pipeline import beat_sizes
+from codesign.atoms.dataflow.specimens import random_folds, random_network
+from codesign.hardware.accelerator import Hardware
+from codesign.hardware.area import parts_by_block
+from codesign.hardware.fpga.bus import Bus
+from codesign.hardware.memory import Scratchpads
+from codesign.ir.workload import Workload
+from codesign.schedule.plan import Plan
+from codesign.search.dataflow import on_pipeline
+from codesign.search.networks import as_network
+from codesign.search.on_cpu import software_plan
+from codesign.toolflow.synth.samples import Sample
+
+_SAMPLES = 40
+_MOST_MACS = 6, 16, 32  # in a stage; with few, the parts around the multipliers show
+
+
+def randomly_folded(rng: np.random.Generator, workload: Workload, most_macs: int) -> Plan:
+    """Return a plan in which a workload is a pipeline, with random folds and beats."""
+    base, job = as_network(software_plan(workload))
+    ports = (job.input, job.x.dtype), (job.layers[-1].output, job.y.dtype)
+    beats = [int(rng.choice(beat_sizes(*port))) for port in ports]
+    atom = Dataflow(random_folds(rng, job.layers, most_macs), beats[0], beats[1])
+    bus = Bus(4 << int(rng.integers(3)), 12, 32)
+    return on_pipeline(base, Hardware((atom,), Scratchpads(2**14, 512, 64), bus))
+
+
+def dataflow_samples() -> list[Sample]:
+    samples = []
+    for seed in range(_SAMPLES):
+        workload = random_network(rng := np.random.default_rng(seed), 10, most_blocks=2)
+        hardware = randomly_folded(rng, workload, _MOST_MACS[seed % len(_MOST_MACS)]).hardware
+        assert hardware is not None
+        [unit] = hardware.units
+        samples.append(Sample(hardware, unit, parts_by_block(hardware)[unit]))
+    return samples
