@@ -9,10 +9,13 @@ from codesign.ir.samples import Samples, random_array
 from codesign.ir.sparse.convert import densified, entries
 from codesign.ir.workload import Workload
 from codesign.schedule.plan import Plan
+from codesign.search.on_cpu import in_software
 from tests.support.cases import any_machine
+from tests.support.pipelines import random_pipeline
 from tests.support.stalls import verify_with_stalls
 
 STAGES = ("numpy", "cpu", "cuda-emulated", "rtl")
+FIRST_PIPELINE = 1000  # from this machine on, each is a layer pipeline with its one workload
 _STALLS = (0, 0, 0, 0, 16, 96)  # of 256 cycles
 
 
@@ -25,7 +28,8 @@ class Case(NamedTuple):
 
 def drawn(machine, number):
     rng = np.random.default_rng([machine, number])
-    workload, plan = any_machine(machine)[1](rng)
+    is_pipeline = machine >= FIRST_PIPELINE
+    workload, plan = random_pipeline(machine)[:2] if is_pipeline else any_machine(machine)[1](rng)
     specs = workload.inputs
     inputs = {
         name: _shuffled(rng, specs.defaults[name])
@@ -58,7 +62,8 @@ def _in_rtl(case, simulator):
 
 
 def _in_software(case, backend):
-    results = run_plan(case.plan, case.inputs, backend).outputs, case.workload.evaluate(case.inputs)
+    outputs = run_plan(in_software(case.plan), case.inputs, backend).outputs
+    results = outputs, case.workload.evaluate(case.inputs)
     got, wanted = (each if isinstance(each, dict) else {"the output": each} for each in results)
     wrong = (name for name in wanted if not _is_same(got[name], wanted[name]))
     return next((f"{name} differs from the reference" for name in wrong), None)

@@ -107,7 +107,10 @@ def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[
     axes.minorticks_off()
     axes.set_xlabel("area (LUT equivalents, modelled)")
     axes.set_ylabel("latency (cycles a sample)")
-    axes.legend(loc="best" if curves[1:] else "lower left", frameon=False, fontsize=9)
+    if curves[1:]:
+        axes.legend(loc="upper right", framealpha=1, edgecolor="none", fontsize=8)
+    else:
+        axes.legend(loc="lower left", frameon=False, fontsize=9)
 
 
 def _mark_pipelines(axes: Any, front: Sequence[Row], columns: Sequence[str]) -> bool:

@@ -26,7 +26,7 @@ _SMALL_ROM = 16  # rows that one LUT holds in any family
 def engine_parts(pipeline: Pipeline) -> PartCounts:
     """Return the parts of the core, and of what feeds it from the scratchpad."""
     source, sink = pipeline.input, pipeline.output
-    part_counts = sum(map(stage_parts, pipeline.stages), PartCounts(stream_ports=1))
+    part_counts = sum(map(stage_parts, pipeline.stages), PartCounts())
     for (stream, _), depth in pipeline.timing.depths.items():
         part_counts += edge_parts(pipeline.streams[stream].bits, depth)
     beat_in, beat_out = (port.elements * port.stream.bounds.bits for port in (source, sink))
@@ -62,8 +62,8 @@ def _window(window: Window, bits: int) -> PartCounts:
 
 
 def _operands(stage: Stage) -> PartCounts:
-    bits, is_padded = stage.operands * stage.layer.x.bits, stage.layer.window.is_padded
-    part_counts = PartCounts(choice_bit=bits * (stage.choices - 1), padding_bit=bits * is_padded)
+    bits = stage.operands * stage.layer.x.bits
+    part_counts = PartCounts(choice_bit=bits * (stage.choices - 1))
     for level in range(1, stage.choice_latency + 1):
         part_counts += registers(bits * ceil_div(stage.choices, 2 ** (CHOICE_BITS * level)))
     return part_counts + registers(bits * (stage.operand_latency - stage.choice_latency))
@@ -154,7 +154,7 @@ def _finish(stage: Stage, finish: Finish) -> PartCounts:
     if isinstance(finish, Scale) and not finish.plain_shift:
         shifts = stage.by_group(finish.constants[1])
         varying = int(np.count_nonzero(np.ptp(shifts, axis=0)))
-        own = PartCounts(scale_lane=1, scale_value_bit=given, scale_result_bit=gives) * lanes
+        own = PartCounts(scale_lane=1, scale_value_bit=given) * lanes
         products = _scale_products(stage.by_group(finish.constants[0]), scaled_bits(finish))
         return part_counts + own + products + PartCounts(scale_shifter=varying)
     if isinstance(finish, Table):

@@ -27,8 +27,10 @@ class Family:
     def dsps(self, wider: int, narrower: int) -> int:
         """Return a product's DSP blocks.
 
-        Each piece of a split factor gives up a bit to its sign.
+        Each piece of a split factor gives up a bit to its sign. A last piece of just one bit and
+        its sign is made of LUTs.
         """
+        wider -= wider == 19
         return int(ceil_div(wider - 1, self.dsp_bits - 1) * ceil_div(narrower - 1, 17))
 
     def delay(self, cycles: int) -> Resources:

@@ -16,7 +16,8 @@ from codesign.search.networks import as_network
 from codesign.search.on_cpu import software_plan
 from codesign.toolflow.synth.samples import Sample
 
-_SAMPLES = 40
+_DRAWN, _USUAL, _EACH_RARE = 300, 40, 3
+_RARE = "rescaled_term", "clamped_bit", "rom_further_rows", "scale_shifter"
 _MOST_MACS = 6, 16, 32  # in a stage; with few, the parts around the multipliers show
 
 
@@ -31,11 +32,23 @@ def randomly_folded(rng: np.random.Generator, workload: Workload, most_macs: int
 
 
 def dataflow_samples() -> list[Sample]:
-    samples = []
-    for seed in range(_SAMPLES):
-        workload = random_network(rng := np.random.default_rng(seed), 10, most_blocks=2)
-        hardware = randomly_folded(rng, workload, _MOST_MACS[seed % len(_MOST_MACS)]).hardware
-        assert hardware is not None
-        [unit] = hardware.units
-        samples.append(Sample(hardware, unit, parts_by_block(hardware)[unit]))
+    """Return some pipelines as they come, and more in which each of the rarer parts stands out."""
+    drawn = list(map(_sample, range(_DRAWN)))
+    samples, others = drawn[:_USUAL], drawn[_USUAL:]
+    for part in _RARE:
+        others.sort(key=lambda each: -_share(each, part))
+        samples, others = samples + others[:_EACH_RARE], others[_EACH_RARE:]
     return samples
+
+
+def _share(sample: Sample, part: str) -> float:
+    counts = sample.part_counts.counts
+    return counts.get(part, 0) / sum(counts.values())
+
+
+def _sample(seed: int) -> Sample:
+    workload = random_network(rng := np.random.default_rng(seed), 10, most_blocks=2)
+    hardware = randomly_folded(rng, workload, _MOST_MACS[seed % len(_MOST_MACS)]).hardware
+    assert hardware is not None
+    [unit] = hardware.units
+    return Sample(hardware, unit, parts_by_block(hardware)[unit])
