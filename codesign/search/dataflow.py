@@ -34,7 +34,7 @@ from codesign.search.on_cpu import software_plan
 from codesign.search.pareto import front_of
 from codesign.search.request import Request
 
-_PIXEL_SHARE = 12
+_PIXEL_SHARE = 8  # a pixel comes within one over this of the interval, where a beat can be so wide
 _MUCH_FASTER = 4
 _BLOCK_BYTES = 2048  # in 18 kbit of block RAM
 _MOST_WEIGHTS = 2**23  # no part holds more on chip
@@ -132,14 +132,16 @@ class _Folder:
             intervals = [each for each in (*intervals, int(asked)) if each <= asked]
         stages = next(foldings.within(foldings.intervals[-1], {}))
         seen = {tuple(stages): (point := self._point(stages))}
-        # The shell and the queues are known only of a whole design, so each stands for the next's.
         for interval in sorted(intervals, reverse=True):
-            own = foldings.uses(stages)
-            left = {
-                c: limits[c] - max(point.figures[c] - own[c], 0) for c in LIMITED if c in limits
-            }
-            for stages in foldings.within(interval, left):
-                point = seen[tuple(stages)] = seen.get(tuple(stages)) or self._point(stages)
+            # The shell and the queues are known only of a whole design, so the last one's stand in.
+            # If that was too hopeful, the design that it gave stands in for a second try.
+            for _ in range(2):
+                own, has = foldings.uses(stages), point.figures
+                left = {c: limits[c] - max(has[c] - own[c], 0) for c in LIMITED if c in limits}
+                for stages in foldings.within(interval, left):
+                    point = seen[tuple(stages)] = seen.get(tuple(stages)) or self._point(stages)
+                if all(point.figures[column] <= limits[column] for column in left):
+                    break
         return list(seen.values())
 
     def _point(self, stages: Sequence[Stage]) -> Point:

@@ -23,7 +23,7 @@ MOST_MACS = 2**13  # more take over a quarter of an hour to generate
 _MOST_LANES = 2**9
 _LANE_MACS = 0, 8  # what a lane is taken to cost beside a multiplier, when folds are first sifted
 _CLOSE = 1.04  # of folds whose cycles are within this ratio, only the cheapest is priced
-_RUNGS_AN_OCTAVE = 12
+_RUNGS_AN_OCTAVE = 8
 
 
 def _sizes(count: int) -> Array:
@@ -82,7 +82,9 @@ class Foldings:
         own = [self._busy[self._layers == layer] for layer in range(self._layers[-1] + 1)]
         least, most = (max(pick(each) for each in own) for pick in (np.min, np.max))
         rungs = np.geomspace(least, most, 1 + math.ceil(math.log2(most / least) * _RUNGS_AN_OCTAVE))
-        return sorted({round(rung) for rung in rungs})
+        # The front turns where the dearest layer is busy all the time.
+        dearest = own[self._layers[self._uses[:, -1].argmax()]]
+        return sorted({*map(round, rungs), *dearest[dearest >= least].tolist()})
 
     def within(self, interval: float, limits: Mapping[str, float]) -> Iterator[list[Stage]]:
         """Yield the smallest stages for an interval, and some that give a shorter latency too."""

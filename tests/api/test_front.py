@@ -267,6 +267,18 @@ def test_files_of_format_6_still_open():
     )
 
 
+def test_files_of_format_7_still_open():
+    """Never regenerate these. The design is a layer pipeline with a residual sum."""
+    folder = SAMPLES / "format7"
+    design = cd.load_front(folder / "front").fastest()
+    row = pd.read_csv(folder / "front/front.csv").iloc[-1]
+    assert (design.id, design.figures["style"]) == (row.design, "dataflow")
+    assert design.figures["stream_interval_cycles"] <= row.stream_interval_cycles
+    result = design.verify(np.load(folder / "inputs.npy"), stream=True, simulator="amaranth")
+    assert result.passed
+    assert_same(result.outputs, np.load(folder / "outputs.npy"))
+
+
 def test_each_operation_on_the_host_says_why(tmp_path):
     (atoms := tmp_path / "atoms.toml").write_text("[[dot]]\nwidth = 16")
     graph = cd.Graph()
