@@ -14,6 +14,7 @@ from codesign.base.arrays import Array
 from codesign.base.errors import InputError
 from codesign.ir import loom
 from codesign.ir.folding import Call
+from codesign.ir.kernels.layout import Transpose
 from codesign.ir.kernels.network import Network, Node
 from codesign.ir.loom import Selection
 from codesign.ir.workload import Workload
@@ -33,9 +34,11 @@ def as_network(plan: Plan) -> tuple[Plan, DataflowJob]:
     for call in calls[products[0] : products[-1]]:
         if len(call.results) > 1:
             raise InputError(f"{call.operation.name}: a stage has only one result")
-    several = [number for number, call in enumerate(calls) if len(call.results) > 1]
-    first = max((at + 1 for at in several if at < products[0]), default=0)
-    last = min((at for at in several if at > products[0]), default=len(calls))
+    hosted = [number for number, call in enumerate(calls) if len(call.results) > 1]
+    # A transposition outside the products is the host's, since a stream keeps its order.
+    hosted += [number for number, call in enumerate(calls) if isinstance(call.kernel, Transpose)]
+    first = max((at + 1 for at in hosted if at < products[0]), default=0)
+    last = min((at for at in hosted if at > products[-1]), default=len(calls))
     cuts = [at for at in _cuts(mapping, calls) if first <= at <= last]
     starts, ends = (
         [at for at in cuts if at <= products[0]],

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import codesign as cd
 from codesign.atoms.dataflow import pipeline_in
 from codesign.atoms.dataflow.adders import Adder
 from codesign.atoms.dataflow.layer import Bounds, Layer
@@ -11,9 +12,10 @@ from codesign.atoms.dataflow.stage import Fold, Stage
 from codesign.atoms.dataflow.unrolled import weighted_sums
 from codesign.atoms.dataflow.window import Window
 from codesign.hardware.isa import QUEUE_LATENCY
+from codesign.toolflow.synth.pipelines import randomly_folded
 from codesign.toolflow.verify.compare import verify
 from codesign.toolflow.verify.streaming import played, results_of, verify_stream
-from tests.support.designs import random_samples
+from tests.support.designs import constant, random_samples
 from tests.support.pipelines import random_pipeline
 
 
@@ -120,3 +122,21 @@ def test_shared_adders_give_the_products_and_are_fewer_than_the_weights_digits(s
     got = np.array([values[term.value] << term.shift for term in network.outputs]).T
     np.testing.assert_array_equal(got, inputs @ weights[0] + start)
     assert len(list(network.adders)) < 0.8 * np.bitwise_count(abs(weights) ^ 3 * abs(weights)).sum()
+
+
+def test_a_transposition_before_a_flattened_product_goes_into_its_weights():
+    rng, graph = np.random.default_rng(0), cd.Graph()
+    x = graph.conv(graph.input("x", (2, 3, 4, 2)), constant(graph, rng, (2, 2, 2, 3)))
+    x = graph.reshape(graph.transpose(graph.requantize(x, 0.004), (0, 3, 1, 2)), (2, 18))
+    graph.output("y", x @ constant(graph, rng, (18, 4)))
+    plan = randomly_folded(rng, workload := graph.workload(), 12)
+    samples, pipeline = random_samples(rng, workload, 2), pipeline_in(plan.hardware)
+    assert verify_stream(workload, plan, pipeline, samples, "amaranth").failure is None
+
+
+def test_the_random_networks_results_depend_on_their_inputs():
+    varied = []
+    for workload, _, rng in map(random_pipeline, range(30)):
+        y = workload.evaluate(random_samples(rng, workload, 4).stacked)
+        varied.append(np.mean(y != y[0]))
+    assert np.mean(np.array(varied) > 0.1) > 0.8

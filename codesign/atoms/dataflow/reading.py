@@ -34,7 +34,7 @@ from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, FineBias, Matmul, R
 from codesign.ir.kernels.base import Kernel, require
 from codesign.ir.kernels.coding import Threshold, WeightedAdd
 from codesign.ir.kernels.fused import kernel_name
-from codesign.ir.kernels.layout import Concat, Pad, Slice
+from codesign.ir.kernels.layout import Concat, Pad, Slice, Transpose
 from codesign.ir.kernels.network import Network, Node, specs_in
 from codesign.ir.kernels.quantized import HEADROOM_BITS, Lookup, Multiply, ScaledAdd, ScaledSum
 from codesign.ir.kernels.windows import Conv, Pool, Windowed
@@ -43,6 +43,7 @@ from codesign.ir.widths import precision_of
 MOST_THRESHOLDS = 31
 MOST_PIXELS = 2**18
 _NO_PADDING = (0, 0, 0, 0)
+_TRANSPOSED = "only a matrix product can read a transposed stream, and only if each row stays whole"
 
 
 class NoStage(InputError):
@@ -61,6 +62,7 @@ class _View(NamedTuple):
     is_own: bool = False
     padding: tuple[int, ...] = _NO_PADDING  # that its reader's window is yet to add
     fill: int = 0
+    order: Array | None = None  # if it was transposed: each element's place in the stream
 
 
 def layers_of(
@@ -113,7 +115,13 @@ class _Reader:
     def _translated(self, kernel: Kernel) -> _View:
         x = self._views[self._node.operands[0]]
         if kernel.is_view(*self._own):
-            return self._unpadded(x)
+            return self._unpadded(x._replace(order=None))._replace(order=x.order)
+        if isinstance(kernel, Transpose):
+            places = np.arange(self._result.size) if x.order is None else x.order
+            [order] = kernel.evaluate(places.reshape(self._own[0].shape))
+            return self._unpadded(x._replace(order=None))._replace(
+                is_own=False, order=order.ravel()
+            )
         if isinstance(kernel, Concat):
             require(kernel.axis == len(self._result.shape) - 1, "a stream can join only channels")
             parts = map(self._pixelwise, range(len(self._own)))
@@ -146,6 +154,7 @@ class _Reader:
 
     def _unpadded(self, view: _View) -> _View:
         require(view.padding == _NO_PADDING, "only a window can read a padded image")
+        require(view.order is None, _TRANSPOSED)
         return view
 
     def _pixelwise(self, position: int, *, padded: bool = False) -> _View:
@@ -155,6 +164,7 @@ class _Reader:
         require(
             len(view.picks) == cols, f"it reads {cols} channels, from pixels of {len(view.picks)}"
         )
+        require(view.order is None, _TRANSPOSED)
         return view if padded else self._unpadded(view)
 
     def _bounds(self, picks: Sequence[Pick]) -> Bounds:
@@ -253,6 +263,11 @@ class _Reader:
             pixels, rest = divmod(self._own[0].cols, width)
             require(weights.ndim == 2, "a stage takes one matrix of weights, and no batch of them")
             require(not rest, f"it reads rows of {self._own[0].cols}, from pixels of {width}")
+            if x.order is not None:  # the weights are put in the stream's order instead
+                rows = x.order.reshape(-1, len(weights))
+                within = rows - len(weights) * np.arange(len(rows))[:, None]
+                require(bool(np.all((within == rows[0]) & (within < len(weights)))), _TRANSPOSED)
+                weights, x = weights[np.argsort(rows[0])], x._replace(order=None)
             window = Window(self._unpadded(x).pixels // pixels, across=Slide(pixels, 1, pixels))
         else:
             x, window = self._window(kernel, kernel.x_zero_point)
