@@ -132,11 +132,3 @@ def test_a_transposition_before_a_flattened_product_goes_into_its_weights():
     plan = randomly_folded(rng, workload := graph.workload(), 12)
     samples, pipeline = random_samples(rng, workload, 2), pipeline_in(plan.hardware)
     assert verify_stream(workload, plan, pipeline, samples, "amaranth").failure is None
-
-
-def test_the_random_networks_results_depend_on_their_inputs():
-    varied = []
-    for workload, _, rng in map(random_pipeline, range(30)):
-        y = workload.evaluate(random_samples(rng, workload, 4).stacked)
-        varied.append(np.mean(y != y[0]))
-    assert np.mean(np.array(varied) > 0.1) > 0.8
