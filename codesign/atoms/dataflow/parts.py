@@ -79,15 +79,15 @@ def _rom(bits: int, rows: int) -> PartCounts:
     return PartCounts(rom_column=distinct, rom_further_rows=distinct * more) + registers(distinct)
 
 
+def _changing_bits(rows: Array, bits: int) -> int:
+    """Return the columns of a ROM that synthesis keeps, since they are not the same in all rows."""
+    return int(np.bitwise_count(np.bitwise_or.reduce(rows ^ rows[0], axis=0) & (2**bits - 1)).sum())
+
+
 def _by_group(stage: Stage, values: Array) -> PartCounts:
-    """Return the parts that give each lane its constant, of which only some bits may change."""
-    rows = stage.by_group(values)
-    changing = np.bitwise_or.reduce(rows ^ rows[0], axis=0) & (2 ** Bounds.of(rows).bits - 1)
-    return (
-        _rom(int(np.bitwise_count(changing).sum()), stage.groups)
-        if changing.any()
-        else PartCounts()
-    )
+    """Return the parts that give each lane its constant."""
+    bits = _changing_bits(stage.by_group(values), Bounds.of(values).bits)
+    return _rom(bits, stage.groups) if bits else PartCounts()
 
 
 def _terms(stage: Stage) -> PartCounts:
@@ -98,7 +98,9 @@ def _terms(stage: Stage) -> PartCounts:
     if not stage.multiplies:
         return PartCounts()
     (x_bits, w_bits), count = stage.factor_bits, terms * lanes
-    part_counts = _rom(count * w_bits, rows := stage.cycles * layer.window.rounds)
+    rows = stage.cycles * layer.window.rounds
+    bits = _changing_bits(stage.weight_rows(), w_bits) if is_block_ram(rows) else count * w_bits
+    part_counts = _rom(bits, rows)
     if per_dsp == 0:
         # With few rows of weights, a multiplier's digits have few values to tell apart.
         partial_bits = count * digits_of(w_bits) * (x_bits + 1)
