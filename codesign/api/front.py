@@ -21,6 +21,7 @@ from codesign.search.columns import (
     checked_objectives,
     later_last,
     on_front,
+    with_stream_columns,
 )
 
 if TYPE_CHECKING:
@@ -48,9 +49,7 @@ class Front:
         self._objectives, self._measured = tuple(objectives), dict(measured or {})
         ordered = sorted(designs, key=lambda d: (d.figures["area"], d.figures["latency_cycles"]))
         self._designs = {design.id: design for design in ordered}
-        rows = [design.figures for design in self]
-        if any(STREAM_COLUMNS[0] in row for row in rows):
-            rows = [row | {column: row.get(column) for column in STREAM_COLUMNS} for row in rows]
+        rows = with_stream_columns([design.figures for design in self])
         self._rows = [
             _in_order(row | {"on_front": on} | dict(self._measured.get(row["design"], {})))
             for row, on in zip(rows, on_front(rows, objectives), strict=True)

@@ -16,7 +16,7 @@ from codesign.base.memory import uncollected
 from codesign.base.progress import notice, once_each
 from codesign.base.table import brief
 from codesign.base.workers import Task
-from codesign.search.columns import later_last
+from codesign.search.columns import later_last, with_stream_columns
 from codesign.search.pareto import OverBudget
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def sweep_rows(
             notice(f"bus {place['bus']}, batch {place['batch']}: {result['shortfall']}")
     if not rows:
         raise InputError(found[0]["shortfall"])
-    return rows
+    return with_stream_columns(rows)
 
 
 def _listed(name: str, values: Any) -> list[Any]:

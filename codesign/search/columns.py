@@ -46,6 +46,13 @@ def later_last(row: Mapping[str, Any]) -> dict[str, Any]:
     return {c: row[c] for c in sorted(row, key=lambda c: _LATER_PLACES.get(c, 0))}
 
 
+def with_stream_columns(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the rows, all of which have the `STREAM_COLUMNS` if any has, though perhaps empty."""
+    if not any(STREAM_COLUMNS[0] in row for row in rows):
+        return rows
+    return [row | {column: row.get(column) for column in STREAM_COLUMNS} for row in rows]
+
+
 def own_latency(workload: str) -> str:
     return f"{LATENCY}_{workload}"
 

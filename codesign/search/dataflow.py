@@ -1,6 +1,7 @@
 """The layer pipelines of a workload, each behind the usual shell and timed exactly."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -36,6 +37,7 @@ from codesign.search.request import Request
 
 _PIXEL_SHARE = 8  # a pixel comes within one over this of the interval, where a beat can be so wide
 _MUCH_FASTER = 4
+_LUTS_A_MAC = 200  # roughly, with its share of the windows and the queues
 _BLOCK_BYTES = 2048  # in 18 kbit of block RAM
 _MOST_WEIGHTS = 2**23  # no part holds more on chip
 
@@ -78,32 +80,30 @@ def explore_pipelines(request: Request) -> Exploration:
 
 
 def notice_faster_pipeline(request: Request, engines: Sequence[Point]) -> None:
-    """Say so if a pipeline with the fastest engine's multipliers would be several times faster.
+    """Say so if a pipeline within the budget would be several times faster than every engine.
 
     That is only a guess from the workload's shapes, since folding takes seconds.
     """
-    workload, fastest = request.subjects[0].workload, min(engines, key=lambda p: p.figures[LATENCY])
+    workload, limits = (
+        request.subjects[0].workload,
+        defaultdict(lambda: math.inf, request.budget.limits),
+    )
     is_free = request.is_default_library and len(request.subjects) == 1 and not request.resident
-    if not (is_free and fastest.figures["macs"]) or workload.folded.deferred or workload.defaults:
+    if not (is_free and engines[-1].hardware) or workload.folded.deferred or workload.defaults:
         return
     products = [c for c in workload.calls if not workload.is_fixed(c) and c.kernel.macs(*c.specs)]
-    pixels = max((call.specs[0].rows for call in products), default=0)
-    interval, cycles = (
-        max(workload.macs // fastest.figures["macs"], pixels),
-        fastest.figures[LATENCY],
-    )
-    room = (
-        request.target.usable.get("brams", math.inf)
-        * _BLOCK_BYTES
-        / request.target.family.block_share
-    )
-    fits = sum(call.specs[-1].size for call in products) <= min(room, _MOST_WEIGHTS)
+    room = limits["dsps"] + limits["luts"] / _LUTS_A_MAC, limits["area"] / _LUTS_A_MAC
+    macs = int(max(min(*room, limits["macs"], MOST_MACS), 1))
+    interval = max(workload.macs // macs, *(call.specs[0].rows for call in products), 1)
+    held = limits["brams"] / request.target.family.block_share * _BLOCK_BYTES
+    fits = sum(call.specs[-1].size for call in products) <= min(held, _MOST_WEIGHTS)
+    cycles = min(point.figures[LATENCY] for point in engines)
     if fits and cycles > _MUCH_FASTER * interval:
         with suppress(InputError):
             as_network(software_plan(workload))
             notice(
-                f"{request.names}: a layer pipeline with as many multipliers might take a sample "
-                f"every {interval:,} cycles, against {cycles:,} here; try --style any"
+                f"{request.names}: a layer pipeline might take a sample about every {interval:,} "
+                f"cycles, against {cycles:,} here; try --style any"
             )
 
 

@@ -11,8 +11,9 @@ import codesign as cd
 from codesign.atoms.dataflow.specimens import random_network
 from codesign.search.columns import STREAM_COLUMNS
 from tests.support.designs import assert_same, constant, random_samples
-from tests.support.onnx_models import Model
+from tests.support.onnx_models import Model, normal_inputs
 from tests.support.pipelines import perceptron
+from tests.support.qonnx_models import random_qonnx
 
 
 @pytest.fixture(scope="module")
@@ -172,3 +173,31 @@ def test_what_is_only_for_engines_or_only_for_pipelines_is_refused(front):
             cd.explore(perceptron(), **options)
     with pytest.raises(cd.InputError, match="no stream ports"):
         front.smallest().verify(stream=True)
+
+
+def assert_exact(path, **options):
+    design = cd.explore(path, style="dataflow", max={"macs": 60}, **options).fastest()
+    result = design.verify(normal_inputs(cd.load(path), 2), stream=True, simulator="amaranth")
+    assert result.failure is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 7, 8, 9])  # 5 and 6 have too many thresholds
+def test_a_random_qonnx_models_pipeline_is_exact(seed, tmp_path):
+    assert_exact(random_qonnx(np.random.default_rng(seed), tmp_path / "model.onnx"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["int8", "w3a8", "w4a16", "int16"])
+def test_a_float_models_pipeline_is_exact_at_each_precision(precision, tmp_path):
+    m = Model()
+
+    def layer(x, channels):
+        weights = m.weights(4, channels, 3, 3, terms=9 * channels)
+        return m.op("Conv", x, weights, m.weights(4, terms=9), pads=[1] * 4)
+
+    x = m.op("Relu", layer(m.input("x", [1, 2, 6, 6]), 2))
+    x = m.op("MaxPool", m.op("Add", x, layer(x, 4)), kernel_shape=[2, 2], strides=[2, 2])
+    function = "Relu" if precision.endswith("16") else "Sigmoid"  # a stage's tables are of bytes
+    y = m.dense(m.op("Flatten", m.op(function, x)), 36, 5)
+    assert_exact(m.save(tmp_path / "model.onnx", y), quantize=precision)

@@ -226,6 +226,7 @@ class _Reader:
     # The beginnings of layers.
 
     def _begin(self, picks: list[Pick], window: Window, channels: int) -> Layer:
+        require(any(own != CONSTANT for own, _ in picks), "it reads nothing but padding")
         x = self._bounds(picks).including(0, window.fill * window.is_padded)
         layer = Layer(self._node.name, picks, x, window, channels, np.zeros(channels, np.int64), x)
         layer.precision = precision_of(self._node.kernel, self._own)

@@ -11,6 +11,7 @@ from codesign.hardware.fpga.resources import Resources
 _BLOCK_SHAPES = ((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1))
 _BLOCK_BYTE = 9
 _SHORTEST_SHIFT_REGISTER = 3
+_BARELY_SPLIT = 19  # bits, of which an 18-bit block takes 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Family:
         Each piece of a split factor gives up a bit to its sign. A last piece of just one bit and
         its sign is made of LUTs.
         """
-        wider -= wider == 19
+        wider -= wider == _BARELY_SPLIT
         return int(ceil_div(wider - 1, self.dsp_bits - 1) * ceil_div(narrower - 1, 17))
 
     def delay(self, cycles: int) -> Resources:
