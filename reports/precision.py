@@ -47,10 +47,8 @@ def explored(folder, name, *words):
     """Return a row for the fastest design of a whole command, and its front."""
     seconds, *_ = run("explore", *words, "-o", folder / name)
     front = cd.load_front(folder / name)
-    figures, columns = (
-        front.fastest().figures,
-        ("precision", "error", "latency_cycles", "host_cycles"),
-    )
+    figures = front.fastest().figures
+    columns = ("precision", "error", "latency_cycles", "host_cycles")
     row = {"case": name, "seconds": round(seconds, 1)}
     return row | {column: figures.get(column) for column in columns}, front
 

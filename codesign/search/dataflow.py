@@ -84,10 +84,8 @@ def notice_faster_pipeline(request: Request, engines: Sequence[Point]) -> None:
 
     That is only a guess from the workload's shapes, since folding takes seconds.
     """
-    workload, limits = (
-        request.subjects[0].workload,
-        defaultdict(lambda: math.inf, request.budget.limits),
-    )
+    workload = request.subjects[0].workload
+    limits = defaultdict(lambda: math.inf, request.budget.limits)
     is_free = request.is_default_library and len(request.subjects) == 1 and not request.resident
     if not (is_free and engines[-1].hardware) or workload.folded.deferred or workload.defaults:
         return

@@ -19,7 +19,7 @@ from codesign.hardware.fpga.resources import RESOURCES
 from codesign.hardware.fpga.target import Target
 
 LIMITED = *RESOURCES, "macs"
-MOST_MACS = 2**13  # more take over a quarter of an hour to generate
+MOST_MACS = 2**13  # in a whole pipeline, so that its Verilog can still be generated and simulated
 _MOST_LANES = 2**9
 _LANE_MACS = 0, 8  # what a lane is taken to cost beside a multiplier, when folds are first sifted
 _CLOSE = 1.04  # of folds whose cycles are within this ratio, only the cheapest is priced

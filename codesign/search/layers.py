@@ -89,10 +89,8 @@ def rows_of(plan: Plan, layers: Sequence[Layer]) -> list[dict[str, Any]]:
     steps: list[Step | None] = [*[None] * (len(layers) - len(plan.steps)), *plan.steps]
     rows = []
     for step, layer in zip(steps, layers, strict=True):
-        row, stages = (
-            _row(plan, step, layer),
-            step.atom.stages() if isinstance(step, PipelineStep) else (),
-        )
+        row = _row(plan, step, layer)
+        stages = step.atom.stages() if isinstance(step, PipelineStep) else ()
         rows += _stage_rows(row, stages) if stages else [row]
     return rows
 

@@ -40,10 +40,8 @@ def as_network(plan: Plan) -> tuple[Plan, DataflowJob]:
     first = max((at + 1 for at in hosted if at < products[0]), default=0)
     last = min((at for at in hosted if at > products[-1]), default=len(calls))
     cuts = [at for at in _cuts(mapping, calls) if first <= at <= last]
-    starts, ends = (
-        [at for at in cuts if at <= products[0]],
-        [at for at in cuts if at > products[-1]],
-    )
+    starts = [at for at in cuts if at <= products[0]]
+    ends = [at for at in cuts if at > products[-1]]
     if not (starts and ends):
         call, side = (
             (calls[products[-1]], "follows") if starts else (calls[products[0]], "leads to")

@@ -43,10 +43,8 @@ def test_only_pipelines_have_stream_columns_and_a_saved_front_is_the_same(front,
 
 
 def test_a_stored_design_is_exact_at_its_streams_behind_the_shell_and_in_software(file, ask):
-    design, x = (
-        cd.load_design(file),
-        np.random.default_rng(0).integers(-128, 128, (3, 1, 12), np.int8),
-    )
+    design = cd.load_design(file)
+    x = np.random.default_rng(0).integers(-128, 128, (3, 1, 12), np.int8)
     wanted = perceptron().evaluate(x)
     for options in ({}, {"stream": True}):
         result = design.verify(x, simulator="icarus", **options)

@@ -100,10 +100,8 @@ def test_a_layer_norm_is_right_on_either_side_of_its_epsilon(tmp_path, size, pre
 
 
 def test_an_embedding_is_looked_up_in_integers_and_spans_rows_that_were_not_seen(tmp_path):
-    m, table = (
-        Model(),
-        np.random.default_rng(0).normal(size=(40, 16)) * np.linspace(1, 4, 40)[:, None],
-    )
+    m = Model()
+    table = np.random.default_rng(0).normal(size=(40, 16)) * np.linspace(1, 4, 40)[:, None]
     x = m.op("Add", m.op("Gather", table, m.input("ids", [6], "int64")), m.weights(6, 16))
     path = m.save(tmp_path / "words.onnx", m.dense(x, 16, 4))
     seen, unseen = {"ids": np.arange(12).reshape(2, 6)}, {"ids": np.arange(12, 24).reshape(2, 6)}

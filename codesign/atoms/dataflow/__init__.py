@@ -1,6 +1,6 @@
 """A layer pipeline: a stage for each layer of one network, with its weights built in.
 
-reading.py   finds the layers of a network, which layer.py and window.py describe
+reading.py   finds the layers of a network, with finisher.py; layer.py and window.py hold them
 stage.py     folds a layer, and adders.py and unrolled.py plan its sums
 timing.py    gives a whole pipeline's cycles and the depths of its queues
 parts.py     gives its area

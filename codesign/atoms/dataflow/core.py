@@ -17,10 +17,8 @@ CORE = "pipeline"  # the name of its Verilog module
 
 
 def core_verilog(pipeline: Pipeline) -> str:
-    timing, lines = (
-        pipeline.timing,
-        [f"A pipeline of {len(pipeline.stages)} stages. Made by codesign."],
-    )
+    timing = pipeline.timing
+    lines = [f"A pipeline of {len(pipeline.stages)} stages. Made by codesign."]
     for name, port in (("s_axis", pipeline.input), ("m_axis", pipeline.output)):
         values = "from {} to {}".format(*port.stream.bounds)
         beat = f"{port.elements} x {port.dtype}, {values}"

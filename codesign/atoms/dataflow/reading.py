@@ -8,22 +8,17 @@ concatenations of channels are only addressing, and so are kept as *views*.
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from codesign.atoms.dataflow.finisher import Finisher
 from codesign.atoms.dataflow.layer import (
     CONSTANT,
     Bounds,
     Layer,
-    Levels,
-    Limit,
-    Offset,
     Pick,
-    Scale,
     Stream,
-    Table,
 )
 from codesign.atoms.dataflow.window import Slide, Window
 from codesign.base.arrays import Array
@@ -40,7 +35,6 @@ from codesign.ir.kernels.quantized import HEADROOM_BITS, Lookup, Multiply, Scale
 from codesign.ir.kernels.windows import Conv, Pool, Windowed
 from codesign.ir.widths import precision_of
 
-MOST_THRESHOLDS = 31
 MOST_PIXELS = 2**18
 _NO_PADDING = (0, 0, 0, 0)
 _TRANSPOSED = "only a matrix product can read a transposed stream, and only if each row stays whole"
@@ -90,9 +84,7 @@ class _Reader:
         self._value = len(specs)  # the number of the next node's result
         self.input = _input_stream(network, self._specs, len(specs))
         self.layers: list[Layer] = []
-        # The least and the greatest value of each layer's channels, and whether those wrapped.
-        self._ends: dict[Layer, Array] = {}
-        self._wrapped: set[Layer] = set()
+        self._finishers: dict[Layer, Finisher] = {}
         self._views = {0: _View([(0, c) for c in range(self.input.channels)], self.input.pixels)}
 
     def add(self, node: Node) -> None:
@@ -231,7 +223,7 @@ class _Reader:
         layer = Layer(self._node.name, picks, x, window, channels, np.zeros(channels, np.int64), x)
         layer.precision = precision_of(self._node.kernel, self._own)
         self.layers.append(layer)
-        self._ends[layer] = np.repeat(np.array(x)[:, None], channels, axis=1)
+        self._finishers[layer] = Finisher(layer)
         return layer
 
     def _copy(self, view: _View, window: Window | None = None) -> Layer:
@@ -242,15 +234,6 @@ class _Reader:
     def _open(self, view: _View) -> Layer:
         """Return a layer whose result is the view, and may still be changed."""
         return self.layers[view.picks[0][0] - 1] if view.is_own else self._copy(view)
-
-    def _reaching(self, layer: Layer, ends: Array, dtype: str) -> Bounds:
-        """Note the ends of each channel's values. Return their bounds, once wrapped into a type."""
-        low, high = limits(dtype)
-        if ends.min() < low or ends.max() > high:
-            self._wrapped.add(layer)
-            ends = np.broadcast_to([[low], [high]], ends.shape)
-        self._ends[layer] = ends
-        return Bounds.of(ends)
 
     def _product(self, kernel: Matmul | Conv | Multiply, x: _View) -> Layer:
         require(self._own[0].dtype != "int32" != self._own[1].dtype, "a stage multiplies no int32")
@@ -277,12 +260,10 @@ class _Reader:
             weights = _ungrouped(weights, kernel.groups) if is_dense else weights
         layer, weights = self._begin(x.picks, window, cols), weights.reshape(-1, cols)
         layer.is_dense, layer.weights = is_dense, weights.reshape(window.rounds, -1, cols)
-        layer.start, layer.macs = (
-            -kernel.x_zero_point * weights.sum(axis=0),
-            kernel.macs(*self._own),
-        )
+        layer.start = -kernel.x_zero_point * weights.sum(axis=0)
+        layer.macs = kernel.macs(*self._own)
         products = np.sort([weights * layer.x.low, weights * layer.x.high], axis=0)
-        layer.sums = self._reaching(layer, products.sum(axis=1) + layer.start, "int32")
+        layer.sums = self._finishers[layer].reaching(products.sum(axis=1) + layer.start, "int32")
         return layer
 
     def _pool(self, pool: Pool) -> Layer:
@@ -294,11 +275,13 @@ class _Reader:
             layer.is_maximum = True
             return layer
         layer.start -= pool.x_zero_point * taps
-        layer.sums = self._reaching(layer, self._ends[layer] * taps + layer.start, "int32")
+        layer.sums = self._finishers[layer].reaching(
+            self._finishers[layer].ends * taps + layer.start, "int32"
+        )
         if pool.mode == "average":
             require(not any(pool.padding), "a stage takes no mean whose window leaves the image")
             require(self._own[0].dtype != "int32", "a stage takes no mean of int32")
-            self._scale(layer, inverse_parts(taps), "away", 0, layer.x)
+            self._finishers[layer].scale(inverse_parts(taps), "away", 0, layer.x)
         return layer
 
     def _sum(self, kernel: Add | ScaledSum) -> Layer:
@@ -307,74 +290,44 @@ class _Reader:
         require(is_alike and self._result.size == self._own[0].size, "its streams differ in shape")
         layer = self._begin([*x.picks, *y.picks], Window(x.pixels), len(x.picks))
         if isinstance(kernel, Add):
-            layer.sums = self._reaching(layer, self._ends[layer] * 2, self._result.dtype)
+            layer.sums = self._finishers[layer].reaching(
+                self._finishers[layer].ends * 2, self._result.dtype
+            )
             return layer
         own = kernel.given(self._known(2)) if isinstance(kernel, WeightedAdd) else kernel
         assert isinstance(own, ScaledAdd)
         sides = (own.x_zero_point, own.x_scale), (own.y_zero_point, own.y_scale)
         ends = [
-            rescale(self._ends[layer] - zero << HEADROOM_BITS, *map(np.array, scale), "double")  # type: ignore[call-arg,arg-type]
+            rescale(
+                self._finishers[layer].ends - zero << HEADROOM_BITS, *map(np.array, scale), "double"
+            )  # type: ignore[call-arg,arg-type]
             for zero, scale in sides
         ]
-        layer.scaled, layer.sums = own, self._reaching(layer, ends[0] + ends[1], "int32")
-        self._scale(layer, own.scale, "double", own.zero_point, (own.low, own.high))
+        layer.scaled, layer.sums = own, self._finishers[layer].reaching(ends[0] + ends[1], "int32")
+        self._finishers[layer].scale(own.scale, "double", own.zero_point, (own.low, own.high))
         return layer
 
     # Finishes.
 
     def _finish(self, kernel: Kernel, layer: Layer) -> None:
-        channels, given, ends = layer.channels, layer.output.bounds, self._ends[layer]
+        channels, own = layer.channels, self._finishers[layer]
         require(self._result.size == self._own[0].size, "no kind of stage has this kernel")
         if isinstance(kernel, Bias | Add):
             is_fine = isinstance(kernel, FineBias)
-            self._offset(layer, self._by_channel(1, channels), self._result.dtype, is_fine=is_fine)
+            own.offset(self._by_channel(1, channels), self._result.dtype, is_fine=is_fine)
         elif isinstance(kernel, Requantize):
             if kernel.x_zero_point:
-                self._offset(layer, np.full(channels, -kernel.x_zero_point), "int32")
+                own.offset(np.full(channels, -kernel.x_zero_point), "int32")
             scale = self._by_channel(1, channels), self._by_channel(2, channels)
-            self._scale(layer, scale, kernel.rounding, kernel.zero_point, limits(kernel.dtype))
+            own.scale(scale, kernel.rounding, kernel.zero_point, limits(kernel.dtype))
         elif isinstance(kernel, Clamp | Relu):
-            gives = self._reaching(layer, kernel.evaluate(ends.astype(np.int32))[0], "int32")
-            if layer.finishes and isinstance(layer.finishes[-1], Scale | Limit):
-                layer.finishes[-1] = replace(layer.finishes[-1], gives=gives)
-            elif gives != given:
-                layer.finishes.append(Limit(given, gives, ()))
+            own.clamp(kernel)
         elif type(kernel) is Lookup and self._own[0].dtype in BYTES:
-            entries = self._known(1)
-            ends = np.repeat([[entries.min()], [entries.max()]], channels, axis=1)
-            layer.finishes.append(Table(given, self._reaching(layer, ends, "int32"), (), entries))
+            own.look_up(self._known(1))
         elif isinstance(kernel, Threshold):
-            rows = self._known(1)
-            require(rows.shape[1] <= MOST_THRESHOLDS, f"it has over {MOST_THRESHOLDS} thresholds")
-            require(channels % len(rows) == 0, "its thresholds are not the same for every pixel")
-            rows = np.tile(rows, (channels // len(rows), 1)).clip(given.low, given.high + 1)
-            gives = self._reaching(layer, kernel.evaluate(ends, rows)[0], "int32")
-            layer.finishes.append(Levels(given, gives, tuple(rows.T), kernel.first, kernel.stride))
+            own.count_levels(kernel, self._known(1))
         else:
             raise InputError("no kind of stage has this kernel")
-
-    def _offset(self, layer: Layer, values: Array, dtype: str, *, is_fine: bool = False) -> None:
-        given, ends = layer.output.bounds, self._ends[layer].astype(np.int64)
-        is_plain_sum = not (layer.finishes or layer.is_maximum or layer in self._wrapped)
-        ends = FineBias().evaluate(ends, values)[0] if is_fine else ends + values
-        gives = self._reaching(layer, ends, dtype)
-        if is_plain_sum and not is_fine:
-            layer.start, layer.sums = layer.start + values, gives
-        else:
-            layer.finishes.append(Offset(given, gives, (values,), is_fine))
-
-    def _scale(
-        self,
-        layer: Layer,
-        scale: Sequence[Array | int],
-        rounding: str,
-        zero_point: int,
-        within: tuple[int, int],
-    ) -> None:
-        multiplier, shift = (np.broadcast_to(each, layer.channels) for each in scale)
-        given, ends = layer.output.bounds, rescale(self._ends[layer], multiplier, shift, rounding)
-        gives = self._reaching(layer, np.clip(ends + zero_point, *within), "int32")
-        layer.finishes.append(Scale(given, gives, (multiplier, shift), rounding, zero_point))
 
 
 def _input_stream(network: Network, specs: Sequence[Spec], operands: int) -> Stream:

@@ -144,10 +144,8 @@ class _Maker:
         )
 
     def pool(self, x: str) -> str:
-        mode, (size, motion) = (
-            _pick(self._rng, ["max", "sum", "average"]),
-            self._window(x, keeps_size=False),
-        )
+        mode = _pick(self._rng, ["max", "sum", "average"])
+        size, motion = self._window(x, keeps_size=False)
         if self._rng.random() < 0.3 or (mode == "average" and any(motion["padding"])):
             size, motion = self._sample[x].shape[1:3], {}
         x = self._op(Pool(mode=mode, size=size, x_zero_point=5 * (mode == "sum"), **motion), x)

@@ -95,10 +95,8 @@ class _Sharer:
         """Return the places that still have a pattern, have room for it, and do not overlap."""
         lost, taken, found = self._leaves_lost(pattern), defaultdict[int, set[Term]](set), []
         for number, a, b in sorted(self._places[pattern]):
-            own, has_room = (
-                taken[number],
-                self._room[number] >= lost * (len(taken[number]) // 2 + 1),
-            )
+            own = taken[number]
+            has_room = self._room[number] >= lost * (len(taken[number]) // 2 + 1)
             if has_room and self._columns[number].issuperset((a, b)) and own.isdisjoint((a, b)):
                 own.update((a, b))
                 found.append((number, a, b))
@@ -110,10 +108,8 @@ class _Sharer:
         total, new = self._network.total([first, second]), set[_Pattern]()
         for number, a, b in places:
             is_negative = total.is_negative != (a.is_negative != first.is_negative)
-            term, column = (
-                Term(total.value, min(a.shift, b.shift), is_negative),
-                self._columns[number],
-            )
+            term = Term(total.value, min(a.shift, b.shift), is_negative)
+            column = self._columns[number]
             column -= {a, b}
             for other in column:
                 low, high = sorted((other, term))

@@ -45,10 +45,8 @@ def moved_parts(forms: Forms, op: Op, grid: Grid) -> Grid:
     # Only the axes from the first to the last along which the steps differ need be spelt out.
     varying = [axis for axis, size in enumerate(draft.specs[step].shape) if size > 1] or [0]
     ends = math.prod(before[: varying[0]]), math.prod(before[: varying[-1] + 1])
-    old, new = (
-        _axes_between(before, kernel.shape, *ends),
-        _axes_between(kernel.shape, before, *ends),
-    )
+    old = _axes_between(before, kernel.shape, *ends)
+    new = _axes_between(kernel.shape, before, *ends)
     return grid._replace(step=draft.shaped(draft.op(Broadcast(old), step), new))
 
 

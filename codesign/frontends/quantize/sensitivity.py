@@ -86,10 +86,8 @@ class Sensitivity:
         model, known = self._floats.workload, self._quantiser.workload(self._forms, self.constants)
         count = int(np.clip(work // self.work_a_sample, 1, min(len(samples), _MOST_SAMPLES)))
         outputs, done = sorted(self._floats.outputs), 0
-        noise, signal = (
-            {site: np.zeros(len(outputs)) for site in self.sites},
-            np.zeros(len(outputs)),
-        )
+        noise = {site: np.zeros(len(outputs)) for site in self.sites}
+        signal = np.zeros(len(outputs))
         with (
             progress(lambda: f"measuring sensitivity: {done:,} of {count * len(noise):,} runs"),
             np.errstate(all="ignore"),

@@ -76,11 +76,9 @@ def _narrow_columns() -> None:
         return own.sums(m)[0]
 
     for x_bits, w_bits in product(range(2, _MOST_COLUMN_BITS + 1), repeat=2):
-        x, w, summed = (
-            signed(x_bits),
-            signed(w_bits),
-            partial(column, array_sum_bits(2, x_bits, w_bits)),
-        )
+        x = signed(x_bits)
+        w = signed(w_bits)
+        summed = partial(column, array_sum_bits(2, x_bits, w_bits))
         unit = _Function(summed, bits := x_bits + w_bits + 1, x0=x, w0=w, x1=x, w1=w)
         operands, got = unit.after(3, steady=True)
         x0, w0, x1, w1 = (resized(each, bits) for each in operands)
