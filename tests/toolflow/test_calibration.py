@@ -1,5 +1,6 @@
 import csv
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -17,30 +18,43 @@ from codesign.hardware.fpga.part_counts import PartCounts
 from codesign.hardware.fpga.resources import RESOURCES, Resources
 from codesign.hardware.fpga.target import load_target
 from codesign.toolflow.synth.calibrate import Measurement, fit, fit_extensions
+from codesign.toolflow.synth.pipelines import dataflow_samples
 from codesign.toolflow.synth.samples import extension_samples, pipeline_samples, usual_samples
 
 
+@pytest.fixture(scope="module")
+def layer_pipelines():
+    return dataflow_samples()
+
+
 @pytest.mark.parametrize("family", ["xc7", "ecp5"])
-def test_the_shipped_costs_are_those_that_the_shipped_measurements_gave(family):
+def test_the_shipped_costs_are_those_that_the_shipped_measurements_gave(family, layer_pipelines):
     """It fails when a part count changes: `python reports/area.py` then fits them anew."""
 
     kinds = [kind for kind in KINDS.values() if issubclass(kind, TiledAtom)]
     usual = usual_samples(kinds, FAMILIES[family])
     extended = usual + extension_samples(kinds)
-    samples = extended + pipeline_samples(pipeline_kinds())
+    sparse = extended + pipeline_samples(pipeline_kinds())
+    samples = sparse + layer_pipelines
     with (Path(__file__).parents[2] / "reports" / f"calibration_{family}.csv").open() as table:
         rows = list(csv.DictReader(table))
     assert [(r["block"], r["atoms"]) for r in rows] == [(s.block, str(s.hardware)) for s in samples]
     used = (Resources(*(float(row[f"yosys_{name}"]) for name in RESOURCES)) for row in rows)
     measured = list(map(Measurement, samples, used))
     refitted = fit(measured[: len(usual)], FAMILIES[family], {})
-    for more in (measured[len(usual) : len(extended)], measured[len(extended) :]):
-        refitted |= fit_extensions(more, FAMILIES[family], refitted)
+    for first, end in pairwise(map(len, (usual, extended, sparse, samples))):
+        refitted |= fit_extensions(measured[first:end], FAMILIES[family], refitted)
     again, shipped = (AreaModel(FAMILIES[family], own) for own in (refitted, {}))
+    excess = []
     for sample, row in zip(samples, rows, strict=True):
         price = shipped.price(sample.part_counts)
         assert price.rounded() == pytest.approx(again.price(sample.part_counts).rounded(), abs=2)
-        assert (price.dsps, price.brams) == (float(row["yosys_dsps"]), float(row["yosys_brams"]))
+        excess.append(
+            (price.dsps - float(row["yosys_dsps"]), price.brams - float(row["yosys_brams"]))
+        )
+    assert set(excess[: len(sparse)]) == {(0, 0)}
+    # With its weights built in, synthesis now and then finds a part of a pipeline to be useless.
+    assert min(map(min, excess)) == 0 and sum(map(any, excess)) <= 2
 
 
 class BallastedEngine(ProductEngine):

@@ -77,9 +77,8 @@ def test_the_least_of_each_atom_is_exact(check_random_plans):
     check_random_plans(np.random.default_rng(0), hardware)
 
 
-@pytest.mark.parametrize(
-    "seed", [1, *(pytest.param(s, marks=pytest.mark.slow) for s in (0, *range(2, 18)))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(18))
 def test_a_transformers_parts_and_16_bit_layers_are_exact(check_random_plans, seed):
     rng, dtype = np.random.default_rng(seed), "int16" if seed % 2 else None
     hardware = extended(random_hardware(rng, seed % 3), 16 if dtype else 8)
