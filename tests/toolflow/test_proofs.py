@@ -35,6 +35,8 @@ LONG = [
     "rule/pool-as-elements",
     "rule/pack-taps",
     "rule/fuse-table",
+    "rule/fuse-residual",
+    "rule/depthwise-direct",
     "rule/fuse-epilogue",
     "loops/*",
     "verilog/*",
