@@ -297,11 +297,10 @@ class _Reader:
         own = kernel.given(self._known(2)) if isinstance(kernel, WeightedAdd) else kernel
         assert isinstance(own, ScaledAdd)
         sides = (own.x_zero_point, own.x_scale), (own.y_zero_point, own.y_scale)
+        given = self._finishers[layer].ends
         ends = [
-            rescale(
-                self._finishers[layer].ends - zero << HEADROOM_BITS, *map(np.array, scale), "double"
-            )  # type: ignore[call-arg,arg-type]
-            for zero, scale in sides
+            rescale(given - zero << HEADROOM_BITS, np.array(multiplier), np.array(shift), "double")
+            for zero, (multiplier, shift) in sides
         ]
         layer.scaled, layer.sums = own, self._finishers[layer].reaching(ends[0] + ends[1], "int32")
         self._finishers[layer].scale(own.scale, "double", own.zero_point, (own.low, own.high))
