@@ -10,10 +10,9 @@ from codesign.base.numbers import python_number
 from codesign.hardware.fpga.target import Target
 from codesign.search.columns import (
     HARDWARE_COLUMNS,
-    LATENCY,
     MAXIMISED,
-    STREAM_COLUMNS,
     TRADED_COLUMNS,
+    figure_in,
     mapping_columns,
 )
 
@@ -46,18 +45,11 @@ class Budget:
             for column in columns
             if column in self.asked or column in target.capacity
         }
-        self._streams = not self.limits.keys().isdisjoint(STREAM_COLUMNS)
         self.traded = [column for column in TRADED_COLUMNS if column in self.limits]
 
     def allows(self, columns: Mapping[str, float]) -> bool:
         """Return whether the columns that are given are within their limits."""
-        # A design with no stream ports takes one sample after another.
-        known = (
-            dict.fromkeys(STREAM_COLUMNS, columns.get(LATENCY, 0)) | dict(columns)
-            if self._streams
-            else columns
-        )
-        return all(known.get(column, 0) <= limit for column, limit in self.limits.items())
+        return all(figure_in(columns, column) <= limit for column, limit in self.limits.items())
 
     def check_fits(self, columns: Mapping[str, float], what: str) -> None:
         for column, used in columns.items():

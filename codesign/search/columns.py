@@ -80,15 +80,19 @@ def checked_objectives(given: Any, names: Sequence[str], resident: bool) -> tupl
     return tuple(dict.fromkeys(listed))
 
 
-def signed(row: Mapping[str, Any], objectives: Sequence[str]) -> list[Any]:
-    """Return a row's objectives, with their signs such that less is better in each.
+def figure_in(row: Mapping[str, Any], column: str) -> Any:
+    """Return a row's value in a column, or 0 if it has none.
 
     A design with no stream ports takes one sample after another, so its latency stands for theirs.
     """
-    values = (row.get(c) or row[LATENCY] if c in STREAM_COLUMNS else row[c] for c in objectives)
-    return [
-        -value if c in MAXIMISED else value for c, value in zip(objectives, values, strict=True)
-    ]
+    if column in STREAM_COLUMNS:
+        return row.get(column) or row.get(LATENCY, 0)
+    return row.get(column, 0)
+
+
+def signed(row: Mapping[str, Any], objectives: Sequence[str]) -> list[Any]:
+    """Return a row's objectives, with their signs such that less is better in each."""
+    return [-row[c] if c in MAXIMISED else figure_in(row, c) for c in objectives]
 
 
 def undominated(points: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from codesign.base.errors import InputError
-from codesign.search.columns import LATENCY, on_front
+from codesign.search.columns import LATENCY, figure_in, on_front
 from codesign.search.designs import Point
 from codesign.search.request import Request
 
@@ -54,17 +54,20 @@ def _shortfall(request: Request, timed: Sequence[Point]) -> str:
     """Return a message that names the design which is least over the budget, and by what."""
     asked = request.budget.asked
 
-    def value(point: Point, column: str) -> float:
-        return point.figures.get(column, point.figures[LATENCY])
-
     def broken(point: Point) -> list[str]:
-        return [column for column, limit in asked.items() if value(point, column) > limit]
+        return [
+            column for column, limit in asked.items() if figure_in(point.figures, column) > limit
+        ]
 
     def excess(point: Point) -> float:
-        return sum(math.log1p(value(point, c)) - math.log1p(asked[c]) for c in broken(point))
+        return sum(
+            math.log1p(figure_in(point.figures, c)) - math.log1p(asked[c]) for c in broken(point)
+        )
 
     nearest = min(timed, key=excess)
-    over = ", ".join(f"{column}={value(nearest, column):.12g}" for column in broken(nearest))
+    over = ", ".join(
+        f"{column}={figure_in(nearest.figures, column):.12g}" for column in broken(nearest)
+    )
     names = ", ".join(subject.workload.name for subject in request.subjects)
     return (
         f"{names}: no design on {request.target.name} meets {request.budget}; "

@@ -226,6 +226,11 @@ def test_files_of_format_3_still_open():
         assert_same(got, np.load(folder / "outputs.npy"))
 
 
+def assert_gives_its_stored_outputs(design, folder):
+    got = design.run(np.load(folder / "inputs.npy"), "numpy")
+    assert_same(got, np.load(folder / "outputs.npy"))
+
+
 def test_files_of_format_4_still_open():
     """Never regenerate these. They have the options that save area, and odd sizes."""
     folder = SAMPLES / "format4"
@@ -235,9 +240,7 @@ def test_files_of_format_4_still_open():
     assert design.figures["latency_cycles"] <= stored.latency_cycles.item()
     for option in ("lut_cols", "sum_bits", "strided", "aligned", "multiply", "depth=12"):
         assert option in design.figures["atoms"]
-    assert_same(
-        design.run(np.load(folder / "inputs.npy"), "numpy"), np.load(folder / "outputs.npy")
-    )
+    assert_gives_its_stored_outputs(design, folder)
 
 
 def test_files_of_format_5_still_open():
@@ -248,9 +251,7 @@ def test_files_of_format_5_still_open():
     assert design._built.bus.built_reads == 64 and design._built.bus.dram.row_bytes == 1024
     assert design._target == replace(load_target(folder / "target.toml"), bus=design._target.bus)
     assert design._target.board.name == "ulx3s" and design._target.host.costs
-    assert_same(
-        design.run(np.load(folder / "inputs.npy"), "numpy"), np.load(folder / "outputs.npy")
-    )
+    assert_gives_its_stored_outputs(design, folder)
 
 
 def test_files_of_format_6_still_open():
@@ -262,9 +263,7 @@ def test_files_of_format_6_still_open():
         assert design.figures[column] == row[column]
     assert row.precision == "w3a16" and "packed_bits=3" in row.atoms
     assert design.layers.error_share.sum() == pytest.approx(1, abs=1e-3)
-    assert_same(
-        design.run(np.load(folder / "inputs.npy"), "numpy"), np.load(folder / "outputs.npy")
-    )
+    assert_gives_its_stored_outputs(design, folder)
 
 
 def test_files_of_format_7_still_open():
