@@ -165,6 +165,8 @@ class Variants:
 
     def _uniform(self, quantiser: Quantiser, name: str) -> list[Variant]:
         forms, shares = quantiser.forms(Precision.parse(name)), dict[str, float]()
+        if not forms.coded:
+            return []
         if self._measures:
             sites = Sensitivity(quantiser, forms)
             if sites.work_a_sample <= _MOST_WORK_FOR_SHARES:
@@ -173,8 +175,6 @@ class Variants:
                 notice(f"{self._model.name}: it is too long to measure each operation's error")
         workload = quantiser.workload(forms)
         workload = quantiser.with_samples(workload, whole=True, batch=self._data.batch)
-        if not workload.needs_parent:
-            return []
         is_cheap = self._data.calibration or _is_quick(self._model)
         variant = (
             self._variant(workload, shares) if self._measures or is_cheap else Variant(workload)

@@ -188,3 +188,14 @@ def test_the_command_takes_files(given, tmp_path, capsys):
     assert (
         row.precision == "w6a8" and f"with accuracy {row.accuracy:.2%}" in capsys.readouterr().out
     )
+
+
+@pytest.mark.parametrize("quantize", ["int8", "w8a16", "mixed"])
+def test_a_model_whose_weights_are_inputs_is_quantised_on_given_samples(quantize):
+    graph, rng = cd.Graph(), np.random.default_rng(0)
+    x, w = graph.input("x", (16, 32), "float32"), graph.input("w", (32, 16), "float32")
+    graph.output("y", x @ w)
+    samples = {"x": rng.random((16, 32), np.float32), "w": rng.random((32, 16), np.float32)}
+    design = cd.explore(graph, max={"macs": 4}, calibrate=samples, quantize=quantize).fastest()
+    assert design.figures["host_macs"] == 0
+    assert relative_error(design.run(samples, "numpy"), samples["x"] @ samples["w"]) < 0.05
