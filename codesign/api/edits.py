@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from codesign.api.design_file import Mapped
+from codesign.atoms.dataflow import pipeline_in
 from codesign.atoms.library import default_library
 from codesign.base.progress import progress
 from codesign.hardware.fpga.target import Target
@@ -11,6 +12,7 @@ from codesign.rewrites.saturate import saturate
 from codesign.rewrites.source import Source
 from codesign.search.derivation import underived
 from codesign.search.library_facts import saturated
+from codesign.search.staged import staged_graph
 from codesign.search.values import ValueGraph
 
 
@@ -27,4 +29,6 @@ def wrong_edit(mapped: Mapped, target: Target) -> str | None:
         # Breaking a cycle may have dropped an option that a graph with fewer rules has.
         if cause and not underived(ValueGraph(saturate(Source(workload), ())), mapping):
             return None
+        if cause and pipeline_in(plan.hardware):
+            return underived(staged_graph(workload), mapping) and cause
     return cause

@@ -23,6 +23,7 @@ Fields: TypeAlias = dict[str, int]
 LOAD, STORE, FIRST_ATOM = 0, 1, 2  # engine numbers
 
 OPERAND_BITS = 9  # of a byte less its zero point; also of any byte, signed or not
+LIMB_BITS = 17  # the widest unsigned factor that an 18-bit DSP input takes
 COUNT_BITS = 11  # of the taps that an epilogue without scales can average
 
 QUEUE_INSTRUCTIONS = 16  # at least this many fit in each engine's queue

@@ -4,6 +4,11 @@ from codesign.rewrites.rule import Rule
 
 MAX_TAPS = 255  # that an instruction can count along one axis of a window
 
+# A layer pipeline is made for its workload, so a stage takes a kernel whole, whatever its size.
+OWN_STAGE = Rule(
+    name="dataflow-stage", pattern="(has-stage id) (= it (Tensor id))", result="(OwnStage id)"
+)
+
 
 def invoke_rule(kind: str) -> Rule:
     """A tile with exactly the shape of the atom's datapath is one call of it."""

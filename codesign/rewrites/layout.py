@@ -25,6 +25,7 @@ class LayoutRule(NamedTuple):
     rewrite: Callable[[Terms, Term], Term | None]
     supersedes: bool = False  # the old form is never the better one on an atom
     is_final: bool = False  # no rule looks at what it makes
+    suits_streams: bool = False  # a layer pipeline may gain by it too
 
 
 LAYOUT_RULES = (
@@ -35,14 +36,14 @@ LAYOUT_RULES = (
     LayoutRule("space-to-depth", windows.space_to_depth),
     LayoutRule("two-pixels-at-once", partial(windows.pixels_at_once, 2), is_final=True),
     LayoutRule("four-pixels-at-once", partial(windows.pixels_at_once, 4), is_final=True),
-    LayoutRule("maximum-in-two-passes", windows.maximum_in_two_passes),
+    LayoutRule("maximum-in-two-passes", windows.maximum_in_two_passes, suits_streams=True),
     LayoutRule("sum-as-product", windows.sum_as_product),
     LayoutRule("mean-as-product", windows.mean_as_product, is_final=True),
     LayoutRule("mean-as-filter", windows.mean_as_filter, is_final=True),
-    LayoutRule("slice-of-product", moves.slice_of_product),
-    LayoutRule("pointwise-before-upsample", moves.pointwise_before_upsample),
-    LayoutRule("elementwise-before-layout", moves.elementwise_before_layout),
-    LayoutRule("layouts-cancel", moves.layouts_cancel),
+    LayoutRule("slice-of-product", moves.slice_of_product, suits_streams=True),
+    LayoutRule("pointwise-before-upsample", moves.pointwise_before_upsample, suits_streams=True),
+    LayoutRule("elementwise-before-layout", moves.elementwise_before_layout, suits_streams=True),
+    LayoutRule("layouts-cancel", moves.layouts_cancel, suits_streams=True),
     LayoutRule("broadcast-as-view", moves.broadcast_as_view),
     LayoutRule("copy-on-atom", moves.copy_on_atom, is_final=True),
 )

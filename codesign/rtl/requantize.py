@@ -3,7 +3,7 @@
 from amaranth.hdl import C, Cat, Module, Mux, signed
 from amaranth.lib.wiring import In, Out
 
-from codesign.hardware.isa import OPERAND_BITS
+from codesign.hardware.isa import LIMB_BITS, OPERAND_BITS
 from codesign.hardware.memory import SHIFT_BITS
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
 from codesign.ir.kernels.arithmetic import FINE_BITS, FINE_REACH
@@ -11,7 +11,6 @@ from codesign.ir.kernels.quantized import HEADROOM_BITS
 from codesign.rtl.parts import delay, wire
 from codesign.rtl.ports import Component, Hdl
 
-_LIMB = 17  # the widest unsigned factor that an 18-bit DSP input takes
 _PRODUCT_BITS = 64
 _FIRST_HALF = 1 << (MULTIPLIER_BITS - 1)  # of the first of two roundings
 
@@ -78,7 +77,7 @@ class Requantizer(Component):
 
     def _product(self, m: Hdl) -> Hdl:
         """Return the product plus its rounding's constant, three cycles after its factors."""
-        factors = self.multiplier[:_LIMB], self.multiplier[_LIMB:]
+        factors = self.multiplier[:LIMB_BITS], self.multiplier[LIMB_BITS:]
         negative = self.value[-1]
         twice = self._rounds("double") & self.shift[MULTIPLIER_BITS.bit_length() :].any()
         once = Mux(negative & self._rounds("away"), -1, 0)
@@ -87,15 +86,15 @@ class Requantizer(Component):
             whole = self.value[: self._sum_bits].as_signed()
             low, high = (delay(m, whole * factor, name="partial") for factor in factors)
             low = delay(m, low + delay(m, nudge, name="nudge"), name="outer")
-            total = low + delay(m, high, name="inner").shift_left(_LIMB)
+            total = low + delay(m, high, name="inner").shift_left(LIMB_BITS)
             return delay(m, total[: self._sum_bits + MULTIPLIER_BITS + 1].as_signed(), name="total")
-        values = self.value[:_LIMB], self.value[_LIMB:].as_signed()
+        values = self.value[:LIMB_BITS], self.value[LIMB_BITS:].as_signed()
         lowest, left, right, highest = (
             delay(m, value * factor, name="partial") for value in values for factor in factors
         )
         outer = Cat(lowest, highest).as_signed() + delay(m, nudge, name="nudge")
         inner = delay(m, left + right, name="inner")
-        total = delay(m, outer, name="outer") + inner.shift_left(_LIMB)
+        total = delay(m, outer, name="outer") + inner.shift_left(LIMB_BITS)
         return delay(m, total[:_PRODUCT_BITS].as_signed(), name="total")
 
 
@@ -117,11 +116,11 @@ class OperandRescaler(Component):
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
-        factors = self.multiplier[:_LIMB], self.multiplier[_LIMB:]
+        factors = self.multiplier[:LIMB_BITS], self.multiplier[LIMB_BITS:]
         low, high = (delay(m, self.value * factor, name="partial") for factor in factors)
         negative = delay(m, self.value[-1], name="negative")
         half, dropped = _FIRST_HALF >> HEADROOM_BITS, MULTIPLIER_BITS - HEADROOM_BITS
-        total = low + high.shift_left(_LIMB) + Mux(negative, -half, half)
+        total = low + high.shift_left(LIMB_BITS) + Mux(negative, -half, half)
         rounded = total[dropped:][: len(self.result)]
         value = delay(m, Cat(negative, rounded).as_signed(), name="rounded")
         shift = delay(m, (self.shift - MULTIPLIER_BITS)[:5], 2, "shift")

@@ -29,8 +29,8 @@ from codesign.search.columns import DATAFLOW, LATENCY, STREAM_COLUMNS
 from codesign.search.designs import Point
 from codesign.search.exploration import Exploration
 from codesign.search.figures import timed
-from codesign.search.folding import LIMITED, MOST_MACS, Foldings, folds_for
-from codesign.search.networks import as_network
+from codesign.search.folding import LIMITED, MOST_MACS, Foldings, folds_of
+from codesign.search.networks import network_of
 from codesign.search.on_cpu import software_plan
 from codesign.search.pareto import front_of
 from codesign.search.request import Request
@@ -98,7 +98,7 @@ def notice_faster_pipeline(request: Request, engines: Sequence[Point]) -> None:
     cycles = min(point.figures[LATENCY] for point in engines)
     if fits and cycles > _MUCH_FASTER * interval:
         with suppress(InputError):
-            as_network(software_plan(workload))
+            network_of(workload)
             notice(
                 f"{request.names}: a layer pipeline might take a sample about every {interval:,} "
                 f"cycles, against {cycles:,} here; try --style any"
@@ -112,7 +112,7 @@ class _Folder:
             raise InputError(
                 f"it has {weights:,} weights to hold on chip; the most is {_MOST_WEIGHTS:,}"
             )
-        self._request, (self._base, self._job) = request, as_network(plan)
+        self._request, (self._base, self._job) = request, network_of(request.subjects[0].workload)
         banks = 2 * next_power_of_two(max(self._job.x.bytes, self._job.y.bytes))
         if banks > MOST_BYTES:
             raise InputError(f"its input or its result has more than {MOST_BYTES // 2:,} bytes")
@@ -123,8 +123,7 @@ class _Folder:
         target, limits = self._request.target, dict(self._request.budget.limits)
         limits["macs"] = min(limits.get("macs", MOST_MACS), MOST_MACS)
         per_dsp = 1 + (target.family.dsps(*PACKED_FACTORS) == 1)
-        choices = [folds_for(layer, max(limits["macs"], 1), per_dsp) for layer in self._job.layers]
-        foldings = Foldings(choices, target)
+        foldings = Foldings(folds_of(self._job.layers, max(limits["macs"], 1), per_dsp), target)
         intervals = foldings.intervals
         if (asked := limits.get(STREAM_COLUMNS[1])) is not None:
             intervals = [each for each in (*intervals, int(asked)) if each <= asked]
@@ -153,7 +152,7 @@ class _Folder:
 
 
 def on_pipeline(base: Plan, hardware: Hardware, batch: int = 1) -> Plan:
-    """Return a plan that `as_network` gave, with its network on the hardware's only atom."""
+    """Return a plan that `network_of` gave, with its network on the hardware's only atom."""
     [unit] = hardware.units
     own = Placement(unit, OWN_BLOCKS)
     placements = [own if isinstance(step.kernel, Network) else None for step in base.steps]

@@ -5,7 +5,6 @@ It knows each instruction's cycles exactly, but only estimates how loads, work a
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -176,7 +175,7 @@ class Estimator:
         self._rows_first = tiling.order == "mnk"
         self._counts = list(map(ceil_div, job.extents, tiling.sizes))
         self._blocks = _real(np.prod(self._counts, axis=0, dtype=float))
-        sizes = np.array([astuple(s) for s, _ in memory_configs])
+        sizes = np.array([list(vars(s).values()) for s, _ in memory_configs])
         self._scratchpads = Scratchpads(*sizes.T[..., None])
         self._atom = type(atoms[0]).stacked(atoms)
 

@@ -24,6 +24,9 @@ _MOST_LANES = 2**9
 _LANE_MACS = 0, 8  # what a lane is taken to cost beside a multiplier, when folds are first sifted
 _CLOSE = 1.04  # of folds whose cycles are within this ratio, only the cheapest is priced
 _RUNGS_AN_OCTAVE = 8
+# A stage that is faster than the slowest one can ever be only shortens the latency. Beyond this
+# ratio it does that by too little to be worth its area.
+_SPARE_SPEED = 16
 
 
 def _sizes(count: int) -> Array:
@@ -31,7 +34,18 @@ def _sizes(count: int) -> Array:
     return np.unique(ceil_div(count, np.arange(1, count + 1)))
 
 
-def folds_for(layer: Layer, most_macs: float, most_per_dsp: int) -> list[Stage]:
+def folds_of(layers: Sequence[Layer], most_macs: float, most_per_dsp: int) -> list[list[Stage]]:
+    """Return the ways to fold each layer of a pipeline that are worth pricing."""
+    choices = [_folds_for(layer, most_macs, most_per_dsp) for layer in layers]
+    interval = max(min(stage.busy for stage in own) for own in choices)
+    return [
+        [stage for stage in own if stage.busy >= min(interval / _SPARE_SPEED, slowest)]
+        for own in choices
+        for slowest in [max(stage.busy for stage in own)]
+    ]
+
+
+def _folds_for(layer: Layer, most_macs: float, most_per_dsp: int) -> list[Stage]:
     """Return the ways to fold a layer that are worth pricing."""
     every = [layer.terms] if layer.scaled else _sizes(layer.terms)
     terms, lanes = (each.ravel() for each in np.meshgrid(every, _sizes(layer.channels)))

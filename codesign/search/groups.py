@@ -7,10 +7,10 @@ estimate only proposes: the grouped design is timed exactly, like any other.
 """
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,9 @@ import numpy as np
 from codesign.base.numbers import ceil_div, round_up
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.atom import TiledAtom
-from codesign.hardware.job import JobForm
+from codesign.hardware.job import Job, JobForm
 from codesign.hardware.tiling import Tiling
+from codesign.hardware.view import View
 from codesign.schedule.allocation import UnfitGroup, allocate, fits_bank
 from codesign.schedule.fit import SLOTS, fits_once, follows_image, one_block_bytes
 from codesign.schedule.groups import constant_bytes, takes_bands
@@ -43,6 +44,15 @@ class Grouping(NamedTuple):
 
     tilings: dict[str, Tiling]
     gain: float
+
+
+class _Read(NamedTuple):
+    """One of a step's activations, whatever its bands."""
+
+    last_maker: int  # among the launch's steps, or -1
+    is_arranged: bool
+    loaded: int  # its bytes, if it comes over the bus when no step of the group makes it
+    repeats: bool  # each band reads some of it again
 
 
 class _Banded(NamedTuple):
@@ -94,6 +104,15 @@ class _Launch:
             self._widths.setdefault(job.x.rows * across.size, across.size)
             self._widths.setdefault(job.m, across.outputs)
         self._banded: dict[tuple[int, int], _Banded | None] = {}
+        self._reads = [[self._read(step, view) for view in step.job.activations] for step in steps]
+        self._lines = [self._lines_of(step.job) for step in steps]
+        self._stored = cache(self._stored_bytes)
+
+    def _read(self, step: AtomStep, view: View) -> _Read:
+        makers = [self._made.get(tensor, -1) for tensor in step.sources(view)] or [-1]
+        whole = view.bytes(view.rows * view.pitch)
+        is_loaded = min(makers) < 0 or not fits_bank(whole, self._hardware.scratchpads)
+        return _Read(max(makers), bool(step.arrangement(view)), whole * is_loaded, bool(view.loops))
 
     def best(self, spent: Sequence[float]) -> Iterator[tuple[int, list[Tiling], float]]:
         """Yield the first step, the tilings and the gain of each group that is worth forming.
@@ -102,7 +121,7 @@ class _Launch:
         """
         options: list[list[tuple[float, int, int]]] = [[] for _ in self._steps]  # by last step
         for first in range(len(self._steps) - 1):
-            for count in _band_counts(self._lines(first)[0]):
+            for count in _band_counts(self._lines[first][0]):
                 for last, cost in self._growing(first, count):
                     before = sum(spent[first : last + 1])
                     if before - cost > _LEAST_GAIN * before:
@@ -117,15 +136,14 @@ class _Launch:
         for last, (gain, first, count) in chosen:
             yield first, self._tilings(first, last, count), gain
 
-    def _lines(self, index: int) -> tuple[int, int]:
-        """Return the lines of a step's result, and the rows in each."""
-        job = self._steps[index].job
+    def _lines_of(self, job: Job) -> tuple[int, int]:
+        """Return the lines of a job's result, and the rows in each."""
         width = job.x.pixel_axes[1].outputs if job.x.is_image else self._widths.get(job.m, 1)
         return job.m // width, width
 
     def _in_bands(self, index: int, count: int) -> _Banded | None:
         if (index, count) not in self._banded:
-            step, (lines, width), found = self._steps[index], self._lines(index), None
+            step, (lines, width), found = self._steps[index], self._lines[index], None
             job, atom = step.job, self._hardware.tiled_atom(step.unit)
             if not job.weights or step.operands[job.weights.position] in self._fixed:
                 found = _banded(job.form, ceil_div(lines, count) * width, step.tiling.taps, atom)
@@ -135,24 +153,22 @@ class _Launch:
     def _growing(self, first: int, count: int) -> Iterator[tuple[int, float]]:
         """Yield the last step and the estimated cost of each group that begins with `first`."""
         hardware, sizes = self._hardware, self._hardware.scratchpads
-        busy, held = Counter[str](), Counter[str]()
-        buffered = loaded = constants = 0
-        lumpy = Counter[str]()  # of the busy cycles, those of steps that sit out some rounds
+        busy, held = defaultdict[str, int](int), defaultdict[str, int](int)
+        smooth = defaultdict[str, int](int)  # the busy cycles of steps that work in every round
+        buffered = loaded = constants = lumpy = 0
         for last, step in enumerate(self._steps[first : first + _LONGEST], first):
             if (own := self._in_bands(last, count)) is None:
                 return
             is_linked = last == first
-            for view, size in zip(step.job.activations, own.operands, strict=True):
-                makers = [self._made.get(tensor, -1) for tensor in step.sources(view)]
-                is_inner = max(makers, default=-1) >= first
-                if is_inner and step.arrangement(view):
+            for read, size in zip(self._reads[last], own.operands, strict=True):
+                is_inner = read.last_maker >= first
+                if is_inner and read.is_arranged:
                     return
                 is_linked |= is_inner
                 buffered += size if is_inner else SLOTS * size
-                whole = view.bytes(view.rows * view.pitch)
-                if not is_inner and (min(makers, default=-1) < 0 or not fits_bank(whole, sizes)):
+                if read.loaded and not is_inner:
                     loaded += max(
-                        whole, size * ceil_div(step.job.m, own.tiling.m) * bool(view.loops)
+                        read.loaded, size * ceil_div(step.job.m, own.tiling.m) * read.repeats
                     )
             for holds, size in own.constants:
                 memory = hardware.memories[name := hardware.memory_name(step.unit, holds)]
@@ -161,32 +177,36 @@ class _Launch:
                 if held[name] > memory.bank_bytes:
                     return
             busy[step.unit] += own.cycles
-            lumpy[step.unit] += own.cycles * (2 * self._lines(last)[0] <= count + 1)
+            sits_out = 2 * self._lines[last][0] <= count + 1
+            lumpy += own.cycles * sits_out
+            smooth[step.unit] += own.cycles * (not sits_out)
             buffered += SLOTS * own.result
             widest = max(SLOTS * own.result, *own.operands)
             if buffered > _FULLEST * sizes.activations or widest > sizes.bank_bytes:
                 return
             if last > first and is_linked:
-                stored = sum(map(self._stored_bytes, range(first, last + 1), [last] * _LONGEST))
+                stored = self._stored(first, last)
                 moving = loaded + stored if hardware.bus.dram else max(loaded, stored)
                 busiest = max(*busy.values(), moving / hardware.bus.bytes)
                 # Atoms go in step, so one may wait out the rounds in which another has more to do.
-                busiest = max(busiest, lumpy.total() + max((busy - lumpy).values(), default=0) / 2)
-                everything = busy.total() + (loaded + stored) / hardware.bus.bytes
+                busiest = max(busiest, lumpy + max(smooth.values()) / 2)
+                everything = sum(busy.values()) + (loaded + stored) / hardware.bus.bytes
                 # A window waits for its halo, so the engines start about two bands apart.
                 ends = min(2 / count, 1) * (everything - busiest) + 2 * hardware.bus.latency
                 moved = (loaded + stored + constants) * _BYTE_CYCLES
                 yield last, busiest + ends + constants / hardware.bus.bytes / 2 + moved
 
-    def _stored_bytes(self, index: int, last: int) -> int:
-        """Return the bytes that a step is likely to store, in a group that ends with `last`."""
-        step = self._steps[index]
-        result, size = step.results[0], step.result_specs[0].bytes
-        last_read = self._last_read.get(result, math.inf)
-        stays = last_read <= last or (
-            last_read < math.inf and fits_bank(size, self._hardware.scratchpads)
-        )
-        return 0 if stays and result not in self._outputs else size
+    def _stored_bytes(self, first: int, last: int) -> int:
+        """Return the bytes that a group of those steps is likely to store."""
+        total = 0
+        for step in self._steps[first : last + 1]:
+            result, size = step.results[0], step.result_specs[0].bytes
+            last_read = self._last_read.get(result, math.inf)
+            stays = last_read <= last or (
+                last_read < math.inf and fits_bank(size, self._hardware.scratchpads)
+            )
+            total += 0 if stays and result not in self._outputs else size
+        return total
 
     def _tilings(self, first: int, last: int, count: int) -> list[Tiling]:
         banded = filter(None, (self._in_bands(index, count) for index in range(first, last + 1)))

@@ -5,6 +5,7 @@ passes. What lies before and after it stays on the host.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +19,20 @@ from codesign.ir.kernels.layout import Transpose
 from codesign.ir.kernels.network import Network, Node
 from codesign.ir.loom import Selection
 from codesign.ir.workload import Workload
+from codesign.rewrites.hardware import OWN_STAGE
 from codesign.schedule.plan import Plan
+from codesign.search.on_cpu import software_plan
+from codesign.search.staged import staged_plan
+
+
+def network_of(workload: Workload) -> tuple[Plan, DataflowJob]:
+    """Do what `as_network` does, for the form of a workload that suits a pipeline best.
+
+    If that cannot stream, the form as written may. If not, its error names the user's layer.
+    """
+    with suppress(InputError):
+        return as_network(staged_plan(workload))
+    return as_network(software_plan(workload))
 
 
 def as_network(plan: Plan) -> tuple[Plan, DataflowJob]:
@@ -101,10 +115,12 @@ def _replaced(
 ) -> Workload:
     *inner, last = part
     gone = {key for call in inner for key in (call.operation.id, call.results[0].tensor)}
+    placements = (call.operation.tags.get(loom.PLACEMENT, {}) for call in part)
+    rewrites = dict.fromkeys(rule for each in placements for rule in each.get("rewrites", ()))
     operation = replace(
         last.operation,
         label="pipeline",
-        tags={loom.PLACEMENT: {"unit": "host", "rewrites": []}},
+        tags={loom.PLACEMENT: {"unit": "host", "rewrites": [*rewrites, OWN_STAGE.name]}},
         kernel=network.NAME,
         params=network.params(),
         inputs=network.named_inputs(operands),

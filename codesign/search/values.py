@@ -43,6 +43,7 @@ class Option(NamedTuple):
     part: int | None = None
     rewrites: tuple[str, ...] = ()
     runs: Runs | None = None  # if it is a rearrangement that could be a view
+    is_own_stage: bool = False  # of a layer pipeline
 
     @property
     def children(self) -> list["Value"]:
@@ -290,6 +291,8 @@ class ValueGraph:
         return sorted(options, key=lambda option: option.key)
 
     def _option(self, node: ENode) -> Option:
+        if node.op == "OwnStage":
+            return self._original(self.source.origins[node.args[0]])._replace(is_own_stage=True)
         if node.op == "Part":
             return Option(None, ((self._value(node.args[2]),),), part=node.args[0])
         kernel, operands = node.args

@@ -8,6 +8,7 @@ import pytest
 from amaranth.hdl import Fragment
 
 import codesign as cd
+from codesign.api.edits import wrong_edit
 from codesign.atoms.dataflow.specimens import random_network
 from codesign.search.columns import STREAM_COLUMNS
 from tests.support.designs import assert_same, constant, random_samples
@@ -199,3 +200,19 @@ def test_a_float_models_pipeline_is_exact_at_each_precision(precision, tmp_path)
     function = "Relu" if precision.endswith("16") else "Sigmoid"  # a stage's tables are of bytes
     y = m.dense(m.op("Flatten", m.op(function, x)), 36, 5)
     assert_exact(m.save(tmp_path / "model.onnx", y), quantize=precision)
+
+
+def test_the_egraph_gives_a_pipeline_a_form_that_is_cheaper():
+    """Its maximum of 36 taps becomes two of six. The transpositions around its ReLU cancel."""
+    rng, graph = np.random.default_rng(0), cd.Graph()
+    x = graph.conv(graph.input("x", (1, 8, 8, 2)), constant(graph, rng, (1, 1, 2, 3)))
+    x = graph.transpose(
+        graph.relu(graph.transpose(graph.requantize(x, 0.01), (0, 3, 1, 2))), (0, 2, 3, 1)
+    )
+    x = graph.apply("cd:pool", x, mode="max", size=(6, 6))
+    graph.output("y", graph.conv(x, constant(graph, rng, (2, 2, 3, 2))))
+    design = cd.explore(graph, style="dataflow", max={"macs": 8}).fastest()
+    assert design.figures["host_macs"] == 0 and design.layers.kernel.tolist().count("pool") == 2
+    assert design.verify(stream=True, simulator="amaranth").passed
+    assert b"dataflow-stage" in design._file and b"maximum-in-two-passes" in design._file
+    assert wrong_edit(design._mappings[0], design._target) is None

@@ -132,3 +132,18 @@ def test_a_transposition_before_a_flattened_product_goes_into_its_weights():
     plan = randomly_folded(rng, workload := graph.workload(), 12)
     samples, pipeline = random_samples(rng, workload, 2), pipeline_in(plan.hardware)
     assert verify_stream(workload, plan, pipeline, samples, "amaranth").failure is None
+
+
+@pytest.mark.parametrize("seed", seeds(3, 20))
+def test_a_padded_mean_divides_by_the_taps_inside_the_image(seed):
+    rng, graph = np.random.default_rng(seed), cd.Graph()
+    x = graph.conv(graph.input("x", (1, 5, 6, 2)), constant(graph, rng, (1, 1, 2, 3)))
+    size = rng.integers(2, 5, 2).tolist()
+    before = [int(rng.integers(taps)) for taps in size]
+    padding = before[0], size[0] - 1 - before[0], before[1], size[1] - 1 - before[1]
+    window = {"size": size, "padding": padding, "strides": rng.integers(1, 3, 2).tolist()}
+    graph.output("y", graph.apply("cd:pool", graph.requantize(x, 0.01), mode="average", **window))
+    plan = randomly_folded(rng, workload := graph.workload(), 12)
+    samples, pipeline = random_samples(rng, workload, 2), pipeline_in(plan.hardware)
+    assert len(pipeline.stages) == 2
+    assert verify_stream(workload, plan, pipeline, samples, "amaranth").failure is None

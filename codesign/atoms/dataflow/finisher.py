@@ -5,15 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from codesign.atoms.dataflow.layer import Bounds, Layer, Levels, Limit, Offset, Scale, Table
+from codesign.atoms.dataflow.layer import (
+    Bounds,
+    Layer,
+    Levels,
+    Limit,
+    MeanOfInside,
+    Offset,
+    Scale,
+    Table,
+)
 from codesign.base.arrays import Array
 from codesign.ir.dtypes import limits
-from codesign.ir.fixed_point import rescale
+from codesign.ir.fixed_point import inverse_parts, rescale
 from codesign.ir.kernels.arithmetic import Clamp, FineBias, Relu
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.coding import Threshold
 
 MOST_THRESHOLDS = 31
+MOST_PADDED_TAPS = 31  # along each axis of a mean
 
 
 class Finisher:
@@ -54,6 +64,15 @@ class Finisher:
         ends = rescale(self.ends, multiplier, shift, rounding) + zero_point
         gives = self.reaching(np.clip(ends, *within))
         layer.finishes.append(Scale(given, gives, (multiplier, shift), rounding, zero_point))
+
+    def mean_of_inside(self) -> None:
+        """Divide a window's sum by the number of its taps that lie in the image."""
+        layer, window = self._layer, self._layer.window
+        is_small = max(window.down.taps, window.across.taps) <= MOST_PADDED_TAPS
+        require(is_small, f"a padded mean has at most {MOST_PADDED_TAPS} taps along an axis")
+        scales = np.array([inverse_parts(max(count, 1)) for count in window.inside_counts.tolist()])
+        gives = self.reaching(np.repeat(np.array(layer.x)[:, None], layer.channels, axis=1))
+        layer.finishes.append(MeanOfInside(layer.sums, gives, tuple(scales.T), "away", 0))
 
     def clamp(self, kernel: Clamp | Relu) -> None:
         finishes, given = self._layer.finishes, self._layer.output.bounds

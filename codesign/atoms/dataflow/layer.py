@@ -95,6 +95,11 @@ class Scale(Finish):
         return 1 if self.plain_shift else isa.REQUANTIZE_LATENCY
 
 
+class MeanOfInside(Scale):
+    """It divides by the taps that lie in the image. So its constants are not by channel, but by
+    the window's `inside_counts`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Table(Finish):
     """It looks a byte up among the `entries`."""

@@ -19,7 +19,6 @@ from codesign.hardware.area import queue_parts
 from codesign.hardware.fpga.part_counts import PartCounts, Product, Ram, is_block_ram, registers
 from codesign.ir.dtypes import signed_bits
 
-_LIMB = 17  # a requantiser multiplies by so many low bits of a scale, and then by the others
 _SMALL_ROM = 16  # rows that one LUT holds in any family
 
 
@@ -84,10 +83,10 @@ def _changing_bits(rows: Array, bits: int) -> int:
     return int(np.bitwise_count(np.bitwise_or.reduce(rows ^ rows[0], axis=0) & (2**bits - 1)).sum())
 
 
-def _by_group(stage: Stage, values: Array) -> PartCounts:
-    """Return the parts that give each lane its constant."""
-    bits = _changing_bits(stage.by_group(values), Bounds.of(values).bits)
-    return _rom(bits, stage.groups) if bits else PartCounts()
+def _constants(rows: Array) -> PartCounts:
+    """Return the parts that give the lanes one of some rows of constants."""
+    bits = _changing_bits(rows, Bounds.of(rows).bits) if len(rows) > 1 else 0
+    return _rom(bits, len(rows)) if bits else PartCounts()
 
 
 def _terms(stage: Stage) -> PartCounts:
@@ -137,7 +136,7 @@ def _reduction(stage: Stage) -> PartCounts:
     part_counts += PartCounts(stage_accumulator_bit=bits * (not layer.is_maximum)) + registers(
         bits, held
     )
-    return part_counts + _by_group(stage, layer.start)
+    return part_counts + _constants(stage.by_group(layer.start))
 
 
 def _scale_products(multipliers: Array, bits: int) -> PartCounts:
@@ -145,19 +144,19 @@ def _scale_products(multipliers: Array, bits: int) -> PartCounts:
 
     Synthesis makes wires of a limb that is always 0, or always one power of two.
     """
-    limbs = np.hstack([multipliers % 2**_LIMB, multipliers >> _LIMB])
+    limbs = np.hstack([multipliers % 2**isa.LIMB_BITS, multipliers >> isa.LIMB_BITS])
     is_free = np.all(limbs == limbs[0], axis=0) & (np.bitwise_count(limbs[0]) <= 1)
     return PartCounts.of(Product(max(bits, 18), min(bits, 18)), int(np.count_nonzero(~is_free)))
 
 
 def _finish(stage: Stage, finish: Finish) -> PartCounts:
     given, gives, lanes = finish.given.bits, finish.gives.bits, stage.fold.lanes
-    part_counts = sum((_by_group(stage, each) for each in finish.constants), PartCounts())
+    part_counts = sum(map(_constants, roms := stage.constant_rows(finish)), PartCounts())
     if isinstance(finish, Scale) and not finish.plain_shift:
-        shifts = stage.by_group(finish.constants[1])
+        multipliers, shifts = (np.broadcast_to(rows, (len(rows), lanes)) for rows in roms)
         varying = int(np.count_nonzero(np.ptp(shifts, axis=0)))
         own = PartCounts(scale_lane=1, scale_value_bit=given) * lanes
-        products = _scale_products(stage.by_group(finish.constants[0]), scaled_bits(finish))
+        products = _scale_products(multipliers, scaled_bits(finish))
         return part_counts + own + products + PartCounts(scale_shifter=varying)
     if isinstance(finish, Table):
         lane = _rom(gives, len(finish.entries))

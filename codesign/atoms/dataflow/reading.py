@@ -59,6 +59,21 @@ class _View(NamedTuple):
     order: Array | None = None  # if it was transposed: each element's place in the stream
 
 
+def has_stage(kernel: Kernel, specs: Sequence[Spec], fixed: Sequence[bool]) -> bool:
+    """Return whether some stage has a kernel on such operands, of which those `fixed` are constant.
+
+    Whether it can read them in the order in which they stream is known only of a whole network.
+    """
+    if fixed[0] or not all(spec.dtype in INTEGERS for spec in (*specs, *kernel.infer(*specs))):
+        return False
+    if isinstance(kernel, Concat):
+        return kernel.axis == len(specs[0].shape) - 1 and not any(fixed)
+    streams = 2 if isinstance(kernel, Add | ScaledSum) else 1
+    finishes = Bias | Requantize | Clamp | Relu | Lookup | Threshold
+    kinds = Matmul | Conv | Multiply | Pool | Add | ScaledSum | Pad | Slice | finishes
+    return isinstance(kernel, kinds) and all(fixed[streams:])
+
+
 def layers_of(
     network: Network, specs: tuple[Spec, ...], constant: Callable[[int], Array]
 ) -> tuple[Stream, list[Layer]]:
@@ -111,15 +126,16 @@ class _Reader:
         if isinstance(kernel, Transpose):
             places = np.arange(self._result.size) if x.order is None else x.order
             [order] = kernel.evaluate(places.reshape(self._own[0].shape))
-            return self._unpadded(x._replace(order=None))._replace(
-                is_own=False, order=order.ravel()
-            )
+            is_restored = bool(np.all(np.diff(order.ravel()) == 1))
+            x = self._unpadded(x._replace(order=None))
+            return x if is_restored else x._replace(order=order.ravel())
         if isinstance(kernel, Concat):
             require(kernel.axis == len(self._result.shape) - 1, "a stream can join only channels")
             parts = map(self._pixelwise, range(len(self._own)))
             return _View([pick for part in parts for pick in part.picks], x.pixels)
         if isinstance(kernel, Pad | Slice):
             return self._padded(kernel) if isinstance(kernel, Pad) else self._sliced(kernel)
+        order = None
         if isinstance(kernel, Matmul | Conv | Multiply):
             layer = self._product(kernel, x)
         elif isinstance(kernel, Pool):
@@ -127,9 +143,12 @@ class _Reader:
         elif isinstance(kernel, Add | ScaledSum) and self._node.operands[1] in self._views:
             layer = self._sum(kernel)
         else:
+            # What is the same for every element can be done in any order.
+            if isinstance(kernel, Lookup) or all(spec.size == 1 for spec in self._own[1:]):
+                order, x = x.order, x._replace(order=None)
             self._finish(kernel, layer := self._open(x))
         layer.kernels.append(kernel_name(kernel))
-        return self._result_of(layer)
+        return self._result_of(layer)._replace(order=order)
 
     # Operands.
 
@@ -233,6 +252,7 @@ class _Reader:
 
     def _open(self, view: _View) -> Layer:
         """Return a layer whose result is the view, and may still be changed."""
+        require(view.order is None, _TRANSPOSED)
         return self.layers[view.picks[0][0] - 1] if view.is_own else self._copy(view)
 
     def _product(self, kernel: Matmul | Conv | Multiply, x: _View) -> Layer:
@@ -279,9 +299,12 @@ class _Reader:
             self._finishers[layer].ends * taps + layer.start, "int32"
         )
         if pool.mode == "average":
-            require(not any(pool.padding), "a stage takes no mean whose window leaves the image")
             require(self._own[0].dtype != "int32", "a stage takes no mean of int32")
-            self._finishers[layer].scale(inverse_parts(taps), "away", 0, layer.x)
+            if any(pool.padding) and window.is_padded:
+                require(x.padding == _NO_PADDING, "its mean counts only some of its padding")
+                self._finishers[layer].mean_of_inside()
+            else:
+                self._finishers[layer].scale(inverse_parts(taps), "away", 0, layer.x)
         return layer
 
     def _sum(self, kernel: Add | ScaledSum) -> Layer:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codesign.atoms.dataflow.adders import Adders, sum_of
-from codesign.atoms.dataflow.layer import ROM_LATENCY, Bounds, Layer
+from codesign.atoms.dataflow.layer import ROM_LATENCY, Bounds, Finish, Layer, MeanOfInside
 from codesign.atoms.dataflow.unrolled import weighted_sums
 from codesign.base.arrays import Array
 from codesign.base.numbers import ceil_div, ceil_log2
@@ -124,6 +124,12 @@ class Stage:
         """Return the channels' values by group and lane. Spare lanes repeat the first group's."""
         spare = self.groups * self.fold.lanes - len(values)
         return np.append(values, values[self.fold.lanes - spare :][:spare]).reshape(self.groups, -1)
+
+    def constant_rows(self, finish: Finish) -> list[Array]:
+        """Return the ROM of each of a finish's constants. It has a column for each lane, or one."""
+        if isinstance(finish, MeanOfInside):
+            return [values[:, None] for values in finish.constants]
+        return list(map(self.by_group, finish.constants))
 
     def weight_rows(self) -> Array:
         """Return the weights of each cycle in turn, by term and then by lane."""

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from amaranth.hdl import C, Cat, Module, Mux, Signal, signed
+from amaranth.hdl import C, Cat, Module, Mux, Signal, signed, unsigned
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from codesign.atoms.dataflow.adders import Adder, Adders
 from codesign.atoms.dataflow.finishes import finished
-from codesign.atoms.dataflow.layer import CONSTANT, ROM_LATENCY, Bounds, Stream
+from codesign.atoms.dataflow.layer import CONSTANT, ROM_LATENCY, Bounds, MeanOfInside, Stream
 from codesign.atoms.dataflow.stage import CHOICE_BITS, LONGEST_SHIFT, Stage
 from codesign.atoms.dataflow.values import Counter, History, cast, elements, rom, shape_of
 from codesign.atoms.dataflow.window import Slide
@@ -60,7 +60,11 @@ class StageGateware(Component):
             values, cycle = self._accumulated(values), cycle + 1
         for number, finish in enumerate(layer.finishes):
             name = f"{type(finish).__name__.lower()}{number}"
-            own = [self._by_group(c, cycle, f"{name}_{n}") for n, c in enumerate(finish.constants)]
+            address = self._inside_counts() if isinstance(finish, MeanOfInside) else self._groups
+            own = [
+                self._constants(rows, address, cycle, f"{name}_{n}")
+                for n, rows in enumerate(stage.constant_rows(finish))
+            ]
             values = [
                 finished(finish, m, f"{name}_lane{lane}", value, [each[lane] for each in own])
                 for lane, value in enumerate(values)
@@ -236,7 +240,7 @@ class StageGateware(Component):
         if self._layer.is_maximum:
             return [_greatest(m, own) for own in inputs]
         pairs = zip(stage.trees, inputs, strict=True)
-        return [total for tree, own in pairs for total in _sums(m, tree, own, stage.tree_latency)]
+        return [total for tree, own in pairs for total in sums_of(m, tree, own, stage.tree_latency)]
 
     def _accumulated(self, partials: list[Hdl]) -> list[Hdl]:
         """Return each lane's total, a cycle after its last partial one.
@@ -248,9 +252,8 @@ class StageGateware(Component):
         is_fresh = delay(m, self._is_fresh, cycle, "is_fresh")
         turns = delay(m, self._chunk.is_last, cycle, "turns") if held > 1 else C(1)
         totals = []
-        for partial, start in zip(
-            partials, self._by_group(layer.start, cycle, "start"), strict=True
-        ):
+        starts = self._constants(stage.by_group(layer.start), self._groups, cycle, "start")
+        for partial, start in zip(partials, starts, strict=True):
             ring = [Signal(shape, name="total", reset_less=True) for _ in range(held)]
             if layer.is_maximum:
                 total = Mux(is_fresh | (partial > ring[0]), partial, ring[0])
@@ -263,13 +266,22 @@ class StageGateware(Component):
             totals.append(ring[-1])
         return totals
 
-    def _by_group(self, values: Array, cycle: int, name: str) -> Sequence[Hdl]:
-        """Return each lane's value for the group that has been under way for so many cycles."""
-        rows = self._stage.by_group(values)
+    def _constants(self, rows: Array, address: History, cycle: int, name: str) -> Sequence[Hdl]:
+        """Return each lane's value in the row whose address was current so many cycles ago."""
         if np.all(rows == rows[0]):
-            return list(map(C, rows[0].tolist()))
-        first, shape = cycle - ROM_LATENCY, shape_of(Bounds.of(rows))
-        return rom(self._m, rows, shape, lambda later: self._groups[first + later], name)
+            values: Sequence[Hdl] = list(map(C, rows[0].tolist()))
+        else:
+            first, shape = cycle - ROM_LATENCY, shape_of(Bounds.of(rows))
+            values = rom(self._m, rows, shape, lambda later: address[first + later], name)
+        return [*values] * (self._stage.fold.lanes // len(values))
+
+    def _inside_counts(self) -> History:
+        """Return the current result's address among the window's `inside_counts`."""
+        window, counts = self._layer.window, []
+        for slide, output in ((window.across, self._x), (window.down, self._y)):
+            count = sum((_inside(slide, tap, output) for tap in range(slide.taps)), C(0))
+            counts.append(cast(count, unsigned(slide.taps.bit_length())))
+        return History(self._m, wire(self._m, Cat(counts), "taps_inside"), "taps_inside")
 
     def _collect(self, word: Hdl, cycle: int) -> None:
         """Gather the groups' results into a pixel, and push that as its last group comes."""
@@ -298,7 +310,7 @@ def _greatest(m: Hdl, values: list[Hdl]) -> Hdl:
     return values[0]
 
 
-def _sums(m: Hdl, tree: Adders, inputs: Sequence[Hdl], latency: int) -> list[Hdl]:
+def sums_of(m: Hdl, tree: Adders, inputs: Sequence[Hdl], latency: int) -> list[Hdl]:
     """Return the outputs of some adders, so many cycles after their inputs."""
     values = [History(m, cast(x, signed(tree.bits(n))), "term") for n, x in enumerate(inputs)]
     for number, made in enumerate(tree.made, len(inputs)):

@@ -74,6 +74,13 @@ class Window(NamedTuple):
         """The row and the column of each tap that one step reads."""
         return [(0, 0)] if self.rounds > 1 else list(np.ndindex(self.down.taps, self.across.taps))
 
+    @property
+    def inside_counts(self) -> Array:
+        """How many taps lie in the image, by an address that has that count for the columns in its
+        low bits, and for the rows in the others."""
+        counts = (np.arange(2 ** slide.taps.bit_length()) for slide in (self.down, self.across))
+        return np.outer(*counts).ravel()
+
     def delay(self, row: int, column: int) -> int:
         """Return how many pixels a tap lies behind the newest."""
         down, across = self.down, self.across

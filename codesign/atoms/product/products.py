@@ -6,12 +6,11 @@ from amaranth.hdl import Cat
 
 from codesign.atoms.product.area import PACKED_FACTORS
 from codesign.atoms.product.recoding import product_in_logic, recoded
-from codesign.hardware.isa import OPERAND_BITS
+from codesign.hardware.isa import LIMB_BITS, OPERAND_BITS
 from codesign.rtl.parts import delay, wire
 from codesign.rtl.ports import Hdl
 
 UPPER = PACKED_FACTORS[0] - OPERAND_BITS  # where the second weight of a pair begins
-_LIMB = 17  # the widest unsigned factor that a DSP block takes on both inputs
 
 
 def prepared(m: Hdl, weights: Sequence[Hdl], per_dsp: int) -> list[Hdl]:
@@ -54,12 +53,12 @@ def pairwise(m: Hdl, x: Sequence[Hdl], w: Sequence[Hdl], per_dsp: int) -> list[H
 
 def _wrapped(m: Hdl, x: Hdl, w: Hdl) -> Hdl:
     """Return a product's low 32 bits, to which the two upper limbs' product adds nothing."""
-    upper = 32 - _LIMB
-    low = delay(m, (x[:_LIMB] * w[:_LIMB])[:32], name="product")
+    upper = 32 - LIMB_BITS
+    low = delay(m, (x[:LIMB_BITS] * w[:LIMB_BITS])[:32], name="product")
     left, right = (
-        delay(m, (a[:upper] * b[_LIMB:])[:upper], name="cross") for a, b in ((x, w), (w, x))
+        delay(m, (a[:upper] * b[LIMB_BITS:])[:upper], name="cross") for a, b in ((x, w), (w, x))
     )
-    return Cat(low[:_LIMB], (low[_LIMB:] + left + right)[:upper]).as_signed()
+    return Cat(low[:LIMB_BITS], (low[LIMB_BITS:] + left + right)[:upper]).as_signed()
 
 
 def packed(lower: Hdl, upper: Hdl) -> Hdl:

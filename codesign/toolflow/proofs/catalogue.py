@@ -13,6 +13,7 @@ from codesign.toolflow.proofs.multipliers import multiplier_obligations
 from codesign.toolflow.proofs.obligation import FAILED, Obligation, Refuted
 from codesign.toolflow.proofs.rules import rule_obligations
 from codesign.toolflow.proofs.splits import split_obligation
+from codesign.toolflow.proofs.stages import stage_obligations
 from codesign.toolflow.proofs.streams import stream_obligations
 from codesign.toolflow.proofs.verilog import verilog_obligations
 from codesign.toolflow.proofs.widths import width_obligations
@@ -34,6 +35,7 @@ def obligations(patterns: Sequence[str] = ()) -> list[Obligation]:
         *stream_obligations(),
         *multiplier_obligations(),
         *width_obligations(),
+        *stage_obligations(),
         *datapath_obligations(),
         *control_obligations(),
         *verilog_obligations(),

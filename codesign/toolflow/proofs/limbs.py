@@ -4,14 +4,13 @@ from itertools import product
 
 import z3
 
+from codesign.hardware.isa import LIMB_BITS
 from codesign.toolflow.proofs.bits import resized
 from codesign.toolflow.proofs.obligation import (
     Formula,
     Refuted,
     is_valid,
 )
-
-_LIMB = 17
 
 
 class Limbs:
@@ -20,20 +19,22 @@ class Limbs:
 
     def __init__(self, x: Formula, y: Formula, *, y_signed: bool) -> None:
         self._x, self._y = (
-            [resized(resized(each, _LIMB), 64, signed=False), resized(each, 64) >> _LIMB]
+            [resized(resized(each, LIMB_BITS), 64, signed=False), resized(each, 64) >> LIMB_BITS]
             for each in (x, y)
         )
-        half, self._parts, self.facts = 2 ** (31 - _LIMB), {}, []
-        xs, ys = ([(0, 2**_LIMB - 1), (-half * sign, half - 1)] for sign in (True, y_signed))
+        half, self._parts, self.facts = 2 ** (31 - LIMB_BITS), {}, []
+        xs, ys = ([(0, 2**LIMB_BITS - 1), (-half * sign, half - 1)] for sign in (True, y_signed))
         for i, j in product((0, 1), repeat=2):
             ends = [a * b for a, b in product(xs[i], ys[j])]
-            self._parts[i, j] = part = z3.BitVec(f"partial{i}{j}", 2 * _LIMB + 1)
+            self._parts[i, j] = part = z3.BitVec(f"partial{i}{j}", 2 * LIMB_BITS + 1)
             self.facts += [part >= min(ends), part <= max(ends)]
-        self.product = sum(resized(p, 64) << _LIMB * (i + j) for (i, j), p in self._parts.items())
+        self.product = sum(
+            resized(p, 64) << LIMB_BITS * (i + j) for (i, j), p in self._parts.items()
+        )
 
     def times(self, a: Formula, b: Formula) -> Formula:
         """Factors that agree with limbs only in their low bits give only those of the product."""
-        widths, pairs = (a.size(), 32 - _LIMB), ((a, b), (b, a))
+        widths, pairs = (a.size(), 32 - LIMB_BITS), ((a, b), (b, a))
         for bits, (at, part), pair in product(widths, self._parts.items(), pairs):
             limbs = zip(pair, (self._x[at[0]], self._y[at[1]]), strict=True)
             if all(is_valid(resized(p, bits) == resized(q, bits)) for p, q in limbs):

@@ -1,13 +1,12 @@
 """The gateware for other widths than bytes: narrow products, packed weights, and fine values."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 
 import numpy as np
 import z3
-from amaranth.hdl import Cat, Module, signed
-from amaranth.lib.wiring import In, Out
+from amaranth.hdl import Cat, signed
 
 from codesign.atoms.product import products as gateware
 from codesign.atoms.product.packing import PackedReads, packed_rows
@@ -19,10 +18,11 @@ from codesign.atoms.vector.unit import INTERPOLATE_LATENCY, SEGMENT_ENTRY_BITS
 from codesign.hardware.isa import OPERAND_BITS
 from codesign.ir.kernels.arithmetic import FineBias
 from codesign.ir.kernels.quantized import SEGMENT_BITS
-from codesign.rtl.ports import Component, Hdl
+from codesign.rtl.ports import Hdl
 from codesign.rtl.requantize import with_fine_bits
 from codesign.toolflow.proofs.bits import Element, resized
-from codesign.toolflow.proofs.circuit import Circuit, Cycle
+from codesign.toolflow.proofs.circuit import Circuit
+from codesign.toolflow.proofs.function import Function
 from codesign.toolflow.proofs.limbs import within
 from codesign.toolflow.proofs.obligation import BOUNDED, Formula, Obligation, Refuted, prove
 
@@ -31,34 +31,12 @@ _MOST_COLUMN_BITS = 4  # of a weight, in the columns that are proved
 _LANES = 1, 2, 3, 4, 5, 8  # they start reads at every kind of place in a byte
 
 
-class _Function(Component):
-    """A component around a function that adds logic to a module and returns one value."""
-
-    def __init__(self, function: Callable[..., Hdl], bits: int, **inputs: Hdl) -> None:
-        self._function, self._names = function, list(inputs)
-        super().__init__({name: In(shape) for name, shape in inputs.items()} | {"y": Out(bits)})
-
-    @property
-    def inputs(self) -> list[Hdl]:
-        return [getattr(self, name) for name in self._names]
-
-    def elaborate(self, platform: Hdl) -> Hdl:
-        m = Module()
-        m.d.comb += self.y.eq(self._function(m, *self.inputs))
-        return m
-
-    def after(self, cycles: int, *, steady: bool = False) -> tuple[list[Formula], Formula]:
-        """Return its inputs in any one cycle, and its result so many cycles later."""
-        now: Cycle = Circuit(self, self.inputs if steady else ()).anywhere()
-        return [z3.simplify(now[each]) for each in self.inputs], now.next(cycles)[self.y]
-
-
 def _narrow_products() -> None:
     def multiplier(m: Hdl, x: Hdl, w: Hdl) -> Hdl:
         return gateware.pairwise(m, [x], [w], per_dsp=0)[0]
 
     for x_bits, w_bits in product(_X_BITS, _W_BITS):
-        unit = _Function(multiplier, bits := x_bits + w_bits, x=signed(x_bits), w=signed(w_bits))
+        unit = Function(multiplier, bits := x_bits + w_bits, x=signed(x_bits), w=signed(w_bits))
         (x, w), got = unit.after(1)
         wanted, facts = resized(x, bits) * resized(w, bits), _has_opposite(x)
         prove(facts, {f"it multiplies {x_bits} bits by {w_bits}": got == wanted}, "QF_BV")
@@ -79,7 +57,7 @@ def _narrow_columns() -> None:
         x = signed(x_bits)
         w = signed(w_bits)
         summed = partial(column, array_sum_bits(2, x_bits, w_bits))
-        unit = _Function(summed, bits := x_bits + w_bits + 1, x0=x, w0=w, x1=x, w1=w)
+        unit = Function(summed, bits := x_bits + w_bits + 1, x0=x, w0=w, x1=x, w1=w)
         operands, got = unit.after(3, steady=True)
         x0, w0, x1, w1 = (resized(each, bits) for each in operands)
         claim = {f"it adds products of {x_bits} bits by {w_bits}": got == x0 * w0 + x1 * w1}
@@ -94,7 +72,7 @@ def _widened_pairs() -> None:
 
     def prepared(bits: int) -> tuple[list[Formula], Formula]:
         ports = {f"{name}{bits}": signed(bits) for name in ("lower", "upper")}
-        return _Function(pair, 2 * OPERAND_BITS, **ports).after(0)
+        return Function(pair, 2 * OPERAND_BITS, **ports).after(0)
 
     whole, wanted = prepared(OPERAND_BITS)
     for narrow, got in map(prepared, _W_BITS):
@@ -117,7 +95,7 @@ def _stored_at(count: int, bits: int) -> list[list[int]]:
 def _unpacks(reads: PackedReads) -> None:
     lanes, most = reads.weights, max(reads.widths[-1], 2)
     ports = {"data": 8 * reads.port_bytes, "first_bit": 3, "width": 3}
-    unit = _Function(lambda m, *given: Cat(unpacked(m, reads, *given)), lanes * most, **ports)
+    unit = Function(lambda m, *given: Cat(unpacked(m, reads, *given)), lanes * most, **ports)
     now = Circuit(unit, [unit.width]).anywhere()
     (data, first_bit, width), got = (now[p] for p in unit.inputs), now.next(UNPACK_LATENCY)[unit.y]
     stride, claims = 1 if reads.any_start else lanes, {}
@@ -144,7 +122,7 @@ def _unpacking() -> None:
 
 
 def _fine_bits() -> None:
-    [total], got = _Function(lambda _, x: with_fine_bits(x), 32, total=signed(32)).after(0)
+    [total], got = Function(lambda _, x: with_fine_bits(x), 32, total=signed(32)).after(0)
     operands: Formula = Element(resized(total, 64), np.int32), 0
     wanted: Formula = FineBias().evaluate(*operands)[0]
     prove([], {"it saturates and shifts a sum": resized(got, 64) == wanted.term}, "QF_BV")
@@ -152,7 +130,7 @@ def _fine_bits() -> None:
 
 def _interpolates() -> None:
     """The product of a segment's rise and the way along it is an unknown, within its bounds."""
-    [knots], entry = _Function(lambda _, k: segment_entry(k), SEGMENT_ENTRY_BITS, knots=32).after(0)
+    [knots], entry = Function(lambda _, k: segment_entry(k), SEGMENT_ENTRY_BITS, knots=32).after(0)
     first, second = (resized(z3.Extract(low + 15, low, knots), 32) for low in (0, 16))
     part, factors = z3.BitVec("part", 32), list[Formula]()
 
