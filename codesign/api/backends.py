@@ -10,6 +10,7 @@ from codesign.base.arrays import Array, as_array
 from codesign.base.cache import TUNED, cache_folder, read_record, write_record
 from codesign.base.errors import InputError, ToolError, check_choice
 from codesign.base.files import digest, read_json
+from codesign.base.native import usable_cores
 from codesign.base.table import Table
 from codesign.gpu import codegen as cuda
 from codesign.gpu import nests as gpu_nests
@@ -20,7 +21,7 @@ from codesign.software.body import Body
 from codesign.software.cpu import codegen as c
 from codesign.software.cpu import nests as cpu_nests
 from codesign.software.cpu import peak as cpu_peak
-from codesign.software.cpu.compiler import find_compiler, usable_cores
+from codesign.software.cpu.compiler import find_compiler
 from codesign.software.cpu.packing import Packing
 from codesign.software.cpu.runner import CpuProgram, HostMemory
 from codesign.software.nest import Nest

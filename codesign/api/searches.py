@@ -1,10 +1,9 @@
 """An exploration as one search for each precision, and the one front that those make."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -18,8 +17,9 @@ from codesign.base.arrays import Array
 from codesign.base.files import digest
 from codesign.base.progress import notice, once_each
 from codesign.base.workers import Task, Workers
-from codesign.search.columns import ACCURACY, ANY, DATAFLOW, ENGINE, ERROR, LATENCY, on_front
-from codesign.search.dataflow import explore_pipelines, notice_faster_pipeline
+from codesign.frontends.quantize.errors import Error
+from codesign.search.columns import ACCURACY, DATAFLOW, ENGINE, ERROR, LATENCY, on_front
+from codesign.search.dataflow import explore_pipelines, notice_faster_pipeline, pipeline_points
 from codesign.search.designs import Point
 from codesign.search.exploration import Exploration, explore
 from codesign.search.pareto import OverBudget
@@ -27,6 +27,7 @@ from codesign.search.problem import Problem, search_sets
 from codesign.search.request import Request
 
 _FEWEST_PARTS = 4  # of a search, so that an interrupted one has some to keep
+_WORTH_A_PROCESS = 2**17  # multiply-accumulates; a smaller workload folds before one would start
 
 
 class Search(NamedTuple):
@@ -44,9 +45,19 @@ class Search(NamedTuple):
         spelt = {"subjects": subjects, "budget": request.budget.asked}
         return digest(repr(vars(request) | spelt | {"target": request.target.to_json()}))
 
-    def run(self, style: str, workers: Workers | None) -> Exploration:
-        if style == DATAFLOW:
-            return explore_pipelines(self.request)
+    def begin(self, workers: Workers | None) -> list[Callable[[], Exploration]]:
+        """Return a function that finishes the search of each style that was asked for."""
+        request, engines = self.request, partial(self._engines, workers)
+        if request.style == ENGINE:
+            return [engines]
+        folded: Callable[[], list[Point]] = partial(pipeline_points, request)
+        if request.style == DATAFLOW:
+            return [partial(explore_pipelines, request, folded)]
+        if workers and request.subjects[0].workload.macs >= _WORTH_A_PROCESS:
+            folded = workers.beside(pipeline_points, request)
+        return [engines, partial(explore_pipelines, request, folded)]
+
+    def _engines(self, workers: Workers | None) -> Exploration:
         if not (workers and workers.are_elsewhere):
             return explore(self.request)
         parts = max(workers.count, _FEWEST_PARTS)
@@ -71,16 +82,7 @@ class Searches:
 
     def front(self, workers: Workers | None = None) -> Front:
         """Run the searches, with hardware sets shared among `workers` if those are elsewhere."""
-        found: list[tuple[Search, Exploration]] = []
-        asked = self.searches[0].request.style
-        runs = list(product(self.searches, (ENGINE, DATAFLOW) if asked == ANY else (asked,)))
-        with once_each() if len(runs) > 1 else nullcontext():
-            for search, style in runs:
-                try:
-                    found.append((search, search.run(style, workers)))
-                except OverBudget:  # another precision or style may still meet the budget
-                    if not found and search is runs[-1][0] and style == runs[-1][1]:
-                        raise
+        found = self._explored(workers)
         designs = [self._design(search, point) for search, own in found for point in own.points]
         request, summary = found[0][0].request, _summary([own.summary for _, own in found])
         if self.objectives != request.objectives or self.limits != Limits() or len(found) > 1:
@@ -90,24 +92,26 @@ class Searches:
         if len(self.searches) > 1:
             summary["front_proved"] = False
             notice("only some mixes of precisions were tried; the front is not proved")
-        if asked == ENGINE:
+        if request.style == ENGINE:
             notice_faster_pipeline(request, found[0][1].points)
         else:
             notice("only some foldings of a layer pipeline were tried; the front is not proved")
-        listed = {id(each.source) for design in designs for each in design._mappings}
-        pairs = (
-            pair
-            for search, _ in found
-            for pair in zip(search.sources, search.variants, strict=True)
-        )
-        errors = [
-            own.error
-            for source, own in pairs
-            if own.error and (id(source) in listed or not found[1:])
-        ]
-        if errors:
-            summary["quantization_error"] = max(errors, key=itemgetter("relative_rms"))
+        if error := _greatest_error([search for search, _ in found], designs):
+            summary["quantization_error"] = error
         return Front(f"{request.names} on {request.target.name}", designs, summary, self.objectives)
+
+    def _explored(self, workers: Workers | None) -> list[tuple[Search, Exploration]]:
+        """Return each exploration, of a precision and a style, that has a design in the budget."""
+        runs = [(search, run) for search in self.searches for run in search.begin(workers)]
+        found: list[tuple[Search, Exploration]] = []
+        with once_each() if len(runs) > 1 else nullcontext():
+            for search, run in runs:
+                try:
+                    found.append((search, run()))
+                except OverBudget:
+                    if not found and run is runs[-1][1]:
+                        raise
+        return found
 
     def _best(self, request: Request, designs: Sequence[Design]) -> list[Design]:
         """Return those of all searches' designs that are within the limits, and to be listed."""
@@ -144,6 +148,18 @@ def side_by_side(choices: Sequence[Variants]) -> list[list[Variant]]:
     """Return the workloads' forms in step, from all their finest to all their coarsest."""
     count = max(len(each.found) for each in choices)
     return [[each.found[n * len(each.found) // count] for each in choices] for n in range(count)]
+
+
+def _greatest_error(searches: Sequence[Search], designs: Sequence[Design]) -> Error | None:
+    """Return the greatest error of the forms that the designs use, or of a lone search's."""
+    listed = {id(each.source) for design in designs for each in design._mappings}
+    errors = (
+        variant.error
+        for search in searches
+        for source, variant in zip(search.sources, search.variants, strict=True)
+        if variant.error and (id(source) in listed or len(searches) == 1)
+    )
+    return max(errors, key=itemgetter("relative_rms"), default=None)
 
 
 def _summary(summaries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -13,19 +13,22 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from codesign.base.cache import discard, entries_folder, read_record, write_record
 from codesign.base.drafts import sweep_drafts
 from codesign.base.errors import InputError, ToolError
 from codesign.base.files import digest
+from codesign.base.native import usable_cores
 from codesign.base.plugins import pickled
 from codesign.base.progress import notice, progress
 from codesign.base.table import Table, brief
+
+T = TypeVar("T")
 
 _KIND = "jobs"  # of the cache's entries
 
@@ -71,6 +74,7 @@ class Workers:
         )
         self._scheduler, self._prelude, self._salt = scheduler, prelude, salt
         self.are_elsewhere = self.count > 1 or scheduler is not None
+        self._may_use_another = scheduler is None and jobs != 1 and usable_cores() > 1
         self._submit: Callable[..., Future[Any]] | None = None
         self._open, self._passing = ExitStack(), list[str]()
 
@@ -105,6 +109,23 @@ class Workers:
                 results[number] = result
                 del left[number]
         return results
+
+    def beside(self, function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+        """Begin a call on another process of this machine, and return a function that awaits it.
+
+        With one core, one job or a cluster, or if that process dies, the function makes the call.
+        """
+        if not self._may_use_another:
+            return partial(function, *arguments)
+        submit = self._submit = self._submit or self._pool()
+        future = submit(_work, fingerprint(), pickled((self._prelude, function, arguments)))
+
+        def result() -> T:
+            with suppress(BrokenExecutor):
+                return cast(T, future.result())
+            return function(*arguments)
+
+        return result
 
     def _elsewhere(self, left: dict[int, Task]) -> Iterator[tuple[int, Any]]:
         """Yield each job's number and result from the workers. The caller takes it from `left`."""

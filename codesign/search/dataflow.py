@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from codesign.atoms.dataflow import Dataflow
@@ -11,6 +11,7 @@ from codesign.atoms.dataflow.pipeline import StreamPort, beat_sizes
 from codesign.atoms.dataflow.stage import Stage
 from codesign.atoms.product.area import PACKED_FACTORS
 from codesign.base.errors import InputError
+from codesign.base.memory import uncollected
 from codesign.base.numbers import next_power_of_two
 from codesign.base.progress import notice, progress
 from codesign.hardware.accelerator import Hardware
@@ -21,7 +22,9 @@ from codesign.hardware.memory import (
     MOST_BYTES,
     Scratchpads,
 )
+from codesign.ir.folding import Call
 from codesign.ir.kernels.network import Network
+from codesign.ir.workload import Workload
 from codesign.schedule.pipeline import OWN_BLOCKS
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import Placement
@@ -32,7 +35,7 @@ from codesign.search.figures import timed
 from codesign.search.folding import LIMITED, MOST_MACS, Foldings, folds_of
 from codesign.search.networks import network_of
 from codesign.search.on_cpu import software_plan
-from codesign.search.pareto import front_of
+from codesign.search.pareto import OverBudget, front_of
 from codesign.search.request import Request
 
 _PIXEL_SHARE = 8  # a pixel comes within one over this of the interval, where a beat can be so wide
@@ -42,32 +45,36 @@ _BLOCK_BYTES = 2048  # in 18 kbit of block RAM
 _MOST_WEIGHTS = 2**23  # no part holds more on chip
 
 
-def explore_pipelines(request: Request) -> Exploration:
-    """Return the front of a workload's layer pipelines, and of its all-software design."""
+def pipeline_points(request: Request) -> list[Point]:
+    """Return the front of a workload's pipelines, or the smallest if none is within the budget.
+
+    Raises `InputError` with the reason if it cannot be a pipeline.
+    """
+    with uncollected():
+        points = _Folder(request).points()
+    with suppress(OverBudget):
+        return front_of(request, points, 0)
+    return [min(points, key=lambda point: point.figures["area"])]
+
+
+def explore_pipelines(request: Request, folded: Callable[[], list[Point]]) -> Exploration:
+    """Return the front of the `folded` pipelines and of the workload's all-software design."""
     [subject] = request.subjects
-    plan = software_plan(subject.workload)
-    original = software_plan(subject.original) if subject.original else plan
+    original = software_plan(subject.original or subject.workload)
     software, points = Point.of(request, [timed(original, request.target)]), list[Point]()
     try:
-        folder = _Folder(request, plan)
+        with progress("folding layer pipelines"):
+            points = folded()
     except InputError as error:
         if request.style == DATAFLOW:
             raise InputError(f"{request.names} cannot be a layer pipeline: {error}") from None
         notice(f"{request.names} cannot be a layer pipeline: {error}")
-    else:
-        with progress("folding layer pipelines"):
-            points = folder.points()
-        if not any(request.budget.allows(point.figures) for point in points):
-            smallest = min(points, key=lambda point: point.figures["area"]).figures
-            needs = ", ".join(f"{column}={smallest[column]:,.12g}" for column in LIMITED)
-            notice(
-                f"{request.names}: no layer pipeline is within the limits; the smallest has {needs}"
-            )
+    is_affordable = any(request.budget.allows(point.figures) for point in points)
+    if points and not is_affordable:
+        needs = ", ".join(f"{column}={points[0].figures[column]:,.12g}" for column in LIMITED)
+        notice(f"{request.names}: no layer pipeline is within the limits; the smallest has {needs}")
     listed = front_of(request, [software, *points], 0)
-    is_beaten = (
-        any(request.budget.allows(point.figures) for point in points) and not listed[-1].hardware
-    )
-    if is_beaten and request.style == DATAFLOW:
+    if is_affordable and not listed[-1].hardware and request.style == DATAFLOW:
         notice(f"{request.names}: software is faster than launching any layer pipeline")
     # Folds are chosen by a rule of thumb, and not all of their combinations are tried.
     summary = {
@@ -89,7 +96,7 @@ def notice_faster_pipeline(request: Request, engines: Sequence[Point]) -> None:
     is_free = request.is_default_library and len(request.subjects) == 1 and not request.resident
     if not (is_free and engines[-1].hardware) or workload.folded.deferred or workload.defaults:
         return
-    products = [c for c in workload.calls if not workload.is_fixed(c) and c.kernel.macs(*c.specs)]
+    products = _products(workload)
     room = limits["dsps"] + limits["luts"] / _LUTS_A_MAC, limits["area"] / _LUTS_A_MAC
     macs = int(max(min(*room, limits["macs"], MOST_MACS), 1))
     interval = max(workload.macs // macs, *(call.specs[0].rows for call in products), 1)
@@ -105,14 +112,18 @@ def notice_faster_pipeline(request: Request, engines: Sequence[Point]) -> None:
             )
 
 
+def _products(workload: Workload) -> list[Call]:
+    return [c for c in workload.calls if not workload.is_fixed(c) and c.kernel.macs(*c.specs)]
+
+
 class _Folder:
-    def __init__(self, request: Request, plan: Plan) -> None:
-        products = (step for step in plan.steps if step.kernel.macs(*step.specs))
-        if (weights := sum(step.specs[-1].size for step in products)) > _MOST_WEIGHTS:
+    def __init__(self, request: Request) -> None:
+        workload = request.subjects[0].workload
+        if (weights := sum(call.specs[-1].size for call in _products(workload))) > _MOST_WEIGHTS:
             raise InputError(
                 f"it has {weights:,} weights to hold on chip; the most is {_MOST_WEIGHTS:,}"
             )
-        self._request, (self._base, self._job) = request, network_of(request.subjects[0].workload)
+        self._request, (self._base, self._job) = request, network_of(workload)
         banks = 2 * next_power_of_two(max(self._job.x.bytes, self._job.y.bytes))
         if banks > MOST_BYTES:
             raise InputError(f"its input or its result has more than {MOST_BYTES // 2:,} bytes")

@@ -12,7 +12,7 @@ from pathlib import Path
 from codesign.base.cache import cached
 from codesign.base.errors import ToolError
 from codesign.base.files import digest
-from codesign.base.native import c_compiler
+from codesign.base.native import c_compiler, usable_cores
 from codesign.base.progress import progress
 from codesign.base.tools import ToolFailed, run_tool, stop_tools
 
@@ -83,7 +83,3 @@ def _probed(program: str, flags: str | None) -> Compiler:
         registers = 32 if lanes == 16 or "__aarch64__" in macros else 16
         return Compiler(command, digest(*sorted(macros.splitlines()), *command), lanes, registers)
     raise ToolError(f"the backend cpu cannot use {program}: {failure}")
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
