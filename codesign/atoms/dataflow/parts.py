@@ -130,6 +130,9 @@ def _reduction(stage: Stage) -> PartCounts:
     trees = (_adders(tree) * count for tree, count in Counter(stage.trees).items())
     compared = (terms - stage.is_unrolled) * lanes * layer.x.bits * layer.is_maximum
     part_counts = sum(trees, PartCounts(maximum_bit=compared))
+    if layer.is_maximum:  # each level of its comparisons ends in registers
+        kept = sum(ceil_div(terms, 2**level) for level in range(1, stage.tree_latency + 1))
+        part_counts += registers(kept * lanes * layer.x.bits)
     if stage.is_unrolled:
         return part_counts
     bits, held = lanes * layer.sums.bits, stage.groups if layer.window.rounds > 1 else 1
