@@ -10,31 +10,29 @@ from codesign.base.arrays import Array, as_array
 from codesign.base.cache import TUNED, cache_folder, read_record, write_record
 from codesign.base.errors import InputError, ToolError, check_choice
 from codesign.base.files import digest, read_json
-from codesign.base.native import usable_cores
 from codesign.base.table import Table
-from codesign.gpu import codegen as cuda
 from codesign.gpu import nests as gpu_nests
 from codesign.gpu import peak as gpu_peak
 from codesign.gpu.devices import Device, Emulator, Gpu, find_gpu, gpu_array, gpu_properties
-from codesign.gpu.runner import GpuProgram
+from codesign.gpu.program import CudaCode
 from codesign.software.body import Body
-from codesign.software.cpu import codegen as c
 from codesign.software.cpu import nests as cpu_nests
 from codesign.software.cpu import peak as cpu_peak
 from codesign.software.cpu.compiler import find_compiler
-from codesign.software.cpu.packing import Packing
-from codesign.software.cpu.runner import CpuProgram, HostMemory
+from codesign.software.cpu.packing import factors_of
+from codesign.software.cpu.program import CpuCode
+from codesign.software.launcher.batches import Program
+from codesign.software.launcher.cuda import Memory
+from codesign.software.launcher.kernels import HostMemory
+from codesign.software.launcher.tasks import usable_cores
 from codesign.software.nest import Nest
 from codesign.software.statements import Statement
-from codesign.software.walk import linked
 
 COMPILED = ("cpu", "cuda", "cuda-emulated")
 MAX_THREADS = 1024
 
 # The few numbers from which a backend makes a statement's nest.
 Choice: TypeAlias = dict[str, int]
-Program: TypeAlias = CpuProgram | GpuProgram
-Memory: TypeAlias = HostMemory | Gpu
 
 
 class Cpu:
@@ -62,13 +60,11 @@ class Cpu:
         """Return the statement's nest, in which a task takes `together` small samples."""
         return cpu_nests.nest_for(statement, self.compiler, together, choice)
 
-    def source(self, nests: Sequence[Nest]) -> str:
-        lanes = self.compiler.lanes
-        functions, _ = linked(each.source for each in c.functions_of(nests, lanes))
-        return c.header(lanes) + "\n".join(functions)
+    def code(self, nests: Sequence[Nest], fixed: Mapping[str, Array]) -> CpuCode:
+        return CpuCode(nests, fixed, self.compiler)
 
     def compile(self, nests: Sequence[Nest], fixed: Mapping[str, Array]) -> tuple[Program, Memory]:
-        return CpuProgram(nests, fixed, self.compiler, self.threads), HostMemory()
+        return self.code(nests, fixed).program(self.threads), HostMemory()
 
     def busy_samples(self, together: int) -> int:
         return 4 * self.threads * together
@@ -78,7 +74,7 @@ class Cpu:
 
     def factors(self, statement: Statement) -> str:
         """Return the key of `peaks` that bounds the speed of a product."""
-        return Packing.of(statement, 1, paired=False).type
+        return factors_of(statement, has_byte_dots=self.compiler.has_byte_dots).name
 
 
 class Cuda:
@@ -101,15 +97,14 @@ class Cuda:
     def nest(self, statement: Statement, choice: Choice, together: int) -> Nest:
         return gpu_nests.nest_for(statement, choice)
 
-    def source(self, nests: Sequence[Nest]) -> str:
-        functions, _ = linked(cuda.Function(nest).source for nest in nests)
-        return cuda.header(emulated=False) + "\n".join(functions)
+    def code(self, nests: Sequence[Nest], fixed: Mapping[str, Array]) -> CudaCode:
+        return CudaCode(nests, fixed)
 
     def device(self) -> Device:
         return Gpu() if self.name == "cuda" else Emulator()
 
     def compile(self, nests: Sequence[Nest], fixed: Mapping[str, Array]) -> tuple[Program, Memory]:
-        return GpuProgram(nests, fixed, device := self.device()), device
+        return self.code(nests, fixed).program(device := self.device()), device
 
     def busy_samples(self, together: int) -> int:
         return 4096 if self.name == "cuda" else 2

@@ -16,7 +16,7 @@ from codesign.schedule.checked import checked_program
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import HostCall, Stored
 from codesign.schedule.scheduler import Launch
-from codesign.software.tasks.runtime import TaskId, execute
+from codesign.software.launcher.tasks import TaskId, execute
 
 
 def drive(

@@ -1,18 +1,15 @@
 """A software schedule: a tree of loops that can be reshaped, printed, compiled and run."""
 
 import statistics
-import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from codesign.api.backends import Backend, Memory, Program, tuned_choice
+from codesign.api.backends import Backend, tuned_choice
+from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice, located, unknown
 from codesign.frontends.quantize.not_finite import notice_encoded_inputs
-from codesign.gpu.devices import is_on_gpu
+from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import require
 from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.schedule.plan import Plan
@@ -20,6 +17,7 @@ from codesign.schedule.steps import AtomStep
 from codesign.software.cpu.nests import samples_together
 from codesign.software.dependences import check_nest
 from codesign.software.fusion import Fusion
+from codesign.software.launcher.batches import Batches, Port, Ports
 from codesign.software.nest import BINDINGS, UNROLLED, VECTOR, Nest
 from codesign.software.statements import Statement
 
@@ -41,7 +39,6 @@ class Schedule:
 
     def __init__(self, plan: Plan, fusion: Fusion, backend: Backend, nests: Sequence[Nest]) -> None:
         self._plan, self._fusion, self._backend, self._nests = plan, fusion, backend, tuple(nests)
-        self._running = threading.Lock()
 
     @property
     def backend(self) -> str:
@@ -87,7 +84,9 @@ class Schedule:
         """Give each operation of its nest a nest of its own. The first keeps the loops."""
         whole = self._nest(operation)
         first, *others = (Statement((op,)) for op in whole.statement.ops)
-        apart = [whole.around(first), *map(Nest.plain, others)]
+        stored = {nest.statement.result.id for nest in self._nests}
+        views = [Statement((op,)) for op in whole.statement.views if op.result.id not in stored]
+        apart = [*map(Nest.plain, views), whole.around(first), *map(Nest.plain, others)]
         return self._with([each for n in self._nests for each in (apart if n is whole else [n])])
 
     def reset(self, operation: str) -> "Schedule":
@@ -97,7 +96,7 @@ class Schedule:
     @property
     def source(self) -> str:
         """Its C, or its CUDA C."""
-        return self._backend.source(self._nests)
+        return self._backend.code(self._nests, self._plan.mapping.folded).source
 
     def run(self, inputs: Inputs = None) -> Outputs:
         """Return the outputs, compiling once. They stay on the GPU if the inputs are there."""
@@ -115,6 +114,9 @@ class Schedule:
         for nest in self._nests:
             if any(op.name == operation for op in nest.statement.ops):
                 return nest
+        for nest in self._nests:  # a view has no nest of its own if all its readers read through it
+            if any(op.name == operation for op in nest.statement.views):
+                return nest
         names = (op.name for op in self._fusion.ops)
         raise InputError(unknown("operation", operation, names)[:2000])
 
@@ -128,52 +130,37 @@ class Schedule:
         return self._with([new if nest is old else nest for nest in self._nests])
 
     @cached_property
-    def _compiled(self) -> tuple[Program, Memory]:
-        self._plan.mapping.check_sizes()
-        return self._backend.compile(self._nests, self._plan.mapping.folded)
+    def _input_specs(self) -> Mapping[str, Spec]:
+        return self._plan.mapping.inputs
 
     @cached_property
-    def _batch(self) -> int:
+    def _ports(self) -> Ports:
+        plan, given = self._plan, self._input_specs
         made = (nest.statement.result.spec for nest in self._nests)
-        size = sum(spec.bytes for spec in (*made, *self._plan.mapping.inputs.values()))
-        return max(_BATCH_BYTES // max(size, 1), 1)
+        size = sum(spec.bytes for spec in (*made, *given.values()))
+        inputs, outputs = (
+            {name: Port(keys[name], spec.shape, spec.dtype) for name, spec in specs.items()}
+            for keys, specs in ((plan.inputs, given), (plan.outputs, plan.mapping.outputs))
+        )
+        return Ports(inputs, outputs, max(_BATCH_BYTES // max(size, 1), 1))
+
+    @property
+    def _constant_outputs(self) -> dict[str, Array]:
+        mapping = self._plan.mapping
+        return {k: mapping.folded[k] for k in self._plan.outputs.values() if k in mapping.fixed}
+
+    @cached_property
+    def _batches(self) -> Batches:
+        self._plan.mapping.check_sizes()
+        compiled = self._backend.compile(self._nests, self._plan.mapping.folded)
+        return Batches(
+            self._ports, *compiled, self._constant_outputs, is_host=self.backend == "cpu"
+        )
 
     def _timed(self, inputs: Inputs) -> Run:
-        plan, mapping = self._plan, self._plan.mapping
-        samples = Samples.of(inputs, mapping.inputs, self._backend.array)
-        program, memory = self._compiled
-        stays = any(map(is_on_gpu, samples.stacked.values()))
-        # Where the backend's memory is where the results go, it writes them in their places.
-        direct = stays or self.backend == "cpu"
-        make = memory.empty if direct else np.empty
-        outputs = {k: make((samples.count, *s.shape), s.dtype) for k, s in mapping.outputs.items()}
-        computed, times = {nest.statement.result.id for nest in self._nests}, []
-        with self._running:
-            for first in range(0, samples.count, self._batch):
-                part = slice(first, first + (count := min(self._batch, samples.count - first)))
-                program.prepare(count)
-                began = time.perf_counter()
-                whole = {
-                    key: memory.upload(samples.stacked[k][part]) for k, key in plan.inputs.items()
-                }
-                written = {key: name for name, key in plan.outputs.items() if key in computed}
-                for key, name in written.items():
-                    out = outputs[name][part]
-                    whole[key] = out if direct else memory.empty(out.shape, out.dtype.name)
-                program(whole, count)
-                for name, key in plan.outputs.items():
-                    if not direct or written.get(key) != name:
-                        self._copy(outputs[name][part], whole, key, stays)
-                times.append((time.perf_counter() - began) / count)
+        samples = Samples.of(inputs, self._input_specs, self._backend.array)
+        outputs, times = self._batches(samples.stacked, samples.count)
         return Run(samples.shaped(outputs), self.backend, samples.count, statistics.median(times))
-
-    def _copy(self, out: Any, whole: Mapping[str, Any], key: str, stays: bool) -> None:
-        memory = self._compiled[1]
-        if key in whole:
-            out[...] = (whole[key] if stays else memory.download(whole[key])).reshape(out.shape)
-        else:
-            constant = self._plan.mapping.folded[key].reshape(out.shape[1:])
-            out[...] = memory.upload(constant) if stays else constant
 
 
 def schedule_of(plan: Plan, backend: Backend, *, plain: bool = False) -> Schedule:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from codesign.api.backends import Backend, Cpu, Memory
+from codesign.api.backends import Backend, Cpu
 from codesign.api.loops import Run, Schedule, schedule_of
 from codesign.base.errors import InputError, located
 from codesign.base.numbers import ceil_div
@@ -35,7 +35,8 @@ from codesign.schedule.plan import Plan
 from codesign.schedule.steps import Step
 from codesign.search.on_cpu import software_plan
 from codesign.software.cpu import streams as on_cpu
-from codesign.software.cpu.runner import HostMemory
+from codesign.software.launcher.cuda import Memory
+from codesign.software.launcher.kernels import HostMemory
 from codesign.software.nest import Nest
 from codesign.software.streams.kernel import Parts
 
@@ -102,7 +103,7 @@ class StreamSchedule(Schedule):
         return run
 
     @cached_property
-    def _ports(self) -> tuple[dict[str, Spec], dict[str, Spec]]:
+    def _specs(self) -> tuple[dict[str, Spec], dict[str, Spec]]:
         return self._plan.mapping.inputs, self._plan.mapping.outputs
 
     @cached_property
@@ -114,7 +115,7 @@ class StreamSchedule(Schedule):
     @cached_property
     def _entries(self) -> dict[str, int]:
         """The number of entries in each default input, for which the loops were chosen."""
-        specs = self._ports[0].items()
+        specs = self._specs[0].items()
         return {k: int(s.pattern.expected[-1]) for k, s in specs if isinstance(s, SparseSpec)}
 
     def _suited(self, sample: Mapping[str, Any]) -> "StreamSchedule":
@@ -131,7 +132,7 @@ class StreamSchedule(Schedule):
         return self._fuller[growth]
 
     def _timed(self, inputs: Inputs) -> Run:
-        samples, results, times, fresh = Samples.of(inputs, self._ports[0]), [], [], True
+        samples, results, times, fresh = Samples.of(inputs, self._specs[0]), [], [], True
         for sample in samples:
             own = self._suited(sample)
             plan, calls, fresh = own._plan, own._calls, fresh and own._statements_give_all
@@ -141,7 +142,7 @@ class StreamSchedule(Schedule):
                 with located(f"{plan.mapping.name}: {step.name}"), np.errstate(all="ignore"):
                     values.update(zip(step.results, call(*operands), strict=True))
             results.append(
-                {k: shaped(values[key], self._ports[1][k]) for k, key in plan.outputs.items()}
+                {k: shaped(values[key], self._specs[1][k]) for k, key in plan.outputs.items()}
             )
             times.append(time.perf_counter() - began)
         outputs = samples.gather(results, fresh=fresh)

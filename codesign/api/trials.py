@@ -61,9 +61,14 @@ class Trial:
         results = []
         for sample in range(count):
             values = {key: array[sample] for key, array in given.items()}
-            for op in statement.ops:
+            for op in statement.all_ops:
+                # A view may join a tensor of which the product reads nothing.
                 operands = (
-                    (self._constants if fixed else values)[key].reshape(spec.shape)
+                    (
+                        self._constants[key]
+                        if fixed
+                        else values.get(key, np.zeros(spec.size, spec.dtype))
+                    ).reshape(spec.shape)
                     for key, spec, fixed in op.operands
                 )
                 with np.errstate(all="ignore"):

@@ -1,7 +1,6 @@
 """Our own inner loops in C. Each has a Python twin, for machines without a compiler."""
 
 import ctypes
-import os
 from functools import cache
 from pathlib import Path
 from platform import machine
@@ -40,7 +39,3 @@ def native(source: Path) -> ctypes.CDLL | None:
 @cache
 def _warn(cause: str) -> None:
     notice(f"{cause}. The results are the same, but large workloads take several times as long")
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

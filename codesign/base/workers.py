@@ -23,7 +23,6 @@ from codesign.base.cache import discard, entries_folder, read_record, write_reco
 from codesign.base.drafts import sweep_drafts
 from codesign.base.errors import InputError, ToolError
 from codesign.base.files import digest
-from codesign.base.native import usable_cores
 from codesign.base.plugins import pickled
 from codesign.base.progress import notice, progress
 from codesign.base.table import Table, brief
@@ -74,7 +73,7 @@ class Workers:
         )
         self._scheduler, self._prelude, self._salt = scheduler, prelude, salt
         self.are_elsewhere = self.count > 1 or scheduler is not None
-        self._may_use_another = scheduler is None and jobs != 1 and usable_cores() > 1
+        self._may_use_another = scheduler is None and jobs != 1 and (os.cpu_count() or 1) > 1
         self._submit: Callable[..., Future[Any]] | None = None
         self._open, self._passing = ExitStack(), list[str]()
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from codesign.base.errors import located
-from codesign.base.numbers import ceil_div, is_power_of_two
+from codesign.base.numbers import is_power_of_two
 from codesign.gpu import tensor_cores
 from codesign.gpu.staging import Tile
 from codesign.gpu.tensor_cores import ONES, WarpTile, unrolled
@@ -50,6 +50,7 @@ class Function(Walk):
         self._bound = {mark: [x for x in nest.loops if x.mark == mark] for mark in BINDINGS}
         with located(self.statement.name):
             require(not self.statement.needs_python, NO_C.format(self.statement.kernels))
+            require(self.statement.is_dense or not self.stages, "a GPU stages no depthwise layer")
             shared = self._bound[WARPS] + self._bound[THREADS]
             trips = [nest.trips(loop) for loop in shared]
             require(None not in trips, "a block cannot have a thread for each row, however many")
@@ -87,11 +88,6 @@ class Function(Walk):
             "loops, and they the innermost loop of each of m, n and k",
         )
         return leaf
-
-    def blocks(self, samples: int) -> int:
-        rows = samples * self.statement.m
-        trips = (self.nest.trips(x) or int(ceil_div(rows, x.step)) for x in self._bound[BLOCKS])
-        return math.prod(trips) * (rows // (self.statement.batch or rows))
 
     @cached_property
     def source(self) -> str:

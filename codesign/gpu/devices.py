@@ -15,34 +15,16 @@ from codesign.base.files import digest
 from codesign.base.progress import progress
 from codesign.base.tools import find_program, run_tool
 from codesign.gpu.codegen import header
-from codesign.gpu.staging import CHUNK_BYTES
-from codesign.software.cpu.runner import HostMemory
+from codesign.software.launcher.cuda import CHUNK_BYTES, CuPyDevice, KernelCall, is_on_gpu
+from codesign.software.launcher.kernels import HostMemory
 
 INSTALL_CUPY = "install the `cuda` extra, as in `pip install '.[cuda]'`"
 _WITHOUT_GPU = "The backend cuda-emulated runs the same source on the CPU"
-# A fused multiply-add would make elementwise floats differ from the reference's.
-NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
-_CUDA_MEMORY = (2, 13)  # DLPack's numbers for device and managed memory
-_GRAPHS_KEPT = 16
-
-
-class KernelCall(NamedTuple):
-    """One call of a kernel on a grid. The kernel takes the arrays, and then the number."""
-
-    kernel: str
-    blocks: int
-    threads: int
-    arrays: tuple[Any, ...]
-    number: int
 
 
 class Signature(NamedTuple):
     arguments: int
     waits: bool  # its threads wait for each other
-
-
-def is_on_gpu(array: Any) -> bool:
-    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _CUDA_MEMORY
 
 
 def _cupy() -> Any:
@@ -73,7 +55,7 @@ def find_gpu() -> str:
     """
     name = str(gpu_properties()["name"].decode())
     try:
-        _compiled('extern "C" __global__ void probe() {}\n', ["probe"])
+        _compile(CuPyDevice(), 'extern "C" __global__ void probe() {}\n', ["probe"])
     except ToolError as error:
         raise ToolError(
             f"found {name}, but {error}. For the CUDA toolkit, {INSTALL_CUPY}. {_WITHOUT_GPU}"
@@ -81,11 +63,9 @@ def find_gpu() -> str:
     return name
 
 
-def _compiled(source: str, kernels: Iterable[str]) -> dict[str, Any]:
-    """Compile CUDA C for the current GPU, and return the named kernels."""
+def _compile(device: CuPyDevice, source: str, kernels: Iterable[str]) -> None:
     try:
-        module = _cupy().RawModule(code=header(emulated=False) + source, options=NVRTC_OPTIONS)
-        return {name: module.get_function(name) for name in kernels}
+        device.compile(header(emulated=False) + source, kernels)
     except Exception as error:  # a missing NVRTC library and a failed compile share no class
         raise ToolError(f"CuPy could not compile the kernels: {error}") from error
 
@@ -95,50 +75,16 @@ def gpu_array(array: Any) -> Any:
     return _cupy().from_dlpack(array) if is_on_gpu(array) else as_array(array)
 
 
-class Gpu:
-    """A GPU, on CuPy's current stream. Calls on the same arrays again replay a CUDA graph."""
+class Gpu(CuPyDevice):
+    """The launcher's device, with our errors and our progress."""
 
     def __init__(self) -> None:
         find_gpu()
-        self._cupy = _cupy()
-        self._graphs: dict[tuple[Any, ...], Any] = {}
+        super().__init__()
 
     def load(self, source: str, kernels: Mapping[str, Signature]) -> None:
         with progress("compiling CUDA C"):
-            self._kernels = _compiled(source, kernels)
-
-    def upload(self, array: Any) -> Any:
-        """Return the array contiguous, aligned and on the device. It is copied only if need be."""
-        placed = self._cupy.asarray(array, order="C")
-        return placed.copy() if placed.data.ptr % CHUNK_BYTES else placed
-
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        return self._cupy.empty(shape, dtype)
-
-    def run(self, calls: Sequence[KernelCall]) -> None:
-        """Begin the calls in order, without waiting for them."""
-        key = tuple(each._replace(arrays=tuple(a.data.ptr for a in each.arrays)) for each in calls)
-        if calls:
-            self._graphs[key] = graph = self._graphs.pop(key, None) or self._captured(calls)
-            graph.launch(self._cupy.cuda.get_current_stream())
-        if len(self._graphs) > _GRAPHS_KEPT:
-            del self._graphs[next(iter(self._graphs))]
-
-    def _captured(self, calls: Sequence[KernelCall]) -> Any:
-        with self._cupy.cuda.Stream(non_blocking=True) as stream:
-            stream.begin_capture()
-            try:
-                for kernel, blocks, threads, arrays, number in calls:
-                    self._kernels[kernel]((blocks,), (threads,), (*arrays, np.int64(number)))
-            finally:
-                graph = stream.end_capture()
-        return graph
-
-    def wait(self) -> None:
-        self._cupy.cuda.get_current_stream().synchronize()
-
-    def download(self, array: Any) -> Array:
-        return np.asarray(array.get())
+            _compile(self, source, kernels)
 
 
 def find_compiler() -> str:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 
 from codesign.base.numbers import next_power_of_two
-from codesign.gpu.staging import CHUNK_BYTES
 from codesign.ir.dtypes import item_bytes
 from codesign.ir.kernels.rows import Rowwise
 from codesign.software.body import Body
+from codesign.software.launcher.cuda import CHUNK_BYTES
 from codesign.software.nest import BLOCKS, THREADS, UNROLLED, VECTOR, WARPS, Nest
 from codesign.software.statements import Statement
 

@@ -3,7 +3,8 @@
 from functools import partial
 from timeit import repeat
 
-from codesign.gpu.devices import Device, KernelCall, Signature
+from codesign.gpu.devices import Device, Signature
+from codesign.software.launcher.cuda import KernelCall
 
 _THREADS, _CHAINS, _TRIES = 256, 8, 3
 

@@ -8,11 +8,9 @@ from codesign.ir.dtypes import item_bytes
 from codesign.ir.kernels.windows import Conv
 from codesign.software.ccode.elements import C_TYPES, literal
 from codesign.software.ccode.lines import block
+from codesign.software.launcher.cuda import CHUNK_BYTES
 from codesign.software.nest import Loop, position
 from codesign.software.walk import Walk, least
-
-CHUNK_BYTES = 16
-PACKING_THREADS = 256
 
 
 class Tile:
@@ -90,6 +88,7 @@ class Tile:
         if self.operand == "x":
             is_conv = isinstance(statement.product, Conv)
             sizes.append(statement.w.spec.shape[2] if is_conv else statement.k)
+            sizes += (n for part in statement.x_parts for n in (part.first, part.count, part.pitch))
         return all(size % self.chunk == 0 for size in sizes)
 
     def _source(self) -> tuple[list[str], str, str]:

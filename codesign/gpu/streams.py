@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from codesign.base.numbers import ceil_div
-from codesign.gpu.devices import Device, KernelCall, Signature
+from codesign.gpu.devices import Device, Signature
+from codesign.software.launcher.cuda import KernelCall
 from codesign.software.streams.kernel import Parts, helpers
 
 THREADS = 128

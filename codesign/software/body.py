@@ -16,7 +16,7 @@ from codesign.software.ccode.elements import (
     variable_argument,
 )
 from codesign.software.ccode.reductions import reduce
-from codesign.software.statements import Op, Statement
+from codesign.software.statements import Channels, Op, Statement
 
 _SATURATING = (Requantize, Clamp, Relu, ScaledSum)
 
@@ -80,20 +80,20 @@ class Body:
         return row_summary(head.kernel, self.point(head), *operands)
 
     def element_lines(
-        self, total: str = "", target: str = "", loaded: Mapping[str, str] | None = None
+        self,
+        total: str = "",
+        target: str = "",
+        loaded: Mapping[str, str] | None = None,
+        done: int = 1,
     ) -> Iterator[str]:
-        """Yield one element's statements, given a product's `total` and any `loaded` inputs."""
+        """Yield one element's statements, given any `loaded` inputs.
+
+        `total` is the result of the first `done` operations, if that is at hand.
+        """
         values: dict[str, str] = {}
-        for number, op in enumerate(self.statement.ops):
-            at_hand = (
-                values.get(t.id) or (op.is_pointwise(i) and (loaded or {}).get(t.id))
-                for i, t in enumerate(op.operands)
-            )
-            operands = [
-                variable_argument(name, t.spec) if name else self.argument(op, position)
-                for position, (name, t) in enumerate(zip(at_hand, op.operands, strict=True))
-            ]
-            value = total if total and not number else (yield from self._value(op, operands))
+        for number, op in list(enumerate(self.statement.ops))[done - 1 :]:
+            is_given = total and number < done
+            value = total if is_given else (yield from self._value(op, values, loaded or {}))
             values[op.result.id] = f"value{number}"
             # Where no cast is needed none is made, since a narrow type narrows a loop's vectors.
             in_range = isinstance(op.kernel, _SATURATING) and op.result.spec.dtype != "float32"
@@ -101,7 +101,15 @@ class Body:
             yield f"const {kind} value{number} = {value};"
         yield f"{target or f'out[{self.flat}]'} = {values[self.statement.result.id]};"
 
-    def _value(self, op: Op, operands: list[Argument]) -> Generator[str, None, str]:
+    def _value(
+        self, op: Op, values: Mapping[str, str], loaded: Mapping[str, str]
+    ) -> Generator[str, None, str]:
+        operands = []
+        for position, tensor in enumerate(op.operands):
+            name = values.get(tensor.id) or (op.is_pointwise(position) and loaded.get(tensor.id))
+            operands.append(
+                variable_argument(name, tensor.spec) if name else self.argument(op, position)
+            )
         if isinstance(op.kernel, Pool | Reduce):
             return (yield from reduce(op.kernel, operands, self.point(op), ""))
         return element(op.kernel, self.point(op), *operands)
@@ -121,10 +129,31 @@ class Body:
 
     def x_at(self, last: str) -> str:
         """Return element `last` of this row of `x`, or of the tap that has been found."""
-        head = self.statement.ops[0]
+        statement, head = self.statement, self.statement.ops[0]
         point: Sequence[str] = self.point(head)[:-1]
         point = [point[0], "line", "pixel"] if isinstance(head.kernel, Conv) else point
-        return self.argument(head, 0).at([*point, last])
+        if not statement.views:
+            return self.argument(head, 0).at([*point, last])
+        spec, sizes = statement.x.spec, statement.x.spec.shape[:-1]
+        terms = (f"({at}) * {math.prod(sizes[axis + 1 :])}LL" for axis, at in enumerate(point))
+        pixel = " + ".join([f"row / {statement.m} * {spec.rows}", *terms])
+        *earlier, final = statement.x_parts
+        choices = "".join(
+            f"({last}) < {part.place + part.count} ? {self._channel_of(part, pixel, last)} : "
+            for part in earlier
+        )
+        return f"(*({choices}{self._channel_of(final, pixel, last)}))"
+
+    def _channel_of(self, part: Channels, pixel: str, channel: str) -> str:
+        return f"{self.pixel_of(part, pixel)} + (({channel}) - {part.place})"
+
+    def pixel_of(self, part: Channels, pixel: str) -> str:
+        """Return the address of some channels of `x`, in a pixel that is counted through all samples."""
+        return f"{self.names[part.tensor.id]} + ({pixel}) * {part.pitch} + {part.first}"
+
+    @property
+    def x_type(self) -> str:
+        return C_TYPES[self.statement.x.spec.dtype]
 
     def x_term(self, term: str) -> tuple[list[str], str, str]:
         """Return a term's statements, the test that it is not padding, and its element of `x`."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from codesign.base.errors import InputError
-from codesign.software.accesses import access
+from codesign.software.accesses import access, relation
 from codesign.software.nest import BINDINGS, VECTOR, Nest
 from codesign.software.statements import Op, Statement
 
@@ -68,7 +68,7 @@ def fusion_fault(producer: Statement, consumer: Statement, op: Op, position: int
     """Why `op` cannot take that operand straight from the producer's point."""
     import islpy
 
-    reads = islpy.Map(access(consumer, op, position).relation())
+    reads = islpy.Map(relation(access(consumer, op, position)))
     # From the flat position of a result to those of the elements that it needs.
     rows = islpy.Map(f"{{ [p] -> [r] : 0 <= p - {consumer.n} r < {consumer.n} }}")
     others = islpy.Map(f"{{ [p] -> [e] : 0 <= p < {consumer.result.spec.size} and e != p }}")
@@ -82,9 +82,9 @@ def fusion_fault(producer: Statement, consumer: Statement, op: Op, position: int
     )
 
 
-def _sample(relation: Any) -> list[int]:
+def _sample(pairs: Any) -> list[int]:
     import islpy
 
-    point = relation.wrap().lexmin().sample_point()
-    count = relation.dim(islpy.dim_type.in_) + relation.dim(islpy.dim_type.out)
+    point = pairs.wrap().lexmin().sample_point()
+    count = pairs.dim(islpy.dim_type.in_) + pairs.dim(islpy.dim_type.out)
     return [point.get_coordinate_val(islpy.dim_type.set, i).to_python() for i in range(count)]

@@ -1,9 +1,12 @@
 """Joining statements, so that a result goes to its reader without being stored."""
 
+from collections.abc import Sequence
+
 from codesign.base.errors import InputError
 from codesign.schedule.plan import Plan
 from codesign.software.dependences import BrokenDependence, fusion_fault
 from codesign.software.statements import Statement, operations, readers_of
+from codesign.software.views import through_views
 
 MAX_FUSED = 32
 
@@ -42,7 +45,18 @@ class Fusion:
             ]:
                 statement = _joined(made.pop(max(fusable, key=position.__getitem__)), statement)
             made[op.result.id] = statement
-        return list(made.values())
+        makers = {op.result.id: op for op in self.ops}
+        return self._needed([through_views(each, makers) for each in made.values()])
+
+    def _needed(self, statements: Sequence[Statement]) -> list[Statement]:
+        """Return the statements, less each view that all its readers read through."""
+        views = {op for statement in statements for op in statement.views}
+        kept, read = list[Statement](), set(self._outputs)
+        for statement in reversed(statements):
+            if statement.result.id in read or statement.ops[-1] not in views:
+                kept.append(statement)
+                read.update(each.id for each in statement.inputs)
+        return kept[::-1]
 
     def _is_fusable(self, producer: Statement, consumer: Statement) -> bool:
         reads = self._readers[producer.result.id]
@@ -62,4 +76,5 @@ def _misfit(producer: Statement, consumer: Statement) -> str | None:
 
 def _joined(producer: Statement, consumer: Statement) -> Statement:
     lead = bool(consumer.head)
-    return Statement((*consumer.ops[:lead], *producer.ops, *consumer.ops[lead:]))
+    ops = *consumer.ops[:lead], *producer.ops, *consumer.ops[lead:]
+    return Statement(ops, producer.views + consumer.views)

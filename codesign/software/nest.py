@@ -97,8 +97,10 @@ class Nest:
 
     def staged(self, operand: str, name: str) -> "Nest":
         check_choice("operand", operand, ("x", "w"))
-        if not self.statement.is_dense:
-            raise InputError("only a product or an ungrouped convolution has operands to stage")
+        if not self.statement.can_stage:
+            raise InputError(
+                "only a product, or an ungrouped or depthwise convolution, has operands to stage"
+            )
         stages = dict(self.stages) | {operand: self.loop(name).name}
         return replace(self, stages=tuple(sorted(stages.items())))
 
@@ -157,7 +159,9 @@ class Nest:
 
     def lines(self) -> Iterator[str]:
         statement = self.statement
-        names = ", ".join(o.name if o.name.isprintable() else ascii(o.name) for o in statement.ops)
+        names = ", ".join(
+            o.name if o.name.isprintable() else ascii(o.name) for o in statement.all_ops
+        )
         yield f"# {names}: {statement.x.spec} -> {statement.result.spec}"
         indent = ""
         if statement.batch:

@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import add
 from typing import NamedTuple
 
 from codesign.base.files import digest
@@ -12,10 +13,11 @@ from codesign.ir.kernels.arithmetic import Elementwise, Matmul
 from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.coding import Threshold, WeightedAdd
 from codesign.ir.kernels.fused import kernel_name, share_operands
-from codesign.ir.kernels.layout import Split
+from codesign.ir.kernels.layout import Pad, Slice, Split
 from codesign.ir.kernels.quantized import Lookup
 from codesign.ir.kernels.templated import Templated
 from codesign.ir.kernels.windows import Conv
+from codesign.rewrites.statements import is_pointwise
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import Step
 
@@ -28,6 +30,20 @@ class Tensor(NamedTuple):
     id: str
     spec: Spec
     fixed: bool = False
+
+
+class Channels(NamedTuple):
+    """So many channels of a stored tensor from the `first` on, which begin at `place` in a view."""
+
+    tensor: Tensor
+    first: int
+    count: int  # type: ignore[assignment]
+    place: int
+
+    @property
+    def pitch(self) -> int:
+        """The elements from one of the tensor's pixels to the next."""
+        return self.tensor.spec.cols
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +107,12 @@ class Statement:
     """
 
     ops: tuple[Op, ...]
+    # The rearrangements through which a product reads its first operand, in running order.
+    views: tuple[Op, ...] = ()
+
+    @property
+    def all_ops(self) -> tuple[Op, ...]:
+        return self.views + self.ops
 
     @property
     def name(self) -> str:
@@ -110,11 +132,38 @@ class Statement:
 
     @cached_property
     def product(self) -> Matmul | Conv | None:
-        return kernel if isinstance(kernel := self.ops[0].kernel, Matmul | Conv) else None
+        """Its first kernel, if that multiplies. A convolution has a view's padding as its own."""
+        kernel = self.ops[0].kernel
+        if self._pad and isinstance(kernel, Conv) and isinstance(pad := self._pad.kernel, Pad):
+            more = pad.before[1], pad.after[1], pad.before[2], pad.after[2]
+            return replace(kernel, padding=tuple(map(add, kernel.padding, more)))
+        return kernel if isinstance(kernel, Matmul | Conv) else None
+
+    @property
+    def _pad(self) -> Op | None:
+        return next((op for op in self.views if isinstance(op.kernel, Pad)), None)
 
     @property
     def x(self) -> Tensor:
-        return self.ops[0].operands[0]
+        return (self._pad or self.ops[0]).operands[0]
+
+    @cached_property
+    def x_parts(self) -> list[Channels]:
+        """Where the channels of `x` are stored, in their order."""
+        views = {op.result.id: op for op in self.views}
+
+        def parts(tensor: Tensor, first: int, stop: int, place: int) -> Iterator[Channels]:
+            if (op := views.get(tensor.id)) is None or op.result.spec.cols != tensor.spec.cols:
+                yield Channels(tensor, first, stop - first, place)
+                return
+            start = -op.kernel.start[-1] if isinstance(op.kernel, Slice) else 0
+            for operand in op.operands:
+                low, high = max(first, start), min(stop, start + operand.spec.cols)
+                if low < high:
+                    yield from parts(operand, low - start, high - start, place + low - first)
+                start += operand.spec.cols
+
+        return list(parts(self.x, 0, self.x.spec.cols, 0))
 
     @property
     def w(self) -> Tensor:
@@ -124,6 +173,20 @@ class Statement:
     def is_dense(self) -> bool:
         """Whether it is a product in which all columns read the same of `x`."""
         return self.product is not None and getattr(self.product, "groups", 1) == 1
+
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether it is a convolution in which each column reads only that channel of `x`."""
+        return 1 < getattr(self.product, "groups", 1) == self.x.spec.cols == self.n
+
+    @property
+    def can_stage(self) -> bool:
+        return self.is_dense or self.is_depthwise
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether it is a convolution, and not just a product of each pixel with one matrix."""
+        return isinstance(self.product, Conv) and not is_pointwise(self.product, self.w.spec)
 
     @property
     def has_bytes(self) -> bool:
@@ -138,8 +201,10 @@ class Statement:
     @cached_property
     def inputs(self) -> list[Tensor]:
         made = {op.result.id for op in self.ops}
-        outer = (each for op in self.ops for each in op.operands if each.id not in made)
-        return list({each.id: each for each in outer}.values())
+        reads = [each for op in self.ops for each in op.operands]
+        if self.views:
+            reads[:1] = (part.tensor for part in self.x_parts)
+        return list({each.id: each for each in reads if each.id not in made}.values())
 
     @cached_property
     def n(self) -> int:
@@ -182,9 +247,10 @@ class Statement:
     @cached_property
     def key(self) -> str:
         """The same for statements that differ only in their names and their data."""
-        ids = [each.id for each in self.inputs] + [op.result.id for op in self.ops]
+        ids = [each.id for each in self.inputs] + [op.result.id for op in self.all_ops]
+        ids += (each.id for op in self.views for each in op.operands)
         forms = (
             (op.kernel.NAME, op.kernel, [(ids.index(t.id), t.spec, t.fixed) for t in op.operands])
-            for op in self.ops
+            for op in self.all_ops
         )
         return digest(repr(list(forms)))[:24]

@@ -1,9 +1,10 @@
 """A nest as C loops. A backend says how a loop opens, and may take over the innermost ones."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 
+from codesign.base.arrays import Array
 from codesign.software.body import Body
 from codesign.software.ccode.elements import product
 from codesign.software.ccode.lines import block
@@ -141,3 +142,8 @@ def linked(sources: Iterable[str]) -> tuple[list[str], list[str]]:
     names: dict[str, str] = {}
     own = [names.setdefault(source, f"nest{len(names)}") for source in sources]
     return [source.replace(" NAME", f" {name}") for source, name in names.items()], own
+
+
+def constants_of(nests: Iterable[Nest], fixed: Mapping[str, Array]) -> dict[str, Array]:
+    """Return the values of the fixed tensors that some nests read."""
+    return {t.id: fixed[t.id] for nest in nests for t in nest.statement.inputs if t.fixed}

@@ -48,7 +48,7 @@ def test_steps_leave_the_old_schedule_alone_and_show_in_the_tree():
         "        for ni in range(min(8, 20 - no)):  # vector",
         "          matmul+relu[m: mo + mi, n: no + ni, k: k]",
     ]
-    assert "= add_pairs(" in tiled.source and "= add_pairs(" not in plain.source
+    assert "s0_0 = add_" in tiled.source and "s0_0" not in plain.source
     assert list(tiled.separate(name).nests) == list(plain.nests)
     assert_same(tiled.run(), plain.run())
 

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest.mock import patch
 
-from codesign.software.cpu import runner
-from codesign.software.tasks import runtime
+from codesign.software.launcher import tasks
+from codesign.software.launcher.blocks import Blocks
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Wavefront:
 @contextmanager
 def watching():
     """Yield a `Wavefront` that counts what runs within the block."""
-    seen, take, create = Wavefront(), runtime._Run._take, runner._Blocks.create
+    seen, take, create = Wavefront(), tasks._Run._take, Blocks.create
 
     def taking(run):
         if (task := take(run)) is not None:
@@ -35,7 +35,7 @@ def watching():
         return block
 
     with (
-        patch.object(runtime._Run, "_take", taking),
-        patch.object(runner._Blocks, "create", creating),
+        patch.object(tasks._Run, "_take", taking),
+        patch.object(Blocks, "create", creating),
     ):
         yield seen

@@ -25,7 +25,7 @@ def reduce(
     if isinstance(kernel, Conv):
         _, across, depth, filters = w.spec.shape
         tap = f"j / {across * depth}", f"j / {depth} % {across}"
-        yield from _tap(kernel, x, point, tap)
+        yield from tap_lines(kernel, x, point, tap)
         channel = f"col / {filters // kernel.groups} * {depth} + j % {depth}"
         factors = x.at([point[0], "line", "pixel", channel]), w.at(["0", "0", "j", "col"])
     else:
@@ -58,7 +58,9 @@ def middle_axis(
     return "where" if finds else "kept"
 
 
-def _tap(kernel: Windowed, x: Argument, point: Sequence[str], tap: Sequence[str]) -> Iterator[str]:
+def tap_lines(
+    kernel: Windowed, x: Argument, point: Sequence[str], tap: Sequence[str]
+) -> Iterator[str]:
     """Find `line` and `pixel`, and go on to the next tap if they are in the padding."""
     for axis, name in enumerate(("line", "pixel")):
         origin = f"{point[axis + 1]} * {kernel.strides[axis]} - {kernel.padding[2 * axis]}"
@@ -71,7 +73,7 @@ def _pool(kernel: Pool, x: Argument, point: Sequence[str]) -> Generator[str, Non
     integer, value = dtype in INTEGERS, x.at([point[0], "line", "pixel", "col"])
     yield f"{'wide' if integer else 'float'} total = 0, taps = 0;"
     yield f"for (wide j = 0; j < {down * across}; ++j) {{"
-    yield from _tap(kernel, x, point, (f"j / {across}", f"j % {across}"))
+    yield from tap_lines(kernel, x, point, (f"j / {across}", f"j % {across}"))
     if kernel.mode == "max":
         # The second test lets a NaN through, as NumPy does.
         yield f"  if (!taps || {value} > total || {value} != {value}) total = {value};"

@@ -12,9 +12,10 @@ from pathlib import Path
 from codesign.base.cache import cached
 from codesign.base.errors import ToolError
 from codesign.base.files import digest
-from codesign.base.native import c_compiler, usable_cores
+from codesign.base.native import c_compiler
 from codesign.base.progress import progress
 from codesign.base.tools import ToolFailed, run_tool, stop_tools
+from codesign.software.launcher.tasks import usable_cores
 
 # A fused multiply-add would make elementwise floats differ from the reference's.
 _FLAGS = ("-std=c11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fPIC")
@@ -37,9 +38,14 @@ class Compiler:
     identity: str
     lanes: int  # of 32 bits in a vector
     registers: int
+    has_byte_dots: bool  # one instruction adds four products of bytes to each lane
 
-    def library(self, header: str, functions: Sequence[str] = ()) -> ctypes.CDLL:
-        """Return C that is compiled and loaded. Many `functions` are shared among the cores."""
+    def library(self, source: str) -> ctypes.CDLL:
+        """Return C that is compiled and loaded."""
+        return ctypes.CDLL(str(self.compiled(source)))
+
+    def compiled(self, header: str, functions: Sequence[str] = ()) -> Path:
+        """Return the shared library of some C. Many `functions` are shared among the cores."""
 
         def compiled(folder: Path, number: int, own: Sequence[str]) -> str:
             (folder / f"{number}.c").write_text("\n".join([header, *own]))
@@ -59,13 +65,18 @@ class Compiler:
             run_tool([*self.command, "-shared", *objects, "-o", "kernels.so", "-lm"], cwd=folder)
 
         key = digest(header, *functions, self.identity)
-        return ctypes.CDLL(str(cached("cpu", key, make) / "kernels.so"))
+        return cached("cpu", key, make) / "kernels.so"
 
 
 def find_compiler() -> Compiler:
     """`CODESIGN_CFLAGS` takes the place of the flags that choose the instruction set."""
     program = c_compiler("the backend cpu")
     return _probed(program, os.environ.get("CODESIGN_CFLAGS"))
+
+
+def flags_to_try() -> list[tuple[str, ...]]:
+    """Return the sets of flags with which another machine's compiler is tried, the best first."""
+    return [(*_FLAGS, *machine, *own) for own in (_FOR_GCC, ()) for machine in _NATIVE]
 
 
 @cache
@@ -81,5 +92,9 @@ def _probed(program: str, flags: str | None) -> Compiler:
         command += () if "__clang__" in macros else _FOR_GCC
         lanes = 16 if "__AVX512BW__" in macros else 8 if "__AVX2__" in macros else 4
         registers = 32 if lanes == 16 or "__aarch64__" in macros else 16
-        return Compiler(command, digest(*sorted(macros.splitlines()), *command), lanes, registers)
+        has_byte_dots = {16: "__AVX512VNNI__", 8: "__AVXVNNI__"}.get(
+            lanes, "none"
+        ) in macros.split()
+        identity = digest(*sorted(macros.splitlines()), *command)
+        return Compiler(command, identity, lanes, registers, has_byte_dots)
     raise ToolError(f"the backend cpu cannot use {program}: {failure}")

@@ -1,98 +1,121 @@
-"""Copying a product's operands to where the vector loops can read them, less their zero points."""
+"""The form in which a product's factors reach the vector loops, and packing its weights so."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from codesign.base.numbers import round_up
 from codesign.ir.dtypes import BYTES
-from codesign.ir.kernels.windows import Conv
 from codesign.software.body import Body
-from codesign.software.ccode.elements import C_TYPES
 from codesign.software.ccode.lines import block
 from codesign.software.statements import Statement
 
 
-class Packing(NamedTuple):
-    """Weights lie in panels of `width` columns, term by term; `together` terms side by side."""
+class Factors(NamedTuple):
+    """The C types of both factors, and the function that multiplies vectors of them."""
 
-    type: str
-    size: int  # of an element, in bytes
+    name: str
+    x_type: str
+    w_type: str
+    size: int  # of either, in bytes
+    adder: str
+
+    @property
+    def vector(self) -> str:
+        return "Floats" if self.name == "float" else "Words"
+
+
+FLOATS = Factors("float", "float", "float", 4, "add_floats")
+WORDS = Factors("unsigned", "unsigned", "unsigned", 4, "add_words")
+SHORTS = Factors("short", "short", "short", 2, "add_pairs")
+# The activations' zero point does not fit in these. Each sum starts with what makes up for it.
+QUADS = Factors("byte", "unsigned char", "signed char", 1, "add_quads")
+
+
+def factors_of(statement: Statement, *, has_byte_dots: bool) -> Factors:
+    """Return the narrowest form that holds a product's factors exactly."""
+    kernel, x, w = statement.product, statement.x.spec.dtype, statement.w.spec.dtype
+    assert kernel is not None
+    if has_byte_dots and x in BYTES and (w, kernel.w_zero_point) in (("int8", 0), ("uint8", 128)):
+        return QUADS
+    both = (x, kernel.x_zero_point), (w, kernel.w_zero_point)
+    if all(dtype in BYTES or (dtype, zero) == ("int16", 0) for dtype, zero in both):
+        return SHORTS
+    return FLOATS if x == "float32" else WORDS
+
+
+def less(value: str, zero_point: int, factors: Factors) -> str:
+    """Return an element less a zero point, as C."""
+    if not zero_point:
+        return value
+    return f"{value} - {zero_point % 2**32}u" if factors is WORDS else f"{value} - ({zero_point})"
+
+
+def x_offset(statement: Statement, factors: Factors) -> int:
+    """Return what is taken from each activation as it is staged."""
+    assert statement.product is not None
+    if factors is QUADS:
+        return -128 * (statement.x.spec.dtype == "int8")
+    return statement.product.x_zero_point
+
+
+class Packing(NamedTuple):
+    """Weights lie in panels of `width` columns, term by term, with `together` terms side by side.
+
+    The terms come in `runs` whose activations are neighbours. Each is padded with zero weights to a
+    multiple of `together`. The starts of the sums follow the last panel, if the factors need them.
+    """
+
+    factors: Factors
     together: int
-    depth: int  # the terms, padded
+    runs: int
+    run: int  # its terms
     width: int
 
-    @classmethod
-    def of(cls, statement: Statement, width: int, *, paired: bool) -> "Packing":
-        kernel, x, w = statement.product, statement.x.spec.dtype, statement.w.spec.dtype
-        assert kernel is not None
-        factors = (x, kernel.x_zero_point), (w, kernel.w_zero_point)
-        if all(dtype in BYTES or (dtype, zero) == ("int16", 0) for dtype, zero in factors):
-            return cls("short", 2, 1 + paired, round_up(statement.k, 1 + paired), width)
-        return cls("float" if x == "float32" else "unsigned", 4, 1, statement.k, width)
+    @property
+    def padded_run(self) -> int:
+        return int(round_up(self.run, self.together))
+
+    @property
+    def depth(self) -> int:
+        return self.runs * self.padded_run
 
     def at(self, term: str, column: str) -> str:
-        """The position of a weight. `column` counts from the first that was packed."""
-        together, depth, width = self[2:]
+        """Return the position of a weight. `column` counts from the first that was packed."""
+        together, depth, width = self.together, self.depth, self.width
         panel = f"({column}) / {width} * {depth * width}LL + ({column}) % {width} * {together}"
         return f"{panel} + ({term}) / {together} * {together * width}LL + ({term}) % {together}"
 
-    def elements(self, columns: int) -> int:
-        return int(round_up(columns, self.width) * self.depth)
+    def starts(self, columns: int) -> str:
+        """Return the address of the starts, given how many columns there is room for."""
+        return f"(unsigned*)(packed + {round_up(columns, self.width) * self.depth}LL)"
 
-    def less(self, value: str, zero_point: int) -> str:
-        if not zero_point:
-            return value
-        return f"{value} - {zero_point % 2**32}u" if self.size == 4 else f"{value} - ({zero_point})"
+    def bytes(self, columns: int) -> int:
+        each = self.depth * self.factors.size + 4 * (self.factors is QUADS)
+        return int(round_up(columns, self.width) * each)
 
 
-def pack_weights(body: Body, packing: Packing, to: str, first: str, count: str) -> Iterator[str]:
-    """`count` columns from `first` on. The rest of the last panel is zero, as is a padding term."""
-    statement, (_, _, together, depth, width) = body.statement, packing
+def pack_weights(body: Body, packing: Packing, first: str, count: str, room: int) -> Iterator[str]:
+    """Yield C that fills `packed` with `count` columns from `first` on. It has `room` for some more.
+
+    The rest of the last panel is zero, as is a term that only pads a run.
+    """
+    statement, (factors, together, _, run, width) = body.statement, packing
     assert statement.product is not None
-    value = packing.less(body.w_at("term", f"{first} + panel + i"), statement.product.w_zero_point)
-    place = f"run[i * {together}]"
+    weight = body.w_at("term", f"{first} + panel + i")
+    value, place = less(weight, statement.product.w_zero_point, factors), f"to[i * {together}]"
     rows = [
-        f"{packing.type}* run = {to} + panel * {depth} + {packing.at('term', '0')};",
-        f"const wide filled = term < {statement.k} ? at_most({width}, {count} - panel) : 0;",
+        f"{factors.w_type}* restrict to = packed + panel * {packing.depth} + {packing.at('t', '0')};",
+        f"const wide filled = within < {run} ? at_most({width}, {count} - panel) : 0;",
         f"if (filled == {width}) for (int i = 0; i < {width}; ++i) {place} = {value};",
         f"else for (int i = 0; i < {width}; ++i) {place} = i < filled ? {value} : 0;",
     ]
-    panels = block(f"for (wide panel = 0; panel < {count}; panel += {width})", rows)
-    return block(f"for (wide term = 0; term < {depth}; ++term)", panels)
-
-
-def stage_rows(body: Body, packing: Packing, first: str, count: str) -> Iterator[str]:
-    """Each row's terms in one run. That lays out a convolution's windows, padding and all."""
-    lines = [f"const wide row = {first} + r;", f"{packing.type}* to = xs + r * {packing.depth};"]
-    return block(f"for (wide r = 0; r < {count}; ++r)", [*lines, *_row(body, packing)])
-
-
-def _row(body: Body, packing: Packing) -> Iterator[str]:
-    statement, kernel = body.statement, body.statement.product
-    assert kernel is not None
-
-    def copied(count: int) -> list[str]:
-        value = packing.less("from[i]", kernel.x_zero_point)
-        return [
-            f"const {C_TYPES[statement.x.spec.dtype]}* restrict from = &{body.x_at('0')};",
-            f"for (wide i = 0; i < {count}; ++i) to[i] = {value};",
-        ]
-
-    if not isinstance(kernel, Conv):
-        yield from copied(statement.k)
-        return
-    down, across, depth, _ = statement.w.spec.shape
-    found, inside = body.tap("down", "across")
-    one = [
-        *found,
-        *block(f"if ({inside or 1})", copied(depth)),
-        f"else memset(to, 0, {depth * packing.size});",
+    if factors is QUADS:
+        zero = statement.product.x_zero_point - x_offset(statement, factors)
+        yield f"unsigned* restrict starts = {packing.starts(room)};"
+        yield f"memset(starts, 0, {4 * round_up(room, width)});"
+        rows.append(f"for (int i = 0; i < {width}; ++i) starts[panel + i] -= {zero} * {place};")
+    terms = [
+        f"const wide within = t % {packing.padded_run}, term = t / {packing.padded_run} * {run} + within;",
+        *block(f"for (wide panel = 0; panel < {count}; panel += {width})", rows),
     ]
-    line = list(block(f"for (int across = 0; across < {across}; ++across, to += {depth})", one))
-    if across > 1 and kernel.dilations[1] == 1:
-        found, inside = body.tap("down", "0")
-        fits = f"pixel + {across} <= {statement.x.spec.shape[2]}"
-        whole = f"{inside} && {fits}" if inside else fits
-        run = [*copied(across * depth), f"to += {across * depth};", "continue;"]
-        line = [*block("", [*found, *block(f"if ({whole})", run)]), *line]
-    yield from block(f"for (int down = 0; down < {down}; ++down)", line)
+    yield from block(f"for (wide t = 0; t < {packing.depth}; ++t)", terms)

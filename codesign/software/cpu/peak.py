@@ -2,13 +2,15 @@
 
 import ctypes
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from codesign.software.ccode.lines import block
-from codesign.software.cpu.codegen import ADDERS, header
 from codesign.software.cpu.compiler import Compiler
+from codesign.software.cpu.packing import FLOATS, QUADS, SHORTS, WORDS, Factors
+from codesign.software.cpu.program import header
 
 _CHAINS, _STEPS = 12, 2_000_000
 _COPIED_BYTES = 2**26
@@ -24,10 +26,11 @@ _VECTOR_REGISTER = """
 """
 
 
-def _source(lanes: int) -> str:
+def _source(lanes: int, kinds: Iterable[Factors]) -> str:
     text = header(lanes) + _VECTOR_REGISTER
-    for kind, add in ADDERS.items():
-        vector, one = ("Floats", "1e-9f") if kind == "float" else ("Words", "3u")
+    for factors in kinds:
+        kind, vector, add = factors.name, factors.vector, factors.adder
+        one = "floats_of(1e-9f)" if factors is FLOATS else "words_of(3)"
         sums = [f"s{i}" for i in range(_CHAINS)]
         # The empty asm keeps each step from being hoisted or merged with another.
         steps = " ".join(f'{s} = {add}({s}, {one}, w); __asm__("" : KEPT(w));' for s in sums)
@@ -40,7 +43,8 @@ def _source(lanes: int) -> str:
 
 def peaks(compiler: Compiler, threads: int) -> dict[str, float]:
     """A second's multiply-adds by the type of their factors, and its `bytes` read and written."""
-    library, found = compiler.library(_source(compiler.lanes)), {}
+    kinds = {each.name: each for each in (FLOATS, WORDS, SHORTS, *[QUADS] * compiler.has_byte_dots)}
+    library, found = compiler.library(_source(compiler.lanes, kinds.values())), {}
     share = _COPIED_BYTES // threads
     given = [np.zeros((_CHAINS + 1) * compiler.lanes, np.float32) for _ in range(threads)]
     pairs = [np.ones((2, share), np.uint8) for _ in range(threads)]
@@ -51,10 +55,10 @@ def peaks(compiler: Compiler, threads: int) -> dict[str, float]:
             return 2 * share
         sums = ctypes.c_void_p(given[thread].ctypes.data)
         library[f"peak_{kind}"](sums, ctypes.c_longlong(_STEPS))
-        return _STEPS * _CHAINS * compiler.lanes * (2 if kind == "short" else 1)
+        return _STEPS * _CHAINS * compiler.lanes * (4 // kinds[kind].size)
 
     with ThreadPoolExecutor(threads) as pool:
-        for kind in (*ADDERS, "bytes"):
+        for kind in (*kinds, "bytes"):
             rates = []
             for _ in range(_TRIES):
                 began = time.perf_counter()

@@ -7,8 +7,8 @@ from dataclasses import replace
 from codesign.base.arrays import Array
 from codesign.software.ccode.prelude import prelude
 from codesign.software.cpu.compiler import Compiler
+from codesign.software.launcher.tasks import on_threads
 from codesign.software.streams.kernel import Parts, helpers
-from codesign.software.tasks.runtime import on_threads
 
 _WORTH_A_THREAD = 2**17  # steps
 # Only loops that ask for it are vectorised: on short fibres, gathers lose to scalar code.

@@ -43,6 +43,10 @@ def execute(graph: TaskGraph, workers: int) -> None:
         raise run.failure
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def on_threads(work: Callable[[], None], count: int, most: int) -> None:
     """Call `work` on `count` threads, of at most `most`. Ours must be able to do it all."""
     pool = _helpers(max(most - 1, 1))

@@ -1,1 +1,0 @@
-"""Event-driven tasks: each runs as soon as its inputs are ready."""
