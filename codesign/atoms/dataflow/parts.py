@@ -101,12 +101,14 @@ def _terms(stage: Stage) -> PartCounts:
     bits = _changing_bits(stage.weight_rows(), w_bits) if is_block_ram(rows) else count * w_bits
     part_counts = _rom(bits, rows)
     if per_dsp == 0:
-        # With few rows of weights, a multiplier's digits have few values to tell apart.
+        # With few rows of weights, a multiplier's digits have few values to tell apart. The lowest
+        # digit is the weight's own two bits.
         partial_bits = count * digits_of(w_bits) * (x_bits + 1)
         return part_counts + PartCounts(
             folded_partial_bit=partial_bits,
             folded_product_bit=count * (x_bits + w_bits - 1),
-            recoded_bit=count * digit_bits(w_bits) * (w_bits > 2) * min(rows / _SMALL_ROM, 1),
+            folded_join_bit=count * (digits_of(w_bits) - 1) * (x_bits + 1),
+            recoded_bit=count * (digit_bits(w_bits) - 2) * min(rows / _SMALL_ROM, 1),
         )
     pairs = terms * (lanes // 2) * (per_dsp == 2)
     single = PartCounts.of(Product(*sorted((x_bits, w_bits), reverse=True)))
@@ -119,10 +121,16 @@ def _terms(stage: Stage) -> PartCounts:
 def _adders(tree: Adders) -> PartCounts:
     held = Counter[int]()
     for value, cycles in tree.waits().items():
-        held[cycles] += tree.bits(value) * bool(cycles)
-    # Where only the second term is shifted, the bits below it pass by the adder.
-    bits = sum(max(tree.bits(value) - adder.second.shift, 1) for value, adder in tree.adders)
-    return sum((registers(n, cycles) for cycles, n in held.items()), PartCounts(tree_bit=bits))
+        held[cycles] += tree.bounds[value].bits * bool(cycles)
+    # Where only the second term is shifted, the bits below it pass by the adder. Above the top of
+    # either term, there is little to do but carry.
+    both = one = 0
+    for value, adder in tree.adders:
+        top = min(tree.bounds[term.value].bits + term.shift for term in adder)
+        both += (own := max(top - max(term.shift for term in adder), 0))
+        one += max(tree.bounds[value].bits - adder.second.shift - own, 0)
+    logic = PartCounts(tree_bit=both, tree_carry_bit=one)
+    return sum((registers(n, cycles) for cycles, n in held.items()), logic)
 
 
 def _reduction(stage: Stage) -> PartCounts:
