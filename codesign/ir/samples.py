@@ -196,6 +196,8 @@ def only_input(specs: Mapping[str, Spec], *, compressed: bool) -> str:
 
 
 def _by_name(inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Array]:
+    if isinstance(inputs, np.ndarray) and len(specs) == 1:
+        return dict.fromkeys(specs, inputs)
     wanted = ", ".join(map(repr, specs))
     if inputs is None:
         drawn = next(seeded_samples(specs, 1, seed=0))
@@ -224,8 +226,9 @@ def _check_int64(name: str, array: Array) -> None:
 
 def _count(name: str, array: Array, spec: Spec) -> int | None:
     """The length of the sample axis, or None if there is none."""
-    both_float = array.dtype.kind == np.dtype(spec.dtype).kind == "f"
-    if array.dtype.name != spec.dtype and not both_float:
+    wanted = np.dtype(spec.dtype)
+    is_alike = array.dtype == wanted or array.dtype.kind == wanted.kind == "f"
+    if not is_alike and array.dtype.name != spec.dtype:  # its bytes may be in either order
         raise BadSamples(f"the input {name!r} must be {spec.dtype}, not {array.dtype.name}")
     if array.shape == spec.shape:
         return None

@@ -148,7 +148,7 @@ class Body:
         return f"{self.pixel_of(part, pixel)} + (({channel}) - {part.place})"
 
     def pixel_of(self, part: Channels, pixel: str) -> str:
-        """Return the address of some channels of `x`, in a pixel that is counted through all samples."""
+        """Return the address of some channels of `x` in a pixel, counted through all samples."""
         return f"{self.names[part.tensor.id]} + ({pixel}) * {part.pitch} + {part.first}"
 
     @property

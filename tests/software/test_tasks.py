@@ -13,8 +13,8 @@ from codesign.schedule.program import Stored, compile_program
 from codesign.search.on_cpu import software_plan
 from codesign.software.accesses import accesses
 from codesign.software.fusion import Fusion
-from codesign.software.launcher.tasks import execute
 from codesign.software.launcher.bands import Bands, Dependence
+from codesign.software.launcher.tasks import execute
 from codesign.toolflow.verify.driver import Session
 from codesign.toolflow.verify.harness import Harness
 from tests.support.designs import assert_same, pick

@@ -50,13 +50,18 @@ def random_network(
 def narrow_perceptron(rng: np.random.Generator) -> Workload:
     """Return two dense layers whose weights and activations have few bits, as FINN's models do."""
     draft, sizes = Draft(), rng.integers(6, 25, 3).tolist()
-    x, sample = draft.input("x", Spec((1, sizes[0]), "int8")), rng.integers(-128, 128, (64, sizes[0]))
+    x, sample = (
+        draft.input("x", Spec((1, sizes[0]), "int8")),
+        rng.integers(-128, 128, (64, sizes[0])),
+    )
     reach, top = _pick(rng, [1, 3, 7, 31]), _pick(rng, [3, 7, 15, 63])
     for shape in pairwise(sizes):
         weights = rng.integers(-reach, reach, shape, np.int8, endpoint=True)
         step = 2 ** max(round(np.log2((sums := sample @ weights).std() / top * 2)), 1)
         scale = map(draft.constant, scale_arrays(np.array(1 / step)))
-        x = draft.op(Requantize("int8", "even"), draft.op(Matmul(), x, draft.constant(weights)), *scale)
+        x = draft.op(
+            Requantize("int8", "even"), draft.op(Matmul(), x, draft.constant(weights)), *scale
+        )
         x, sample = draft.op(Clamp(0, top), x), np.clip(sums // step, 0, top)
     draft.output("y", x)
     return draft.finish("specimen")

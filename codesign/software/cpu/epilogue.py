@@ -1,7 +1,7 @@
 """The operations after a product, on whole vectors of its sums.
 
-Biases, requantisers, clamps and scaled sums have vector forms, which the values of their constants
-choose. From the first operation that has none, a loop over single elements does the rest.
+Biases, requantisers, clamps, tables and scaled sums have vector forms, which the values of their
+constants choose. From the first that has none, a loop over single elements does the rest.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from codesign.base.arrays import Array
-from codesign.ir.dtypes import BYTES, limits
+from codesign.ir.dtypes import BYTES, INTEGERS, limits
 from codesign.ir.kernels.arithmetic import Add, Bias, Clamp, Relu, Requantize
 from codesign.ir.kernels.coding import WeightedAdd
-from codesign.ir.kernels.quantized import HEADROOM_BITS, ScaledAdd
+from codesign.ir.kernels.quantized import HEADROOM_BITS, Lookup, ScaledAdd
 from codesign.software.body import Body
 from codesign.software.cpu.rescaling import rescaling
 from codesign.software.statements import Op, Tensor
 
 _WORD = limits("int32")
+_LINE_WORDS = 16
 
 
 class _NoVectorForm(Exception):
@@ -37,8 +38,8 @@ class _Lanes(NamedTuple):
 class Epilogue:
     """The first `done` operations of an integer product's statement, the product included.
 
-    `tables` has a row for each constant that is by column, with `spare` more columns than there
-    are. `start` is the row that the sums must start from, if there is one.
+    `tables` has its constants one after another, and then `spare` words for vectors to read past
+    the last. `start` is the address of the values that the sums must start from, if there are any.
     """
 
     def __init__(self, body: Body, constants: Mapping[str, Array], spare: int) -> None:
@@ -60,7 +61,7 @@ class Epilogue:
 
     @property
     def tables(self) -> Array | None:
-        return np.pad(self._rows, [(0, 0), (0, self._spare)]) if self._rows else None
+        return np.pad(np.concatenate(self._rows), (0, self._spare)) if self._rows else None
 
     @property
     def gives_bytes(self) -> bool:
@@ -103,6 +104,15 @@ class Epilogue:
             scale = self._by_column(op.operands[1]), self._by_column(op.operands[2])
             x = _centred(_held(value), kernel.x_zero_point)
             return self._result(x, scale, kernel.rounding, kernel.zero_point, limits(kernel.dtype))
+        if (
+            type(kernel) is Lookup
+            and is_first
+            and op.operands[1].fixed
+            and op.result.spec.dtype in INTEGERS
+        ):
+            entries = self._constants[op.operands[1].id].ravel().astype(np.int64)
+            found = f"looked_up({_held(value).text}, {self._added(entries)})"
+            return _Lanes(self._named(found), int(abs(entries).max()))
         if isinstance(kernel, WeightedAdd) and op.operands[2].fixed:
             kernel = kernel.given(self._constants[op.operands[2].id].reshape(3, 2))
         if isinstance(kernel, ScaledAdd) and op.is_pointwise(0) and op.is_pointwise(1):
@@ -116,9 +126,13 @@ class Epilogue:
         return np.broadcast_to(self._constants[tensor.id].ravel(), columns).astype(np.int64)
 
     def _table(self, values: Array | int) -> str:
-        """Return the address at which a new row of the tables has the column `col`."""
-        self._rows.append(np.broadcast_to(values, self._statement.n).astype(np.int32))
-        return f"tables + {(len(self._rows) - 1) * (self._statement.n + self._spare)} + col"
+        """Add values by column to the tables, and return the address of that of column `col`."""
+        return f"{self._added(np.broadcast_to(values, self._statement.n))} + col"
+
+    def _added(self, values: Array) -> str:
+        first = sum(map(len, self._rows))
+        self._rows.append(np.pad(values.astype(np.int32), (0, -len(values) % _LINE_WORDS)))
+        return f"tables + {first}"
 
     def _vector(self, values: Array | int) -> str:
         return f"*(const Words*)({self._table(values)})"

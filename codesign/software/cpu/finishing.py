@@ -27,9 +27,10 @@ def _in_vectors(body: Body, tile: Tile, epilogue: Epilogue) -> Iterator[str]:
     at, lengths = f"row * {statement.n} + first", f"count, {width}, {statement.n % width}"
     for name, dtype in epilogue.loaded.items():
         # A vector must not read past the end of the tensor, so a short run is copied first.
-        yield f"{C_TYPES[dtype]} {name}_short[{width}];"
-        yield f"const {C_TYPES[dtype]}* {name}_run = count == {width} ? {name} + {at} : {name}_short;"
-        yield f"if (count < {width}) copy_run({name}_short, {name} + {at}, {lengths});"
+        kind, short = C_TYPES[dtype], f"{name}_short"
+        yield f"{kind} {short}[{width}];"
+        yield f"const {kind}* {name}_run = count == {width} ? {name} + {at} : {short};"
+        yield f"if (count < {width}) copy_run({short}, {name} + {at}, {lengths});"
     each = [
         f"const wide at = j * {tile.lanes}, col = first + at;",
         "const Words sum = ((const Words*)own)[j];",

@@ -73,8 +73,8 @@ def _tile_shapes(statement: Statement, machine: Compiler) -> list[tuple[int, int
 def usual_choice(statement: Statement, machine: Compiler) -> dict[str, int]:
     """Return the numbers of a statement's usual nest. `grain` scales a task, by a power of two.
 
-    A product has a tile of `rows` by `vectors`. It stages so many `tiles` at a time, or what so many
-    `lines` of its result read.
+    A product has a tile of `rows` by `vectors`. It stages so many `tiles` at a time, or what so
+    many `lines` of its result read.
     """
     if not statement.can_stage:
         return {"grain": 0}

@@ -95,7 +95,7 @@ class Packing(NamedTuple):
 
 
 def pack_weights(body: Body, packing: Packing, first: str, count: str, room: int) -> Iterator[str]:
-    """Yield C that fills `packed` with `count` columns from `first` on. It has `room` for some more.
+    """Yield C that fills `packed`, which has `room` for so many columns, from the `first` on.
 
     The rest of the last panel is zero, as is a term that only pads a run.
     """
@@ -103,8 +103,9 @@ def pack_weights(body: Body, packing: Packing, first: str, count: str, room: int
     assert statement.product is not None
     weight = body.w_at("term", f"{first} + panel + i")
     value, place = less(weight, statement.product.w_zero_point, factors), f"to[i * {together}]"
+    target = f"packed + panel * {packing.depth} + {packing.at('t', '0')}"
     rows = [
-        f"{factors.w_type}* restrict to = packed + panel * {packing.depth} + {packing.at('t', '0')};",
+        f"{factors.w_type}* restrict to = {target};",
         f"const wide filled = within < {run} ? at_most({width}, {count} - panel) : 0;",
         f"if (filled == {width}) for (int i = 0; i < {width}; ++i) {place} = {value};",
         f"else for (int i = 0; i < {width}; ++i) {place} = i < filled ? {value} : 0;",
@@ -115,7 +116,8 @@ def pack_weights(body: Body, packing: Packing, first: str, count: str, room: int
         yield f"memset(starts, 0, {4 * round_up(room, width)});"
         rows.append(f"for (int i = 0; i < {width}; ++i) starts[panel + i] -= {zero} * {place};")
     terms = [
-        f"const wide within = t % {packing.padded_run}, term = t / {packing.padded_run} * {run} + within;",
+        f"const wide within = t % {packing.padded_run};",
+        f"const wide term = t / {packing.padded_run} * {run} + within;",
         *block(f"for (wide panel = 0; panel < {count}; panel += {width})", rows),
     ]
     yield from block(f"for (wide t = 0; t < {packing.depth}; ++t)", terms)

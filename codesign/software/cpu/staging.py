@@ -164,10 +164,11 @@ class StagedLines(StagedRows):
             nothing = kernel.x_zero_point - self._offset
             return f"for (wide i = {first}; i < {stop}; ++i) staged[i] = {nothing};"
 
-        yield f"const wide image = {image}, line = (top + l) % {self._height} - {kernel.padding[0]};"
+        yield f"const wide image = {image}, padded_line = (top + l) % {self._height};"
+        yield f"const wide line = padded_line - {kernel.padding[0]};"
         yield f"{self._factors.x_type}* restrict staged = xs + l * {self._pitch};"
-        if kernel.strides[0] > self._spans[0]:
-            yield f"if ((top + l) % {self._height} % {kernel.strides[0]} >= {self._spans[0]}) continue;"
+        if kernel.strides[0] > self._spans[0]:  # no window reads some lines
+            yield f"if (padded_line % {kernel.strides[0]} >= {self._spans[0]}) continue;"
         yield from block(
             f"if (line < 0 || line >= {height})", [padded(0, self._pitch), "continue;"]
         )
@@ -180,7 +181,8 @@ class StagedLines(StagedRows):
         width, step = self._outputs[1], self.row_step
         line = [
             f"const wide across = (first + r) % {width};",
-            f"const wide place = ({self._top('first + r')} - top) * {self._pitch} + across * {step};",
+            f"const wide line = {self._top('first + r')} - top;",
+            f"const wide place = line * {self._pitch} + across * {step};",
             f"n = at_most({width} - across, count - r);",
             f"for (wide i = 0; i < n; ++i) places[r + i] = place + i * {step};",
         ]
@@ -201,6 +203,9 @@ class StagedLines(StagedRows):
         if step == self._channels:
             yield f"for (wide at = 0; at < lines * {self._pitch}; at += LANES) {word}"
             return
-        pixel = f"for (wide at = pixel; at < pixel + {self._channels}; at += LANES) {word}"
-        header = f"for (wide pixel = l * {self._pitch}; pixel < (l + 1) * {self._pitch}; pixel += {step})"
-        yield from block("for (wide l = 0; l < lines; ++l)", block(header, [pixel]))
+        pixel = [
+            f"const wide start = l * {self._pitch} + pixel;",
+            f"for (wide at = start; at < start + {self._channels}; at += LANES) {word}",
+        ]
+        line = block(f"for (wide pixel = 0; pixel < {self._pitch}; pixel += {step})", pixel)
+        yield from block("for (wide l = 0; l < lines; ++l)", line)

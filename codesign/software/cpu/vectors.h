@@ -24,6 +24,12 @@ typedef __m128i Half;
 #define UNGUARDED __attribute__((optimize("tree-loop-if-convert")))
 #endif
 
+/* The library's are calls, which would take most of the time of encoding a float. */
+VECTOR_HELPER double greater_number(double a, double b) { return a > b || b != b ? a : b; }
+VECTOR_HELPER double lesser_number(double a, double b) { return a < b || b != b ? a : b; }
+#define fmax greater_number
+#define fmin lesser_number
+
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef unsigned Words __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int Signed __attribute__((vector_size(4 * LANES)));
@@ -126,6 +132,18 @@ VECTOR_HELPER Words high_words(Words x, const int* multipliers, long long nudge)
 #endif
 #else
   for (int i = 0; i < LANES; ++i) x[i] = ((long long)(int)x[i] * multipliers[i] + nudge) >> 32;
+  return x;
+#endif
+}
+
+/* The entry of a table for the low byte of each lane. */
+VECTOR_HELPER Words looked_up(Words x, const int* table) {
+#if defined(X86) && LANES == 16
+  return (Words)_mm512_i32gather_epi32((Native)(x & 255), table, 4);
+#elif defined(X86)
+  return (Words)_mm256_i32gather_epi32(table, (Native)(x & 255), 4);
+#else
+  for (int i = 0; i < LANES; ++i) x[i] = table[x[i] & 255];
   return x;
 #endif
 }

@@ -53,7 +53,7 @@ class Batches:
     def __call__(self, inputs: Mapping[str, Any], count: int) -> tuple[dict[str, Any], list[float]]:
         """Return the outputs, and the seconds for a sample in each batch.
 
-        All arrays have a leading axis of `count` samples. Outputs stay on a GPU if an input is there.
+        All arrays have a leading axis of `count` samples. Outputs stay on an input's GPU.
         """
         ports, memory, times = self._ports, self._memory, []
         stays = not self._is_host and any(map(is_on_gpu, inputs.values()))

@@ -14,6 +14,7 @@ from .kernels import Array, Call, Kernel, address_of, aligned, tile_call
 from .tasks import execute, on_threads
 
 _MOST_BYTES = 2**20  # of a result, for the samples that go through together
+_MOST_TABLE_BYTES = 2**16
 _CALLS_A_THREAD = 8  # so that threads finish together, and Ctrl-C is soon seen
 
 
@@ -30,7 +31,7 @@ class CpuProgram:
     ) -> None:
         self._kernels, self._threads, own = kernels, threads, in_python or {}
         # The kernels hold only the addresses of these.
-        self._constants = fixed = {k: np.asarray(a, order="C") for k, a in constants.items()}
+        self._constants = fixed = {key: _on_line(array) for key, array in constants.items()}
         for kernel in kernels:
             if kernel.packs:
                 weights, packed, size = kernel.packs
@@ -48,6 +49,15 @@ class CpuProgram:
             return
         parts = {key: (array.reshape(-1), 0) for key, array in whole.items()}
         execute(Tiles(self._kernels, self._calls, parts, samples), self._threads)
+
+
+def _on_line(array: Array) -> Array:
+    """Return a contiguous array. A small one starts a line of the cache, for its vectors' sake."""
+    if array.nbytes > _MOST_TABLE_BYTES:
+        return np.asarray(array, order="C")
+    placed = aligned(array.nbytes).view(array.dtype)
+    placed[:] = array.ravel()
+    return placed
 
 
 def _whole_samples(kernel: Kernel) -> int:

@@ -59,8 +59,8 @@ class Model:
     def run(self, inputs: Any) -> Any:
         """Return the outputs for one array, or for a dict of arrays by name.
 
-        Several samples lie along one more leading axis, or take the place of a first axis of size 1.
-        The outputs have theirs in the same way.
+        Several samples lie along one more leading axis, or take the place of a first axis of size
+        1. The outputs have theirs in the same way.
         """
         named = inputs if isinstance(inputs, Mapping) else dict.fromkeys([*self.inputs][:1], inputs)
         if named.keys() != self.inputs.keys():

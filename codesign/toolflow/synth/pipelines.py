@@ -22,7 +22,9 @@ _NARROW, _NARROW_MACS = 16, 160
 _MOST_MACS = 6, 16, 32  # in a stage; with few, the parts around the multipliers show
 
 
-def randomly_folded(rng: np.random.Generator, workload: Workload, most_macs: int, *, in_logic: bool = False) -> Plan:
+def randomly_folded(
+    rng: np.random.Generator, workload: Workload, most_macs: int, *, in_logic: bool = False
+) -> Plan:
     """Return a plan in which a workload is a pipeline, with random folds and beats.
 
     If it is `in_logic`, its multipliers are all of LUTs.
@@ -31,7 +33,9 @@ def randomly_folded(rng: np.random.Generator, workload: Workload, most_macs: int
     ports = (job.input, job.x.dtype), (job.layers[-1].output, job.y.dtype)
     beats = [int(rng.choice(beat_sizes(*port))) for port in ports]
     folds = random_folds(rng, job.layers, most_macs)
-    atom = Dataflow(tuple(f._replace(per_dsp=0) if in_logic else f for f in folds), beats[0], beats[1])
+    atom = Dataflow(
+        tuple(f._replace(per_dsp=0) if in_logic else f for f in folds), beats[0], beats[1]
+    )
     bus = Bus(4 << int(rng.integers(3)), 12, 32)
     return on_pipeline(base, Hardware((atom,), Scratchpads(2**14, 512, 64), bus))
 
