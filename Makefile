@@ -3,7 +3,7 @@ BIN := .venv/bin
 VERILATOR := verilator=5.052
 TEST := $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: setup demo test test-all lint lock reports campaign gpu
+.PHONY: setup demo test test-all lint lock reports campaign gpu-kit gpu
 
 setup: .venv/.ready
 
@@ -62,9 +62,13 @@ reports: setup
 campaign: setup
 	$(BIN)/python -m tests.campaign
 
+# A folder with the GPU's tests and benchmarks, for any machine that has NumPy and CuPy.
+gpu-kit: setup
+	$(BIN)/python -m reports.gpu_kit build/gpu-kit $(wildcard $(MODELS))
+
 # Needs an NVIDIA GPU, with a driver for CUDA 13.
-gpu: setup
+gpu: gpu-kit
 	$(BIN)/pip install --quiet 'cupy-cuda13x[ctk]'
-	$(BIN)/codesigner run example:vecmat32 --backend cuda
 	$(BIN)/pytest tests/gpu
-	$(BIN)/python reports/gpu.py $(MODELS)
+	$(BIN)/python build/gpu-kit/run.py
+	cp build/gpu-kit/reports/gpu.csv reports/

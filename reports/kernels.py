@@ -14,8 +14,8 @@ def cube(size, dtype):
 
 
 def chain(rows, cols=1024):
-    """Four operations that read one tensor and write one, as a copy does; and NumPy's answer."""
+    """Four operations that read one tensor and write one, as a copy does; and their bias."""
     graph, offsets = cd.Graph(), np.linspace(-1, 1, cols, dtype=np.float32)
     x = graph.input("x", (rows, cols), "float32")
     graph.output("y", graph.clamp(graph.relu(graph.bias(x, graph.constant(offsets))) + x, 0, 1.5))
-    return graph, lambda x: np.clip(np.maximum(x + offsets, 0) + x, 0, 1.5)
+    return graph, offsets

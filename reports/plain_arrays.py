@@ -1,30 +1,38 @@
 """An int8 convnet's exact integers in plain array calls, as one would write them for CuPy."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
-from codesign.ir.fixed_point import high_product, shift_away
-from codesign.search.on_cpu import software_plan
-from codesign.software.statements import operations
 
+def evaluator(operations, constants, xp):
+    """Return a function of a stack of samples, each a batch of one. `xp` is CuPy or NumPy.
 
-def evaluator(workload, xp):
-    """`xp` is CuPy or NumPy. The function takes a stack of samples, each a batch of one."""
-    plan = software_plan(workload)
-    constants = {key: xp.asarray(array) for key, array in plan.mapping.folded.items()}
-    [given], [result], ops = plan.inputs.values(), plan.outputs.values(), list(operations(plan))
+    An operand is a tensor's key, or a constant's position, with its shape.
+    """
+    fixed = dict(enumerate(map(xp.asarray, constants)))
 
     def evaluate(samples):
-        values = constants | {given: samples}
-        for op in ops:
+        values = fixed | {operations[0]["operands"][0][0]: samples}
+        for op in operations:
             operands = (
-                values[t.id].reshape(t.spec.shape if t.fixed else (-1, *t.spec.shape[1:]))
-                for t in op.operands
+                values[key].reshape(shape if key in fixed else (-1, *shape[1:]))
+                for key, shape in op["operands"]
             )
-            made = KERNELS[op.kernel.NAME](xp, op.kernel, *operands)
-            values[op.result.id] = made.astype(op.result.spec.dtype, copy=False)
-        return values[result][:, None]
+            made = KERNELS[op["kernel"]](xp, SimpleNamespace(**op["params"]), *operands)
+            key, dtype = op["result"]
+            values[key] = made.astype(dtype, copy=False)
+        return values[key][:, None]
 
     return evaluate
+
+
+def high_product(a, b):
+    return (a * b + 2**30) >> 31
+
+
+def shift_away(values, shift):
+    return (values + ((1 << shift) >> 1) - ((values < 0) & (shift > 0))) >> shift
 
 
 def matmul(xp, kernel, x, w):

@@ -12,7 +12,7 @@ from codesign.api.datasets import quantization_error
 from codesign.api.design_file import Mapped, Reader, design_bytes
 from codesign.api.edits import wrong_edit
 from codesign.api.loops import Schedule
-from codesign.api.run import run_plan
+from codesign.api.run import export_plan, run_plan
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.dataflow import pipeline_in
 from codesign.atoms.dataflow.pipeline import Pipeline
@@ -244,6 +244,15 @@ class Design:
         """Run it in software: "numpy", "cpu", "cuda", "cuda-emulated" or "auto"."""
         check_sums(self._source.workload, inputs)
         return run_plan(self._in_software, inputs, backend, kept=self._schedules).outputs
+
+    def export(self, folder: PathLike, backend: str = "cpu") -> list[Path]:
+        """Write its software schedule for "cpu" or "cuda", as a folder that needs nothing of ours.
+
+        A design for several workloads has a folder for each within that.
+        """
+        designs, root = self.workloads or {"": self}, as_path(folder)
+        exports = (export_plan(own._in_software, backend, root / n) for n, own in designs.items())
+        return [path for paths in exports for path in paths]
 
     def drive(
         self,

@@ -3,17 +3,22 @@
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from codesign.api.backends import Backend, tuned_choice
+from codesign.api.export import model_files, write_export
 from codesign.base.arrays import Array
 from codesign.base.errors import InputError, check_choice, located, unknown
+from codesign.base.files import PathLike, as_path
+from codesign.base.overwrites import protecting_inputs
 from codesign.frontends.quantize.not_finite import notice_encoded_inputs
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.base import require
 from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import AtomStep
+from codesign.software.ccode.elements import NO_C
 from codesign.software.cpu.nests import samples_together
 from codesign.software.dependences import check_nest
 from codesign.software.fusion import Fusion
@@ -102,6 +107,19 @@ class Schedule:
         """Return the outputs, compiling once. They stay on the GPU if the inputs are there."""
         notice_encoded_inputs(self._plan.mapping, inputs)
         return self._timed(inputs).outputs
+
+    @protecting_inputs()
+    def export(self, folder: PathLike) -> list[Path]:
+        """Write its source, its weights and a `model.py` that runs it with nothing of ours."""
+        return write_export(as_path(folder), self._files())
+
+    def _files(self) -> dict[str, bytes]:
+        mapping = self._plan.mapping
+        for statement in (nest.statement for nest in self._nests if nest.statement.needs_python):
+            raise InputError(f"{statement.name}: {NO_C.format(statement.kernels)}")
+        mapping.check_sizes()
+        code = self._backend.code(self._nests, mapping.folded)
+        return model_files(code, self._ports, self._constant_outputs)
 
     def __str__(self) -> str:
         return "".join(f"{line}\n" for nest in self._nests for line in nest.lines())

@@ -2,11 +2,13 @@
 
 import statistics
 import time
+from pathlib import Path
 
 from codesign.api.backends import COMPILED, best_backend, open_backend
 from codesign.api.loops import Run, Schedule, schedule_of
 from codesign.api.streams import StreamSchedule, has_streams
 from codesign.base.errors import check_choice
+from codesign.base.files import PathLike
 from codesign.base.progress import progress
 from codesign.frontends.quantize.not_finite import notice_encoded_inputs
 from codesign.ir.samples import Inputs, Samples
@@ -29,6 +31,12 @@ def compiled(
     if has_streams(plan):
         return StreamSchedule(plan, open_backend(name, threads))
     return schedule_of(plan, open_backend(name, threads), plain=plain)
+
+
+def export_plan(plan: Plan, backend: str, folder: PathLike) -> list[Path]:
+    """Write the schedule that `run_plan` would use on "cpu" or "cuda", to stand alone."""
+    check_choice("backend", backend, ("cpu", "cuda"))
+    return compiled(plan, backend).export(folder)
 
 
 def is_compiled(plan: Plan) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from codesign.api.backends import Backend, Cpu
+from codesign.api.backends import Backend, Cpu, Cuda
 from codesign.api.loops import Run, Schedule, schedule_of
 from codesign.base.errors import InputError, located
 from codesign.base.numbers import ceil_div
@@ -17,15 +17,15 @@ from codesign.gpu import streams as on_gpu
 from codesign.gpu.codegen import header
 from codesign.ir.draft import Draft
 from codesign.ir.dtypes import Spec
+from codesign.ir.kernels.base import Kernel
 from codesign.ir.kernels.indexed import Einsum, Indexed
 from codesign.ir.samples import Inputs, Samples
 from codesign.ir.sparse.convert import shaped, stored
 from codesign.ir.sparse.nests import nest_lines
 from codesign.ir.sparse.tensor import (
-    COMPRESSED,
-    DENSE,
     MAX_STORED,
     Format,
+    Level,
     Pattern,
     Sparse,
     SparseSpec,
@@ -35,7 +35,7 @@ from codesign.schedule.plan import Plan
 from codesign.schedule.steps import Step
 from codesign.search.on_cpu import software_plan
 from codesign.software.cpu import streams as on_cpu
-from codesign.software.launcher.cuda import Memory
+from codesign.software.launcher.cuda import Memory, is_on_gpu
 from codesign.software.launcher.kernels import HostMemory
 from codesign.software.nest import Nest
 from codesign.software.streams.kernel import Parts
@@ -54,6 +54,7 @@ class StreamSchedule(Schedule):
 
     def __init__(self, plan: Plan, backend: Backend) -> None:
         self._plan, self._backend, self._nests = plan, backend, ()
+        self._device: Memory | None = None
         self._fuller: dict[tuple[int, ...], StreamSchedule] = {}
         self._statements = {
             s.operation: _Statement(s.kernel, s.specs, backend)
@@ -69,6 +70,12 @@ class StreamSchedule(Schedule):
         kernels = (step.kernel for step in self._plan.steps if isinstance(step.kernel, Einsum))
         return "".join(f"{line}\n" for kernel in kernels for line in nest_lines(kernel.nest))
 
+    def _files(self) -> dict[str, bytes]:
+        raise InputError(
+            f"{self._plan.mapping.name}: index notation cannot be exported, since its kernels "
+            "follow from the patterns of the tensors that it is given"
+        )
+
     def _nest(self, operation: str) -> Nest:
         raise InputError(
             "the loops of index notation follow from its formats; no step changes them"
@@ -83,7 +90,7 @@ class StreamSchedule(Schedule):
         if statement := self._statements.get(step.operation):
             return statement.compiled()
         if isinstance(step.kernel, Indexed):
-            return _Remembering(step.kernel.evaluate)
+            return _Remembering(partial(_on_host, step.kernel))
         draft = Draft()
         fixed, names = self._plan.mapping.folded, [f"x{i}" for i in range(len(step.specs))]
         operands = [
@@ -131,8 +138,15 @@ class StreamSchedule(Schedule):
             self._fuller[growth] = StreamSchedule(plan, self._backend)
         return self._fuller[growth]
 
+    def _placed(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the tensors with all the dense ones on the GPU."""
+        assert isinstance(self._backend, Cuda)
+        device = self._device = self._device or self._backend.device()
+        return {k: t if isinstance(t, Sparse) else device.upload(t) for k, t in tensors.items()}
+
     def _timed(self, inputs: Inputs) -> Run:
-        samples, results, times, fresh = Samples.of(inputs, self._specs[0]), [], [], True
+        samples = Samples.of(inputs, self._specs[0], self._backend.array)
+        results, times, fresh = [], [], True
         for sample in samples:
             own = self._suited(sample)
             plan, calls, fresh = own._plan, own._calls, fresh and own._statements_give_all
@@ -141,12 +155,15 @@ class StreamSchedule(Schedule):
                 operands = map(shaped, map(values.__getitem__, step.operands), step.specs)
                 with located(f"{plan.mapping.name}: {step.name}"), np.errstate(all="ignore"):
                     values.update(zip(step.results, call(*operands), strict=True))
-            results.append(
-                {k: shaped(values[key], self._specs[1][k]) for k, key in plan.outputs.items()}
-            )
+            made = {k: shaped(values[key], self._specs[1][k]) for k, key in plan.outputs.items()}
+            results.append(self._placed(made) if any(map(is_on_gpu, sample.values())) else made)
             times.append(time.perf_counter() - began)
         outputs = samples.gather(results, fresh=fresh)
         return Run(outputs, self.backend, samples.count, statistics.median(times))
+
+
+def _on_host(kernel: Kernel, tensor: Any) -> Any:
+    return kernel.evaluate(tensor.get() if is_on_gpu(tensor) else tensor)
 
 
 class _Remembering:
@@ -174,6 +191,10 @@ class _Statement:
         self._row = shape[axes[-1]] if axes else 1
         dtypes, short = [spec.dtype for spec in specs], self._row <= _MOST_PRIVATE
         self._parts = Parts(kernel, self._formats, dtypes, self._result.dtype, short_rows=short)
+        self._rows = math.prod(shape) // self._row
+        if self._parts.by_rows and self._rows > MAX_STORED:
+            stores = f"as {kernel.result_format} it stores {self._rows:,} rows"
+            raise InputError(f"{stores}; the limit is {MAX_STORED:,}")
 
     def _layout(self, name: str, spec: Spec) -> Format:
         """Return an operand's format. A dense one that is read often takes the loops' order."""
@@ -225,7 +246,7 @@ class _Statement:
         if not parts.listed:
             out = memory.empty((count if parts.copies else 1, math.prod(shape)), dtype)
             self._call([*given, out], count)
-            copies = memory.download(out)
+            copies = out if any(map(is_on_gpu, operands)) else memory.download(out)
             return [(copies.sum(axis=0, dtype=dtype) if len(copies) > 1 else copies).reshape(shape)]
 
         types = ("int32", "int32", dtype) if parts.workspace else ()
@@ -236,13 +257,17 @@ class _Statement:
             starts = np.concatenate([[0], np.cumsum(counts)])
             if (total := int(starts[-1])) > MAX_STORED:
                 raise InputError(f"its result has {total:,} terms; the limit is {MAX_STORED:,}")
-            lists = [memory.empty((total,), t) for t in (dtype, *["int32"] * len(shape))]
+            lists = [memory.empty((total,), t) for t in (dtype, *["int32"] * parts.listed_levels)]
+            lists += [
+                memory.upload(np.zeros(self._rows + 1, np.int32)) for _ in range(parts.by_rows)
+            ]
             results = [lists[0], memory.upload(starts), counted, *lists[1:]]
             self._call([*given, *results, *workspace], count)
             if np.array_equal(counts, counts := memory.download(counted).copy()):
                 break
         self._counts, format = counts, self._kernel.result_format
         values, *levels = map(memory.download, lists)
-        if parts.in_order and format.levels.lstrip(DENSE) == COMPRESSED:
-            return [Sparse(Pattern.of_rows(shape, format, levels), values)]
+        if parts.by_rows:
+            last = Level(np.maximum.accumulate(levels[1]), levels[0])  # an empty row has no end
+            return [Sparse(Pattern(shape, format, {len(shape) - 1: last}), values)]
         return [stored(shape, format, [levels[depth] for depth in np.argsort(format.axes)], values)]

@@ -9,8 +9,8 @@ import shutil
 import stat
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -207,6 +207,30 @@ def write_files(files: Mapping[Path, bytes | Path]) -> list[Path]:
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}") from error
     return list(files)
+
+
+def check_own_folder(
+    folder: Path, files: Mapping[Path, bytes], markers: Sequence[str], writer: str
+) -> None:
+    """Refuse to replace files, unless one of the `markers` shows that the `writer` made the folder.
+
+    A user's own project has a README and a Makefile too.
+    """
+    if not any((folder / name).exists() for name in markers):
+        for path in (path for path, content in files.items() if _would_lose(path, content)):
+            raise InputError(
+                f"{path}: it is there already with other contents, and {folder} has no "
+                f"{markers[0]} to show that it is from {writer}; use a new folder"
+            )
+
+
+def _would_lose(path: Path, content: bytes) -> bool:
+    """Say whether `path` is a file that holds something other than `content`."""
+    if not path.is_file():
+        return False
+    with suppress(OSError):
+        return path.stat().st_size != len(content) or path.read_bytes() != content
+    return True
 
 
 def inside(folder: Path, name: str, where: str) -> Path:

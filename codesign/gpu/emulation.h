@@ -80,8 +80,25 @@ static void fiber_main() {
   pass_on(0, blockDim.x);
 }
 
+// CuPy always compiles with -ftz=true, so a GPU takes and gives zero for every subnormal float.
+struct FlushingToZero {
+#if defined(__x86_64__)
+  const unsigned before = __builtin_ia32_stmxcsr();
+  FlushingToZero() { __builtin_ia32_ldmxcsr(before | 0x8040); }
+  ~FlushingToZero() { __builtin_ia32_ldmxcsr(before); }
+#elif defined(__aarch64__)
+  uint64_t before;
+  FlushingToZero() {
+    asm volatile("mrs %0, fpcr" : "=r"(before));
+    asm volatile("msr fpcr, %0" ::"r"(before | 1 << 24));
+  }
+  ~FlushingToZero() { asm volatile("msr fpcr, %0" ::"r"(before)); }
+#endif
+};
+
 static void launch(void (*thread)(const Argument*), bool waits, unsigned blocks, unsigned threads,
                    const Argument* arguments) {
+  const FlushingToZero flushing;
   char* stacks = waits ? (char*)malloc((size_t)threads * STACK_BYTES) : nullptr;
   if (waits && !stacks) abort();
   gridDim = {blocks}, blockDim = {threads}, run_thread = thread, thread_arguments = arguments;

@@ -79,7 +79,7 @@ class Samples:
         arrays, counts = {}, {}
         for name in (name for name in specs if name in given):
             if name in defaults:
-                arrays[name], counts[name] = _like_default(name, given[name], specs[name])
+                arrays[name], counts[name] = _like_default(name, given[name], specs[name], array)
             else:
                 dense = densified(given[name]) if is_scipy(given[name]) else given[name]
                 arrays[name] = array(dense)
@@ -142,10 +142,12 @@ class Samples:
 def _stack(values: Sequence[Any], *, copy: bool = False) -> Array:
     if isinstance(values[0], Sparse):
         return np.fromiter(values, object, len(values))
-    return np.stack(values) if copy or len(values) > 1 else np.asarray(values[0])[None]
+    return np.stack(values) if copy or len(values) > 1 else values[0][None]
 
 
-def _like_default(name: str, given: Any, spec: Spec) -> tuple[Array, int | None]:
+def _like_default(
+    name: str, given: Any, spec: Spec, array: Callable[[Any], Any]
+) -> tuple[Array, int | None]:
     """Stacked, and how many there are. Any kind of tensor will do, whose values the type holds."""
 
     def is_compressed(tensor: object) -> bool:
@@ -155,18 +157,29 @@ def _like_default(name: str, given: Any, spec: Spec) -> tuple[Array, int | None]
         raise BadSamples(
             f"the input {name!r} must be an array or a SciPy matrix, not a file's name"
         )
+    # The loops of a compressed tensor follow from its pattern, which the host must therefore see.
+    given = given.get() if type(given).__module__.startswith("cupyx.scipy.sparse") else given
     listed = isinstance(given, list | tuple) and any(map(is_compressed, given))
-    tensors = [t if is_compressed(t) else as_array(t) for t in (given if listed else [given])]
-    if not listed and isinstance(whole := tensors[0], np.ndarray) and whole.ndim > len(spec.shape):
+    tensors = [t if is_compressed(t) else array(t) for t in (given if listed else [given])]
+    if not (listed or is_compressed(whole := tensors[0])) and whole.ndim > len(spec.shape):
         listed = whole.shape[1:] == spec.shape and len(whole) > 0
         tensors = [whole[index, ...] for index in range(len(whole))] if listed else tensors
     for tensor in (tensor for tensor in tensors if tensor.shape != spec.shape):
         raise _wrong_shape(name, tensor.shape, spec)
     try:
-        values = [fitted(tensor, spec, format_of(spec)) for tensor in tensors]
+        values = [_fitted(tensor, spec) for tensor in tensors]
     except InputError as error:
         raise BadSamples(f"the input {name!r}: {error}") from error
     return _stack(values), len(values) if listed else None
+
+
+def _fitted(tensor: Any, spec: Spec) -> Any:
+    """Return a tensor in a spec's type and format. One on a GPU stays there, if it has both."""
+    if not isinstance(tensor, np.ndarray | Sparse) and not is_scipy(tensor):
+        if format_of(spec).is_dense and tensor.dtype == spec.dtype:
+            return tensor
+        tensor = tensor.get()
+    return fitted(tensor, spec, format_of(spec))
 
 
 def _wrong_shape(name: str, shape: tuple[int, ...], spec: Spec, hint: str = "") -> BadSamples:

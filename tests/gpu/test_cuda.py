@@ -3,23 +3,29 @@
 import re
 import subprocess
 import sys
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import codesign as cd
-from codesign.api.backends import open_backend
-from codesign.api.loops import schedule_of
 from codesign.base.tools import run_tool
 from codesign.gpu import devices, peak
 from codesign.gpu.codegen import header
 from codesign.search.on_cpu import software_plan
+from codesign.software.launcher.cuda import NVRTC_OPTIONS
 from tests.support.designs import assert_same, random_samples
+from tests.support.gpu_cases import gpu_case, scheduled
 from tests.support.kernel_cases import CASES, FUNCTIONS, case
-from tests.support.schedules import chain, float_layers, random_products, random_schedule
+from tests.support.schedules import (
+    chain,
+    float_layers,
+    random_products,
+    random_schedule,
+    random_views,
+)
 from tests.support.sparse import KERNELS, kernel_case
+from tests.support.stand_in import cupy as stand_in
 
 
 def has_gpu():
@@ -32,13 +38,6 @@ def has_gpu():
 needs_gpu = pytest.mark.skipif(not has_gpu(), reason="no GPU")
 BACKENDS = ["cuda-emulated", pytest.param("cuda", marks=needs_gpu)]
 QUICK = [0, 1, 20, 21, 28, "layers", "int16", "float32", *FUNCTIONS]
-
-
-def scheduled(plan, backend, *, tensor_cores=True):
-    schedule = schedule_of(plan, open_backend(backend, None))
-    own = schedule._backend
-    choices = ((n.statement, own.usual(n.statement) | {"mma": 0}) for n in schedule._nests)
-    return schedule if tensor_cores else schedule._with([own.nest(*pair, 1) for pair in choices])
 
 
 @pytest.mark.parametrize(
@@ -63,11 +62,28 @@ def test_products_of_every_sort(backend, tensor_cores, instruction, seed):
     assert_same(schedule.run(inputs), workload.evaluate(inputs))
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "subnormals",
+        "views 0",
+        *(pytest.param(f"views {s}", marks=pytest.mark.slow) for s in range(1, 12)),
+    ],
+)
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_views_and_subnormals(name, backend):
+    schedule, inputs, outputs = gpu_case(name, backend)
+    got = schedule.run(inputs)
+    np.testing.assert_equal(got, outputs)
+    assert np.float32(2**-140) * 2 > 0  # the emulator leaves this thread's floats as they were
+
+
 def compiled(source, architecture):
     """The PTX, and what ptxas says."""
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"a.cu", 0, [], [])
-    options = [f"--gpu-architecture={architecture}", "--ptxas-options=-v", *devices.NVRTC_OPTIONS]
+    options = [f"--gpu-architecture={architecture}", "--ptxas-options=-v", *NVRTC_OPTIONS]
+    options.append("-ftz=true")  # as CuPy does
     [status] = nvrtc.nvrtcCompileProgram(program, len(options), [each.encode() for each in options])
     nvrtc.nvrtcGetProgramLog(program, log := bytes(nvrtc.nvrtcGetProgramLogSize(program)[1]))
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS and b"warning" not in log, log.decode()
@@ -104,12 +120,13 @@ KINDS = {
         ["mma.sync", "cp.async", "ldmatrix"],
     ),
     "dp4a": (lambda: cube("uint8", x_zero_point=128), ["dp4a.u32.u32", "cp.async"]),
-    "floats": (lambda: cube("float32"), ["fma.rn.f32", "cp.async"]),
+    "floats": (lambda: cube("float32"), ["fma.rn.ftz.f32", "cp.async"]),
     "chain": (chain, [r"ld.global[.\w]*\.v4\.[bfu]32", r"st.global\.v4"]),
     "bytes": (
         lambda: chain(dtype="int8"),
         [r"ld.global[.\w]*\.v4\.[bu]32", r"st.global\.v4\.[bu]32"],
     ),
+    "views": (lambda: random_views(np.random.default_rng(0)), ["mma.sync", "cp.async"]),
     "convnet": (lambda: cd.load("example:convnet"), ["mma.sync"]),
 }
 
@@ -216,95 +233,57 @@ def test_the_emulator_sees_a_missing_wait(monkeypatch, dropped):
     assert not np.array_equal(cd.loops(graph, "cuda-emulated").run(), graph.workload().evaluate())
 
 
-class DeviceArray(np.ndarray):
-    data = property(lambda self: SimpleNamespace(ptr=self.ctypes.data))
-
-    def get(self):
-        return np.array(self)
-
-    def __dlpack_device__(self):
-        return 2, 0
-
-
 @pytest.fixture
-def stand_in(monkeypatch):
-    """For CuPy, with the emulator beneath it. It shows nothing about a real GPU."""
-    emulator, captures, log = devices.Emulator(), [], SimpleNamespace(launched=0, copied=0)
-    load = devices.Gpu.load
-
-    def loading(self, source, kernels):
-        emulator.load(source, kernels)
-        load(self, source, kernels)
-
-    def get_function(name):
-        def launch(grid, block, arguments):
-            *arrays, number = arguments
-            assert (
-                all(isinstance(each, DeviceArray) for each in arrays) and type(number) is np.int64
-            )
-            captures[-1].append(devices.KernelCall(name, *grid, *block, arrays, int(number)))
-
-        return launch
-
-    def end_capture():
-        launches = captures[-1]
-        return SimpleNamespace(launch=lambda stream: emulator.run(launches))
-
-    def asarray(array, order):
-        log.copied += not isinstance(array, DeviceArray)
-        return (
-            array
-            if isinstance(array, DeviceArray)
-            else np.array(array, order=order).view(DeviceArray)
-        )
-
-    stream = SimpleNamespace(begin_capture=lambda: captures.append([]), end_capture=end_capture)
-    cupy = SimpleNamespace(
-        asarray=asarray,
-        from_dlpack=lambda array: array,
-        empty=lambda shape, dtype: np.empty(shape, dtype).view(DeviceArray),
-        RawModule=lambda code, options: SimpleNamespace(get_function=get_function),
-        cuda=SimpleNamespace(
-            Stream=lambda non_blocking: nullcontext(stream),
-            get_current_stream=lambda: None,
-            Device=lambda: SimpleNamespace(id=0),
-            runtime=SimpleNamespace(
-                getDeviceProperties=lambda _: {"name": b"stand-in", "major": 8}
-            ),
-        ),
-    )
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setattr(devices.Gpu, "load", loading)
-    return captures, log
+def cupy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", stand_in)
+    return stand_in
 
 
-def test_the_cupy_calls_fit_together(stand_in):
-    (captures, log), workload = stand_in, cd.load("example:mlp")
+def test_the_cupy_calls_fit_together(cupy):
+    workload = cd.load("example:mlp")
     [x] = random_samples(np.random.default_rng(0), workload).stacked.values()
     schedule = cd.loops(workload)
     assert schedule.backend == "cuda"
     assert_same(schedule.run(x), workload.evaluate(x))
 
-    copied = log.copied
-    result = schedule.run(x.view(DeviceArray))
-    assert isinstance(result, DeviceArray) and log.copied == copied
+    placed = cupy.asarray(x)
+    moved = cupy.log.uploads, cupy.log.downloads
+    result = schedule.run(placed)
+    assert (cupy.log.uploads, cupy.log.downloads) == moved
     assert_same(result.get(), workload.evaluate(x))
 
-    program, plan = schedule._compiled[0], schedule._plan
-    whole = dict.fromkeys(plan.inputs.values(), x.view(DeviceArray)) | dict.fromkeys(
+    plan = schedule._plan
+    whole = dict.fromkeys(plan.inputs.values(), placed) | dict.fromkeys(
         plan.outputs.values(), result
     )
-    before, result[...] = len(captures), 0
-    program(whole, len(x))
-    assert len(captures) == before
+    before, result[...] = len(cupy.log.captures), 0
+    schedule._batches.program(whole, len(x))
+    assert len(cupy.log.captures) == before
     assert_same(result.get(), workload.evaluate(x))
 
 
-def test_a_driver_without_the_toolkit_is_not_chosen_and_says_what_it_lacks(stand_in):
-    def get_function(name):  # CuPy compiles only once a kernel is asked for
+def test_a_sparse_workload_reads_dense_gpu_arrays_in_place(cupy):
+    rng = np.random.default_rng(0)
+    A, x = (
+        scipy.sparse.random_array((9, 7), density=0.4, dtype="float32", rng=rng),
+        np.ones(7, "f4"),
+    )
+    schedule = cd.loops(cd.einsum("y(i) = A(i,j) * x(j)", {"A": A, "x": x}), "cuda")
+    for given in (rng.random(7, np.float32), rng.random((2, 7), np.float32)):
+        placed, downloads = cupy.asarray(given), cupy.log.downloads
+        result = schedule.run({"x": placed})
+        assert cupy.log.downloads == downloads
+        np.testing.assert_allclose(result.get(), given @ A.T, rtol=1e-5)
+    # What has another type or another format is converted on the host.
+    given = {"A": cupy.asarray(2 * A.toarray()), "x": cupy.asarray(np.ones(7))}
+    np.testing.assert_allclose(cupy.asnumpy(schedule.run(given)), 2 * A @ x, rtol=1e-5)
+
+
+def test_a_driver_without_the_toolkit_is_not_chosen_and_says_what_it_lacks(cupy, monkeypatch):
+    def get_function(self, name):
         raise OSError("libnvrtc.so.13: cannot open shared object file")
 
-    sys.modules["cupy"].RawModule = lambda code, options: SimpleNamespace(get_function=get_function)
+    monkeypatch.setattr(cupy.RawModule, "get_function", get_function)
     assert cd.loops("example:vecmat32").backend == "cpu"
     with pytest.raises(cd.ToolError, match=r"found stand-in, .*libnvrtc.*CUDA toolkit"):
         cd.loops("example:vecmat32", "cuda").run()

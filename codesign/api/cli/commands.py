@@ -18,7 +18,7 @@ from codesign.api.design import Design, load_design
 from codesign.api.design_file import FOLDER, is_design_file
 from codesign.api.explore import explore as explore_workload
 from codesign.api.report.table import aligned, cell_text, csv_bytes, cycles_a_run, what_was_shown
-from codesign.api.run import run_plan
+from codesign.api.run import export_plan, run_plan
 from codesign.api.sources import opened, plan_of
 from codesign.api.sweep import OPTIONS, sweep_rows
 from codesign.base.errors import InputError, check_choice
@@ -84,6 +84,13 @@ def _named(arguments: Namespace) -> Any:
 def build(arguments: Namespace) -> Outcome:
     check_writable(as_path(arguments.output) / "program.json")
     return _written(_design(arguments).build(arguments.output))
+
+
+def export(arguments: Namespace) -> Outcome:
+    check_writable(as_path(arguments.output) / "model.py")
+    if isinstance(source := _source(arguments), Design):
+        return _written(source.export(arguments.output, arguments.backend))
+    return _written(export_plan(plan_of(source), arguments.backend, arguments.output))
 
 
 def convert(arguments: Namespace) -> Outcome:
@@ -235,14 +242,15 @@ def tune(arguments: Namespace) -> Outcome:
         sum(row["count"] * row[key] for row in found.nests) for key in ("before_us", "best_us")
     )
     timing = "before_us", "best_us", "share_of_peak"
+    peaks = {kind: rate / 1e9 for kind, rate in found.peaks.items()}
     tried = counted(found.candidates, "schedule")
     lines = [
         aligned(found.nests, ("operation", "count", "tried", *timing, "bound", "schedule")),
         "",
         f"{tried} on {found.backend}, {found.wrong} of them wrong.",
         f"Its nests took {before:,.1f} us a sample, and now take {after:,.1f}.",
-        "Measured peak, a second: {short:,.1f} G multiply-adds of bytes, {float:,.1f} G of floats, "
-        "{bytes:,.1f} GB of memory.".format(**{k: n / 1e9 for k, n in found.peaks.items()}),
+        f"Measured peak, a second: {peaks.get('byte', peaks['short']):,.1f} G multiply-adds of "
+        f"bytes, {peaks['float']:,.1f} G of floats, {peaks['bytes']:,.1f} GB of memory.",
         *(f"{arguments.fit_host}: {name} = {cost:g}" for name, cost in (found.host or {}).items()),
     ]
     return Outcome(asdict(found), "\n".join(lines))

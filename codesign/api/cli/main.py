@@ -129,6 +129,12 @@ def _parser() -> argparse.ArgumentParser:
     sub.backend("numpy, ")
     sub.rounding()
 
+    does = "write a software schedule as a folder that runs with only NumPy, or CuPy"
+    sub = command("export", does, source=_EITHER)
+    sub.output("DIR", "the folder for model.py, the kernels and the weights")
+    sub.value("--backend", "B", "cpu (default) or cuda", default="cpu")
+    sub.rounding()
+
     sub = command("tune", "find and remember this machine's fastest schedules", source=_EITHER)
     sub.backend("")
     sub.value("--budget", "SECONDS", "about how long (default 30)", type=float, default=30)

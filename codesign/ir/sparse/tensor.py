@@ -101,19 +101,6 @@ class Pattern:
                 )
         return cls(shape, format, levels), positions
 
-    @classmethod
-    def of_rows(cls, shape: tuple[int, ...], format: Format, levels: Sequence[Array]) -> "Pattern":
-        """Quickly, where only the last level is compressed, and the entries are distinct and in
-        order. Their coordinates are given by level."""
-        *sizes, _ = (shape[axis] for axis in format.axes)
-        if (count := math.prod(sizes)) > MAX_STORED:
-            raise InputError(f"as {format} it stores {count:,} rows; the limit is {MAX_STORED:,}")
-        rows = levels[0] if sizes else np.zeros_like(levels[0])
-        for size, along in zip(sizes[1:], levels[1:], strict=False):
-            rows = rows * size + along
-        pos = np.searchsorted(rows, np.arange(count + 1, dtype=rows.dtype)).astype(np.int32)
-        return cls(shape, format, {len(sizes): Level(pos, levels[-1])})
-
     @property
     def sizes(self) -> list[int]:
         """By level."""

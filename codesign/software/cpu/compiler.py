@@ -39,6 +39,7 @@ class Compiler:
     lanes: int  # of 32 bits in a vector
     registers: int
     has_byte_dots: bool  # one instruction adds four products of bytes to each lane
+    is_native: bool  # it compiles for this machine, and not with a user's flags
 
     def library(self, source: str) -> ctypes.CDLL:
         """Return C that is compiled and loaded."""
@@ -96,5 +97,5 @@ def _probed(program: str, flags: str | None) -> Compiler:
             lanes, "none"
         ) in macros.split()
         identity = digest(*sorted(macros.splitlines()), *command)
-        return Compiler(command, identity, lanes, registers, has_byte_dots)
+        return Compiler(command, identity, lanes, registers, has_byte_dots, flags is None)
     raise ToolError(f"the backend cpu cannot use {program}: {failure}")

@@ -54,6 +54,10 @@ class CpuCode:
         made = {key: array for key, array in tables.items() if array is not None}
         return constants_of(self._nests, self._fixed) | made
 
+    @property
+    def is_for_this_machine(self) -> bool:
+        return self._machine.is_native
+
     def compiled(self) -> Path:
         """Return the shared library, which is in the cache."""
         return self._machine.compiled(header(self._machine.lanes), self._texts)

@@ -14,12 +14,34 @@ _WORTH_A_THREAD = 2**17  # steps
 # Only loops that ask for it are vectorised: on short fibres, gathers lose to scalar code.
 _FLAGS = ("-fopenmp-simd", "-O2")
 _PARTS_A_THREAD = 8  # rows differ in length
+# Counting the coordinates below each one takes more steps than sorting does. But they are vector
+# steps with no branch to mispredict, and so several times quicker for the rows that are usual.
+_QUICK_SORT = """
+static inline void sort_by_rank(int* list, wide count) {
+  enum { RUN = 16, MOST = 512 };
+  if (count > MOST) {
+    sort_coordinates(list, count);
+    return;
+  }
+  int given[MOST + RUN];
+  for (int i = 0; i < count; ++i) given[i] = list[i];
+  for (int i = 0; i < RUN; ++i) given[count + i] = 0;
+  for (int first = 0; first < count; first += RUN) {
+    int ranks[RUN] = {0};
+    for (int j = 0; j < count; ++j)
+#pragma omp simd
+      for (int i = 0; i < RUN; ++i) ranks[i] += given[j] < given[first + i];
+    for (int i = 0; i < RUN && first + i < count; ++i) list[ranks[i]] = given[first + i];
+  }
+}
+#define sort_coordinates sort_by_rank
+"""
 
 
 def source(parts: Parts) -> str:
     arguments = "".join(f"arrays[{i}], " for i in range(len(parts.parameters)))
     entry = f"void run(void** arrays, wide part) {{ run_part({arguments}part); }}\n"
-    return f"#include <math.h>\n{prelude()}{helpers()}{parts.source(simd=True)}{entry}"
+    return f"#include <math.h>\n{prelude()}{helpers()}{_QUICK_SORT}{parts.source(simd=True)}{entry}"
 
 
 class CpuParts:

@@ -7,7 +7,7 @@ from pathlib import Path
 from codesign.ir.dtypes import Spec
 from codesign.ir.kernels.indexed import Einsum
 from codesign.ir.sparse.nests import by_level
-from codesign.ir.sparse.tensor import COMPRESSED, VALUES, Format, format_of, parts_of
+from codesign.ir.sparse.tensor import COMPRESSED, DENSE, VALUES, Format, format_of, parts_of
 from codesign.ir.sparse.terms import Contraction, mentioned
 from codesign.software.ccode.elements import C_TYPES
 from codesign.software.streams.code import (
@@ -120,6 +120,7 @@ class Parts:
     A dense result is written in place where that loop is its first axis, and else in a `copy` for
     each part. A compressed one is listed: a part `counts` its terms, and writes those that fit
     between its `starts`. If only its last axis is out of order, a `workspace` row sums that first.
+    Where it goes `by_rows`, as CSR does, it lists only the last level, and where each row `ends`.
     """
 
     def __init__(
@@ -142,7 +143,9 @@ class Parts:
         rows = self.levels[:-1]
         in_rows = bool(rows) and list(nest.loops[: len(rows)]) == rows
         self.workspace = self.listed and in_rows and list(nest.loops) != self.levels and short_rows
-        self.in_order = self.workspace or list(nest.loops) == self.levels
+        in_order = self.workspace or list(nest.loops) == self.levels
+        self.by_rows = in_order and bool(rows) and format.levels.lstrip(DENSE) == COMPRESSED
+        self.listed_levels = 1 if self.by_rows else len(self.levels)
 
     @cached_property
     def parameters(self) -> dict[str, str]:
@@ -156,7 +159,9 @@ class Parts:
         arrays |= {"sizes": "const wide", f"out_{VALUES}": value}
         if self.listed:
             arrays |= {"starts": "const wide", "counts": "wide"}
-            arrays |= {f"out_crd{depth}": "int" for depth in range(len(self.levels))}
+            depths = range(len(self.levels))[-self.listed_levels :]
+            arrays |= {f"out_crd{depth}": "int" for depth in depths}
+            arrays |= {"ends": "int"} if self.by_rows else {}
         return arrays | ({"marks": "int", "list": "int", "sums": value} if self.workspace else {})
 
     def source(self, *, simd: bool) -> str:
@@ -187,8 +192,14 @@ class Parts:
 
         def listed(bound: _Bound, value: Expr) -> Code:
             columns = [(out.array(f"crd{d}"), bound[index]) for d, index in enumerate(self.levels)]
-            columns.append((out.array(VALUES), value))
-            return [If(at < end, [Set(array[at], x) for array, x in columns]), Set(at, at + ONE)]
+            columns = [*columns[-self.listed_levels :], (out.array(VALUES), value)]
+            writes = [Set(array[at], x) for array, x in columns]
+            if self.by_rows:
+                row = ZERO
+                for index in self.levels[:-1]:
+                    row = row * function.sizes[index] + bound[index]
+                writes.append(Set(Expr("ends")[row + ONE], at + ONE))
+            return [If(at < end, writes), Set(at, at + ONE)]
 
         if self.workspace:
             walk = self._through_workspace(function, listed, at < end)
