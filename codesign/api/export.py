@@ -54,6 +54,8 @@ def launcher_files() -> dict[str, bytes]:
 def write_export(folder: Path, own: Mapping[str, bytes]) -> list[Path]:
     """Write a model's own files, with all that runs them."""
     fixed = {name: (_TEMPLATES / f"{name}.in").read_bytes() for name in ("README.md", "model.py")}
-    files = {folder / name: content for name, content in (launcher_files() | fixed | own).items()}
+    files = {
+        folder / name: content for name, content in {**launcher_files(), **fixed, **own}.items()
+    }
     check_own_folder(folder, files, [LAUNCHER], "an export")
     return write_files(files)

@@ -208,7 +208,7 @@ class _Statement:
     @property
     def source(self) -> str:
         if isinstance(self._backend, Cpu):
-            return on_cpu.source(self._parts)
+            return on_cpu.source(self._parts, self._backend.compiler.lanes)
         return header(emulated=False) + on_gpu.source(self._parts)
 
     def compiled(self) -> Callable[..., Sequence[Any]]:

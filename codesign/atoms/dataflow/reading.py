@@ -125,10 +125,9 @@ class _Reader:
             return self._unpadded(x._replace(order=None))._replace(order=x.order)
         if isinstance(kernel, Transpose):
             places = np.arange(self._result.size) if x.order is None else x.order
-            [order] = kernel.evaluate(places.reshape(self._own[0].shape))
-            is_restored = bool(np.all(np.diff(order.ravel()) == 1))
+            places = kernel.evaluate(places.reshape(self._own[0].shape))[0].ravel()
             x = self._unpadded(x._replace(order=None))
-            return x if is_restored else x._replace(order=order.ravel())
+            return x if np.all(np.diff(places) == 1) else x._replace(order=places)
         if isinstance(kernel, Concat):
             require(kernel.axis == len(self._result.shape) - 1, "a stream can join only channels")
             parts = map(self._pixelwise, range(len(self._own)))

@@ -203,7 +203,7 @@ class Function(Walk):
 
     def _memories(self) -> dict[str, tuple[str, str]]:
         """Return the C type and the count of each array that a task takes from the heap."""
-        found = {}
+        found: dict[str, tuple[str, str]] = {}
         if "x" in self.stages:
             found |= self._staged.memories(str(self.nest.reach("m", self.around("x")[1]) or "rows"))
         if "w" in self.stages:

@@ -81,9 +81,9 @@ class _WholeSamples:
         self._kernels, self._constants, self._together = kernels, constants, together
         keys = dict.fromkeys(key for kernel in kernels for key in kernel.arrays)
         self._numbers = {key: number for number, key in enumerate(keys)}
-        table = []
+        table: list[int] = []
         for kernel in kernels:
-            function = ctypes.cast(library[kernel.function], ctypes.c_void_p).value
+            function = ctypes.cast(library[kernel.function], ctypes.c_void_p).value or 0
             table += [function, kernel.rows, kernel.batch, len(kernel.arrays)]
             table += map(self._numbers.__getitem__, kernel.arrays)
         self._table = (ctypes.c_longlong * (len(table) + 1))(*table, 0)
