@@ -3,6 +3,7 @@
 Each part writes a CSV beside this file: `pipelines`, `pipeline_area` and `pipeline_clock`.
 """
 
+import os
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -37,16 +38,21 @@ def source(data, name):
     return name if name.startswith("example:") else data / name
 
 
-def fronts(data):
+def budgets(data):
+    """Return each model of the first table, with its budget in words and as options."""
     yardstick, large = {"target": data / "targets/yardstick.toml"}, {"max": {"macs": 2200}}
-    for name, budget, options in (
+    return (
         ("tflite/dscnn.tflite", "yardstick", yardstick),
         ("tflite/dscnn.tflite", "2,200 MACs", large),
         ("tflite/resnet8.tflite", "2,200 MACs", large),
         ("qonnx/kws_w3a3.onnx", "yardstick", yardstick),
         ("qonnx/tfc_w2a2.onnx", "yardstick", yardstick),
         ("qonnx/jet_tagger.onnx", "45,000 LUTs", {"max": {"luts": 45_000, "dsps": 220}}),
-    ):
+    )
+
+
+def fronts(data):
+    for name, budget, options in budgets(data):
         figures = cd.explore(data / name, style="dataflow", **options).fastest().figures
         columns = *STREAM_COLUMNS, "latency_cycles", "macs", *RESOURCES
         yield {"model": name, "budget": budget} | {column: figures[column] for column in columns}
@@ -59,19 +65,21 @@ def fronts(data):
 
 
 def synthesised(data, case):
-    name, target, macs = case
-    design = cd.explore(
-        source(data, name), style="dataflow", target=target, max={"macs": macs}
-    ).fastest()
-    made, row = design.synth().to_json(), {"model": name, "target": target, "macs": macs}
+    name, budget, options = case
+    design = cd.explore(source(data, name), style="dataflow", **options).fastest()
+    made, row = design.synth().to_json(), {"model": name, "budget": budget}
     for each in RESOURCES:
         row |= {f"model_{each}": design.figures[each], f"yosys_{each}": made[each]}
     return row
 
 
 def area(data):
-    with ProcessPoolExecutor(2) as pool:
-        return list(pool.map(partial(synthesised, data), HELD_OUT))
+    cases = [
+        (n, f"{macs} MACs on {t}", {"target": t, "max": {"macs": macs}}) for n, t, macs in HELD_OUT
+    ]
+    cases += (case for case in budgets(data) if "MACs" not in case[1])  # those that fit a part
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return list(pool.map(partial(synthesised, data), cases))
 
 
 def unrolled_perceptron():

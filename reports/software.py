@@ -9,12 +9,17 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from runpy import run_path
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
+import onnxruntime
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from kernels import chain, cube
+from onnxruntime.quantization import quantize_static
 from peers import python_of
 from threadpoolctl import threadpool_limits
 from timing import publish, side_by_side
@@ -22,6 +27,12 @@ from timing import publish, side_by_side
 import codesign as cd
 
 THREADS = (1, 2)
+MODELS = {
+    "resnet8": "ResNet-8",
+    "dscnn": "DS-CNN",
+    "mobilenet": "MobileNet",
+    "autoencoder": "Anomaly detector",
+}
 LITERT = {
     "LiteRT built-in": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "LiteRT XNNPACK": OpResolverType.AUTO,
@@ -54,15 +65,64 @@ def litert(model, resolver, threads, samples):
     return run
 
 
-def resnet8(model, threads):
+def tflite(model, threads):
     x, y = (np.concatenate([np.load(model.with_suffix(f".{a}.npy"))] * 50) for a in "xy")
-    ours = cd.loops(model, "cpu", threads=threads)
+    ours, name = cd.loops(model, "cpu", threads=threads), MODELS[model.stem]
     assert np.array_equal(ours.run(x), y)
     peers = {name: litert(model, resolver, threads, x) for name, resolver in LITERT.items()}
-    together = side_by_side({"codesign": lambda: ours.run(x), **peers}, 5, 0.05)
-    yield from rows_of(f"ResNet-8, a sample of {len(x)} in one call", threads, together, len(x))
-    apart = side_by_side({"codesign": lambda: list(map(ours.run, x)), **peers}, 5, 0.05)
-    yield from rows_of("ResNet-8, a call for each sample", threads, apart, len(x))
+    calls = {
+        "codesign": lambda: ours.run(x),
+        "codesign, a call each": lambda: list(map(ours.run, x)),
+    }
+    yield from rows_of(f"{name}, a sample", threads, side_by_side(calls | peers, 3, 0.05), len(x))
+
+
+@cache
+def yolo_files(model, folder):
+    """Return YOLOv8n with seeded weights, which its file lacks; and its int8 form by onnxruntime."""
+    graph, floats, integers = (
+        onnx.load(model, load_external_data=False),
+        folder / "f.onnx",
+        folder / "q.onnx",
+    )
+    for tensor in graph.graph.initializer:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            shape = tuple(tensor.dims)
+            values = rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values.astype(np.float32), tensor.name))
+    onnx.save(graph, floats)
+    [(name, spec)] = cd.load(floats).inputs.items()
+    image = {name: rng.random(spec.shape, np.float32)}
+    samples = iter([image])
+    quantize_static(
+        floats, integers, SimpleNamespace(get_next=lambda: next(samples, None)), per_channel=True
+    )
+    design = cd.explore(floats, max={"macs": 16}, calibrate=image).fastest()
+    return floats, integers, design._source.workload, image
+
+
+def yolo(model, folder, threads):
+    floats, integers, quantised, image = yolo_files(model, folder)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    for precision, ours, theirs in (
+        ("int8", quantised, integers),
+        ("float32", cd.load(floats), floats),
+    ):
+        schedule, peer = (
+            cd.loops(ours, "cpu", threads=threads),
+            onnxruntime.InferenceSession(theirs, options),
+        )
+        wanted = ours.evaluate(image).values() if ours is quantised else peer.run(None, image)
+        for got, right in zip(schedule.run(image).values(), wanted, strict=True):
+            np.testing.assert_allclose(
+                got, right, atol=1e-3 * (ours is not quantised) * abs(right).max()
+            )
+        calls = {
+            "codesign": partial(schedule.run, image),
+            "onnxruntime": partial(peer.run, None, image),
+        }
+        yield from rows_of(f"YOLOv8n in {precision}", threads, side_by_side(calls, 3, 0.3))
 
 
 def loop_tool(size):
@@ -98,10 +158,10 @@ def product(threads, size=512):
 
 
 def elementwise(threads, rows=65536):
-    (graph, meaning), x = chain(rows), rng.random((rows, 1024), np.float32)
+    (graph, offsets), x = chain(rows), rng.random((rows, 1024), np.float32)
     ours = cd.loops(graph, "cpu", threads=threads)
     y = ours.run(x)
-    assert np.array_equal(y, meaning(x))
+    assert np.array_equal(y, np.clip(np.maximum(x + offsets, 0) + x, 0, 1.5))
     name = f"fused chain of {x.nbytes >> 20} MiB"
     with ThreadPoolExecutor(threads) as pool:
 
@@ -110,7 +170,7 @@ def elementwise(threads, rows=65536):
 
         calls = {"codesign": lambda: ours.run(x), "memcpy": lambda: copy(np.empty_like(x))}
         yield from rows_of(f"{name}, to new memory", threads, side_by_side(calls, 5))
-        plan, (program, _) = ours._plan, ours._compiled
+        plan, program = ours._plan, ours._batches.program
         whole = {plan.inputs["x"]: x, plan.outputs["y"]: y}
         calls = {"codesign": lambda: program(whole, 1), "memcpy": lambda: copy(y)}
         yield from rows_of(f"{name}, to used memory", threads, side_by_side(calls, 5))
@@ -131,8 +191,11 @@ def wavefront(height):
 
 
 if __name__ == "__main__":
-    model, rows = Path(sys.argv[1], "resnet8.tflite"), []
-    for threads in THREADS:
-        rows += (*resnet8(model, threads), *product(threads), *elementwise(threads))
+    models, rows = Path(sys.argv[1]), []
+    with tempfile.TemporaryDirectory() as folder:
+        for threads in THREADS:
+            rows += (row for name in MODELS for row in tflite(models / f"{name}.tflite", threads))
+            rows += yolo(models.parent / "networks/yolov8n_no_weights.onnx", Path(folder), threads)
+            rows += (*product(threads), *elementwise(threads))
     publish("software", sorted(rows, key=lambda row: row["benchmark"]))
     publish("wavefront", map(wavefront, (1024, 10240)))

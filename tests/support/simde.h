@@ -9,6 +9,8 @@
                             simde_mm512_loadu_si512(lanes_); })
 #define LANE(type, vector, index) ({ type parts_[64 / sizeof(type)]; __typeof__(vector) held_ = (vector); \
                                      __builtin_memcpy(parts_, &held_, sizeof held_); parts_[index]; })
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #undef _mm512_cvtepi8_epi32
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_cvtepu16_epi32

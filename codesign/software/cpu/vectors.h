@@ -155,9 +155,11 @@ VECTOR_HELPER Words narrowed(Words a, Words b, Words c, Words d, int is_signed) 
   const Native bytes = is_signed ? X86(packs_epi16)(low, high) : X86(packus_epi16)(low, high);
   /* Packing works within each 16 bytes, which leaves the words of the four interleaved. */
 #if LANES == 16
-  return (Words)_mm512_permutexvar_epi32((Native)(Words){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}, bytes);
+  const Words order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  return (Words)_mm512_permutexvar_epi32((Native)order, bytes);
 #else
-  return (Words)_mm256_permutevar8x32_epi32(bytes, (Native)(Words){0, 4, 1, 5, 2, 6, 3, 7});
+  const Words order = {0, 4, 1, 5, 2, 6, 3, 7};
+  return (Words)_mm256_permutevar8x32_epi32(bytes, (Native)order);
 #endif
 #else
   const Words four[] = {a, b, c, d};
