@@ -79,7 +79,7 @@ def tflite(model, threads):
 
 @cache
 def yolo_files(model, folder):
-    """Return YOLOv8n with seeded weights, which its file lacks; and its int8 form by onnxruntime."""
+    """Return YOLOv8n with seeded weights, which its file lacks, and each tool's int8 form."""
     graph, floats, integers = (
         onnx.load(model, load_external_data=False),
         folder / "f.onnx",

@@ -69,7 +69,7 @@ def test_the_python_example_runs(simulator, tmp_path, monkeypatch):
 
 
 def test_the_schedule_example_runs_and_prints_what_the_page_shows(capsys):
-    exec(examples("software.md", "python")[0], {})
+    exec(examples("software.md", "python")[1], {})
     assert examples("software.md", "text")[0] in capsys.readouterr().out
 
 
