@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from codesign.base.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from codesign.api.compare import compare
     from codesign.api.design import Design, load_design
     from codesign.api.explore import explore
     from codesign.api.front import Front, load_front
@@ -33,6 +34,7 @@ __all__ = [
     "ToolError",
     "Workload",
     "__version__",
+    "compare",
     "einsum",
     "explore",
     "from_torch",
@@ -56,6 +58,7 @@ _HOMES = {
     "Schedule": "api.loops",
     "ToolError": "base.errors",
     "Workload": "ir.workload",
+    "compare": "api.compare",
     "einsum": "frontends.einsum",
     "explore": "api.explore",
     "from_torch": "frontends.pytorch",

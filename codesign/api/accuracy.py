@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError, unknown
 from codesign.base.table import Table, brief
-from codesign.search.columns import ACCURACY, ERROR, MEASURED_ON
+from codesign.search.columns import ACCURACY, ERROR, FPS, MEASURED_ON, RATE
 
 VALIDATION, CALIBRATION, SEEDED = "validation samples", "calibration samples", "seeded samples"
 _BASES = VALIDATION, CALIBRATION, SEEDED  # from the most telling to the least
@@ -52,11 +52,17 @@ def columns_of(measured: Sequence[Measured]) -> dict[str, Any]:
     }
 
 
+def least_rate(least: Mapping[str, Any] | None) -> float:
+    """Return the samples a second that the limits given as `min` ask for, or 0."""
+    rates = {name: limit for name, limit in (least or {}).items() if name in (RATE, FPS)}
+    table = Table(rates, "min", rates)
+    return max((float(table.number(name, 0, math.inf)) for name in rates), default=0)
+
+
 def shares_by_row(names: Sequence[str], shares: Sequence[tuple[str, float]]) -> list[float]:
     """Return the share of the error for each of a design's operations, given their names.
 
-    Of rows with one name the last does the operation, and the others prepare its operands. One that
-    was fused or merged into another has no row, and counts to the one before it.
+    One that was fused or merged into another has no row, and counts to the one before it.
     """
     rows = {part: row for row, name in enumerate(names) for part in name.split("+")}
     rows |= {name: row for row, name in enumerate(names)}
@@ -81,8 +87,8 @@ class Limits(NamedTuple):
         most = most if isinstance(most, Mapping) else {}
         if ACCURACY in most or ERROR in least:
             raise InputError(f"limit {ERROR} with max, and {ACCURACY} with min")
-        for column in least.keys() - {ACCURACY}:
-            raise InputError(f"min: {unknown('column to limit', column, [ACCURACY])}")
+        for column in least.keys() - {ACCURACY, RATE, FPS}:
+            raise InputError(f"min: {unknown('column to limit', column, [ACCURACY, RATE, FPS])}")
         found = cls(most.get(ERROR, math.inf), least.get(ACCURACY, 0))
         for name, limit, top in (
             (f"max: {ERROR}", found.error, math.inf),

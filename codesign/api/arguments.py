@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from codesign.api.accuracy import Limits
+from codesign.api.accuracy import Limits, least_rate
 from codesign.api.datasets import Dataset
 from codesign.api.design import Design, load_design
 from codesign.api.mix import as_workload, checked_weights, for_each, named
@@ -36,6 +36,8 @@ from codesign.search.columns import (
     DATAFLOW,
     ENGINE,
     ERROR,
+    LATENCY,
+    RATE,
     STREAM_COLUMNS,
     checked_objectives,
     mapping_columns,
@@ -92,6 +94,12 @@ class Arguments:
         is_named = searched != aims or accurate != Limits()
         measures = is_named or is_mixed or validate is not None
         columns = searched or checked_objectives(None, names, bool(resident))
+        # Unless its weights are resident, an engine's rate is one over its latency.
+        rate, speed = least_rate(min), RATE if resident else LATENCY
+        counts_rate = bool(rate) or RATE in aims
+        columns = tuple(
+            dict.fromkeys([*(speed if c == RATE else c for c in columns), *[speed] * counts_rate])
+        )
         limits = Table({"max_sets": max_sets}, "explore", ["max_sets"])
         most_sets, count = limits.integer("max_sets", 1, MAX_SETS), python_number(batch) or 1
         own_library, machine = _machine(target, atoms, hardware, bus)
@@ -131,10 +139,12 @@ class Arguments:
             request = Request(
                 subjects, library, machine, budget, columns, is_default_library=own_library is None,
                 every_atom=bool(all), resident=bool(resident), batch=count, most_sets=most_sets,
-                style=style,
+                style=style, counts_rate=counts_rate,
             )  # fmt: skip
             searches.append(Search(request, sources, variants))
-        self.searches = Searches(searches, aims, accurate, [each.original for each in choices])
+        self.searches = Searches(
+            searches, aims, accurate, rate, [each.original for each in choices]
+        )
         self.target = machine
 
 

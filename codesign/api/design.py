@@ -12,6 +12,8 @@ from codesign.api.datasets import quantization_error
 from codesign.api.design_file import Mapped, Reader, design_bytes
 from codesign.api.edits import wrong_edit
 from codesign.api.loops import Schedule
+from codesign.api.report.units import speed_in_words
+from codesign.api.report.why import headline, why
 from codesign.api.run import export_plan, run_plan
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.dataflow import pipeline_in
@@ -27,9 +29,11 @@ from codesign.ir.samples import Inputs, Outputs, Samples
 from codesign.ir.workload import Workload
 from codesign.schedule.loops import schedule_text
 from codesign.schedule.plan import Plan
-from codesign.search.columns import STYLE, later_last
+from codesign.search.changes import timed_changes
+from codesign.search.columns import LATENCY, STYLE, later_last
 from codesign.search.figures import Timed, figures, style_of, timed, weighted
 from codesign.search.layers import rows_of
+from codesign.search.losses import CAUSES, floor_cycles, in_whole_cycles, losses
 from codesign.search.on_cpu import in_software
 
 if TYPE_CHECKING:
@@ -94,7 +98,40 @@ class Design:
     @cached_property
     def _figures(self) -> dict[str, Any]:
         pairs = zip(self._mappings, self._timings, strict=True)
-        return figures([(each.name, each.weight, timing) for each, timing in pairs], self._target)
+        row = figures([(each.name, each.weight, timing) for each, timing in pairs], self._target)
+        floors = zip(self._mappings, self._floors, strict=True)
+        floor = weighted([(each.weight, own) for each, own in floors])
+        return row | {"floor_cycles": min(floor, row[LATENCY])}
+
+    @cached_property
+    def _floors(self) -> list[int]:
+        pairs = zip(self._mappings, self._timings, strict=True)
+        return [floor_cycles(timing, each.source.macs) for each, timing in pairs]
+
+    @property
+    def losses(self) -> dict[str, int]:
+        """Its cycles above `floor_cycles`, by cause. With that they add up to its latency."""
+        lost = dict.fromkeys(CAUSES, 0.0)
+        for each, timing, floor in zip(self._mappings, self._timings, self._floors, strict=True):
+            for cause, cycles in losses(timing, floor).items():
+                lost[cause] += each.weight * cycles
+        return in_whole_cycles(lost, self._figures[LATENCY] - self._figures["floor_cycles"])
+
+    @property
+    def changes(self) -> "pd.DataFrame":
+        """What it would give with twice the bus, the memory or the lanes, the fastest first."""
+        import pandas as pd
+
+        return pd.DataFrame(self._changes)
+
+    @cached_property
+    def _changes(self) -> list[dict[str, Any]]:
+        return timed_changes([(m.name, m.weight, m.plan) for m in self._mappings], self._target)
+
+    @property
+    def _why(self) -> str:
+        row = self.figures
+        return f"{headline(row, self._target.name)}\n\n{why(row, self.losses, self._changes)}"
 
     @cached_property
     def id(self) -> str:
@@ -315,7 +352,7 @@ class Design:
 
     def __repr__(self) -> str:
         row = self.figures
-        size = f"area {row['area']:,}, {row['latency_cycles']:,} cycles"
+        size = f"{speed_in_words(row)}, area {row['area']:,}"
         return f"<Design {self.id}: {row['atoms']}, {size}>"
 
     @cached_property

@@ -51,7 +51,8 @@ def explore(
     For hardware, a float workload is quantised to `quantize`: "int8", "int16", widths such as
     "w4a8", "mixed" for a choice at each operation, or "none". `calibrate` gives the samples for
     that, as arrays or as a file. `validate` gives those on which the column `error` is measured,
-    and `labels` their classes, for the column `accuracy`. `min` sets a lower limit on that.
+    and `labels` their classes, for the column `accuracy`. `min` sets a lower limit on that, or on
+    "fps", the samples a second.
 
     A list of workloads, or a dict of them by name, shares one accelerator; `weights` says how many
     samples of each the totals count. `resident` keeps weights on chip between samples. `verify`

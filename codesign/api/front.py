@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, overload
 
 from codesign.api.design import Design, read_design
 from codesign.api.design_file import FOLDER, Reader, files_needed
-from codesign.api.report.table import csv_bytes, cycles_a_run, short_table
-from codesign.base.errors import InputError, located, unknown
+from codesign.api.report.table import csv_bytes, cycles_a_run, knee_of, short_table
+from codesign.api.report.units import TIME
+from codesign.base.errors import InputError, check_choice, located, unknown
 from codesign.base.files import PathLike, as_path, json_bytes, read_json, write_files
 from codesign.base.memory import uncollected
 from codesign.base.progress import notice
@@ -16,6 +17,8 @@ from codesign.base.table import Table, brief, check_format
 from codesign.hardware.fpga.resources import RESOURCES
 from codesign.search.columns import (
     ENERGY,
+    FPS,
+    RATE,
     STREAM_COLUMNS,
     USUAL_OBJECTIVES,
     checked_objectives,
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 FORMAT = 2
 INDEX_FILE = "front.json"
 _SUMMARY = ("hardware_sets", "enodes", "stop_reason", "front_proved", "quantization_error")
+_MOST_RETIMED = 500  # steps of a design for which the report says what would help
 _MEASURED = ("verified", "simulated_cycles", "mismatches", *(f"synth_{name}" for name in RESOURCES))
 
 
@@ -71,10 +75,36 @@ class Front:
         `quantization_error`, where a float workload was quantised and that was measured."""
         return {"designs": len(self), **self._summary}
 
-    def plot(self) -> "Figure":
-        from codesign.api.report.plot import plot_front
+    def plot(
+        self,
+        x: str | None = None,
+        y: str | None = None,
+        *,
+        ax: Any = None,
+        label: str | None = None,
+    ) -> "Figure":
+        """Return a Matplotlib figure: by default, of time against each share of the part.
 
-        return plot_front(self._rows, self._title, self._objectives)
+        Given columns for `x` or `y`, or some axes, it draws one plain curve under the `label`. So
+        several fronts can be laid over each other.
+        """
+        from codesign.api.report.plot import plot_columns, plot_front
+
+        target = self.smallest()._target
+        if x is None and y is None and ax is None and label is None:
+            return plot_front(self._rows, self._title, self._objectives, target)
+        columns = x or "area", RATE if y == FPS else y or TIME
+        numeric = [c for c in self._rows[0] if any(type(r[c]) in (int, float) for r in self._rows)]
+        for column in columns:
+            check_choice("column", column, numeric)
+        return plot_columns(self._rows, columns, target, ax, label or self._title)
+
+    def knee(self) -> Design:
+        """Return the design that gives the most samples a second for its area.
+
+        Below it, more hardware repays itself in full. If none has hardware, it is all software.
+        """
+        return self._designs[(knee_of(self._rows) or self._rows[0])["design"]]
 
     def fastest(self) -> Design:
         """Return the design of least latency; with resident weights, in the steady state."""
@@ -96,11 +126,13 @@ class Front:
         index = {"title": self._title, "designs": list(self._designs), "summary": self._summary}
         more: dict[str, Any] = {"measured": self._measured} if self._measured else {}
         more |= {"objectives": self._objectives} if self._objectives != USUAL_OBJECTIVES else {}
-        entries = []
+        entries, notable = [], (self.fastest(), self.knee())
         for row, design in zip(self._rows, self, strict=True):
             names = (each.name for each in design._mappings)
             timings = dict(zip(names, design._timings, strict=True))
-            entries.append(Entry(row, timings, design._target))
+            is_short = sum(len(each.plan.steps) for each in design._mappings) <= _MOST_RETIMED
+            changes = design._changes if is_short and design in notable else None
+            entries.append(Entry(row, timings, design._target, design.losses, changes))
         return write_files(
             files_needed([each for design in self for each in design._mappings], root)
             | {root / FOLDER / f"{design.id}.json": design._file for design in self}

@@ -18,7 +18,7 @@ from codesign.base.files import digest
 from codesign.base.progress import notice, once_each
 from codesign.base.workers import Task, Workers
 from codesign.frontends.quantize.errors import Error
-from codesign.search.columns import ACCURACY, DATAFLOW, ENGINE, ERROR, LATENCY, on_front
+from codesign.search.columns import ACCURACY, DATAFLOW, ENGINE, ERROR, LATENCY, RATE, on_front
 from codesign.search.dataflow import explore_pipelines, notice_faster_pipeline, pipeline_points
 from codesign.search.designs import Point
 from codesign.search.exploration import Exploration, explore
@@ -71,13 +71,14 @@ class Searches:
     searches: Sequence[Search]
     objectives: tuple[str, ...]
     limits: Limits
+    least_rate: float  # in samples a second
     originals: Sequence[Measured | None]
 
     @property
     def key(self) -> str:
         """A digest of all that the front depends on."""
         measured = [[each.measured for each in search.variants] for search in self.searches]
-        own = self.objectives, self.limits, self.originals, measured
+        own = self.objectives, self.limits, self.least_rate, self.originals, measured
         return digest(repr(own), *(search.key for search in self.searches))
 
     def front(self, workers: Workers | None = None) -> Front:
@@ -85,7 +86,8 @@ class Searches:
         found = self._explored(workers)
         designs = [self._design(search, point) for search, own in found for point in own.points]
         request, summary = found[0][0].request, _summary([own.summary for _, own in found])
-        if self.objectives != request.objectives or self.limits != Limits() or len(found) > 1:
+        is_limited = self.limits != Limits() or request.counts_rate
+        if self.objectives != request.objectives or is_limited or len(found) > 1:
             designs = self._best(
                 request, [*designs, self._design(found[0][0], found[0][1].software)]
             )
@@ -125,6 +127,7 @@ class Searches:
             if not allowed:
                 raise OverBudget(f"{request.names}: no design on {request.target.name} {cause}")
             notice(f"{request.names}: no design with hardware {cause}")
+        allowed = self._fast_enough(request, allowed)
         allowed.sort(key=lambda each: (each.figures["area"], each.figures[LATENCY]))
         marks = on_front([each.figures for each in allowed], self.objectives)
         pairs = zip(allowed, marks, strict=True)
@@ -133,6 +136,17 @@ class Searches:
             for each, is_on in pairs
             if is_on or request.library.fixed or request.lists(each._built)
         ]
+
+    def _fast_enough(self, request: Request, designs: Sequence[Design]) -> list[Design]:
+        """Return those that reach the rate, or raise with the nearest and what holds it back."""
+        if found := [each for each in designs if each.figures[RATE] >= self.least_rate]:
+            return found
+        nearest = max(designs, key=lambda each: (each.figures[RATE], -each.figures["area"]))
+        wanted = f"{self.least_rate:,.12g} samples a second"
+        raise OverBudget(
+            f"{request.names}: no design on {request.target.name} reaches {wanted}. "
+            f"The nearest is this one, which exploring without that limit gives.\n\n{nearest._why}"
+        )
 
     def _design(self, search: Search, point: Point) -> Design:
         mappings = []

@@ -50,6 +50,10 @@ class StoredWorkload:
         return f"w{digest(json_bytes(workload.document('', '')), *parts)[:12]}"
 
     @cached_property
+    def macs(self) -> int:
+        return self.workload.macs
+
+    @cached_property
     def precision(self) -> str:
         return precision_summary(self.workload)
 

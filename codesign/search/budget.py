@@ -9,8 +9,11 @@ from codesign.base.errors import InputError, unknown
 from codesign.base.numbers import python_number
 from codesign.hardware.fpga.target import Target
 from codesign.search.columns import (
+    FPS,
     HARDWARE_COLUMNS,
     MAXIMISED,
+    RATE,
+    SHARES,
     TRADED_COLUMNS,
     figure_in,
     mapping_columns,
@@ -30,9 +33,13 @@ class Budget:
                 f"max must map columns to limits, as {{'dsps': 200}} does, not {asked!r}"
             )
         for column, limit in asked.items():
-            if column == "samples_per_second":
-                raise InputError("max: for at least so many samples a second, limit steady_cycles")
-            if column not in columns:
+            if column in (RATE, FPS):
+                raise InputError(
+                    f"max: for at least so many samples a second, limit {FPS} with min"
+                )
+            if column in SHARES and SHARES[column] not in target.capacity:
+                raise InputError(f"max: {target.name} has no capacity, and so no {column}")
+            if column not in columns and column not in SHARES:
                 raise InputError(f"max: {unknown('column to limit', column, columns)}")
             if isinstance(limit, bool) or not isinstance(limit, Real) or not limit >= 0:
                 raise InputError(f"max: {column} must be a number, 0 or more, not {limit!r}")
@@ -40,6 +47,9 @@ class Budget:
             column: float(min(python_number(limit), sys.float_info.max))
             for column, limit in asked.items()
         }
+        for share in self.asked.keys() & SHARES:
+            most = self.asked.pop(share) * target.capacity[SHARES[share]]
+            self.asked[SHARES[share]] = min(self.asked.get(SHARES[share], math.inf), most)
         self.limits = {
             column: min(self.asked.get(column, math.inf), target.usable.get(column, math.inf))
             for column in columns

@@ -10,7 +10,9 @@ from codesign.base.errors import InputError, unknown
 
 ENERGY = "energy_uj_estimate"
 LATENCY = "latency_cycles"
-STEADY = ("steady_cycles", "samples_per_second")  # only with resident weights
+RATE, FPS = "samples_per_second", "fps"  # the second is another name for the first
+STEADY = ("steady_cycles", RATE)  # the search has these only with resident weights
+SHARES = {"lut_share": "luts", "dsp_share": "dsps", "bram_share": "brams"}  # of the part
 
 HARDWARE_COLUMNS = ("area", "macs", "luts", "ffs", "dsps", "brams", "sram_bytes")
 LATENCY_COLUMNS = (LATENCY, "latency_us")
@@ -20,7 +22,7 @@ TRADED_COLUMNS = ("accel_cycles", "host_cycles", "host_macs", "dram_bytes", ENER
 EXACT_COLUMNS = (*HARDWARE_COLUMNS, "host_cycles", "host_macs")
 # These are measured by running a workload's own numbers, so no hardware or mapping changes them.
 ERROR, ACCURACY, MEASURED_ON = "error", "accuracy", "measured_on"
-MAXIMISED = ("utilization", "samples_per_second", ACCURACY)
+MAXIMISED = ("utilization", RATE, ACCURACY)
 
 STYLE, SOFTWARE, ENGINE, DATAFLOW, ANY = "style", "software", "engine", "dataflow", "any"
 STREAM_COLUMNS = "stream_latency_cycles", "stream_interval_cycles"  # only a layer pipeline has them
@@ -34,6 +36,9 @@ LATER_COLUMNS = (
     ACCURACY,
     MEASURED_ON,
     *STREAM_COLUMNS,
+    RATE,
+    *SHARES,
+    "floor_cycles",
 )
 
 _LATER_PLACES = {column: place for place, column in enumerate(LATER_COLUMNS, 1)}
@@ -42,8 +47,12 @@ USUAL_OBJECTIVES = ("area", LATENCY)
 
 
 def later_last(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the row with its `LATER_COLUMNS` at the end."""
-    return {c: row[c] for c in sorted(row, key=lambda c: _LATER_PLACES.get(c, 0))}
+    """Return the row with its `LATER_COLUMNS` at the end.
+
+    With resident weights the rate is one of the older columns.
+    """
+    places = _LATER_PLACES | ({RATE: 0} if STEADY[0] in row else {})
+    return {c: row[c] for c in sorted(row, key=lambda c: places.get(c, 0))}
 
 
 def with_stream_columns(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -65,17 +74,18 @@ def mapping_columns(names: Sequence[str], resident: bool) -> list[str]:
 
 def checked_objectives(given: Any, names: Sequence[str], resident: bool) -> tuple[str, ...]:
     if given is None:
-        return ("area", "samples_per_second") if resident else USUAL_OBJECTIVES
+        return ("area", RATE) if resident else USUAL_OBJECTIVES
     listed = [word.strip() for word in given.split(",")] if isinstance(given, str) else given
     if not isinstance(listed, Sequence) or not listed:
         raise InputError(
             f"objectives must list columns, as 'dsps,latency_cycles' does, not {given!r}"
         )
     known = [*HARDWARE_COLUMNS, *mapping_columns(names, resident), ERROR, ACCURACY, *STREAM_COLUMNS]
+    listed = [RATE if column == FPS else column for column in listed]
     for column in listed:
-        if column in STEADY and not resident:
+        if column == STEADY[0] and not resident:
             raise InputError(f"objectives: there is a column {column} only with resident weights")
-        if column not in known:
+        if column not in known and column != RATE:
             raise InputError(f"objectives: {unknown('column', column, known)}")
     return tuple(dict.fromkeys(listed))
 

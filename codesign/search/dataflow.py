@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from codesign.atoms.dataflow import Dataflow
 from codesign.atoms.dataflow.layer import Stream
@@ -28,7 +29,7 @@ from codesign.ir.workload import Workload
 from codesign.schedule.pipeline import OWN_BLOCKS
 from codesign.schedule.plan import Plan
 from codesign.schedule.steps import Placement
-from codesign.search.columns import DATAFLOW, LATENCY, STREAM_COLUMNS
+from codesign.search.columns import DATAFLOW, LATENCY, RATE, STREAM_COLUMNS
 from codesign.search.designs import Point
 from codesign.search.exploration import Exploration
 from codesign.search.figures import timed
@@ -53,7 +54,7 @@ def pipeline_points(request: Request) -> list[Point]:
     with uncollected():
         points = _Folder(request).points()
     with suppress(OverBudget):
-        return front_of(request, points, 0)
+        return front_of(_for_pipelines(request), points, 0)
     return [min(points, key=lambda point: point.figures["area"])]
 
 
@@ -73,7 +74,7 @@ def explore_pipelines(request: Request, folded: Callable[[], list[Point]]) -> Ex
     if points and not is_affordable:
         needs = ", ".join(f"{column}={points[0].figures[column]:,.12g}" for column in LIMITED)
         notice(f"{request.names}: no layer pipeline is within the limits; the smallest has {needs}")
-    listed = front_of(request, [software, *points], 0)
+    listed = front_of(_for_pipelines(request), [software, *points], 0)
     if is_affordable and not listed[-1].hardware and request.style == DATAFLOW:
         notice(f"{request.names}: software is faster than launching any layer pipeline")
     # Folds are chosen by a rule of thumb, and not all of their combinations are tried.
@@ -84,6 +85,10 @@ def explore_pipelines(request: Request, folded: Callable[[], list[Point]]) -> Ex
         "front_proved": False,
     }
     return Exploration(listed, summary, software)
+
+
+def _for_pipelines(request: Request) -> Request:
+    return replace(request, objectives=(*request.objectives, *[RATE] * request.counts_rate))
 
 
 def notice_faster_pipeline(request: Request, engines: Sequence[Point]) -> None:

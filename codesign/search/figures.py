@@ -18,6 +18,8 @@ from codesign.search.columns import (
     ENERGY,
     ENGINE,
     LATENCY,
+    RATE,
+    SHARES,
     SOFTWARE,
     STREAM_COLUMNS,
     own_latency,
@@ -94,7 +96,7 @@ def figures(mix: Sequence[tuple[str, float, Timed]], target: Target) -> dict[str
     hardware = hardware_columns(plan.hardware, target)
     accel = total("accel_cycles")
     host = total("host_cycles")
-    row = {
+    row: dict[str, Any] = {
         "area": hardware["area"],
         LATENCY: accel + host,
         "latency_us": round((accel + host) / target.clock_mhz, 3),
@@ -112,18 +114,18 @@ def figures(mix: Sequence[tuple[str, float, Timed]], target: Target) -> dict[str
     }
     for name, _, (_, own, _) in mix if len(mix) > 1 else ():
         row[own_latency(name)] = own["accel_cycles"] + own["host_cycles"]
+    between = row[LATENCY]  # the cycles from one sample to the next
     if plan.resident:
-        steady = total("steady_cycles")
-        rate = float(f"{plan.batch * target.clock_mhz * 1e6 / max(steady, 1):.6g}")
-        row |= {
-            "steady_cycles": steady,
-            "samples_per_second": rate,
-            "resident_bytes": total("resident_bytes"),
-        }
+        between = row["steady_cycles"] = total("steady_cycles")
     if pipeline := pipeline_in(plan.hardware):
-        row |= dict(
-            zip(STREAM_COLUMNS, (pipeline.timing.latency, pipeline.timing.interval), strict=True)
-        )
+        between = pipeline.timing.interval
+        row |= dict(zip(STREAM_COLUMNS, (pipeline.timing.latency, between), strict=True))
+    row[RATE] = float(f"{plan.batch * target.clock_mhz * 1e6 / max(between, 1):.6g}")
+    if plan.resident:
+        row["resident_bytes"] = total("resident_bytes")
+    for share, resource in SHARES.items():
+        capacity = target.capacity.get(resource)
+        row[share] = round(row[resource] / capacity, 4) if capacity else None
     return row | {"convert_cycles": total("convert_cycles")}
 
 

@@ -1,6 +1,7 @@
 """What each step of a plan costs, and what bounds it."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -92,7 +93,36 @@ def rows_of(plan: Plan, layers: Sequence[Layer]) -> list[dict[str, Any]]:
         row = _row(plan, step, layer)
         stages = step.atom.stages() if isinstance(step, PipelineStep) else ()
         rows += _stage_rows(row, stages) if stages else [row]
-    return rows
+    names = unique_names([(row["operation"], row["kernel"], row["macs"]) for row in rows])
+    return [
+        row | {"operation": name, "layer": layer_of(row["operation"])}
+        for row, name in zip(rows, names, strict=True)
+    ]
+
+
+def layer_of(label: str) -> str:
+    """Return the model's layer that an operation is for. A fused one has its first layer's name."""
+    return label.partition("+")[0] or label
+
+
+def unique_names(operations: Sequence[tuple[str, str, int]]) -> list[str]:
+    """Return a name for each operation, given its label, its kernel and its products.
+
+    Of those with one label, the one with most products keeps it, or else the last. The others only
+    prepare its operands, and are named after their kernels too.
+    """
+    main: dict[str, tuple[int, int]] = {}
+    for number, (label, _, macs) in enumerate(operations):
+        main[label] = max(main.get(label, (0, 0)), (macs, number))
+    names, taken, counts = [], set(main), Counter[str]()
+    for number, (label, kernel, _) in enumerate(operations):
+        name = label
+        while main[label][1] != number and name in taken:
+            counts[stem := f"{label} ({kernel.partition('+')[0]}"] += 1
+            name = f"{stem} {counts[stem]})" if counts[stem] > 1 else f"{stem})"
+        taken.add(name)
+        names.append(name)
+    return names
 
 
 def _stage_rows(whole: dict[str, Any], stages: Sequence[StageFigures]) -> list[dict[str, Any]]:
@@ -143,7 +173,7 @@ def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
         "utilization": 0.0,
         "dram_bytes": layer.dram_bytes,
         "bound": layer.bound,
-        "why_on_host": _why_on_host(plan, step) if step and unit_of(step) == HOST else "",
+        "why_on_host": why_on_host(plan, step) if step and unit_of(step) == HOST else "",
         "precision": precision_of(step.kernel, step.specs) if step else "",
     }
     if not isinstance(step, AtomStep | PipelineStep) or plan.hardware is None:
@@ -162,7 +192,7 @@ def _row(plan: Plan, step: Step | None, layer: Layer) -> dict[str, Any]:
     }
 
 
-def _why_on_host(plan: Plan, step: Step) -> str:
+def why_on_host(plan: Plan, step: Step) -> str:
     if plan.hardware is None:
         return "the design has no hardware"
     if plan.converts(step):

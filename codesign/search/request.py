@@ -43,6 +43,7 @@ class Request:
     batch: int = 1  # the samples that one run of a workload counts as
     most_sets: int = MOST_SETS  # of hardware, that are costed
     style: str = ENGINE  # of the hardware: programmable, a layer pipeline, or either
+    counts_rate: bool = False  # samples a second matter, which a pipeline's latency does not tell
 
     @property
     def searched(self) -> str:

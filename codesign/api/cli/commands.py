@@ -13,11 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 from codesign.api.check import check as check_source
 from codesign.api.check import in_dialect
 from codesign.api.cli.tensors import read_inputs, tensor_files, write_outputs
+from codesign.api.compare import compared, flattened
 from codesign.api.datasets import quantization_error
 from codesign.api.design import Design, load_design
 from codesign.api.design_file import FOLDER, is_design_file
 from codesign.api.explore import explore as explore_workload
 from codesign.api.report.table import aligned, cell_text, csv_bytes, cycles_a_run, what_was_shown
+from codesign.api.report.units import percent
+from codesign.api.report.why import headline
 from codesign.api.run import export_plan, run_plan
 from codesign.api.sources import opened, plan_of
 from codesign.api.sweep import OPTIONS, sweep_rows
@@ -30,7 +33,9 @@ from codesign.ir.dtypes import Spec
 from codesign.ir.issues import InvalidGraph, report
 from codesign.ir.samples import Samples
 from codesign.ir.workload import Workload
+from codesign.schedule.steps import VIEW
 from codesign.search.columns import ACCURACY, ERROR, STREAM_COLUMNS
+from codesign.search.losses import CAUSES
 
 T = TypeVar("T")
 
@@ -262,17 +267,45 @@ def explain(arguments: Namespace) -> Outcome:
     if arguments.output:
         check_destination(as_path(arguments.output), ".csv")
         write_files({as_path(arguments.output): csv_bytes(rows)})
-    columns = ["operation", "unit", "tiling", "cycles", "utilization", "dram_bytes", "bound"]
-    columns += (name for name in ("precision", "error_share") if rows and name in rows[0])
-    named = ["workload"] * bool(design.workloads)
-    derivations = (
-        f"  {row['operation']}: {row['kernel']}; {row['rewrites'] or 'as written'}"
-        + f"; on the host, as {row['why_on_host']}" * bool(row["why_on_host"] and design._built)
-        for row in rows
-    )
-    table = aligned(rows, (*named, *columns))
-    lines = [repr(design), "", table, "", "Kernels and rewrites:", *derivations]
-    return Outcome({"operations": rows}, "\n".join(lines))
+    columns = ["workload"] * bool(design.workloads)
+    columns += "operation", "unit", "tiling", "cycles", "utilization", "dram_bytes", "bound"
+    columns += ["precision"] * (len({row["precision"] for row in rows if row["macs"]}) > 1)
+    columns += ["error_share"] * any("error_share" in row for row in rows)
+    columns += ["why_on_host"] * bool(design._built and any(row["why_on_host"] for row in rows))
+    working = [row for row in rows if row["unit"] != VIEW]
+    text = f"{design._why}\n\n{aligned(working, columns)}"
+    if views := len(rows) - len(working):
+        text += f"\n(and {counted(views, 'view')}, which take no cycles)"
+    text += "\nWith -o F.csv or --json, each row also has its kernel and its rewrites."
+    summary = {"floor_cycles": design.figures["floor_cycles"], "losses": design.losses}
+    return Outcome({"operations": rows, **summary, "changes": design._changes}, text)
+
+
+def compare(arguments: Namespace) -> Outcome:
+    designs = [_chosen(load_design(file), arguments) for file in (arguments.a, arguments.b)]
+    rows, figures = compared(designs), [each.figures for each in designs]
+    table = list(map(flattened, rows))
+    if arguments.output:
+        check_destination(as_path(arguments.output), ".csv")
+        write_files({as_path(arguments.output): csv_bytes(table)})
+    parts = [
+        {"floor": own["floor_cycles"], **d.losses} for d, own in zip(designs, figures, strict=True)
+    ]
+    causes = [
+        {"cause": cause.replace("_", " "), "cycles_a": parts[0][cause], "cycles_b": parts[1][cause]}
+        for cause in parts[0]
+    ]
+    sides = zip("AB", designs, figures, strict=True)
+    blocks = [f"{side}: {headline(own, design._target.name)}" for side, design, own in sides]
+    for own in (causes, table):
+        own = [
+            row | {"b_less_a": row["cycles_b"] - row["cycles_a"]}
+            for row in own
+            if row["cycles_a"] or row["cycles_b"]
+        ]
+        blocks += [aligned(own, list(own[0]))] if own else []
+    data = {"designs": figures, "losses": [each.losses for each in designs], "operations": rows}
+    return Outcome(data, "\n\n".join(blocks))
 
 
 def check(arguments: Namespace) -> Outcome:
@@ -361,25 +394,29 @@ def explore(arguments: Namespace) -> Outcome:
     front.save(folder)
     summary, best = front.summary, front.fastest()
     summary["seconds"] = round(time.perf_counter() - began, 3)
-    fastest = folder / FOLDER / f"{best.id}.json"
+    fastest, knee = (folder / FOLDER / f"{each.id}.json" for each in (best, front.knee()))
     failed = [row["design"] for row in front._rows if not row.get("verified", True)]
     text = (
         f"{front}\n\n"
         f"{summary['hardware_sets']:,} hardware sets and {summary['enodes']:,} e-nodes "
         f"({summary['stop_reason'].replace('_', ' ')}) in {summary['seconds']:.1f} s.\n"
         f"{what_was_shown(summary)}\n"
-        f"latency_us assumes {best.figures['clock_mhz']:g} MHz. "
+        f"Times assume {best.figures['clock_mhz']:g} MHz. "
         f"Energy is an estimate, from: {cell_text(best._target.energy.source)}.\n"
         f"Front:   {folder / 'front.csv'}, {folder / 'front.png'} and {folder / 'report.html'}\n"
+        f"Knee:    {knee}, with the most samples a second for its area\n"
         f"Fastest: {fastest}"
     )
     if shares := [f"{c} {best.figures[c]:.2%}" for c in (ACCURACY, ERROR) if c in best.figures]:
         text += f", with {' and '.join(shares)}"
+    if lost := max(best.losses.items(), key=itemgetter(1)) if best._built else None:
+        share = percent(lost[1] / max(best.figures["latency_cycles"], 1))
+        text += f"\n         It loses most to {CAUSES[lost[0]]}: {share}. `explain` says more."
     if arguments.verify:
         summary["failed"] = failed
         text += f"\n{len(front) - len(failed)} of {counted(len(front), 'design')} verified"
         text += f"; FAILED: {', '.join(failed)}. `verify` on one says why" * bool(failed)
-    return Outcome(summary | {"fastest": str(fastest)}, text, not failed)
+    return Outcome(summary | {"fastest": str(fastest), "knee": str(knee)}, text, not failed)
 
 
 def sweep(arguments: Namespace) -> Outcome:
@@ -390,7 +427,6 @@ def sweep(arguments: Namespace) -> Outcome:
     write_files({path: csv_bytes(rows)})
     fronts = groupby(rows, itemgetter(*(place := ("target", "bus", "batch"))))
     fastest = [min(own, key=cycles_a_run) for _, own in fronts]
-    speed = "samples_per_second" if arguments.resident else "latency_us"
-    table = aligned(fastest, (*place, "area", "latency_cycles", speed, "atoms"))
+    table = aligned(fastest, (*place, "latency_us", "samples_per_second", "area", "atoms"))
     data = {"fronts": len(fastest), "designs": len(rows), "files": [str(path)]}
     return Outcome(data, f"The fastest design of each front:\n{table}\n\nAll {len(rows):,}: {path}")

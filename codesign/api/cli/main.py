@@ -152,7 +152,11 @@ def _parser() -> argparse.ArgumentParser:
     sub.value("--atoms", "FILE", "measure only this library's atoms")
     sub.flag("--system", "fit the host's costs instead, to the board's simulated processor")
 
-    sub = command("explain", "say where each operation runs, and what bounds it", design=_DESIGN)
+    sub = command("explain", "say where a design's cycles go, and what would help", design=_DESIGN)
+    sub.value("-o", "F.csv", "also write the table as CSV", dest="output")
+
+    does = "show two designs of one workload side by side, layer by layer"
+    sub = command("compare", does, a=_DESIGN, b="another such file")
     sub.value("-o", "F.csv", "also write the table as CSV", dest="output")
 
     sub = command("check", "validate and summarise a workload or a design", source=_EITHER)
@@ -245,7 +249,9 @@ class _Command:
         self.value("--atoms", "FILE", "a TOML library of atoms to sweep")
         meaning = "a budget on a column of front.csv, such as macs=256"
         self.repeated("--max", "COLUMN=VALUE", meaning, type=_limit)
-        self.repeated("--min", "COLUMN=VALUE", "a lower limit, such as accuracy=0.9", type=_limit)
+        self.repeated(
+            "--min", "COLUMN=VALUE", "a lower limit: fps=30, or accuracy=0.9", type=_limit
+        )
         meaning = "the columns of the front, such as dsps,brams,latency_cycles"
         self.value("--objectives", "COLUMNS", meaning)
         self.flag("--all", "also list each atom alone, dominated or not")

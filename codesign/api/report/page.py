@@ -1,4 +1,4 @@
-"""`report.html`: one file that works offline. Plotly draws; `page.js` reads the data put in it."""
+"""`report.html`: one file that works offline. Plotly draws; our scripts read the data put in it."""
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
@@ -10,21 +10,37 @@ from string import Template
 from typing import Any, NamedTuple
 
 from codesign.api.report.block_diagram import block_costs, memory_label
-from codesign.api.report.table import Row, plane, what_was_shown
+from codesign.api.report.table import knee_of, plane, what_was_shown
+from codesign.api.report.units import FRACTIONS, TITLES, Row
+from codesign.api.report.why import FLOOR, effects, shares_of_latency
 from codesign.base.errors import ToolError
 from codesign.hardware.accelerator import Hardware
 from codesign.hardware.fpga.target import Target
 from codesign.ir.kernels.fused import kernel_name
 from codesign.schedule.plan import Plan
-from codesign.schedule.steps import PipelineStep, tiling_of, unit_of
+from codesign.schedule.steps import HOST, PipelineStep, Step, tiling_of, unit_of
+from codesign.search.columns import SHARES
 from codesign.search.figures import Timed
-from codesign.search.layers import PRELOAD, macs_of, spelt
+from codesign.search.layers import (
+    PRELOAD,
+    layer_of,
+    macs_of,
+    rows_of,
+    spelt,
+    unique_names,
+    why_on_host,
+)
+from codesign.search.losses import CAUSES
+
+_SCRIPTS = "text.js", "front.js", "design.js", "blocks.js", "page.js"
 
 
 class Entry(NamedTuple):
     row: Row
     timings: Mapping[str, Timed]  # by the workload's name
     target: Target
+    losses: Mapping[str, int]
+    changes: Sequence[Row] | None  # what would help, if that has been timed
 
 
 def page(
@@ -35,13 +51,17 @@ def page(
 
     @cache
     def graph(plan: Plan) -> int:
-        steps = tuple((s.name, kernel_name(s.kernel), macs_of(s)) for s in plan.steps)
-        return graphs.setdefault(steps, len(graphs))
+        steps = [(s.name, kernel_name(s.kernel), macs_of(s)) for s in plan.steps]
+        named = zip(unique_names(steps), steps, strict=True)
+        own = tuple((name, layer_of(label), *rest) for name, (label, *rest) in named)
+        return graphs.setdefault(own, len(graphs))
 
     def mapping(name: str, timed: Timed) -> dict[str, Any]:
         plan = timed.plan
-        places = [(unit_of(step), tiling_of(step)) for step in plan.steps]
-        places = [("loader", None)] * (len(timed.layers) - len(places)) + places
+        if any(isinstance(step, PipelineStep) and step.atom.stages() for step in plan.steps):
+            return {"name": name, "rows": rows_of(plan, timed.layers)}
+        places = [(unit_of(step), tiling_of(step), _reason(plan, step)) for step in plan.steps]
+        places = [("loader", None, "")] * (len(timed.layers) - len(places)) + places
         own = [
             layers.setdefault(pair, len(layers)) for pair in zip(places, timed.layers, strict=True)
         ]
@@ -54,30 +74,45 @@ def page(
             "row": row,
             "hardware": _blocks(next(iter(timings.values())).plan.hardware, target),
             "mappings": [mapping(*each) for each in timings.items()],
+            "losses": [(each["cause"], each["cycles"]) for each in shares_of_latency(row, losses)],
+            "changes": None if changes is None else effects(row, changes),
         }
-        for row, timings, target in entries
+        for row, timings, target, losses, changes in entries
     ]
+    target, knee = entries[0].target, knee_of([entry.row for entry in entries])
     pairs: Any = layers
     data = {
         "summary": summary,
         "shown": what_was_shown(summary),
         "objectives": objectives,
         "plane": plane(objectives),
-        "energySource": entries[0].target.energy.source,
+        "knee": knee and knee["design"],
+        "titles": TITLES,
+        "fractions": FRACTIONS,
+        "shares": SHARES,
+        "capacity": target.capacity,
+        "usable": target.usable,
+        "causes": {"floor": FLOOR} | {key.replace("_", " "): text for key, text in CAUSES.items()},
+        "energySource": target.energy.source,
         "preload": PRELOAD,
         "designs": designs,
         "graphs": list(graphs),
         "layers": [
-            (unit, spelt(tiling) if tiling else "", *layer) for (unit, tiling), layer in pairs
+            (unit, spelt(tiling) if tiling else "", reason, *layer)
+            for (unit, tiling, reason), layer in pairs
         ],
     }
     parts = {
         "title": escape(title),
         "data": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
         "plotly": _plotly().read_text(encoding="utf-8"),
-        "script": _own("page.js"),
+        "script": "\n".join(map(_own, _SCRIPTS)),
     }
     return Template(_own("page.html")).substitute(parts).encode(errors="backslashreplace")
+
+
+def _reason(plan: Plan, step: Step) -> str:
+    return why_on_host(plan, step) if plan.hardware and unit_of(step) == HOST else ""
 
 
 def _own(name: str) -> str:

@@ -1,13 +1,11 @@
 """The front as a picture, and as a notebook's cell."""
 
 import io
-import math
 import textwrap
 import warnings
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
 from html import escape
 from typing import Any
 
@@ -15,16 +13,24 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from codesign.api.report.table import Row, cell_text, digest_of, plane, spread, what_was_shown
-from codesign.search.columns import ACCURACY, DATAFLOW, ERROR, LATENCY, STYLE, USUAL_OBJECTIVES
+from codesign.api.report.axes import draw_capacity, formatter, set_axis, values_of
+from codesign.api.report.table import cell_text, digest_of, knee_of, plane, spread, what_was_shown
+from codesign.api.report.units import (
+    FRACTIONS,
+    TIME,
+    TITLES,
+    Row,
+    resources_in_words,
+    speed_in_words,
+)
+from codesign.hardware.fpga.target import Target
+from codesign.search.columns import ACCURACY, DATAFLOW, ERROR, LATENCY, RATE, SHARES, STYLE
 
-_MOST_LABELS = 7
-_NAME_WIDTH, _LINE = 54, 0.027  # characters, and a share of the height
+_MOST_LABELS, _NAME_WIDTH = 6, 150
 _FRONT, _MARKED, _MUTED, _PIPELINE = "#1f5fa8", "#c2410c", "#777777", "#15803d"
-_SHARES = ACCURACY, ERROR
-_short = partial(EngFormatter, sep="")  # writes 2000 as 2k
+_MEASURES = ACCURACY, ERROR
+_WIDTH, _PLOT_HEIGHT, _LABEL_HEIGHT = 11, 5, 0.36  # inches
 
 
 class _FrontFigure(Figure):
@@ -33,92 +39,110 @@ class _FrontFigure(Figure):
         return png_bytes(self)
 
 
-def plot_front(rows: Sequence[Row], title: str, objectives: Sequence[str]) -> Figure:
-    figure = _FrontFigure(figsize=(10.5, 5.8), dpi=110)
-    figure.subplots_adjust(left=0.08, right=0.62, top=0.91, bottom=0.11)
-    axes = figure.add_subplot()
-    costs = tuple(column for column in objectives if column not in _SHARES)
-    (_curve if costs == USUAL_OBJECTIVES else _cloud)(figure, axes, rows, objectives)
-    axes.set_title(
-        title if len(title) < 90 else f"...{title[-86:]}", loc="left", y=1, parse_math=False
-    )
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
+def plot_front(
+    rows: Sequence[Row], title: str, objectives: Sequence[str], target: Target
+) -> Figure:
+    """Return the usual picture: time against each share of the part, with a few designs named.
+
+    With no part it is against area; and a front of other objectives is drawn in those.
+    """
+    costs = [column for column in objectives if column not in _MEASURES]
+    shares = [column for column in SHARES if rows[0][column] is not None]
+    is_usual = costs in (["area", LATENCY], ["area", RATE])
+    speed = RATE if RATE in costs else TIME
+    planes = [(x, speed) for x in shares or ["area"]] if is_usual else [plane(objectives)]
+    shade = objectives[1] if len(objectives) > 2 and not is_usual else None
+
+    front = [row for row in rows if row["on_front"] and (row["area"] or not is_usual)]
+    named, knee = spread(front, _MOST_LABELS, objectives, keep=knee_of(rows)), knee_of(rows)
+    height = _PLOT_HEIGHT + _LABEL_HEIGHT * len(named)
+    figure = _FrontFigure(figsize=(_WIDTH, height), dpi=110)
+    bottom = (_LABEL_HEIGHT * len(named) + 0.65) / height
+    figure.subplots_adjust(left=0.08, right=0.92, top=1 - 0.5 / height, bottom=bottom, wspace=0.07)
+    panels = figure.subplots(1, len(planes), sharey=True, squeeze=False)[0]
+    for axes, columns in zip(panels, planes, strict=True):
+        _draw(axes, rows, columns, target, shade=shade, is_curve=columns[0] == "area" and is_usual)
+        _number(axes, named, knee, columns)
+        axes.label_outer()
+    if planes[0][1] == TIME and all(abs(r[RATE] * r[TIME] / 1e6 - 1) < 0.01 for r in rows):
+        _add_rates(panels[-1])
+    if panels[0].get_legend_handles_labels()[0]:
+        panels[0].legend(loc="best", fontsize=8, framealpha=0.85, edgecolor="none")
+    shortened = title if len(title) < 110 else f"...{title[-106:]}"
+    figure.text(0.08, 1 - 0.3 / height, shortened, fontsize=12, parse_math=False)
+    _name(figure, named, knee)
     return figure
 
 
-def _cloud(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[str]) -> None:
-    """Draw the first objective against the last, with one between them as the colour."""
-    columns, front = plane(objectives), [row for row in rows if row["on_front"]]
-    others = [row for row in rows if not row["on_front"]]
-    axes.scatter(*_points(others, columns), s=12, color="#bbbbbb")
-    shades = _points(front, objectives[1:2])[0] if len(objectives) > 2 else None
-    is_share = bool(shades) and objectives[1] in _SHARES
-    norm = SymLogNorm(1) if shades and not is_share else None
-    dots = axes.scatter(*_points(front, columns), s=16, c=shades or _FRONT, norm=norm)
-    if shades:
-        ticks = PercentFormatter(1) if is_share else _short()
-        figure.colorbar(dots, label=objectives[1], format=ticks, pad=0.02, fraction=0.04)
-        figure.subplots_adjust(right=0.58)
-    for name, values, column in zip("xy", _points(rows, columns), columns, strict=True):
-        axis, set_scale = getattr(axes, f"{name}axis"), getattr(axes, f"set_{name}scale")
-        axis.set_label_text(column)
-        if column in _SHARES:
-            axis.set_major_formatter(PercentFormatter(1))
-            continue
-        if min(values) > 0:
-            set_scale("log")
-        else:
-            least = min((value for value in values if value > 0), default=1)
-            set_scale("symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.3)
-        axis.set_major_formatter(_short())
-        axis.set_minor_formatter(_short() if max(values) < 6 * min(values) else NullFormatter())
-    if _mark_pipelines(axes, front, columns):
-        axes.legend(frameon=False, fontsize=9)
-    _label(figure, axes, spread(front, _MOST_LABELS, objectives), columns)
+def plot_columns(
+    rows: Sequence[Row], columns: tuple[str, str], target: Target, axes: Any, label: str
+) -> Figure:
+    """Draw a front in two columns, on some axes or on new ones, and return their figure."""
+    if axes is None:
+        axes = _FrontFigure(figsize=(7.5, 5), dpi=110, layout="constrained").add_subplot()
+    is_at_zero = columns[0] not in FRACTIONS  # a logarithmic axis has no place for no hardware
+    front = [row for row in rows if row["on_front"] and (row["area"] or not is_at_zero)] or rows
+    x, y = (values_of(front, column) for column in columns)
+    style = "o-" if np.all(np.diff(x) >= 0) else "o"
+    axes.plot(x, y, style, drawstyle="steps-post", markersize=3.5, label=label.replace("$", r"\$"))
+    _set_axes(axes, columns, target)
+    axes.legend(fontsize=8, frameon=False)
+    figure: Figure = axes.figure
+    return figure
 
 
-def _curve(figure: Figure, axes: Any, rows: Sequence[Row], objectives: Sequence[str]) -> None:
-    axes.set(xscale="log", yscale="log")
-    front = [row for row in rows if row["on_front"] and row["area"]]
-    others = [row for row in rows if not row["on_front"]]
-    if others:
-        axes.scatter(*_points(others), s=12, color="#bbbbbb", label="dominated")
-    curves = _by_precision(front)
-    colours = colormaps["viridis"](np.linspace(0, 0.85, len(curves))) if curves[1:] else [_FRONT]
-    for (name, own), colour in zip(curves, colours, strict=False):
-        axes.step(*_points(own), "o-", where="post", color=colour, markersize=3, label=name)
-    _mark_pipelines(axes, front, USUAL_OBJECTIVES)
-    if not front:
-        axes.set_xlim(1e3, 1e5)
-    # A logarithmic axis has no place for an area of 0.
-    for latency in (max(row["latency_cycles"], 1) for row in rows if not row["area"]):
-        axes.axhline(
-            latency, color=_MUTED, linestyle="--", linewidth=1, label="all software (area 0)"
-        )
-    latencies = _points(rows)[1]
-    axes.set_ylim(min(latencies) / 1.4, max(latencies) * 1.4)
-    _label(figure, axes, spread(front, _MOST_LABELS, objectives), USUAL_OBJECTIVES)
-
-    for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
-        steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
-        axis.set_major_locator(LogLocator(subs=steps, numticks=20))
-        axis.set_major_formatter(_short())
-    axes.minorticks_off()
-    axes.set_xlabel("area (LUT equivalents, modelled)")
-    axes.set_ylabel("latency (cycles a sample)")
-    if curves[1:]:
-        axes.legend(loc="upper right", framealpha=1, edgecolor="none", fontsize=8)
+def _draw(
+    axes: Any,
+    rows: Sequence[Row],
+    columns: tuple[str, str],
+    target: Target,
+    *,
+    shade: str | None,
+    is_curve: bool,
+) -> None:
+    """Draw all designs. A third objective gives their `shade`, and else their precision does."""
+    is_against_speed = columns[1] in (TIME, RATE) and columns[0] in ("area", *SHARES)
+    front = [row for row in rows if row["on_front"] and (row["area"] or not is_against_speed)]
+    if others := [row for row in rows if not row["on_front"]]:
+        axes.scatter(*_points(others, columns), s=12, color="#bbbbbb", label="dominated")
+    if shade:
+        norm = None if shade in FRACTIONS else SymLogNorm(1)
+        dots = axes.scatter(*_points(front, columns), s=16, c=values_of(front, shade), norm=norm)
+        title = TITLES.get(shade, shade)
+        axes.figure.colorbar(dots, label=title, format=formatter(shade), pad=0.02, fraction=0.04)
     else:
-        axes.legend(loc="lower left", frameon=False, fontsize=9)
-
-
-def _mark_pipelines(axes: Any, front: Sequence[Row], columns: Sequence[str]) -> bool:
-    """Draw a square round each layer pipeline, and return whether there are any."""
-    if own := [row for row in front if row.get(STYLE) == DATAFLOW]:
+        groups = _by_precision(front)
+        colours = (
+            colormaps["viridis"](np.linspace(0, 0.85, len(groups))) if groups[1:] else [_FRONT]
+        )
+        for (name, own), colour in zip(groups, colours, strict=False):
+            style = {"color": colour, "markersize": 3, "label": name, "drawstyle": "steps-post"}
+            axes.plot(*_points(own, columns), "o-" if is_curve else "o", **style)
+    if pipelines := [row for row in front if row[STYLE] == DATAFLOW]:
         square = {"marker": "s", "s": 42, "facecolors": "none", "edgecolors": _PIPELINE}
-        axes.scatter(*_points(own, columns), label="layer pipeline", **square)
-    return bool(own)
+        axes.scatter(*_points(pipelines, columns), label="layer pipeline", **square)
+    for row in (row for row in rows if is_against_speed and not row["area"]):
+        [speed] = values_of([row], columns[1])
+        axes.axhline(speed, color=_MUTED, linestyle="--", linewidth=1, label="all software")
+        axes.update_datalim([(1e4 if columns[0] == "area" else 0, speed)], updatex=not front)
+    _set_axes(axes, columns, target)
+
+
+def _set_axes(axes: Any, columns: tuple[str, str], target: Target) -> None:
+    for name, column in zip("xy", columns, strict=True):
+        draw_capacity(axes, name, column, target)
+        set_axis(axes, name, column)
+    axes.grid(visible=True, alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _add_rates(axes: Any) -> None:
+    """Give an axis of time a twin, of the samples a second that each time allows."""
+    twin, times = axes.twinx(), axes.get_ylim()
+    twin.update_datalim([(0, 1e6 / time) for time in times], updatex=False)
+    set_axis(twin, "y", RATE)
+    twin.set_ylim(1e6 / times[0], 1e6 / times[1])
+    twin.spines[["top", "left"]].set_visible(False)
 
 
 def _by_precision(front: Sequence[Row]) -> list[tuple[str, list[Row]]]:
@@ -128,35 +152,38 @@ def _by_precision(front: Sequence[Row]) -> list[tuple[str, list[Row]]]:
         groups[row.get(ERROR, 0), row.get("precision", "")].append(row)
     if len(groups) < 2:
         return [("front", own) for own in groups.values()]
-    return [(f"{_shares(own[0])}: {key[1]}", own) for key, own in sorted(groups.items())]
+    return [(f"{_measures(own[0])}: {key[1]}", own) for key, own in sorted(groups.items())]
 
 
-def _shares(row: Row) -> str:
-    return ", ".join(f"{column} {row[column]:.1%}" for column in _SHARES if column in row)
+def _measures(row: Row) -> str:
+    return ", ".join(f"{column} {row[column]:.1%}" for column in _MEASURES if column in row)
 
 
-def _points(rows: Sequence[Row], columns: Sequence[str] = USUAL_OBJECTIVES) -> list[list[float]]:
-    return [
-        [max(row[LATENCY] if row[c] is None else row[c], c == LATENCY) for row in rows]
-        for c in columns
-    ]
+def _points(rows: Sequence[Row], columns: Sequence[str]) -> list[list[float]]:
+    return [values_of(rows, column) for column in columns]
 
 
-def _label(figure: Figure, axes: Any, rows: Sequence[Row], columns: Sequence[str]) -> None:
-    """Put numbers at the points, and the names beside the plot, where they cannot collide."""
-    axes.scatter(*_points(rows, columns), s=34, color=_MARKED, zorder=3)
-    top = 0.92
+def _number(axes: Any, rows: Sequence[Row], knee: Row | None, columns: Sequence[str]) -> None:
+    """Put numbers at some points. Their names go below the plot, where they cannot collide."""
+    axes.scatter(*_points(rows, columns), s=30, color=_MARKED, zorder=3)
     for number, (row, *point) in enumerate(zip(rows, *_points(rows, columns), strict=True), 1):
-        mark = {"color": _MARKED, "weight": "bold"}
-        axes.annotate(str(number), tuple(point), (4, 6), textcoords="offset points", **mark)
-        figure.text(0.645, top, str(number), mark, va="top", fontsize=9)
-        for line in textwrap.wrap(row["atoms"].replace("+", " +").replace(",", ", "), _NAME_WIDTH):
-            figure.text(0.665, top, line.replace(", ", ","), va="top", fontsize=8.5)
-            top -= _LINE
-        size = f"{row['latency_cycles']:,} cycles, {row['sram_bytes'] / 1024:g} KiB"
-        size += f", {ACCURACY} {row[ACCURACY]:.1%}" if ACCURACY in row else ""
-        figure.text(0.665, top, f"{row['design']}: {size}", va="top", fontsize=8, color=_MUTED)
-        top -= 1.4 * _LINE
+        text = f"{number} knee" if row is knee else str(number)
+        mark = {"color": _MARKED, "weight": "bold", "fontsize": 9}
+        axes.annotate(text, tuple(point), (4, 5), textcoords="offset points", **mark)
+
+
+def _name(figure: Figure, rows: Sequence[Row], knee: Row | None) -> None:
+    line = _LABEL_HEIGHT / figure.get_figheight()
+    for number, row in enumerate(rows, 1):
+        top = (len(rows) - number + 1.15) * line
+        facts = [speed_in_words(row), resources_in_words(row), _measures(row)]
+        facts += ["the knee: the most samples a second for its area"] * (row is knee)
+        figure.text(0.03, top, str(number), color=_MARKED, weight="bold", va="top", fontsize=9)
+        figure.text(0.05, top, "; ".join(filter(None, facts)), va="top", fontsize=8.5)
+        name = textwrap.shorten(f"{row['design']}: {row['atoms'].replace('+', ' + ')}", _NAME_WIDTH)
+        figure.text(
+            0.05, top - 0.45 * line, name, va="top", fontsize=7.5, color=_MUTED, parse_math=False
+        )
 
 
 def png_bytes(figure: Figure) -> bytes:

@@ -3,25 +3,35 @@
 import csv
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from codesign.api.report.units import (
+    FRACTIONS,
+    RESOURCE_NAMES,
+    TIME,
+    Row,
+    duration,
+    percent,
+    three_figures,
+)
 from codesign.search.columns import (
     ACCURACY,
     ERROR,
     HARDWARE_COLUMNS,
     LATENCY,
     MEASURED_ON,
+    RATE,
+    SHARES,
     STREAM_COLUMNS,
     own_latency,
     signed,
 )
 
-Row: TypeAlias = Mapping[str, Any]
-
-_SHOWN = ("design", "area", "latency_cycles", "macs", "luts", "dsps", "brams")
 MOST_ROWS = 12
+# The columns whose figures are spelt with their units, and are aligned as numbers all the same.
+_FIGURES = ("time", "samples/s", "share", *RESOURCE_NAMES.values(), ERROR, ACCURACY)
 
 
 def csv_bytes(rows: Sequence[Row]) -> bytes:
@@ -47,14 +57,22 @@ def plane(objectives: Sequence[str]) -> tuple[str, str]:
     return (objectives[0], objectives[-1]) if len(objectives) > 1 else (other, objectives[0])
 
 
-def spread(rows: Sequence[Row], most: int, objectives: Sequence[str]) -> list[Row]:
-    """Up to `most` rows of a front: its ends, and others evenly along it on log axes."""
+def knee_of(rows: Sequence[Row]) -> Row | None:
+    """Return the front's row with the most samples a second for its area, if any has hardware."""
+    built = (row for row in rows if row["on_front"] and row["area"])
+    return max(built, key=lambda row: row[RATE] / row["area"], default=None)
+
+
+def spread(
+    rows: Sequence[Row], most: int, objectives: Sequence[str], keep: Row | None = None
+) -> list[Row]:
+    """Return up to `most` rows of a front: its ends, one to `keep`, and others evenly along it."""
     if len(rows) <= most:
         return list(rows)
     values = abs(np.array([signed(row, objectives) for row in rows], float))
     points = np.log(np.maximum(values, values.min(axis=0, where=values > 0, initial=1e30)))
     points /= np.maximum(np.ptp(points, axis=0), 1e-9)
-    chosen = [0, len(rows) - 1]
+    chosen = [0, len(rows) - 1, *(index for index, row in enumerate(rows) if row is keep)]
     while len(chosen) < most:
         distances = np.linalg.norm(points[:, None] - points[chosen], axis=2).min(axis=1)
         chosen.append(int(distances.argmax()))
@@ -62,13 +80,30 @@ def spread(rows: Sequence[Row], most: int, objectives: Sequence[str]) -> list[Ro
 
 
 def digest_of(rows: Sequence[Row], objectives: Sequence[str]) -> tuple[list[Row], list[str]]:
-    """The rows and the columns that give the gist of a front."""
-    extra = ["samples_per_second", "verified", ERROR, ACCURACY, *STREAM_COLUMNS]
+    """Return the gist of a front, as some of its rows in the units that people read, and their
+    columns."""
+    extra = ["verified", ERROR, ACCURACY, STREAM_COLUMNS[1]]
     # The all-software design keeps a model's floats, which alone is no news.
     extra += ["precision"] * (len({row["precision"] for row in rows if row["area"]}) > 1)
     notable = (c for c in rows[0] if c.startswith(own_latency("")) or c in extra)
-    columns = list(dict.fromkeys([*_SHOWN, *objectives, *notable, "atoms"]))
-    return spread([row for row in rows if row["on_front"]], MOST_ROWS, objectives), columns
+    others = (
+        c
+        for c in (LATENCY, "area", *objectives, *notable)
+        if c not in (RATE, TIME, *RESOURCE_NAMES)
+    )
+    columns, knee = [*dict.fromkeys(others), "macs", "atoms"], knee_of(rows)
+
+    def readable(row: Row) -> Row:
+        found = {"design": row["design"], "": "knee" * (row is knee), "time": duration(row[TIME])}
+        found["samples/s"] = three_figures(row[RATE])
+        for share, name in SHARES.items():
+            is_count = row[share] is None or name in objectives
+            found[RESOURCE_NAMES[name]] = row[name] if is_count else percent(row[share])
+        return found | {c: f"{row[c]:.2%}" if c in FRACTIONS else row[c] for c in columns}
+
+    chosen = spread([row for row in rows if row["on_front"]], MOST_ROWS, objectives, knee)
+    shown = list(map(readable, chosen))
+    return shown, list(shown[0])
 
 
 def short_table(rows: Sequence[Row], objectives: Sequence[str]) -> str:
@@ -84,9 +119,10 @@ def short_table(rows: Sequence[Row], objectives: Sequence[str]) -> str:
 def aligned(rows: Sequence[Row], columns: Sequence[str]) -> str:
     lines = [columns, *([cell_text(row[column]) for column in columns] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    is_text = {c: not rows or (isinstance(rows[0][c], str) and c not in _FIGURES) for c in columns}
     return "\n".join(
         "  ".join(
-            cell.ljust(width) if not rows or isinstance(rows[0][column], str) else cell.rjust(width)
+            cell.ljust(width) if is_text[column] else cell.rjust(width)
             for column, cell, width in zip(columns, line, widths, strict=True)
         ).rstrip()
         for line in lines

@@ -192,7 +192,13 @@ class _Simplifier:
         """
         draft, (kernel, operands) = self.draft, self._own(x)
         if not (isinstance(kernel, _MOVES) and operands):
-            return fold(x, row)
+            # A layer keeps its own name, whatever is folded into it.
+            label = draft.label
+            draft.label = (
+                draft.nodes[x].label if isinstance(kernel, Conv | Matmul | Bias) else label
+            )
+            folded, draft.label = fold(x, row), label
+            return folded
         before, cols = draft.specs[operands[0]], draft.specs[x].cols
         copies, rest = divmod(before.cols, cols)
         if isinstance(kernel, Transpose) and kernel.axes[-1] != len(kernel.axes) - 1:

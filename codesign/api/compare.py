@@ -1,0 +1,69 @@
+"""Two designs of one workload, layer by layer."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from codesign.api.design import Design, load_design
+from codesign.base.errors import InputError
+from codesign.base.files import PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def compare(a: Design | PathLike, b: Design | PathLike) -> "pd.DataFrame":
+    """Return a row for each of the model's layers, with its units and cycles in each design.
+
+    Each column of cycles adds up to its design's latency.
+    """
+    import pandas as pd
+
+    designs = [each if isinstance(each, Design) else load_design(each) for each in (a, b)]
+    return pd.DataFrame(map(flattened, compared(designs)))
+
+
+def compared(designs: Sequence[Design]) -> list[dict[str, Any]]:
+    """Return the rows, with a list of `units` and of `cycles` that has an entry for each design.
+
+    A design may take several operations for one layer, and those add up. It may also fuse a layer
+    into another, and then has no cycles of its own for that.
+    """
+    first, second = designs
+    if _models(first) != _models(second):
+        names = (", ".join(each.source.workload.name for each in d._mappings) for d in designs)
+        raise InputError(
+            f"{first.id} and {second.id} are not designs of one workload: "
+            "one is for {}, and the other for {}".format(*names)
+        )
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    order: list[tuple[str, str]] = []
+    for side, design in enumerate(designs):
+        place = 0  # a layer that only this design has goes after the one before it
+        for own in design._layers():
+            if (key := (own.get("workload", ""), own["layer"])) not in rows:
+                named = {"workload": key[0]} if key[0] else {}
+                rows[key] = named | {"operation": key[1], "cycles": [0, 0], "units": [[], []]}
+                order.insert(place, key)
+            place = order.index(key) + 1 if side else len(order)
+            rows[key]["cycles"][side] += own["cycles"]
+            rows[key]["units"][side].append(own["unit"])
+    return [
+        rows[key] | {"units": ["+".join(dict.fromkeys(own)) for own in rows[key]["units"]]}
+        for key in order
+    ]
+
+
+def flattened(row: dict[str, Any]) -> dict[str, Any]:
+    """Return a row with a column for each design's unit, and for each one's cycles."""
+    names = {key: value for key, value in row.items() if key not in ("cycles", "units")}
+    (unit_a, unit_b), (a, b) = row["units"], row["cycles"]
+    return names | {"unit_a": unit_a, "unit_b": unit_b, "cycles_a": a, "cycles_b": b}
+
+
+def _models(design: Design) -> list[object]:
+    """Return what two designs share if they are for the same models, at whatever precision."""
+    models = (
+        (each.name, each.source.workload.parent or each.source.workload)
+        for each in design._mappings
+    )
+    return [(name, dict(model.inputs), model.outputs, model.macs) for name, model in models]

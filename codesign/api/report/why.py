@@ -1,0 +1,62 @@
+"""Why a design takes as long as it does, and what would help, as text for a terminal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from codesign.api.report.table import aligned
+from codesign.api.report.units import (
+    Row,
+    percent,
+    resources_in_words,
+    speed_in_words,
+    three_figures,
+)
+from codesign.search.columns import LATENCY, RATE
+from codesign.search.losses import CAUSES
+
+FLOOR = "the least that these multipliers and this bus allow"
+_LEAST_GAIN = 1.005
+
+
+def headline(row: Row, target: str) -> str:
+    takes = f"It takes {resources_in_words(row)}." if row["area"] else "It has no hardware."
+    clock = f"{row[LATENCY]:,} cycles at {row['clock_mhz']:g} MHz"
+    return f"{row['design']} on {target}: {row['atoms']}\n{speed_in_words(row)} ({clock}). {takes}"
+
+
+def shares_of_latency(row: Row, losses: Mapping[str, int]) -> list[dict[str, Any]]:
+    """Return a row for the floor, and one for each cause that loses cycles, the greatest first."""
+    causes = sorted(losses.items(), key=lambda pair: -pair[1])
+    return [
+        {
+            "cause": cause.replace("_", " "),
+            "cycles": cycles,
+            "share": percent(cycles / max(row[LATENCY], 1)),
+            "meaning": CAUSES.get(cause, FLOOR),
+        }
+        for cause, cycles in (("floor", row["floor_cycles"]), *causes)
+        if cycles
+    ]
+
+
+def effects(row: Row, changes: Sequence[Row]) -> list[dict[str, Any]]:
+    """Return a row for each change, with its effect in words."""
+
+    def effect(change: Row) -> str:
+        if (gain := row[LATENCY] / max(change[LATENCY], 1)) < _LEAST_GAIN:
+            return "no faster"
+        rate = f"{three_figures(change[RATE])} samples a second"
+        faster = rate if change[RATE] > row[RATE] else f"{change[LATENCY]:,} cycles"
+        area = f"{percent(max(change['area'] / row['area'] - 1, 0))} more area"
+        fits = "" if change["fits"] else ", which the part has no room for"
+        return f"{gain:.2f} times as fast: {faster}, for {area}{fits}"
+
+    return [{"change": change["change"], "effect": effect(change)} for change in changes]
+
+
+def why(row: Row, losses: Mapping[str, int], changes: Sequence[Row]) -> str:
+    """Return where a design's cycles go, and what each change to its hardware would do."""
+    text = aligned(shares_of_latency(row, losses), ("cause", "cycles", "share", "meaning"))
+    if changes:
+        text += "\n\n" + aligned(effects(row, changes), ("change", "effect"))
+    return text
