@@ -1,6 +1,7 @@
 """Each page of the manual is followed from top to bottom, in an empty folder.
 
 - A `console` block is run. Each `$` line must succeed, and print the lines that follow it.
+  A line `$ NAME=...` sets that variable for the rest of the page.
 - A `python` block is run, and must print the `text` block that follows it, if there is one.
 - A block with `title="NAME"` is saved as that file.
 - A model that the page names, such as `dscnn.tflite`, is linked in from the shared data.
@@ -70,6 +71,10 @@ def test_a_page_can_be_followed(page, plugins, verilator, request, tmp_path, mon
         elif kind == "console":
             for command, shown in COMMAND.findall(text):
                 link_data(command, request)
+                if variable := re.match(r"(\w+)=\S*(\$\(.*\))?\S*$", command):
+                    value = subprocess.check_output(f"{command}; echo ${variable[1]}", shell=True)
+                    monkeypatch.setenv(variable[1], value.decode().strip())
+                    continue
                 done = subprocess.run(
                     command, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
                 )
