@@ -16,6 +16,7 @@ from codesign.rtl.dma import Loader, Storer
 from codesign.rtl.ports import Component, Hdl, axi_lite_master, axi_master
 from codesign.rtl.scratchpad import Scratchpad
 from codesign.rtl.sequencer import Sequencer
+from codesign.rtl.summary import Summary
 
 _INCREMENTING = 0b01
 _BUFFERABLE_MODIFIABLE = 0b0011
@@ -45,6 +46,15 @@ class Accelerator(Component):
         self._hardware = hardware
         memory = axi_master(hardware.bus.address_bits, hardware.bus.bytes)
         super().__init__({"m_axi": Out(memory), "s_axi": In(axi_lite_master()), "irq": Out(1)})
+
+    def summary(self) -> Summary:
+        bus = self._hardware.bus
+        return Summary(
+            "The accelerator. Its engines run their own queues of instructions, and share "
+            "the scratchpads.",
+            "it depends on the program; irq rises when a launch has ended.",
+            {"atoms": self._hardware, "bus_bytes": bus.bytes, "address_bits": bus.address_bits},
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()

@@ -7,6 +7,7 @@ from codesign.base.numbers import ceil_log2
 from codesign.hardware.memory import Memory
 from codesign.rtl.parts import delay, first_lanes, ram, rotate, wire
 from codesign.rtl.ports import Component, Hdl, gather_port, write_port
+from codesign.rtl.summary import Summary
 
 
 class ArrayMemory(Component):
@@ -18,6 +19,14 @@ class ArrayMemory(Component):
         written = write_port(ceil_log2(memory.bank_bytes), memory.writers[0])
         super().__init__({"read0": In(gather_port(self._array)), "write0": In(written)})
         self.readers, self.writers = [self.read0], [self.write0]
+
+    def summary(self) -> Summary:
+        return Summary(
+            "A memory for one array of a sparse tensor, which is read at several addresses "
+            "at once.",
+            "2 enabled cycles from an address to its data.",
+            self._array._asdict(),
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m, paced = Module(), Module()

@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 from codesign.hardware.registers import Command, Register, Status
 from codesign.rtl.parts import delay, wire
 from codesign.rtl.ports import Component, Hdl, axi_lite_master
+from codesign.rtl.summary import Summary
 
 
 class Control(Component):
@@ -30,10 +31,18 @@ class Control(Component):
             }
         )
 
+    def summary(self) -> Summary:
+        return Summary(
+            "The AXI4-Lite registers, which start, watch and abort a launch.",
+            "go follows a start by 1 cycle, and irq follows halt by 1.",
+            {"identity": f"{self._identity:#010x}"},
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         bus = self.bus
-        busy, faults = Signal(), Signal(3)
+        busy = Signal()
+        faults = Signal(3)
         settings = {
             Register.BASE_LOW: self.base[:32],
             Register.BASE_HIGH: self.base[32:],

@@ -3,9 +3,10 @@
 from amaranth.hdl import Cat, Module, Mux, signed
 from amaranth.lib.wiring import In, Out
 
-from codesign.hardware.isa import COUNT_BITS, OPERAND_BITS
+from codesign.hardware.isa import COUNT_BITS, OPERAND_BITS, REQUANTIZE_LATENCY
 from codesign.rtl.parts import added, delay
 from codesign.rtl.ports import Component, Hdl
+from codesign.rtl.summary import Summary
 
 _STEPS = (1, 1, 1, 1, 2, 2)  # the bits of the quotient that each cycle finds
 
@@ -26,6 +27,12 @@ class Divider(Component):
                 **{name: In(signed(OPERAND_BITS)) for name in ("low", "high")},
                 "result": Out(signed(OPERAND_BITS)),
             }
+        )
+
+    def summary(self) -> Summary:
+        return Summary(
+            "A pipelined divider, which turns a pool's total into its mean.",
+            f"{1 + REQUANTIZE_LATENCY} cycles; it takes a total in every cycle.",
         )
 
     def elaborate(self, platform: Hdl) -> Hdl:

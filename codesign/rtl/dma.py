@@ -8,6 +8,7 @@ from codesign.hardware.accelerator import Hardware
 from codesign.hardware.isa import LOAD, READ_LATENCY, WRITES_IN_FLIGHT
 from codesign.rtl.parts import Queue, delay, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports, write_port
+from codesign.rtl.summary import Summary
 from codesign.rtl.walker import BeatWalker
 
 _RESPONSE_BITS = 12
@@ -74,6 +75,14 @@ class Loader(_Mover):
             },
         )
 
+    def summary(self) -> Summary:
+        return Summary(
+            "The loader, which reads external memory into the scratchpads and the "
+            "instruction queues.",
+            "it asks for one bus word a cycle; each lands after the memory's own latency.",
+            {"bus_bytes": self._hardware.bus.bytes},
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         destinations = {
@@ -122,11 +131,19 @@ class Storer(_Mover):
             },
         )
 
+    def summary(self) -> Summary:
+        return Summary(
+            "The storer, which writes activations from their scratchpad to external memory.",
+            "it sends one bus word a cycle, and is done when every burst has its response.",
+            {"bus_bytes": self._hardware.bus.bytes},
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         beat = Cat(self.wdata, self.wstrb, self.wlast)
         m.submodules.beats = beats = Queue(len(beat), WRITES_IN_FLIGHT)
-        unsent, unanswered = Signal(range(WRITES_IN_FLIGHT)), Signal(_RESPONSE_BITS)
+        unsent = Signal(range(WRITES_IN_FLIGHT))
+        unanswered = Signal(_RESPONSE_BITS)
         answered = wire(m, unanswered == 0, "answered")
         # The counts run a cycle late, so the walker pauses well short of their limits.
         walker, step = self._walk(m, ~unsent[-2:].all() & ~unanswered[-1], answered)

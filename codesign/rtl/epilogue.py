@@ -14,6 +14,7 @@ from codesign.rtl.divide import Divider
 from codesign.rtl.parts import Countdown, delay, first_lanes, widen, wire
 from codesign.rtl.ports import Component, Hdl, scratchpad_ports, struct
 from codesign.rtl.requantize import OperandRescaler, Requantizer, result_of, with_fine_bits
+from codesign.rtl.summary import Summary
 
 
 class Epilogue(Component):
@@ -71,6 +72,15 @@ class Epilogue(Component):
         m.d.comb += [self.instruction[name].eq(engine.instruction[name]) for name in self._layout]
         for name in self._ports:
             wiring.connect(m, getattr(self, name), wiring.flipped(getattr(engine, name)))
+
+    def summary(self) -> Summary:
+        more = f", and {isa.RESIDUAL_LATENCY} more with a residual sum" if self._residual else ""
+        return Summary(
+            "The epilogue, which turns finished sums into the layer's results and writes "
+            "those to the scratchpad.",
+            f"{self._latency} cycles from a step to its write{more}.",
+            {"lanes": self._lanes, "strip": self._strip, "table": int(self._table)},
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()

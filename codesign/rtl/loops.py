@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 from codesign.hardware.isa import Layout
 from codesign.rtl.parts import Countdown, delay, wire
 from codesign.rtl.ports import Component, Hdl, struct
+from codesign.rtl.summary import Summary
 
 
 def _register(like: Hdl, name: str) -> Hdl:
@@ -64,11 +65,26 @@ class Loops(Component):
             }
         )
 
+    def summary(self) -> Summary:
+        return Summary(
+            "The hardware loops of one instruction: strips of columns, batches of pixels, "
+            "taps, tiles and pixels.",
+            "the first step follows start by 1 cycle, and then there is one in each cycle.",
+            {
+                "rows": self._rows,
+                "cols": self._cols,
+                "depth": self._depth,
+                "interval": self._interval,
+            },
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         """Every test that ends a loop is made a step ahead and kept in a register."""
         m = Module()
         job, rows = self.instruction, self._rows
-        running, opening, next_tile = Signal(), Signal(reset_less=True), Signal()
+        running = Signal()
+        opening = Signal(reset_less=True)
+        next_tile = Signal()
         renew = wire(m, self.start | next_tile, "renew")
         run = Countdown(m, job.run, "bytes", rows)
         batches = Countdown(m, job.batches if self._depth > 1 else job.m, "batches")

@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 
 from codesign.hardware.fpga.part_counts import is_block_ram
 from codesign.rtl.ports import Component, Hdl
+from codesign.rtl.summary import Summary
 
 
 def delay(m: Hdl, value: Hdl, cycles: int = 1, name: str = "held", *, reset: bool = False) -> Hdl:
@@ -138,11 +139,20 @@ class Queue(Component):
         flags = {"valid": Out(1), "full": Out(1), "empty": Out(1)}
         super().__init__(inputs | flags | {"head": Out(shape)})
 
+    def summary(self) -> Summary:
+        return Summary(
+            "A first-in, first-out queue.",
+            "a push into an empty queue is valid 2 cycles later.",
+            {"bits": len(Value.cast(self.tail)), "depth": self._depth},
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         m.submodules.store = store = ram(len(Value.cast(self.tail)), self._depth)
         write, read = store.write_port(), store.read_port()
-        written, fetched, stored = write.addr, read.addr, Signal()
+        written = write.addr
+        fetched = read.addr
+        stored = Signal()
         next_written, next_fetched = ((at + 1)[: len(at)] for at in (written, fetched))
         m.d.comb += [
             write.en.eq(self.push),

@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from codesign.base.numbers import ceil_log2
 from codesign.hardware.isa import Layout, Widths
 from codesign.hardware.memory import ACTIVATIONS, Gathered, Port
+from codesign.rtl.summary import Summary
 
 # Amaranth ships no type information.
 Hdl: TypeAlias = Any
@@ -17,6 +18,10 @@ Hdl: TypeAlias = Any
 
 class Component(wiring.Component):  # type: ignore[misc]
     """The base of our blocks, and the one place where we subclass an untyped class."""
+
+    def summary(self) -> Summary | None:
+        """Return what the comment above its Verilog module says."""
+        return None
 
 
 def struct(layout: Layout) -> Hdl:

@@ -3,13 +3,14 @@
 from amaranth.hdl import C, Cat, Module, Mux, signed
 from amaranth.lib.wiring import In, Out
 
-from codesign.hardware.isa import LIMB_BITS, OPERAND_BITS
+from codesign.hardware.isa import LIMB_BITS, OPERAND_BITS, REQUANTIZE_LATENCY, RESCALE_LATENCY
 from codesign.hardware.memory import SHIFT_BITS
 from codesign.ir.fixed_point import MULTIPLIER_BITS, ROUNDINGS
 from codesign.ir.kernels.arithmetic import FINE_BITS, FINE_REACH
 from codesign.ir.kernels.quantized import HEADROOM_BITS
 from codesign.rtl.parts import delay, wire
 from codesign.rtl.ports import Component, Hdl
+from codesign.rtl.summary import Summary
 
 _PRODUCT_BITS = 64
 _FIRST_HALF = 1 << (MULTIPLIER_BITS - 1)  # of the first of two roundings
@@ -41,6 +42,14 @@ class Requantizer(Component):
 
     def _rounds(self, how: str) -> Hdl:
         return self.rounding == ROUNDINGS.index(how)
+
+    def summary(self) -> Summary:
+        return Summary(
+            "A requantiser: it multiplies a sum, shifts and rounds it, adds the zero point "
+            "and clamps.",
+            f"{REQUANTIZE_LATENCY} cycles; it takes a value in every cycle.",
+            {"result_bits": self._bits, "sum_bits": self._sum_bits},
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
@@ -112,6 +121,12 @@ class OperandRescaler(Component):
                 "shift": In(SHIFT_BITS),
                 "result": Out(signed(OPERAND_BITS + HEADROOM_BITS)),
             }
+        )
+
+    def summary(self) -> Summary:
+        return Summary(
+            "It rescales one operand of a sum whose operands have different scales.",
+            f"{RESCALE_LATENCY} cycles; it takes a value in every cycle.",
         )
 
     def elaborate(self, platform: Hdl) -> Hdl:

@@ -8,6 +8,7 @@ from codesign.hardware.isa import READ_LATENCY
 from codesign.hardware.memory import RAM_BYTES, Memory, ram_layers
 from codesign.rtl.parts import delay, first_lanes, one_of, ram, rotate, widened_to, wire
 from codesign.rtl.ports import Component, Hdl, read_port, write_port
+from codesign.rtl.summary import Summary
 
 
 class Scratchpad(Component):
@@ -28,6 +29,14 @@ class Scratchpad(Component):
         super().__init__(members | {f"write{i}": member for i, member in enumerate(writes)})
         self.readers = [getattr(self, f"read{i}") for i in range(len(memory.readers))]
         self.writers = [getattr(self, f"write{i}") for i in range(len(memory.writers))]
+
+    def summary(self) -> Summary:
+        memory = self._memory
+        return Summary(
+            f"A scratchpad for {memory.holds}. Each bank has one read port and one write port.",
+            f"{READ_LATENCY} cycles from an address to its data.",
+            {"banks": memory.banks, "bank_bytes": memory.bank_bytes},
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()

@@ -9,6 +9,7 @@ from codesign.hardware.accelerator import Hardware
 from codesign.hardware.isa import LOAD, TOKEN_BITS, header_layout, opcode
 from codesign.rtl.parts import Queue, at_most, delay, wire
 from codesign.rtl.ports import Component, Hdl, struct
+from codesign.rtl.summary import Summary
 
 
 class Sequencer(Component):
@@ -38,13 +39,22 @@ class Sequencer(Component):
             }
         )
 
+    def summary(self) -> Summary:
+        return Summary(
+            "A sequencer, which queues one engine's instructions and starts each once it "
+            "has its tokens.",
+            "start follows a whole instruction and its last token by 2 cycles.",
+            {"engine": self._engine},
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         hardware, bits = self._hardware, len(self.word)
         words = hardware.words[self._engine]
         m.submodules.queue = queue = Queue(bits, hardware.queue_words(self._engine))
         held = Signal(words * bits, reset_less=True)
-        count, whole = Signal(range(max(words, 2))), Signal()
+        count = Signal(range(max(words, 2)))
+        whole = Signal()
         m.d.comb += [
             queue.push.eq(self.push),
             queue.tail.eq(self.word),

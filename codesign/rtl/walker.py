@@ -8,6 +8,7 @@ from codesign.hardware.accelerator import Hardware
 from codesign.hardware.isa import LOAD
 from codesign.rtl.parts import Countdown, at_most, delay, first_lanes, smaller
 from codesign.rtl.ports import Component, Hdl, struct
+from codesign.rtl.summary import Summary
 
 
 class BeatWalker(Component):
@@ -34,6 +35,13 @@ class BeatWalker(Component):
                 "burst_length": Out(8),  # less one, as AXI has it
                 "last": Out(1),
             }
+        )
+
+    def summary(self) -> Summary:
+        return Summary(
+            "It cuts a transfer's rows into bus words and bursts.",
+            "the first word follows start by 2 cycles, and then there is one in each cycle.",
+            {"bus_bytes": self._bus.bytes},
         )
 
     def elaborate(self, platform: Hdl) -> Hdl:

@@ -99,3 +99,40 @@ def test_a_front_shows_its_plot_and_its_gist_in_a_notebook(saved):
     html = saved[0]._repr_html_()
     assert "data:image/png" in html and saved[0].fastest().id in html
     assert "<th>latency_cycles_convnet</th>" in html
+
+
+FRONTS = {
+    "engine": lambda: cd.explore("example:convnet", target="pynq-z2", max={"macs": 64}),
+    "pipeline": lambda: cd.explore("example:convnet", target="xc7z020", style="dataflow"),
+    "mixed": lambda: cd.explore(float_layers(), quantize="mixed", max={"macs": 16}),
+}
+
+
+def float_layers():
+    graph, rng = cd.Graph("floats"), np.random.default_rng(0)
+    x = graph.input("x", (1, 64), "float32")
+    for rows, cols in ((64, 96), (96, 96), (96, 10)):
+        x = graph.relu(x @ graph.constant(rng.normal(size=(rows, cols)) / 8, "float32"))
+    graph.output("y", x)
+    return graph
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", FRONTS)
+def test_the_page_says_why_and_compares(kind, browser, tmp_path):
+    def numbers(table, column):
+        cells = f"[...byId('{table}').rows].slice(1).map(r => r.cells[{column}].textContent)"
+        return [int(text.replace(",", "")) for text in browser.execute_script(f"return {cells}")]
+
+    (front := FRONTS[kind]()).save(tmp_path)
+    browser.get((tmp_path / "report.html").as_uri())
+    legend = [each.text for each in browser.find_elements("css selector", "#front .legendtext")]
+    design = front.fastest()
+    latency = design.figures["latency_cycles"]
+    assert sum(numbers("losses", 1)) == sum(numbers("comparison", 3)) == latency
+    assert numbers("layers", 5) == list(design.layers.cycles)
+    wanted = {"engine": "the whole part", "pipeline": "layer pipeline"}
+    assert wanted.get(kind, design.figures["precision"]) in legend
+    assert "whole design" in browser.execute_script("return byId('roofline').data.map(t => t.name)")
+    assert browser.get_log("browser") == []
+    browser.save_screenshot(tmp_path / "report.png")

@@ -149,7 +149,7 @@ def test_a_workload_that_is_no_pipeline_gets_the_operation_and_the_reason(caplog
     graph, rng = cd.Graph(), np.random.default_rng(0)
     x = graph.requantize(graph.input("x", (4, 4)) @ constant(graph, rng, (4, 4)), 0.01)
     graph.output("y", graph.transpose(x) @ constant(graph, rng, (4, 4)))
-    message = "cannot be a layer pipeline: matmul.*can read a transposed stream"
+    message = "cannot be a layer pipeline: matmul.*a transposed stream can be read only"
     with pytest.raises(cd.InputError, match=message):
         cd.explore(graph, style="dataflow")
     assert "dataflow" not in cd.explore(graph, style="any", max={"macs": 4}).table["style"].tolist()

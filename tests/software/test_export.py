@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 
 import codesign as cd
 from codesign.software.launcher.exported import Model
@@ -105,3 +107,20 @@ def test_the_first_format_still_runs(tmp_path):
     folder = shutil.copytree(SAMPLE, tmp_path / "sample")
     x = np.arange(64, dtype=np.int8).reshape(2, 1, 32)
     assert_same(Model(folder).run(x), cd.load("example:vecmat32").evaluate(x))
+
+
+def test_integers_are_taken_and_refused_as_by_run(tmp_path):
+    table = numpy_helper.from_array(np.arange(10, dtype="f").reshape(5, 2), "table")
+    graph = helper.make_graph(
+        [helper.make_node("Gather", ["table", "ids"], ["y"])],
+        "embedding",
+        [helper.make_tensor_value_info("ids", onnx.TensorProto.INT64, [3])],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [3, 2])],
+        [table],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(model, tmp_path / "model.onnx")
+    cd.loops(tmp_path / "model.onnx", "cpu").export(folder := tmp_path / "out")
+    assert Model(folder).run(np.array([0, 1, 4], ">i8"))[:, 0].tolist() == [0, 2, 8]
+    with pytest.raises(ValueError, match="beyond the 32 bits"):
+        Model(folder).run(np.array([0, 1, 2**32 + 2]))

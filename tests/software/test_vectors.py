@@ -114,3 +114,19 @@ def test_products_read_through_views(seed, monkeypatch):
             schedule = schedule.separate(name)
         assert any(name.startswith("pad") for name in schedule.nests)
         assert_right(workload, schedule, rng)
+
+
+def test_a_result_may_have_more_lines_than_its_input_has_elements():
+    graph = cd.Graph()
+    w = graph.constant(np.ones((2, 2, 1, 4), "int8"))
+    graph.output("y", graph.conv(graph.input("x", (1, 1, 1, 1)), w, padding=(1, 1, 1, 1)))
+    assert_right(graph.workload(), cd.loops(graph, "cpu"), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("zero_point", [2**31 - 1000, -(2**31)])
+def test_a_zero_point_at_the_end_of_int32_saturates(zero_point):
+    graph = cd.Graph()
+    sums = graph.input("x", (8, 4)) @ graph.constant(np.full((4, 1), 100, "int8"))
+    y = graph.requantize(sums, 0.3, dtype="int32", zero_point=zero_point, rounding="up")
+    graph.output("y", y)
+    assert_right(graph.workload(), cd.loops(graph, "cpu"), np.random.default_rng(0))

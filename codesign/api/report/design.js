@@ -88,12 +88,12 @@ function drawRoofline(layers, design) {
     const [bytes, cycles] = ["dram_bytes", "cycles"].map((column) => Math.max(layers.reduce((total, layer) => total + layer[column], 0), 1));
     const text = [hover("the whole design", `${shown(Math.round((10 * macs) / cycles) / 10)} a cycle`)];
     traces.push({ name: "whole design", x: [macs / bytes], y: [macs / cycles], text, hoverinfo: "text", mode: "markers", marker: { color: "#111", size: 15, symbol: "star" } });
-    const every = [peak / bus, macs / bytes, ...products.map(intensity)];
+    const every = [peak / bus, macs / bytes, ...traces.flatMap((trace) => trace.x)];
     for (const [name, width, dash] of [["roof", bus, "solid"], ["both ways", 2 * bus, "dot"]]) {
       const x = [every.reduce((a, b) => Math.min(a, b)) / 2, peak / width, every.reduce((a, b) => Math.max(a, b)) * 2];
       traces.push({ name, x, y: x.map((each) => Math.min(peak, each * width)), mode: "lines", hoverinfo: "skip", line: { color: GREY, dash } });
     }
   }
-  const axes = ["multiply-accumulates a byte over the bus", "multiply-accumulates a cycle"].map((text) => ({ title: title(text), type: "log", tickformat: "~s", dtick: "D2" }));
+  const axes = ["multiply-accumulates a byte over the bus", "multiply-accumulates a cycle"].map((text, side) => ({ title: title(text), type: "log", ...logTicks(traces.flatMap((trace) => trace["xy"[side]])) }));
   return Plotly.react("roofline", traces, layout(380, ...axes), CONFIG);
 }

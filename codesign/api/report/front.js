@@ -1,14 +1,13 @@
 // The front, in any two of its columns.
-// The axis of time is in seconds, so that Plotly's SI prefixes give its units.
-const valueIn = (row, column) => (column === "latency_us" ? row[column] / 1e6 : row[column]);
 // A logarithmic axis has no place for 0, which only the all-software design may lack.
 const isLog = (column) => !data.fractions.includes(column) && rows.every((row) => row[column] > 0 || !row.area) && rows.some((row) => row[column] > 0);
 
 function axisOf(column) {
   const axis = { title: title(titleOf(column)), type: isLog(column) ? "log" : "linear", exponentformat: "SI", minexponent: 1 };
-  if (column === "latency_us") return { ...axis, tickformat: "~s", ticksuffix: "s", dtick: "D2" };
+  const values = rows.map((row) => row[column]);
+  if (column === "latency_us") return { ...axis, ...logTicks(values, duration) };
   if (column in data.shares) return { ...axis, tickformat: ".0%", range: [-0.02, 1.05] };
-  return data.fractions.includes(column) ? { ...axis, tickformat: ".1%" } : { ...axis, ...(isLog(column) && { tickformat: "~s", dtick: "D2" }) };
+  return data.fractions.includes(column) ? { ...axis, tickformat: ".1%" } : { ...axis, ...(isLog(column) && logTicks(values)) };
 }
 
 // Lines across the plot at all that the part has, and at the most that a design may take.
@@ -31,7 +30,7 @@ function drawFront() {
     const own = numbers.map((number) => rows[number]);
     const text = own.map((row) => hover(row.design, ...row.atoms.split("+"), ...(isMixed ? [row.precision] : []),
       ...[...new Set([...leading(row), x, y, ...data.objectives])].filter((column) => row[column] !== null).map((column) => `${titleOf(column)}: ${figure(row, column)}`)));
-    return { name, x: own.map((row) => valueIn(row, x)), y: own.map((row) => valueIn(row, y)), customdata: numbers, text, hoverinfo: "text", mode: "markers", marker, ...more };
+    return { name, x: own.map((row) => row[x]), y: own.map((row) => row[y]), customdata: numbers, text, hoverinfo: "text", mode: "markers", marker, ...more };
   };
   const isCurve = data.objectives.length === 2 && x === data.plane[0] && [data.plane[1], "latency_us"].includes(y);
   const hidesSoftware = isLog(x) || x in data.shares;
@@ -46,9 +45,9 @@ function drawFront() {
   ];
   const software = rows.find((row) => !row.area);
   if (software && hidesSoftware && !software[x] && software[y]) {
-    const across = rows.map((row) => valueIn(row, x)).filter(Boolean);
+    const across = rows.map((row) => row[x]).filter(Boolean);
     const ends = [Math.min(...across), Math.max(...across)];
-    traces.push({ name: "all software", x: ends, y: ends.map(() => valueIn(software, y)), mode: "lines", hoverinfo: "skip", line: { color: GREY, dash: "dash", width: 1 } });
+    traces.push({ name: "all software", x: ends, y: ends.map(() => software[y]), mode: "lines", hoverinfo: "skip", line: { color: GREY, dash: "dash", width: 1 } });
   }
   const shapes = [...capacityLines(x, "x"), ...capacityLines(y, "y")];
   return Plotly.react("front", traces, layout(440, axisOf(x), axisOf(y), { shapes, uirevision: x + y }), CONFIG);

@@ -43,9 +43,19 @@ function fill(select, labels, chosen) {
   select.selectedIndex = chosen;
 }
 
+// Ticks at round numbers for a logarithmic axis, each with its unit. They are closer on a short one.
+function logTicks(values, label = shown) {
+  const powers = values.filter((value) => value > 0).map(Math.log10);
+  const [low, high] = [powers.reduce((a, b) => Math.min(a, b), Infinity), powers.reduce((a, b) => Math.max(a, b), -Infinity)];
+  const steps = high - low > 3.5 ? [1] : high - low > 1 ? [1, 2, 5] : [1, 1.5, 2, 3, 4, 5, 6, 8];
+  const tickvals = [];
+  for (let power = Math.floor(low) - 1; power <= high + 1; power++) tickvals.push(...steps.map((step) => step * 10 ** power));
+  return { tickmode: "array", tickvals, ticktext: tickvals.map(label) };
+}
+
 function layout(height, xaxis, yaxis, more) {
-  const margin = { l: 80, r: 10, t: 28, b: 46 };
-  return { height, margin, xaxis, yaxis, hovermode: "closest", legend: { orientation: "h", y: 1, yanchor: "bottom" }, ...more };
+  const margin = { l: 80, r: 34, t: 28, b: 46 };
+  return { height, margin, xaxis, yaxis, hovermode: "closest", modebar: { orientation: "v" }, legend: { orientation: "h", y: 1, yanchor: "bottom" }, ...more };
 }
 
 // A table of objects. If it has an `onSort`, that is given the column whose heading is clicked.

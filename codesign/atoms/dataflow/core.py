@@ -11,6 +11,7 @@ from codesign.base.progress import progress
 from codesign.ir.dtypes import item_bits, limits
 from codesign.rtl.parts import Queue, select, wire
 from codesign.rtl.ports import Component, Hdl
+from codesign.rtl.summary import Summary
 from codesign.rtl.verilog import to_verilog
 
 CORE = "pipeline"  # the name of its Verilog module
@@ -52,6 +53,16 @@ class Core(Component):
         source = _axi_stream(pipeline.input, has_last=False)
         sink = _axi_stream(pipeline.output, has_last=True)
         super().__init__({"s_axis": In(source), "m_axis": Out(sink)})
+
+    def summary(self) -> Summary:
+        timing = self._pipeline.timing
+        return Summary(
+            "A layer pipeline: a stage for each layer, joined by queues between two "
+            "AXI4-Stream ports.",
+            f"{timing.latency} cycles from the first beat in to the last beat out, and "
+            f"{timing.interval} between samples.",
+            {"stages": len(self._pipeline.stages)},
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m, pipeline, streams = Module(), self._pipeline, self._pipeline.streams

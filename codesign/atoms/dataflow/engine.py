@@ -8,6 +8,7 @@ from codesign.hardware import isa
 from codesign.hardware.isa import Layout
 from codesign.rtl.parts import Queue, delay
 from codesign.rtl.ports import Engine, Hdl
+from codesign.rtl.summary import Summary
 
 
 class DataflowEngine(Engine):
@@ -20,8 +21,18 @@ class DataflowEngine(Engine):
         self._pipeline = pipeline
         super().__init__(layout, ports)
 
+    def summary(self) -> Summary:
+        return Summary(
+            "It streams one sample from the scratchpad through a layer pipeline, and writes "
+            "the result back.",
+            f"the pipeline's {self._pipeline.timing.latency} cycles, and those of the "
+            "scratchpad's ports.",
+            {"stages": len(self._pipeline.stages)},
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
-        m, is_idle = Module(), Signal(init=1)
+        m = Module()
+        is_idle = Signal(init=1)
         m.d.sync += is_idle.eq(~self.start & (is_idle | self.done))
         m.submodules.working = ResetInserter(is_idle)(self._working(is_idle))
         return m
@@ -30,7 +41,9 @@ class DataflowEngine(Engine):
         m, source, sink = Module(), self._pipeline.input, self._pipeline.output
         m.submodules.core = core = Core(self._pipeline)
         m.submodules.feed = feed = Queue(8 * source.bytes, FEED_DEPTH)
-        read, write, is_read = self.activations, self.results, Signal()
+        read = self.activations
+        write = self.results
+        is_read = Signal()
         m.d.comb += [
             read.en.eq(~is_idle & ~is_read & has_room(m, FEED_DEPTH, read.en, feed.pop, "feed")),
             read.bank.eq(self.instruction.x_bank),

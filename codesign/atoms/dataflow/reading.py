@@ -37,7 +37,10 @@ from codesign.ir.widths import precision_of
 
 MOST_PIXELS = 2**18
 _NO_PADDING = (0, 0, 0, 0)
-_TRANSPOSED = "only a matrix product can read a transposed stream, and only if each row stays whole"
+_TRANSPOSED = (
+    "a transposed stream can be read only by an operation that treats all its elements alike, "
+    "or by a matrix product if each row stays whole"
+)
 
 
 class NoStage(InputError):

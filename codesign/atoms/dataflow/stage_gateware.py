@@ -4,6 +4,7 @@ Its datapath never stalls. A step that gives a result starts only when every rea
 free place for that. The newest pixel is read where it waits, at the head of its own queue.
 """
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -24,6 +25,7 @@ from codesign.hardware.isa import OPERAND_BITS
 from codesign.rtl.parts import added, delay, ram, select, wire
 from codesign.rtl.ports import Component, Hdl
 from codesign.rtl.requantize import OperandRescaler, result_of
+from codesign.rtl.summary import Summary
 
 
 def taking(stream: Stream) -> Hdl:
@@ -47,6 +49,21 @@ class StageGateware(Component):
 
     def source(self, stream: int) -> Hdl:
         return getattr(self, f"source{stream}")
+
+    def summary(self) -> Summary:
+        stage, layer = self._stage, self._layer
+        kernels, name = (
+            "+".join(layer.kernels) or "a copy",
+            re.sub(r"[^\w.:-]", "_", layer.name)[:60],
+        )
+        sizes = {"terms": layer.terms, "channels": layer.channels}
+        folds = {"terms_a_cycle": stage.fold.terms, "channels_a_cycle": stage.fold.lanes}
+        return Summary(
+            f"The stage that computes {kernels}.",
+            f"{stage.latency} cycles from the end of a step to its result. It works for "
+            f"{stage.busy} cycles on each sample.",
+            {"layer": name, "precision": layer.precision or "none", **sizes, **folds},
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         self._m = m = Module()

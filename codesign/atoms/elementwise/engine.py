@@ -9,6 +9,7 @@ from codesign.hardware.isa import Widths
 from codesign.ir.dtypes import item_bytes
 from codesign.rtl.parts import Countdown, delay, first_lanes, one_of, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
+from codesign.rtl.summary import Summary
 
 
 def shape_of(dtype: str) -> Hdl:
@@ -29,6 +30,15 @@ class LanesEngine(Engine):
     def __init__(self, atom: Lanes, widths: Widths) -> None:
         self._atom = atom
         super().__init__(atom.layout(widths), scratchpad_ports(widths, atom.ports))
+
+    def summary(self) -> Summary:
+        latency, period = self._atom.timing
+        return Summary(
+            f"The elementwise unit {self._atom.KIND}, with its loops.",
+            f"{OPERAND_LATENCY + latency} cycles from a step's last read to its results. A "
+            f"step takes {period}.",
+            self._atom.values(),
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
@@ -67,7 +77,8 @@ class LanesEngine(Engine):
         whether it is the last.
         """
         atom, job, period = self._atom, self.instruction, self._atom.timing[1]
-        running, phase = Signal(), Signal(range(period + 1), reset_less=True)
+        running = Signal()
+        phase = Signal(range(period + 1), reset_less=True)
         reading = [wire(m, running & (phase == i), "reading") for i in range(len(atom.INPUTS))]
         height, width = Countdown(m, job.m, "rows"), Countdown(m, job.n, "cols", atom.lanes)
         column = Signal(len(job.out), reset_less=True)

@@ -45,8 +45,10 @@ class OutputStationaryEngine(ProductEngine):
         """Return the rows as they finish: one a cycle, after the batch's last weights."""
         wait = OPERAND_LATENCY + self._grid.latency
         ended = delay(m, loops.ends_run, wait, "ended", reset=True)
-        ready, row = Signal(), Signal(range(self._grid.rows), reset_less=True)
-        batch, last_batch = Signal.like(loops.batch), Signal()
+        ready = Signal()
+        row = Signal(range(self._grid.rows), reset_less=True)
+        batch = Signal.like(loops.batch)
+        last_batch = Signal()
         about = delay(m, Cat(loops.batch, loops.last_batch), wait, "about")
         last_row = row + 1 == batch
         with m.If(ended):

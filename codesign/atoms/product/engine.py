@@ -17,6 +17,7 @@ from codesign.rtl.epilogue import Epilogue
 from codesign.rtl.loops import Loops, line_offset
 from codesign.rtl.parts import Queue, at_most, delay, first_lanes, ram, select, widen, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
+from codesign.rtl.summary import Summary
 
 
 class Totals(NamedTuple):
@@ -40,6 +41,15 @@ class ProductEngine(Engine):
         self._atom, self._grid, self._multiply = atom, grid, multiply
         self._widths, self._layout = widths, atom.layout(widths)
         super().__init__(self._layout, scratchpad_ports(widths, atom.ports))
+
+    def summary(self) -> Summary:
+        return Summary(
+            f"The multiplying unit {self._atom.KIND}, with its loops, accumulators and "
+            "epilogue. It never stalls.",
+            f"{OPERAND_LATENCY} cycles from a step of the loops to the multipliers, and "
+            f"{self._grid.latency} more to their sums.",
+            self._atom.values(),
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
@@ -77,7 +87,8 @@ class ProductEngine(Engine):
         valid = delay(m, loops.pixel, OPERAND_LATENCY, "valid", reset=True)
         opening = delay(m, loops.starts_tile, OPERAND_LATENCY - 1, "opening", reset=True)
         first = delay(m, opening, name="first", reset=True)
-        load, row = Signal(), Signal(range(max(grid.rows, 2)), reset_less=True)
+        load = Signal()
+        row = Signal(range(max(grid.rows, 2)), reset_less=True)
         m.d.sync += row.eq(Mux(opening, 0, row + 1))
         m.d.sync += load.eq(opening | load & (row != grid.rows - 1))
         if grid.weights == STREAMED:
@@ -248,7 +259,8 @@ class ProductEngine(Engine):
             return 0
         last_col = Mux(loops.last_strip, loops.cols_left - 1, cols - 1)[: ceil_log2(cols)]
         extra = wire(m, last_col[ceil_log2(lanes) :], "extra_steps")
-        owed, owing = Signal(len(loops.batch) + len(extra)), Signal()
+        owed = Signal(len(loops.batch) + len(extra))
+        owing = Signal()
         with m.If(loops.pixel & loops.last_tile & self.instruction.finish):
             m.d.sync += [owed.eq(owed + extra), owing.eq(owing | extra.any())]
         with m.Elif(owing):

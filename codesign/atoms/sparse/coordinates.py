@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In, Out
 from codesign.hardware.memory import Gathered
 from codesign.rtl.parts import at_most, wire
 from codesign.rtl.ports import Component, Hdl, gather_port
+from codesign.rtl.summary import Summary
 
 
 def coordinates(bits: int, scanners: int = 1) -> Hdl:
@@ -26,6 +27,13 @@ class Counter(Component):
         self._lanes = lanes
         own = {"o": Out(coordinates(bits)), "last": Out(1), "filled": Out(lanes.bit_length())}
         super().__init__(_loading(bits) | own)
+
+    def summary(self) -> Summary:
+        return Summary(
+            "It counts through the coordinates of a dense level.",
+            "the first count follows load by 1 cycle.",
+            {"lanes": self._lanes},
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m, o, lanes = Module(), self.o, self._lanes
@@ -57,11 +65,18 @@ class LevelScanner(Component):
         own = {"fill": In(1), "crd": Out(gather_port(crd)), "position": Out(bits)}
         super().__init__(_loading(bits) | own | {"o": Out(coordinates(crd.bits))})
 
+    def summary(self) -> Summary:
+        return Summary(
+            "It reads the coordinates of one fibre of a compressed level.",
+            "2 cycles of fill after load, and then a coordinate in each cycle.",
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m, o = Module(), self.o
         m.submodules.counter = counter = Counter(len(self.end))
         moves = wire(m, self.fill | o.valid & o.ready, "moves")
-        reading, read_at = Signal(), Signal.like(self.position)
+        reading = Signal()
+        read_at = Signal.like(self.position)
         m.d.comb += [
             *(getattr(counter, name).eq(getattr(self, name)) for name in _loading(0)),
             counter.o.ready.eq(moves),
@@ -100,6 +115,12 @@ class _Merger(Component):
 
 
 class Intersect(_Merger):
+    def summary(self) -> Summary:
+        return Summary(
+            "It marks the coordinates that two streams both have.",
+            "none; it is combinational.",
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m, a, b = Module(), self.a.p, self.b.p
         found = self._merge(m, a.coordinate <= b.coordinate, b.coordinate <= a.coordinate)
@@ -112,6 +133,12 @@ class Intersect(_Merger):
 
 
 class Union(_Merger):
+    def summary(self) -> Summary:
+        return Summary(
+            "It merges two streams of coordinates into one.",
+            "none; it is combinational.",
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m, a, b = Module(), self.a, self.b
         at_a = a.valid & (~b.valid | (a.p.coordinate <= b.p.coordinate))

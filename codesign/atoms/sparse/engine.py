@@ -10,6 +10,7 @@ from codesign.atoms.sparse.stages import Compute, Gather, Loop, Reduce, arrays_o
 from codesign.atoms.sparse.writer import Writer
 from codesign.hardware.isa import Widths
 from codesign.rtl.ports import Engine, Hdl, gather_port, scratchpad_ports
+from codesign.rtl.summary import Summary
 
 _GATEWARE = {
     Loop: stage_gateware.Loop,
@@ -27,6 +28,14 @@ class SparseEngine(Engine):
         ports = {name: Out(gather_port(array)) for name, array in atom.arrays().items()}
         super().__init__(
             atom.layout(widths), ports | scratchpad_ports(widths, [atom.port("results")])
+        )
+
+    def summary(self) -> Summary:
+        return Summary(
+            "A pipeline of stream operators for one sparse statement.",
+            "it depends on the stored elements; the stages' own latencies add up to "
+            f"{self._atom.netlist.latency} cycles.",
+            {"atom": self._atom},
         )
 
     def elaborate(self, platform: Hdl) -> Hdl:

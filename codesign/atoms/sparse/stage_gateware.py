@@ -17,6 +17,7 @@ from codesign.ir.fixed_point import MULTIPLIER_BITS
 from codesign.rtl.parts import delay, first_lanes, wire
 from codesign.rtl.ports import Component, Hdl
 from codesign.rtl.requantize import Requantizer, result_of
+from codesign.rtl.summary import Summary
 
 
 class Repeat(Component):
@@ -24,6 +25,12 @@ class Repeat(Component):
 
     def __init__(self, tokens: Hdl) -> None:
         super().__init__({"i": In(tokens), "o": Out(tokens), "last": In(1)})
+
+    def summary(self) -> Summary:
+        return Summary(
+            "It holds a token, and offers it once for each step of an inner loop.",
+            "1 cycle.",
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
@@ -200,7 +207,8 @@ class Reduce(Paced):
         adds, closes = (
             wire(m, self.i.valid & self.test(each), "taken") for each in (stage.when, stage.closes)
         )
-        spent, found = Signal(init=1), Signal()
+        spent = Signal(init=1)
+        found = Signal()
         totals = [Signal(32, name="total", reset_less=True) for _ in self.lanes(stage.value)]
         paced.d.sync += [
             spent.eq(closes & self.instruction.finish if stage.outermost else closes),

@@ -12,6 +12,7 @@ from codesign.atoms.sparse.netlist import Netlist
 from codesign.atoms.sparse.stages import Test, arrays_of, holds
 from codesign.rtl.parts import delay
 from codesign.rtl.ports import Component, Hdl, gather_port
+from codesign.rtl.summary import Summary
 
 
 def tokens(netlist: Netlist, names: Sequence[str]) -> Hdl:
@@ -51,6 +52,14 @@ class Paced(Reader):
         ports = {name: Out(gather_port(self._arrays[name])) for name in arrays_of(self._stage)}
         super().__init__(
             netlist, instruction, before, {"o": Out(tokens(netlist, self._after)), **ports}
+        )
+
+    def summary(self) -> Summary:
+        kind = type(self).__name__.lower()
+        return Summary(
+            f"The {kind} stage of a sparse pipeline.",
+            f"{self._stage.latency} cycles for a token that is not stalled.",
+            {"arrays": " ".join(arrays_of(self._stage)) or "none"},
         )
 
     def paced(self, m: Hdl) -> Hdl:

@@ -10,6 +10,7 @@ from codesign.ir.dtypes import item_bytes
 from codesign.ir.sparse.tensor import VALUES
 from codesign.rtl.parts import first_lanes, one_of, wire
 from codesign.rtl.ports import Hdl, write_port
+from codesign.rtl.summary import Summary
 
 
 class Writer(Reader):
@@ -20,6 +21,12 @@ class Writer(Reader):
         self._atom, results = atom, write_port(widths.activations, atom.writes, widths.bank)
         ports = {"start": In(1), "done": Out(1), "results": Out(results)}
         super().__init__(atom.netlist, instruction, atom.netlist.carried[-1], ports)
+
+    def summary(self) -> Summary:
+        return Summary(
+            "It writes a sparse pipeline's values and coordinates to the scratchpad.",
+            "a value takes its token's own cycle, and each coordinate or position one more.",
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m, write, port = Module(), self.netlist.write, self.results
@@ -79,7 +86,8 @@ class Writer(Reader):
         for depth, level in reversed(list(enumerate(levels))):
             if not level.coordinate:
                 break
-            count, seen = Signal(32, reset_less=True), Signal()
+            count = Signal(32, reset_less=True)
+            seen = Signal()
             coordinate = Signal(self.netlist.fields[level.coordinate].bits, reset_less=True)
             m.d.sync += [
                 count.eq(Mux(self.start, self.instruction[f"count{depth}"], count + appends)),

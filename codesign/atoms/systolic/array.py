@@ -7,10 +7,17 @@ from amaranth.lib.wiring import In, Out
 from codesign.atoms.product.products import prepared
 from codesign.atoms.product.tile import TileInputs
 from codesign.atoms.systolic.columns import Column, DspColumn, LutColumn, PairedColumns
-from codesign.atoms.systolic.shape import COLUMNS_PER_HOP, array_sum_bits, column_kinds, hops
+from codesign.atoms.systolic.shape import (
+    COLUMNS_PER_HOP,
+    array_latency,
+    array_sum_bits,
+    column_kinds,
+    hops,
+)
 from codesign.hardware.isa import OPERAND_BITS
 from codesign.rtl.parts import delay
 from codesign.rtl.ports import Component, Hdl
+from codesign.rtl.summary import Summary
 
 _BY_PER_DSP = LutColumn, DspColumn, PairedColumns
 
@@ -53,6 +60,15 @@ class Array(Component):
                 "w": In(data.ArrayLayout(signed(bits[1]), cols)),
                 "sums": Out(data.ArrayLayout(signed(self._bits), cols)),
             }
+        )
+
+    def summary(self) -> Summary:
+        return Summary(
+            "A weight-stationary systolic array. Activations flow along the rows, and sums "
+            "down the columns.",
+            f"{array_latency(self._rows, self._cols)} cycles from a vector to its sums; it "
+            "takes one in every cycle.",
+            {"rows": self._rows, "cols": self._cols},
         )
 
     def elaborate(self, platform: Hdl) -> Hdl:

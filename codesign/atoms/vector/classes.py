@@ -16,6 +16,7 @@ from codesign.ir.kernels.quantized import TABLE_ENTRIES
 from codesign.ir.kernels.rows import FIRST_GUESS, SUM_BITS
 from codesign.rtl.parts import Countdown, delay, ram, wire
 from codesign.rtl.ports import Component, Hdl, struct
+from codesign.rtl.summary import Summary
 
 _FILL, _TOP, _AFTER_TOP, _SUM, _AFTER_SUM, _SOLVE, _SHARE = _PHASES = range(7)
 _ONE = 2**29  # in the reciprocal's fixed point
@@ -33,9 +34,16 @@ class Reciprocal(Component):
         inputs = {"start": In(1), "total": In(MULTIPLIER_BITS)}
         super().__init__(inputs | {"multiplier": Out(MULTIPLIER_BITS), "shift": Out(SHIFT_BITS)})
 
+    def summary(self) -> Summary:
+        return Summary(
+            "A bit-serial reciprocal, by Newton's method, for the total of a softmax.",
+            f"{RECIPROCAL_LATENCY} cycles.",
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
-        running, cycle = Signal(), Signal(range(RECIPROCAL_LATENCY), reset_less=True)
+        running = Signal()
+        cycle = Signal(range(RECIPROCAL_LATENCY), reset_less=True)
         bit, round_ = cycle[:5], cycle[5:]
         divisor, inverse, factor = (
             Signal(MULTIPLIER_BITS, name=name, reset_less=True)
@@ -93,6 +101,14 @@ class ClassPasses(Component):
             }
         )
 
+    def summary(self) -> Summary:
+        return Summary(
+            "It makes the three passes of TFLite's softmax over each row: maximum, total "
+            "and shares.",
+            f"{CLASS_LATENCY} cycles from a read to its power; a pass takes a cycle for each "
+            "element.",
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         phase, ends, count = self._phases(m)
@@ -105,7 +121,8 @@ class ClassPasses(Component):
         ]
 
         byte = delay(m, Cat(self.data[:7], ~self.data[7]), name="byte")  # counted from 0 up
-        top, total = Signal(8, reset_less=True), Signal(MULTIPLIER_BITS, reset_less=True)
+        top = Signal(8, reset_less=True)
+        total = Signal(MULTIPLIER_BITS, reset_less=True)
         m.d.comb += read.addr.eq(delay(m, (top - byte)[:8], name="distance"))
         m.d.sync += self.power.eq(read.data)
         with m.If(delay(m, phase[_TOP], READ_LATENCY + 2, "topping") & (byte > top)):
@@ -130,8 +147,10 @@ class ClassPasses(Component):
     def _phases(self, m: Hdl) -> tuple[Hdl, Hdl, Hdl]:
         """Add the loops. Return a bit for each phase, whether one ends now, and its count."""
         job = self.instruction
-        phase, count = Signal(len(_PHASES)), Signal(max(len(job.n), 9), reset_less=True)
-        rows, row = Countdown(m, job.m, "rows"), Signal(len(job.x), reset_less=True)
+        phase = Signal(len(_PHASES))
+        count = Signal(max(len(job.n), 9), reset_less=True)
+        rows = Countdown(m, job.m, "rows")
+        row = Signal(len(job.x), reset_less=True)
         is_pass = wire(m, phase[_TOP] | phase[_SUM] | phase[_SHARE], "is_pass")
         last_col = delay(m, (job.n - 1)[: len(job.n)], name="last_col")
         pauses = phase[_AFTER_TOP] | phase[_AFTER_SUM]

@@ -23,6 +23,7 @@ from codesign.rtl.loops import Loops, line_offset
 from codesign.rtl.parts import delay, ram, widen, wire
 from codesign.rtl.ports import Engine, Hdl, scratchpad_ports
 from codesign.rtl.requantize import OperandRescaler, result_of
+from codesign.rtl.summary import Summary
 
 _STEP_LATENCY = TOTAL_LATENCY - READ_LATENCY  # from the last tap to its step of the epilogue
 
@@ -46,6 +47,14 @@ class VectorEngine(Engine):
     def __init__(self, atom: VectorUnit, widths: Widths) -> None:
         self._atom, self._widths, self._layout = atom, widths, atom.layout(widths)
         super().__init__(self._layout, scratchpad_ports(widths, atom.ports))
+
+    def summary(self) -> Summary:
+        return Summary(
+            "The vector unit, for sums, products, pools, tables and rows.",
+            f"{TOTAL_LATENCY} cycles from a step of the loops to its totals, which then pass "
+            "through the epilogue.",
+            self._atom.values(),
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
@@ -100,7 +109,8 @@ class VectorEngine(Engine):
     def _copy_table(self, m: Hdl, does: dict[str, Hdl], loops: Hdl) -> tuple[Hdl, Hdl, Hdl]:
         """Start the loops, once any table is in the lanes. Return whether one is being copied, the
         number of its word, and that word's offset."""
-        filling, has_table = Signal(), does["lookup"] | does.get("interpolate", 0)
+        filling = Signal()
+        has_table = does["lookup"] | does.get("interpolate", 0)
         word = Signal(range(SEGMENTS if self._atom.interpolate else TABLE_WORDS))
         filled, offset = word == TABLE_WORDS - 1, word.shift_left(2)
         if self._atom.interpolate:

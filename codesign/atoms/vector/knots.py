@@ -3,10 +3,11 @@
 from amaranth.hdl import C, Cat, Module, signed
 from amaranth.lib.wiring import In, Out
 
-from codesign.atoms.vector.unit import SEGMENT_ENTRY_BITS, SEGMENTS
+from codesign.atoms.vector.unit import INTERPOLATE_LATENCY, SEGMENT_ENTRY_BITS, SEGMENTS
 from codesign.ir.kernels.quantized import SEGMENT_BITS
 from codesign.rtl.parts import delay, ram
 from codesign.rtl.ports import Component, Hdl
+from codesign.rtl.summary import Summary
 
 
 def segment_entry(knots: Hdl) -> Hdl:
@@ -25,6 +26,12 @@ class Interpolator(Component):
         filling = {"write": In(1), "segment": In(range(SEGMENTS)), "entry": In(SEGMENT_ENTRY_BITS)}
         results = {"held": Out(SEGMENT_ENTRY_BITS), "result": Out(signed(16))}
         super().__init__(filling | {"position": In(16)} | results)
+
+    def summary(self) -> Summary:
+        return Summary(
+            "A piecewise linear function of a 16-bit position.",
+            f"{INTERPOLATE_LATENCY} cycles; it takes a position in every cycle.",
+        )
 
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()

@@ -5,7 +5,13 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from codesign.atoms.vector.knots import Interpolator, segment_entry
-from codesign.atoms.vector.unit import INTERPOLATE_LATENCY, POWER_WORDS, SEGMENTS, VectorUnit
+from codesign.atoms.vector.unit import (
+    INTERPOLATE_LATENCY,
+    POWER_WORDS,
+    SEGMENTS,
+    SOLVE_LATENCY,
+    VectorUnit,
+)
 from codesign.hardware.isa import READ_LATENCY, Widths
 from codesign.ir.kernels.quantized import SEGMENT_BITS
 from codesign.ir.kernels.rows import (
@@ -19,6 +25,7 @@ from codesign.ir.kernels.rows import (
 )
 from codesign.rtl.parts import Countdown, delay, first_lanes, ram, wire
 from codesign.rtl.ports import Component, Hdl, struct
+from codesign.rtl.summary import Summary
 
 _COUNT_BITS = MAX_ROW.bit_length()
 _POWER_BITS = MOST_POWER.bit_length()
@@ -48,13 +55,20 @@ class Solver(Component):
         }
         super().__init__(inputs | {"result": Out(FACTOR_BITS), "done": Out(1)})
 
+    def summary(self) -> Summary:
+        return Summary(
+            "A bit-serial reciprocal or reciprocal square root, for the scale of a row.",
+            f"{SOLVE_LATENCY} cycles from start to done.",
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         top, bits = FACTOR_BITS - 1, len(self.limit)
         # A bit b on top of r adds b * b * divisor, and for a root also 2 * b * r * divisor.
         own = Signal(len(self.divisor) + 2 * top, reset_less=True)
         cross, rest = (Signal(bits, name=name, reset_less=True) for name in ("cross", "rest"))
-        root, left = Signal(reset_less=True), Signal(range(2 * FACTOR_BITS + 1))
+        root = Signal(reset_less=True)
+        left = Signal(range(2 * FACTOR_BITS + 1))
         trial = delay(m, cross + own[:bits], name="trial")
         after = wire(m, rest - trial, "after")
         fits = wire(m, ~after[-1] & ~delay(m, own[bits:].any(), name="huge"), "fits")
@@ -94,6 +108,15 @@ class RowPasses(Component):
             }
         )
 
+    def summary(self) -> Summary:
+        return Summary(
+            "It makes the three passes of a softmax or a layer norm over each row: centre, "
+            "total and results.",
+            f"each pass reads the row once, and the solver takes {SOLVE_LATENCY} cycles "
+            "before the last.",
+            {"lanes": self._lanes},
+        )
+
     def elaborate(self, platform: Hdl) -> Hdl:
         m = Module()
         job, lanes, softmax = self.instruction, self._lanes, self.softmax
@@ -101,7 +124,8 @@ class RowPasses(Component):
         step_latency = atom.product_latency + 1 - READ_LATENCY  # from a read to the epilogue's step
         m.submodules.solver = solver = Solver(atom.bits)
         phase, active, begin = Signal(3, init=1), Signal(), Signal()  # one bit for each pass
-        word, filled = Signal(range(SEGMENTS if atom.interpolate else POWER_WORDS)), Signal()
+        word = Signal(range(SEGMENTS if atom.interpolate else POWER_WORDS))
+        filled = Signal()
         last_word, table_at = POWER_WORDS - 1, word.shift_left(2)
         if atom.interpolate:
             last_word = self._by_width(last_word, SEGMENTS - 1)
@@ -233,7 +257,8 @@ class RowPasses(Component):
             sums = [delay(m, a + b, name="sum") for a, b in zip(sums[::2], sums[1::2], strict=True)]
             pairs = zip(tops[::2], tops[1::2], strict=True)
             tops = [delay(m, Mux(a > b, a, b), name="top") for a, b in pairs]
-        total, top = Signal(_total_bits(bits), reset_less=True), Signal(bits, reset_less=True)
+        total = Signal(_total_bits(bits), reset_less=True)
+        top = Signal(bits, reset_less=True)
         # The sums start a cycle before their first terms; the last pass's may still arrive then.
         with m.If(delay(m, opens, self._atom.total_latency - 2, "clears")):
             epsilon = self.instruction.x_multiplier

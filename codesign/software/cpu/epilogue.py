@@ -217,7 +217,9 @@ class Epilogue:
             *(each.tolist() for each in np.broadcast_arrays(multipliers, shifts)), strict=True
         )
         reach = max(x.reach * multiplier >> shift for multiplier, shift in pairs)
-        return _Lanes(self._named(text), reach + 1 + abs(zero_point))
+        if (reach := reach + 1 + abs(zero_point)) > _WORD[1]:  # a lane would wrap, not saturate
+            raise _NoVectorForm
+        return _Lanes(self._named(text), reach)
 
 
 def _centred(x: _Lanes, zero_point: int) -> _Lanes:

@@ -85,7 +85,8 @@ def usual_choice(statement: Statement, machine: Compiler) -> dict[str, int]:
     room = (_SECOND_CACHE if is_large else _FIRST_CACHE) // 2
     if statement.has_windows:
         lines = statement.ops[0].result.spec.shape[1]
-        line_bytes = x.size // x.shape[0] // lines * (size + 4 * statement.is_depthwise)
+        # With padding, a result can have more lines than its input has elements.
+        line_bytes = ceil_div(x.size // x.shape[0], lines) * (size + 4 * statement.is_depthwise)
         count = max(room // line_bytes, 2 * statement.w.spec.shape[0])
         staged = {"lines": count - count % lines or ceil_div(lines, ceil_div(lines, count))}
     else:

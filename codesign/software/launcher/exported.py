@@ -82,8 +82,10 @@ class Model:
     def _array(self, name: str, given: Any) -> Any:
         stays, dtype = is_on_gpu(given) and not self._is_host, np.dtype(self.inputs[name].dtype)
         array = self._memory.upload(given) if stays else np.asarray(given)
-        if array.dtype != dtype and not array.dtype.kind == dtype.kind == "f":
+        if array.dtype.name != dtype.name and not array.dtype.kind == dtype.kind == "f":
             raise ValueError(f"the input {name!r} must be {dtype}, not {array.dtype}")
+        if dtype.name == "int64" and (array != array.astype(np.int32)).any():
+            raise ValueError(f"the input {name!r} is beyond the 32 bits in which it is computed")
         return array.astype(dtype, copy=False)
 
 

@@ -15,6 +15,7 @@ from codesign.hardware.fpga.part_counts import Ram
 from codesign.hardware.fpga.target import Target, load_target
 from codesign.hardware.registers import MEANINGS, Command, Register, Status
 from codesign.rtl.generate import TOP, accelerator_verilog
+from codesign.rtl.summary import hierarchy
 from codesign.schedule.loops import schedule_text
 from codesign.schedule.plan import Plan
 from codesign.schedule.program import Program
@@ -81,6 +82,7 @@ def _scripts(hardware: Hardware, program: Program, target: Target, design: str) 
         "word_bytes": hardware.bus.bytes,
         "latency": hardware.bus.latency,
         "board": _BOARD_ROW * bool(target.board) + _CORE_ROW * bool(pipeline_in(hardware)),
+        "hierarchy": hierarchy(accelerator_verilog(hardware)),
         "image_bytes": f"{program.image.size:,}",
         "image_blocks": blocks,
         "clock_mhz": f"{target.clock_mhz:g}",

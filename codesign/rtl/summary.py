@@ -1,0 +1,46 @@
+"""The comment that opens each module of the Verilog, and a map of the modules from those."""
+
+import re
+import textwrap
+from collections.abc import Mapping
+from typing import NamedTuple
+
+_COMMENTED_MODULE = re.compile(
+    r"^// Module: (.*(?:\n//   .*)*)\n(?://.*\n)*module \\?([^\s(]+)", re.MULTILINE
+)
+
+
+class Summary(NamedTuple):
+    """What a block of gateware is, how long it takes, and the sizes that it was built with."""
+
+    what: str
+    latency: str
+    parameters: Mapping[str, object] = {}
+
+    def comment(self) -> str:
+        values = ", ".join(f"{name}={value}" for name, value in self.parameters.items())
+        fields = {"Module": self.what, "Parameters": values or "none", "Latency": self.latency}
+        # A layer's name is a user's text. It must not end the comment, or start a tool's pragma.
+        lines = (re.sub(r"[^ -~]|[*`\\|]", "_", f"{key}: {text}") for key, text in fields.items())
+        wrapper = textwrap.TextWrapper(
+            100, "// ", "//   ", break_long_words=False, break_on_hyphens=False
+        )
+        return "".join(wrapper.fill(line) + "\n" for line in lines)
+
+
+def hierarchy(verilog: str) -> str:
+    """Return a Markdown list of the modules, nested as their instances are."""
+    found = {
+        name: " ".join(what.replace("//", "").split())
+        for what, name in _COMMENTED_MODULE.findall(verilog)
+    }
+    siblings: dict[tuple[str, str], list[str]] = {}
+    for name in sorted(found, key=lambda name: name.split(".")):
+        has_parts = any(other.startswith(f"{name}.") for other in found)
+        parent, _, own = name.rpartition(".")
+        siblings.setdefault((parent, own if has_parts else found[name]), []).append(name)
+    lines = []
+    for names in siblings.values():  # like modules, such as an array's rows, share a line
+        own_names = ", ".join(f"`{name.rpartition('.')[2]}`" for name in names)
+        lines.append(f"{'  ' * names[0].count('.')}- {own_names}: {found[names[0]]}")
+    return "\n".join(lines)

@@ -1,0 +1,118 @@
+"""A front in time, rate and share of the part; where a design's cycles go; and two side by side."""
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import codesign as cd
+from codesign.search.losses import in_whole_cycles
+from tests.support.designs import constant
+from tests.support.workloads import any_workload
+
+
+@pytest.fixture(scope="module")
+def front():
+    return cd.explore("example:convnet", target="xc7z020", max={"macs": 64}, style="any")
+
+
+def one_array(tmp_path, rows=4, cols=4, bus=4, lanes=1):
+    (path := tmp_path / "one.toml").write_text(
+        f"[[systolic]]\nrows = {rows}\ncols = {cols}\nlanes = {lanes}\n[bus]\nbytes = {bus}\n"
+        "[scratchpad]\nactivations = 32768\nweights = 16384\nchannels = 128\n"
+    )
+    return path
+
+
+def product(m, k, n):
+    graph = cd.Graph()
+    w = constant(graph, np.random.default_rng(0), (k, n))
+    graph.output("y", graph.requantize(graph.input("x", (m, k)) @ w, 0.001))
+    return graph
+
+
+def test_rates_and_shares_follow_from_the_other_columns(front):
+    table = front.table
+    cycles = table.stream_interval_cycles.fillna(table.latency_cycles).astype(float)
+    assert np.allclose(table.samples_per_second, table.clock_mhz * 1e6 / cycles, rtol=1e-5)
+    for share, count, capacity in (("lut", "luts", 53_200), ("dsp", "dsps", 220)):
+        assert np.allclose(table[f"{share}_share"], table[count] / capacity, atol=1e-4)
+    built = table[table.area > 0]
+    assert front.knee().id == built.design[(built.samples_per_second / built.area).idxmax()]
+
+
+def test_a_rate_can_be_asked_for_and_a_miss_says_why():
+    options = {"target": "xc7z020", "max": {"macs": 16}}
+    table = cd.explore("example:mlp", **options).table
+    rate = float(table.samples_per_second.median())
+    reaching = cd.explore("example:mlp", min={"fps": rate}, **options).table
+    assert list(reaching.design) == list(table.design[table.samples_per_second >= rate])
+    with pytest.raises(cd.InputError, match="nearest"):
+        cd.explore("example:mlp", min={"fps": 1e9}, **options)
+
+
+def test_the_floor_and_the_losses_add_up(front):
+    for design in front:
+        row = design.figures
+        assert min(design.losses.values()) >= 0
+        assert row["floor_cycles"] + sum(design.losses.values()) == row["latency_cycles"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_they_add_up_for_any_workload(seed, libraries):
+    for design in cd.explore(any_workload(np.random.default_rng(seed)), atoms=libraries.small):
+        row, names = design.figures, list(design.layers.operation)
+        assert min(design.losses.values()) >= 0 and len(set(names)) == len(names)
+        assert row["floor_cycles"] + sum(design.losses.values()) == row["latency_cycles"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "array", "cause"),
+    [
+        ((256, 64, 2), {"rows": 4, "cols": 16, "bus": 16, "lanes": 16}, "padding"),
+        ((256, 8, 64), {"rows": 8, "cols": 8, "bus": 16, "lanes": 1}, "requantisers"),
+    ],
+)
+def test_a_design_that_is_made_to_lose_to_one_cause_says_so(shape, array, cause, tmp_path):
+    losses = cd.explore(product(*shape), atoms=one_array(tmp_path, **array)).fastest().losses
+    assert max(losses, key=losses.get) == cause
+
+
+def test_a_change_is_timed_as_the_changed_hardware_is(tmp_path):
+    graph = product(1, 256, 64)
+    narrow, wide = (cd.explore(graph, atoms=one_array(tmp_path, 8, 8, bus)) for bus in (4, 8))
+    design = narrow.fastest()
+    assert design.figures["floor_cycles"] >= 256 * 64 / 4
+    best = design.changes.iloc[0]
+    assert "twice the bus" in best.change
+    assert wide.fastest().figures["latency_cycles"] <= best.latency_cycles
+    assert best.latency_cycles < 0.7 * design.figures["latency_cycles"]
+
+
+def test_rounding_keeps_the_total():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        lost = dict(zip("abcde", rng.random(5) * rng.integers(0, 2, 5) * 1000, strict=True))
+        whole = in_whole_cycles(lost, total := round(sum(lost.values())))
+        assert sum(whole.values()) == total
+        assert all(abs(whole[cause] - lost[cause]) < 2 for cause in lost)
+
+
+def test_two_designs_compare_layer_by_layer(front, ask, tmp_path):
+    front.save(tmp_path)
+    software, fastest = next(iter(front)), front.fastest()
+    table = cd.compare(software, fastest)
+    latencies = [each.figures["latency_cycles"] for each in (software, fastest)]
+    assert [table.cycles_a.sum(), table.cycles_b.sum()] == latencies
+    rows = ask("compare", *(tmp_path / "designs" / f"{d.id}.json" for d in (software, fastest)))
+    assert [row["cycles"][1] for row in rows["operations"]] == list(table.cycles_b)
+    with pytest.raises(cd.InputError, match="not designs of one workload"):
+        cd.compare(fastest, cd.explore("example:mlp", max={"macs": 4}).fastest())
+
+
+def test_fronts_can_be_laid_over_each_other(front):
+    axes = Figure().subplots()
+    for label in ("one", "another"):
+        front.plot("luts", "samples_per_second", ax=axes, label=label)
+    assert {"one", "another"} <= {text.get_text() for text in axes.get_legend().get_texts()}
+    with pytest.raises(cd.InputError, match="no_such"):
+        front.plot("no_such", "area")
