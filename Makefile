@@ -40,6 +40,8 @@ lock:
 MODELS ?= ../shared/data/tflite
 reports: setup
 	$(BIN)/python reports/benchmark.py $(MODELS)
+	$(BIN)/codesigner explore $(MODELS)/dscnn.tflite --target ulx3s-85f -o build/front
+	cp build/front/front.png docs/
 	$(BIN)/python reports/area.py
 	$(BIN)/python reports/validation.py
 	$(BIN)/python reports/software.py $(MODELS)

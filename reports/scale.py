@@ -7,7 +7,6 @@ leaves it out.
 import csv
 import json
 import os
-import shutil
 import statistics
 import sys
 import tempfile
@@ -61,7 +60,6 @@ def main(models, scratch):
             "BERT, 120 layers", scratch / "ten", "example:bert-base", "--dim", "layers=120", runs=1
         ),
     ]
-    shutil.copy(scratch / "18/front.png", Path(__file__).parent.parent / "docs/front.png")
     publish("scale", rows)
     if "--no-rtl" not in sys.argv:
         publish("rtl", [in_rtl(resnet18, scratch)])

@@ -32,7 +32,7 @@ CAUSES = {
     BUS: "loads and stores that no work hides",
     PADDING: "multipliers that a layer's shape cannot fill",
     REQUANTISERS: "sums that wait for a requantiser",
-    FILLING: "the start and the end of each block, and loading the array's weights",
+    FILLING: "multipliers that idle at the start and the end of each block",
     OTHER_WORK: "pools, sums, copies and other work that needs no multiplier",
     WAITING: "an atom that waits for another, or for an instruction",
 }

@@ -58,4 +58,6 @@ def resources_in_words(row: Row) -> str:
 
 
 def speed_in_words(row: Row) -> str:
-    return f"{duration(row[TIME])}, {three_figures(row[RATE])} samples a second"
+    """Return a design's time and its rate. At a pipeline's stream ports, samples overlap."""
+    where = " at its streams" if row["style"] == "dataflow" else ""
+    return f"{duration(row[TIME])}, {three_figures(row[RATE])} samples a second{where}"

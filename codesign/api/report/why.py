@@ -21,6 +21,8 @@ _LEAST_GAIN = 1.005
 def headline(row: Row, target: str) -> str:
     takes = f"It takes {resources_in_words(row)}." if row["area"] else "It has no hardware."
     clock = f"{row[LATENCY]:,} cycles at {row['clock_mhz']:g} MHz"
+    if row["style"] == "dataflow":
+        clock = f"the time is through its shell: {clock}"
     return f"{row['design']} on {target}: {row['atoms']}\n{speed_in_words(row)} ({clock}). {takes}"
 
 
