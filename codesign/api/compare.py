@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from codesign.api.design import Design, load_design
 from codesign.base.errors import InputError
 from codesign.base.files import PathLike
+from codesign.schedule.steps import VIEW
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,10 +48,12 @@ def compared(designs: Sequence[Design]) -> list[dict[str, Any]]:
             place = order.index(key) + 1 if side else len(order)
             rows[key]["cycles"][side] += own["cycles"]
             rows[key]["units"][side].append(own["unit"])
-    return [
-        rows[key] | {"units": ["+".join(dict.fromkeys(own)) for own in rows[key]["units"]]}
-        for key in order
-    ]
+    return [rows[key] | {"units": list(map(_joined, rows[key]["units"]))} for key in order]
+
+
+def _joined(units: Sequence[str]) -> str:
+    """Return the units that work on one layer. A view does no work, so it is named only alone."""
+    return "+".join(dict.fromkeys([unit for unit in units if unit != VIEW] or units))
 
 
 def flattened(row: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from codesign.api.design import Design, read_design
 from codesign.api.design_file import FOLDER, Reader, files_needed
-from codesign.api.report.table import csv_bytes, cycles_a_run, knee_of, short_table
+from codesign.api.report.table import csv_bytes, cycles_a_run, knee_of, short_table, table_of
 from codesign.api.report.units import TIME
 from codesign.base.errors import InputError, check_choice, located, unknown
 from codesign.base.files import PathLike, as_path, json_bytes, read_json, write_files
@@ -65,9 +65,7 @@ class Front:
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each design, with the columns of `front.csv`."""
-        import pandas as pd
-
-        return pd.DataFrame(self._rows)
+        return table_of(self._rows)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -93,7 +91,7 @@ class Front:
         target = self.smallest()._target
         if x is None and y is None and ax is None and label is None:
             return plot_front(self._rows, self._title, self._objectives, target)
-        columns = x or "area", RATE if y == FPS else y or TIME
+        columns = RATE if x == FPS else x or "area", RATE if y == FPS else y or TIME
         numeric = [c for c in self._rows[0] if any(type(r[c]) in (int, float) for r in self._rows)]
         for column in columns:
             check_choice("column", column, numeric)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from codesign.api.arguments import Arguments, Several
+from codesign.api.report.table import table_of
 from codesign.api.searches import Searches
 from codesign.api.workers import workers_for
 from codesign.base.errors import InputError, unknown
@@ -42,9 +43,7 @@ def sweep(
 
     The other options are those of `explore`. Given those three, that makes the same designs.
     """
-    import pandas as pd
-
-    return pd.DataFrame(sweep_rows(workload, (targets, buses, batches), jobs, scheduler, options))
+    return table_of(sweep_rows(workload, (targets, buses, batches), jobs, scheduler, options))
 
 
 def sweep_rows(

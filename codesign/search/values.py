@@ -274,6 +274,8 @@ class ValueGraph:
         computed = {
             n: own for n, own in readers.items() if origins[n].kernel and not origins[n].fixed
         }
+        if all(own[0] == own[-1] for own in computed.values()):
+            return  # nothing waits; and only computing a sparse result would tell its size
         needs = bytes_needed([origin.spec for origin in origins], computed)
         for value, origin, needed in zip(self._numbered, origins, needs, strict=True):
             if needed > origin.spec.bytes:

@@ -17,7 +17,7 @@ from tests.support.fronts import contents
 SAMPLES = Path(__file__).parent.parent / "samples"
 COLUMNS = """design area latency_cycles latency_us clock_mhz accel_cycles host_cycles host_macs macs
 utilization luts ffs dsps brams sram_bytes dram_bytes atoms on_front energy_uj_estimate
-convert_cycles precision style"""
+convert_cycles precision style samples_per_second lut_share dsp_share bram_share floor_cycles"""
 
 
 @pytest.fixture(scope="module")

@@ -69,7 +69,7 @@ def test_the_node_limit_is_blamed_for_the_work_that_it_leaves_on_the_host(explor
 def test_work_that_would_fit_is_not_said_not_to(libraries):
     plan = cd.explore("example:mlp", atoms=libraries.one).fastest()._plan
     hosted = plan.placed(plan.hardware, [None] * len(plan.steps), resident=False, batch=1)
-    reasons = {layers._why_on_host(hosted, s) for s in hosted.steps if s.kernel.macs(*s.specs)}
+    reasons = {layers.why_on_host(hosted, s) for s in hosted.steps if s.kernel.macs(*s.specs)}
     assert reasons == {
         "an atom could run it, but the search stopped at a limit or found the host better"
     }

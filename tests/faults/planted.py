@@ -274,8 +274,8 @@ _FAULTS = {
     ),
     "a limb misplaced": (
         _SCALE,
-        "inner.shift_left(_LIMB)",
-        "inner.shift_left(_LIMB - 1)",
+        "inner.shift_left(LIMB_BITS)",
+        "inner.shift_left(LIMB_BITS - 1)",
         "gateware/scale-product",
     ),
     "a borrow forgotten": (

@@ -111,7 +111,8 @@ def test_explain_writes_the_layers_and_keeps_names_inert(front, tmp_path, capsys
     path = tmp_path / "designs" / f"{front.fastest().id}.json"
     path.write_text(path.read_text().replace('"label": "', '"label": "=cmd'))
     assert main(["explain", str(path), "-o", str(tmp_path / "layers.csv")]) == 0
-    assert "im2col" in capsys.readouterr().out
+    assert "floor" in capsys.readouterr().out
+    assert "im2col" in (tmp_path / "layers.csv").read_text()
     written = pd.read_csv(tmp_path / "layers.csv")
     assert list(written.cycles) == list(front.fastest().layers.cycles)
     assert written.operation.str.startswith("'=cmd").all()

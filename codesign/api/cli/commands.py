@@ -411,7 +411,7 @@ def explore(arguments: Namespace) -> Outcome:
         text += f", with {' and '.join(shares)}"
     if lost := max(best.losses.items(), key=itemgetter(1)) if best._built else None:
         share = percent(lost[1] / max(best.figures["latency_cycles"], 1))
-        text += f"\n         It loses most to {CAUSES[lost[0]]}: {share}. `explain` says more."
+        text += f"\n         Its largest loss is {share} of its time: {CAUSES[lost[0]]}."
     if arguments.verify:
         summary["failed"] = failed
         text += f"\n{len(front) - len(failed)} of {counted(len(front), 'design')} verified"

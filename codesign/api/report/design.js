@@ -50,7 +50,8 @@ function drawComparison(layers, others) {
     line.units[side].add(unit);
     line.cycles[side] += cycles;
   }));
-  const spelt = [...lines.values()].map(({ layer, units, cycles: [own, other] }) => ({ layer, unit: [...units[0]].join("+"), "other's unit": [...units[1]].join("+"), cycles: own, "other's cycles": other, difference: own - other }));
+  const joined = (units) => [...units].filter((unit) => unit !== "view" || units.size === 1).join("+");
+  const spelt = [...lines.values()].map(({ layer, units, cycles: [own, other] }) => ({ layer, unit: joined(units[0]), "other's unit": joined(units[1]), cycles: own, "other's cycles": other, difference: own - other }));
   fillTable(byId("comparison"), ["layer", "unit", "other's unit", "cycles", "other's cycles", "difference"], spelt);
 }
 

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from codesign.search.columns import (
     own_latency,
     signed,
 )
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MOST_ROWS = 12
 # The columns whose figures are spelt with their units, and are aligned as numbers all the same.
@@ -147,3 +150,11 @@ def what_was_shown(summary: Mapping[str, Any]) -> str:
         "Every set was costed by an estimate, and the most promising were timed exactly. "
         "Hardware outside those sets was not tried."
     )
+
+
+def table_of(rows: Sequence[Row]) -> "pd.DataFrame":
+    """Return a front's rows for pandas. A share is a number even where the part has no capacity."""
+    import pandas as pd
+
+    table = pd.DataFrame(rows)
+    return table.astype({share: float for share in SHARES if share in table})
