@@ -40,7 +40,7 @@ def lowered(plan: Plan, target: Target) -> Workload:
         return Other(id=next(ids), uri=uri, content=body)
 
     machine: dict[str, Any] = {"generator": GENERATOR, "target": target.to_json()}
-    machine |= {"resident": True, "batch": plan.batch} if plan.resident else {}
+    machine |= running_json(plan)
     nodes = [node(loom.UNIT, body) for body in _units(plan)]
     memories = {body["name"]: node(loom.MEMORY, body) for body in _memories(hardware)}
     if hardware:
@@ -139,3 +139,10 @@ def _disagreements(plan: Plan, machine: Node) -> list[Issue]:
         if buffer.body()["operationId"].lower() not in on_atoms:
             issues.append(Issue("Only an operation on an atom has buffers", [Context.of(buffer)]))
     return issues
+
+
+def running_json(plan: Plan) -> dict[str, Any]:
+    """Return the keys that say how a plan takes its samples, unless that is the usual way."""
+    if plan.resident:
+        return {"resident": True, "batch": plan.batch}
+    return {"batch": plan.batch} if plan.batch > 1 else {}

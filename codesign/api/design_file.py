@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from codesign.api.accelerator_graph import is_placed, read_placed
+from codesign.api.accelerator_graph import is_placed, read_placed, running_json
 from codesign.api.accuracy import Measured
 from codesign.api.stored_workload import FOLDER as WORKLOADS
 from codesign.api.stored_workload import StoredWorkload, stored_files
@@ -65,7 +65,7 @@ class Mapped(NamedTuple):
 def design_bytes(mappings: Sequence[Mapped], target: Target) -> bytes:
     """In the oldest format that can hold it."""
     plan, entries = mappings[0].plan, list(map(_entry, mappings))
-    plain = len(entries) == 1 and not plan.resident and "placements" not in entries[0]
+    plain = len(entries) == 1 and not running_json(plan) and "placements" not in entries[0]
     machine = target.to_json()
     measured = [each.measured.to_json() for each in mappings if each.measured]
     oldest = 6 if measured else 5 if machine["format"] > 1 else 1 if plain else 2
@@ -75,7 +75,7 @@ def design_bytes(mappings: Sequence[Mapped], target: Target) -> bytes:
         **({"measured": measured} if measured else {}),  # before all that its id is made of
         "target": machine,
         "hardware": plan.hardware.to_json() if plan.hardware else None,
-        **({"resident": True, "batch": plan.batch} if plan.resident else {}),
+        **running_json(plan),
         "mappings": entries,
     }
     return json_bytes(document)

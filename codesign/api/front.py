@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 from codesign.api.design import Design, read_design
 from codesign.api.design_file import FOLDER, Reader, files_needed
 from codesign.api.report.table import csv_bytes, cycles_a_run, knee_of, short_table, table_of
-from codesign.api.report.units import TIME
+from codesign.api.report.units import TIME, TITLES
 from codesign.base.errors import InputError, check_choice, located, unknown
 from codesign.base.files import PathLike, as_path, json_bytes, read_json, write_files
 from codesign.base.memory import uncollected
@@ -91,11 +91,16 @@ class Front:
         target = self.smallest()._target
         if x is None and y is None and ax is None and label is None:
             return plot_front(self._rows, self._title, self._objectives, target)
+        if ax is not None and not hasattr(ax, "plot"):
+            raise InputError(f"ax must be Matplotlib axes, such as figure.axes[0], not {ax!r}")
+        if ax is not None:  # axes that a front is on already say which columns they have
+            drawn = {title: column for column, title in TITLES.items()}
+            x, y = x or drawn.get(ax.get_xlabel()), y or drawn.get(ax.get_ylabel())
         columns = RATE if x == FPS else x or "area", RATE if y == FPS else y or TIME
         numeric = [c for c in self._rows[0] if any(type(r[c]) in (int, float) for r in self._rows)]
         for column in columns:
             check_choice("column", column, numeric)
-        return plot_columns(self._rows, columns, target, ax, label or self._title)
+        return plot_columns(self._rows, columns, target, ax, str(label or self._title))
 
     def knee(self) -> Design:
         """Return the design that gives the most samples a second for its area.

@@ -12,17 +12,19 @@ from codesign.api.design import Design
 from codesign.api.design_file import Mapped
 from codesign.api.front import Front
 from codesign.api.quantization import Variant, Variants
+from codesign.api.report.units import three_figures
 from codesign.api.stored_workload import StoredWorkload
+from codesign.atoms.dataflow import pipeline_in
 from codesign.base.arrays import Array
 from codesign.base.files import digest
 from codesign.base.progress import notice, once_each
 from codesign.base.workers import Task, Workers
 from codesign.frontends.quantize.errors import Error
-from codesign.search.columns import ACCURACY, DATAFLOW, ENGINE, ERROR, LATENCY, RATE, on_front
+from codesign.search.columns import ACCURACY, DATAFLOW, ENGINE, ERROR, RATE, STREAM_COLUMNS
 from codesign.search.dataflow import explore_pipelines, notice_faster_pipeline, pipeline_points
 from codesign.search.designs import Point
 from codesign.search.exploration import Exploration, explore
-from codesign.search.pareto import OverBudget
+from codesign.search.pareto import OverBudget, listed
 from codesign.search.problem import Problem, search_sets
 from codesign.search.request import Request
 
@@ -91,6 +93,7 @@ class Searches:
             designs = self._best(
                 request, [*designs, self._design(found[0][0], found[0][1].software)]
             )
+        _warn_of_slow_hosts(request, designs)
         if len(self.searches) > 1:
             summary["front_proved"] = False
             notice("only some mixes of precisions were tried; the front is not proved")
@@ -128,14 +131,8 @@ class Searches:
                 raise OverBudget(f"{request.names}: no design on {request.target.name} {cause}")
             notice(f"{request.names}: no design with hardware {cause}")
         allowed = self._fast_enough(request, allowed)
-        allowed.sort(key=lambda each: (each.figures["area"], each.figures[LATENCY]))
-        marks = on_front([each.figures for each in allowed], self.objectives)
-        pairs = zip(allowed, marks, strict=True)
-        return [
-            each
-            for each, is_on in pairs
-            if is_on or request.library.fixed or request.lists(each._built)
-        ]
+        found = [(each.figures, each._built) for each in allowed]
+        return [allowed[position] for position in listed(request, found, self.objectives)]
 
     def _fast_enough(self, request: Request, designs: Sequence[Design]) -> list[Design]:
         """Return those that reach the rate, or raise with the nearest and what holds it back."""
@@ -145,7 +142,8 @@ class Searches:
         wanted = f"{self.least_rate:,.12g} samples a second"
         raise OverBudget(
             f"{request.names}: no design on {request.target.name} reaches {wanted}. "
-            f"The nearest is this one, which exploring without that limit gives.\n\n{nearest._why}"
+            f"The nearest is this one, with {nearest.figures[RATE]:,g}, which exploring without "
+            f"that limit gives.\n\n{nearest._why}"
         )
 
     def _design(self, search: Search, point: Point) -> Design:
@@ -197,3 +195,16 @@ def _cost_sets(
         for p in parts
     ]
     return workers.run("costing hardware sets", tasks)
+
+
+def _warn_of_slow_hosts(request: Request, designs: Sequence[Design]) -> None:
+    """Say so if the operations that follow a layer pipeline cannot keep up with its streams."""
+    target = request.target
+    for row in (each.figures for each in designs if pipeline_in(each._built)):
+        if (work := row["host_cycles"] - target.host.start_cycles) > row[STREAM_COLUMNS[1]]:
+            most = three_figures(request.batch * target.clock_mhz * 1e6 / work)
+            notice(
+                f"{request.names}: a layer pipeline's rate is that at its streams, but the host "
+                f"can do the operations that are left to it for only {most} samples a second"
+            )
+            return

@@ -21,6 +21,13 @@ _ZEROED_MEMORY = re.compile(
 _READ_REGISTER = re.compile(r"^  reg (?:\[\d+:0\] )?(_\d+_);$", re.MULTILINE)
 _ALWAYS_TRIGGER = re.compile(r"\\\$auto\$verilog_backend\S+ +")
 _MODULE = re.compile(r"^module ([^\s(]+).*?^endmodule$", re.MULTILINE | re.DOTALL)
+# What a bare module is, by the name that its parent gives it.
+_PARTS = {
+    "array": "The multipliers",
+    "row": "One row of the multipliers",
+    "paced": "The registers, which hold their values during a stall,",
+    "working": "The logic, which is held in reset between samples,",
+}
 _ESCAPE = "\\"
 _ELEMENT_WIRE = re.compile(r"(\\\S+)\[(\d+)\] ")
 
@@ -81,7 +88,8 @@ def _summaries(design: Hdl) -> dict[str, Summary]:
         elif summary is None:
             part, parent = re.sub(r"\d+$", "", place.name[-1]), place.name[-2]
             sizes = summaries[".".join(place.name[:-1])].parameters
-            summary = Summary(f"One {part} of {parent}.", f"it is part of that of {parent}.", sizes)
+            what = _PARTS.get(part, f"The part '{part}'")
+            summary = Summary(f"{what} of {parent}.", f"it is part of that of {parent}.", sizes)
         summaries[".".join(place.name)] = summary
     return summaries
 

@@ -62,6 +62,7 @@ def explore_pipelines(request: Request, folded: Callable[[], list[Point]]) -> Ex
     """Return the front of the `folded` pipelines and of the workload's all-software design."""
     [subject] = request.subjects
     original = software_plan(subject.original or subject.workload)
+    original = Plan(original.mapping, None, batch=request.batch)
     software, points = Point.of(request, [timed(original, request.target)]), list[Point]()
     try:
         with progress("folding layer pipelines"):

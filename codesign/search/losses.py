@@ -150,7 +150,9 @@ def _steps_and_results(form: JobForm, tiling: Tiling, atom: TiledAtom) -> tuple[
     for count, m, k, n, finishes in block_sorts(job, tiling):
         reads += count * atom.port_reads(job, m, k, n, tiling.taps).get("activations", 0)
         results += count * finishes * ceil_div(m * n, atom.lanes_out)
-    return float(reads) * job.batches, float(results) * job.batches
+    # An array may take several cycles for each read, as a bit-serial one does.
+    interval = getattr(atom, "interval", 1)
+    return float(reads * interval) * job.batches, float(results) * job.batches
 
 
 def _exposed(timed: Timed) -> dict[str, float]:

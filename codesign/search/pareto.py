@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from codesign.base.errors import InputError
+from codesign.hardware.accelerator import Hardware
 from codesign.search.columns import LATENCY, figure_in, on_front
 from codesign.search.designs import Point
 from codesign.search.request import Request
@@ -43,11 +44,27 @@ def front_of(request: Request, timed: Sequence[Point], uncosted_sets: int) -> li
             f". The limit on hardware sets left {uncosted_sets:,} uncosted" if uncosted_sets else ""
         )
         raise OverBudget(_shortfall(request, timed) + cut)
-    points.sort(key=lambda point: (point.figures["area"], point.figures[LATENCY]))
-    marks = on_front([point.figures for point in points], request.objectives)
-    pairs = zip(points, marks, strict=True)
-    is_fixed = request.library.fixed
-    return [point for point, is_on in pairs if is_on or is_fixed or request.lists(point.hardware)]
+    found = [(point.figures, point.hardware) for point in points]
+    return [points[position] for position in listed(request, found, request.objectives)]
+
+
+def listed(
+    request: Request,
+    designs: Sequence[tuple[Mapping[str, Any], Hardware | None]],
+    objectives: Sequence[str],
+) -> list[int]:
+    """Return the positions of the designs to list, by area, from their figures and hardware.
+
+    Those are the front, and any others that the request asks for.
+    """
+    rows = [figures for figures, _ in designs]
+    order = sorted(range(len(rows)), key=lambda at: (rows[at]["area"], rows[at][LATENCY]))
+    marks = on_front([rows[at] for at in order], objectives)
+    return [
+        at
+        for at, is_on in zip(order, marks, strict=True)
+        if is_on or request.library.fixed or request.lists(designs[at][1])
+    ]
 
 
 def _shortfall(request: Request, timed: Sequence[Point]) -> str:

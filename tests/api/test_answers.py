@@ -5,6 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import codesign as cd
+from codesign.api.report.why import effects
 from codesign.search.losses import in_whole_cycles
 from tests.support.designs import constant
 from tests.support.workloads import any_workload
@@ -116,3 +117,34 @@ def test_fronts_can_be_laid_over_each_other(front):
     assert {"one", "another"} <= {text.get_text() for text in axes.get_legend().get_texts()}
     with pytest.raises(cd.InputError, match="no_such"):
         front.plot("no_such", "area")
+
+
+@pytest.mark.parametrize("style", ["engine", "dataflow"])
+def test_a_batch_counts_in_every_rate_and_is_stored(style, tmp_path):
+    front = cd.explore(product(1, 16, 8), max={"macs": 4}, batch=4, style=style)
+    front.save(tmp_path)
+    for table in (front.table, cd.load_front(tmp_path).table):
+        assert table.samples_per_second[0] == pytest.approx(4e6 / table.latency_us[0], rel=1e-3)
+        assert list(table.samples_per_second) == list(front.table.samples_per_second)
+        assert list(table.design) == list(front.table.design)
+
+
+def test_with_resident_weights_a_change_is_judged_by_its_rate():
+    row = {"style": "engine", "latency_cycles": 900, "samples_per_second": 100, "area": 10}
+    change = row | {"change": "more", "samples_per_second": 300, "fits": True}
+    assert effects(row, [change])[0]["effect"].startswith("3.00 times as fast")
+
+
+def test_a_host_that_cannot_keep_up_with_a_pipeline_is_pointed_out(caplog):
+    graph = cd.Graph()
+    w = constant(graph, np.random.default_rng(0), (4, 64))
+    y = graph.requantize(graph.input("x", (1, 4)) @ w, 0.001)
+    graph.output("y", graph.apply("cd:unary", y, function="negate"))
+    cd.explore(graph, max={"macs": 256}, style="dataflow")
+    assert "the host can do the operations that are left to it for only" in caplog.text
+
+
+def test_shared_hardware_compares_by_weight():
+    mix = {"a": product(4, 8, 8), "b": product(8, 8, 4)}
+    design = cd.explore(mix, weights=[3, 1], max={"macs": 4}).fastest()
+    assert cd.compare(design, design).cycles_a.sum() == design.figures["latency_cycles"]

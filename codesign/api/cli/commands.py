@@ -282,7 +282,12 @@ def explain(arguments: Namespace) -> Outcome:
 
 
 def compare(arguments: Namespace) -> Outcome:
-    designs = [_chosen(load_design(file), arguments) for file in (arguments.a, arguments.b)]
+    designs = [load_design(file) for file in (arguments.a, arguments.b)]
+    # A design that several workloads share may be set beside one that is for a single workload.
+    is_shared = any(each.workloads for each in designs)
+    designs = [
+        each if is_shared and not each.workloads else _chosen(each, arguments) for each in designs
+    ]
     rows, figures = compared(designs), [each.figures for each in designs]
     table = list(map(flattened, rows))
     if arguments.output:

@@ -33,11 +33,13 @@ def set_axis(axes: Any, name: str, column: str) -> None:
         getattr(axes, f"set_{name}lim")(-0.03, max(high, 1) + 0.08)
     elif column not in FRACTIONS and low > 0:
         set_scale("log")
+        if high < 1.01 * low:  # one value alone would get an axis with no length
+            getattr(axes, f"set_{name}lim")(low / 2, high * 2)
         steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
         axis.set_major_locator(LogLocator(subs=steps, numticks=20))
     elif column not in FRACTIONS:
         least = min(getattr(axes.dataLim, f"minpos{name}"), max(high, 1))
-        set_scale("symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.3)
+        set_scale("symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.6)
     axis.minorticks_off()
     axis.set_major_formatter(formatter(column))
     axis.set_label_text(TITLES.get(column, column))

@@ -3,7 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from codesign.search.columns import ACCURACY, ENERGY, ERROR, LATENCY, RATE, SHARES, STREAM_COLUMNS
+from codesign.search.columns import (
+    ACCURACY,
+    DATAFLOW,
+    ENERGY,
+    ERROR,
+    LATENCY,
+    RATE,
+    SHARES,
+    STREAM_COLUMNS,
+    STYLE,
+)
 
 Row: TypeAlias = Mapping[str, Any]
 
@@ -59,5 +69,5 @@ def resources_in_words(row: Row) -> str:
 
 def speed_in_words(row: Row) -> str:
     """Return a design's time and its rate. At a pipeline's stream ports, samples overlap."""
-    where = " at its streams" if row["style"] == "dataflow" else ""
+    where = " at its streams" if row[STYLE] == DATAFLOW else ""
     return f"{duration(row[TIME])}, {three_figures(row[RATE])} samples a second{where}"

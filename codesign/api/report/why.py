@@ -11,7 +11,7 @@ from codesign.api.report.units import (
     speed_in_words,
     three_figures,
 )
-from codesign.search.columns import LATENCY, RATE
+from codesign.search.columns import DATAFLOW, LATENCY, RATE, STYLE
 from codesign.search.losses import CAUSES
 
 FLOOR = "the least that these multipliers and this bus allow"
@@ -21,8 +21,10 @@ _LEAST_GAIN = 1.005
 def headline(row: Row, target: str) -> str:
     takes = f"It takes {resources_in_words(row)}." if row["area"] else "It has no hardware."
     clock = f"{row[LATENCY]:,} cycles at {row['clock_mhz']:g} MHz"
-    if row["style"] == "dataflow":
+    if row[STYLE] == DATAFLOW:
         clock = f"the time is through its shell: {clock}"
+    elif "steady_cycles" in row:
+        clock = f"the time and the losses are the first sample's: {clock}"
     return f"{row['design']} on {target}: {row['atoms']}\n{speed_in_words(row)} ({clock}). {takes}"
 
 
@@ -45,10 +47,13 @@ def effects(row: Row, changes: Sequence[Row]) -> list[dict[str, Any]]:
     """Return a row for each change, with its effect in words."""
 
     def effect(change: Row) -> str:
-        if (gain := row[LATENCY] / max(change[LATENCY], 1)) < _LEAST_GAIN:
+        # A pipeline's rate is its core's own, so only its latency can change.
+        is_pipeline = row[STYLE] == DATAFLOW
+        gain = row[LATENCY] / max(change[LATENCY], 1) if is_pipeline else change[RATE] / row[RATE]
+        if gain < _LEAST_GAIN:
             return "no faster"
         rate = f"{three_figures(change[RATE])} samples a second"
-        faster = rate if change[RATE] > row[RATE] else f"{change[LATENCY]:,} cycles"
+        faster = f"{change[LATENCY]:,} cycles" if is_pipeline else rate
         area = f"{percent(max(change['area'] / row['area'] - 1, 0))} more area"
         fits = "" if change["fits"] else ", which the part has no room for"
         return f"{gain:.2f} times as fast: {faster}, for {area}{fits}"

@@ -98,6 +98,7 @@ class _Translator:
         self._stored = {tensor.name: tensor for tensor in model.graph.initializer}
         self._values: dict[str, Value] = {}
         self._synthetic: list[Spec] = []
+        self._labels: set[str] = set()
         self._narrow: dict[str, tuple[int, int]] = {}  # the bounds of constants of under a byte
         self._precision = Precision(self._g)
         self._is_streamlined = qonnx.is_streamlined(set(map(operator_name, model.nodes.values())))
@@ -193,7 +194,10 @@ class _Translator:
 
     def node(self, position: int, proto: Any) -> None:
         operator = operator_name(proto)
-        self._g.draft.label = text(proto.name) or f"{text(proto.op_type).lower()}_{position}"
+        label = text(proto.name) or f"{text(proto.op_type).lower()}_{position}"
+        # Operations with one label are taken for one layer, and some exporters repeat a name.
+        self._g.draft.label = f"{label}_{position}" if label in self._labels else label
+        self._labels.add(label)
         named = f" {brief(proto.name)}" if proto.name else ""
         precision, place = self._precision, f"node {position} ({operator}{named})"
         with self._at(place):
