@@ -3,6 +3,7 @@
 Each part writes a CSV beside this file: `pipelines`, `pipeline_area` and `pipeline_clock`.
 """
 
+import multiprocessing
 import os
 import sys
 import tempfile
@@ -32,6 +33,8 @@ HELD_OUT = (
     ("example:residual", "ecp5-85f", 20),
     ("example:mlp", "ecp5-85f", 30),
 )
+# A process that is forked after a search has lost the search's threads, and hangs.
+SPAWN = multiprocessing.get_context("spawn")
 
 
 def source(data, name):
@@ -78,7 +81,7 @@ def area(data):
         (n, f"{macs} MACs on {t}", {"target": t, "max": {"macs": macs}}) for n, t, macs in HELD_OUT
     ]
     cases += (case for case in budgets(data) if "MACs" not in case[1])  # those that fit a part
-    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), SPAWN) as pool:
         return list(pool.map(partial(synthesised, data), cases))
 
 
@@ -108,7 +111,7 @@ def clock(data):
         ("an unrolled perceptron", unrolled_perceptron, 160),
         ("example:residual", partial(cd.load, "example:residual"), 20),
     )
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(2, SPAWN) as pool:
         return list(pool.map(placed, cases))
 
 
