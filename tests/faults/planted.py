@@ -519,6 +519,19 @@ _FAULTS = {
         "False",
         STREAM,
     ),
+    "a stage's ties always up": (
+        "atoms.dataflow.finishes",
+        "Cat(value[: dropped - 1], value[dropped]).any()",
+        "1",
+        "stage/shift",
+    ),
+    "a threshold met too late": (
+        "atoms.dataflow.finishes",
+        "value >= threshold",
+        "value > threshold",
+        "stage/levels",
+    ),
+    "a difference with no carry": (_STAGE, "C(subtracts), bits", "C(0), bits", "stage/adders"),
     "a top kept from the last row": (
         "atoms.vector.classes",
         "[top.eq(0), total.eq(0)]",
