@@ -7,6 +7,7 @@ file. Each run of Yosys is cached; from nothing it takes about an hour on two co
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import pandas as pd
@@ -119,7 +120,7 @@ def compare(case):
 
 def check():
     cases = [(family, design) for family, designs in DESIGNS.items() for design in designs]
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         table = pd.DataFrame(pool.map(compare, cases))
     table.to_csv(HERE / "area.csv", index=False)
     for family, rows in (*table.groupby("family"), ("both", table)):

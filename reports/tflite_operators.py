@@ -12,13 +12,13 @@ from itertools import product
 from pathlib import Path
 
 from codesign.frontends.tflite import OPERATORS
-from tests.support.tflite_operators import (
-    QUANTISED,
+from tests.support.tflite_checks import (
     assert_results,
     check_against_litert,
     explored,
     uses_host,
 )
+from tests.support.tflite_operators import QUANTISED
 
 PAGE = Path(__file__).parents[1] / "docs" / "tflite.md"
 MARK = "| Operators | Types | On atoms |\n"

@@ -1,13 +1,14 @@
 """A design's measured error and accuracy: as columns, as limits, and in its file."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 from codesign.base.errors import InputError, unknown
 from codesign.base.table import Table, brief
 from codesign.search.columns import ACCURACY, ERROR, FPS, MEASURED_ON, RATE
+from codesign.search.layers import joined_layers
 
 VALIDATION, CALIBRATION, SEEDED = "validation samples", "calibration samples", "seeded samples"
 _BASES = VALIDATION, CALIBRATION, SEEDED  # from the most telling to the least
@@ -59,12 +60,15 @@ def least_rate(least: Mapping[str, Any] | None) -> float:
     return max((float(table.number(name, 0, math.inf)) for name in rates), default=0)
 
 
-def shares_by_row(names: Sequence[str], shares: Sequence[tuple[str, float]]) -> list[float]:
+def shares_by_row(
+    names: Sequence[str], shares: Sequence[tuple[str, float]], known: Container[str]
+) -> list[float]:
     """Return the share of the error for each of a design's operations, given their names.
 
-    One that was fused or merged into another has no row, and counts to the one before it.
+    `known` has the names of the model's layers. One that was fused or merged into another has no
+    row, and counts to the one before it.
     """
-    rows = {part: row for row, name in enumerate(names) for part in name.split("+")}
+    rows = {part: row for row, name in enumerate(names) for part in joined_layers(name, known)}
     rows |= {name: row for row, name in enumerate(names)}
     found, row = [0.0] * len(names), 0
     for label, share in shares if names else ():

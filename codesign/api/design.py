@@ -32,7 +32,7 @@ from codesign.schedule.plan import Plan
 from codesign.search.changes import timed_changes
 from codesign.search.columns import LATENCY, STYLE, later_last
 from codesign.search.figures import Timed, figures, style_of, timed, weighted
-from codesign.search.layers import rows_of
+from codesign.search.layers import layer_names, rows_of
 from codesign.search.losses import CAUSES, floor_cycles, in_whole_cycles, losses
 from codesign.search.on_cpu import in_software
 
@@ -160,7 +160,8 @@ class Design:
         for each, timing in zip(self._mappings, self._timings, strict=True):
             rows = rows_of(each.plan, timing.layers)
             if each.measured:
-                shares = shares_by_row([row["operation"] for row in rows], each.measured.shares)
+                names = [row["operation"] for row in rows]
+                shares = shares_by_row(names, each.measured.shares, layer_names(each.plan))
                 rows = [row | {"error_share": s} for row, s in zip(rows, shares, strict=True)]
             found += (({"workload": each.name} if each.name else {}) | row for row in rows)
         return found

@@ -164,12 +164,12 @@ def side_by_side(choices: Sequence[Variants]) -> list[list[Variant]]:
 
 def _greatest_error(searches: Sequence[Search], designs: Sequence[Design]) -> Error | None:
     """Return the greatest error of the forms that the designs use, or of a lone search's."""
-    listed = {id(each.source) for design in designs for each in design._mappings}
+    used = {id(each.source) for design in designs for each in design._mappings}
     errors = (
         variant.error
         for search in searches
         for source, variant in zip(search.sources, search.variants, strict=True)
-        if variant.error and (id(source) in listed or len(searches) == 1)
+        if variant.error and (id(source) in used or len(searches) == 1)
     )
     return max(errors, key=itemgetter("relative_rms"), default=None)
 

@@ -1,11 +1,11 @@
 """On-chip memory that is read by entry, at a reader's own pace."""
 
-from amaranth.hdl import Cat, EnableInserter, Module, Mux
+from amaranth.hdl import Cat, Module, Mux
 from amaranth.lib.wiring import In
 
 from codesign.base.numbers import ceil_log2
 from codesign.hardware.memory import Memory
-from codesign.rtl.parts import delay, first_lanes, ram, rotate, wire
+from codesign.rtl.parts import delay, first_lanes, paced, ram, rotate, wire
 from codesign.rtl.ports import Component, Hdl, gather_port, write_port
 from codesign.rtl.summary import Summary
 
@@ -29,8 +29,8 @@ class ArrayMemory(Component):
         )
 
     def elaborate(self, platform: Hdl) -> Hdl:
-        m, paced = Module(), Module()
-        m.submodules.paced = EnableInserter(self.read0.en)(paced)
+        m = Module()
+        held = paced(m, self.read0.en)
         array, port, bus = self._array, self.write0, self._memory.writers[0]
         kept = port.data
         if array.item <= bus:
@@ -41,15 +41,15 @@ class ArrayMemory(Component):
             delay(m, kept, name="write_data"),
         )
         for copy, address in enumerate(self.read0.addr):
-            entries = self._read(m, paced, copy, address, write)
+            entries = self._read(m, held, copy, address, write)
             for lane, entry in enumerate(entries):
                 m.d.comb += self.read0.data[copy * array.span + lane].eq(
-                    delay(paced, entry, name="entry")
+                    delay(held, entry, name="entry")
                 )
         return m
 
     def _read(
-        self, m: Hdl, paced: Hdl, copy: int, address: Hdl, write: tuple[Hdl, Hdl, Hdl]
+        self, m: Hdl, held: Hdl, copy: int, address: Hdl, write: tuple[Hdl, Hdl, Hdl]
     ) -> list[Hdl]:
         """Add one copy of the array, and return the entries from `address` on.
 
@@ -81,11 +81,9 @@ class ArrayMemory(Component):
                 parts.append(out.data)
             words.append(Cat(parts))
         width, whole = len(words[0]) // count, words[0]
-        offset = delay(paced, offset, name="offset") if len(offset) else offset
+        offset = delay(held, offset, name="offset") if len(offset) else offset
         if halves == 2:
-            odd = wire(
-                m, first_lanes(offset, count) ^ delay(paced, word[0]).replicate(count), "odd"
-            )
+            odd = wire(m, first_lanes(offset, count) ^ delay(held, word[0]).replicate(count), "odd")
             whole = Cat(
                 Mux(odd[i], *(w.word_select(i, width) for w in words[::-1])) for i in range(count)
             )

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from functools import reduce
 from operator import or_
 
-from amaranth.hdl import C, Cat, Module, Mux, Signal, Value
+from amaranth.hdl import C, Cat, EnableInserter, Module, Mux, Signal, Value
 from amaranth.lib import memory
 from amaranth.lib.wiring import In, Out
 
 from codesign.hardware.fpga.part_counts import is_block_ram
 from codesign.rtl.ports import Component, Hdl
-from codesign.rtl.summary import Summary
+from codesign.rtl.summary import Part, Summary
 
 
 def delay(m: Hdl, value: Hdl, cycles: int = 1, name: str = "held", *, reset: bool = False) -> Hdl:
@@ -171,3 +171,11 @@ class Queue(Component):
         with m.If(read.en):
             m.d.sync += fetched.eq(next_fetched)
         return m
+
+
+def paced(m: Hdl, enable: Hdl) -> Hdl:
+    """Add and return a submodule whose registers change only while `enable` is high."""
+    inner = Module()
+    what = "The registers, which hold their values during a stall,"
+    m.submodules.paced = Part(what, EnableInserter(enable)(inner))
+    return inner

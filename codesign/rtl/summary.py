@@ -3,7 +3,9 @@
 import re
 import textwrap
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from amaranth.hdl import Elaboratable
 
 _COMMENTED_MODULE = re.compile(
     r"^// Module: (.*(?:\n//   .*)*)\n(?://.*\n)*module \\?([^\s(]+)", re.MULTILINE
@@ -26,6 +28,19 @@ class Summary(NamedTuple):
             100, "// ", "//   ", break_long_words=False, break_on_hyphens=False
         )
         return "".join(wrapper.fill(line) + "\n" for line in lines)
+
+
+class Part(Elaboratable):  # type: ignore[misc]
+    """Some logic of a block that is a module of its own, and so needs a line on `what` it is.
+
+    It has no ports to declare, and shares its parent's parameters and latency.
+    """
+
+    def __init__(self, what: str, logic: Any) -> None:
+        self.what, self._logic = what, logic
+
+    def elaborate(self, platform: Any) -> Any:
+        return self._logic
 
 
 def hierarchy(verilog: str) -> str:

@@ -13,7 +13,7 @@ from amaranth.lib.wiring import Out
 
 from codesign.rtl.naming import with_named_wires
 from codesign.rtl.ports import Component, Hdl
-from codesign.rtl.summary import Summary
+from codesign.rtl.summary import Part, Summary
 
 _ZEROED_MEMORY = re.compile(
     r"^  initial begin\n(?:    (\S+ ?)\[(\d+)\] = (\d+'[hd]0+);\n)+  end\n", re.MULTILINE
@@ -21,13 +21,6 @@ _ZEROED_MEMORY = re.compile(
 _READ_REGISTER = re.compile(r"^  reg (?:\[\d+:0\] )?(_\d+_);$", re.MULTILINE)
 _ALWAYS_TRIGGER = re.compile(r"\\\$auto\$verilog_backend\S+ +")
 _MODULE = re.compile(r"^module ([^\s(]+).*?^endmodule$", re.MULTILINE | re.DOTALL)
-# What a bare module is, by the name that its parent gives it.
-_PARTS = {
-    "array": "The multipliers",
-    "row": "One row of the multipliers",
-    "paced": "The registers, which hold their values during a stall,",
-    "working": "The logic, which is held in reset between samples,",
-}
 _ESCAPE = "\\"
 _ELEMENT_WIRE = re.compile(r"(\\\S+)\[(\d+)\] ")
 
@@ -86,9 +79,9 @@ def _summaries(design: Hdl) -> dict[str, Summary]:
             )
             summary = Summary(what, "it adds none.")
         elif summary is None:
-            part, parent = re.sub(r"\d+$", "", place.name[-1]), place.name[-2]
+            parts = (each.what for each in fragment.origins or () if isinstance(each, Part))
+            what, parent = next(parts, f"The part '{place.name[-1]}'"), place.name[-2]
             sizes = summaries[".".join(place.name[:-1])].parameters
-            what = _PARTS.get(part, f"The part '{part}'")
             summary = Summary(f"{what} of {parent}.", f"it is part of that of {parent}.", sizes)
         summaries[".".join(place.name)] = summary
     return summaries

@@ -26,8 +26,13 @@ _Head: TypeAlias = Callable[[slice, slice, slice], Array]
 
 def interpret(plan: Plan, sample: Mapping[str, Array]) -> dict[str, Array]:
     """Return the outputs by name, for one sample."""
-    values = plan.mapping.values_with(sample)
-    for step in plan.steps:
+    return interpret_from(plan, 0, plan.mapping.values_with(sample))
+
+
+def interpret_from(plan: Plan, first: int, known: Mapping[str, Array]) -> dict[str, Array]:
+    """Run the steps from number `first` on, given the tensors so far, and return the outputs."""
+    values = dict(known)
+    for step in plan.steps[first:]:
         operands = list(map(shaped, map(values.__getitem__, step.operands), step.specs))
         with np.errstate(all="ignore"):
             results = (

@@ -40,7 +40,7 @@ class Budget:
             if column in SHARES and SHARES[column] not in target.capacity:
                 raise InputError(f"max: {target.name} has no capacity, and so no {column}")
             if column not in columns and column not in SHARES:
-                raise InputError(f"max: {unknown('column to limit', column, columns)}")
+                raise InputError(f"max: {unknown('column to limit', column, [*columns, *SHARES])}")
             if isinstance(limit, bool) or not isinstance(limit, Real) or not limit >= 0:
                 raise InputError(f"max: {column} must be a number, 0 or more, not {limit!r}")
         self.asked = {

@@ -81,12 +81,16 @@ def checked_objectives(given: Any, names: Sequence[str], resident: bool) -> tupl
             f"objectives must list columns, as 'dsps,latency_cycles' does, not {given!r}"
         )
     known = [*HARDWARE_COLUMNS, *mapping_columns(names, resident), ERROR, ACCURACY, *STREAM_COLUMNS]
-    listed = [RATE if column == FPS else column for column in listed]
+    # A share of the part ranks designs as its count does.
+    same_as = {FPS: RATE, **SHARES}
+    listed = [
+        same_as.get(column, column) if isinstance(column, str) else column for column in listed
+    ]
     for column in listed:
         if column == STEADY[0] and not resident:
             raise InputError(f"objectives: there is a column {column} only with resident weights")
         if column not in known and column != RATE:
-            raise InputError(f"objectives: {unknown('column', column, known)}")
+            raise InputError(f"objectives: {unknown('column', column, [*known, *same_as])}")
     return tuple(dict.fromkeys(listed))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -94,15 +94,28 @@ def rows_of(plan: Plan, layers: Sequence[Layer]) -> list[dict[str, Any]]:
         stages = step.atom.stages() if isinstance(step, PipelineStep) else ()
         rows += _stage_rows(row, stages) if stages else [row]
     names = unique_names([(row["operation"], row["kernel"], row["macs"]) for row in rows])
+    known = layer_names(plan)
     return [
-        row | {"operation": name, "layer": layer_of(row["operation"])}
+        row | {"operation": name, "layer": joined_layers(row["operation"], known)[0]}
         for row, name in zip(rows, names, strict=True)
     ]
 
 
-def layer_of(label: str) -> str:
-    """Return the model's layer that an operation is for. A fused one has its first layer's name."""
-    return label.partition("+")[0] or label
+def layer_names(plan: Plan) -> set[str]:
+    """Return the names of the layers of the model that a plan maps."""
+    model = plan.untagged.parent or plan.untagged
+    return {operation.label for operation in model.graph.operations.values()}
+
+
+def joined_layers(label: str, known: Container[str]) -> list[str]:
+    """Return the names of the model's layers in an operation's label.
+
+    An operation with a fused residual sum joins two names with a plus. A name may have a plus of
+    its own, so the label is cut only where that leaves two `known` names.
+    """
+    pluses = (at for at, letter in enumerate(label) if letter == "+" and label not in known)
+    pairs = ([label[:at], label[at + 1 :]] for at in pluses)
+    return next((pair for pair in pairs if all(name in known for name in pair)), [label])
 
 
 def unique_names(operations: Sequence[tuple[str, str, int]]) -> list[str]:

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from codesign.atoms.declared import Declared
 from codesign.base.numbers import ceil_div
 from codesign.hardware.atom import TiledAtom
 from codesign.hardware.job import JobForm
@@ -151,7 +152,7 @@ def _steps_and_results(form: JobForm, tiling: Tiling, atom: TiledAtom) -> tuple[
         reads += count * atom.port_reads(job, m, k, n, tiling.taps).get("activations", 0)
         results += count * finishes * ceil_div(m * n, atom.lanes_out)
     # An array may take several cycles for each read, as a bit-serial one does.
-    interval = getattr(atom, "interval", 1)
+    interval = atom.interval if isinstance(atom, Declared) else 1
     return float(reads * interval) * job.batches, float(results) * job.batches
 
 

@@ -1,5 +1,7 @@
 """A front in time, rate and share of the part; where a design's cycles go; and two side by side."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -8,6 +10,7 @@ import codesign as cd
 from codesign.api.report.why import effects
 from codesign.search.losses import in_whole_cycles
 from tests.support.designs import constant
+from tests.support.onnx_models import Model
 from tests.support.workloads import any_workload
 
 
@@ -148,3 +151,47 @@ def test_shared_hardware_compares_by_weight():
     mix = {"a": product(4, 8, 8), "b": product(8, 8, 4)}
     design = cd.explore(mix, weights=[3, 1], max={"macs": 4}).fastest()
     assert cd.compare(design, design).cycles_a.sum() == design.figures["latency_cycles"]
+
+
+def test_one_workload_of_shared_hardware_compares_with_its_own_design(ask, tmp_path):
+    mix, files = {"a": product(4, 8, 8), "b": product(8, 8, 4)}, []
+    for name, given in (("shared", mix), ("alone", mix["b"])):
+        (front := cd.explore(given, max={"macs": 4})).save(tmp_path / name)
+        files.append(tmp_path / name / "designs" / f"{front.fastest().id}.json")
+    shared, alone = map(cd.load_design, files)
+    rows = ask("compare", *files, "--workload", "b")["operations"]
+    totals = [sum(row["cycles"][side] for row in rows) for side in (0, 1)]
+    assert totals == [shared.figures["latency_cycles_b"], alone.figures["latency_cycles"]]
+    assert "not designs of one workload" in ask("compare", *files, "--workload", "a", status=2)
+
+
+def test_a_layer_may_have_a_plus_in_its_name(tmp_path):
+    m, names = Model(), ["conv+bn", "conv+bn+more", "sum+1"]
+    x = m.op("Conv", m.input("x", [1, 4, 6, 6]), m.weights(4, 4, 3, 3, terms=36))
+    y = m.op("Conv", x, m.weights(4, 4, 3, 3, terms=36), pads=[1] * 4)
+    total = m.op("Add", x, y)
+    for node, name in zip(m.nodes, names, strict=True):
+        node.name = name
+    path = m.save(tmp_path / "model.onnx", total)
+    (atoms := tmp_path / "atoms.toml").write_text(
+        "[[systolic]]\nrows = 4\ncols = 4\nresidual = 1\n"
+    )
+    design = cd.explore(path, atoms=atoms).fastest()
+    layers = design.layers.query("macs > 0")
+    assert list(layers.operation) == [names[0], f"{names[1]}+{names[2]}"]
+    assert list(layers.layer) == names[:2]
+    assert set(names[:2]) <= set(cd.compare(design, design).operation)
+
+
+def test_a_share_of_the_part_can_be_an_objective():
+    shares, counts = (
+        cd.explore(product(4, 8, 8), target="xc7a35t", max={"macs": 4}, objectives=[c, "fps"])
+        for c in ("dsp_share", "dsps")
+    )
+    assert list(shares.table.design) == list(counts.table.design)
+
+
+def test_the_numbers_in_a_plot_are_clear_of_each_other(front):
+    for axes in front.plot().axes:
+        boxes = [text.get_window_extent() for text in axes.texts if text.get_text()[0].isdigit()]
+        assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))

@@ -181,7 +181,7 @@ def assert_exact(path, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 7, 8, 9])  # 5 and 6 have too many thresholds
+@pytest.mark.parametrize("seed", range(10))
 def test_a_random_qonnx_models_pipeline_is_exact(seed, tmp_path):
     assert_exact(random_qonnx(np.random.default_rng(seed), tmp_path / "model.onnx"))
 

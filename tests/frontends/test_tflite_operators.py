@@ -13,9 +13,7 @@ import codesign as cd
 from codesign.frontends.tflite import OPERATORS
 from codesign.ir.samples import random_array
 from tests.support.designs import assert_same, pick
-from tests.support.tflite_models import ModelWriter, litert_tensors, micro_outputs
-from tests.support.tflite_operators import (
-    Case,
+from tests.support.tflite_checks import (
     assert_results,
     check_against_litert,
     drawn,
@@ -23,6 +21,8 @@ from tests.support.tflite_operators import (
     inputs_of,
     uses_host,
 )
+from tests.support.tflite_models import ModelWriter, litert_tensors, micro_outputs
+from tests.support.tflite_operators import Case
 
 EVERY = [(name, dtype) for name, translation in OPERATORS.items() for dtype in translation.types]
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"

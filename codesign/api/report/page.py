@@ -23,7 +23,8 @@ from codesign.search.columns import SHARES
 from codesign.search.figures import Timed
 from codesign.search.layers import (
     PRELOAD,
-    layer_of,
+    joined_layers,
+    layer_names,
     macs_of,
     rows_of,
     spelt,
@@ -52,8 +53,8 @@ def page(
     @cache
     def graph(plan: Plan) -> int:
         steps = [(s.name, kernel_name(s.kernel), macs_of(s)) for s in plan.steps]
-        named = zip(unique_names(steps), steps, strict=True)
-        own = tuple((name, layer_of(label), *rest) for name, (label, *rest) in named)
+        named, known = zip(unique_names(steps), steps, strict=True), layer_names(plan)
+        own = tuple((name, joined_layers(label, known)[0], *rest) for name, (label, *rest) in named)
         return graphs.setdefault(own, len(graphs))
 
     def mapping(name: str, timed: Timed) -> dict[str, Any]:

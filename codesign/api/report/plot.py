@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from codesign.api.report.axes import draw_capacity, formatter, set_axis, values_of
 from codesign.api.report.table import cell_text, digest_of, knee_of, plane, spread, what_was_shown
@@ -31,6 +32,12 @@ _MOST_LABELS, _NAME_WIDTH = 6, 150
 _FRONT, _MARKED, _MUTED, _PIPELINE = "#1f5fa8", "#c2410c", "#777777", "#15803d"
 _MEASURES = ACCURACY, ERROR
 _WIDTH, _PLOT_HEIGHT, _LABEL_HEIGHT = 11, 5, 0.36  # inches
+# Where a point's number may go, best first: an offset in points, and the text's alignment.
+_LABEL_PLACES = [
+    ((across, up), side)
+    for up in (5, -13, 17, -25)
+    for across, side in ((4, "left"), (-4, "right"))
+]
 
 
 class _FrontFigure(Figure):
@@ -164,12 +171,18 @@ def _points(rows: Sequence[Row], columns: Sequence[str]) -> list[list[float]]:
 
 
 def _number(axes: Any, rows: Sequence[Row], knee: Row | None, columns: Sequence[str]) -> None:
-    """Put numbers at some points. Their names go below the plot, where they cannot collide."""
+    """Put numbers at some points, clear of each other. Their names go below the plot."""
     axes.scatter(*_points(rows, columns), s=30, color=_MARKED, zorder=3)
+    mark = {"color": _MARKED, "weight": "bold", "fontsize": 9, "textcoords": "offset points"}
+    taken: list[Bbox] = []
     for number, (row, *point) in enumerate(zip(rows, *_points(rows, columns), strict=True), 1):
         text = f"{number} knee" if row is knee else str(number)
-        mark = {"color": _MARKED, "weight": "bold", "fontsize": 9}
-        axes.annotate(text, tuple(point), (4, 5), textcoords="offset points", **mark)
+        label = axes.annotate(text, tuple(point), (0, 0), **mark)
+        for offset, side in _LABEL_PLACES:
+            label.set(position=offset, horizontalalignment=side)
+            if not (box := label.get_window_extent()).count_overlaps(taken):
+                break
+        taken.append(box)
 
 
 def _name(figure: Figure, rows: Sequence[Row], knee: Row | None) -> None:

@@ -113,9 +113,10 @@ def short_table(rows: Sequence[Row], objectives: Sequence[str]) -> str:
     shown, columns = digest_of(rows, objectives)
     more = f"\n({len(shown)} of {len(rows)} designs)" if len(shown) < len(rows) else ""
     bases = sorted({row[MEASURED_ON] for row in rows if MEASURED_ON in row and row["area"]})
-    more += f"\nError is against the model's own results, on the {' and '.join(bases)}." * bool(
-        bases
-    )
+    if bases:
+        more += f"\nError is against the model's own results, on the {' and '.join(bases)}."
+    if "steady_cycles" in rows[0]:
+        more += "\nThe time is the first sample's, which loads the weights; the rate is after that."
     return aligned(shown, columns) + more
 
 

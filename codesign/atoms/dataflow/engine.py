@@ -8,7 +8,7 @@ from codesign.hardware import isa
 from codesign.hardware.isa import Layout
 from codesign.rtl.parts import Queue, delay
 from codesign.rtl.ports import Engine, Hdl
-from codesign.rtl.summary import Summary
+from codesign.rtl.summary import Part, Summary
 
 
 class DataflowEngine(Engine):
@@ -34,7 +34,8 @@ class DataflowEngine(Engine):
         m = Module()
         is_idle = Signal(init=1)
         m.d.sync += is_idle.eq(~self.start & (is_idle | self.done))
-        m.submodules.working = ResetInserter(is_idle)(self._working(is_idle))
+        working = ResetInserter(is_idle)(self._working(is_idle))
+        m.submodules.working = Part("The logic, which is held in reset between samples,", working)
         return m
 
     def _working(self, is_idle: Hdl) -> Hdl:

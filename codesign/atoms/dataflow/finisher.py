@@ -22,7 +22,7 @@ from codesign.ir.kernels.arithmetic import Clamp, FineBias, Relu
 from codesign.ir.kernels.base import require
 from codesign.ir.kernels.coding import Threshold
 
-MOST_THRESHOLDS = 31
+MOST_THRESHOLDS = 255  # enough for every level of a byte
 MOST_PADDED_TAPS = 31  # along each axis of a mean
 
 

@@ -67,9 +67,17 @@ def _table(finish: Table, m: Module, name: str, value: Hdl, constants: Sequence[
 
 @finished.register
 def _levels(finish: Levels, m: Module, name: str, value: Hdl, constants: Sequence[Hdl]) -> Hdl:
-    # The thresholds rise, so the level is that of the last one to be reached.
-    level = C(finish.first)
-    for count, threshold in enumerate(constants, 1):
-        reached = delay(m, value >= threshold, name="reached")
-        level = Mux(reached, finish.first + finish.stride * count, level)
-    return register(m, level, finish.gives, "level")
+    reached = [delay(m, value >= threshold, name="reached") for threshold in constants]
+
+    def level(least: int, most: int) -> Hdl:
+        """Return the level, given that from `least` to `most` thresholds are reached.
+
+        The thresholds rise, so the middle one says in which half the count lies. That keeps the
+        logic shallow however many there are.
+        """
+        if least == most:
+            return C(finish.first + finish.stride * least)
+        middle = (least + most) // 2
+        return Mux(reached[middle], level(middle + 1, most), level(least, middle))
+
+    return register(m, level(0, len(reached)), finish.gives, "level")

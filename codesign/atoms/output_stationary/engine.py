@@ -8,6 +8,7 @@ from codesign.atoms.product.tile import TileInputs
 from codesign.atoms.product.timing import OPERAND_LATENCY
 from codesign.rtl.parts import delay, select
 from codesign.rtl.ports import Hdl
+from codesign.rtl.summary import Part
 
 
 def add_array(m: Hdl, inputs: TileInputs, per_dsp: int) -> list[Hdl]:
@@ -19,7 +20,8 @@ def add_array(m: Hdl, inputs: TileInputs, per_dsp: int) -> list[Hdl]:
     take, fresh = inputs.first, delay(m, inputs.load, 2, "fresh", reset=True)
     rows, x, w, bits = [], inputs.x, prepared(m, inputs.w, per_dsp), len(inputs.x[0])
     for row in range(len(x)):
-        m.submodules[f"row{row}"] = line = Module()
+        line = Module()
+        m.submodules[f"row{row}"] = Part("One row of the multipliers", line)
         waiting = Signal(len(x) * bits, reset_less=True)
         line.d.sync += waiting.eq(Mux(take, Cat(x), waiting[bits:]))
         w = [delay(line, weight, name="w") for weight in w]

@@ -100,7 +100,14 @@ class ProductEngine(Engine):
         return TileInputs(x, valid, first, w, load, row)
 
     def _array(self, m: Hdl, inputs: TileInputs, count: int) -> list[Hdl]:
-        return add_own(m, "array", self._atom, lambda own: self._multiply(own, inputs), count)
+        return add_own(
+            m,
+            "array",
+            "The multipliers",
+            self._atom,
+            lambda own: self._multiply(own, inputs),
+            count,
+        )
 
     def _totals(self, m: Hdl, loops: Hdl, inputs: TileInputs) -> Totals:
         return self._accumulate(m, loops, self._array(m, inputs, self._grid.cols))

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from amaranth.hdl import C, Cat, EnableInserter, Module, Shape
+from amaranth.hdl import C, Cat, Shape
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from codesign.atoms.sparse.atom import SparseAtom
 from codesign.atoms.sparse.netlist import Netlist
 from codesign.atoms.sparse.stages import Test, arrays_of, holds
-from codesign.rtl.parts import delay
+from codesign.rtl.parts import delay, paced
 from codesign.rtl.ports import Component, Hdl, gather_port
 from codesign.rtl.summary import Summary
 
@@ -63,9 +63,8 @@ class Paced(Reader):
         )
 
     def paced(self, m: Hdl) -> Hdl:
-        """The module for its registers."""
-        m.submodules.paced = EnableInserter(self.o.ready)(inner := Module())
-        return inner
+        """Return the module for its registers."""
+        return paced(m, self.o.ready)
 
     def offer(
         self,

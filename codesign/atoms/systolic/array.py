@@ -17,7 +17,7 @@ from codesign.atoms.systolic.shape import (
 from codesign.hardware.isa import OPERAND_BITS
 from codesign.rtl.parts import delay
 from codesign.rtl.ports import Component, Hdl
-from codesign.rtl.summary import Summary
+from codesign.rtl.summary import Part, Summary
 
 _BY_PER_DSP = LutColumn, DspColumn, PairedColumns
 
@@ -85,7 +85,8 @@ class Array(Component):
             columns.append((_BY_PER_DSP[per_dsp](self._bits), hop, weights))
         for row in range(self._rows):
             # A module for each row keeps Verilog generation near linear in the array's size.
-            m.submodules[f"row{row}"] = line = Module()
+            line = Module()
+            m.submodules[f"row{row}"] = Part("One row of the multipliers", line)
             x = [delay(line, self.x[row], row + 2, "x")]
             for _ in range(last_hop):
                 x.append(delay(line, x[-1], name="x"))

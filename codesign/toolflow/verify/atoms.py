@@ -66,7 +66,14 @@ class _Bench(Component):
     def elaborate(self, platform: Hdl) -> Hdl:
         m, count = Module(), self._trial.wanted.shape[1]
         signals = [Signal(shape) for shape, _ in self._trial.inputs]
-        own = add_own(m, "own", self._atom, lambda own: self._trial.build(own, signals), count)
+        own = add_own(
+            m,
+            "own",
+            "The gateware on trial",
+            self._atom,
+            lambda own: self._trial.build(own, signals),
+            count,
+        )
         results = [Signal(_RESULT) for _ in own]
         m.d.comb += [result.eq(value) for result, value in zip(results, own, strict=True)]
         m.d.comb += [Cat(signals).eq(self.inputs), self.results.eq(Cat(results))]

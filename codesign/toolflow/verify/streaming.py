@@ -1,7 +1,7 @@
 """Checking a pipeline's core at its stream ports: its values, its latency and its interval."""
 
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any
@@ -17,6 +17,7 @@ from codesign.base.progress import progress
 from codesign.ir.kernels.network import Network
 from codesign.ir.samples import Samples
 from codesign.ir.workload import Workload
+from codesign.schedule.interpret import interpret_from
 from codesign.schedule.plan import Plan
 from codesign.toolflow.verify.amaranth_bench import amaranth_simulator
 from codesign.toolflow.verify.compare import Verification, wrong_outputs
@@ -41,7 +42,9 @@ def verify_stream(
     """Run the samples back to back, and again from the first until every stage has settled."""
     chosen, timing = choose_simulator(simulator, needs_verilog=False), pipeline.timing
     given = list(islice(cycle(samples), max(samples.count, timing.samples)))
-    [step] = (step for step in plan.steps if isinstance(step.kernel, Network))
+    [(position, step)] = (
+        each for each in enumerate(plan.steps) if isinstance(each[1].kernel, Network)
+    )
     traces = list(map(plan.mapping.trace, given))
     beats = played(pipeline, [trace[step.operands[0]] for trace in traces], chosen)
     results, ends = results_of(pipeline, beats), [beat.cycle for beat in beats if beat.tlast]
@@ -49,7 +52,7 @@ def verify_stream(
     for number, (sample, trace, result) in enumerate(zip(given, traces, results, strict=False)):
         # The host may lose a wrong result, as a softmax does, so that is compared by itself too.
         own = {step.name: trace[step.results[0]].ravel()}
-        outputs.append(_finished(plan, {**trace, step.results[0]: result}))
+        outputs.append(interpret_from(plan, position + 1, {**trace, step.results[0]: result}))
         wrong, cause = wrong_outputs(outputs[-1], workload.named_outputs(workload.trace(sample)))
         wrong, cause = (wrong, cause) if wrong else wrong_outputs({step.name: result}, own)
         mismatches += wrong
@@ -75,20 +78,6 @@ def verify_stream(
         stream_latency_cycles=latency,
         stream_interval_cycles=interval,
     )
-
-
-def _finished(plan: Plan, values: Mapping[str, Array]) -> dict[str, Array]:
-    """Return the outputs that the host's later steps make of the pipeline's result."""
-    values, first = dict(values), [isinstance(s.kernel, Network) for s in plan.steps].index(True)
-    for step in plan.steps[first + 1 :]:
-        pairs = zip(step.operands, step.specs, strict=True)
-        with np.errstate(all="ignore"):
-            results = step.kernel.evaluate(
-                *(values[key].reshape(spec.shape) for key, spec in pairs)
-            )
-        values |= dict(zip(step.results, results, strict=True))
-    specs = plan.mapping.outputs
-    return {name: values[key].reshape(specs[name].shape) for name, key in plan.outputs.items()}
 
 
 def played(
