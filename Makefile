@@ -39,19 +39,17 @@ lock:
 # Needs the MLPerf Tiny models; docs/figures.md says where they come from.
 MODELS ?= ../shared/data/tflite
 reports: setup
-	$(BIN)/python reports/benchmark.py $(MODELS)
+	$(BIN)/python reports/designs.py $(MODELS)
 	$(BIN)/codesigner explore $(MODELS)/dscnn.tflite --target ulx3s-85f -o build/front
 	cp build/front/front.png docs/
 	$(BIN)/python reports/area.py
-	$(BIN)/python reports/validation.py
 	$(BIN)/python reports/software.py $(MODELS)
 	$(BIN)/python reports/sparse.py
-	$(BIN)/python reports/scale.py $(MODELS)/../onnx
+	$(BIN)/python reports/speed.py $(MODELS)/..
 	$(BIN)/python reports/search.py $(MODELS)/..
 	$(BIN)/python reports/boards.py $(MODELS)
 	$(BIN)/python reports/dram.py ulx3s-85f
 	$(BIN)/python reports/dram.py arty-a7-100
-	$(BIN)/python reports/checks.py $(MODELS)/../onnx
 	$(BIN)/python reports/explorers.py $(MODELS)/..
 	$(BIN)/python reports/rewrites.py $(MODELS)/..
 	$(BIN)/python reports/networks.py $(MODELS)/..
@@ -59,7 +57,6 @@ reports: setup
 	$(BIN)/python reports/pipelines.py $(MODELS)/..
 	$(BIN)/python reports/onnx_nodes.py
 	$(BIN)/python -m reports.tflite_operators
-	$(BIN)/python reports/models.py $(MODELS)/../onnx $(MODELS)/../scalesim
 
 campaign: setup
 	$(BIN)/python -m tests.campaign

@@ -1,22 +1,23 @@
 """Whole networks: `python reports/networks.py DATA` writes `networks.csv` and `layout.csv` here.
 
-DATA has the models in `networks`, and the target in `targets/yardstick.toml`. The first table has
-the fastest design of each, and the time and memory of the whole command. The second has how many
-times slower that design is with one thing switched off.
+DATA has the models in `networks`. The first table has the fastest design of each. The second has
+how many times slower that design is with one thing switched off.
 """
 
-import csv
-import json
 import logging
-import statistics
 import sys
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
-from commands import run
+from subjects import YARDSTICK
 from timing import publish
+
+import codesign as cd
+from codesign.frontends.quantize import grids, integers
+from codesign.rewrites.layout import LAYOUT_RULES
+from codesign.rewrites.software import RULES
+from codesign.search import improve, library_facts, values
 
 MODELS = {
     "YOLOv8n": "yolov8n_no_weights.onnx",
@@ -27,33 +28,19 @@ MODELS = {
     "BlazeFace": "blazeface.tflite",
     "YuNet": "yunet.onnx",
 }
-MACS, RUNS = 288, 3
+MACS = 288
 COLUMNS = "latency_cycles", "host_cycles", "convert_cycles", "dram_bytes", "atoms"
 
 
-def explored(name, model, target):
-    with tempfile.TemporaryDirectory() as folder:
-        words = "explore", model, "--target", target, "--max", f"macs={MACS}", "-o", folder
-        seconds, megabytes, printed = zip(
-            *(run(*words, "--json") for _ in range(RUNS)), strict=True
-        )
-        *_, fastest = csv.DictReader(Path(folder, "front.csv").read_text().splitlines())
-    return {
-        "workload": name,
-        "median_s": round(statistics.median(seconds), 1),
-        "worst_s": round(max(seconds), 1),
-        "peak_mb": round(max(megabytes)),
-        "front_proved": json.loads(printed[0])["front_proved"],
-        **{column: fastest[column] for column in COLUMNS},
-    }
+def fastest(model, *patches):
+    with ExitStack() as stack:
+        for each in patches:
+            stack.enter_context(each)
+        return cd.explore(model, target=YARDSTICK, max={"macs": MACS}).fastest()
 
 
 def switches():
     """For each thing that can be switched off: its mark in `explain`, and the patch for that."""
-    from codesign.frontends.quantize import grids, integers
-    from codesign.rewrites.layout import LAYOUT_RULES
-    from codesign.rewrites.software import RULES
-    from codesign.search import improve, library_facts, values
 
     def without(name, rules):
         return [rule for rule in rules if rule.name != name]
@@ -76,21 +63,12 @@ def switches():
     }
 
 
-def gains(name, model, target):
-    """Yield a row for each thing that the model's fastest design uses."""
-    import codesign as cd
-
-    def fastest(*patches):
-        with ExitStack() as stack:
-            for each in patches:
-                stack.enter_context(each)
-            return cd.explore(model, target=target, max={"macs": MACS}).fastest()
-
-    whole = fastest()
+def gains(name, model, whole):
+    """Yield a row for each thing that `whole`, the model's fastest design, uses."""
     used = {*" ".join(whole.layers.rewrites).split(), *whole.layers.unit, *whole.layers.kernel}
     for family, (mark, switch) in switches().items():
         if mark in used:
-            figures = fastest(switch).figures
+            figures = fastest(model, switch).figures
             ratios = {
                 c: round(figures[c] / whole.figures[c], 3) for c in ("latency_cycles", "dram_bytes")
             }
@@ -99,8 +77,10 @@ def gains(name, model, target):
 
 if __name__ == "__main__":
     logging.getLogger("codesign").disabled = True
-    data = Path(sys.argv[1])
-    cases = [(n, data / "networks" / f, data / "targets/yardstick.toml") for n, f in MODELS.items()]
-    # First, since a child's peak memory would count what this process had grown to.
-    publish("networks", [explored(*case) for case in cases])
-    publish("layout", [row for case in cases for row in gains(*case)])
+    designs, ratios = [], []
+    for name, file in MODELS.items():
+        whole = fastest(model := Path(sys.argv[1], "networks", file))
+        designs.append({"workload": name} | {column: whole.figures[column] for column in COLUMNS})
+        ratios += gains(name, model, whole)
+    publish("networks", designs)
+    publish("layout", ratios)

@@ -6,14 +6,13 @@ Each part writes a CSV beside this file: `pipelines`, `pipeline_area` and `pipel
 import multiprocessing
 import os
 import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from commands import run
+from subjects import YARDSTICK
 
 import codesign as cd
 from codesign.search.columns import STREAM_COLUMNS
@@ -43,7 +42,7 @@ def source(data, name):
 
 def budgets(data):
     """Return each model of the first table, with its budget in words and as options."""
-    yardstick, large = {"target": data / "targets/yardstick.toml"}, {"max": {"macs": 2200}}
+    yardstick, large = {"target": YARDSTICK}, {"max": {"macs": 2200}}
     return (
         ("tflite/dscnn.tflite", "yardstick", yardstick),
         ("tflite/dscnn.tflite", "2,200 MACs", large),
@@ -59,12 +58,6 @@ def fronts(data):
         figures = cd.explore(data / name, style="dataflow", **options).fastest().figures
         columns = *STREAM_COLUMNS, "latency_cycles", "macs", *RESOURCES
         yield {"model": name, "budget": budget} | {column: figures[column] for column in columns}
-    for name in ("autoencoder", "resnet8", "dscnn", "mobilenet"):
-        with tempfile.TemporaryDirectory() as folder:
-            seconds = run(
-                "explore", data / f"tflite/{name}.tflite", "--style", "any", "-o", folder
-            )[0]
-        yield {"model": name, "budget": "none, with --style any", "seconds": round(seconds, 1)}
 
 
 def synthesised(data, case):

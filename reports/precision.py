@@ -1,4 +1,4 @@
-"""Errors, accuracy and speed at each precision: `python reports/precision.py DATA_FOLDER`.
+"""Errors, accuracy and cycles at each precision: `python reports/precision.py DATA_FOLDER`.
 
 It writes `quantiser.csv`, `keywords.csv` and `precision.csv` beside this file. MiniLM is fetched
 from the Hugging Face hub, unless the variable MINILM names its ONNX file.
@@ -14,6 +14,7 @@ import onnxruntime
 import pandas as pd
 from commands import run
 from huggingface_hub import hf_hub_download
+from subjects import YARDSTICK
 
 import codesign as cd
 from codesign.api.datasets import Dataset
@@ -45,29 +46,18 @@ def errors(path):
 
 def explored(folder, name, *words):
     """Return a row for the fastest design of a whole command, and its front."""
-    seconds, *_ = run("explore", *words, "-o", folder / name)
+    run("explore", *words, "-o", folder / name)
     front = cd.load_front(folder / name)
     figures = front.fastest().figures
     columns = ("precision", "error", "latency_cycles", "host_cycles")
-    row = {"case": name, "seconds": round(seconds, 1)}
-    return row | {column: figures.get(column) for column in columns}, front
-
-
-def resnet(data, folder):
-    model = data / "onnx/resnet18_no_weights.onnx"
-    for name, samples in zip("ab", random_samples(cd.load(model), 32, 32), strict=True):
-        np.save(folder / f"{name}.npy", samples)
-    samples = "--calibrate", folder / "a.npy", "--validate", folder / "b.npy"
-    target = "--target", data / "targets/yardstick.toml"
-    for name, options in (("alone", ()), ("with samples", samples), ("again", samples)):
-        yield explored(folder, f"resnet18 {name}", model, *target, *options)[0]
+    return {"case": name} | {column: figures.get(column) for column in columns}, front
 
 
 def keywords(data, folder):
     own = data / "labelled"
     row, front = explored(
         folder, "dscnn mixed", own / "dscnn_float.tflite", "--quantize", "mixed",
-        "--target", data / "targets/yardstick.toml", "--max", "macs=128",
+        "--target", YARDSTICK, "--max", "macs=128",
         "--calibrate", own / "keywords_calibrate.npz", "--validate", own / "keywords_validate.npz",
         "--labels", own / "keywords_labels.npy",
     )  # fmt: skip
@@ -99,7 +89,7 @@ def minilm(data, folder):
 
 
 def narrow(data, folder):
-    target = "--target", data / "targets/yardstick.toml", "--max", "macs=128"
+    target = "--target", YARDSTICK, "--max", "macs=128"
     for precision in ("int8", "w4a8", "w2a8"):
         model = data / "tflite/autoencoder_float.tflite"
         yield explored(folder, f"autoencoder {precision}", model, *target, "--quantize", precision)[
@@ -112,8 +102,7 @@ def narrow(data, folder):
 if __name__ == "__main__":
     data = Path(sys.argv[1])
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["CODESIGN_CACHE"] = str(Path(scratch, "cache"))  # so no kernel is compiled yet
-        cases = resnet, keywords, narrow, minilm
+        cases = keywords, narrow, minilm
         table = pd.DataFrame(row for case in cases for row in case(data, Path(scratch)))
     table.to_csv(HERE / "precision.csv", index=False)
     print(table.to_string(index=False))
