@@ -13,7 +13,7 @@ from codesign.api.design_file import Mapped, Reader, design_bytes
 from codesign.api.edits import wrong_edit
 from codesign.api.loops import Schedule
 from codesign.api.report.units import speed_in_words
-from codesign.api.report.why import headline, why
+from codesign.api.report.why import floor_advice, headline, why
 from codesign.api.run import export_plan, run_plan
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.dataflow import pipeline_in
@@ -33,7 +33,7 @@ from codesign.search.changes import timed_changes
 from codesign.search.columns import LATENCY, STYLE, later_last
 from codesign.search.figures import Timed, figures, style_of, timed, weighted
 from codesign.search.layers import layer_names, rows_of
-from codesign.search.losses import CAUSES, floor_cycles, in_whole_cycles, losses
+from codesign.search.losses import CAUSES, floor_cycles, in_whole_cycles, least_cycles, losses
 from codesign.search.on_cpu import in_software
 
 if TYPE_CHECKING:
@@ -131,7 +131,15 @@ class Design:
     @property
     def _why(self) -> str:
         row = self.figures
-        return f"{headline(row, self._target.name)}\n\n{why(row, self.losses, self._changes)}"
+        parts = [headline(row, self._target.name), why(row, self.losses, self._changes)]
+        if 2 * row["floor_cycles"] > row[LATENCY]:  # then no other change could double the rate
+            pairs = zip(self._mappings, self._timings, strict=True)
+            bounds = [(each.weight, least_cycles(own, each.source.macs)) for each, own in pairs]
+            bus_lead = sum(
+                weight * (moving - multiplying) for weight, (multiplying, moving) in bounds
+            )
+            parts.append(floor_advice(row, is_bus_bound=bus_lead > 0))
+        return "\n\n".join(parts)
 
     @cached_property
     def id(self) -> str:

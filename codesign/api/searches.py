@@ -12,7 +12,7 @@ from codesign.api.design import Design
 from codesign.api.design_file import Mapped
 from codesign.api.front import Front
 from codesign.api.quantization import Variant, Variants
-from codesign.api.report.units import three_figures
+from codesign.api.report.units import rate_with_conversions, three_figures
 from codesign.api.stored_workload import StoredWorkload
 from codesign.atoms.dataflow import pipeline_in
 from codesign.base.arrays import Array
@@ -136,10 +136,16 @@ class Searches:
 
     def _fast_enough(self, request: Request, designs: Sequence[Design]) -> list[Design]:
         """Return those that reach the rate, or raise with the nearest and what holds it back."""
+        wanted = f"{self.least_rate:,.12g} samples a second"
         if found := [each for each in designs if each.figures[RATE] >= self.least_rate]:
+            converting = (each.figures for each in found if each.figures["convert_cycles"])
+            if any(rate_with_conversions(row) < self.least_rate for row in converting):
+                notice(
+                    f"{request.names}: some of these designs reach {wanted} only if the host does "
+                    "not also convert the float inputs and outputs; `explain` gives each one's rate"
+                )
             return found
         nearest = max(designs, key=lambda each: (each.figures[RATE], -each.figures["area"]))
-        wanted = f"{self.least_rate:,.12g} samples a second"
         raise OverBudget(
             f"{request.names}: no design on {request.target.name} reaches {wanted}. "
             f"The nearest is this one, with {nearest.figures[RATE]:,g}, which exploring without "

@@ -22,8 +22,8 @@ class ArrayMemory(Component):
 
     def summary(self) -> Summary:
         return Summary(
-            "A memory for one array of a sparse tensor, which is read at several addresses "
-            "at once.",
+            "A memory for a look-up table or for an array of a sparse tensor, which is read at "
+            "several addresses at once.",
             "2 enabled cycles from an address to its data.",
             self._array._asdict(),
         )

@@ -176,6 +176,6 @@ class Queue(Component):
 def paced(m: Hdl, enable: Hdl) -> Hdl:
     """Add and return a submodule whose registers change only while `enable` is high."""
     inner = Module()
-    what = "The registers, which hold their values during a stall,"
+    what = "the registers, which hold their values during a stall"
     m.submodules.paced = Part(what, EnableInserter(enable)(inner))
     return inner

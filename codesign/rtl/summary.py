@@ -50,7 +50,7 @@ def hierarchy(verilog: str) -> str:
         for what, name in _COMMENTED_MODULE.findall(verilog)
     }
     siblings: dict[tuple[str, str], list[str]] = {}
-    for name in sorted(found, key=lambda name: name.split(".")):
+    for name in sorted(found, key=_place_in_tree):
         has_parts = any(other.startswith(f"{name}.") for other in found)
         parent, _, own = name.rpartition(".")
         siblings.setdefault((parent, own if has_parts else found[name]), []).append(name)
@@ -59,3 +59,8 @@ def hierarchy(verilog: str) -> str:
         own_names = ", ".join(f"`{name.rpartition('.')[2]}`" for name in names)
         lines.append(f"{'  ' * names[0].count('.')}- {own_names}: {found[names[0]]}")
     return "\n".join(lines)
+
+
+def _place_in_tree(name: str) -> list[str]:
+    """Return a key that sorts a module after its parent, and `row2` before `row10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), name).split(".")

@@ -80,9 +80,11 @@ def _summaries(design: Hdl) -> dict[str, Summary]:
             summary = Summary(what, "it adds none.")
         elif summary is None:
             parts = (each.what for each in fragment.origins or () if isinstance(each, Part))
-            what, parent = next(parts, f"The part '{place.name[-1]}'"), place.name[-2]
+            what, parent = next(parts, place.name[-1]), place.name[-2]
             sizes = summaries[".".join(place.name[:-1])].parameters
-            summary = Summary(f"{what} of {parent}.", f"it is part of that of {parent}.", sizes)
+            summary = Summary(
+                f"A part of {parent}: {what}.", f"it is included in that of {parent}.", sizes
+            )
         summaries[".".join(place.name)] = summary
     return summaries
 

@@ -43,6 +43,10 @@ class Budget:
                 raise InputError(f"max: {unknown('column to limit', column, [*columns, *SHARES])}")
             if isinstance(limit, bool) or not isinstance(limit, Real) or not limit >= 0:
                 raise InputError(f"max: {column} must be a number, 0 or more, not {limit!r}")
+            if column in SHARES and not limit <= 1:
+                raise InputError(
+                    f"max: {column} is a share from 0 to 1, as 0.5 is for 50%, not {limit!r}"
+                )
         self.asked = {
             column: float(min(python_number(limit), sys.float_info.max))
             for column, limit in asked.items()

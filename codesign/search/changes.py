@@ -23,16 +23,16 @@ def timed_changes(mix: Sequence[tuple[str, float, Plan]], target: Target) -> lis
     """Return a row for each change that could be built, the fastest first.
 
     `mix` has each workload's name, weight and plan. A change `fits` if the part has room for it.
+    If not, `over` names a resource that runs out.
     """
     rows = []
     for change, hardware in _changed(mix[0][2].hardware, target):
         with suppress(InputError):  # some block no longer suits the hardware
             own = [(name, weight, timed(_on(p, hardware), target)) for name, weight, p in mix]
             row = figures(own, target)
-            fits = all(row[resource] <= most for resource, most in target.usable.items())
-            rows.append(
-                {"change": change, **{c: row[c] for c in (LATENCY, RATE, "area")}, "fits": fits}
-            )
+            over = next((name for name, most in target.usable.items() if row[name] > most), "")
+            gives = {column: row[column] for column in (LATENCY, RATE, "area")}
+            rows.append({"change": change, **gives, "fits": not over, "over": over})
     return sorted(rows, key=lambda row: (-row[RATE], row[LATENCY]))
 
 

@@ -44,14 +44,19 @@ def floor_cycles(timed: Timed, macs: int) -> int:
 
     It is 0 with no hardware. Work that a rewrite has saved is no part of it.
     """
+    # An ideal bus loads and stores at once, so a design that only streams can beat its bound.
+    latency = timed.totals["accel_cycles"] + timed.totals["host_cycles"]
+    return int(min(max(least_cycles(timed, macs)), latency))
+
+
+def least_cycles(timed: Timed, macs: int) -> tuple[int, int]:
+    """Return the cycles that the multipliers need, and those that the bus needs."""
     plan, totals = timed.plan, timed.totals
     if (hardware := plan.hardware) is None:
-        return 0
+        return 0, 0
     work = min(macs, int(totals["atom_macs"] + totals["host_macs"]))
     multiplying = ceil_div(work, hardware.macs) if hardware.macs else 0
-    floor = max(multiplying, ceil_div(_least_bytes(plan), hardware.bus.bytes))
-    # An ideal bus loads and stores at once, so a design that only streams can beat that.
-    return int(min(floor, totals["accel_cycles"] + totals["host_cycles"]))
+    return multiplying, ceil_div(_least_bytes(plan), hardware.bus.bytes)
 
 
 def _least_bytes(plan: Plan) -> int:

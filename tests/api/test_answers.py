@@ -7,6 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import codesign as cd
+from codesign.api.report.units import three_figures
 from codesign.api.report.why import effects
 from codesign.search.losses import in_whole_cycles
 from tests.support.designs import constant
@@ -195,3 +196,28 @@ def test_the_numbers_in_a_plot_are_clear_of_each_other(front):
     for axes in front.plot().axes:
         boxes = [text.get_window_extent() for text in axes.texts if text.get_text()[0].isdigit()]
         assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+def test_a_rate_says_what_converting_floats_would_make_of_it(tmp_path, caplog):
+    m = Model()
+    path = m.save(tmp_path / "model.onnx", m.dense(m.input("x", [1, 256]), 256, 16))
+    options = {"target": "ulx3s-85f", "max": {"macs": 8}}
+    (front := cd.explore(path, **options)).save(tmp_path)
+    row = front.fastest().figures
+    whole = three_figures(row["clock_mhz"] * 1e6 / (row["latency_cycles"] + row["convert_cycles"]))
+    assert f"the fastest design gives {whole} samples a second" in str(front)
+    assert f"it gives {whole} samples a second" in (tmp_path / "report.html").read_text()
+    assert "only if the host does not also convert" not in caplog.text
+    cd.explore(path, min={"fps": row["samples_per_second"]}, **options)
+    assert "only if the host does not also convert" in caplog.text
+
+
+@pytest.mark.parametrize(("rows", "advice"), [(1, "--resident"), (256, "The multipliers set")])
+def test_a_missed_rate_says_what_sets_the_floor(rows, advice, tmp_path):
+    with pytest.raises(cd.InputError, match=advice):
+        cd.explore(product(rows, 128, 64), atoms=one_array(tmp_path, bus=4), min={"fps": 1e9})
+
+
+def test_a_percentage_is_not_taken_for_a_share():
+    with pytest.raises(cd.InputError, match="lut_share is a share from 0 to 1"):
+        cd.explore(product(4, 8, 8), target="xc7a35t", max={"lut_share": 50})

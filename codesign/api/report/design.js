@@ -28,6 +28,7 @@ function drawFigures(row) {
 }
 
 function drawWhy(design) {
+  byId("conversions").textContent = design.conversions;
   const lines = design.losses.map(([cause, cycles]) => ({ cause, cycles, share: percent(cycles / design.row.latency_cycles), meaning: data.causes[cause] }));
   fillTable(byId("losses"), ["cause", "cycles", "share", "meaning"], lines);
   [...byId("losses").rows].slice(1).forEach((line, number) => line.cells[2].style.setProperty("--share", `${(100 * lines[number].cycles) / design.row.latency_cycles}%`));

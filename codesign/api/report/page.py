@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from codesign.api.report.block_diagram import block_costs, memory_label
 from codesign.api.report.table import knee_of, plane, what_was_shown
-from codesign.api.report.units import FRACTIONS, TITLES, Row
+from codesign.api.report.units import FRACTIONS, TITLES, Row, conversions_in_words
 from codesign.api.report.why import FLOOR, effects, shares_of_latency
 from codesign.base.errors import ToolError
 from codesign.hardware.accelerator import Hardware
@@ -73,6 +73,7 @@ def page(
     designs = [
         {
             "row": row,
+            "conversions": conversions_in_words(row),
             "hardware": _blocks(next(iter(timings.values())).plan.hardware, target),
             "mappings": [mapping(*each) for each in timings.items()],
             "losses": [(each["cause"], each["cycles"]) for each in shares_of_latency(row, losses)],

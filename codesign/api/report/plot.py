@@ -16,7 +16,15 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from codesign.api.report.axes import draw_capacity, formatter, set_axis, values_of
-from codesign.api.report.table import cell_text, digest_of, knee_of, plane, spread, what_was_shown
+from codesign.api.report.table import (
+    cell_text,
+    digest_of,
+    footnotes,
+    knee_of,
+    plane,
+    spread,
+    what_was_shown,
+)
 from codesign.api.report.units import (
     FRACTIONS,
     TIME,
@@ -217,5 +225,5 @@ def front_html(
         f'<img alt="the front" src="data:image/png;base64,{b64encode(png_bytes(plot)).decode()}">'
         f"<table><thead><tr>{head}</tr></thead><tbody><tr>{'</tr><tr>'.join(cells)}</tr></tbody>"
         f"</table><p>{len(shown)} of {len(rows)} designs; <code>table</code> has them all. "
-        f"{what_was_shown(summary)}</p>"
+        f"{escape(' '.join([*footnotes(rows), what_was_shown(summary)]))}</p>"
     )

@@ -12,12 +12,14 @@ from codesign.api.report.units import (
     RESOURCE_NAMES,
     TIME,
     Row,
+    conversions_in_words,
     duration,
     percent,
     three_figures,
 )
 from codesign.search.columns import (
     ACCURACY,
+    DATAFLOW,
     ERROR,
     HARDWARE_COLUMNS,
     LATENCY,
@@ -25,6 +27,7 @@ from codesign.search.columns import (
     RATE,
     SHARES,
     STREAM_COLUMNS,
+    STYLE,
     own_latency,
     signed,
 )
@@ -111,13 +114,26 @@ def digest_of(rows: Sequence[Row], objectives: Sequence[str]) -> tuple[list[Row]
 
 def short_table(rows: Sequence[Row], objectives: Sequence[str]) -> str:
     shown, columns = digest_of(rows, objectives)
-    more = f"\n({len(shown)} of {len(rows)} designs)" if len(shown) < len(rows) else ""
-    bases = sorted({row[MEASURED_ON] for row in rows if MEASURED_ON in row and row["area"]})
-    if bases:
-        more += f"\nError is against the model's own results, on the {' and '.join(bases)}."
+    count = [f"({len(shown)} of {len(rows)} designs)"] * (len(shown) < len(rows))
+    return "\n".join([aligned(shown, columns), *count, *footnotes(rows)])
+
+
+def footnotes(rows: Sequence[Row]) -> list[str]:
+    """Return what a reader must know so as not to misread a front's table, a sentence a line."""
+    notes = []
+    if bases := sorted({row[MEASURED_ON] for row in rows if MEASURED_ON in row and row["area"]}):
+        notes.append(f"Error is against the model's own results, on the {' and '.join(bases)}.")
     if "steady_cycles" in rows[0]:
-        more += "\nThe time is the first sample's, which loads the weights; the rate is after that."
-    return aligned(shown, columns) + more
+        notes.append(
+            "The time is the first sample's, which loads the weights; the rate is after that."
+        )
+    if any(row[STYLE] == DATAFLOW for row in rows):
+        notes.append(
+            "A layer pipeline's rate is at its stream ports. "
+            "Through its shell, as on a board, each sample takes the whole time."
+        )
+    converting = conversions_in_words(min(rows, key=cycles_a_run), "the fastest design")
+    return notes + [converting] * bool(converting)
 
 
 def aligned(rows: Sequence[Row], columns: Sequence[str]) -> str:

@@ -71,3 +71,21 @@ def speed_in_words(row: Row) -> str:
     """Return a design's time and its rate. At a pipeline's stream ports, samples overlap."""
     where = " at its streams" if row[STYLE] == DATAFLOW else ""
     return f"{duration(row[TIME])}, {three_figures(row[RATE])} samples a second{where}"
+
+
+def rate_with_conversions(row: Row) -> float:
+    """Return the samples a second that the driver gives, with the host's conversions counted."""
+    cycles = row.get("steady_cycles", row[LATENCY])
+    between = row.get(STREAM_COLUMNS[1]) or cycles  # the cycles that its usual rate stands for
+    return float(row[RATE] * between / max(cycles + row["convert_cycles"], 1))
+
+
+def conversions_in_words(row: Row, subject: str = "it") -> str:
+    """Return what converting a design's floats adds to its time, or "" if that is under 1%."""
+    if row["convert_cycles"] < 0.01 * max(row[LATENCY], 1):
+        return ""
+    time = duration(row["convert_cycles"] / row["clock_mhz"])
+    return (
+        f"The host takes another {time} to convert float inputs and outputs. "
+        f"With that, {subject} gives {three_figures(rate_with_conversions(row))} samples a second."
+    )

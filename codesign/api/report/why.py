@@ -5,7 +5,9 @@ from typing import Any
 
 from codesign.api.report.table import aligned
 from codesign.api.report.units import (
+    TITLES,
     Row,
+    conversions_in_words,
     percent,
     resources_in_words,
     speed_in_words,
@@ -16,6 +18,10 @@ from codesign.search.losses import CAUSES
 
 FLOOR = "the least that these multipliers and this bus allow"
 _LEAST_GAIN = 1.005
+GROUPS = (
+    "Layers that run depth-first take turns, so one of them has most of their cycles. "
+    "Each one's own work is its busy_cycles."
+)
 
 
 def headline(row: Row, target: str) -> str:
@@ -25,7 +31,8 @@ def headline(row: Row, target: str) -> str:
         clock = f"the time is through its shell: {clock}"
     elif "steady_cycles" in row:
         clock = f"the time and the losses are the first sample's: {clock}"
-    return f"{row['design']} on {target}: {row['atoms']}\n{speed_in_words(row)} ({clock}). {takes}"
+    name, speed = f"{row['design']} on {target}: {row['atoms']}", speed_in_words(row)
+    return f"{name}\n{speed} ({clock}). {takes}\n{conversions_in_words(row)}".rstrip()
 
 
 def shares_of_latency(row: Row, losses: Mapping[str, int]) -> list[dict[str, Any]]:
@@ -55,7 +62,7 @@ def effects(row: Row, changes: Sequence[Row]) -> list[dict[str, Any]]:
         rate = f"{three_figures(change[RATE])} samples a second"
         faster = f"{change[LATENCY]:,} cycles" if is_pipeline else rate
         area = f"{percent(max(change['area'] / row['area'] - 1, 0))} more area"
-        fits = "" if change["fits"] else ", which the part has no room for"
+        fits = "" if change["fits"] else f", but too many {TITLES[change['over']]} for the target"
         return f"{gain:.2f} times as fast: {faster}, for {area}{fits}"
 
     return [{"change": change["change"], "effect": effect(change)} for change in changes]
@@ -67,3 +74,18 @@ def why(row: Row, losses: Mapping[str, int], changes: Sequence[Row]) -> str:
     if changes:
         text += "\n\n" + aligned(effects(row, changes), ("change", "effect"))
     return text
+
+
+def floor_advice(row: Row, *, is_bus_bound: bool) -> str:
+    """Return how to lower a design's floor, which either the bus or the multipliers set."""
+    if not is_bus_bound:
+        return (
+            "The multipliers set the floor. To lower it, allow more of them, or make them smaller "
+            "with narrower weights (--quantize w4a8, for a float model)."
+        )
+    if row[STYLE] == DATAFLOW or "steady_cycles" in row:
+        return "The bus sets the floor."  # its weights are on chip already
+    return (
+        "The bus sets the floor. To move fewer weights over it, keep them on chip (--resident), "
+        "share them between samples (--batch), or narrow them (--quantize w4a8, for a float model)."
+    )

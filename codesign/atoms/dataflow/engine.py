@@ -35,7 +35,7 @@ class DataflowEngine(Engine):
         is_idle = Signal(init=1)
         m.d.sync += is_idle.eq(~self.start & (is_idle | self.done))
         working = ResetInserter(is_idle)(self._working(is_idle))
-        m.submodules.working = Part("The logic, which is held in reset between samples,", working)
+        m.submodules.working = Part("the logic, which is held in reset between samples", working)
         return m
 
     def _working(self, is_idle: Hdl) -> Hdl:

@@ -18,7 +18,7 @@ def shape_of(dtype: str) -> Hdl:
 
 def add_lane(m: Hdl, name: str, atom: Lanes, start: Hdl, operands: list[Hdl]) -> Hdl:
     """Add a lane in a module of its own, and return its result, wrapped to the output type."""
-    [own] = add_own(m, name, "One lane", atom, lambda own: [atom.lane(own, start, *operands)], 1)
+    [own] = add_own(m, name, "one lane", atom, lambda own: [atom.lane(own, start, *operands)], 1)
     result = Signal(shape_of(atom.OUTPUT), name="result")
     m.d.comb += result.eq(own)
     return result

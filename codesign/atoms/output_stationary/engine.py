@@ -21,7 +21,7 @@ def add_array(m: Hdl, inputs: TileInputs, per_dsp: int) -> list[Hdl]:
     rows, x, w, bits = [], inputs.x, prepared(m, inputs.w, per_dsp), len(inputs.x[0])
     for row in range(len(x)):
         line = Module()
-        m.submodules[f"row{row}"] = Part("One row of the multipliers", line)
+        m.submodules[f"row{row}"] = Part("one row of the multipliers", line)
         waiting = Signal(len(x) * bits, reset_less=True)
         line.d.sync += waiting.eq(Mux(take, Cat(x), waiting[bits:]))
         w = [delay(line, weight, name="w") for weight in w]

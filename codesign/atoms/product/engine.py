@@ -103,7 +103,7 @@ class ProductEngine(Engine):
         return add_own(
             m,
             "array",
-            "The multipliers",
+            "the multipliers",
             self._atom,
             lambda own: self._multiply(own, inputs),
             count,

@@ -86,7 +86,7 @@ class Array(Component):
         for row in range(self._rows):
             # A module for each row keeps Verilog generation near linear in the array's size.
             line = Module()
-            m.submodules[f"row{row}"] = Part("One row of the multipliers", line)
+            m.submodules[f"row{row}"] = Part("one row of the multipliers", line)
             x = [delay(line, self.x[row], row + 2, "x")]
             for _ in range(last_hop):
                 x.append(delay(line, x[-1], name="x"))

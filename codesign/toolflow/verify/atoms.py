@@ -69,7 +69,7 @@ class _Bench(Component):
         own = add_own(
             m,
             "own",
-            "The gateware on trial",
+            "the gateware on trial",
             self._atom,
             lambda own: self._trial.build(own, signals),
             count,

@@ -19,7 +19,7 @@ from codesign.api.design_file import FOLDER
 from codesign.api.explore import explore as explore_workload
 from codesign.api.report.table import aligned, cell_text, csv_bytes, cycles_a_run, what_was_shown
 from codesign.api.report.units import percent
-from codesign.api.report.why import headline
+from codesign.api.report.why import GROUPS, headline
 from codesign.api.sweep import OPTIONS, sweep_rows
 from codesign.base.files import as_path, check_destination, check_writable, write_files
 from codesign.schedule.steps import VIEW
@@ -41,9 +41,9 @@ def explore(arguments: Namespace) -> Outcome:
     failed = [row["design"] for row in front._rows if not row.get("verified", True)]
     searched = f"{summary['hardware_sets']:,} hardware sets"
     if summary["enodes"]:  # layer pipelines are not searched by their e-nodes
-        searched += (
-            f" and {summary['enodes']:,} e-nodes ({summary['stop_reason'].replace('_', ' ')})"
-        )
+        searched += f" and {summary['enodes']:,} e-nodes"
+    if summary["stop_reason"] != "saturated":
+        searched += f" ({summary['stop_reason'].replace('_', ' ')})"
     text = (
         f"{front}\n\n"
         f"{searched} in {summary['seconds']:.1f} s.\n"
@@ -98,7 +98,9 @@ def explain(arguments: Namespace) -> Outcome:
         check_destination(as_path(arguments.output), ".csv")
         write_files({as_path(arguments.output): csv_bytes(rows)})
     columns = ["workload"] * bool(design.workloads)
-    columns += "operation", "unit", "tiling", "cycles", "utilization", "dram_bytes", "bound"
+    has_groups = _has_groups(rows)
+    columns += "operation", "unit", "tiling", "cycles", *["busy_cycles"] * has_groups
+    columns += "utilization", "dram_bytes", "bound"
     columns += ["precision"] * (len({row["precision"] for row in rows if row["macs"]}) > 1)
     columns += ["error_share"] * any("error_share" in row for row in rows)
     columns += ["why_on_host"] * bool(design._built and any(row["why_on_host"] for row in rows))
@@ -106,9 +108,14 @@ def explain(arguments: Namespace) -> Outcome:
     text = f"{design._why}\n\n{aligned(working, columns)}"
     if views := len(rows) - len(working):
         text += f"\n(and {counted(views, 'view')}, which take no cycles)"
+    text += f"\n{GROUPS}" * has_groups
     text += "\nWith -o F.csv or --json, each row also has its kernel and its rewrites."
     summary = {"floor_cycles": design.figures["floor_cycles"], "losses": design.losses}
     return Outcome({"operations": rows, **summary, "changes": design._changes}, text)
+
+
+def _has_groups(rows: list[dict[str, Any]]) -> bool:
+    return any("depth-first" in row["rewrites"].split() for row in rows)
 
 
 def compare(arguments: Namespace) -> Outcome:
@@ -139,5 +146,7 @@ def compare(arguments: Namespace) -> Outcome:
             if row["cycles_a"] or row["cycles_b"]
         ]
         blocks += [aligned(own, list(own[0]))] if own else []
+    if any(_has_groups(each._layers()) for each in designs):
+        blocks.append(f"{GROUPS} `explain` has those.")
     data = {"designs": figures, "losses": [each.losses for each in designs], "operations": rows}
     return Outcome(data, "\n\n".join(blocks))
