@@ -108,9 +108,16 @@ class Programme:
                 OFF_CHIP if each.fixed or each.given else each.bytes_needed for each in read
             )
             stored = OFF_CHIP if value in outputs or option.widths else value.bytes_needed
+            # A mean as a product takes the activations as its weights, which cannot be preloaded.
+            weights = option.operands[job.weights.position] if job.weights else ()
+            constant = all(each.fixed for each in weights)
             for atom in (a for a in LIBRARY.atoms if call.family == a.FAMILY and a.accepts(job)):
+                if not (constant or atom.takes_any_weights(job)):
+                    continue
                 for opens, closes in product((False, True), repeat=2):
-                    bounds, _ = estimator(call, atom)(Context(opens, closes, rooms, stored, True))
+                    bounds, _ = estimator(call, atom)(
+                        Context(opens, closes, rooms, stored, constant)
+                    )
                     for memory_config, cycles in zip(
                         LIBRARY.memory_configs, bounds.cycles.min(axis=-1).flat, strict=True
                     ):

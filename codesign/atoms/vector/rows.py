@@ -195,6 +195,15 @@ class RowPasses(Component):
             return of_bytes
         return Mux(self.instruction.x_half, of_halves, of_bytes)
 
+    def _element(self, lane: int) -> Hdl:
+        """Return a lane's element of the word that was read, counted from 0 up."""
+        byte = self.data.word_select(lane, 8)
+        byte = Cat(byte[:7], byte[7] ^ ~self.instruction.x_unsigned)
+        if self._atom.bits == 8:  # its word has no room for a half in every lane
+            return byte
+        half = self.data.word_select(lane, 16)
+        return self._by_width(byte, Cat(half[:15], ~half[15]))
+
     def _lanes_of(
         self, m: Hdl, phase: Hdl, used: Hdl, centre: Hdl, factor: Hdl, table: tuple[Hdl, Hdl]
     ) -> tuple[list[Hdl], list[Hdl]]:
@@ -207,10 +216,7 @@ class RowPasses(Component):
         real, shift = delay(m, filled, name="real"), job.x_shift[: MOST_SQUARE_SHIFT.bit_length()]
         terms, products = [], []
         for lane in range(self._lanes):
-            # Elements count from 0 up.
-            byte, half = (self.data.word_select(lane, width) for width in (8, 16))
-            byte, half = Cat(byte[:7], byte[7] ^ ~job.x_unsigned), Cat(half[:15], ~half[15])
-            element = delay(m, self._by_width(byte, half), name="element")
+            element = delay(m, self._element(lane), name="element")
             fine = self._by_width(element[:8].shift_left(MEAN_BITS[8]), element)
             apart = Mux(softmax, centre[:bits] - element, fine - centre)
             apart = delay(m, Mux(early[0], element, apart), name="apart")
