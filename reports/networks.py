@@ -14,7 +14,7 @@ from subjects import YARDSTICK
 from timing import publish
 
 import codesign as cd
-from codesign.frontends.quantize import grids, integers
+from codesign.frontends.quantize import integers, sharing
 from codesign.rewrites.layout import LAYOUT_RULES
 from codesign.rewrites.software import RULES
 from codesign.search import improve, library_facts, values
@@ -52,7 +52,10 @@ def switches():
             "fuse-table",
             patch.object(library_facts, "RULES", without("fuse-table", RULES)),
         ),
-        "one scale for joined parts": ("concat", patch.object(grids.Grids, "_joined", {})),
+        "one scale for joined parts": (
+            "concat",
+            patch.object(sharing.Sharing, "_groups", ({}, {})),
+        ),
         "resize as a product": ("gather", patch.object(integers, "interpolated", lambda *_: False)),
     } | {
         rule.name: (
