@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from amaranth.hdl import Module, Signal
 
 import codesign as cd
 from codesign.atoms.dataflow import pipeline_in
 from codesign.atoms.dataflow.adders import Adder
+from codesign.atoms.dataflow.core import has_room
 from codesign.atoms.dataflow.layer import Bounds, Layer
 from codesign.atoms.dataflow.pipeline import Pipeline, beat_sizes
 from codesign.atoms.dataflow.stage import Fold, Stage
@@ -13,6 +15,7 @@ from codesign.atoms.dataflow.unrolled import weighted_sums
 from codesign.atoms.dataflow.window import Window
 from codesign.hardware.isa import QUEUE_LATENCY
 from codesign.toolflow.synth.pipelines import randomly_folded
+from codesign.toolflow.verify.amaranth_bench import amaranth_simulator
 from codesign.toolflow.verify.compare import verify
 from codesign.toolflow.verify.streaming import played, results_of, verify_stream
 from tests.support.designs import constant, random_samples
@@ -66,6 +69,30 @@ def test_a_random_core_is_exact_in_values_and_cycles(seed):
     workload, plan, rng = random_pipeline(seed)
     samples, pipeline = random_samples(rng, workload, 2), pipeline_in(plan.hardware)
     assert verify_stream(workload, plan, pipeline, samples, "amaranth").failure is None
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3, 4, 7])
+def test_a_queue_has_room_exactly_until_its_depth_is_reserved(depth):
+    """One place too many does not show at the ports, because the queue's head register holds it."""
+    m, reserves, frees = Module(), Signal(), Signal()
+    room = has_room(m, depth, reserves, frees, "queue")
+    rng, reserved = np.random.default_rng(depth), [0]
+
+    async def play(context):
+        for would_reserve, would_free in rng.random((400, 2)) < 0.5:
+            assert context.get(room) == (reserved[-1] < depth)
+            more = int(would_reserve and reserved[-1] < depth)
+            fewer = int(would_free and reserved[-1] > 0)
+            context.set(reserves, more)
+            context.set(frees, fewer)
+            reserved.append(reserved[-1] + more - fewer)
+            await context.tick()
+
+    simulator = amaranth_simulator(m)
+    simulator.add_clock(1e-8)
+    simulator.add_testbench(play)
+    simulator.run()
+    assert set(reserved) == set(range(depth + 1))
 
 
 @pytest.mark.parametrize("seed", seeds(2, 30))

@@ -508,8 +508,8 @@ _FAULTS = {
     ),
     "a result that takes no place": (
         "atoms.dataflow.core",
-        "frees | (free != 1)",
-        "frees | (free != 0)",
+        "Mux(frees, free + 1, free - 1)",
+        "Mux(frees, free + 1, free)",
         STREAM,
     ),
     "a queue a place short": ("atoms.dataflow.timing", "- gone)) + 1", "- gone)) or 1", STREAM),
