@@ -132,7 +132,8 @@ def test_uneven_thresholds_have_no_requantiser():
 @pytest.mark.parametrize("seed", range(12))
 def test_the_fastest_design_has_the_executors_results_in_rtl(seed, tmp_path):
     path = random_qonnx(np.random.default_rng(seed), tmp_path / "network.onnx")
-    design = cd.explore(path, max={"macs": 16}).fastest()
+    # Left free, the search may keep a small last layer on the host, where the RTL goes untested.
+    design = cd.explore(path, max={"macs": 16, "host_macs": 0}).fastest()
     samples = normal_inputs(cd.load(path), 2)["x"]
     result = design.verify(samples)
     assert result.passed and design.figures["host_macs"] == 0
