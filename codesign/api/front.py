@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, overload
 
 from codesign.api.design import Design, read_design
 from codesign.api.design_file import FOLDER, Reader, files_needed
-from codesign.api.report.table import csv_bytes, cycles_a_run, knee_of, short_table, table_of
-from codesign.api.report.units import TIME, TITLES
+from codesign.api.report.table import csv_bytes, knee_of, short_table, table_of
+from codesign.api.report.units import TIME, TITLES, cycles_a_run
 from codesign.base.errors import InputError, check_choice, located, unknown
 from codesign.base.files import PathLike, as_path, json_bytes, read_json, write_files
 from codesign.base.memory import uncollected

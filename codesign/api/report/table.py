@@ -13,6 +13,7 @@ from codesign.api.report.units import (
     TIME,
     Row,
     conversions_in_words,
+    cycles_a_run,
     duration,
     percent,
     three_figures,
@@ -51,10 +52,6 @@ def _inert(value: Any) -> Any:
     """A spreadsheet would run a name that looks like a formula."""
     risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if risky else value
-
-
-def cycles_a_run(row: Row) -> int:
-    return int(row.get("steady_cycles", row[LATENCY]))
 
 
 def plane(objectives: Sequence[str]) -> tuple[str, str]:

@@ -73,9 +73,14 @@ def speed_in_words(row: Row) -> str:
     return f"{duration(row[TIME])}, {three_figures(row[RATE])} samples a second{where}"
 
 
+def cycles_a_run(row: Row) -> int:
+    """Return a design's latency, or that of its later runs if its weights stay resident."""
+    return int(row.get("steady_cycles", row[LATENCY]))
+
+
 def rate_with_conversions(row: Row) -> float:
     """Return the samples a second that the driver gives, with the host's conversions counted."""
-    cycles = row.get("steady_cycles", row[LATENCY])
+    cycles = cycles_a_run(row)
     between = row.get(STREAM_COLUMNS[1]) or cycles  # the cycles that its usual rate stands for
     return float(row[RATE] * between / max(cycles + row["convert_cycles"], 1))
 

@@ -17,8 +17,8 @@ from codesign.api.compare import compared, flattened
 from codesign.api.design import load_design
 from codesign.api.design_file import FOLDER
 from codesign.api.explore import explore as explore_workload
-from codesign.api.report.table import aligned, cell_text, csv_bytes, cycles_a_run, what_was_shown
-from codesign.api.report.units import percent
+from codesign.api.report.table import aligned, cell_text, csv_bytes, what_was_shown
+from codesign.api.report.units import cycles_a_run, percent
 from codesign.api.report.why import GROUPS, headline
 from codesign.api.sweep import OPTIONS, sweep_rows
 from codesign.base.files import as_path, check_destination, check_writable, write_files
