@@ -96,7 +96,10 @@ class Function(Walk):
         lines = [tile.declaration() for tile in self.tiles.values()]
         if self.statement.batch:
             lines.append(f"const wide batch = blockIdx.x / {self._stride(self._bound[BLOCKS])};")
-        title = f'extern "C" __global__ void __launch_bounds__({self.threads}) NAME({parameters})'
+        # Unless told that one resident block is enough, ptxas may spill registers to fit another.
+        # A tiled product needs them for its sums; the other kernels gain more from many blocks.
+        bounds = f"{self.threads}, 1" if self.tiles else self.threads
+        title = f'extern "C" __global__ void __launch_bounds__({bounds}) NAME({parameters})'
         text = [f"// {self.statement.kernels}", *block(title, [*lines, *self.lines()])]
         text += self.tiles["w"].packer() if packed else ()
         return "".join(f"{line}\n" for line in text)

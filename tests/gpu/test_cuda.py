@@ -150,7 +150,7 @@ def test_nvrtc_gives_the_intended_instructions_and_no_spills(kind, architecture)
     ("name", "architecture"),
     [
         ("functions of float32", "sm_80"),
-        *(pytest.param(n, a, marks=pytest.mark.slow) for n in QUICK for a in ("sm_80", "sm_90")),
+        *(pytest.param(n, a, marks=pytest.mark.slow) for n in CASES for a in ("sm_80", "sm_90")),
     ],
 )
 def test_nvrtc_compiles_every_kernel_without_spills(name, architecture):

@@ -17,7 +17,8 @@ from codesign.software.launcher.cuda import KernelCall
 
 log = SimpleNamespace(uploads=0, downloads=0, captures=[])
 _KERNEL = (
-    r'extern "C" __global__ void (?:__launch_bounds__\(\d+\) )?(\w+)\((.*?)\) \{(.*?)(?=^extern|\Z)'
+    r'extern "C" __global__ void (?:__launch_bounds__\([\d, ]+\) )?'
+    r"(\w+)\((.*?)\) \{(.*?)(?=^extern|\Z)"
 )
 
 
